@@ -1,0 +1,1 @@
+"""Compare kvstore with etcd under the same load. Run `python -m bench --help`."""

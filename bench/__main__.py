@@ -1,0 +1,103 @@
+"""The command line: take each row on each system in turn, then print the table.
+
+Every sample has a new cluster and the machine to itself, so no row inherits the history or the
+faults of another, and the two figures of a ratio are taken moments apart.
+"""
+
+import shutil
+import signal
+import time
+from collections.abc import Sequence
+
+import click
+
+from bench import report
+from bench.errors import BenchError
+from bench.measures import Sample, Settings
+from bench.report import ETCD, OURS, Outcome
+from bench.rows import ROWS, Row
+from bench.systems import etcd, ours
+from bench.systems.base import settle
+from bench.workloads import fill
+
+LAUNCHERS = {OURS: ours.launch, ETCD: etcd.launch}
+REST_S = 1  # Lets a store finish writing the fill to disk before it is timed.
+POSITIVE = click.IntRange(min=1)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("names", nargs=-1, type=click.Choice([row.name for row in ROWS]))
+@click.option(
+    "--system",
+    "systems",
+    multiple=True,
+    default=list(LAUNCHERS),
+    type=click.Choice(list(LAUNCHERS)),
+    help="Which store to measure.",
+)
+@click.option("--seconds", default=10, type=POSITIVE, help="Length of a rate or latency row.")
+@click.option("--rounds", default=1, type=POSITIVE, help="Take each row this often, for a median.")
+@click.option("--trials", default=5, type=POSITIVE, help="Faults in a failover row.")
+@click.option("--soak-seconds", default=60, type=POSITIVE, help="Length of the elections row.")
+def main(
+    names: Sequence[str],
+    systems: Sequence[str],
+    seconds: int,
+    rounds: int,
+    trials: int,
+    soak_seconds: int,
+) -> None:
+    """Compare three nodes of kvstore with three of etcd, on the rows named or on all of them.
+
+    Exits with 1 if a row could not be measured. A missed target is only reported.
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that the nodes stop.
+    require("wrk", package="wrk")
+    if ETCD in systems:
+        require("etcd", package="etcd-server")
+    settings = Settings(seconds, trials, soak_seconds)
+    conditions = report.conditions(settings, rounds, etcd.version() if ETCD in systems else None)
+
+    rows = [row for row in ROWS if not names or row.name in names]
+    outcomes = [compare(row, systems, rounds, settings) for row in rows]
+
+    click.echo(f"\n{conditions}\n\n{report.table(outcomes)}")
+    failures = [
+        f"{outcome.row.name} on {system}: {reason}"
+        for outcome in outcomes
+        for system, reason in outcome.failures.items()
+    ]
+    if failures:
+        raise click.ClickException("\n".join(failures))
+
+
+def require(program: str, *, package: str) -> None:
+    if shutil.which(program) is None:
+        raise click.ClickException(f"{program} is not on PATH; Debian's package is {package}.")
+
+
+def compare(row: Row, systems: Sequence[str], rounds: int, settings: Settings) -> Outcome:
+    outcome = Outcome(row)
+    for system in [*systems] * rounds:
+        try:
+            sample = take_sample(row, system, settings)
+        except BenchError as error:
+            outcome.failures[system] = str(error)
+            click.echo(f"{row.name} on {system}: FAILED: {error}", err=True)
+        else:
+            outcome.samples[system].append(sample)
+            click.echo(f"{row.name} on {system}: {sample.figure:,.0f}", err=True)
+    return outcome
+
+
+def take_sample(row: Row, system_name: str, settings: Settings) -> Sample:
+    with LAUNCHERS[system_name]() as system:
+        settle(system)
+        fill(system)
+        time.sleep(REST_S)
+        settle(system)
+        return row.measure(system, settings)
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m bench")

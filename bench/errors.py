@@ -1,0 +1,5 @@
+"""The one way in which a measurement is refused."""
+
+
+class BenchError(Exception):
+    """A store did not do the work it was given, so no figure for it can be trusted."""

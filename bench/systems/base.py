@@ -1,0 +1,92 @@
+"""What a row may ask of a running cluster, whichever store it is."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from bench.errors import BenchError
+
+NODES = 3
+REPLY_TIMEOUT_S = 10
+SETTLE_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One HTTP request. It succeeded if the reply is a 2xx with `expect` in its body."""
+
+    method: str
+    path: str
+    body: bytes = b""
+    expect: bytes = b""
+
+    def check(self, status: int, body: bytes) -> None:
+        if status // 100 != 2 or self.expect not in body:
+            raise BenchError(f"{self.method} {self.path} got {status} {body[:200]!r}")
+
+    def send(self, url: str) -> bytes:
+        """Return the body of a successful reply. This is for setting up, not for timing."""
+        connection = HTTPConnection(urlsplit(url).netloc, timeout=REPLY_TIMEOUT_S)
+        try:
+            connection.request(self.method, self.path, self.body)
+            reply = connection.getresponse()
+            body = reply.read()
+        except (OSError, HTTPException) as error:
+            raise BenchError(f"{self.method} {url}{self.path}: {error}") from error
+        finally:
+            connection.close()
+        self.check(reply.status, body)
+        return body
+
+
+class Nodes(Protocol):
+    """The processes of a cluster: the part of `LocalCluster` that the rows use."""
+
+    @property
+    def ids(self) -> Sequence[int]: ...
+    def url(self, node: int, /) -> str: ...
+    def pid(self, node: int, /) -> int: ...
+    def kill(self, node: int, /) -> None: ...
+    def start(self, node: int, /) -> None: ...
+    def pause(self, node: int, /) -> None: ...
+    def resume(self, node: int, /) -> None: ...
+
+
+class System(Protocol):
+    """A running cluster, and how to speak to it."""
+
+    has_idempotency_keys: bool
+
+    @property
+    def nodes(self) -> Nodes: ...
+
+    def put(self, key: str, value: str) -> Request: ...
+
+    def put_many(self, keys: Sequence[str], value: str) -> Request:
+        """One transaction that writes all the keys."""
+
+    def get(self, key: str, value: str) -> Request:
+        """A linearizable read that must find `value`."""
+
+    def epoch(self) -> int:
+        """A number that every election raises."""
+
+    def steady_primary(self) -> int | None:
+        """The primary, if all nodes serve, agree on it and have no reason to change it."""
+
+
+def settle(system: System) -> int:
+    """Wait until the cluster is whole and steady, and return its primary."""
+    obstacle = "the nodes do not agree on a lasting primary"
+    deadline = time.monotonic() + SETTLE_TIMEOUT_S
+    while time.monotonic() < deadline:
+        try:
+            if (primary := system.steady_primary()) is not None:
+                return primary
+        except BenchError as error:  # A node that is starting refuses requests.
+            obstacle = str(error)
+        time.sleep(0.1)
+    raise BenchError(f"the cluster did not settle in {SETTLE_TIMEOUT_S} s: {obstacle}")

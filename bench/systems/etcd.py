@@ -1,0 +1,136 @@
+"""The `etcd` on PATH, with its default settings, through its JSON gateway."""
+
+import os
+import platform
+import signal
+import socket
+import subprocess
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import orjson
+
+from bench.systems.base import NODES, Request, System
+
+
+@contextmanager
+def launch() -> Iterator[System]:
+    with TemporaryDirectory(prefix="bench-etcd-") as directory, ExitStack() as cleanup:
+        nodes = EtcdNodes(Path(directory))
+        for node in nodes.ids:
+            nodes.start(node)
+            cleanup.callback(nodes.kill, node)
+        yield Etcd(nodes)
+
+
+def version() -> str:
+    output = subprocess.check_output(
+        ["etcd", "--version"], env=_environment(), stderr=subprocess.DEVNULL, text=True
+    )
+    return output.partition("etcd Version:")[2].split()[0]
+
+
+class EtcdNodes:
+    def __init__(self, directory: Path) -> None:
+        self.ids = range(1, NODES + 1)
+        urls = _free_urls(2 * NODES)
+        self._client_urls = dict(zip(self.ids, urls[:NODES], strict=True))
+        self._peer_urls = dict(zip(self.ids, urls[NODES:], strict=True))
+        self._directory = directory
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+
+    def url(self, node: int) -> str:
+        return self._client_urls[node]
+
+    def pid(self, node: int) -> int:
+        return self._processes[node].pid
+
+    def start(self, node: int) -> None:
+        members = ",".join(f"{member}={url}" for member, url in self._peer_urls.items())
+        command = [
+            "etcd",
+            f"--name={node}",
+            f"--data-dir={self._directory / str(node)}",
+            f"--listen-client-urls={self.url(node)}",
+            f"--advertise-client-urls={self.url(node)}",
+            f"--listen-peer-urls={self._peer_urls[node]}",
+            f"--initial-advertise-peer-urls={self._peer_urls[node]}",
+            f"--initial-cluster={members}",
+        ]
+        self._processes[node] = subprocess.Popen(
+            command, env=_environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+
+    def kill(self, node: int) -> None:
+        self._processes[node].kill()
+        self._processes[node].wait()
+
+    def pause(self, node: int) -> None:
+        self._processes[node].send_signal(signal.SIGSTOP)
+
+    def resume(self, node: int) -> None:
+        self._processes[node].send_signal(signal.SIGCONT)
+
+
+class Etcd:
+    has_idempotency_keys = False
+
+    def __init__(self, nodes: EtcdNodes) -> None:
+        self.nodes = nodes
+
+    def put(self, key: str, value: str) -> Request:
+        return _call("kv/put", _pair(key, value), expect='"revision"')
+
+    def put_many(self, keys: Sequence[str], value: str) -> Request:
+        puts = [{"request_put": _pair(key, value)} for key in keys]
+        return _call("kv/txn", {"success": puts}, expect='"succeeded"')  # Left out when false.
+
+    def get(self, key: str, value: str) -> Request:
+        # A missing key is a 200 too, so only the value proves that it was found.
+        return _call("kv/range", {"key": _base64(key)}, expect=_base64(value))
+
+    def epoch(self) -> int:
+        return max(int(self._status(node)["raftTerm"]) for node in self.nodes.ids)
+
+    def steady_primary(self) -> int | None:
+        for node in self.nodes.ids:
+            Request("GET", "/health").send(self.nodes.url(node))
+        statuses = {node: self._status(node) for node in self.nodes.ids}
+        leaders = {status.get("leader") for status in statuses.values()}
+        for node, status in statuses.items():
+            if leaders == {status["header"]["member_id"]}:
+                return node
+        return None
+
+    def _status(self, node: int) -> Any:
+        return orjson.loads(_call("maintenance/status", {}).send(self.nodes.url(node)))
+
+
+def _call(method: str, arguments: object, expect: str = "") -> Request:
+    return Request("POST", f"/v3/{method}", orjson.dumps(arguments), expect.encode())
+
+
+def _pair(key: str, value: str) -> dict[str, str]:
+    return {"key": _base64(key), "value": _base64(value)}
+
+
+def _base64(text: str) -> str:
+    return b64encode(text.encode()).decode()
+
+
+def _environment() -> dict[str, str]:
+    """Drop the caller's etcd settings, and let releases before 3.5 start on Arm."""
+    environment = {name: text for name, text in os.environ.items() if not name.startswith("ETCD_")}
+    if platform.machine() in ("aarch64", "arm64"):
+        environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"
+    return environment
+
+
+def _free_urls(count: int) -> list[str]:
+    with ExitStack() as held:  # Holding every port until the last is chosen keeps them distinct.
+        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"http://127.0.0.1:{server.getsockname()[1]}" for server in servers]

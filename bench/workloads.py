@@ -1,0 +1,54 @@
+"""The data, and the requests made of it. Every store sees the same keys in the same order."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+
+from bench.systems.base import Request, System
+
+KEY_COUNT = 100_000
+VALUE_BYTES = 256
+PUTS_PER_TRANSACTION = 64
+
+KEYS = [f"key-{number:06}" for number in random.Random(0).sample(range(KEY_COUNT), KEY_COUNT)]
+VALUE = random.Random(0).randbytes(VALUE_BYTES // 2).hex()
+
+
+@dataclass(frozen=True)
+class Load:
+    """Requests to send round and round. They all expect the same of their replies."""
+
+    requests: Sequence[Request]
+    keys_per_request: int = 1
+    idempotency_keys: bool = False
+
+
+Workload = Callable[[System], Load]
+
+
+def puts(system: System) -> Load:
+    return Load([system.put(key, VALUE) for key in KEYS])
+
+
+def idempotent_puts(system: System) -> Load:
+    """Puts that are safe to repeat, or plain ones for a store that has no such thing."""
+    return replace(puts(system), idempotency_keys=system.has_idempotency_keys)
+
+
+def gets(system: System) -> Load:
+    return Load([system.get(key, VALUE) for key in KEYS])
+
+
+def transactions(system: System) -> Load:
+    size = PUTS_PER_TRANSACTION
+    starts = range(0, KEY_COUNT - size + 1, size)
+    requests = [system.put_many(KEYS[start : start + size], VALUE) for start in starts]
+    return Load(requests, keys_per_request=size)
+
+
+def fill(system: System) -> None:
+    """Write every key once, through each node in turn."""
+    size = 2 * PUTS_PER_TRANSACTION  # The most that etcd takes by default.
+    for start, node in zip(range(0, KEY_COUNT, size), cycle(system.nodes.ids)):
+        system.put_many(KEYS[start : start + size], VALUE).send(system.nodes.url(node))

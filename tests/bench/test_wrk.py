@@ -1,0 +1,93 @@
+"""A figure comes only from a run in which every request did its work."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import pytest
+
+from bench import wrk
+from bench.errors import BenchError
+from bench.systems.base import Request
+from bench.workloads import Load
+
+needs_wrk = pytest.mark.skipif(shutil.which("wrk") is None, reason="wrk is not installed")
+
+
+def output(*fields: object) -> str:
+    return "Running 2s test\nRequests/sec: 2000.00\nresult\t" + "\t".join(map(str, fields)) + "\n"
+
+
+def test_a_clean_run_is_read() -> None:
+    result = wrk.parse(output(5000, 2_500_000, 340, 0, 0, ""))
+    assert result == wrk.Result(requests=5000, seconds=2.5, latency_us_median=340)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (output(5000, 2_500_000, 340, 0, 1, "503 no majority"), "1 of 5000 .* 503 no majority"),
+        (output(5000, 2_500_000, 340, 2, 0, ""), "2 socket errors"),
+        (output(0, 2_500_000, 0, 0, 0, ""), "answered no request"),
+        ("PANIC: not enough memory\n", "no result: PANIC"),
+    ],
+)
+def test_a_run_with_any_failure_is_refused(text: str, complaint: str) -> None:
+    with pytest.raises(BenchError, match=complaint):
+        wrk.parse(text)
+
+
+class Node(ThreadingHTTPServer):
+    """Answers `GET /STATUS/BODY` as the path says, and notes the idempotency keys it sees."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.idempotency_keys: list[str] = []
+
+    def handle_error(self, *_: object) -> None:
+        """wrk ends a run by dropping its connections."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server: Node
+
+    def do_GET(self) -> None:
+        _, status, body = self.path.split("/")
+        self.server.idempotency_keys += self.headers.get_all("Idempotency-Key", [])
+        self.send_response_only(int(status))
+        self.send_header("Content-Length", str(len(body)))
+        if body.endswith("again"):
+            self.send_header("Idempotent-Replayed", "true")
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+
+@pytest.fixture
+def node() -> Iterator[Node]:
+    with Node() as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@needs_wrk
+@pytest.mark.parametrize("path", ["/307/value", "/200/nothing", "/200/value-again"])
+def test_redirects_misses_and_replays_are_not_successes(node: Node, path: str) -> None:
+    load = Load([Request("GET", each, expect=b"value") for each in ("/200/value", path)])
+    with pytest.raises(BenchError, match="the first: " + path[1:].replace("/", " ")):
+        wrk.run([node.url], load, connections=1, seconds=1)
+
+
+@needs_wrk
+def test_idempotency_keys_begin_with_the_time_and_differ_across_processes(node: Node) -> None:
+    load = Load([Request("GET", "/200/value", expect=b"value")] * 2, idempotency_keys=True)
+    began = int(time.time()) - 1
+    results = wrk.run([node.url, node.url], load, connections=2, seconds=1)
+
+    keys = node.idempotency_keys.copy()
+    assert len(set(keys)) == len(keys) >= sum(result.requests for result in results)
+    assert all(began <= int(key.partition("-")[0]) <= time.time() for key in keys)
