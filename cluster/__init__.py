@@ -1,0 +1,4 @@
+"""Coordination protocols. They know nodes, messages and opaque payloads, and do no I/O.
+
+Start at `member`, which wires the others together and says how to drive them.
+"""

@@ -1,0 +1,1 @@
+"""Clocks. Safety never depends on what one reads; timestamps do."""

@@ -1,0 +1,76 @@
+"""Pass the primary's role on without failing a request.
+
+The primary stops sequencing, waits until its successor has the whole log, and tells it to stand.
+Origins resend what was left unsequenced. This is how the highest id gets the role back, as bully
+has it, and how a primary shuts down.
+"""
+
+from cluster.local import Local
+from cluster.messages import TakeOver
+from cluster.presence import Presence
+from cluster.total_order.replication import Replication
+
+_BACKOFF_MAX = 16
+
+
+class HandOver:
+    def __init__(self, local: Local, presence: Presence, replication: Replication) -> None:
+        self._local = local
+        self._presence = presence
+        self._replication = replication
+        self.successor: int | None = None
+        self._deadline_ms = 0.0
+        self._told = False
+        self._backoff = 1
+        self._steady_since_ms: dict[int, float] = {}
+        self._mark = 0  # Keeping up means having applied, by each check, what the last saw commit.
+        self._check_ms = 0.0
+
+    def on_heartbeat(self, leaving: bool) -> None:
+        local = self._local
+        self._track_steadiness()
+        if self.successor is None:
+            self.successor = self._best_replica() if leaving else self._steady_higher_id()
+            if self.successor is not None:
+                self._deadline_ms = local.awake_ms + 2 * local.tuning.timeout_ms
+                local.notes.append(f"handing the primary's role to node {self.successor}")
+        elif local.awake_ms >= self._deadline_ms:
+            local.notes.append(f"node {self.successor} did not take over; carrying on")
+            self.successor = None
+            self._steady_since_ms.clear()
+            self._backoff = min(2 * self._backoff, _BACKOFF_MAX)
+        self._told = False
+
+    def advance(self) -> None:
+        if self.successor is None or self._told:
+            return
+        log = self._local.log
+        if self._replication.acked(self.successor) == log.commit == log.tip.index:
+            self._told = True
+            self._local.send(self.successor, TakeOver())
+
+    def _track_steadiness(self) -> None:
+        local = self._local
+        checking = local.awake_ms >= self._check_ms
+        self._steady_since_ms = {
+            node: self._steady_since_ms.get(node, local.awake_ms)
+            for node, pulse in self._presence.voters_in_touch().items()
+            if pulse.eligible and not (checking and pulse.applied < self._mark)
+        }
+        if checking:
+            self._mark = local.log.commit
+            self._check_ms = local.awake_ms + 2 * local.tuning.timeout_ms
+
+    def _steady_higher_id(self) -> int | None:
+        local = self._local
+        highest = max(self._steady_since_ms, default=local.id)
+        if highest <= local.id:
+            return None
+        steady_ms = local.awake_ms - self._steady_since_ms[highest]
+        return highest if steady_ms >= local.tuning.steady_ms * self._backoff else None
+
+    def _best_replica(self) -> int | None:
+        commit = self._local.log.commit
+        able = [node for node, pulse in self._presence.voters_in_touch().items() if pulse.eligible]
+        acked = self._replication.acked
+        return max(able, key=lambda node: (min(acked(node), commit), node), default=None)

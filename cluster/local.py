@@ -1,0 +1,68 @@
+"""What the protocols of one node share: its log, its view of time, and its outgoing effects."""
+
+from collections import deque
+from random import Random
+
+from msgspec.structs import replace
+
+from cluster.messages import Envelope, Message
+from cluster.total_order.log import Log
+from cluster.tuning import Tuning
+
+
+class Local:
+    def __init__(self, log: Log, peers: list[int], tuning: Tuning, random: Random) -> None:
+        self.id = log.standing.node
+        self.peers = peers
+        self.log = log
+        self.tuning = tuning
+        self.random = random
+        self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
+        self.wall_ms = 0.0
+        self.awake_ms = 0.0  # Leaves out this node's own stalls. Protocol timers use it.
+        self.outbox: list[tuple[int, Envelope]] = []
+        self.loopback: deque[Envelope] = deque()
+        self.notes: list[str] = []  # One line each, for the operator.
+        self._unsynced: deque[tuple[int, int, Envelope]] = deque()
+
+    def set_time(self, now_ms: float, wall_ms: float) -> None:
+        self.awake_ms += min(now_ms - self.now_ms, 2 * self.tuning.heartbeat_ms)
+        self.now_ms = now_ms
+        self.wall_ms = wall_ms
+
+    def votes(self, node: int, disk: int) -> bool:
+        return self.log.membership.disks.get(node) == disk
+
+    @property
+    def voting(self) -> bool:
+        return self.votes(self.id, self.log.standing.disk)
+
+    def new_id(self) -> int:
+        return self.random.randrange(1, 1 << 63)
+
+    def stand(self, **changes: int | None) -> None:
+        """Change this node's standing. It reaches the disk with the next sync."""
+        self.log.write(replace(self.log.standing, **changes))
+
+    def send(self, node: int, message: Message) -> None:
+        self._post(node, self._seal(message))
+
+    def send_once_synced(self, node: int, message: Message) -> None:
+        """Send when everything that was written to the log so far is on disk."""
+        self._unsynced.append((self.log.writes, node, self._seal(message)))
+        self.release_synced()
+
+    def release_synced(self) -> None:
+        while self._unsynced and self._unsynced[0][0] <= self.log.writes_synced:
+            _, node, envelope = self._unsynced.popleft()
+            self._post(node, envelope)
+
+    def _seal(self, message: Message) -> Envelope:
+        standing = self.log.standing
+        return Envelope(standing.cluster, standing.disk, standing.epoch, message)
+
+    def _post(self, node: int, envelope: Envelope) -> None:
+        if node == self.id:
+            self.loopback.append(envelope)
+        else:
+            self.outbox.append((node, envelope))

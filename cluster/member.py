@@ -1,0 +1,260 @@
+"""One node's protocols, wired together.
+
+A driver feeds in what happens (`receive`, `heard`, `disconnected`, `submit`, `barrier`) and then
+calls `advance` with the time, at least once a tick. After each call it
+  - sends what is in `local.outbox`,
+  - makes `log.begin_sync()` durable, and calls `log.end_sync()` when it is,
+  - applies the entries up to `log.commit`, and reports each with `on_applied`,
+  - fetches the state of the node that `state_source` names, and reports it with `on_installed`.
+
+Every message carries its sender's epoch. A higher one is adopted before the message is read; a
+lower one makes the message void, and our next pulse tells its sender so.
+"""
+
+from random import Random
+
+from cluster.digests import Digests
+from cluster.election import Bully, Phase
+from cluster.founding import Founding
+from cluster.local import Local
+from cluster.messages import (
+    Answer,
+    Append,
+    Barrier,
+    Commit,
+    Confirm,
+    Coordinator,
+    Election,
+    Envelope,
+    Probe,
+    Profile,
+    Promise,
+    PromiseRequest,
+    Pulse,
+    TakeOver,
+)
+from cluster.presence import Presence
+from cluster.primary import Primary
+from cluster.records import Position
+from cluster.total_order.barrier import Readers
+from cluster.total_order.follower import Follower
+from cluster.total_order.forwarder import Forwarder
+from cluster.total_order.log import Log
+from cluster.tuning import Tuning
+
+
+class Member:
+    def __init__(
+        self,
+        log: Log,
+        state: Position,
+        digest: int,
+        peers: list[int],
+        tuning: Tuning,
+        random: Random,
+    ) -> None:
+        """`log` must already rest on `state`, whose digest is given."""
+        self.log = log
+        self.local = local = Local(log, peers, tuning, random)
+        self.presence = Presence(local)
+        self.bully = Bully(local, self.presence)
+        self.forwarder = Forwarder(local)
+        self.readers = Readers(local)
+        self.leading: Primary | None = None
+        self.following: Follower | None = None
+        self.profile = Profile()
+        self.applied = state.index
+        self.time_ms = 0  # Log time: the last entry's, plus what we have counted since we got it.
+        self.leaving = False
+        self.stalled = False
+        self._founding = Founding(local)
+        self._digests = Digests(local, state.index, digest)
+        self._role: tuple[int, int | None] = (0, None)  # The epoch and primary that parts are for.
+        self._timed_tip: object = None
+        self._time_offset_ms = 0
+        self._next_heartbeat_ms = 0.0
+        self._founding.report_standing()
+
+    @property
+    def state_source(self) -> int | None:
+        following = self.following
+        return following.primary if following and following.needs_state else None
+
+    @property
+    def can_forward(self) -> bool:
+        """Whether commands wait that the next `advance` would send."""
+        following = self.following
+        known = self.leading or (following and following.heard_time_ms is not None)
+        return bool(known) and self.forwarder.has_unsent
+
+    def is_needed_for_handover(self) -> bool:
+        """Whether others could take the role from this node, and have not yet done so."""
+        able = any(pulse.eligible for pulse in self.presence.voters_in_touch().values())
+        return able and self.following is None
+
+    def needed_by_peers(self) -> int:
+        """The highest index that no replica in touch still waits to be sent."""
+        if not self.leading:
+            return self.log.tip.index
+        sent = map(self.leading.replication.sent, self.presence.in_touch())
+        return min(sent, default=self.log.tip.index)
+
+    def disconnected(self, node: int) -> None:
+        self.presence.disconnected(node)
+        if self.leading:
+            self.leading.replication.disconnected(node)
+        self.bully.lose(node, "its connection closed")
+        self._cast_roles()
+
+    def on_applied(self, epoch: int, digest: int) -> None:
+        self.applied += 1
+        self._digests.record(digest)
+        self.forwarder.on_applied(epoch)
+        self.readers.on_applied(self.applied)
+
+    def on_installed(self, state: Position, digest: int) -> None:
+        self.log.rest_on(state)
+        self.applied = state.index
+        self._digests.restart(state.index, digest)
+        self.forwarder.on_skipped_entries()
+        self.readers.on_applied(state.index)
+        if self.following:
+            self.following.needs_state = False
+
+    def receive(self, node: int, envelope: Envelope) -> None:
+        standing, message = self.log.standing, envelope.message
+        if envelope.cluster != standing.cluster or not standing.cluster:
+            if type(message) is Pulse:
+                self.presence.on_pulse(node, envelope.disk, None)
+                self._founding.on_outsider(node, envelope, message)
+            return
+        if envelope.epoch > standing.epoch:
+            self.bully.observe_epoch(envelope.epoch)
+            self._cast_roles()
+        if type(message) is Pulse:
+            self._on_pulse(node, envelope, message)
+        elif envelope.epoch < standing.epoch:
+            return
+        elif type(message) is Append:
+            self._follow(node).on_append(message)
+        elif type(message) is Commit:
+            self._follow(node).learn_commit(message.index)
+        elif type(message) is Barrier:
+            self.readers.on_barrier(message)
+            self.readers.on_applied(self.applied)
+        elif type(message) is Probe:
+            self.local.send(node, Confirm(message.number))
+        elif isinstance(message, _ELECTION_MESSAGES):
+            self._on_election_message(node, envelope)
+        elif self.leading:
+            self.leading.receive(node, envelope, self.time_ms)
+
+    def advance(self, now_ms: float, wall_ms: float) -> None:
+        local = self.local
+        local.set_time(now_ms, wall_ms)
+        if self._timed_tip is not self.log.tip:
+            self._timed_tip = self.log.tip
+            self._time_offset_ms = self.log.tip.time_ms - int(now_ms)
+        self.time_ms = int(now_ms) + self._time_offset_ms
+        if now_ms >= self._next_heartbeat_ms:
+            # Half a tick early, so that a tick that is a hair early does not skip a beat.
+            self._next_heartbeat_ms = now_ms + local.tuning.heartbeat_ms - local.tuning.tick_ms / 2
+            self._on_heartbeat()
+        local.release_synced()
+        self._advance_parts()
+        while local.loopback:
+            while local.loopback:
+                self.receive(local.id, local.loopback.popleft())
+            self._advance_parts()
+
+    def _advance_parts(self) -> None:
+        if following := self.following:
+            following.advance()
+            self.readers.advance(following.primary)
+            if following.heard_time_ms is not None:
+                self.forwarder.advance(following.primary, following.heard_time_ms)
+        elif self.leading:
+            self.readers.advance(self.local.id)
+            self.forwarder.advance(self.local.id, self.time_ms)
+            if not self.local.loopback:  # Let our own commands share an entry with the others.
+                self.leading.advance(self.time_ms)
+                self._timed_tip = self.log.tip
+
+    def _on_heartbeat(self) -> None:
+        self.bully.willing = not (self.leaving or self.stalled)
+        if self.stalled and self.local.peers:
+            self.bully.resign("its disk has stalled")
+        if self.log.idle:
+            self._founding.try_to_found()
+        self.presence.report_changes()
+        self.bully.on_heartbeat()
+        self._cast_roles()
+        self._send_pulses()
+        self.forwarder.expire()
+        self.forwarder.resend(unanswered_ms=2 * self.local.tuning.timeout_ms)
+        self.readers.expire()
+        self.readers.ask_again()
+        if self.leading:
+            self.leading.on_heartbeat(self.time_ms, self.leaving)
+
+    def _send_pulses(self) -> None:
+        log = self.log
+        said, synced = log.standing, log.synced_standing
+        if (said.disk, said.cluster) != (synced.disk, synced.cluster):
+            return  # Others would build on an identity that a crash could still take away.
+        leading, eligible = self.leading is not None, self.bully.eligible
+        for node in self.local.peers:
+            hears = self.presence.hears(node)
+            digest = self._digests.latest
+            self.local.send(
+                node,
+                Pulse(hears, leading, eligible, log.membership, self.applied, digest, self.profile),
+            )
+
+    def _on_pulse(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
+        self.presence.on_pulse(node, envelope.disk, pulse)
+        if self.local.votes(node, envelope.disk):
+            self._digests.on_claim(node, pulse.applied, pulse.digest)
+        if envelope.epoch == self.log.standing.epoch and not pulse.leading:
+            self.bully.lose(node, "it stepped down")
+            self._cast_roles()
+
+    def _on_election_message(self, node: int, envelope: Envelope) -> None:
+        match envelope.message:
+            case Election() as message:
+                self.bully.on_election(node, message)
+            case Answer() as message:
+                self.bully.on_answer(node, message)
+            case PromiseRequest() as message:
+                self.bully.on_promise_request(node, message)
+            case Promise() as message if self.local.votes(node, envelope.disk):
+                self.bully.on_promise(node, message)
+            case Coordinator():
+                self.bully.follow(node)
+            case TakeOver():
+                self.bully.take_over()
+        self._cast_roles()
+
+    def _follow(self, node: int) -> Follower:
+        if self.bully.primary != node:
+            self.bully.follow(node)
+            self._cast_roles()
+        assert self.following
+        return self.following
+
+    def _cast_roles(self) -> None:
+        """Start and end the parts that belong to one primary in one epoch."""
+        role = _, primary = self.log.standing.epoch, self.bully.primary
+        if role == self._role:
+            return
+        self._role = role
+        self.leading = self.following = None
+        if self.bully.phase is Phase.LEADING:
+            self.leading = Primary(self.local, self.presence)
+        elif primary is not None:
+            self.following = Follower(self.local, primary)
+        self.forwarder.resend()
+        self.readers.ask_again()
+
+
+_ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

@@ -1,0 +1,140 @@
+"""What nodes say to each other. The network may drop, delay, reorder and repeat any of it."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from cluster.records import Batch, Entry, Membership
+
+PROTOCOL_VERSION = 1
+
+Rank = tuple[int, int, int]  # Epoch of the last entry, last index, node id.
+
+
+class _Message(Struct, array_like=True, gc=False, tag=True):
+    pass
+
+
+class Profile(Struct, array_like=True, frozen=True):
+    """What the application tells its peers about this node. The protocols only carry it."""
+
+    url: str = ""
+    version: str = ""
+    has_room: bool = True
+
+
+class Pulse(_Message):
+    """Sent by every node to every other, each heartbeat."""
+
+    hears_you: bool
+    leading: bool
+    eligible: bool  # It could stand for primary now.
+    membership: Membership
+    applied: int
+    digest: int
+    profile: Profile
+
+
+class Verdict(IntEnum):
+    YIELD = 0
+    OK = 1  # "Leave it to me."
+    PRIMARY_ALIVE = 2
+
+
+class Election(_Message):
+    rank: Rank
+
+
+class Answer(_Message):
+    verdict: Verdict
+
+
+class PromiseRequest(_Message):
+    rank: Rank
+
+
+class Promise(_Message):
+    granted: bool
+
+
+class Coordinator(_Message):
+    pass
+
+
+class TakeOver(_Message):
+    """From a drained primary to its successor: stand now, without asking around."""
+
+
+class Forward(_Message):
+    batch: Batch
+
+
+class Append(_Message):
+    """Entries that follow `(previous_index, previous_epoch)`. With none, it asks for an answer."""
+
+    previous_index: int
+    previous_epoch: int
+    entries: list[Entry]
+    commit: int
+    time_ms: int
+    base: int  # The primary's log holds nothing up to here; only its state does.
+    acked_disk: int
+    acked: int  # What that disk has acknowledged in this epoch.
+
+
+class Ack(_Message):
+    index: int  # The sender's disk matches the primary's log up to here.
+
+
+class Reject(_Message):
+    index: int  # Where the logs may last agree.
+
+
+class Commit(_Message):
+    index: int
+
+
+class AskBarrier(_Message):
+    number: int
+
+
+class Barrier(_Message):
+    number: int
+    index: int
+
+
+class Probe(_Message):
+    number: int
+
+
+class Confirm(_Message):
+    number: int
+
+
+Message = (
+    Pulse
+    | Election
+    | Answer
+    | PromiseRequest
+    | Promise
+    | Coordinator
+    | TakeOver
+    | Forward
+    | Append
+    | Ack
+    | Reject
+    | Commit
+    | AskBarrier
+    | Barrier
+    | Probe
+    | Confirm
+)
+
+
+class Envelope(Struct, array_like=True, gc=False):
+    """A message, and its sender's standing at the moment it was made."""
+
+    cluster: int
+    disk: int
+    epoch: int
+    message: Message

@@ -1,0 +1,42 @@
+"""The parts that a node runs only while it is primary. They all end with its epoch."""
+
+from cluster.handover import HandOver
+from cluster.local import Local
+from cluster.messages import Ack, AskBarrier, Confirm, Envelope, Forward, Reject
+from cluster.presence import Presence
+from cluster.total_order.barrier import Witnesses
+from cluster.total_order.replication import Replication
+from cluster.total_order.sequencer import Sequencer
+
+
+class Primary:
+    def __init__(self, local: Local, presence: Presence) -> None:
+        self._local = local
+        self.sequencer = Sequencer(local)
+        self.replication = Replication(local)
+        self.witnesses = Witnesses(local)
+        self.handover = HandOver(local, presence, self.replication)
+
+    def receive(self, node: int, envelope: Envelope, time_ms: int) -> None:
+        message, disk = envelope.message, envelope.disk
+        if type(message) is Ack:
+            self.replication.on_ack(node, disk, message)
+        elif type(message) is Forward:
+            self.sequencer.on_forward(message.batch)
+        elif type(message) is AskBarrier:
+            self.witnesses.on_ask(node, self._local.votes(node, disk), message)
+        elif type(message) is Confirm and self._local.votes(node, disk):
+            self.witnesses.on_confirm(node, message.number)
+        elif type(message) is Reject:
+            self.replication.on_reject(node, disk, message, time_ms)
+
+    def on_heartbeat(self, time_ms: int, leaving: bool) -> None:
+        self.replication.on_heartbeat(time_ms)
+        self.witnesses.on_heartbeat()
+        self.handover.on_heartbeat(leaving)
+
+    def advance(self, time_ms: int) -> None:
+        self.sequencer.advance(time_ms, draining=self.handover.successor is not None)
+        self.replication.advance(time_ms)
+        self.witnesses.advance(self.replication.established)
+        self.handover.advance()

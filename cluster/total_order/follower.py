@@ -1,0 +1,59 @@
+"""The replica's side of replication, for one epoch.
+
+It accepts entries only after a matching predecessor, and acknowledges only what is on its disk.
+"""
+
+from cluster.local import Local
+from cluster.messages import Ack, Append, Reject
+
+
+class Follower:
+    def __init__(self, local: Local, primary: int) -> None:
+        self._local = local
+        self.primary = primary
+        self.needs_state = False  # The primary's log no longer reaches back to ours.
+        self.heard_time_ms: int | None = None
+        self._matched = 0
+        self._acked = 0
+        self._owes_ack = False
+
+    def on_append(self, message: Append) -> None:
+        local, log = self._local, self._local.log
+        self.heard_time_ms = message.time_ms
+        if message.acked_disk == log.standing.disk and message.acked > log.tip.index:
+            self._disown_disk(message.acked)
+        if not log.holds(message.previous_index, message.previous_epoch):
+            self.needs_state = message.previous_index <= message.base
+            conflict = message.previous_index <= log.tip.index
+            local.send(self.primary, Reject(log.commit if conflict else log.tip.index))
+            return
+        self.needs_state = False
+        for entry in message.entries:
+            if not log.holds(entry.index, entry.epoch):
+                log.write(entry)
+        self._matched = max(self._matched, message.previous_index + len(message.entries))
+        self._owes_ack |= not message.entries
+        self.learn_commit(message.commit)
+
+    def learn_commit(self, index: int) -> None:
+        log = self._local.log
+        log.commit = max(log.commit, min(index, self._matched))
+
+    def advance(self) -> None:
+        log = self._local.log
+        index = self._safe_index()
+        # The epoch must be on disk too, or a crash would let an older primary undo the match.
+        if (index > self._acked or self._owes_ack) and log.synced_standing is log.standing:
+            self._acked, self._owes_ack = index, False
+            self._local.send(self.primary, Ack(index))
+
+    def _safe_index(self) -> int:
+        return min(self._matched, self._local.log.durable)
+
+    def _disown_disk(self, acked: int) -> None:
+        local = self._local
+        local.stand(disk=local.new_id())
+        local.notes.append(
+            f"this node will serve but never vote: it acknowledged entry {acked}, and its disk "
+            f"now ends at {local.log.tip.index}, so the disk has lost writes or is an old copy"
+        )

@@ -1,0 +1,114 @@
+"""Carry this node's commands to the primary, across failovers, until they are delivered.
+
+Invariant: a command is delivered at most once. Each copy of it names one epoch and takes effect
+only there, and that epoch's primary takes it once. It is sent for another epoch only when an entry
+of a later one has been applied without it, which proves that the first copy is dead.
+"""
+
+from dataclasses import dataclass
+
+from cluster.local import Local
+from cluster.messages import Forward
+from cluster.records import Batch, Entry
+from cluster.waiting import Failure, Waiter
+
+# In log time. Whatever the application remembers for longer than this outlives any straggler.
+COMMAND_AGE_MS_MAX = 5 * 60 * 1000
+
+
+def takes_effect(batch: Batch, entry: Entry) -> bool:
+    return batch.epoch == entry.epoch and entry.time_ms - batch.heard_ms <= COMMAND_AGE_MS_MAX
+
+
+@dataclass(slots=True)
+class _Command:
+    payload: bytes
+    deadline_ms: float
+    waiter: Waiter
+    epoch: int = 0  # The one it was sent for; 0 while no primary can have a live copy.
+    sent_ms: float = 0
+
+
+class Forwarder:
+    def __init__(self, local: Local) -> None:
+        self._local = local
+        self.boot = local.new_id()
+        self._commands: dict[int, _Command] = {}  # By rising number.
+        self._bytes = 0
+        self._next_number = 0
+        self._to_send: list[int] = []
+        self._applied_epoch = 0
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._to_send)
+
+    def submit(self, payload: bytes, deadline_ms: float, waiter: Waiter) -> None:
+        tuning = self._local.tuning
+        if len(self._commands) >= tuning.waiters_max or self._bytes >= tuning.queue_bytes_max:
+            waiter.set_result(Failure.OVERLOADED)
+            return
+        number = self._next_number
+        self._next_number = number + 1
+        self._commands[number] = _Command(payload, deadline_ms, waiter)
+        self._bytes += len(payload)
+        self._to_send.append(number)
+
+    def answer(self, number: int, result: object) -> None:
+        if command := self._commands.pop(number, None):
+            self._bytes -= len(command.payload)
+            command.waiter.set_result(result)
+
+    def on_applied(self, epoch: int) -> None:
+        """An entry of `epoch` was applied: commands sent for earlier ones are dead."""
+        if epoch > self._applied_epoch:
+            self._applied_epoch = epoch
+            for number, command in self._commands.items():
+                if 0 < command.epoch < epoch:
+                    command.epoch = 0
+                    self._to_send.append(number)
+
+    def on_skipped_entries(self) -> None:
+        """State was installed in place of entries, and any command sent may have been in them."""
+        for number in [number for number, command in self._commands.items() if command.epoch]:
+            self.answer(number, Failure.UNKNOWN)
+
+    def resend(self, unanswered_ms: float = 0) -> None:
+        """Send again, unchanged, what went to this epoch's primary at least that long ago."""
+        local = self._local
+        epoch, before_ms = local.log.standing.epoch, local.awake_ms - unanswered_ms
+        for number, command in self._commands.items():
+            if command.epoch == epoch > 0 and command.sent_ms <= before_ms:
+                command.sent_ms = local.awake_ms
+                self._to_send.append(number)
+
+    def expire(self) -> None:
+        now_ms = self._local.now_ms
+        for number, command in list(self._commands.items()):
+            if command.deadline_ms <= now_ms:
+                self.answer(number, Failure.UNKNOWN if command.epoch else Failure.UNAVAILABLE)
+        self._to_send = [n for n in dict.fromkeys(self._to_send) if n in self._commands]
+
+    def advance(self, primary: int, heard_ms: int) -> None:
+        if not self._to_send:
+            return
+        local = self._local
+        epoch, now_ms = local.log.standing.epoch, local.now_ms
+        numbers, self._to_send = dict.fromkeys(self._to_send), []
+        batch, size = None, 0
+        for number in numbers:
+            command = self._commands.get(number)
+            if not command or command.deadline_ms <= now_ms or not self._may_go(command, epoch):
+                continue
+            command.epoch, command.sent_ms = epoch, local.awake_ms
+            if batch is None or size >= local.tuning.batch_bytes_max:
+                oldest = next(iter(self._commands))
+                batch, size = Batch(local.id, self.boot, epoch, heard_ms, oldest, [], []), 0
+                local.send(primary, Forward(batch))  # Filled before the outbox is drained.
+            batch.numbers.append(number)
+            batch.payloads.append(command.payload)
+            size += len(command.payload)
+
+    @staticmethod
+    def _may_go(command: _Command, epoch: int) -> bool:
+        return command.epoch == 0 or command.epoch == epoch

@@ -1,0 +1,78 @@
+"""Put forwarded commands in order, for one epoch.
+
+Invariant: a command is taken once, however often and in whatever order it arrives.
+No timer fills an entry: it holds whatever arrived while the last ones were being made durable.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from cluster.clocks import hybrid
+from cluster.local import Local
+from cluster.records import Batch, Entry
+
+
+@dataclass(slots=True)
+class _Origin:
+    """Which of one origin's commands were taken. Anything below `oldest` counts as taken."""
+
+    oldest: int = 0
+    taken: set[int] = field(default_factory=set)
+    prune_at: int = 1024
+
+    def take(self, batch: Batch) -> Batch:
+        self.oldest = oldest = max(self.oldest, batch.oldest)
+        if len(self.taken) > self.prune_at:
+            self.taken = {number for number in self.taken if number >= oldest}
+            self.prune_at = 2 * len(self.taken) + 1024
+        if min(batch.numbers) < oldest or not self.taken.isdisjoint(batch.numbers):
+            fresh = {
+                number: payload
+                for number, payload in zip(batch.numbers, batch.payloads, strict=True)
+                if number >= oldest and number not in self.taken
+            }
+            batch = replace(batch, numbers=list(fresh), payloads=list(fresh.values()))
+        self.taken.update(batch.numbers)
+        return batch
+
+
+class Sequencer:
+    def __init__(self, local: Local) -> None:
+        self._local = local
+        self._origins: dict[tuple[int, int], _Origin] = {}
+        self._queue: deque[Batch] = deque()
+        self._queue_bytes = 0
+
+    def on_forward(self, batch: Batch) -> None:
+        local = self._local
+        if batch.epoch != local.log.standing.epoch:
+            return
+        if self._queue_bytes >= local.tuning.queue_bytes_max:
+            return  # Not taken, so its origin will send it again.
+        if (origin := self._origins.get((batch.origin, batch.boot))) is None:
+            origin = self._origins[batch.origin, batch.boot] = _Origin()
+        batch = origin.take(batch)
+        if batch.numbers:
+            self._queue.append(batch)
+            self._queue_bytes += batch.size
+
+    def advance(self, time_ms: int, draining: bool) -> None:
+        log, tuning = self._local.log, self._local.tuning
+        if log.tip.epoch != log.standing.epoch:
+            self._append([], time_ms)  # Commits what earlier primaries left.
+        if draining or not self._queue:
+            return
+        if log.idle and log.tip.index - log.commit < tuning.uncommitted_entries_max:
+            batches, size = [], 0
+            while self._queue and size < tuning.batch_bytes_max:
+                batches.append(batch := self._queue.popleft())
+                size += batch.size
+            self._queue_bytes -= size
+            self._append(batches, time_ms)
+
+    def _append(self, batches: list[Batch], time_ms: int) -> None:
+        log = self._local.log
+        hlc = hybrid.after(log.tip.hlc, self._local.wall_ms)
+        log.write(Entry(log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches))
