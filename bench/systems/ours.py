@@ -11,7 +11,7 @@ from kvstore.testing import LocalCluster
 
 @contextmanager
 def launch() -> Iterator[System]:
-    with LocalCluster(nodes=NODES) as nodes:
+    with LocalCluster(direct=True, nodes=NODES) as nodes:
         yield Kvstore(nodes)
 
 

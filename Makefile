@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SEEDS ?= 2000
+
+.PHONY: run test check simulate bench clean
+
+run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
+	$(BIN)/kvstore dev
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+check: .venv/.dev  ## Lint, format, types and layers.
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
+	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
+
+bench: .venv/.dev  ## Side by side with etcd. Needs etcd and wrk on PATH.
+	$(BIN)/python -m bench
+
+clean:
+	rm -rf .venv
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/.run

@@ -1,0 +1,3 @@
+from kvstore.cli import main
+
+main(prog_name="kvstore")

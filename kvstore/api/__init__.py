@@ -1,0 +1,1 @@
+"""The contract with users: operations, errors and limits. Shared by server and client."""

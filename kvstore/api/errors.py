@@ -1,0 +1,108 @@
+"""One exception for each error code. The server raises them, and the client raises them again."""
+
+from typing import Any, ClassVar
+
+
+class KVError(Exception):
+    """The base of all errors. Itself it stands for `internal`: a write may have been applied."""
+
+    code: ClassVar[str] = "internal"
+    status: ClassVar[int] = 500
+    retryable: ClassVar[bool] = False
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.message = message
+        self.details = details
+
+    def to_json(self) -> dict[str, Any]:
+        error = {"code": self.code, "message": self.message, "retryable": self.retryable}
+        return {"error": error | self.details}
+
+
+class InvalidRequest(KVError):
+    code, status = "invalid_request", 400
+
+
+class NotANumber(InvalidRequest):
+    code = "not_a_number"
+
+
+class TooLarge(InvalidRequest):
+    code, status = "too_large", 413
+
+
+class IdempotencyMismatch(InvalidRequest):
+    code, status = "idempotency_mismatch", 422
+
+
+class Forbidden(KVError):
+    code, status = "forbidden", 403
+
+
+class KeyNotFound(KVError):
+    code, status = "key_not_found", 404
+
+
+class NoSuchRoute(KVError):
+    code, status = "no_such_route", 404
+
+
+class HistoryTrimmed(KVError):
+    code, status = "history_trimmed", 410
+
+
+class ForeignToken(KVError):
+    code, status = "foreign_token", 410
+
+
+class ConditionFailed(KVError):
+    code, status = "condition_failed", 412
+
+    @property
+    def failed(self) -> list[int]:
+        """The indexes of the conditions that were false."""
+        return list(self.details.get("failed", ()))
+
+    def to_json(self) -> dict[str, Any]:
+        # Also at the top, where a transaction with an `else` has it.
+        return super().to_json() | {"failed": self.failed}
+
+
+class Unavailable(KVError):
+    """This attempt was not applied, and never will be."""
+
+    code, status, retryable = "unavailable", 503, True
+
+
+class BehindToken(Unavailable):
+    code = "behind_token"
+
+
+class Overloaded(Unavailable):
+    code, status = "overloaded", 429
+
+
+class DiskFull(Unavailable):
+    code, status = "disk_full", 507
+
+
+class OutcomeUnknown(KVError):
+    """The write may have been applied. Only a repeat with the same idempotency key can tell."""
+
+    code, status, retryable = "outcome_unknown", 504, True
+
+
+def error_class(code: str) -> type[KVError]:
+    classes = [KVError]
+    for known in classes:
+        if known.code == code:
+            return known
+        classes += known.__subclasses__()
+    return KVError
+
+
+def quoted(text: bytes | str) -> str:
+    """A user's text, short and on one line, for a message."""
+    shown = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+    return repr(shown if len(shown) <= 80 else shown[:77] + "...")

@@ -1,0 +1,24 @@
+"""The limits on a request. Some are checked at apply, so changing those changes the protocol."""
+
+MIB = 1 << 20
+
+KEY_BYTES_MAX = 511  # LMDB's.
+APPEND_PREFIX_BYTES_MAX = KEY_BYTES_MAX - 22  # Leaves room for the generated suffix.
+VALUE_BYTES_MAX = 4 * MIB
+JSON_DEPTH_MAX = 128  # Far below where a parser's answer starts to depend on its caller's stack.
+BODY_BYTES_MAX = 16 * MIB
+OPERATIONS_MAX = 10_000  # Likewise conditions. Nested ones count.
+TXN_DEPTH_MAX = 16
+IDEMPOTENCY_KEY_BYTES_MAX = 255
+
+PAGE_ENTRIES_DEFAULT = 1000
+PAGE_ENTRIES_MAX = 10_000
+PAGE_BYTES_MAX = 4 * MIB  # A page ends with the entry that reaches this.
+READ_BYTES_MAX = 32 * MIB  # Of entries read by one request.
+EXAMINED_KEYS_MAX = 2_000_000  # A request that has examined this many starts no further scan.
+
+TIMEOUT_S_DEFAULT = 5
+WRITE_TIMEOUT_S_MAX = 60
+READ_TIMEOUT_S_MAX = 3600
+
+INTEGER_MIN, INTEGER_MAX = -(1 << 63), (1 << 63) - 1

@@ -1,0 +1,146 @@
+"""Requests, once validated: what is sequenced, logged and evaluated.
+
+These are stored as arrays, so the tags and the order of fields are part of the disk format. Add a
+field only at the end, with a default.
+"""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+from msgspec import Struct
+
+from kvstore.api.limits import KEY_BYTES_MAX
+
+END = b"\xff" * (KEY_BYTES_MAX + 1)  # Sorts after every key.
+
+
+class ValueType(IntEnum):
+    TEXT = 0
+    JSON = 1
+    BYTES = 2
+
+
+class _Stored(Struct, array_like=True, omit_defaults=True, gc=False, tag_field="op"):
+    pass
+
+
+class Range(Struct, array_like=True, frozen=True, gc=False):
+    """The keys from `start` up to, but not including, `end`."""
+
+    start: bytes
+    end: bytes
+
+    @classmethod
+    def of_prefix(cls, prefix: bytes) -> "Range":
+        stem = prefix.rstrip(b"\xff")
+        return cls(prefix, stem[:-1] + bytes([stem[-1] + 1]) if stem else END)
+
+    def beyond(self, key: bytes, reverse: bool) -> "Range":
+        """What is left of this range when a scan has passed `key`."""
+        return Range(self.start, key) if reverse else Range(key + b"\0", self.end)
+
+
+class KeyCondition(_Stored, tag=1):
+    key: bytes
+    exists: bool | None = None
+    revision: int | None = None
+    equals: tuple[bytes, ValueType] | None = None
+    at_least: int | None = None
+    at_most: int | None = None
+
+
+class RangeCondition(_Stored, tag=2):
+    range: Range
+    unchanged_since: int | None = None
+    count_at_most: int | None = None
+
+
+Condition = KeyCondition | RangeCondition
+
+
+class Get(_Stored, tag=1):
+    key: bytes
+    revision: int | None = None
+
+
+class List(_Stored, tag=2):
+    range: Range
+    limit: int
+    reverse: bool = False
+    keys_only: bool = False
+    count_only: bool = False
+    revision: int | None = None
+
+
+class Put(_Stored, tag=3):
+    key: bytes
+    value: bytes
+    type: ValueType
+
+
+class Delete(_Stored, tag=4):
+    key: bytes
+
+
+class DeleteRange(_Stored, tag=5):
+    range: Range
+
+
+class Add(_Stored, tag=6):
+    key: bytes
+    by: int
+
+
+class Append(_Stored, tag=7):
+    prefix: bytes
+    value: bytes
+    type: ValueType
+
+
+class Txn(_Stored, tag=8):
+    conditions: list[Condition]
+    then: list["Operation"]
+    otherwise: list["Operation"] | None = None
+
+
+class Refused(_Stored, tag=9):
+    """Holds the place of a malformed operation in a batch, whose others still run."""
+
+    code: str
+    message: str
+
+
+Operation = Get | List | Put | Delete | DeleteRange | Add | Append | Txn | Refused
+
+
+class Batch(_Stored, tag=10):
+    operations: list[Operation]
+
+
+class Command(_Stored, tag=1):
+    """One request. Its `conditions` come from `If-Match` and the like."""
+
+    action: Operation | Batch
+    idempotency_key: bytes = b""
+    conditions: tuple[Condition, ...] = ()
+
+
+def leaves(action: Operation | Batch) -> Iterator[Operation]:
+    """Every plain operation that `action` might run, on either branch."""
+    if isinstance(action, Txn):
+        parts = [*action.then, *(action.otherwise or ())]
+    elif isinstance(action, Batch):
+        parts = action.operations
+    else:
+        yield action
+        return
+    for part in parts:
+        yield from leaves(part)
+
+
+def may_write(action: Operation | Batch) -> bool:
+    return not all(isinstance(leaf, Get | List | Refused) for leaf in leaves(action))
+
+
+def may_grow(action: Operation | Batch) -> bool:
+    return any(isinstance(leaf, Put | Add | Append) for leaf in leaves(action))

@@ -1,0 +1,69 @@
+"""Flags: their variables, and the spellings of their values."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+NODE_ID_MAX = (1 << 53) - 1
+
+_QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([a-z]*)")
+_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_BYTES = {"": 1, "b": 1} | {
+    f"{prefix}{suffix}": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("b", 1000), ("ib", 1024))
+}
+
+
+def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
+    """`click.option`, which is also read from its `KVSTORE_*` variable."""
+    variable = "KVSTORE_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, show_default=True, **settings)
+
+
+def duration(text: str) -> float:
+    """In milliseconds."""
+    return _quantity(text, _MILLISECONDS, "a duration such as 400ms, 30s, 10m, 24h or 7d")
+
+
+def size(text: str) -> int:
+    """In bytes."""
+    return min(int(_quantity(text, _BYTES, "a size such as 500MB or 1GiB")), 1 << 62)
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.strip().rpartition(":")
+    if not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 65536):
+        raise ValueError(f"{text!r} is not HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+def members(text: str) -> dict[int, tuple[str, int]]:
+    found: dict[int, tuple[str, int]] = {}
+    for item in filter(str.strip, text.split(",")):
+        node, _, place = item.strip().partition("=")
+        if not node.isdecimal() or int(node) > NODE_ID_MAX:
+            raise ValueError(f"{item!r} is not ID=HOST:PORT")
+        if int(node) in found or address(place) in found.values():
+            raise ValueError(f"{item!r} repeats an id or an address")
+        found[int(node)] = address(place)
+    return found
+
+
+def url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f"{text!r} is not a URL such as http://db1.example:7400")
+    return text.rstrip("/")
+
+
+def _quantity(text: str, units: dict[str, int], example: str) -> float:
+    match = _QUANTITY.fullmatch(text.strip().lower())
+    if not match or match[2] not in units or not float(match[1]):
+        raise ValueError(f"{text!r} is not {example}")
+    return float(match[1]) * units[match[2]]

@@ -1,0 +1,81 @@
+"""`kvstore serve` and `kvstore dev`."""
+
+from pathlib import Path
+
+import click
+
+from kvstore.cli import options
+from kvstore.cli.options import option
+
+_DIRECTORY = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command()
+@option("--id", "node", type=click.IntRange(0, options.NODE_ID_MAX), default=1, help="This node.")
+@option("--data", type=_DIRECTORY, default="kvstore-data", help="Where it keeps its data.")
+@option("--listen", type=options.address, default="127.0.0.1:7400", help="HOST:PORT for clients.")
+@option(
+    "--peer-listen",
+    type=options.address,
+    help="HOST:PORT for other nodes.  [default: its own entry in --peers]",
+)
+@option("--peers", type=options.members, help="Every member, as 1=HOST:PORT,2=HOST:PORT,...")
+@option("--advertise-url", type=options.url, help="The URL that clients are told for this node.")
+@option("--allow-host", default="", help="More names that clients may call it by, with commas.")
+@option("--insecure", is_flag=True, help="Listen beyond loopback, with no access control.")
+@option("--history", type=options.duration, default="24h", help="How long the past is kept.")
+@option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
+@option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
+@option(
+    "--election-timeout",
+    type=options.duration,
+    default="400ms",
+    help="How long the primary may be silent.",
+)
+def serve(
+    node: int,
+    data: Path,
+    listen: tuple[str, int],
+    peer_listen: tuple[str, int] | None,
+    peers: dict[int, tuple[str, int]] | None,
+    advertise_url: str | None,
+    allow_host: str,
+    insecure: bool,
+    history: float,
+    history_size: int,
+    heartbeat: float,
+    election_timeout: float,
+) -> None:
+    """Run one node, alone or as a member of a cluster."""
+    from cluster.tuning import Tuning
+    from kvstore.policy import Policy
+    from kvstore.server import serve as server
+    from kvstore.server.settings import Address, Settings, SettingsError
+
+    settings = Settings(
+        id=node,
+        data=data,
+        listen=Address(*listen),
+        peer_listen=Address(*peer_listen) if peer_listen else None,
+        peers={peer: Address(*address) for peer, address in (peers or {}).items()},
+        advertise_url=advertise_url,
+        allowed_hosts=tuple(allow_host.replace(",", " ").split()),
+        insecure=insecure,
+        tuning=Tuning(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
+        policy=Policy(history_ms=history, history_bytes_max=history_size),
+    )
+    try:
+        server.serve(settings)
+    except SettingsError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.command()
+@option("--nodes", type=click.IntRange(1, 9), default=3, help="How many nodes to run.")
+@option("--data", type=_DIRECTORY, default="kvstore-dev", help="Where they keep their data.")
+@option("--port", type=click.IntRange(1, 65_400), default=7401, help="The first node's port.")
+def dev(nodes: int, data: Path, port: int) -> None:
+    """Run a local cluster. Kill a node to see a failover; it is restarted after 10 s."""
+    from kvstore.cli.supervisor import supervise
+
+    supervise(nodes, data, port)

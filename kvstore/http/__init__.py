@@ -1,0 +1,1 @@
+"""The HTTP interface. Handlers decode, make one call, and encode."""

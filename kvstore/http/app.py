@@ -1,0 +1,91 @@
+"""Route requests, and turn errors into replies.
+
+This uses aiohttp's low-level server. Its router would decode keys, and cannot tell `%FF` from
+`%25FF`; here a key is the rest of the raw path, percent-decoded exactly once.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, Protocol
+from urllib.parse import unquote_to_bytes
+
+import lmdb
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from kvstore.api.errors import KVError, NoSuchRoute, quoted
+from kvstore.http.bridge import Bridge
+from kvstore.http.guard import Guard
+from kvstore.http.keys import KeyHandlers
+from kvstore.http.operating import OperatingHandlers
+from kvstore.http.response import error_response
+from kvstore.node import Node
+from kvstore.storage.errors import Damaged
+
+log = logging.getLogger("kvstore")
+
+Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.StreamResponse]]
+
+
+class Runner(Protocol):
+    def wake(self) -> None: ...
+    def fail(self, error: BaseException) -> NoReturn: ...
+
+
+def make_server(
+    node: Node, runner: Runner, host_names: list[str], peer_addresses: dict[int, str]
+) -> web.Server:
+    bridge = Bridge(node.service, runner.wake)
+    keys, operating = KeyHandlers(bridge), OperatingHandlers(node, bridge, peer_addresses)
+    # A path that ends in a slash takes the rest as its argument.
+    routes: dict[str, dict[str, Handler]] = {
+        "/v1/kv/": {"GET": keys.get, "PUT": keys.put, "DELETE": keys.delete, "POST": keys.add},
+        "/v1/kv": {"GET": keys.list, "DELETE": keys.delete_range},
+        "/v1/txn": {"POST": keys.txn},
+        "/v1/batch": {"POST": keys.batch},
+        "/v1/status": {"GET": operating.status},
+        "/health": {"GET": operating.health},
+    }
+    for methods in routes.values():
+        if "GET" in methods:
+            methods["HEAD"] = methods["GET"]
+    check_origin = Guard(host_names).check
+
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        path = request.rel_url.raw_path
+        split = path.find("/", 4) + 1 or len(path)
+        try:
+            check_origin(request.headers)
+            methods = routes.get(path[:split], _NO_METHODS)
+            if (handler := methods.get(request.method)) is None:
+                raise _no_such_route(request.method, path, methods)
+            rest = path[split:].encode(errors="surrogateescape")
+            return await handler(request, unquote_to_bytes(rest) if b"%" in rest else rest)
+        except KVError as error:
+            return error_response(error)
+        except (Damaged, lmdb.Error) as error:
+            runner.fail(error)
+        except Exception:
+            log.exception("internal error in %s %s", request.method, quoted(path[:split]))
+            return error_response(KVError("internal error; the node's log has the details"))
+
+    # Handlers are never cancelled: each waits on a future that the node will resolve.
+    return web.Server(
+        handle, handler_cancellation=False, access_log=None, auto_decompress=False, logger=_logger()
+    )
+
+
+_NO_METHODS: dict[str, Handler] = {}
+
+
+def _no_such_route(method: str, path: str, methods: dict[str, Handler]) -> NoSuchRoute:
+    if methods:
+        return NoSuchRoute(f"{quoted(path)} takes {', '.join(methods)}, not {method}")
+    return NoSuchRoute(f"there is nothing at {quoted(path)}; keys are under /v1/kv/")
+
+
+def _logger() -> logging.Logger:
+    """aiohttp answers malformed HTTP with 400 itself. That is no cause for a traceback."""
+    logger = logging.getLogger("kvstore.http")
+    logger.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
+    return logger

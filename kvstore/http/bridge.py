@@ -1,0 +1,106 @@
+"""Between async handlers and the synchronous node: waiting, failures and `KV-Token`."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import TypeVar
+
+from aiohttp import web
+
+from cluster.waiting import Failure
+from kvstore.api import tokens
+from kvstore.api.errors import BehindToken, KVError, OutcomeUnknown, Overloaded, Unavailable
+from kvstore.api.operations import Batch, Command, Condition, Operation
+from kvstore.http.inputs import ReadOptions, idempotency_key_of
+from kvstore.http.response import JSON, Response
+from kvstore.service import Service
+from kvstore.state.replies import Reply
+from kvstore.state.steps import SLICE, Steps
+
+T = TypeVar("T")
+
+
+class Bridge:
+    def __init__(self, service: Service, wake: Callable[[], None]) -> None:
+        self.service = service
+        self._wake = wake
+        self._new_future = asyncio.get_running_loop().create_future
+
+    def seen_by(self, request: web.BaseRequest) -> int:
+        """The revision that the request's token covers."""
+        token = request.headers.get("KV-Token")
+        return tokens.read_token(token, self.service.cluster) if token else 0
+
+    def token_header(self, revision: int) -> bytes:
+        return b"KV-Token: %s\r\n" % tokens.write_token(self.service.cluster, revision)
+
+    async def write(
+        self,
+        request: web.BaseRequest,
+        action: Operation | Batch,
+        timeout_s: float,
+        conditions: tuple[Condition, ...] = (),
+        tagged: bool = False,
+    ) -> Response:
+        """Put a request through the log. `tagged` gives a success the new revision as its ETag."""
+        seen = self.seen_by(request)
+        command = Command(action, idempotency_key_of(request.headers), conditions)
+        future: asyncio.Future[Reply | Failure] = self._new_future()
+        self.service.write(command, (monotonic() + timeout_s) * 1000, future)
+        self._wake()
+        reply = await future
+        if isinstance(reply, Failure):
+            raise _error_for(reply)
+        etag = b'ETag: "%d"\r\n' % reply.revision if tagged and reply.status == 200 else b""
+        return self.respond(reply, seen, etag)
+
+    async def catch_up(self, options: ReadOptions, seen: int, wanted: int | None = None) -> None:
+        """Wait until this node may answer a read. `wanted` is a revision that the read names."""
+        future: asyncio.Future[Failure | None] = self._new_future()
+        deadline_ms = (monotonic() + options.timeout) * 1000
+        causal = options.consistency == "causal"
+        if causal:
+            self.service.reach(max(seen, wanted or 0), deadline_ms, future)
+        else:
+            self.service.barrier(deadline_ms, future)
+            self._wake()
+        if failure := await future:
+            if causal and failure is Failure.UNAVAILABLE and self.service.cluster:
+                raise BehindToken(
+                    f"this node is at revision {self.service.revision}, behind what the request "
+                    "has seen; try another node"
+                )
+            raise _error_for(failure)
+
+    def respond(self, reply: Reply, seen: int, headers: bytes = b"") -> Response:
+        if reply.replayed:
+            headers += b"Idempotent-Replayed: true\r\n"
+        elif reply.status == Overloaded.status:
+            headers += b"Retry-After: 1\r\n"
+        token = self.token_header(seen if seen > reply.revision else reply.revision)
+        return Response(reply.status, JSON + token + headers, reply.body)
+
+
+async def in_slices(steps: Steps[T]) -> T:
+    """Run long work, letting the event loop turn between slices."""
+    work = 0
+    while True:
+        try:
+            work += next(steps)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        if work >= SLICE:
+            work = 0
+            await asyncio.sleep(0)
+
+
+def _error_for(failure: Failure) -> KVError:
+    if failure is Failure.OVERLOADED:
+        return Overloaded("too many requests are waiting on this node; slow down")
+    if failure is Failure.UNKNOWN:
+        return OutcomeUnknown(
+            "the write was sent but not confirmed in time, and may yet be applied; "
+            "repeat it with the same Idempotency-Key to find out"
+        )
+    return Unavailable("this node could not reach a majority in time; nothing was changed")

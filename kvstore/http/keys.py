@@ -1,0 +1,133 @@
+"""Handlers for `/v1/kv`, `/v1/txn` and `/v1/batch`."""
+
+import orjson
+from aiohttp import web
+
+from kvstore.api import limits, requests, values
+from kvstore.api import operations as ops
+from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quoted
+from kvstore.http import inputs
+from kvstore.http.bridge import Bridge, in_slices
+from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of, take
+from kvstore.http.response import JSON, Response, error_response
+from kvstore.state.replies import entry_json
+
+_CONTENT_TYPES = {
+    ops.ValueType.TEXT: b"Content-Type: text/plain; charset=utf-8\r\n",
+    ops.ValueType.JSON: JSON,
+    ops.ValueType.BYTES: b"Content-Type: application/octet-stream\r\n",
+}
+
+
+class _GetOptions(ReadOptions, frozen=True):
+    revision: requests.Natural | None = None
+    entry: bool = False
+
+
+class _AddOptions(WriteOptions, frozen=True, kw_only=True):
+    add: str
+
+
+_PLAIN_GET, _PLAIN_WRITE = _GetOptions(), WriteOptions()
+
+
+class KeyHandlers:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._service = bridge.service
+
+    async def get(self, request: web.BaseRequest, key: bytes) -> Response:
+        bridge, has_query = self._bridge, request.rel_url.raw_query_string
+        options = parse(query_of(request), _GetOptions) if has_query else _PLAIN_GET
+        requests.check_key(key)
+        seen = bridge.seen_by(request)
+        await bridge.catch_up(options, seen, options.revision)
+        record = await in_slices(self._service.get(key, options.revision))
+        headers = bridge.token_header(max(seen, self._service.revision))
+        if record is None:
+            return error_response(KeyNotFound(f"there is no key {quoted(key)}"), headers)
+        headers += b'ETag: "%d"\r\n' % record.revision
+        if _has_preconditions(request) and (unmet := _unmet(request, record.revision, headers)):
+            return unmet
+        if options.entry:
+            return Response(200, JSON + headers, orjson.dumps(entry_json(record)))
+        return Response(200, _CONTENT_TYPES[record.type] + headers, record.value)
+
+    async def put(self, request: web.BaseRequest, key: bytes) -> Response:
+        headers, has_query = request.headers, request.rel_url.raw_query_string
+        options = parse(query_of(request), WriteOptions) if has_query else _PLAIN_WRITE
+        requests.check_key(key)
+        value = inputs.ready_body(request, limits.VALUE_BYTES_MAX)
+        if value is None:
+            value = await inputs.read_body(request, limits.VALUE_BYTES_MAX)
+        put = ops.Put(key, value, inputs.type_of(value, headers.get("Content-Type", "")))
+        conditions = inputs.conditions_of(headers, key)
+        return await self._bridge.write(request, put, options.timeout, conditions, tagged=True)
+
+    async def delete(self, request: web.BaseRequest, key: bytes) -> Response:
+        options = parse(query_of(request), WriteOptions)
+        delete = ops.Delete(requests.check_key(key))
+        conditions = inputs.conditions_of(request.headers, key)
+        return await self._bridge.write(request, delete, options.timeout, conditions)
+
+    async def add(self, request: web.BaseRequest, key: bytes) -> Response:
+        options = parse(query_of(request), _AddOptions)
+        if (by := values.to_integer(options.add.encode())) is None:
+            raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
+        add = ops.Add(requests.check_key(key), by)
+        conditions = inputs.conditions_of(request.headers, key)
+        return await self._bridge.write(request, add, options.timeout, conditions, tagged=True)
+
+    async def list(self, request: web.BaseRequest, _: bytes) -> Response:
+        query, bridge = query_of(request), self._bridge
+        options = take(query, ReadOptions)
+        listing = parse(query, requests.List).to_operation(self._service.cluster)
+        seen = bridge.seen_by(request)
+        await bridge.catch_up(options, seen, listing.revision)
+        return bridge.respond(await in_slices(self._service.page(listing)), seen)
+
+    async def delete_range(self, request: web.BaseRequest, _: bytes) -> Response:
+        _refuse_preconditions(request)
+        query = query_of(request)
+        options = take(query, WriteOptions)
+        delete = parse(query, requests.Delete).to_operation()
+        return await self._bridge.write(request, delete, options.timeout)
+
+    async def txn(self, request: web.BaseRequest, _: bytes) -> Response:
+        body = await inputs.json_body(request)
+        return await self._run(request, requests.read_txn(body, self._service.cluster))
+
+    async def batch(self, request: web.BaseRequest, _: bytes) -> Response:
+        body = await inputs.json_body(request)
+        return await self._run(request, requests.read_batch(body, self._service.cluster))
+
+    async def _run(self, request: web.BaseRequest, action: ops.Txn | ops.Batch) -> Response:
+        _refuse_preconditions(request)
+        query, bridge = query_of(request), self._bridge
+        if ops.may_write(action):
+            return await bridge.write(request, action, parse(query, WriteOptions).timeout)
+        seen = bridge.seen_by(request)
+        await bridge.catch_up(parse(query, ReadOptions), seen)
+        return bridge.respond(await in_slices(self._service.read(ops.Command(action))), seen)
+
+
+def _has_preconditions(request: web.BaseRequest) -> bool:
+    return "If-Match" in request.headers or "If-None-Match" in request.headers
+
+
+def _unmet(request: web.BaseRequest, revision: int, headers: bytes) -> Response | None:
+    def matches(header: str) -> bool:
+        tags = {tag.strip(' "') for tag in request.headers[header].split(",")}
+        return not tags.isdisjoint(("*", str(revision)))
+
+    if "If-Match" in request.headers and not matches("If-Match"):
+        error = ConditionFailed(f"the key is at revision {revision}", failed=[0])
+        return error_response(error, headers)
+    if "If-None-Match" in request.headers and matches("If-None-Match"):
+        return Response(304, headers, b"")
+    return None
+
+
+def _refuse_preconditions(request: web.BaseRequest) -> None:
+    if _has_preconditions(request):
+        raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')

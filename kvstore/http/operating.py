@@ -1,0 +1,45 @@
+"""Handlers for `/health` and `/v1/status`."""
+
+from aiohttp import web
+from msgspec import Struct
+
+from kvstore import status
+from kvstore.api.errors import Unavailable
+from kvstore.http.bridge import Bridge
+from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
+from kvstore.http.response import Response, json_response
+from kvstore.node import Node
+
+
+class _HealthOptions(WriteOptions, frozen=True):
+    local: bool = False
+
+
+class _NoOptions(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class OperatingHandlers:
+    def __init__(self, node: Node, bridge: Bridge, peer_addresses: dict[int, str]) -> None:
+        self._node = node
+        self._bridge = bridge
+        self._peer_addresses = peer_addresses
+
+    async def health(self, request: web.BaseRequest, _: bytes) -> Response:
+        # Shorter than the second after which probes commonly give up.
+        options = parse({"timeout": "0.8"} | query_of(request), _HealthOptions)
+        member = self._node.member
+        if member.leaving:
+            raise Unavailable("this node is shutting down")
+        if not options.local:
+            await self._bridge.catch_up(ReadOptions(options.timeout), seen=0)
+        elif not self._node.service.cluster:
+            raise Unavailable("this node has not joined a cluster yet")
+        return json_response({"healthy": True})
+
+    async def status(self, request: web.BaseRequest, _: bytes) -> Response:
+        parse(query_of(request), _NoOptions)
+        node = self._node
+        return json_response(
+            status.describe(node.member, node.replica.machine, self._peer_addresses)
+        )

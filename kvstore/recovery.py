@@ -1,0 +1,34 @@
+"""Rebuild the log at start-up, and refuse a directory that does not fit the flags."""
+
+from random import Random
+
+from cluster.records import Position, Standing
+from cluster.total_order.log import Log, LogGap
+from cluster.tuning import Tuning
+from kvstore.storage.errors import Damaged, StorageError
+from kvstore.storage.wal import Wal
+
+
+def recover_log(
+    wal: Wal, state: Position, node_id: int, peers: list[int], random: Random, tuning: Tuning
+) -> Log:
+    log = Log(Standing(node_id, disk=0), wal.read, tuning.cache_bytes_max)
+    for record in wal.recover():
+        log.replay(record)
+    if state.index and not log.standing.cluster:
+        raise Damaged("the log is missing, and with it this node's promises")
+    if not log.standing.disk:
+        log.write(Standing(node_id, disk=random.randrange(1, 1 << 63)))
+    try:
+        log.rest_on(state)
+    except LogGap as gap:
+        raise Damaged(f"data is missing: {gap}") from None
+    if log.standing.node != node_id:
+        raise StorageError(f"this data directory is node {log.standing.node}'s, not {node_id}'s")
+    members, named = sorted(log.membership.disks), sorted([node_id, *peers])
+    if members and members != named:
+        raise StorageError(
+            f"this data directory belongs to a cluster of nodes {members}, "
+            f"but the flags name nodes {named}"
+        )
+    return log

@@ -1,0 +1,1 @@
+"""What the simulator replaces: sockets, threads, child processes, signals and settings."""

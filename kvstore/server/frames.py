@@ -1,0 +1,75 @@
+"""The peer port's framing: a greeting, then checksummed frames."""
+
+import struct
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from cluster.messages import PROTOCOL_VERSION
+
+FRAME_BYTES_MAX = 64 << 20
+MESSAGES, STATE = b"M", b"S"  # What a connection is for.
+
+HEADER = struct.Struct("<IQ")  # Length, checksum.
+GREETING = struct.Struct("<7sHcQQ")
+_MAGIC = b"kvstore"
+
+
+class BadFrame(Exception):
+    pass
+
+
+class Greeting(NamedTuple):
+    """The first bytes from the node that dialed."""
+
+    purpose: bytes
+    sender: int
+    receiver: int
+
+    def pack(self) -> bytes:
+        return GREETING.pack(_MAGIC, PROTOCOL_VERSION, *self)
+
+    @classmethod
+    def unpack(cls, data: bytes | bytearray) -> "Greeting":
+        magic, version, purpose, sender, receiver = GREETING.unpack_from(data)
+        if magic != _MAGIC or purpose not in (MESSAGES, STATE):
+            raise BadFrame("it is not a kvstore node; clients belong on the --listen port")
+        if version != PROTOCOL_VERSION:
+            raise BadFrame(f"it speaks protocol {version}, and this node {PROTOCOL_VERSION}")
+        return cls(purpose, sender, receiver)
+
+
+def pack(body: bytes) -> bytes:
+    return HEADER.pack(len(body), xxh3_64_intdigest(body)) + body
+
+
+class Unpacker:
+    """Cuts a stream into frames."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._missing = 0  # Until the frame that `_pieces` begins is whole.
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if self._pieces:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return []
+            data, self._pieces = b"".join(self._pieces), []
+        bodies, at, size = [], 0, len(data)
+        while at < size:
+            start = end = at + HEADER.size
+            if start <= size:
+                length, checksum = HEADER.unpack_from(data, at)
+                if length > FRAME_BYTES_MAX:
+                    raise BadFrame(f"it sent a frame of {length:,} bytes")
+                end += length
+            if end > size:
+                self._pieces, self._missing = [data[at:]], end - size
+                break
+            if xxh3_64_intdigest(body := data[start:end]) != checksum:
+                raise BadFrame("it sent a frame that fails its checksum")
+            bodies.append(body)
+            at = end
+        return bodies

@@ -1,0 +1,167 @@
+"""Connections between nodes: one for each pair, dialed by the higher id.
+
+Nothing is queued for a peer that is not connected, or that has stopped reading. The protocols
+expect loss, and send again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Protocol, cast
+
+import msgspec
+
+from cluster.messages import Envelope
+from cluster.tuning import Tuning
+from kvstore.server import frames
+from kvstore.server.frames import BadFrame, Greeting
+from kvstore.server.settings import Address
+
+log = logging.getLogger("kvstore")
+
+_BACKLOG_BYTES_MAX = 256 << 20
+_DIAL_TIMEOUT_S = 1
+_SILENT_TIMEOUTS_MAX = 3  # Then a new connection beats waiting for TCP's retransmissions.
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Envelope).decode
+
+
+class Listener(Protocol):
+    def on_messages(self, node: int, envelopes: list[Envelope]) -> None:
+        """Bytes came from a node. They may not have completed a message."""
+
+    def on_disconnected(self, node: int) -> None: ...
+
+
+class Peers:
+    def __init__(
+        self,
+        node_id: int,
+        addresses: dict[int, Address],
+        tuning: Tuning,
+        listener: Listener,
+        serve_state: Callable[[int, asyncio.Transport], None],
+    ) -> None:
+        self._id = node_id
+        self._addresses = addresses
+        self._tuning = tuning
+        self.listener = listener
+        self._serve_state = serve_state
+        self._channels: dict[int, _Channel] = {}
+        self._last_complaint = ""
+
+    def accept(self) -> asyncio.Protocol:
+        return _Channel(self, None)
+
+    def send(self, messages: list[tuple[int, Envelope]]) -> None:
+        streams: dict[int, bytes] = {}
+        for node, envelope in messages:
+            if node in self._channels:
+                streams[node] = streams.get(node, b"") + frames.pack(_encode(envelope))
+        for node, data in streams.items():
+            transport = self._channels[node].transport
+            if transport.get_write_buffer_size() > _BACKLOG_BYTES_MAX:
+                transport.abort()
+            elif not transport.is_closing():
+                transport.write(data)
+
+    async def keep_connected(self, node: int) -> None:
+        silent_beats = 0
+        beats_max = _SILENT_TIMEOUTS_MAX * self._tuning.timeout_ms / self._tuning.heartbeat_ms
+        while True:
+            if channel := self._channels.get(node):
+                silent_beats, channel.heard = 0 if channel.heard else silent_beats + 2, False
+                if silent_beats > beats_max:
+                    channel.transport.abort()
+            elif node < self._id:
+                await self._dial(node)
+            await asyncio.sleep(2 * self._tuning.heartbeat_ms / 1000)
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            channel.transport.close()
+
+    def on_greeting(self, channel: "_Channel", greeting: Greeting) -> None:
+        if greeting.receiver != self._id or greeting.sender not in self._addresses:
+            raise BadFrame(
+                f"node {greeting.sender} meant it for node {greeting.receiver}; check --peers"
+            )
+        if greeting.purpose == frames.STATE:
+            self._serve_state(greeting.sender, channel.transport)
+        else:
+            self._attach(channel, greeting.sender)
+
+    def on_lost(self, channel: "_Channel") -> None:
+        if channel.node is not None and self._channels.get(channel.node) is channel:
+            del self._channels[channel.node]
+            self.listener.on_disconnected(channel.node)
+
+    def complain(self, line: str) -> None:
+        if line != self._last_complaint:  # A misconfigured peer dials ten times a second.
+            self._last_complaint = line
+            log.warning(line)
+
+    async def _dial(self, node: int) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(_DIAL_TIMEOUT_S):
+                transport, channel = await loop.create_connection(
+                    lambda: _Channel(self, node), *self._addresses[node]
+                )
+        except (OSError, UnicodeError):
+            return
+        if not transport.is_closing():
+            transport.write(Greeting(frames.MESSAGES, self._id, node).pack())
+            self._attach(channel, node)
+
+    def _attach(self, channel: "_Channel", node: int) -> None:
+        if old := self._channels.get(node):
+            old.transport.abort()
+            self.on_lost(old)
+        channel.node = node
+        self._channels[node] = channel
+
+
+class _Channel(asyncio.Protocol):
+    def __init__(self, peers: Peers, node: int | None) -> None:
+        self._peers = peers
+        self.node = node  # None until the other side has said who it is.
+        self.heard = True
+        self._greeting = b""
+        self._unpacker = frames.Unpacker()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        # With any room in its buffer, uvloop holds a write until the loop's turn ends, and so until
+        # after the sync that it was meant to overlap.
+        self.transport.set_write_buffer_limits(high=0)
+        if self.node is None:
+            asyncio.get_running_loop().call_later(5 * _DIAL_TIMEOUT_S, self._drop_if_mute)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._peers.on_lost(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = True
+        try:
+            if self.node is None:
+                data = self._read_greeting(data)
+            if self.node is None:
+                return
+            envelopes = [_decode(body) for body in self._unpacker.feed(data)]
+        except (BadFrame, msgspec.DecodeError) as error:
+            host = (self.transport.get_extra_info("peername") or "?")[0]
+            self._peers.complain(f"dropped a peer connection with {host}: {error}")
+            self.transport.abort()
+        else:
+            self._peers.listener.on_messages(self.node, envelopes)
+
+    def _read_greeting(self, data: bytes) -> bytes:
+        self._greeting += data
+        if len(self._greeting) >= frames.GREETING.size:
+            self._peers.on_greeting(self, Greeting.unpack(self._greeting))
+        return self._greeting[frames.GREETING.size :]
+
+    def _drop_if_mute(self) -> None:
+        if len(self._greeting) < frames.GREETING.size:
+            self.transport.abort()

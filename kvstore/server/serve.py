@@ -1,0 +1,79 @@
+"""A node's process, from start to stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+from collections.abc import Callable
+
+import uvloop
+
+from kvstore import __version__
+from kvstore.http.app import make_server
+from kvstore.server.driver import DAMAGE_ADVICE, Driver
+from kvstore.server.settings import Address, Settings, SettingsError
+from kvstore.server.store import Store
+from kvstore.storage.directory import DataDirectory
+from kvstore.storage.errors import Damaged, StorageError
+
+log = logging.getLogger("kvstore")
+
+_DRAIN_S = 6  # A little over a request's default timeout.
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT. Raises `SettingsError` if the node cannot start."""
+    settings.check()
+    logging.basicConfig(format=f"%(asctime)s node {settings.id}: %(message)s", level=logging.INFO)
+    try:
+        directory = DataDirectory(settings.data)
+        with contextlib.closing(Store(directory)) as store:
+            uvloop.run(_run(settings, directory, store))
+    except Damaged as error:
+        raise SettingsError(f"{settings.data}: {error}. {DAMAGE_ADVICE}") from None
+    except (StorageError, OSError) as error:
+        raise SettingsError(str(error)) from None
+
+
+async def _run(settings: Settings, directory: DataDirectory, store: Store) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    driver = Driver(settings, directory, store)
+    peer_addresses = {node: str(address) for node, address in settings.peers.items()}
+    http = make_server(driver.node, driver, settings.host_names, peer_addresses)
+    clients = await _listen(http, settings.listen)
+    if settings.peer_address:
+        await _listen(driver.peers.accept, settings.peer_address)
+    driver.start()
+    # Start-up objects live for ever, and requests make no cycles: collect rarely.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+    log.info("kvstore %s serving %s, data in %s", __version__, settings.url, settings.data)
+
+    await stopping.wait()
+    log.info("shutting down")
+    await _give_up_role(driver, settings)
+    clients.close()
+    http.pre_shutdown()
+    await http.shutdown(_DRAIN_S)
+    await driver.stop()
+
+
+async def _listen(protocol: Callable[[], asyncio.Protocol], address: Address) -> asyncio.Server:
+    try:
+        return await asyncio.get_running_loop().create_server(protocol, *address, backlog=4096)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise SettingsError(f"cannot listen on {address}: {reason}") from None
+
+
+async def _give_up_role(driver: Driver, settings: Settings) -> None:
+    member = driver.node.member
+    member.leaving = True
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(4 * settings.tuning.timeout_ms / 1000):
+            while member.is_needed_for_handover():
+                await asyncio.sleep(0.005)

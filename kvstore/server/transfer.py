@@ -1,0 +1,80 @@
+"""Copy the whole state to a node that the log no longer reaches, on a connection of its own.
+
+The sender streams one LMDB snapshot while writes go on: chunks of rows, an empty frame, and a
+trailer with each table's total. The receiver adds the rows up again before it uses them.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+
+import msgspec
+
+from kvstore.server import frames
+from kvstore.server.settings import Address
+from kvstore.server.store import BadTransfer, Trailer
+from kvstore.storage.database import Database
+from kvstore.storage.writer import encode_chunk
+
+_STALL_S = 10
+
+
+class _Flow(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.writable = asyncio.Event()
+        self.writable.set()
+
+    def pause_writing(self) -> None:
+        self.writable.clear()
+
+    def resume_writing(self) -> None:
+        self.writable.set()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.writable.set()
+
+
+async def send_state(database: Database, cluster: int, transport: asyncio.Transport) -> bool:
+    """Returns whether the receiver stayed to the end."""
+    transport.set_protocol(flow := _Flow())
+    transport.set_write_buffer_limits(high=1 << 20)
+    snapshot = database.snapshot()
+    try:
+        for table, rows in snapshot.chunks():
+            if transport.is_closing():
+                return False
+            transport.write(frames.pack(encode_chunk(table, rows)))
+            await asyncio.sleep(0)
+            async with asyncio.timeout(_STALL_S):
+                await flow.writable.wait()
+        trailer = msgspec.msgpack.encode(Trailer(cluster, snapshot.totals()))
+        if transport.is_closing():
+            return False
+        transport.write(frames.pack(b"") + frames.pack(trailer))
+        return True
+    except TimeoutError:
+        transport.abort()
+        return False
+    finally:
+        snapshot.close()
+        transport.close()
+
+
+async def receive_state(
+    address: Address, sender: int, receiver: int
+) -> AsyncGenerator[bytes | Trailer, None]:
+    try:
+        connecting = asyncio.open_connection(*address, limit=1 << 20)
+        reader, writer = await asyncio.wait_for(connecting, _STALL_S)
+        with contextlib.closing(writer):
+            writer.write(frames.Greeting(frames.STATE, receiver, sender).pack())
+            unpacker, rows_ended = frames.Unpacker(), False
+            while data := await asyncio.wait_for(reader.read(1 << 20), _STALL_S):
+                for body in unpacker.feed(data):
+                    if rows_ended:
+                        yield msgspec.msgpack.decode(body, type=Trailer)
+                    elif body:
+                        yield body
+                    rows_ended = not body
+    except (OSError, frames.BadFrame, msgspec.DecodeError) as error:
+        raise BadTransfer(str(error) or "it stalled") from None

@@ -1,0 +1,287 @@
+"""What operations and conditions mean. Reads and writes, on every node, all come through here."""
+
+from collections.abc import Sequence
+
+from kvstore.api import limits, values
+from kvstore.api.errors import ConditionFailed, KVError, NotANumber, TooLarge, error_class, quoted
+from kvstore.api.operations import (
+    Add,
+    Append,
+    Batch,
+    Command,
+    Condition,
+    Delete,
+    DeleteRange,
+    Get,
+    KeyCondition,
+    List,
+    Operation,
+    Put,
+    Range,
+    RangeCondition,
+    Refused,
+    Txn,
+    ValueType,
+)
+from kvstore.state.keys import Keys, Record
+from kvstore.state.replies import Json, entry_json, key_json
+from kvstore.state.steps import Steps
+from kvstore.state.view import Version, View
+
+_ENTRY_OVERHEAD_BYTES = 128
+
+
+def evaluate(command: Command, keys: Keys, hlc: int = 0, quiet: bool = False) -> Steps[Json]:
+    """Run a command on the newest state. If it raises a `KVError` it has changed nothing.
+
+    A `quiet` run, on a node that owes no reply, does the same but leaves entries out of its result.
+    """
+    budget = Budget()
+
+    def atomically(operation: Operation, conditions: Sequence[Condition] = ()) -> Steps[Json]:
+        view = View(keys, keys.counters.revision, hlc)
+        evaluation = Evaluation(view, budget, quiet)
+        if conditions:
+            yield from evaluation.require(conditions)
+        result = yield from evaluation.run(operation)
+        result["revision"] = yield from view.commit()
+        return result
+
+    if not isinstance(command.action, Batch):
+        return (yield from atomically(command.action, command.conditions))
+    results = []
+    for operation in command.action.operations:
+        try:
+            if type(operation) is Put:
+                revision = keys.put(operation.key, operation.value, operation.type, hlc)
+                results.append({"revision": revision})
+            else:
+                results.append((yield from atomically(operation)))
+        except KVError as error:
+            results.append(error.to_json())
+        yield 1
+    return {"results": results}
+
+
+class Budget:
+    """Bounds the work of one request. It counts only what is the same on every node."""
+
+    __slots__ = ("examined", "read_bytes")
+
+    def __init__(self) -> None:
+        self.examined = 0
+        self.read_bytes = 0
+
+    def read(self, size: int) -> None:
+        self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
+        if self.read_bytes > limits.READ_BYTES_MAX:
+            raise TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
+
+    def start_scan(self) -> None:
+        if self.examined > limits.EXAMINED_KEYS_MAX:
+            most = limits.EXAMINED_KEYS_MAX
+            raise TooLarge(f"the request examines more than {most:,} keys or versions; split it")
+
+
+class Evaluation:
+    """Runs operations on a view. Each sees the ones before it."""
+
+    __slots__ = ("_appends", "_budget", "_quiet", "_view", "last_listed")
+
+    def __init__(self, view: View, budget: Budget, quiet: bool = False) -> None:
+        self._view = view
+        self._budget = budget
+        self._quiet = quiet
+        self._appends = 0
+        self.last_listed = b""
+
+    def run(self, operation: Operation) -> Steps[Json]:
+        match operation:
+            case Put():
+                self._view.put(operation.key, operation.value, operation.type)
+                return {}
+            case Get():
+                return (yield from self._get(operation))
+            case Txn():
+                return (yield from self._txn(operation))
+            case Add():
+                return (yield from self._add(operation))
+            case List():
+                return (yield from self._list(operation))
+            case Delete():
+                if found := (yield from self._view.find(operation.key)):
+                    self._view.delete(operation.key, found)
+                return {"deleted": int(found is not None)}
+            case DeleteRange():
+                return (yield from self._delete_range(operation.range))
+            case Append():
+                return (yield from self._append(operation))
+            case Refused():
+                raise error_class(operation.code)(operation.message)
+
+    def run_all(self, operations: list[Operation]) -> Steps[list[Json]]:
+        results: list[Json] = []
+        put = self._view.put
+        for operation in operations:
+            if type(operation) is Put:  # The bulk of large transactions; spared a generator.
+                put(operation.key, operation.value, operation.type)
+                results.append({})
+            else:
+                results.append((yield from self.run(operation)))
+            if len(results) % 64 == 0:
+                yield 64
+        return results
+
+    def require(self, conditions: Sequence[Condition]) -> Steps[None]:
+        if failed := (yield from self._false_among(conditions)):
+            first = conditions[failed[0]]
+            about = first.key if isinstance(first, KeyCondition) else first.range.start
+            message = f"condition {failed[0]}, on {quoted(about)}, is false; nothing was changed"
+            raise ConditionFailed(message, failed=failed)
+
+    def _txn(self, txn: Txn) -> Steps[Json]:
+        if txn.otherwise is None:
+            yield from self.require(txn.conditions)
+        elif failed := (yield from self._false_among(txn.conditions)):
+            results = yield from self.run_all(txn.otherwise)
+            return {"ok": False, "failed": failed, "results": results}
+        return {"ok": True, "results": (yield from self.run_all(txn.then))}
+
+    def _get(self, get: Get) -> Steps[Json]:
+        view = self._past(get.revision)
+        found = yield from view.find(get.key)
+        self._budget.examined += view.walked if view is not self._view else 0
+        record = found and self._load(view, found)
+        return {"entry": entry_json(record) if record and not self._quiet else None}
+
+    def _list(self, listing: List) -> Steps[Json]:
+        view = self._past(listing.revision)
+        if listing.count_only:
+            result: Json = {"count": (yield from self._count(view, listing.range))}
+        else:
+            result = yield from self._page(view, listing)
+        self._budget.examined += view.walked if view is not self._view else 0
+        return result
+
+    def _page(self, view: View, listing: List) -> Steps[Json]:
+        budget = self._budget
+        entries: list[Json] = []
+        full_at_bytes, more = budget.read_bytes + limits.PAGE_BYTES_MAX, False
+
+        def visit(key: bytes, found: Version) -> bool:
+            nonlocal more
+            if more := len(entries) == listing.limit or budget.read_bytes >= full_at_bytes:
+                return False
+            self.last_listed = key
+            if listing.keys_only:
+                budget.read(len(key))
+                entries.append(key_json(key, found))
+            else:
+                record = self._load(view, found)
+                entries.append({} if self._quiet else entry_json(record))
+            return True
+
+        yield from view.each(listing.range, visit, listing.reverse, listing.limit + 1)
+        return {"entries": entries, "more": more}
+
+    def _count(self, view: View, keys: Range, most: int = limits.INTEGER_MAX) -> Steps[int]:
+        count = 0
+
+        def visit(key: bytes, found: Version) -> bool:
+            nonlocal count
+            count += 1
+            return count < most
+
+        self._budget.start_scan()
+        yield from view.each(keys, visit, expected=most)
+        self._budget.examined += count
+        return count
+
+    def _delete_range(self, keys: Range) -> Steps[Json]:
+        deleted = 0
+
+        def visit(key: bytes, found: Version) -> bool:
+            nonlocal deleted
+            deleted += 1
+            self._view.delete(key, found)
+            return True
+
+        self._budget.start_scan()
+        yield from self._view.each(keys, visit)
+        self._budget.examined += deleted
+        return {"deleted": deleted}
+
+    def _add(self, add: Add) -> Steps[Json]:
+        total = (yield from self._number(add.key)) + add.by
+        if not limits.INTEGER_MIN <= total <= limits.INTEGER_MAX:
+            raise NotANumber(f"adding {add.by} to {quoted(add.key)} would overflow 64 bits")
+        self._view.put(add.key, b"%d" % total, ValueType.JSON)
+        return {"value": total}
+
+    def _append(self, append: Append) -> Steps[Json]:
+        while True:  # Passes over a key that someone has put there by hand.
+            key = b"%s%016d-%05d" % (append.prefix, self._view.revision + 1, self._appends)
+            self._appends += 1
+            if not (yield from self._view.find(key)):
+                self._view.put(key, append.value, append.type)
+                return values.text_or_base64("key", key)
+
+    def _false_among(self, conditions: Sequence[Condition]) -> Steps[list[int]]:
+        failed = []
+        for index, condition in enumerate(conditions):
+            if isinstance(condition, KeyCondition):
+                holds = yield from self._key_holds(condition)
+            else:
+                holds = yield from self._range_holds(condition)
+            if not holds:
+                failed.append(index)
+            yield 1
+        return failed
+
+    def _key_holds(self, condition: KeyCondition) -> Steps[bool]:
+        found = yield from self._view.find(condition.key)
+        if condition.exists not in (None, found is not None):
+            return False
+        if condition.revision not in (None, found.revision if found else 0):
+            return False
+        if condition.equals:
+            record = found and self._load(self._view, found)
+            if not record or not values.equal(record.value, record.type, *condition.equals):
+                return False
+        least, most = condition.at_least, condition.at_most
+        if least is None and most is None:
+            return True
+        number = yield from self._number(condition.key)
+        return (least is None or number >= least) and (most is None or number <= most)
+
+    def _range_holds(self, condition: RangeCondition) -> Steps[bool]:
+        if condition.unchanged_since is not None:
+            self._budget.start_scan()
+            changed, seen = yield from self._view.changed(
+                condition.range, condition.unchanged_since
+            )
+            self._budget.examined += seen
+            if changed:
+                return False
+        if (most := condition.count_at_most) is None:
+            return True
+        return (yield from self._count(self._view, condition.range, most + 1)) <= most
+
+    def _number(self, key: bytes) -> Steps[int]:
+        if not (found := (yield from self._view.find(key))):
+            return 0
+        record = self._load(self._view, found)
+        number = None if record.type is ValueType.BYTES else values.to_integer(record.value)
+        if number is None:
+            raise NotANumber(f"the value of {quoted(key)} is not a decimal 64-bit integer")
+        return number
+
+    def _past(self, revision: int | None) -> View:
+        if revision is not None:
+            self._budget.start_scan()
+        return self._view.at(revision)
+
+    def _load(self, view: View, found: Version) -> Record:
+        record = view.load(found)
+        self._budget.read(len(record.key) + len(record.value))
+        return record

@@ -1,0 +1,170 @@
+"""Keys and their history.
+
+    history[serial] -> Record   every change, in order; each points at the key's previous one
+    keys[key]       -> Head     the newest change of each key that exists
+    graves[key]     -> Head     likewise for deleted keys, so that lists of the present skip them
+
+A value is stored once, in the history. Reads name a revision, and see no change above it; so a
+large command can be stored in slices, and appears all at once when `revision` rises.
+
+Reads at or above the floor always work. Below it, only the version that each key had at the floor
+is kept, and reads fail.
+"""
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from kvstore.api.errors import HistoryTrimmed, InvalidRequest
+from kvstore.api.operations import Range, ValueType
+from kvstore.state.steps import Steps
+from kvstore.storage.errors import Damaged
+from kvstore.storage.tables import Tables, merge
+
+_RECORD_OVERHEAD_BYTES = 64
+
+
+class Head(Struct, array_like=True, gc=False):
+    """Enough of a key's newest record to write the next. Fields may be added at the end."""
+
+    serial: int
+    revision: int
+    created: int
+    version: int  # 0 for a delete.
+
+
+class Record(Struct, array_like=True, gc=False):
+    """One change to one key. Fields may be added at the end, such as an expiry or a lease."""
+
+    key: bytes
+    value: bytes
+    type: ValueType
+    revision: int
+    created: int
+    version: int  # 0 for a delete.
+    hlc: int
+    previous: int  # The serial of the key's previous record, or 0.
+
+    @property
+    def size(self) -> int:
+        return len(self.key) + len(self.value) + _RECORD_OVERHEAD_BYTES
+
+
+class Counters(Struct, array_like=True):
+    revision: int = 0
+    serial: int = 0
+    floor: int = 0
+    floor_serial: int = 0  # Serials above this are all present.
+    history_bytes: int = 0  # Of the records above the floor.
+    last_delete: int = 0  # Reads at this revision or later need not look at the graves.
+    digest: int = 0  # Of every change ever made.
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_head = msgspec.msgpack.Decoder(Head).decode
+_decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+class Keys:
+    def __init__(self, tables: Tables, counters: Counters) -> None:
+        self.counters = counters
+        self._heads = tables.open("keys")
+        self._graves = tables.open("graves")
+        self._history = tables.open("history")
+
+    def check_readable(self, revision: int) -> None:
+        counters = self.counters
+        if revision < counters.floor:
+            raise HistoryTrimmed(
+                f"revision {revision} has been trimmed; the oldest kept is {counters.floor}",
+                oldest_revision=counters.floor,
+            )
+        if revision > counters.revision:
+            raise InvalidRequest(
+                f"revision {revision} is ahead of the store's, {counters.revision}"
+            )
+
+    def head(self, key: bytes, since: int) -> Head | None:
+        """The key's newest change. A delete is left out unless it may be after `since`."""
+        row = self._heads.get(key)
+        if row is None and since < self.counters.last_delete:
+            row = self._graves.get(key)
+        return None if row is None else _decode_head(row)
+
+    def scan(
+        self, keys: Range, since: int, reverse: bool, limit: int
+    ) -> tuple[dict[bytes, Head], Range | None]:
+        """`head` for some of a range, and the range that is left."""
+        scans = [self._heads.scan(keys, reverse, limit)]
+        if since < self.counters.last_delete:
+            scans.append(self._graves.scan(keys, reverse, limit))
+        rows, rest = merge(scans, reverse)
+        return {key: _decode_head(row) for key, row in rows.items()}, rest
+
+    def record(self, serial: int) -> Record:
+        if (row := self._history.get(serial.to_bytes(8))) is None:
+            raise Damaged(f"the state is damaged: record {serial} is missing")
+        return _decode_record(row)
+
+    def put(self, key: bytes, value: bytes, kind: ValueType, hlc: int) -> int:
+        """Write one key at a new revision, and return that."""
+        revision = self.counters.revision + 1
+        self.store(next_record(self.head(key, revision), key, value, kind, revision, hlc))
+        self.counters.revision = revision
+        return revision
+
+    def store(self, record: Record) -> None:
+        """Store a change. It is seen once the revision has risen to its own."""
+        counters, key = self.counters, record.key
+        counters.serial = serial = counters.serial + 1
+        head = _encode((serial, record.revision, record.created, record.version))
+        if not record.version:
+            counters.last_delete = record.revision
+            self._heads.delete(key)
+            self._graves.rows[key] = head
+        else:
+            self._heads.rows[key] = head
+            if not record.previous and counters.last_delete and (grave := self._graves.get(key)):
+                record.previous = _decode_head(grave).serial
+                self._graves.delete(key)
+        self._history.rows[serial.to_bytes(8)] = _encode(record)
+        counters.history_bytes += record.size
+        seed = counters.digest ^ (record.revision + (record.version << 2) + record.type)
+        counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
+
+    def oldest_above_floor(self) -> Record | None:
+        counters = self.counters
+        serial = counters.floor_serial + 1
+        return self.record(serial) if serial <= counters.serial else None
+
+    def trim(self, before_hlc: int, bytes_max: int, records_max: int) -> Steps[None]:
+        """Raise the floor past revisions that are too old or too many, and free what they hid."""
+        counters = self.counters
+        stop_serial = counters.floor_serial + records_max
+        while record := self.oldest_above_floor():
+            if record.revision > counters.floor:
+                wanted = record.hlc >= before_hlc and counters.history_bytes <= bytes_max
+                if wanted or counters.floor_serial >= stop_serial:
+                    return
+                counters.floor = record.revision
+            counters.floor_serial += 1
+            counters.history_bytes -= record.size
+            if record.previous:
+                self._history.delete(record.previous.to_bytes(8))
+            if not record.version:
+                self._forget_delete(record.key, counters.floor_serial)
+            yield 1 + len(record.value) // 4096
+
+    def _forget_delete(self, key: bytes, serial: int) -> None:
+        """Drop a delete at the floor. If the key came back, its next record does so in turn."""
+        if (grave := self._graves.get(key)) and _decode_head(grave).serial == serial:
+            self._graves.delete(key)
+            self._history.delete(serial.to_bytes(8))
+
+
+def next_record(
+    old: Head | None, key: bytes, value: bytes, kind: ValueType, revision: int, hlc: int
+) -> Record:
+    if old is None or not old.version:
+        return Record(key, value, kind, revision, revision, 1, hlc, 0)
+    return Record(key, value, kind, revision, old.created, old.version + 1, hlc, old.serial)

@@ -1,0 +1,90 @@
+"""The outcomes of writes that carried an `Idempotency-Key`, so that a repeat changes nothing.
+
+    outcomes[key]        -> the request's fingerprint, and its reply
+    outcome_ages[serial] -> the keys that one entry stored, with its log time
+
+They expire by log time, and never sooner: at the bound in bytes, new keyed writes are refused.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from kvstore.api.errors import IdempotencyMismatch, Overloaded, quoted
+from kvstore.state.replies import Reply
+from kvstore.state.steps import Steps
+from kvstore.storage.tables import Tables
+
+RETENTION_MS = 10 * 60 * 1000
+BYTES_MAX = 4 << 30  # Ten minutes at 40,000 writes a second.
+
+_OVERHEAD_BYTES = 64
+
+
+class Counters(Struct, array_like=True):
+    expired: int = 0  # Serials of `outcome_ages`: those after `expired`, up to `serial`, exist.
+    serial: int = 0
+    size: int = 0
+
+
+class _Age(Struct, array_like=True):
+    time_ms: int
+    size: int
+    keys: list[bytes]
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_outcome = msgspec.msgpack.Decoder(tuple[int, int, int, bytes]).decode
+_decode_age = msgspec.msgpack.Decoder(_Age).decode
+
+
+class Outcomes:
+    def __init__(self, tables: Tables, counters: Counters) -> None:
+        self.counters = counters
+        self._outcomes = tables.open("outcomes")
+        self._ages = tables.open("outcome_ages")
+        self._new = _Age(0, 0, [])
+
+    def recall(self, key: bytes, fingerprint: int) -> Reply | None:
+        """The first reply to this request, or None if it is new and there is room for it."""
+        if (row := self._outcomes.get(key)) is None:
+            if self.counters.size >= BYTES_MAX:
+                raise Overloaded("too many idempotency keys in the last ten minutes; slow down")
+            return None
+        first, status, revision, body = _decode_outcome(row)
+        if first != fingerprint:
+            raise IdempotencyMismatch(f"Idempotency-Key {quoted(key)} was used for another request")
+        return Reply(status, revision, body, replayed=True)
+
+    def remember(self, key: bytes, fingerprint: int, reply: Reply) -> int:
+        """Returns the bytes that this takes."""
+        self._outcomes.rows[key] = _encode((fingerprint, reply.status, reply.revision, reply.body))
+        size = 2 * len(key) + len(reply.body) + _OVERHEAD_BYTES
+        self.counters.size += size
+        self._new.size += size
+        self._new.keys.append(key)
+        return size
+
+    def end_entry(self, time_ms: int) -> None:
+        if self._new.keys:
+            self._new.time_ms = time_ms
+            self.counters.serial += 1
+            self._ages.rows[self.counters.serial.to_bytes(8)] = _encode(self._new)
+            self._new = _Age(0, 0, [])
+
+    def any_expired(self, time_ms: int) -> bool:
+        return self._oldest_expired(time_ms) is not None
+
+    def expire(self, time_ms: int, keys_max: int) -> Steps[None]:
+        while keys_max > 0 and (age := self._oldest_expired(time_ms)):
+            for key in age.keys:
+                self._outcomes.delete(key)
+            self.counters.size -= age.size
+            self.counters.expired += 1
+            self._ages.delete(self.counters.expired.to_bytes(8))
+            keys_max -= len(age.keys)
+            yield 1 + len(age.keys) // 8
+
+    def _oldest_expired(self, time_ms: int) -> _Age | None:
+        row = self._ages.get((self.counters.expired + 1).to_bytes(8))
+        age = _decode_age(row) if row else None
+        return age if age and time_ms - age.time_ms > RETENTION_MS else None

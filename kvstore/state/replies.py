@@ -1,0 +1,50 @@
+"""What a request is answered with."""
+
+from base64 import b64encode
+from typing import Any
+
+import msgspec
+import orjson
+
+from cluster.clocks import hybrid
+from kvstore.api.errors import KVError
+from kvstore.api.operations import ValueType
+from kvstore.api.values import TYPE_NAMES, text_or_base64
+from kvstore.state.keys import Head, Record
+
+Json = dict[str, Any]
+
+
+class Reply(msgspec.Struct, array_like=True, gc=False):
+    status: int
+    revision: int  # The state that it reflects.
+    body: bytes
+    replayed: bool = False
+
+    @classmethod
+    def of_error(cls, error: KVError, revision: int) -> "Reply":
+        return cls(error.status, revision, orjson.dumps(error.to_json()))
+
+
+def key_json(key: bytes, found: Head | Record) -> Json:
+    entry = text_or_base64("key", key)
+    entry["revision"] = found.revision
+    entry["created"] = found.created
+    entry["version"] = found.version
+    return entry
+
+
+def entry_json(record: Record) -> Json:
+    entry = text_or_base64("key", record.key)
+    if record.type is ValueType.TEXT:
+        entry["value"] = record.value.decode()
+    elif record.type is ValueType.JSON:
+        entry["value"] = orjson.Fragment(record.value)  # As it is, so that numbers stay exact.
+    else:
+        entry["value_base64"] = b64encode(record.value).decode()
+    entry["type"] = TYPE_NAMES[record.type]
+    entry["revision"] = record.revision
+    entry["created"] = record.created
+    entry["version"] = record.version
+    entry["timestamp"] = hybrid.to_text(record.hlc)
+    return entry

@@ -1,0 +1,13 @@
+"""Long work is written as generators, so that it can pause and let the event loop run.
+
+Each `yield` reports how much was done since the last, counted roughly in rows. Pausing never
+changes a result.
+"""
+
+from collections.abc import Generator
+from typing import TypeVar
+
+T = TypeVar("T")
+Steps = Generator[int, None, T]
+
+SLICE = 1500  # Rows between pauses: 5 to 10 ms.

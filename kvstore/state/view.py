@@ -1,0 +1,134 @@
+"""The keys as of one revision, with a command's own writes on top.
+
+Writes are staged. `commit` stores them at the next revision; dropping the view discards them.
+"""
+
+from collections.abc import Callable, Mapping
+
+from kvstore.api.operations import Range, ValueType
+from kvstore.state.keys import Head, Keys, Record, next_record
+from kvstore.state.steps import Steps
+from kvstore.storage.tables import Layer, merge, with_rest
+
+Version = Head | Record  # A key that exists. `View.load` gives its value.
+
+_CHUNK_MAX = 512
+
+
+class View:
+    __slots__ = ("_hlc", "_keys", "_staged", "revision", "walked")
+
+    def __init__(self, keys: Keys, revision: int, hlc: int = 0) -> None:
+        self._keys = keys
+        self._hlc = hlc
+        self._staged: Layer[Record] = Layer()
+        self.revision = revision
+        self.walked = 0  # Newer records that were stepped over on the way back to `revision`.
+
+    def at(self, revision: int | None) -> "View":
+        if revision is None:
+            return self
+        self._keys.check_readable(revision)
+        return View(self._keys, revision)
+
+    def find(self, key: bytes) -> Steps[Version | None]:
+        found: Version | None = self._staged.rows.get(key)
+        if found is None:
+            self._keys.check_readable(self.revision)
+            found = self._keys.head(key, self.revision)
+            if found and found.revision > self.revision:
+                found = yield from self._walk_back(found)
+        return found if found and found.version else None
+
+    def load(self, found: Version) -> Record:
+        if isinstance(found, Record):
+            return found
+        self._keys.check_readable(self.revision)  # The floor may have risen during a pause.
+        return self._keys.record(found.serial)
+
+    def each(
+        self,
+        keys: Range,
+        visit: Callable[[bytes, Version], bool],
+        reverse: bool = False,
+        expected: int = _CHUNK_MAX,
+    ) -> Steps[None]:
+        """Visit the keys of a range in order, until `visit` returns False."""
+        rest: Range | None = keys
+        chunk = min(expected, _CHUNK_MAX)
+        while rest:
+            rows, rest = self._scan(rest, self.revision, reverse, chunk)
+            yield chunk if rest else len(rows) + 1
+            for key, newest in rows.items():
+                found: Version | None = newest
+                if isinstance(newest, Head) and newest.revision > self.revision:
+                    found = yield from self._walk_back(newest)
+                if found and found.version and not visit(key, found):
+                    return
+            chunk = min(2 * chunk, _CHUNK_MAX)
+
+    def changed(self, keys: Range, since: int) -> Steps[tuple[bytes | None, int]]:
+        """A key of the range written or deleted after `since`, and how many were examined."""
+        rest: Range | None = keys
+        changed, examined = None, 0
+        while rest:
+            rows, rest = self._scan(rest, since, False, _CHUNK_MAX)
+            yield _CHUNK_MAX if rest else len(rows) + 1
+            examined += len(rows)
+            for key, newest in rows.items():
+                found: Version | None = newest
+                if isinstance(newest, Head) and newest.revision > self.revision:
+                    found = yield from self._walk_back(newest)
+                if found and found.revision > since:
+                    changed = changed or key
+        return changed, examined
+
+    def put(self, key: bytes, value: bytes, kind: ValueType) -> None:
+        revision, rows = self.revision + 1, self._staged.rows
+        if staged := rows.get(key):
+            old: Head | None = Head(staged.previous, revision, staged.created, staged.version)
+        else:
+            old = self._keys.head(key, revision)
+        rows[key] = record = next_record(old, key, value, kind, revision, self._hlc)
+        if staged:
+            record.previous = staged.previous
+
+    def delete(self, key: bytes, found: Version) -> None:
+        previous = found.serial if isinstance(found, Head) else found.previous
+        gone = Record(key, b"", ValueType.BYTES, self.revision + 1, 0, 0, self._hlc, previous)
+        self._staged.rows[key] = gone
+
+    def commit(self) -> Steps[int]:
+        """Store what was staged, and return the revision that the store is then at."""
+        keys = self._keys
+        # A key that was made and deleted again has not changed.
+        changes = [
+            record for record in self._staged.rows.values() if record.version or record.previous
+        ]
+        if not changes:
+            return self.revision
+        assert keys.counters.revision == self.revision
+        for start in range(0, len(changes), _CHUNK_MAX):
+            for record in (chunk := changes[start : start + _CHUNK_MAX]):
+                keys.store(record)
+            yield len(chunk)
+        keys.counters.revision += 1
+        return keys.counters.revision
+
+    def _scan(
+        self, keys: Range, since: int, reverse: bool, limit: int
+    ) -> tuple[Mapping[bytes, Version], Range | None]:
+        self._keys.check_readable(since)
+        staged = with_rest(self._staged.scan(keys, reverse, limit), keys, reverse, limit)
+        return merge([self._keys.scan(keys, since, reverse, limit), staged], reverse)
+
+    def _walk_back(self, head: Head) -> Steps[Record | None]:
+        record = self.load(head)
+        while record.revision > self.revision:
+            if not record.previous:
+                return None
+            self.walked += 1
+            yield 1 + len(record.value) // 4096
+            self._keys.check_readable(self.revision)
+            record = self._keys.record(record.previous)
+        return record

@@ -1,0 +1,163 @@
+"""The tables in LMDB.
+
+LMDB has no checksums, so every row starts with one of its key and value, and each table's sum of
+them is stored too. The first catches a changed row when it is read. The second catches a lost or
+stale one, when the whole file is audited at start-up or sent to another node.
+
+One child process writes (see `writer`); the node opens the same file read-only.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import lmdb
+import msgspec
+from xxhash import xxh3_64_digest
+
+from kvstore.api.limits import KEY_BYTES_MAX
+from kvstore.api.operations import Range
+from kvstore.storage.errors import Damaged
+from kvstore.storage.tables import Rows
+
+TABLES = ("meta", "keys", "graves", "history", "outcomes", "outcome_ages")
+Totals = dict[str, int]  # By table: the sum of its rows' checksums.
+
+_TOTALS = b"totals"  # The name of a table, and of its only row.
+_SUM_MASK = (1 << 64) - 1
+_CHUNK_ROWS, _CHUNK_BYTES = 1024, 1 << 20
+
+
+def _seal(key: bytes, row: bytes) -> bytes:
+    return xxh3_64_digest(key + row) + row
+
+
+def _unseal(key: bytes, sealed: bytes) -> bytes:
+    row = sealed[8:]
+    if xxh3_64_digest(key + row) != sealed[:8]:
+        raise Damaged("the state is damaged: a row fails its checksum")
+    return row
+
+
+class Database:
+    def __init__(self, directory: Path, *, writable: bool = False) -> None:
+        self._env = lmdb.open(
+            str(directory),
+            map_size=1 << 40,  # The file grows only with use, so it is never resized.
+            max_dbs=32,
+            readonly=not writable,
+            readahead=False,
+            mode=0o700,
+            lib_version=0,
+        )
+        names = (*TABLES, _TOTALS.decode())
+        self._tables = {name: self._env.open_db(name.encode(), create=writable) for name in names}
+
+    def snapshot(self) -> "LmdbSnapshot":
+        """Pages are not reused while this is open, so close it once there is a newer one."""
+        return LmdbSnapshot(self._env.begin(), self._tables)
+
+    def begin(self) -> "Update":
+        return Update(self._env.begin(write=True), self._tables)
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class LmdbSnapshot:
+    def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
+        self._txn = txn
+        self._tables = tables
+
+    def getter(self, table: str) -> Callable[[bytes], bytes | None]:
+        return partial(_get, self._txn.get, self._tables[table])
+
+    def scan(self, table: str, keys: Range, reverse: bool, limit: int) -> Rows:
+        rows: Rows = {}
+        start, end = keys.start, keys.end
+        for key, sealed in self._seek(table, end if reverse else start, reverse):
+            if start <= key < end:
+                rows[key] = _unseal(key, sealed)
+                if len(rows) == limit:
+                    break
+            elif key < start if reverse else key >= end:
+                break
+        return rows
+
+    def chunks(self) -> Iterator[tuple[str, Rows]]:
+        """Every row, checked, a little at a time."""
+        for table in TABLES:
+            rows: Rows = {}
+            size = 0
+            for key, sealed in self._txn.cursor(self._tables[table]):
+                rows[key] = _unseal(key, sealed)
+                size += len(sealed)
+                if size >= _CHUNK_BYTES or len(rows) >= _CHUNK_ROWS:
+                    yield table, rows
+                    rows, size = {}, 0
+            yield table, rows
+
+    def totals(self) -> Totals:
+        row = self.getter(_TOTALS.decode())(_TOTALS)
+        return dict.fromkeys(TABLES, 0) | (msgspec.msgpack.decode(row) if row else {})
+
+    def audit(self) -> None:
+        for table, expected in self.totals().items():
+            total = 0
+            for key, sealed in self._txn.cursor(self._tables[table]):
+                _unseal(key, sealed)
+                total += int.from_bytes(sealed[:8])
+            if total & _SUM_MASK != expected:
+                raise Damaged(f"the state is damaged: table {table} has lost or gained rows")
+
+    def close(self) -> None:
+        self._txn.abort()
+
+    def _seek(self, table: str, bound: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
+        """Rows from `bound` on, give or take one: LMDB cannot seek to a key that is too long."""
+        cursor = self._txn.cursor(self._tables[table])
+        rows: Iterator[tuple[bytes, bytes]] = iter(())
+        if cursor.set_range(bound[:KEY_BYTES_MAX]) or (reverse and cursor.last()):
+            rows = cursor.iterprev() if reverse else cursor.iternext()
+        return rows
+
+
+def _get(get: Any, table: Any, key: bytes) -> bytes | None:
+    sealed = get(key, None, table)
+    return None if sealed is None else _unseal(key, sealed)
+
+
+class Update:
+    """One write transaction."""
+
+    def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
+        self._txn = txn
+        self._tables = tables
+        self._totals = LmdbSnapshot(txn, tables).totals()
+
+    def write(self, table: str, rows: Rows) -> None:
+        cursor = self._txn.cursor(self._tables[table])
+        last = cursor.key() if cursor.last() else b""
+        total, appended = 0, []
+        for key in sorted(rows):
+            if not (row := rows[key]):
+                old = cursor.pop(key)
+            else:
+                sealed = _seal(key, row)
+                total += int.from_bytes(sealed[:8])
+                if key > last:
+                    appended.append((key, sealed))
+                    continue
+                old = cursor.replace(key, sealed)
+            if old:
+                total -= int.from_bytes(old[:8])
+        _, added = cursor.putmulti(appended, append=True)
+        assert added == len(appended)
+        self._totals[table] = (self._totals[table] + total) & _SUM_MASK
+
+    def commit(self) -> Totals:
+        row = _seal(_TOTALS, msgspec.msgpack.encode(self._totals))
+        self._txn.put(_TOTALS, row, db=self._tables[_TOTALS.decode()])
+        self._txn.commit()
+        return self._totals

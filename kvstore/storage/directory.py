@@ -1,0 +1,97 @@
+"""A node's data directory.
+
+FORMAT      the format version; also the lock that keeps a second node out
+log/        write-ahead log segments
+state-N/    LMDB. A state fetched from a peer is built in `incoming/` and becomes N + 1
+DAMAGED     only if the node found its data to be wrong: why it will not start again
+"""
+
+import fcntl
+import os
+import shutil
+import time
+from pathlib import Path
+
+from kvstore.storage.errors import Damaged, StorageError
+from kvstore.storage.files import sync_path
+
+FORMAT_VERSION = 1
+
+_FORMAT = f"kvstore data format {FORMAT_VERSION}\n"
+_LOCK_WAIT_S = 1  # Enough for a node that was just killed to be gone.
+
+
+class DataDirectory:
+    def __init__(self, path: Path) -> None:
+        """Create or open the directory, and lock it until this process ends."""
+        self.path = path
+        self.log = path / "log"
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._claim()
+        # Shared with the writer process, so this waits for one that an earlier node left.
+        self.writer_lock = os.open(path, os.O_RDONLY)
+        fcntl.flock(self.writer_lock, fcntl.LOCK_EX)
+        if (path / "DAMAGED").exists():
+            raise Damaged((path / "DAMAGED").read_text().strip())
+        self.log.mkdir(mode=0o700, exist_ok=True)
+        states = [int(state.name[6:]) for state in path.glob("state-*") if state.name[6:].isdigit()]
+        self._generation = max(states, default=1)
+        for directory in (path, path.resolve().parent):
+            sync_path(directory)
+        self.remove_unused()
+
+    @property
+    def state(self) -> Path:
+        return self.path / f"state-{self._generation}"
+
+    @property
+    def incoming(self) -> Path:
+        return self.path / "incoming"
+
+    def adopt_incoming(self) -> None:
+        self._generation += 1
+        self.incoming.rename(self.state)
+        sync_path(self.path)
+
+    def remove_unused(self) -> None:
+        for unused in (*self.path.glob("state-*"), *self.path.glob("incoming")):
+            if unused != self.state and (unused == self.incoming or unused.name[6:].isdigit()):
+                shutil.rmtree(unused)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
+
+    def mark_damaged(self, reason: str) -> None:
+        (self.path / "DAMAGED").write_text(reason + "\n")
+
+    def _claim(self) -> None:
+        marker = self.path / "FORMAT"
+        others = sorted(set(os.listdir(self.path)) - {"FORMAT", "lost+found"})
+        if others and not marker.exists():
+            raise StorageError(
+                f"{self.path} holds {others[0]!r} but is not a kvstore data directory; "
+                "give --data an empty one"
+            )
+        fd = os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
+        deadline = time.monotonic() + _LOCK_WAIT_S
+        while not _try_lock(fd):
+            if time.monotonic() > deadline:
+                raise StorageError(f"{self.path} is in use by another kvstore node")
+            time.sleep(0.05)
+        if not others:
+            os.write(fd, _FORMAT.encode())
+            os.fsync(fd)
+            sync_path(self.path)
+        elif (found := marker.read_text(errors="replace")) != _FORMAT:
+            raise StorageError(
+                f"{marker} says {found.strip()[:60]!r}, and this release reads format "
+                f"{FORMAT_VERSION}; run the release that wrote it, or a later one"
+            )
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

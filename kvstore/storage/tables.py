@@ -1,0 +1,139 @@
+"""Ordered tables of bytes: an overlay in memory, over a durable snapshot.
+
+Writes go to the overlay. A flush freezes it and hands it to whoever writes the snapshot, while a
+new one fills. Reads look in the new overlay, the frozen one, then the snapshot. An empty row marks
+a deleted one.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from typing import Generic, Protocol, TypeVar
+
+from sortedcontainers import SortedList
+
+from kvstore.api.operations import Range
+
+T = TypeVar("T")
+Rows = dict[bytes, bytes]
+Changes = dict[str, Rows]  # By table.
+
+
+class Snapshot(Protocol):
+    """The tables as of the last flush."""
+
+    def getter(self, table: str) -> Callable[[bytes], bytes | None]: ...
+
+    def scan(self, table: str, keys: Range, reverse: bool, limit: int) -> Rows:
+        """The first `limit` rows of a range, in scan order."""
+
+
+class Layer(Generic[T]):
+    """A dict that can be scanned in order. It sorts only when scanned, so writes stay cheap."""
+
+    __slots__ = ("_sorted", "rows")
+
+    def __init__(self) -> None:
+        self.rows: dict[bytes, T] = {}  # Never shrinks, so its newest keys are the unsorted ones.
+        self._sorted: SortedList[bytes] | None = None
+
+    def scan(self, keys: Range, reverse: bool, limit: int) -> dict[bytes, T]:
+        rows = self.rows
+        if not rows:
+            return {}
+        if self._sorted is None:
+            self._sorted = SortedList(rows)
+        elif unsorted := len(rows) - len(self._sorted):
+            self._sorted.update(islice(reversed(rows), unsorted))
+        found = self._sorted.irange(keys.start, keys.end, (True, False), reverse)
+        return {key: rows[key] for key in islice(found, limit)}
+
+
+def merge(
+    scans: Sequence[tuple[Mapping[bytes, T], Range | None]], reverse: bool
+) -> tuple[Mapping[bytes, T], Range | None]:
+    """Merge partial scans of one range, each with what it left. Later ones hide earlier ones.
+
+    The result is in scan order, and reaches only as far as all of them do.
+    """
+    scans = [scan for scan in scans if scan[0] or scan[1]]
+    if len(scans) <= 1:
+        return scans[0] if scans else ({}, None)
+    rows: dict[bytes, T] = {}
+    for layer, _ in scans:
+        rows.update(layer)
+    keys, rest = sorted(rows, reverse=reverse), None
+    if rests := [left for _, left in scans if left]:
+        start, end = min(left.start for left in rests), max(left.end for left in rests)
+        keys, rest = [key for key in keys if not start <= key < end], Range(start, end)
+    return {key: rows[key] for key in keys}, rest
+
+
+def with_rest(
+    rows: dict[bytes, T], keys: Range, reverse: bool, limit: int
+) -> tuple[dict[bytes, T], Range | None]:
+    """Pair the rows of a scan that stopped at `limit` with the part of `keys` it did not reach."""
+    return rows, keys.beyond(next(reversed(rows)), reverse) if len(rows) >= limit else None
+
+
+class Table:
+    __slots__ = ("_fresh", "_frozen", "_get_stored", "_name", "_snapshot", "rows")
+
+    def __init__(self, name: str, snapshot: Snapshot) -> None:
+        self._name = name
+        self._frozen: Layer[bytes]
+        self._fresh: Layer[bytes] = Layer()
+        self.rows = self._fresh.rows  # Write here. It is another dict after each freeze.
+        self.thaw(snapshot)
+
+    def get(self, key: bytes) -> bytes | None:
+        row = self.rows.get(key)
+        if row is None and (row := self._frozen.rows.get(key)) is None:
+            return self._get_stored(key)
+        return row or None
+
+    def delete(self, key: bytes) -> None:
+        self.rows[key] = b""
+
+    def scan(self, keys: Range, reverse: bool, limit: int) -> tuple[Rows, Range | None]:
+        """About `limit` rows, or fewer or none, and the range that is left, if any."""
+        layers = (
+            self._snapshot.scan(self._name, keys, reverse, limit),
+            self._frozen.scan(keys, reverse, limit),
+            self._fresh.scan(keys, reverse, limit),
+        )
+        rows, rest = merge([with_rest(layer, keys, reverse, limit) for layer in layers], reverse)
+        return {key: row for key, row in rows.items() if row}, rest
+
+    def freeze(self) -> Rows:
+        self._frozen, self._fresh = self._fresh, Layer()
+        self.rows = self._fresh.rows
+        return self._frozen.rows
+
+    def thaw(self, snapshot: Snapshot) -> None:
+        self._frozen = Layer()
+        self._snapshot = snapshot
+        self._get_stored = snapshot.getter(self._name)
+
+
+class Tables:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._tables: dict[str, Table] = {}
+
+    def open(self, name: str) -> Table:
+        if name not in self._tables:
+            self._tables[name] = Table(name, self._snapshot)
+        return self._tables[name]
+
+    @property
+    def fresh_rows(self) -> int:
+        return sum([len(table.rows) for table in self._tables.values()])
+
+    def freeze(self) -> Changes:
+        return {name: table.freeze() for name, table in self._tables.items()}
+
+    def thaw(self, snapshot: Snapshot) -> None:
+        """Drop the frozen overlay: `snapshot` now holds it."""
+        self._snapshot = snapshot
+        for table in self._tables.values():
+            table.thaw(snapshot)

@@ -1,0 +1,178 @@
+"""The write-ahead log: the cluster's records, in append-only segment files.
+
+All that one sync covers is one checksummed frame, and the next is written only after that sync has
+returned. So a power cut can tear the last frame alone, in whatever order its pages land. A bad
+frame with a good one after it is damage. (Rot in the last frame looks like a tear.)
+
+Each segment begins with the node's standing, so that deleting old ones loses no promise.
+"""
+
+import re
+import struct
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from cluster.records import Entry, Record, Standing
+from kvstore.storage.errors import Damaged
+from kvstore.storage.files import Files
+
+_MAGIC = b"\xf5kv\x01"
+_HEADER = struct.Struct("<4sIIQ")  # Magic, the frame's own offset, body length, checksum.
+_NAME = re.compile(r"\d{10}\.log")
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[Record]).decode
+
+
+@dataclass(slots=True)
+class _Segment:
+    number: int
+    name: str
+    size: int = 0
+    highest: int = 0  # Of all the entries in it, replaced ones too.
+    first: int = 0  # The index of the entry that `offsets` starts with.
+    offsets: "array[int]" = field(default_factory=lambda: array("I"))
+
+    def note(self, index: int, offset: int) -> None:
+        if not self.first <= index <= self.first + len(self.offsets):
+            self.first = index
+        del self.offsets[index - self.first :]
+        self.offsets.append(offset)
+        self.highest = max(self.highest, index)
+
+    def frame(self, offset: int, body: bytes) -> bytes:
+        # Seeded with its place, so that a value holding a copy of a frame is not taken for one.
+        checksum = xxh3_64_intdigest(body, self.number << 32 | offset)
+        return _HEADER.pack(_MAGIC, offset, len(body), checksum) + body
+
+    def body_at(self, offset: int, data: bytes, at: int) -> bytes | None:
+        """The body of the frame for `offset`, which starts at `data[at]`, if it is whole."""
+        if len(data) - at < _HEADER.size:
+            return None
+        magic, own_offset, length, checksum = _HEADER.unpack_from(data, at)
+        if magic != _MAGIC or own_offset != offset:
+            return None
+        body = data[at + _HEADER.size : at + _HEADER.size + length]
+        whole = len(body) == length
+        seed = self.number << 32 | offset
+        return body if whole and xxh3_64_intdigest(body, seed) == checksum else None
+
+
+@dataclass(slots=True)
+class Write:
+    """One frame on its way to the disk. It may run on any thread; if it fails, never retry it."""
+
+    files: Files
+    name: str
+    offset: int
+    frame: bytes
+    obsolete: list[str]
+
+    def write(self) -> None:
+        self.files.write(self.name, self.offset, self.frame)
+
+    def sync(self) -> None:
+        self.files.sync(self.name)
+        if not self.offset:
+            self.files.sync_names()
+        for name in self.obsolete:
+            self.files.delete(name)
+            self.files.sync_names()  # One by one, so that a crash leaves no gap.
+
+
+class Wal:
+    def __init__(self, files: Files, segment_bytes: int) -> None:
+        self._files = files
+        self._segment_bytes = segment_bytes
+        self._segments: list[_Segment] = []
+        self._obsolete: list[str] = []
+        self._standing: Standing | None = None
+        self._last_read: tuple[tuple[int, int], dict[int, Entry]] = (0, 0), {}
+
+    def recover(self) -> Iterator[Record]:
+        """Yield every record, oldest first, and leave the files durable and ready to append to."""
+        names = sorted(filter(_NAME.fullmatch, self._files.names()))
+        for name in names:
+            segment = _Segment(int(name[:10]), name)
+            if self._segments and segment.number != self._segments[-1].number + 1:
+                raise Damaged(f"the log segment before {name} is missing")
+            self._segments.append(segment)
+            data = self._files.read(name, 0, self._files.size(name))
+            last_offset = 0
+            while (body := segment.body_at(segment.size, data, segment.size)) is not None:
+                last_offset = segment.size
+                yield from self._note(segment, _decode(body), _HEADER.size + len(body))
+            if name != names[-1]:
+                if not 0 < segment.size == len(data):
+                    raise _damage(segment, segment.size)
+            else:
+                self._mend_tail(segment, data, last_offset)
+        self._files.sync_names()
+
+    def prepare(self, records: list[Record]) -> Write:
+        """Frame records for the disk. The previous `Write` must have finished."""
+        if not self._segments or self._segments[-1].size >= self._segment_bytes:
+            number = self._segments[-1].number + 1 if self._segments else 1
+            self._segments.append(_Segment(number, f"{number:010d}.log"))
+            records = [self._standing, *records] if self._standing else records
+        segment = self._segments[-1]
+        offset = segment.size
+        frame = segment.frame(offset, _encode(records))
+        self._note(segment, records, len(frame))
+        obsolete, self._obsolete = self._obsolete, []
+        return Write(self._files, segment.name, offset, frame, obsolete)
+
+    def read(self, index: int) -> Entry:
+        """The newest durable entry with this index."""
+        segment = next(
+            s for s in reversed(self._segments) if s.first <= index < s.first + len(s.offsets)
+        )
+        place = _, offset = segment.number, segment.offsets[index - segment.first]
+        if self._last_read[0] != place:
+            header = self._files.read(segment.name, offset, _HEADER.size)
+            length = min(int.from_bytes(header[8:12], "little"), segment.size)
+            data = self._files.read(segment.name, offset, _HEADER.size + length)
+            if (body := segment.body_at(offset, data, 0)) is None:
+                raise _damage(segment, offset)
+            self._last_read = place, {r.index: r for r in _decode(body) if isinstance(r, Entry)}
+        return self._last_read[1][index]
+
+    def cut(self, index: int, keep_bytes: int) -> int:
+        """Drop old segments that end by `index`, down to `keep_bytes`. Returns the highest gone."""
+        size, highest = sum(segment.size for segment in self._segments), 0
+        while len(self._segments) > 1:
+            oldest = self._segments[0]
+            if oldest.highest > index or size - oldest.size < keep_bytes:
+                break
+            size, highest = size - oldest.size, max(highest, oldest.highest)
+            self._obsolete.append(self._segments.pop(0).name)
+        return highest
+
+    def _note(self, segment: _Segment, records: list[Record], size: int) -> list[Record]:
+        for record in records:
+            if isinstance(record, Entry):
+                segment.note(record.index, segment.size)
+            elif isinstance(record, Standing):
+                self._standing = record
+        segment.size += size
+        return records
+
+    def _mend_tail(self, segment: _Segment, data: bytes, last_offset: int) -> None:
+        at = segment.size
+        while (at := data.find(_MAGIC, at + 1)) != -1:
+            if segment.body_at(at, data, at) is not None:
+                raise _damage(segment, segment.size)
+        if not segment.size:
+            self._files.delete(self._segments.pop().name)
+            return
+        # What we just read may be in the page cache alone, even marked clean after a failed sync.
+        self._files.write(segment.name, last_offset, data[last_offset : segment.size])
+        self._files.truncate(segment.name, segment.size)
+        self._files.sync(segment.name)
+
+
+def _damage(segment: _Segment, offset: int) -> Damaged:
+    return Damaged(f"the log is damaged: {segment.name} fails its checksum at byte {offset}")

@@ -1,0 +1,244 @@
+"""Start, stop, freeze and cut off real `kvstore serve` processes."""
+
+import contextlib
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Collection, Sequence
+from itertools import permutations
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from kvstore.testing.links import Links
+
+T = TypeVar("T")
+
+_WAIT_S = 60
+_PEER_PORT_OFFSET = 100
+
+
+class ClusterError(Exception):
+    pass
+
+
+class LocalCluster:
+    """A cluster of real processes on loopback. Use it in a `with` block, or `close` it.
+
+    It is serving when the constructor returns. Nodes have the ids 1 to `nodes`.
+
+    Args:
+        data: Keep the data here. By default it is temporary.
+        first_port: Serve clients from this port up, and peers 100 higher. By default, free ones.
+        flags: More flags for `kvstore serve`.
+        direct: Connect the nodes without proxies: faster, but it rules out `partition`.
+        show_logs: Let the nodes log to standard error, in place of keeping it for `log`.
+    """
+
+    def __init__(
+        self,
+        nodes: int = 3,
+        *,
+        data: str | os.PathLike[str] | None = None,
+        first_port: int | None = None,
+        flags: Sequence[str] = (),
+        direct: bool = False,
+        show_logs: bool = False,
+    ) -> None:
+        self.ids = list(range(1, nodes + 1))
+        self._flags = flags
+        self._show_logs = show_logs
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._paused: set[int] = set()
+        self._exit = contextlib.ExitStack()
+        try:
+            self._scratch = Path(self._exit.enter_context(tempfile.TemporaryDirectory("-kvstore")))
+            self._data = Path(data) if data else self._scratch
+            self._ports = self._take_ports(first_port)
+            self._peer_ports = self._take_ports(first_port and first_port + _PEER_PORT_OFFSET)
+            self._routes = {(a, b): self._peer_ports[b] for a in self.ids for b in self.ids}
+            self._links = None if direct else self._route_through_proxies()
+            self._exit.callback(self._stop_all)
+            self.start(*self.ids)
+            self.wait_until_healthy()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop every node, and delete the data if it was temporary."""
+        self._exit.close()
+
+    @property
+    def urls(self) -> list[str]:
+        return [self.url(node) for node in self.ids]
+
+    def url(self, node: int) -> str:
+        return f"http://127.0.0.1:{self._ports[node]}"
+
+    def pid(self, node: int) -> int:
+        return self._processes[node].pid
+
+    def data(self, node: int) -> Path:
+        return self._data / f"node{node}"
+
+    def log(self, node: int) -> str:
+        """All that the node has logged, over all its runs."""
+        return "" if self._show_logs else self._log_file(node).read_text(errors="replace")
+
+    def is_running(self, node: int) -> bool:
+        return node in self._processes and self._processes[node].poll() is None
+
+    def status(self, node: int) -> dict[str, Any]:
+        if (status := self._get(node, "/v1/status")) is None:
+            raise ClusterError(f"node {node} does not answer")
+        return status
+
+    def primary(self) -> int:
+        """Wait until a majority follows a primary that is running, and return its id."""
+
+        def agreed() -> list[int]:
+            views = {n: (self._get(n, "/v1/status") or {}).get("primary") for n in self._awake()}
+            votes = list(views.values())
+            return [n for n in views if views[n] == n and votes.count(n) > len(self.ids) // 2]
+
+        return self._wait("a primary", agreed)[0]
+
+    def wait_until_healthy(self) -> None:
+        """Wait until every running node can serve a linearizable read."""
+        for node in self._awake():
+            self._wait_for_node(node, "/health")
+
+    def start(self, *nodes: int) -> None:
+        """Start nodes that are not running, and wait until they listen."""
+        for node in nodes:
+            if self.is_running(node):
+                raise ClusterError(f"node {node} is already running")
+            self._processes[node] = self._launch(node)
+        for node in nodes:
+            self._wait_for_node(node, "/v1/status")
+
+    def kill(self, *nodes: int) -> None:
+        """SIGKILL nodes and their child processes."""
+        for node in filter(self.is_running, nodes):
+            os.killpg(self.pid(node), signal.SIGKILL)
+        self._reap(nodes)
+
+    def stop(self, *nodes: int) -> None:
+        """SIGTERM nodes, and wait for them to end."""
+        for node in filter(self.is_running, nodes):
+            self._processes[node].terminate()
+            self.resume(node)
+        self._reap(nodes)
+
+    def pause(self, node: int) -> None:
+        self._paused.add(node)
+        self._processes[node].send_signal(signal.SIGSTOP)
+
+    def resume(self, node: int) -> None:
+        self._paused.discard(node)
+        self._processes[node].send_signal(signal.SIGCONT)
+
+    def partition(self, *groups: int | Collection[int]) -> None:
+        """Let nodes reach only their own group. Those not named make one more group."""
+        if not self._links:
+            raise ClusterError("a cluster with direct=True cannot be partitioned")
+        sets = [{group} if isinstance(group, int) else set(group) for group in groups]
+        sets.append(set(self.ids).difference(*sets))
+        pairs = permutations(self.ids, 2)
+        self._links.cut_only({pair for pair in pairs if not any(s >= set(pair) for s in sets)})
+
+    def heal(self) -> None:
+        self.partition()
+
+    def _awake(self) -> list[int]:
+        return [node for node in self.ids if self.is_running(node) and node not in self._paused]
+
+    def _take_ports(self, first: int | None) -> dict[int, int]:
+        ports = {}
+        for node in self.ids:
+            holder = self._exit.enter_context(socket.socket())
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                holder.bind(("127.0.0.1", first + node - 1 if first else 0))
+            except OSError as error:
+                raise ClusterError(f"cannot use port {(first or 0) + node - 1}: {error}") from None
+            ports[node] = holder.getsockname()[1]
+            # Linux lets a node listen beside this socket, which keeps the port for its restarts.
+            if sys.platform != "linux":
+                holder.close()
+        return ports
+
+    def _route_through_proxies(self) -> Links:
+        links = Links()
+        self._exit.callback(links.close)
+        for link in permutations(self.ids, 2):
+            self._routes[link] = links.add(link, self._routes[link])
+        return links
+
+    def _log_file(self, node: int) -> Path:
+        return self._scratch / f"node{node}.log"
+
+    def _launch(self, node: int) -> subprocess.Popen[bytes]:
+        peers = ",".join(f"{peer}=127.0.0.1:{self._routes[node, peer]}" for peer in self.ids)
+        command = [sys.executable, "-P", "-m", "kvstore", "serve", "--id", str(node)]
+        command += ["--data", str(self.data(node)), "--peers", peers]
+        command += ["--listen", f"127.0.0.1:{self._ports[node]}"]
+        command += ["--peer-listen", f"127.0.0.1:{self._peer_ports[node]}"]
+        command += ["--advertise-url", self.url(node), *self._flags]
+        with self._log_file(node).open("ab") as log:
+            return subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stderr=None if self._show_logs else log,
+                process_group=0,
+            )
+
+    def _stop_all(self) -> None:
+        if self._data != self._scratch:
+            self.stop(*self._processes)
+        self.kill(*self._processes)
+
+    def _reap(self, nodes: Collection[int]) -> None:
+        for node in nodes:
+            self._paused.discard(node)
+            self._processes[node].wait(_WAIT_S)
+
+    def _wait_for_node(self, node: int, path: str) -> None:
+        def answers() -> bool:
+            if not self.is_running(node):
+                last_words = self.log(node).strip().rpartition("\n")[2]
+                raise ClusterError(f"node {node} has stopped. {last_words}".strip())
+            return self._get(node, path) is not None
+
+        self._wait(f"node {node} to answer {path}", answers)
+
+    def _wait(self, what: str, look: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _WAIT_S
+        while not (found := look()):
+            if time.monotonic() > deadline:
+                raise ClusterError(f"waited {_WAIT_S} s for {what}")
+            time.sleep(0.02)
+        return found
+
+    def _get(self, node: int, path: str) -> dict[str, Any] | None:
+        connection = http.client.HTTPConnection("127.0.0.1", self._ports[node], timeout=5)
+        with (
+            contextlib.closing(connection),
+            contextlib.suppress(OSError, http.client.HTTPException),
+        ):
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return dict(json.load(response)) if response.status == 200 else None
+        return None
