@@ -20,6 +20,8 @@ class Local:
         self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
         self.wall_ms = 0.0
         self.awake_ms = 0.0  # Leaves out this node's own stalls. Protocol timers use it.
+        self.quick_disk = False  # Whether a sync takes less time than a message does.
+        self.wake_soon = False  # Asks the driver for an `advance` within `tuning.soon_ms`.
         self.outbox: list[tuple[int, Envelope]] = []
         self.loopback: deque[Envelope] = deque()
         self.notes: list[str] = []  # One line each, for the operator.

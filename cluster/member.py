@@ -73,6 +73,7 @@ class Member:
         self._timed_tip: object = None
         self._time_offset_ms = 0
         self._next_heartbeat_ms = 0.0
+        self.readers.on_applied(state.epoch, state.index)
         self._founding.report_standing()
 
     @property
@@ -110,14 +111,14 @@ class Member:
         self.applied += 1
         self._digests.record(digest)
         self.forwarder.on_applied(epoch)
-        self.readers.on_applied(self.applied)
+        self.readers.on_applied(epoch, self.applied)
 
     def on_installed(self, state: Position, digest: int) -> None:
         self.log.rest_on(state)
         self.applied = state.index
         self._digests.restart(state.index, digest)
         self.forwarder.on_skipped_entries()
-        self.readers.on_applied(state.index)
+        self.readers.on_applied(state.epoch, state.index)
         if self.following:
             self.following.needs_state = False
 
@@ -138,10 +139,9 @@ class Member:
         elif type(message) is Append:
             self._follow(node).on_append(message)
         elif type(message) is Commit:
-            self._follow(node).learn_commit(message.index)
+            self._follow(node).learn_commit(message.index, message.one_short)
         elif type(message) is Barrier:
             self.readers.on_barrier(message)
-            self.readers.on_applied(self.applied)
         elif type(message) is Probe:
             self.local.send(node, Confirm(message.number))
         elif isinstance(message, _ELECTION_MESSAGES):

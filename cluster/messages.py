@@ -76,6 +76,7 @@ class Append(_Message):
     previous_epoch: int
     entries: list[Entry]
     commit: int
+    one_short: int  # As in `Commit`.
     time_ms: int
     base: int  # The primary's log holds nothing up to here; only its state does.
     acked_disk: int
@@ -92,6 +93,7 @@ class Reject(_Message):
 
 class Commit(_Message):
     index: int
+    one_short: int  # Entries up to here lack only the receiver's copy to be committed.
 
 
 class AskBarrier(_Message):

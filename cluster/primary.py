@@ -36,7 +36,9 @@ class Primary:
         self.handover.on_heartbeat(leaving)
 
     def advance(self, time_ms: int) -> None:
-        self.sequencer.advance(time_ms, draining=self.handover.successor is not None)
+        if entry := self.sequencer.advance(time_ms, draining=self.handover.successor is not None):
+            self.replication.on_sequenced(entry)
+        self.replication.count_own_copy()
+        self.witnesses.advance(self.replication)
         self.replication.advance(time_ms)
-        self.witnesses.advance(self.replication.established)
         self.handover.advance()

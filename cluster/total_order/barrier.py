@@ -1,8 +1,9 @@
 """Linearizable reads without a clock.
 
-A read waits for a barrier that began after it arrived. The primary names its commit index once it
-knows that a majority was still in its epoch after the question was put; no newer primary can have
-committed anything by then. The read goes ahead when its node has applied that far.
+A read waits for a barrier that began after it arrived. The primary names the last entry that any
+node can have committed, once it knows that a majority was still in its epoch after the question was
+put; no newer primary can have committed anything by then. The read goes ahead when its node has
+applied that entry, or any of a later epoch.
 
 All the reads that wait at a node share one barrier. The asking node counts toward the majority, so
 with three nodes a barrier is one round trip from anywhere.
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 from cluster.local import Local
 from cluster.messages import AskBarrier, Barrier, Probe
+from cluster.total_order.replication import Replication
 from cluster.waiting import Failure, Waiter, Waiting, Waitlist, expire
 
 
@@ -25,6 +27,7 @@ class Readers:
         self._asking: Waiting = []
         self._must_ask = False
         self._applying = Waitlist()
+        self._applied = 0
 
     def wait(self, deadline_ms: float, waiter: Waiter) -> None:
         waiting = len(self._next) + len(self._asking) + self._applying.size
@@ -38,11 +41,14 @@ class Readers:
 
     def on_barrier(self, message: Barrier) -> None:
         if message.number == self._number and self._asking:
-            self._applying.add(message.index, self._asking)
+            epoch = self._local.log.standing.epoch
+            self._applying.add(_place(epoch, message.index), self._asking)
             self._asking, self._must_ask = [], False
+            self._applying.reach(self._applied)
 
-    def on_applied(self, index: int) -> None:
-        self._applying.reach(index)
+    def on_applied(self, epoch: int, index: int) -> None:
+        self._applied = _place(epoch, index)
+        self._applying.reach(self._applied)
 
     def expire(self) -> None:
         expire(self._next, self._local.now_ms)
@@ -57,6 +63,10 @@ class Readers:
         if self._must_ask:
             self._must_ask = False
             self._local.send(primary, AskBarrier(self._number))
+
+
+def _place(epoch: int, index: int) -> int:
+    return epoch << 64 | index
 
 
 class _Question(NamedTuple):
@@ -97,7 +107,7 @@ class Witnesses:
         if self._questions:
             self._send_probe(self._local.peers)
 
-    def advance(self, established: bool) -> None:
+    def advance(self, replication: Replication) -> None:
         if not self._questions:
             return
         local = self._local
@@ -105,9 +115,10 @@ class Witnesses:
         if self._must_probe:
             self._send_probe(self._quickest[: majority - 1])
         for node, question in list(self._questions.items()):
-            if established and len(question.witnesses) >= majority:
+            if replication.established and len(question.witnesses) >= majority:
                 del self._questions[node]
-                local.send(node, Barrier(question.number, local.log.commit))
+                replication.hurry(node, replication.horizon)
+                local.send(node, Barrier(question.number, replication.horizon))
 
     def _send_probe(self, nodes: list[int]) -> None:
         self._probe += 1

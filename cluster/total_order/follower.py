@@ -1,6 +1,7 @@
 """The replica's side of replication, for one epoch.
 
 It accepts entries only after a matching predecessor, and acknowledges only what is on its disk.
+Where its own copy and the primary's make a majority, it concludes the commit by itself.
 """
 
 from cluster.local import Local
@@ -15,6 +16,7 @@ class Follower:
         self.heard_time_ms: int | None = None
         self._matched = 0
         self._acked = 0
+        self._one_short = 0
         self._owes_ack = False
 
     def on_append(self, message: Append) -> None:
@@ -33,11 +35,12 @@ class Follower:
                 log.write(entry)
         self._matched = max(self._matched, message.previous_index + len(message.entries))
         self._owes_ack |= not message.entries
-        self.learn_commit(message.commit)
+        self.learn_commit(message.commit, message.one_short)
 
-    def learn_commit(self, index: int) -> None:
+    def learn_commit(self, index: int, one_short: int) -> None:
         log = self._local.log
         log.commit = max(log.commit, min(index, self._matched))
+        self._one_short = max(self._one_short, one_short)
 
     def advance(self) -> None:
         log = self._local.log
@@ -46,6 +49,9 @@ class Follower:
         if (index > self._acked or self._owes_ack) and log.synced_standing is log.standing:
             self._acked, self._owes_ack = index, False
             self._local.send(self.primary, Ack(index))
+        index = min(self._acked, self._one_short)
+        if index > log.commit and log.epoch_at(index) == log.standing.epoch and self._local.voting:
+            log.commit = index
 
     def _safe_index(self) -> int:
         return min(self._matched, self._local.log.durable)

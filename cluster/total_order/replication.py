@@ -4,6 +4,14 @@ An entry commits when a majority has it on disk *and* it is of this epoch. Count
 older entry is not enough: a node with a later last entry could still be elected and replace it
 (figure 8 of Ongaro and Ousterhout's Raft paper). Older entries commit with the first of ours.
 
+With three nodes, the primary's copy and any replica's are a majority. So the primary tells replicas
+what it has on disk, and each commits without waiting to be told. On a quick disk it syncs before it
+sends, so that one message does it all; on a slow one it sends first, so that the syncs overlap.
+
+On quick disks the cost of a write is the waking of processes. So there, a replica that neither the
+majority nor any client is waiting for is sent entries at most once in `soon_ms`: a lone write
+reaches it at once, and a stream of them in batches.
+
 A slow replica is fed from disk through a bounded window, so it holds up nobody.
 """
 
@@ -20,7 +28,9 @@ class _Progress:
     sent: int
     disk: int = 0
     acked: int = 0
-    told_commit: int = 0
+    told: int = 0  # How far it can commit on what it was last sent.
+    awaited: int = 0  # Someone waits for it to get this far.
+    due_ms: float = 0  # If nobody does, when it is next sent entries.
     probing: bool = False  # Where the logs agree is in doubt, so no entries are sent.
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # Last index, bytes.
     in_flight_bytes: int = 0
@@ -32,17 +42,34 @@ class Replication:
         self._replicas = {node: _Progress(local.log.tip.index) for node in local.peers}
         self._inherited = local.log.tip.index
         self._counted_durable = 0
+        self._one_short = 0
+        self._quickest = local.peers[0] if local.peers else local.id
 
     @property
     def established(self) -> bool:
         """Whether an entry of this epoch has committed. Until then the commit index may be old."""
         return self._local.log.commit > self._inherited
 
+    @property
+    def horizon(self) -> int:
+        """No node can have committed an entry beyond this one."""
+        return max(self._local.log.commit, self._one_short)
+
     def acked(self, node: int) -> int:
         return self._replicas[node].acked
 
     def sent(self, node: int) -> int:
         return self._replicas[node].sent
+
+    def hurry(self, node: int, index: int) -> None:
+        """Send a node the entries up to `index` without delay: a client there waits for them."""
+        if replica := self._replicas.get(node):
+            replica.awaited = index
+
+    def on_sequenced(self, entry: Entry) -> None:
+        origins = {batch.origin for batch in entry.batches} - {self._local.id}
+        for node in origins or (self._quickest,):
+            self.hurry(node, entry.index)
 
     def on_heartbeat(self, time_ms: int) -> None:
         for node, replica in self._replicas.items():
@@ -60,6 +87,8 @@ class Replication:
             replica.sent, replica.probing = replica.acked, False
         if replica.acked > self._local.log.commit:
             self._count_copies()
+            if self._local.log.commit == replica.acked:
+                self._quickest = node
 
     def on_reject(self, node: int, disk: int, message: Reject, time_ms: int) -> None:
         replica = self._progress(node, disk)
@@ -71,17 +100,36 @@ class Replication:
             replica.sent = retry_at
             self._append(node, replica, [], time_ms)
 
-    def advance(self, time_ms: int) -> None:
-        local, log = self._local, self._local.log
+    def count_own_copy(self) -> None:
+        log = self._local.log
         if self._counted_durable != log.durable:
             self._counted_durable = log.durable
+            if log.membership.majority == 2:
+                self._one_short = log.durable
             self._count_copies()
+
+    def advance(self, time_ms: int) -> None:
+        local, log = self._local, self._local.log
+        thrifty = local.quick_disk and log.membership.majority == 2
+        sendable = log.durable if thrifty else log.tip.index
         for node, replica in self._replicas.items():
-            if replica.sent < log.tip.index:
-                self._feed(node, replica, time_ms)
-            if replica.told_commit < log.commit and not replica.probing:
-                replica.told_commit = log.commit
-                local.send(node, Commit(log.commit))
+            if replica.sent < sendable:
+                if not thrifty or replica.sent < replica.awaited or local.now_ms >= replica.due_ms:
+                    self._feed(node, replica, time_ms)
+                else:
+                    local.wake_soon = True
+            if replica.told < replica.sent and not replica.probing:
+                self._announce(node, replica)
+
+    def _announce(self, node: int, replica: _Progress) -> None:
+        if (news := self._news_for(node, replica)) > replica.told:
+            replica.told = news
+            self._local.send(node, Commit(self._local.log.commit, self._one_short))
+
+    def _news_for(self, node: int, replica: _Progress) -> int:
+        local = self._local
+        votes = local.log.membership.disks.get(node) == replica.disk
+        return min(replica.sent, self.horizon if votes else local.log.commit)
 
     def _progress(self, node: int, disk: int) -> _Progress:
         replica = self._replicas[node]
@@ -116,6 +164,7 @@ class Replication:
             if size >= tuning.batch_bytes_max:
                 break
         self._append(node, replica, entries, time_ms)
+        replica.due_ms = self._local.now_ms + tuning.soon_ms
         replica.in_flight.append((replica.sent, size))
         replica.in_flight_bytes += size
 
@@ -124,12 +173,13 @@ class Replication:
         previous = max(replica.sent, log.base.index)
         replica.probing |= previous > replica.sent
         replica.sent = previous + len(entries)
-        replica.told_commit = log.commit
+        replica.told = self._news_for(node, replica)
         message = Append(
             previous,
             log.epoch_at(previous),
             entries,
             log.commit,
+            self._one_short,
             time_ms,
             log.base.index,
             replica.disk,

@@ -58,21 +58,24 @@ class Sequencer:
             self._queue.append(batch)
             self._queue_bytes += batch.size
 
-    def advance(self, time_ms: int, draining: bool) -> None:
+    def advance(self, time_ms: int, draining: bool) -> Entry | None:
+        """Append the next entry, if one is due."""
         log, tuning = self._local.log, self._local.tuning
         if log.tip.epoch != log.standing.epoch:
-            self._append([], time_ms)  # Commits what earlier primaries left.
-        if draining or not self._queue:
-            return
-        if log.idle and log.tip.index - log.commit < tuning.uncommitted_entries_max:
-            batches, size = [], 0
-            while self._queue and size < tuning.batch_bytes_max:
-                batches.append(batch := self._queue.popleft())
-                size += batch.size
-            self._queue_bytes -= size
-            self._append(batches, time_ms)
+            return self._append([], time_ms)  # Commits what earlier primaries left.
+        if draining or not self._queue or not log.idle:
+            return None
+        if log.tip.index - log.commit >= tuning.uncommitted_entries_max:
+            return None
+        batches, size = [], 0
+        while self._queue and size < tuning.batch_bytes_max:
+            batches.append(batch := self._queue.popleft())
+            size += batch.size
+        self._queue_bytes -= size
+        return self._append(batches, time_ms)
 
-    def _append(self, batches: list[Batch], time_ms: int) -> None:
+    def _append(self, batches: list[Batch], time_ms: int) -> Entry:
         log = self._local.log
         hlc = hybrid.after(log.tip.hlc, self._local.wall_ms)
-        log.write(Entry(log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches))
+        log.write(entry := Entry(log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches))
+        return entry

@@ -45,10 +45,12 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._awake = False
+        self._timer_set = False
         self._fetching = False
         self.peers = Peers(settings.id, settings.others, settings.tuning, self, self._serve_state)
         self.send = self.peers.send
-        self.sync = Syncer(self._on_synced).sync
+        self._syncer = Syncer(self._on_synced)
+        self.sync = self._syncer.sync
         self.node = Node(
             settings.id,
             list(settings.others),
@@ -125,6 +127,13 @@ class Driver:
                 self.wake()
         except Exception as error:
             self.fail(error)
+        if self.node.member.local.wake_soon and not self._timer_set:
+            self._timer_set = True
+            self._loop.call_later(self._settings.tuning.soon_ms / 1000, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer_set = self.node.member.local.wake_soon = False
+        self.wake()
 
     def _guarded(self, call: Callable[..., object], *arguments: object) -> None:
         try:
@@ -149,6 +158,7 @@ class Driver:
 
     async def _tick(self) -> None:
         while True:
+            self.node.member.local.quick_disk = self._syncer.quick
             self.wake()
             await asyncio.sleep(self._settings.tuning.tick_ms / 1000)
 

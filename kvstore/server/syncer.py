@@ -22,9 +22,13 @@ class Syncer:
         self._thread = ThreadPoolExecutor(1, "log")
         self._usual_s = 2 * _QUICK_S  # A moving average.
 
+    @property
+    def quick(self) -> bool:
+        return self._usual_s < _QUICK_S
+
     def sync(self, write: Write) -> bool:
         """Returns True if the write is done. Otherwise `on_done` is called when it is."""
-        if self._usual_s < _QUICK_S and len(write.frame) < _SMALL_BYTES and not write.obsolete:
+        if self.quick and len(write.frame) < _SMALL_BYTES and not write.obsolete:
             self._run(write)
             return True
         loop = asyncio.get_running_loop()
