@@ -1,0 +1,92 @@
+"""One directory of files on a disk that promises only what a sync promises.
+
+When the power goes, each page, file length and file name that was changed since its last sync
+keeps either its old state or its new one, whatever became of the others.
+"""
+
+from dataclasses import dataclass, field
+from random import Random
+
+_PAGE_BYTES = 32  # Tiny, so that even short writes tear.
+
+
+class PowerCut(Exception):
+    """Raised in place of the operation at which `Disk.fuse` ran out."""
+
+
+@dataclass(slots=True)
+class _File:
+    data: bytearray = field(default_factory=bytearray)
+    synced: bytes = b""
+
+    def remains(self, random: Random) -> bytes:
+        if self.data == self.synced:
+            return self.synced
+        old, new = len(self.synced), len(self.data)
+        size = random.choice([old, new, random.randint(min(old, new), max(old, new))])
+        remains = bytearray(self.synced[:size].ljust(size, b"\0"))
+        landed = random.choice([0, 0.5, 0.9, 1])
+        for start in range(0, min(size, new), _PAGE_BYTES):
+            if random.random() < landed:
+                end = min(start + _PAGE_BYTES, size, new)
+                remains[start:end] = self.data[start:end]
+        return bytes(remains)
+
+
+class Disk:
+    def __init__(self, contents: dict[str, bytes] | None = None) -> None:
+        self._restore(contents or {})
+
+    def names(self) -> list[str]:
+        return list(self._files)
+
+    def size(self, name: str) -> int:
+        return len(self._files[name].data)
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        return bytes(self._files[name].data[offset : offset + size])
+
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        self._burn_fuse()
+        file = self._files.setdefault(name, _File())
+        file.data += bytes(max(0, offset - len(file.data)))
+        file.data[offset : offset + len(data)] = data
+
+    def truncate(self, name: str, size: int) -> None:
+        self._burn_fuse()
+        file = self._files[name]
+        file.data = file.data[:size].ljust(size, b"\0")
+
+    def delete(self, name: str) -> None:
+        self._burn_fuse()
+        del self._files[name]
+
+    def sync(self, name: str) -> None:
+        self._burn_fuse()
+        self._files[name].synced = bytes(self._files[name].data)
+
+    def sync_names(self) -> None:
+        self._burn_fuse()
+        self._synced_files = dict(self._files)
+
+    def synced(self) -> dict[str, bytes]:
+        """What is sure to outlast a power cut."""
+        return {name: file.synced for name, file in self._synced_files.items()}
+
+    def lose_power(self, random: Random) -> None:
+        contents = {}
+        for name in self._synced_files | self._files:
+            if file := random.choice([self._synced_files, self._files]).get(name):
+                contents[name] = file.remains(random)
+        self._restore(contents)
+
+    def _restore(self, contents: dict[str, bytes]) -> None:
+        self._files = {name: _File(bytearray(data), data) for name, data in contents.items()}
+        self._synced_files = dict(self._files)
+        self.fuse: int | None = None  # How many more changes and syncs succeed.
+
+    def _burn_fuse(self) -> None:
+        if self.fuse == 0:
+            raise PowerCut
+        if self.fuse:
+            self.fuse -= 1
