@@ -1,0 +1,1 @@
+"""The production node, run in a simulated world. Start at `run`, or at any `test_` story."""

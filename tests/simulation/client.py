@@ -1,0 +1,76 @@
+"""A client that sends each request to any node, and knows no more than its replies tell it."""
+
+import orjson
+
+from cluster.waiting import Failure
+from kvstore.api.operations import Command, List, Range
+
+_ATTEMPTS_MAX = 4
+
+
+class Client:
+    def __init__(self, sim, name):
+        self._sim = sim
+        self._name = name
+        self._count = 0
+        self.token = 0  # The highest revision it has seen.
+
+    def unique(self):
+        self._count += 1
+        return b"%s.%d" % (self._name.encode(), self._count)
+
+    async def write(self, action, conditions=()):
+        """A `Reply`; or UNAVAILABLE if the write never applies, UNKNOWN if it may, once.
+
+        Half of all writes carry an idempotency key. Those are retried, and sometimes repeated even
+        after a reply, as if it had been lost.
+        """
+        random = self._sim.random
+        keyed = random.random() < 0.5
+        command = Command(action, self.unique() if keyed else b"", conditions)
+        outcome = Failure.UNAVAILABLE
+        for _ in range(_ATTEMPTS_MAX if keyed else 1):
+            result = await self._ask(command, lambda server, ms: server.write(command, ms))
+            if not isinstance(result, Failure):
+                if not keyed or random.random() < 0.8:
+                    self.token = max(self.token, result.revision)
+                    return result
+                result = Failure.UNKNOWN
+            if result is Failure.UNKNOWN:
+                outcome = result
+        return outcome
+
+    async def get(self, key, causal=False):
+        """The key's `Record`, None, or a `Failure`."""
+        record = await self._read(f"get {key}", lambda service: service.get(key), causal)
+        if record and not isinstance(record, Failure):
+            self.token = max(self.token, record.revision)
+        return record
+
+    async def list(self, prefix, causal=False):
+        """The entries under a prefix, as JSON, or a `Failure`."""
+        listing = List(Range.of_prefix(prefix), limit=10_000)
+        reply = await self._read(f"list {prefix}", lambda service: service.page(listing), causal)
+        if isinstance(reply, Failure):
+            return reply
+        self.token = max(self.token, reply.revision)
+        return orjson.loads(reply.body)["entries"]
+
+    def _read(self, what, look, causal):
+        token = self.token if causal else None
+        return self._ask((what, token), lambda server, ms: server.read(look, ms, token))
+
+    async def _ask(self, what, request):
+        sim = self._sim
+        server = sim.random.choice(list(sim))
+        result = await request(server, sim.tuning.timeout_ms * sim.random.choice([0.2, 1, 2, 6]))
+        if sim.tracing:
+            sim.record(f"{self._name} asked {server}: {what} -> {result}")
+        return result
+
+
+async def insist(read):
+    """Repeat a read until it is answered."""
+    while isinstance(result := await read(), Failure):
+        pass
+    return result

@@ -1,0 +1,183 @@
+"""What goes wrong. Each fault is a task that does its harm, waits, and undoes it."""
+
+from itertools import permutations
+
+from cluster.sim.network import Weather
+
+
+async def bad_weather(sim):
+    choice = sim.random.choice
+    sim.network.weather = Weather(
+        delay_ms_max=choice([1, 10, 60]),
+        loss=choice([0, 0.05, 0.3, 0.5]),
+        duplicates=choice([0, 0.3]),
+        stragglers=choice([0, 0.1, 0.5]),
+        straggle_ms_max=choice([10, 100, 1000]),
+    )
+    await _a_while(sim)
+    sim.network.weather = Weather()
+
+
+async def reconnects(sim):
+    for _ in range(sim.random.randint(1, 5)):
+        if (server := _victim(sim)).peers:
+            sim.network.reconnect(server.id, sim.random.choice(server.peers))
+        await sim.sleep(sim.random.uniform(0, sim.tuning.heartbeat_ms))
+
+
+async def partition(sim):
+    side = [_victim(sim).id for _ in range(max(1, len(sim.servers) // 2))]
+    with sim.network.isolate(*side):
+        await _a_while(sim)
+
+
+async def one_way_partition(sim):
+    node, end = _victim(sim).id, sim.random.choice(["sender", "receiver"])
+    with sim.network.drop(lambda packet: getattr(packet, end) == node):
+        await _a_while(sim)
+
+
+async def partial_partition(sim):
+    links = [link for link in permutations(sim.servers, 2) if sim.random.random() < 0.3]
+    with sim.network.cut(links + [link[::-1] for link in links if sim.random.random() < 0.5]):
+        await _a_while(sim)
+
+
+async def short_reigns(sim):
+    """Cut off one primary after another, each before it can spread what it has in its log."""
+    for _ in range(sim.random.randint(2, 4)):
+        if not (old := sim.primary):
+            return
+        with sim.network.isolate(old.id):
+            await sim.sleep(sim.random.uniform(0, sim.tuning.heartbeat_ms))
+            for peer in old.peers:
+                sim.servers[peer].on_disconnected(old.id)
+            await sim.scheduler.when(
+                lambda old=old: sim.primary not in (old, None), 3 * sim.tuning.timeout_ms
+            )
+
+
+async def pause(sim):
+    await _pause(sim, _victim(sim).process)
+
+
+async def hung_disk(sim):
+    server = _victim(sim)
+    await _pause(sim, sim.random.choice([server.log_thread, server.state_writer]))
+
+
+async def slow_disk(sim):
+    server, speed = _victim(sim), sim.random.choice(["sync_ms_max", "flush_ms_max"])
+    extra_ms = sim.random.choice([20, 100, 400])
+    setattr(server, speed, getattr(server, speed) + extra_ms)
+    await _a_while(sim)
+    setattr(server, speed, getattr(server, speed) - extra_ms)
+
+
+async def clock_jump(sim):
+    """Never undone: nothing may depend on the wall clocks."""
+    _victim(sim).clock.wall_offset_ms += sim.random.choice([1e3, 1e6, 1e10]) * sim.random.gauss()
+
+
+async def shutdown(sim):
+    if (server := _victim(sim)).up:
+        server.shut_down()
+        await _restart(sim, server)
+
+
+async def kill(sim):
+    (server := _victim(sim)).kill()
+    await _restart(sim, server)
+
+
+async def power_cut(sim):
+    await _cut_power(sim, _victim(sim))
+
+
+async def blackout(sim):
+    for outage in [sim.spawn(_cut_power(sim, server)) for server in sim]:
+        await outage
+
+
+async def wipe(sim):
+    """A wiped node never votes again, so only a minority of a founded cluster may be."""
+    if len(sim.servers) > 1 and all(server.up and server.member.log.durable for server in sim):
+        disks = sim.referee.entries and sim.referee.entries[1].membership.disks
+        if minority := sorted(disks, key=disks.get)[: len(disks) // 2]:  # The same all run long.
+            (server := sim.servers[sim.random.choice(minority)]).wipe()
+            await _restart(sim, server)
+
+
+FAULTS = [
+    bad_weather,
+    reconnects,
+    partition,
+    one_way_partition,
+    partial_partition,
+    short_reigns,
+    pause,
+    hung_disk,
+    slow_disk,
+    clock_jump,
+    shutdown,
+    kill,
+    power_cut,
+    blackout,
+    wipe,
+]
+
+
+async def make_trouble(sim, duration_ms):
+    """Let faults overlap for a time, then wait for the last to end.
+
+    Each run has only some kinds, so that those meet often and the harshest do not mask the rest.
+    """
+    random, end_ms = sim.random, sim.scheduler.now_ms + duration_ms
+    kinds = random.sample(FAULTS, random.randint(2, 8))
+    gap_ms = sim.tuning.timeout_ms * random.choice([0.7, 1.5, 3])
+    faults = []
+    while sim.scheduler.now_ms < end_ms:
+        await sim.sleep(random.uniform(0, 2 * gap_ms))
+        fault = random.choice(kinds)
+        sim.record(f"fault: {fault.__name__}")
+        faults.append(sim.spawn(fault(sim)))
+    for fault in faults:
+        await fault
+    sim.record("the faults have ended")
+
+
+def _victim(sim):
+    return (sim.random.random() < 0.5 and sim.primary) or sim.random.choice(list(sim))
+
+
+def _a_while(sim):
+    """From a blink to longer than the disk's timeout."""
+    timeouts = sim.random.choices([0.3, 2, 5, 14], weights=[3, 4, 4, 1])[0]
+    return sim.sleep(sim.tuning.timeout_ms * timeouts * sim.random.uniform(0.3, 1))
+
+
+async def _pause(sim, process):
+    process.pause()
+    await _a_while(sim)
+    process.resume()
+
+
+async def _cut_power(sim, server):
+    """In the middle of a write to the log, if one comes soon."""
+    server.disk.fuse = sim.random.randrange(5)
+    await sim.scheduler.when(lambda: not server.up, sim.tuning.heartbeat_ms)
+    server.cut_power()
+    await _restart(sim, server)
+
+
+async def _restart(sim, server):
+    process = server.process
+    await sim.scheduler.when(lambda: not process.alive)
+    await _a_while(sim)
+    if not server.up:
+        if sim.random.random() < 0.1:
+            server.disk.fuse = sim.random.randrange(4)  # It dies again, as it recovers.
+        server.start()
+        server.disk.fuse = None
+        if not server.up:
+            server.start()

@@ -1,0 +1,122 @@
+"""The invariants of the protocols, checked by looking inside every node after each of its steps.
+
+What clients may rely on is checked from the outside, by the workloads.
+"""
+
+from random import Random
+
+from cluster.sim.disk import Disk
+from kvstore.api.operations import END, Range
+from kvstore.recovery import recover_log
+from kvstore.state.machine import Machine
+from kvstore.storage.database import TABLES
+from kvstore.storage.wal import Wal
+from tests.simulation.snapshot import MemorySnapshot
+
+_AUDIT_EVERY = 32  # Entries. Reading every disk after each one would take most of a run's time.
+
+
+class Violation(AssertionError):
+    """A promise was broken. The message starts with its name."""
+
+
+def require(holds, promise, detail):
+    if not holds:
+        raise Violation(f"{promise}: {detail}")
+
+
+class Referee:
+    def __init__(self, sim):
+        self._sim = sim
+        self.entries = {}  # Every committed one, by index.
+        self.primaries = {}  # By epoch.
+        self._commits = {}  # By epoch: the last entry that was committed in it.
+        self._compared = {}  # By node: how far its log has been compared with `entries`.
+        # A machine that applies each committed entry once, and never flushes or crashes.
+        self._model = Machine(MemorySnapshot())
+        self._digests = {}  # The model's after each entry, by how many changes it has made.
+
+    def observe(self, server):
+        if server.leading:
+            self._check_primary(server)
+        self._check_log(server)
+        counters = server.node.replica.machine.keys.counters
+        if self._digests.get(counters.serial, counters.digest) != counters.digest:
+            raise Violation(f"agreement: {server} has another digest at change {counters.serial}")
+
+    def check_data(self):
+        """Call it when all nodes have applied all that is committed."""
+        expected = _contents(self._model)
+        for server in self._sim.servers.values():
+            for table, rows in _contents(server.node.replica.machine).items():
+                require(rows == expected[table], "agreement", f"{server} differs in {table}")
+
+    def _check_primary(self, server):
+        epoch = server.epoch
+        if epoch not in self.primaries:
+            self.primaries[epoch] = server
+            for earlier, entry in self._commits.items():
+                if earlier < epoch and not server.member.log.holds(entry.index, entry.epoch):
+                    raise Violation(f"complete primary: {server} lacks entry {entry.index}")
+        if self.primaries[epoch] is not server:
+            raise Violation(f"one primary: epoch {epoch} has {self.primaries[epoch]} and {server}")
+
+    def _check_log(self, server):
+        log = server.member.log
+        compared = max(self._compared.get(server.id, 0), log.base.index)
+        self._compared[server.id] = log.commit
+        known = len(self.entries)
+        for index in range(compared + 1, log.commit + 1):
+            entry = log.entry(index)
+            if index > known:
+                self._commit(entry)
+            require(
+                entry == self.entries[index], "agreement", f"{server} has another entry {index}"
+            )
+        if log.commit > known:
+            first_of_epoch = server.epoch not in self._commits
+            self._commits[server.epoch] = entry
+            if first_of_epoch or known // _AUDIT_EVERY < entry.index // _AUDIT_EVERY:
+                self._audit_disks(entry)
+
+    def _commit(self, entry):
+        if before := self.entries.get(entry.index - 1):
+            in_order = before.hlc < entry.hlc and before.time_ms <= entry.time_ms
+            require(
+                in_order, "rising time", f"entry {entry.index} is stamped before its predecessor"
+            )
+        self.entries[entry.index] = entry
+        for _ in self._model.apply(entry, boot=0, answer=None):
+            pass
+        self._digests[self._model.keys.counters.serial] = self._model.digest
+
+    def _audit_disks(self, entry):
+        """If the power went now, no node without this committed entry could win an election."""
+        membership = self.entries[1].membership
+        logs = {server: self._log_on_disk(server) for server in self._sim.servers.values()}
+        ranks = {
+            server: (log.tip.epoch, log.tip.index)
+            for server, log in logs.items()
+            if log.standing.disk == membership.disks[server.id]
+        }
+        for server, rank in ranks.items():
+            electable = sum(other <= rank for other in ranks.values()) >= membership.majority
+            if electable and not logs[server].holds(entry.index, entry.epoch):
+                raise Violation(
+                    f"safe commit: {server} could be elected without entry {entry.index}"
+                )
+
+    def _log_on_disk(self, server):
+        wal = Wal(Disk(server.disk.synced()), self._sim.policy.segment_bytes)
+        state = Machine(server.snapshot).position
+        return recover_log(wal, state, server.id, server.peers, Random(0), self._sim.tuning)
+
+
+def _contents(machine):
+    everything = Range(b"", END)
+    tables = {
+        name: machine.tables.open(name).scan(everything, False, 1 << 30)[0]
+        for name in TABLES
+        if name != "meta"  # It is written only for a flush, from what follows.
+    }
+    return tables | {"meta": (machine.position, machine.keys.counters, machine.outcomes.counters)}

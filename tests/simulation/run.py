@@ -1,0 +1,100 @@
+"""One random run: a seed picks the cluster, its settings, the clients' work and the faults."""
+
+import traceback
+from random import Random
+from unittest.mock import patch
+
+from cluster.tuning import MIB, Tuning
+from cluster.waiting import Failure
+from kvstore.api.operations import Command, Put, ValueType
+from kvstore.policy import Policy
+from kvstore.state.steps import SLICE
+from tests.simulation.client import Client
+from tests.simulation.faults import make_trouble
+from tests.simulation.simulation import Simulation
+from tests.simulation.workloads import WORKLOADS
+
+_TROUBLE_MS = 3000
+_CLIENTS = 6
+
+
+def run_seed(seed, trace=None):
+    """Returns the finished simulation, or raises what went wrong."""
+    random = Random(f"settings {seed}")
+    size = random.choice([1, 3, 3, 3, 3, 3, 5, 5])
+    sim = Simulation(seed, size, _tuning(random), _policy(random), trace)
+    sim.record(f"seed {seed}: {size} nodes, {sim.tuning}, {sim.policy}")
+    for server in sim:
+        server.sync_ms_max = random.choice([0, 2, 10])
+        server.clock.rate = random.uniform(0.95, 1.05)
+    try:
+        with patch("kvstore.replica.SLICE", random.choice([1, 8, SLICE])):
+            _run(sim.start())
+    except Exception as error:
+        error.add_note(f"Replay it: python -m tests.simulation --first {seed} --seeds 1 --trace")
+        raise
+    return sim
+
+
+def attempt(seed, trace=None):
+    """What went wrong, if anything."""
+    try:
+        run_seed(seed, trace)
+    except Exception:
+        return f"Seed {seed} failed.\n{traceback.format_exc(limit=-4)}"
+    return None
+
+
+def _run(sim):
+    random = sim.random
+    workloads = [workload(random) for workload in random.sample(WORKLOADS, random.randint(2, 3))]
+    trouble = sim.spawn(make_trouble(sim, _TROUBLE_MS))
+
+    async def work(client):
+        while not trouble.done:
+            await sim.sleep(random.choice([1, 10, 300]) * random.random())
+            await random.choice(workloads).step(client)
+
+    for task in [sim.spawn(work(Client(sim, f"client{n}"))) for n in range(_CLIENTS)]:
+        sim.wait(task, "a client's last request to be answered")
+    for server in sim:
+        sim.wait(sim.spawn(_write_through(server)), f"{server} to take a write")
+    for workload in workloads:
+        sim.wait(sim.spawn(workload.check(Client(sim, "checker"))), "the final reads")
+    sim.settle()
+
+
+async def _write_through(server):
+    while isinstance(await server.write(Command(Put(b"alive", b"", ValueType.BYTES))), Failure):
+        await server.sim.sleep(server.sim.tuning.heartbeat_ms)
+
+
+# The bounds are often tiny, so that a short run reaches them.
+
+
+def _tuning(random):
+    choice = random.choice
+    return Tuning(
+        timeout_ms=choice([150, 200, 300]),
+        steady_ms=choice([200, 1000, 5000]),
+        batch_bytes_max=choice([1, 200, MIB]),
+        window_bytes_max=choice([1, 500, MIB]),
+        uncommitted_entries_max=choice([1, 2, 8]),
+        cache_bytes_max=choice([0, 500, MIB]),
+        queue_bytes_max=choice([100, MIB, MIB]),
+        waiters_max=choice([2, 1000, 1000]),
+    )
+
+
+def _policy(random):
+    choice = random.choice
+    return Policy(
+        history_ms=choice([0, 1e9]),
+        history_bytes_max=choice([500, MIB]),
+        flush_rows=choice([2, 30, 10_000]),
+        flush_bytes=choice([500, MIB]),
+        flush_ms=choice([20, 300, 2000]),
+        segment_bytes=choice([1, 500, 4000]),
+        log_keep_bytes=choice([0, 0, 2000, MIB]),
+        log_bytes_max=choice([0, 4000, MIB]),
+    )

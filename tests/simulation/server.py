@@ -1,0 +1,277 @@
+"""One machine that runs a production `Node`: what `kvstore.server` is in real life."""
+
+from random import Random
+
+import msgspec
+
+from cluster.messages import Envelope
+from cluster.sim.disk import Disk, PowerCut
+from cluster.sim.network import Packet
+from cluster.sim.scheduler import Clock, Future, Process
+from cluster.waiting import Failure
+from kvstore.api.errors import HistoryTrimmed
+from kvstore.node import Node
+from tests.simulation.snapshot import MemorySnapshot
+
+TIMEOUT_MS = 5000
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Envelope).decode
+
+
+class Server:
+    def __init__(self, sim, node_id, peers):
+        self.sim = sim
+        self.id = node_id
+        self.peers = peers
+        self.clock = Clock(sim.scheduler)
+        self.disk = Disk()
+        self.snapshot = MemorySnapshot()
+        self.sync_ms_max = 2  # At 0 the log is synced in place, as on a very quick disk.
+        self.flush_ms_max = 10
+        self.node = None  # While it is down.
+        self.notes = []
+
+    def __repr__(self):
+        return f"node {self.id}"
+
+    @property
+    def up(self):
+        return self.node is not None
+
+    @property
+    def member(self):
+        return self.node.member
+
+    @property
+    def epoch(self):
+        return self.member.log.standing.epoch
+
+    @property
+    def leading(self):
+        return self.up and self.member.leading is not None
+
+    # Starting and stopping.
+
+    def start(self):
+        assert not self.up
+        # Each of the three can be paused alone: a frozen node, a hung log, a hung state.
+        self.process, self.log_thread, self.state_writer = self._processes = [
+            Process(self.sim.scheduler, self._on_error) for _ in range(3)
+        ]
+        self.clock.monotonic_offset_ms = self.sim.random.uniform(0, 1e7)
+        self._requests = {}  # Each open one, with what its client concludes if we die.
+        self._awake = self._fetching = False
+        self.note("starting")
+        self.process.run(self._boot)
+
+    def kill(self):
+        """End the process. What it wrote stays in the page cache, still unsynced."""
+        self._stop("killed", silently=False)
+
+    def cut_power(self):
+        self._stop("lost power", silently=True)
+        self.disk.lose_power(self.sim.random)
+
+    def wipe(self):
+        self._stop("lost its disk", silently=True)
+        self.disk, self.snapshot = Disk(), MemorySnapshot()
+
+    def shut_down(self):
+        """As on SIGTERM: hand the role over, finish the open requests, and exit."""
+
+        async def leave():
+            when, member, requests = self.sim.scheduler.when, self.member, self._requests
+            member.leaving = True
+            await when(lambda: not member.is_needed_for_handover(), 4 * self.sim.tuning.timeout_ms)
+            await when(lambda: not requests, self.sim.tuning.timeout_ms)
+            self._stop("shut down", silently=False)
+
+        self.process.spawn(leave())
+
+    def _boot(self):
+        sim = self.sim
+        random = Random(sim.random.getrandbits(64))
+        self.node = Node(
+            self.id, self.peers, self.disk, self.snapshot, self, random, sim.tuning, sim.policy
+        )
+        sim.network.attach(self.id, self)
+        self._tick()
+
+    def _stop(self, why, silently):
+        self.note(why)
+        for process in self._processes:
+            process.kill()
+        if self.up:
+            self.node = None
+            self.sim.network.detach(self.id, silently=silently)
+            for request, failure in self._requests.items():
+                request.set_result(failure)
+
+    def _on_error(self, error):
+        if isinstance(error, PowerCut):
+            self.cut_power()
+        else:
+            self._stop(f"stopping: {error!r}", silently=False)
+            raise error
+
+    # What clients ask. Each returns a future of the result, or of a `Failure`.
+
+    def write(self, command, timeout_ms=TIMEOUT_MS):
+        async def handle(service):
+            return await self._call(timeout_ms, service.write, command)
+
+        return self._serve(handle, if_lost=Failure.UNKNOWN)
+
+    def read(self, look, timeout_ms=TIMEOUT_MS, token=None):
+        """Run the steps of `look(service)`: after a barrier, or else at the token's revision."""
+
+        async def handle(service):
+            wait = (service.barrier,) if token is None else (service.reach, token)
+            if failure := await self._call(timeout_ms, *wait):
+                return failure
+            steps = look(service)
+            try:
+                while True:
+                    next(steps)
+                    await self._sleep(self.process, 1)
+            except StopIteration as stop:
+                return stop.value
+            except HistoryTrimmed:
+                return Failure.UNAVAILABLE
+
+        return self._serve(handle, if_lost=Failure.UNAVAILABLE)
+
+    def _serve(self, handle, if_lost):
+        async def serve():
+            await self._sleep(self.process, 0.2)
+            result = await handle(self.node.service)
+            del self._requests[request]
+            request.set_result(result)
+
+        request = Future()
+        if self.up:
+            self._requests[request] = if_lost
+            self.process.spawn(serve())
+        else:
+            request.set_result(Failure.UNAVAILABLE)
+        return request
+
+    def _call(self, timeout_ms, method, *arguments):
+        method(*arguments, self.clock.monotonic_ms + timeout_ms, waiter := Future())
+        self._wake()
+        return waiter
+
+    # What the network reports.
+
+    def on_packet(self, packet):
+        def receive():
+            envelope = _decode(packet.data)
+            if self.sim.tracing:
+                self.sim.record(
+                    f"{packet.sender} -> {self.id}: e{envelope.epoch} {envelope.message}"
+                )
+            self.member.presence.heard(packet.sender)
+            self.member.receive(packet.sender, envelope)
+
+        self._report(receive)
+
+    def on_disconnected(self, node):
+        self._report(lambda: self.member.disconnected(node))
+
+    # What the node asks of its host.
+
+    def send(self, messages):
+        for node, envelope in messages:
+            kind = type(envelope.message).__name__
+            self.sim.network.send(Packet(self.id, node, kind, _encode(envelope)))
+
+    def sync(self, write):
+        async def on_thread():
+            for step in write.write, write.sync:
+                await self._sleep(self.log_thread, self.sync_ms_max / 2)
+                step()
+            self._report(self.node.on_synced)
+
+        if self.sync_ms_max or self.log_thread.paused:
+            self.log_thread.spawn(on_thread())
+            return False
+        write.write()
+        write.sync()
+        return True
+
+    def flush(self, changes):
+        async def commit():
+            await self._store(self.snapshot.with_changes(changes))
+            self._report(lambda: self.node.replica.on_flushed(self.snapshot))
+
+        self.state_writer.spawn(commit())
+
+    def fetch_state(self, node):
+        async def fetch():
+            source, tuning = self.sim.servers[node], self.sim.tuning
+            await self._sleep(self.process, tuning.heartbeat_ms)
+            if source.up and self.sim.network.passes(Packet(node, self.id, "State")):
+                await self._replace_state(source.snapshot)
+            await self.process.sleep(tuning.timeout_ms)
+            self._fetching = False
+
+        if not self._fetching:
+            self._fetching = True
+            self.process.spawn(fetch())
+
+    def note(self, line):
+        self.notes.append(line)
+        self.sim.record(f"{self}: {line}")
+
+    async def _replace_state(self, snapshot):
+        replica = self.node.replica
+        await self._sleep(self.state_writer, 4 * self.flush_ms_max)
+        replica.held = True
+        while replica.flush_began_ms is not None:
+            await self.process.sleep(self.sim.tuning.tick_ms)
+        if replica.would_advance(snapshot):
+            await self._store(snapshot)
+            replica.install(snapshot)
+            self.note("copied the state")
+        replica.held = False
+        self._wake()
+
+    async def _store(self, snapshot):
+        """Make a snapshot durable. The node may die before that, or before it hears of it."""
+        await self._sleep(self.state_writer, self.flush_ms_max / 2)
+        self.snapshot = snapshot
+        await self._sleep(self.state_writer, self.flush_ms_max / 2)
+
+    # The event loop.
+
+    def _sleep(self, process, ms_max):
+        return process.sleep(self.sim.random.random() * ms_max)
+
+    def _report(self, event):
+        self.process.run(event)
+        self._wake()
+
+    def _tick(self):
+        self.member.local.quick_disk = not self.sync_ms_max
+        self._wake()
+        self.process.after(self.sim.tuning.tick_ms, self._tick)
+
+    def _wake(self):
+        if not self._awake:
+            self._awake = True
+            self.process.after(self.sim.random.random() * 0.2, self._advance)
+
+    def _advance(self):
+        self._awake = False
+        try:
+            more = self.node.advance(self.clock.monotonic_ms, self.clock.wall_ms)
+        except PowerCut:
+            self.sim.referee.observe(self)  # It may have announced a commit first.
+            raise
+        self.sim.referee.observe(self)
+        if more:
+            self._wake()
+        elif self.member.local.wake_soon:
+            self.member.local.wake_soon = False
+            self.process.after(self.sim.tuning.soon_ms, self._wake)

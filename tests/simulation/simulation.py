@@ -1,0 +1,70 @@
+"""A cluster in a simulated world, with a referee looking on."""
+
+from cluster.sim.network import Network
+from cluster.sim.scheduler import Process, Scheduler
+from cluster.tuning import Tuning
+from kvstore.policy import Policy
+from tests.simulation.referee import Referee, require
+from tests.simulation.server import Server
+
+_PATIENCE_MS = 30_000
+
+
+class Simulation:
+    def __init__(self, seed=0, size=3, tuning=None, policy=None, trace=None):
+        """`trace` is called with a line for each message, request, fault and note."""
+        self.scheduler = Scheduler(seed)
+        self.random = self.scheduler.random
+        self.network = Network(self.scheduler)
+        self.tuning = tuning or Tuning()
+        self.policy = policy or Policy()
+        self.tracing = trace is not None
+        self.referee = Referee(self)
+        ids = range(1, size + 1)
+        self.servers = {i: Server(self, i, [peer for peer in ids if peer != i]) for i in ids}
+        self._trace = trace
+        outside = Process(self.scheduler)  # Clients and faults run here.
+        self.spawn, self.sleep, self.run_for = outside.spawn, outside.sleep, self.scheduler.run_for
+
+    def __iter__(self):
+        return iter(self.servers.values())
+
+    @property
+    def primary(self):
+        """The node that leads the newest epoch, if any believes it does."""
+        return max((s for s in self if s.leading), key=lambda server: server.epoch, default=None)
+
+    def record(self, line):
+        if self._trace:
+            self._trace(f"{self.scheduler.now_ms:10.3f} {line}")
+
+    def start(self):
+        """Start every node that is down."""
+        for server in self:
+            if not server.up:
+                server.start()
+        return self
+
+    def run_until(self, condition, what="the next step of the story", within_ms=_PATIENCE_MS):
+        came = self.scheduler.run_until(condition, within_ms)
+        require(came, "progress", f"waited {within_ms} ms for {what}")
+
+    def wait(self, future, what="a reply"):
+        self.run_until(lambda: future.done, what)
+        return future.result
+
+    def settle(self):
+        """Wait until all nodes have applied the whole of the primary's log, and compare them."""
+
+        def caught_up():
+            primary = self.primary
+            tip = primary and primary.member.log.tip
+            return (
+                tip
+                and (tip.epoch, tip.index) == (primary.epoch, len(self.referee.entries))
+                and all(s.member.applied == tip.index and s.epoch == tip.epoch for s in self)
+            )
+
+        self.run_until(caught_up, "all nodes to catch up")
+        self.referee.check_data()
+        return self
