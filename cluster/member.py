@@ -128,6 +128,8 @@ class Member:
             if type(message) is Pulse:
                 self.presence.on_pulse(node, envelope.disk, None)
                 self._founding.on_outsider(node, envelope, message)
+                self.bully.lose(node, "it no longer has the cluster's data")
+                self._cast_roles()
             return
         if envelope.epoch > standing.epoch:
             self.bully.observe_epoch(envelope.epoch)
