@@ -1,7 +1,8 @@
 """Keep this node's state following the committed log: apply, flush, and cut the log behind.
 
 Invariants: the overlay is frozen only between entries, and the log is cut only up to what a flush
-has made durable. So after a crash the state and the rest of the log always meet.
+has made durable. So after a crash the state and the rest of the log always meet. The durable state
+may be ahead of the log's entries, but never of the cluster and epoch that the log has recorded.
 """
 
 from collections.abc import Callable
@@ -69,7 +70,8 @@ class Replica:
         self._member.log.forget(max(unwanted, wal.cut(flushed, policy.log_bytes_max)))
 
     def would_advance(self, snapshot: Snapshot) -> bool:
-        return Machine(snapshot).position.index > self._member.applied
+        state, member = Machine(snapshot).position, self._member
+        return state.index > member.applied and member.log.has_recorded(state.epoch)
 
     def install(self, snapshot: Snapshot) -> None:
         """Replace the state with a peer's, which is durable. No flush may be in flight."""
@@ -95,11 +97,11 @@ class Replica:
         return True
 
     def _start_flush(self) -> bool:
-        local, index = self._member.local, self.machine.position.index
-        if self.flush_began_ms is not None:
+        local, state = self._member.local, self.machine.position
+        if self.flush_began_ms is not None or not local.log.has_recorded(state.epoch):
             return False
         self._flush_at_ms = local.now_ms + self._policy.flush_ms
-        if index > self._frozen_index:
-            self._frozen_index, self.flush_began_ms = index, local.awake_ms
+        if state.index > self._frozen_index:
+            self._frozen_index, self.flush_began_ms = state.index, local.awake_ms
             self._flush(self.machine.freeze())
         return True

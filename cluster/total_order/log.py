@@ -67,6 +67,10 @@ class Log:
     def idle(self) -> bool:
         return self.writes == self.writes_synced
 
+    def has_recorded(self, epoch: int) -> bool:
+        """Whether a restart would find this node in its cluster, at `epoch` or later."""
+        return bool(self.synced_standing.cluster) and self.synced_standing.epoch >= epoch
+
     def begin_sync(self) -> list[Record]:
         """The records to make durable next; none while a sync is in flight."""
         if self._syncing or not self._unwritten:
