@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from kvstore.api import errors, tokens, values
+from kvstore.api.operations import END, Range, ValueType
+
+
+@pytest.mark.parametrize("noise", ["[" * 200, "]" * 200, '"]', "\\", '\\"]]', ""])
+def test_brackets_in_strings_do_not_count_as_nesting(noise):
+    def nested(depth):
+        return (f"[{json.dumps(noise)}," * depth + "0" + "]" * depth).encode()
+
+    values.check_json(nested(128))
+    with pytest.raises(errors.TooLarge):
+        values.check_json(nested(129))
+
+
+def test_the_depth_limit_holds_from_a_deep_stack():
+    def from_depth(frames):
+        if frames:
+            return from_depth(frames - 1)
+        value = values.check_json(b"[" * 128 + b"1" + b"]" * 128)
+        return values.equal(value, ValueType.JSON, value + b" ", ValueType.JSON)
+
+    assert from_depth(500)
+
+
+def test_long_decimals_are_compared_exactly():
+    assert not values.equal(b"0.1", ValueType.JSON, b"0.10000000000000000001", ValueType.JSON)
+    assert values.equal(b"100", ValueType.JSON, b"1e2", ValueType.JSON)
+    assert not values.equal(b"100", ValueType.TEXT, b"1e2", ValueType.JSON)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "end"), [(b"a", b"b"), (b"a\xff\xff", b"b"), (b"\xff", END), (b"", END)]
+)
+def test_a_prefix_ends_after_all_its_keys(prefix, end):
+    assert Range.of_prefix(prefix) == Range(prefix, end)
+
+
+def test_a_cursor_is_good_only_in_its_own_cluster():
+    cursor = tokens.Cursor(5, 9, Range(b"\xff\0", END), False)
+    text = tokens.write_cursor(cursor)
+    assert tokens.read_cursor(text, 5) == cursor
+    with pytest.raises(errors.ForeignToken):
+        tokens.read_cursor(text, 6)
+
+
+@pytest.mark.parametrize(
+    ("status", "codes"),
+    [
+        (400, "invalid_request not_a_number"),
+        (403, "forbidden"),
+        (404, "key_not_found no_such_route"),
+        (410, "history_trimmed foreign_token"),
+        (412, "condition_failed"),
+        (413, "too_large"),
+        (422, "idempotency_mismatch"),
+        (429, "overloaded"),
+        (503, "unavailable behind_token"),
+        (504, "outcome_unknown"),
+        (507, "disk_full"),
+    ],
+)
+def test_each_error_code_has_its_status(status, codes):
+    for code in codes.split():
+        error = errors.error_class(code)
+        assert (error.code, error.status) == (code, status)
+        assert error.retryable == (status in (429, 503, 504, 507))

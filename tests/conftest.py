@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+from kvstore.testing import LocalCluster
+
+pytest.register_assert_rewrite("tests.wire")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_flags_from_the_environment():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("KVSTORE_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture
+def launch():
+    """Starts clusters that end with the test, and fails it if a node logged a traceback."""
+    clusters = []
+
+    def launch(*arguments, **options):
+        clusters.append(LocalCluster(*arguments, **options))
+        return clusters[-1]
+
+    yield launch
+    logs = "".join(cluster.log(node) for cluster in clusters for node in cluster.ids)
+    for cluster in clusters:
+        cluster.close()
+    print(logs)
+    assert "Traceback" not in logs
