@@ -40,6 +40,10 @@ def query_of(request: web.BaseRequest) -> dict[str, str]:
     for name, value in parse_qsl(raw, keep_blank_values=True, encoding="latin-1"):
         if name in _KEY_PARAMETERS:
             name, value = f"{name}_base64", b64encode(value.encode("latin-1")).decode()
+        elif name == "op":  # The forms are shared with JSON, where this is their tag.
+            raise InvalidRequest("in the query: unknown parameter `op`")
+        elif value.lower() == "null":  # msgspec would take it as not given.
+            raise InvalidRequest(f"the parameter {quoted(name)} is null; leave it out instead")
         if name in query:
             raise InvalidRequest(
                 f"the parameter {quoted(name.removesuffix('_base64'))} is repeated"
@@ -119,6 +123,15 @@ def conditions_of(headers: CIMultiDictProxy[str], key: bytes) -> tuple[KeyCondit
             raise InvalidRequest("on a write, If-None-Match takes only *")
         conditions += (KeyCondition(key, exists=False),)
     return conditions
+
+
+def has_preconditions(request: web.BaseRequest) -> bool:
+    return "If-Match" in request.headers or "If-None-Match" in request.headers
+
+
+def refuse_preconditions(request: web.BaseRequest) -> None:
+    if has_preconditions(request):
+        raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')
 
 
 def idempotency_key_of(headers: CIMultiDictProxy[str]) -> bytes:
