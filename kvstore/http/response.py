@@ -34,7 +34,7 @@ class Response(web.StreamResponse):
 
     async def prepare(self, request: web.BaseRequest) -> None:
         status, headers, body = self._parts
-        if not request.keep_alive:
+        if not (request.keep_alive and self.keep_alive):
             self.keep_alive = False
             headers += b"Connection: close\r\n"
         elif request.version != HttpVersion11:
