@@ -38,9 +38,10 @@ def size(text: str) -> int:
 
 def address(text: str) -> tuple[str, int]:
     host, _, port = text.strip().rpartition(":")
+    host = host.strip("[]")
     if not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 65536):
         raise ValueError(f"{text!r} is not HOST:PORT")
-    return host.strip("[]"), int(port)
+    return host, int(port)
 
 
 def members(text: str) -> dict[int, tuple[str, int]]:
@@ -57,7 +58,7 @@ def members(text: str) -> dict[int, tuple[str, int]]:
 
 def url(text: str) -> str:
     parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError(f"{text!r} is not a URL such as http://db1.example:7400")
     return text.rstrip("/")
 
