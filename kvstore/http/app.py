@@ -13,7 +13,7 @@ import lmdb
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from kvstore.api.errors import KVError, NoSuchRoute, quoted
+from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, quoted
 from kvstore.http.bridge import Bridge
 from kvstore.http.guard import Guard
 from kvstore.http.keys import KeyHandlers
@@ -62,7 +62,8 @@ def make_server(
             rest = path[split:].encode(errors="surrogateescape")
             return await handler(request, unquote_to_bytes(rest) if b"%" in rest else rest)
         except KVError as error:
-            response = error_response(error)
+            token = b"" if isinstance(error, Forbidden) else _token_after_error(bridge, request)
+            response = error_response(error, token)
             # A client that asked first may never send its body, and we cannot tell that from
             # its next request.
             response.keep_alive = "Expect" not in request.headers or request.content.is_eof()
@@ -86,6 +87,16 @@ def _no_such_route(method: str, path: str, methods: dict[str, Handler]) -> NoSuc
     if methods:
         return NoSuchRoute(f"{quoted(path)} takes {', '.join(methods)}, not {method}")
     return NoSuchRoute(f"there is nothing at {quoted(path)}; keys are under /v1/kv/")
+
+
+def _token_after_error(bridge: Bridge, request: web.BaseRequest) -> bytes:
+    """So that a client can always replace its token with the reply's. A bad one gets none."""
+    try:
+        seen = bridge.seen_by(request)
+    except KVError:
+        return b""
+    service = bridge.service
+    return bridge.token_header(max(seen, service.revision)) if service.cluster else b""
 
 
 def _logger() -> logging.Logger:
