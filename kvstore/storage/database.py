@@ -104,9 +104,12 @@ class LmdbSnapshot:
 
     def audit(self) -> None:
         for table, expected in self.totals().items():
-            total = 0
-            for key, sealed in self._txn.cursor(self._tables[table]):
+            total, rows = 0, self._tables[table]
+            for key, sealed in self._txn.cursor(rows):
                 _unseal(key, sealed)
+                # A lookup steers by the keys in branch pages, which a scan never reads.
+                if self._txn.get(key, None, rows) != sealed:
+                    raise Damaged(f"the state is damaged: table {table} has a misplaced row")
                 total += int.from_bytes(sealed[:8])
             if total & _SUM_MASK != expected:
                 raise Damaged(f"the state is damaged: table {table} has lost or gained rows")
