@@ -1,0 +1,79 @@
+import pytest
+
+from kvstore.api import operations as ops
+from kvstore.api.errors import HistoryTrimmed
+from kvstore.api.operations import Command, ValueType
+from kvstore.state import outcomes
+from kvstore.state.machine import Tidy
+from tests.state.rig import EVERYTHING, Rig, finish, read
+
+NO_TRIM = Tidy(0, 1 << 40)
+
+
+def put(key, value=b"v"):
+    return ops.Put(key, value, ValueType.TEXT)
+
+
+def test_history_is_trimmed_to_its_size_and_the_present_is_kept():
+    rig = Rig()
+    rig.apply(Command(put(b"old")))
+    for _ in range(100):
+        rig.apply(Command(put(b"busy", b"x" * 1000)))
+    rig.apply(Tidy(0, 10_000))
+    floor = rig.machine.keys.counters.floor
+    assert rig.machine.revision - floor == 9
+    assert rig.rows("history") == 9 + 2
+    assert [row[0] for row in finish(read(rig.machine, floor))] == [b"busy", b"old"]
+    with pytest.raises(HistoryTrimmed):
+        finish(read(rig.machine, floor - 1))
+
+
+def test_a_large_transaction_pauses_and_still_appears_all_at_once():
+    rig, sizes = Rig(), []
+    txn = ops.Txn([], [put(b"%d" % n) for n in range(600)])
+    rig.apply(
+        Command(txn), lambda: sizes.append(len(finish(read(rig.machine, rig.machine.revision))))
+    )
+    assert set(sizes) == {0, 600}
+
+
+def test_an_outcome_outlives_a_restart_and_is_freed_after_ten_minutes():
+    rig, command = Rig(), Command(ops.Add(b"n", 1), b"once")
+    first = rig.apply(command)
+    rig.restart()
+    rig.time_ms = 600_000
+    rig.apply(NO_TRIM)
+    assert (repeat := rig.apply(command)).replayed and repeat.body == first.body
+    rig.time_ms += 1
+    rig.apply(NO_TRIM)
+    assert rig.rows("outcomes") == rig.rows("outcome_ages") == 0
+    assert rig.machine.outcomes.counters.size == 0
+    assert not rig.apply(command).replayed
+
+
+def test_when_outcomes_are_full_new_keys_are_refused_and_old_ones_kept(monkeypatch):
+    monkeypatch.setattr(outcomes, "BYTES_MAX", 1)
+    rig = Rig()
+    rig.apply(Command(put(b"a"), b"first"))
+    assert rig.apply(Command(put(b"b"), b"second")).status == 429
+    assert rig.apply(Command(put(b"a"), b"first")).replayed
+    assert rig.machine.revision == 1
+
+
+def test_a_node_that_owes_no_reply_reaches_the_same_outcome():
+    origin, other = Rig(), Rig()
+    reads = [ops.List(EVERYTHING, 10)] * 9
+    for action in (put(b"big", b"x" * (4 << 20)), ops.Txn([], [put(b"a"), *reads]), put(b"b")):
+        origin.apply(Command(action))
+        assert other.apply(Command(action), ours=False) is None
+    assert origin.machine.revision == other.machine.revision == 2
+    assert origin.machine.digest == other.machine.digest
+
+
+def test_the_digest_tells_different_histories_apart():
+    digests = set()
+    for action in (put(b"a", b"1"), put(b"a", b"2"), put(b"b", b"1"), ops.Add(b"a", 1)):
+        rig = Rig()
+        rig.apply(Command(action))
+        digests.add(rig.machine.digest)
+    assert len(digests) == 4
