@@ -1,0 +1,102 @@
+"""`kvstore serve` and `kvstore dev`, as processes."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager, suppress
+from random import SystemRandom
+
+import pytest
+
+from tests.wire import PATIENCE_S, Http, eventually
+
+KVSTORE = [sys.executable, "-m", "kvstore"]
+
+
+def free_ports():
+    """The first of three free ports, with three more 100 up, below those the system picks."""
+    while True:
+        first = SystemRandom().randrange(20_000, 30_000)
+        with ExitStack() as sockets, suppress(OSError):
+            for offset in (0, 1, 2, 100, 101, 102):
+                sockets.enter_context(socket.socket()).bind(("127.0.0.1", first + offset))
+            return first
+
+
+def refusal(data, *flags):
+    command = [*KVSTORE, "serve", "--data", data, "--listen", f"127.0.0.1:{free_ports()}", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert result.returncode == 1 and "Traceback" not in result.stderr, result.stderr
+    return result.stderr
+
+
+@contextmanager
+def running(output, *arguments):
+    with output.open("wb") as file:
+        process = subprocess.Popen([*KVSTORE, *map(str, arguments)], stdout=file, stderr=file)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait(PATIENCE_S)
+    assert "Traceback" not in output.read_text()
+
+
+def test_serve_refuses_to_listen_beyond_loopback(tmp_path):
+    # No machine has this address, so even a broken check would open no port.
+    assert "--insecure" in refusal(tmp_path / "data", "--listen", "192.0.2.1:7400")
+    assert not (tmp_path / "data").exists()
+
+
+def test_serve_refuses_a_directory_or_port_in_use_and_flags_that_do_not_fit(launch, tmp_path):
+    cluster = launch(1)
+    node, data = Http(cluster.url(1)), cluster.data(1)
+    assert node.put("k", "v").ok
+    assert "in use by another" in refusal(data)
+    assert "cannot listen on" in refusal(tmp_path, "--listen", "{}:{}".format(*node.address))
+    cluster.stop(1)
+    port = free_ports()
+    peers = f"1=127.0.0.1:{port},2=127.0.0.1:{port + 1}"
+    assert "node 1's, not 2's" in refusal(data, "--id", "2")
+    assert "flags name nodes [1, 2]" in refusal(data, "--peers", peers)
+    assert "lacks this one" in refusal(data, "--id", "3", "--peers", peers)
+    cluster.start(1)
+    assert node.get("k", timeout=PATIENCE_S).body == b"v"
+
+
+def test_serve_with_no_peers_is_a_cluster_of_one(tmp_path):
+    output, address = tmp_path / "output", f"127.0.0.1:{free_ports()}"
+    with running(output, "serve", "--data", tmp_path / "data", "--listen", address) as process:
+        eventually(lambda: "serving" in output.read_text())
+        assert Http(f"http://{address}").put("k", "v", timeout=60).ok == {"revision": 1}
+    assert process.returncode == 0
+
+
+def test_dev_names_its_nodes_survives_a_kill_stops_cleanly_and_keeps_its_data(tmp_path):
+    output, port = tmp_path / "output", free_ports()
+    command = "dev", "--port", port, "--data", tmp_path / "data"
+
+    def announced():
+        eventually(lambda: "Ready" in output.read_text())
+        found = re.findall(r"^node \d +(\S+) +pid (\d+)$", output.read_text(), re.MULTILINE)
+        return [Http(url) for url, _ in found], [int(pid) for _, pid in found]
+
+    with running(output, *command) as dev:
+        nodes, pids = announced()
+        assert [node.address[1] for node in nodes] == [port, port + 1, port + 2]
+        assert nodes[2].put("before", "v", timeout=60).ok
+        os.kill(pids[2], signal.SIGKILL)
+        eventually(lambda: "node 3 has stopped; restarting it" in output.read_text())
+        assert nodes[0].put("after", "v", timeout=60).ok
+        dev.send_signal(signal.SIGINT)
+        assert dev.wait(PATIENCE_S) == 0
+    for pid in pids:
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+    with running(output, *command) as dev:
+        assert announced()[0][2].values(timeout=60) == {"before": "v", "after": "v"}
+    assert dev.returncode == 0
