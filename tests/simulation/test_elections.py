@@ -22,7 +22,7 @@ def test_a_candidate_whose_requests_were_all_lost_soon_follows_a_primary_again()
     assert add(two, b"count") == 2
 
 
-def test_a_write_forwarded_by_a_node_that_lags_through_two_elections_is_applied_once():
+def test_writes_from_a_node_that_lags_through_two_elections_are_applied_once():
     sim, one, two, three, four, five = cluster(5)
 
     def is_news(packet):  # Node 1 hears of each primary, and gets none of their entries.
@@ -34,16 +34,19 @@ def test_a_write_forwarded_by_a_node_that_lags_through_two_elections_is_applied_
         five.kill()
         put(four, b"news", b"second epoch")
         sim.run_for(100)
+        before = send_add(one, b"count")
+        sim.run_for(100)
         four.kill()
-        adding = send_add(one, b"count")
+        sim.run_until(lambda: not one.member.following)
+        during = send_add(one, b"count")
         sim.run_until(lambda: sim.primary is three)
         five.start()
         sim.run_for(1000)
-        assert get(two, b"count") == b"1"
-        assert not adding.done
+        assert get(two, b"count") == b"2"
+        assert not (before.done or during.done)
 
-    assert sim.wait(adding).status == 200
-    assert [get(node, b"count") for node in sim.start().settle()] == [b"1"] * 5
+    assert sim.wait(before).status == sim.wait(during).status == 200
+    assert [get(node, b"count") for node in sim.start().settle()] == [b"2"] * 5
 
 
 @pytest.mark.parametrize("victim", [1, 2, 3])
@@ -96,7 +99,7 @@ def test_no_request_fails_while_the_role_is_handed_over_and_back():
 
 
 def test_a_primary_that_is_back_with_an_empty_disk_before_anyone_missed_it_is_replaced():
-    sim, one, two, three = cluster()
+    _, one, two, three = cluster()
     add(one, b"count")
     three.wipe()
     three.start()

@@ -7,10 +7,13 @@ from tests.simulation.story import cluster, get, put, send_get
 def test_a_deposed_primary_does_not_answer_a_fresh_read_on_old_confirmations():
     sim, _, two, three = cluster()
     put(three, b"door", b"shut")
-    confirmations = sim.network.hold(lambda packet: packet.kind == "Confirm")
+    held = [
+        sim.network.hold(lambda packet, peer=peer: packet[:3] == (peer, 3, "Confirm"))
+        for peer in three.peers
+    ]
     send_get(three, b"door")
     sim.run_for(2 * sim.tuning.heartbeat_ms)
-    assert confirmations.kept
+    assert all(confirmations.kept for confirmations in held)
     three.process.pause()
 
     # All that it will hear is what was held, so it cannot learn of the new epoch.
@@ -19,9 +22,10 @@ def test_a_deposed_primary_does_not_answer_a_fresh_read_on_old_confirmations():
         put(two, b"door", b"open")
         three.process.resume()
         fresh = send_get(three, b"door")
-        sim.run_for(1)
-        assert three.leading
-        confirmations.lift()
+        for confirmations in held:  # One peer's end the first barrier, and the other's meet ours.
+            sim.run_for(1)
+            assert three.leading
+            confirmations.lift()
         assert sim.wait(fresh) is Failure.UNAVAILABLE
     assert get(three, b"door") == b"open"
 
