@@ -21,9 +21,8 @@ def main():
         for failure in filter(None, traced if options.trace else pool.map(attempt, seeds)):
             print(failure, flush=True)
             failed += 1
-    print(
-        f"{len(seeds) - failed} seeds passed and {failed} failed in {time.monotonic() - began:.0f} s"
-    )
+    took_s = time.monotonic() - began
+    print(f"{len(seeds) - failed} seeds passed and {failed} failed in {took_s:.0f} s")
     return bool(failed)
 
 

@@ -58,12 +58,16 @@ async def short_reigns(sim):
 
 
 async def pause(sim):
-    await _pause(sim, _victim(sim).process)
+    (process := _victim(sim).process).pause()
+    await _a_while(sim)
+    process.resume()
 
 
 async def hung_disk(sim):
     server = _victim(sim)
-    await _pause(sim, sim.random.choice([server.log_thread, server.state_writer]))
+    (part := sim.random.choice([server.log_thread, server.state_writer])).pause()
+    await sim.sleep(sim.tuning.disk_timeout_ms * sim.random.uniform(0, 1.5))
+    part.resume()
 
 
 async def slow_disk(sim):
@@ -151,15 +155,9 @@ def _victim(sim):
 
 
 def _a_while(sim):
-    """From a blink to longer than the disk's timeout."""
+    """From a blink to many election timeouts."""
     timeouts = sim.random.choices([0.3, 2, 5, 14], weights=[3, 4, 4, 1])[0]
     return sim.sleep(sim.tuning.timeout_ms * timeouts * sim.random.uniform(0.3, 1))
-
-
-async def _pause(sim, process):
-    process.pause()
-    await _a_while(sim)
-    process.resume()
 
 
 async def _cut_power(sim, server):

@@ -1,0 +1,54 @@
+"""Random runs: they pass, they reach the rare paths, and they replay exactly."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.run import run_seed
+from tests.simulation.story import said
+
+SEEDS = 250
+RARE_EVENTS = [
+    "copied the state",
+    "handing the primary's role",
+    "its disk has stalled",
+    "out of touch with a majority",
+    "will serve but never vote",
+]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_random_run_breaks_no_promise(seed):
+    run_seed(seed)
+
+
+def test_random_runs_reach_the_rare_paths():
+    unseen = set(RARE_EVENTS)
+    for seed in range(SEEDS):
+        sim = run_seed(seed)
+        unseen -= {event for event in unseen for node in sim if said(node, event)}
+        if not unseen:
+            break
+    assert not unseen
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    def trace(hash_seed):
+        output = subprocess.check_output(
+            [sys.executable, "-m", "tests.simulation", "--seeds", "4", "--trace"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        )
+        return output.splitlines()[:-1]  # The last line says how long it took.
+
+    first = trace("1")
+    assert len(first) > 1000
+    assert first == trace("2")
+
+
+def test_tracing_does_not_change_a_run():
+    quiet, traced = run_seed(0), run_seed(0, trace=lambda line: None)
+    assert quiet.referee.entries == traced.referee.entries

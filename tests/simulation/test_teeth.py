@@ -1,0 +1,58 @@
+"""Random runs catch the classic bugs. Each is planted here, and must break the right promise."""
+
+import pytest
+
+from cluster.election import Bully
+from cluster.total_order.follower import Follower
+from cluster.total_order.forwarder import Forwarder
+from cluster.total_order.replication import Replication
+from kvstore.service import Service
+from tests.simulation.referee import Violation
+from tests.simulation.run import run_seed
+
+SEEDS_MAX = 200
+
+
+def acknowledge_before_fsync(plant):
+    plant(Follower, "_safe_index", lambda self: self._matched)
+
+
+def commit_an_older_epoch_by_counting(plant):
+    plant(Replication, "_is_of_this_epoch", lambda self, index: True)
+
+
+def promise_without_comparing_logs(plant):
+    plant(Bully, "_is_recent", lambda self, rank: True)
+
+
+def read_without_a_barrier(plant):
+    plant(Service, "barrier", lambda self, deadline_ms, waiter: waiter.set_result(None))
+
+
+def resend_for_a_new_epoch_before_applying_an_entry_of_it(plant):
+    resend = Forwarder.resend
+
+    def resend_for_any_epoch(self, unanswered_ms=0):
+        resend(self, unanswered_ms)
+        epoch = self._local.log.standing.epoch
+        self._to_send += [number for number, sent in self._commands.items() if sent.epoch < epoch]
+
+    plant(Forwarder, "resend", resend_for_any_epoch)
+    plant(Forwarder, "_may_go", lambda self, command, epoch: True)
+
+
+BUGS = {
+    acknowledge_before_fsync: "safe commit",
+    commit_an_older_epoch_by_counting: "safe commit",
+    promise_without_comparing_logs: "complete primary",
+    read_without_a_barrier: "linearizable reads",
+    resend_for_a_new_epoch_before_applying_an_entry_of_it: "exactly once",
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    bug(monkeypatch.setattr)
+    with pytest.raises(Violation, match=f"^{BUGS[bug]}:"):
+        for seed in range(SEEDS_MAX):
+            run_seed(seed)
