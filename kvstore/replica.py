@@ -62,6 +62,10 @@ class Replica:
             self._start_flush()
         return False
 
+    def on_flush_progress(self) -> None:
+        """A long flush that moves is not a stalled disk. Any thread may call this."""
+        self.flush_began_ms = self._member.local.awake_ms
+
     def on_flushed(self, snapshot: Snapshot) -> None:
         self.flush_began_ms = None
         self.machine.tables.thaw(snapshot)

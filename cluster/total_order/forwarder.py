@@ -5,6 +5,7 @@ only there, and that epoch's primary takes it once. It is sent for another epoch
 of a later one has been applied without it, which proves that the first copy is dead.
 """
 
+from collections import deque
 from dataclasses import dataclass
 
 from cluster.local import Local
@@ -27,6 +28,7 @@ class _Command:
     waiter: Waiter
     epoch: int = 0  # The one it was sent for; 0 while no primary can have a live copy.
     sent_ms: float = 0
+    patience: int = 1  # Doubles with each resend.
 
 
 class Forwarder:
@@ -36,7 +38,7 @@ class Forwarder:
         self._commands: dict[int, _Command] = {}  # By rising number.
         self._bytes = 0
         self._next_number = 0
-        self._to_send: list[int] = []
+        self._to_send: deque[int] = deque()
         self._applied_epoch = 0
 
     @property
@@ -76,10 +78,11 @@ class Forwarder:
     def resend(self, unanswered_ms: float = 0) -> None:
         """Send again, unchanged, what went to this epoch's primary at least that long ago."""
         local = self._local
-        epoch, before_ms = local.log.standing.epoch, local.awake_ms - unanswered_ms
         for number, command in self._commands.items():
-            if command.epoch == epoch > 0 and command.sent_ms <= before_ms:
+            due_ms = command.sent_ms + unanswered_ms * command.patience
+            if command.epoch == local.log.standing.epoch > 0 and local.awake_ms >= due_ms:
                 command.sent_ms = local.awake_ms
+                command.patience *= 2 if unanswered_ms else 1
                 self._to_send.append(number)
 
     def expire(self) -> None:
@@ -87,27 +90,27 @@ class Forwarder:
         for number, command in list(self._commands.items()):
             if command.deadline_ms <= now_ms:
                 self.answer(number, Failure.UNKNOWN if command.epoch else Failure.UNAVAILABLE)
-        self._to_send = [n for n in dict.fromkeys(self._to_send) if n in self._commands]
+        self._to_send = deque(n for n in dict.fromkeys(self._to_send) if n in self._commands)
 
     def advance(self, primary: int, heard_ms: int) -> None:
-        if not self._to_send:
+        """Send one batch at most, so that a large backlog is spread over many steps."""
+        local, to_send = self._local, self._to_send
+        if not to_send:
             return
-        local = self._local
-        epoch, now_ms = local.log.standing.epoch, local.now_ms
-        numbers, self._to_send = dict.fromkeys(self._to_send), []
-        batch, size = None, 0
-        for number in numbers:
-            command = self._commands.get(number)
-            if not command or command.deadline_ms <= now_ms or not self._may_go(command, epoch):
-                continue
-            command.epoch, command.sent_ms = epoch, local.awake_ms
-            if batch is None or size >= local.tuning.batch_bytes_max:
-                oldest = next(iter(self._commands))
-                batch, size = Batch(local.id, self.boot, epoch, heard_ms, oldest, [], []), 0
-                local.send(primary, Forward(batch))  # Filled before the outbox is drained.
-            batch.numbers.append(number)
-            batch.payloads.append(command.payload)
-            size += len(command.payload)
+        epoch, size = local.log.standing.epoch, 0
+        payloads: dict[int, bytes] = {}
+        while to_send and size < local.tuning.batch_bytes_max:
+            command = self._commands.get(number := to_send.popleft())
+            if command and command.deadline_ms > local.now_ms and self._may_go(command, epoch):
+                command.epoch, command.sent_ms = epoch, local.awake_ms
+                payloads[number] = command.payload
+                size += len(command.payload)
+        if payloads:
+            oldest, numbers = next(iter(self._commands)), list(payloads)
+            batch = Batch(
+                local.id, self.boot, epoch, heard_ms, oldest, numbers, [*payloads.values()]
+            )
+            local.send(primary, Forward(batch))
 
     @staticmethod
     def _may_go(command: _Command, epoch: int) -> bool:

@@ -7,7 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from cluster.messages import PROTOCOL_VERSION
 
-FRAME_BYTES_MAX = 64 << 20
+FRAME_BYTES_MAX = 128 << 20  # Above the largest command, reply or row that the limits allow.
 MESSAGES, STATE = b"M", b"S"  # What a connection is for.
 
 HEADER = struct.Struct("<IQ")  # Length, checksum.

@@ -54,16 +54,16 @@ class Peers:
         return _Channel(self, None)
 
     def send(self, messages: list[tuple[int, Envelope]]) -> None:
-        streams: dict[int, bytes] = {}
+        streams: dict[int, list[bytes]] = {}
         for node, envelope in messages:
             if node in self._channels:
-                streams[node] = streams.get(node, b"") + frames.pack(_encode(envelope))
-        for node, data in streams.items():
+                streams.setdefault(node, []).append(frames.pack(_encode(envelope)))
+        for node, stream in streams.items():
             transport = self._channels[node].transport
             if transport.get_write_buffer_size() > _BACKLOG_BYTES_MAX:
                 transport.abort()
             elif not transport.is_closing():
-                transport.write(data)
+                transport.writelines(stream)
 
     async def keep_connected(self, node: int) -> None:
         silent_beats = 0

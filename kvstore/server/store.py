@@ -40,7 +40,7 @@ class Store:
 
     async def flush(self, changes: Changes, replica: Replica) -> None:
         async with self._writing:
-            await asyncio.to_thread(self._writer.flush, changes)
+            await asyncio.to_thread(self._writer.flush, changes, replica.on_flush_progress)
             old, self.snapshot = self.snapshot, self.database.snapshot()
             replica.on_flushed(self.snapshot)
             old.close()

@@ -34,8 +34,7 @@ class DataDirectory:
         if (path / "DAMAGED").exists():
             raise Damaged((path / "DAMAGED").read_text().strip())
         self.log.mkdir(mode=0o700, exist_ok=True)
-        states = [int(state.name[6:]) for state in path.glob("state-*") if state.name[6:].isdigit()]
-        self._generation = max(states, default=1)
+        self._generation = max(self._generations(), default=1)
         for directory in (path, path.resolve().parent):
             sync_path(directory)
         self.remove_unused()
@@ -49,20 +48,27 @@ class DataDirectory:
         return self.path / "incoming"
 
     def adopt_incoming(self) -> None:
-        self._generation += 1
-        self.incoming.rename(self.state)
+        self.incoming.rename(self.path / f"state-{self._generation + 1}")
         sync_path(self.path)
+        self._generation += 1
 
     def remove_unused(self) -> None:
-        for unused in (*self.path.glob("state-*"), *self.path.glob("incoming")):
-            if unused != self.state and (unused == self.incoming or unused.name[6:].isdigit()):
-                shutil.rmtree(unused)
+        """Remove older states and a half-built one. A newer one is for the next start to find."""
+        for generation in self._generations():
+            if generation < self._generation:
+                shutil.rmtree(self.path / f"state-{generation}")
+        if self.incoming.exists():
+            shutil.rmtree(self.incoming)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
 
     def mark_damaged(self, reason: str) -> None:
         (self.path / "DAMAGED").write_text(reason + "\n")
+
+    def _generations(self) -> list[int]:
+        numbers = [state.name.removeprefix("state-") for state in self.path.glob("state-*")]
+        return [int(number) for number in numbers if number.isdecimal()]
 
     def _claim(self) -> None:
         marker = self.path / "FORMAT"

@@ -12,6 +12,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -55,11 +56,12 @@ class Writer:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def flush(self, changes: Changes) -> None:
+    def flush(self, changes: Changes, on_progress: Callable[[], None] = lambda: None) -> None:
         for table, rows in changes.items():
             items = iter(rows.items())
             while chunk := dict(islice(items, _CHUNK_ROWS)):
                 self.send(encode_chunk(table, chunk))
+                on_progress()
         self.commit()
 
     def send(self, chunk: bytes) -> None:
