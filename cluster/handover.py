@@ -1,8 +1,8 @@
 """Pass the primary's role on without failing a request.
 
-The primary stops sequencing, waits until its successor has the whole log, and tells it to stand.
-Origins resend what was left unsequenced. This is how the highest id gets the role back, as bully
-has it, and how a primary shuts down.
+The primary lets the application finish what it has open, stops sequencing, waits until its
+successor has the whole log, and tells it to stand. Origins resend what was left unsequenced. This
+is how the highest id gets the role back, as bully has it, and how a primary shuts down.
 """
 
 from cluster.local import Local
@@ -10,6 +10,9 @@ from cluster.messages import TakeOver
 from cluster.presence import Presence
 from cluster.total_order.replication import Replication
 
+# In election timeouts. When the grace runs out, a primary that is leaving goes on regardless, and
+# one that is not keeps its role for now.
+DRAIN, LEAVING_GRACE, _GRACE = 2, 10, 1
 _BACKOFF_MAX = 16
 
 
@@ -19,22 +22,31 @@ class HandOver:
         self._presence = presence
         self._replication = replication
         self.successor: int | None = None
-        self._deadline_ms = 0.0
+        self.waits_for_application = False
+        self._began_ms = 0.0
+        self._out_of_grace = False
         self._told = False
         self._backoff = 1
         self._steady_since_ms: dict[int, float] = {}
         self._mark = 0  # Keeping up means having applied, by each check, what the last saw commit.
         self._check_ms = 0.0
 
+    @property
+    def draining(self) -> bool:
+        return self.successor is not None and (self._out_of_grace or not self.waits_for_application)
+
     def on_heartbeat(self, leaving: bool) -> None:
         local = self._local
+        timeouts = (local.awake_ms - self._began_ms) / local.tuning.timeout_ms
+        grace = LEAVING_GRACE if leaving else _GRACE
+        self._out_of_grace = leaving and self.successor is not None and timeouts >= grace
         self._track_steadiness()
         if self.successor is None:
             self.successor = self._best_replica() if leaving else self._steady_higher_id()
             if self.successor is not None:
-                self._deadline_ms = local.awake_ms + 2 * local.tuning.timeout_ms
+                self._began_ms = local.awake_ms
                 local.notes.append(f"handing the primary's role to node {self.successor}")
-        elif local.awake_ms >= self._deadline_ms:
+        elif timeouts >= DRAIN + grace * self.waits_for_application:
             local.notes.append(f"node {self.successor} did not take over; carrying on")
             self.successor = None
             self._steady_since_ms.clear()
@@ -42,7 +54,7 @@ class HandOver:
         self._told = False
 
     def advance(self) -> None:
-        if self.successor is None or self._told:
+        if self.successor is None or self._told or not self.draining:
             return
         log = self._local.log
         if self._replication.acked(self.successor) == log.commit == log.tip.index:

@@ -13,6 +13,7 @@ lower one makes the message void, and our next pulse tells its sender so.
 
 from random import Random
 
+from cluster.calls import Caller
 from cluster.digests import Digests
 from cluster.election import Bully, Phase
 from cluster.founding import Founding
@@ -31,6 +32,7 @@ from cluster.messages import (
     Promise,
     PromiseRequest,
     Pulse,
+    Return,
     TakeOver,
 )
 from cluster.presence import Presence
@@ -60,6 +62,7 @@ class Member:
         self.bully = Bully(local, self.presence)
         self.forwarder = Forwarder(local)
         self.readers = Readers(local)
+        self.caller = Caller(local)
         self.leading: Primary | None = None
         self.following: Follower | None = None
         self.profile = Profile()
@@ -144,6 +147,8 @@ class Member:
             self._follow(node).learn_commit(message.index, message.one_short)
         elif type(message) is Barrier:
             self.readers.on_barrier(message)
+        elif type(message) is Return:
+            self.caller.on_return(message)
         elif type(message) is Probe:
             self.local.send(node, Confirm(message.number))
         elif isinstance(message, _ELECTION_MESSAGES):
@@ -170,6 +175,8 @@ class Member:
             self._advance_parts()
 
     def _advance_parts(self) -> None:
+        if self.caller.to_send and self.bully.primary is not None:
+            self.caller.advance(self.bully.primary)
         if following := self.following:
             following.advance()
             self.readers.advance(following.primary)
@@ -194,6 +201,8 @@ class Member:
         self._send_pulses()
         self.forwarder.expire()
         self.forwarder.resend(unanswered_ms=2 * self.local.tuning.timeout_ms)
+        self.caller.expire()
+        self.caller.resend(unanswered_ms=self.local.tuning.timeout_ms)
         self.readers.expire()
         self.readers.ask_again()
         if self.leading:
@@ -256,6 +265,7 @@ class Member:
         elif primary is not None:
             self.following = Follower(self.local, primary)
         self.forwarder.resend()
+        self.caller.resend()
         self.readers.ask_again()
 
 

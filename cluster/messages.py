@@ -113,6 +113,17 @@ class Confirm(_Message):
     number: int
 
 
+class Call(_Message):
+    number: int
+    wait_ms: float  # How much longer the caller will wait.
+    payload: bytes
+
+
+class Return(_Message):
+    number: int
+    payload: bytes
+
+
 Message = (
     Pulse
     | Election
@@ -130,6 +141,8 @@ Message = (
     | Barrier
     | Probe
     | Confirm
+    | Call
+    | Return
 )
 
 

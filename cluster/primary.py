@@ -2,7 +2,7 @@
 
 from cluster.handover import HandOver
 from cluster.local import Local
-from cluster.messages import Ack, AskBarrier, Confirm, Envelope, Forward, Reject
+from cluster.messages import Ack, AskBarrier, Call, Confirm, Envelope, Forward, Reject
 from cluster.presence import Presence
 from cluster.total_order.barrier import Witnesses
 from cluster.total_order.replication import Replication
@@ -16,6 +16,7 @@ class Primary:
         self.replication = Replication(local)
         self.witnesses = Witnesses(local)
         self.handover = HandOver(local, presence, self.replication)
+        self.calls: list[tuple[int, Call]] = []  # For the application to take and answer.
 
     def receive(self, node: int, envelope: Envelope, time_ms: int) -> None:
         message, disk = envelope.message, envelope.disk
@@ -27,6 +28,8 @@ class Primary:
             self.witnesses.on_ask(node, self._local.votes(node, disk), message)
         elif type(message) is Confirm and self._local.votes(node, disk):
             self.witnesses.on_confirm(node, message.number)
+        elif type(message) is Call:
+            self.calls.append((node, message))
         elif type(message) is Reject:
             self.replication.on_reject(node, disk, message, time_ms)
 
@@ -36,7 +39,7 @@ class Primary:
         self.handover.on_heartbeat(leaving)
 
     def advance(self, time_ms: int) -> None:
-        if entry := self.sequencer.advance(time_ms, draining=self.handover.successor is not None):
+        if entry := self.sequencer.advance(time_ms, self.handover.draining):
             self.replication.on_sequenced(entry)
         self.replication.count_own_copy()
         self.witnesses.advance(self.replication)

@@ -19,6 +19,7 @@ from kvstore.storage.files import Files
 from kvstore.storage.tables import Changes, Snapshot
 from kvstore.storage.wal import Wal, Write
 from kvstore.tidying import Tidier
+from kvstore.transactions.coordinator import Coordinator
 
 
 class Host(Protocol):
@@ -63,6 +64,7 @@ class Node:
         self.replica = Replica(self.member, machine, self._wal, policy, host.flush)
         self.service = Service(self.member, self.replica)
         self._tidier = Tidier(self.member, policy)
+        self._coordinator: Coordinator | None = None
         self._sync_began_ms: float | None = None
         self._next_tick_ms = 0.0
 
@@ -78,7 +80,16 @@ class Node:
         self._run_protocols(now_ms, wall_ms)
         more = self.replica.advance()
         self._tidier.advance(self.replica.machine)
-        return more or member.can_forward
+        return self._coordinate() or more or member.can_forward
+
+    def _coordinate(self) -> bool:
+        """Interactive transactions cost nothing until the first, and end with their primary."""
+        leading = self.member.leading
+        if self._coordinator and self._coordinator.primary is not leading:
+            self._coordinator = None
+        if leading and leading.calls and not self._coordinator:
+            self._coordinator = Coordinator(self.member, leading, self.replica)
+        return self._coordinator is not None and self._coordinator.advance()
 
     def _run_protocols(self, now_ms: float, wall_ms: float) -> None:
         member, local, host = self.member, self.member.local, self._host

@@ -9,7 +9,7 @@ import orjson
 from cluster.member import Member
 from cluster.waiting import Failure, Waiter
 from kvstore.api.errors import DiskFull, KVError
-from kvstore.api.operations import Command, List, may_grow
+from kvstore.api.operations import Batch, Command, List, Operation, may_grow
 from kvstore.api.tokens import Cursor, write_cursor
 from kvstore.replica import Replica
 from kvstore.state.evaluation import Budget, Evaluation, evaluate
@@ -18,6 +18,7 @@ from kvstore.state.machine import encode_command
 from kvstore.state.replies import Reply
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
+from kvstore.transactions import calls
 
 
 class Service:
@@ -36,9 +37,16 @@ class Service:
 
     def write(self, command: Command, deadline_ms: float, waiter: Waiter) -> None:
         """Put a command through the log. The result is a `Reply`."""
-        if self._full_nodes and may_grow(command.action):
-            raise DiskFull(f"the disks of nodes {self._full_nodes} are nearly full; deletes work")
+        self.refuse_growth_if_full(command.action)
         self._member.forwarder.submit(encode_command(command), deadline_ms, waiter)
+
+    def call(self, call: calls.Call, deadline_ms: float, waiter: Waiter) -> None:
+        """Relay a call about a transaction. The result is for `calls.decode_reply`."""
+        self._member.caller.call(calls.encode(call), deadline_ms, waiter)
+
+    def refuse_growth_if_full(self, action: Operation | Batch) -> None:
+        if self._full_nodes and may_grow(action):
+            raise DiskFull(f"the disks of nodes {self._full_nodes} are nearly full; deletes work")
 
     def barrier(self, deadline_ms: float, waiter: Waiter) -> None:
         """Wait until this node has every write that was acknowledged before the call."""

@@ -5,6 +5,7 @@ No timer fills an entry: it holds whatever arrived while the last ones were bein
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -44,19 +45,44 @@ class Sequencer:
         self._origins: dict[tuple[int, int], _Origin] = {}
         self._queue: deque[Batch] = deque()
         self._queue_bytes = 0
+        # If set, taken commands go to the gate, which calls `enqueue` when it sees fit.
+        self.gate: Callable[[Batch], None] | None = None
+        self.held_bytes = 0  # At the gate.
+        self._enqueued = 0
+        self._after_batch: deque[tuple[int, Callable[[], None]]] = deque()
+        self._after_index: deque[tuple[int, Callable[[], None]]] = deque()
 
     def on_forward(self, batch: Batch) -> None:
         local = self._local
         if batch.epoch != local.log.standing.epoch:
             return
-        if self._queue_bytes >= local.tuning.queue_bytes_max:
+        if self._queue_bytes + self.held_bytes >= local.tuning.queue_bytes_max:
             return  # Not taken, so its origin will send it again.
         if (origin := self._origins.get((batch.origin, batch.boot))) is None:
             origin = self._origins[batch.origin, batch.boot] = _Origin()
         batch = origin.take(batch)
         if batch.numbers:
-            self._queue.append(batch)
-            self._queue_bytes += batch.size
+            (self.gate or self.enqueue)(batch)
+
+    def enqueue(self, batch: Batch) -> None:
+        self._queue.append(batch)
+        self._queue_bytes += batch.size
+        self._enqueued += 1
+
+    def after_applied(self, call: Callable[[], None]) -> None:
+        """Have `report_applied` make a call once all that is enqueued so far has been applied."""
+        if self._queue:
+            self._after_batch.append((self._enqueued, call))
+        else:
+            self._after_index.append((self._local.log.tip.index, call))
+
+    def report_applied(self, index: int) -> bool:
+        """Returns whether it made any call."""
+        waiting, called = self._after_index, False
+        while waiting and waiting[0][0] <= index:
+            waiting.popleft()[1]()
+            called = True
+        return called
 
     def advance(self, time_ms: int, draining: bool) -> Entry | None:
         """Append the next entry, if one is due."""
@@ -72,6 +98,8 @@ class Sequencer:
             batches.append(batch := self._queue.popleft())
             size += batch.size
         self._queue_bytes -= size
+        while self._after_batch and self._after_batch[0][0] <= self._enqueued - len(self._queue):
+            self._after_index.append((log.tip.index + 1, self._after_batch.popleft()[1]))
         return self._append(batches, time_ms)
 
     def _append(self, batches: list[Batch], time_ms: int) -> Entry:

@@ -1,6 +1,6 @@
 """One exception for each error code. The server raises them, and the client raises them again."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 
 class KVError(Exception):
@@ -46,6 +46,34 @@ class KeyNotFound(KVError):
 
 class NoSuchRoute(KVError):
     code, status = "no_such_route", 404
+
+
+class Conflict(KVError):
+    """The transaction was aborted and wrote nothing. Run it again from the start."""
+
+    code, status, retryable = "conflict", 409, True
+
+    @classmethod
+    def over(cls, key: bytes, lost_to: str | None, message: str) -> Self:
+        return cls(message, key=key.decode(errors="backslashreplace"), lost_to=lost_to)
+
+    @property
+    def key(self) -> str | None:
+        """The key that it was aborted over, if any."""
+        return self.details.get("key")
+
+    @property
+    def lost_to(self) -> str | None:
+        """The transaction that won. None if a plain write did, or nobody."""
+        return self.details.get("lost_to")
+
+
+class Deadlock(Conflict):
+    code = "deadlock"
+
+
+class TransactionLost(Conflict):
+    code = "transaction_lost"
 
 
 class HistoryTrimmed(KVError):

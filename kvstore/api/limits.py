@@ -14,8 +14,17 @@ IDEMPOTENCY_KEY_BYTES_MAX = 255
 PAGE_ENTRIES_DEFAULT = 1000
 PAGE_ENTRIES_MAX = 10_000
 PAGE_BYTES_MAX = 4 * MIB  # A page ends with the entry that reaches this.
-READ_BYTES_MAX = 32 * MIB  # Of entries read by one request.
+READ_BYTES_MAX = 32 * MIB  # Of entries read by one request, as they would be in JSON.
+DELETED_KEYS_MAX = 1_000_000  # By one request. They are all in memory until the next flush.
 EXAMINED_KEYS_MAX = 2_000_000  # A request that has examined this many starts no further scan.
+
+TRANSACTIONS_MAX = 10_000  # Interactive ones that are open at once.
+OPEN_BYTES_MAX = 256 * MIB  # Of all their steps and replies; then no more begin.
+TRANSACTION_BYTES_MAX = 32 * MIB  # Of one's steps and replies.
+TRANSACTION_WRITES_MAX = 100_000
+TRANSACTION_RANGES_MAX = 1000  # That it locks.
+TRANSACTION_AGE_S, TRANSACTION_AGE_S_MAX = 60, 240  # Well within the time that outcomes are kept.
+TRANSACTION_IDLE_S, TRANSACTION_BLOCKING_IDLE_S = 10, 2
 
 TIMEOUT_S_DEFAULT = 5
 WRITE_TIMEOUT_S_MAX = 60

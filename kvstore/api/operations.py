@@ -61,6 +61,7 @@ Condition = KeyCondition | RangeCondition
 class Get(_Stored, tag=1):
     key: bytes
     revision: int | None = None
+    for_update: bool = False
 
 
 class List(_Stored, tag=2):
@@ -70,6 +71,7 @@ class List(_Stored, tag=2):
     keys_only: bool = False
     count_only: bool = False
     revision: int | None = None
+    for_update: bool = False
 
 
 class Put(_Stored, tag=3):
@@ -101,6 +103,7 @@ class Txn(_Stored, tag=8):
     conditions: list[Condition]
     then: list["Operation"]
     otherwise: list["Operation"] | None = None
+    as_commit: bool = False  # It came as an interactive one of a single step, and answers like it.
 
 
 class Refused(_Stored, tag=9):

@@ -21,11 +21,11 @@ _ABSENT = Raw()
 _decode_text = msgspec.json.Decoder(str).decode
 
 
-class _Form(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
+class Form(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
     pass
 
 
-class Keys(_Form, kw_only=True):
+class Keys(Form, kw_only=True):
     """Names one key, a prefix, or a range. Each comes as text, or as base64 if it is not UTF-8."""
 
     key: str | None = None
@@ -62,7 +62,7 @@ class Keys(_Form, kw_only=True):
         return Range(start or b"", END if end is None else end)
 
 
-class _Keyed(_Form, kw_only=True):
+class _Keyed(Form, kw_only=True):
     key: str | None = None
     key_base64: bytes | None = None
 
@@ -74,6 +74,7 @@ class _Keyed(_Form, kw_only=True):
 
 class Get(_Keyed, tag="get", tag_field="op", kw_only=True):
     revision: Natural | None = None
+    for_update: bool = False
 
 
 class List(Keys, tag="list", tag_field="op", kw_only=True):
@@ -83,6 +84,7 @@ class List(Keys, tag="list", tag_field="op", kw_only=True):
     keys_only: bool = False
     count_only: bool = False
     revision: Natural | None = None
+    for_update: bool = False
 
     def to_operation(self, cluster: int) -> ops.List:
         if self.to_key() is not None:
@@ -101,7 +103,9 @@ class List(Keys, tag="list", tag_field="op", kw_only=True):
                 )
             keys, reverse, revision = cursor.remaining, cursor.reverse, cursor.revision
         limit = min(self.limit, limits.PAGE_ENTRIES_MAX)
-        return ops.List(keys, limit, bool(reverse), self.keys_only, self.count_only, revision)
+        return ops.List(
+            keys, limit, bool(reverse), self.keys_only, self.count_only, revision, self.for_update
+        )
 
 
 class Put(_Keyed, tag="put", tag_field="op", kw_only=True):
@@ -130,7 +134,7 @@ class Add(_Keyed, tag="add", tag_field="op", kw_only=True):
     by: Integer
 
 
-class Append(_Form, tag="append", tag_field="op", kw_only=True):
+class Append(Form, tag="append", tag_field="op", kw_only=True):
     prefix: str | None = None
     prefix_base64: bytes | None = None
     value: Raw = _ABSENT
@@ -173,7 +177,7 @@ class Condition(Keys, kw_only=True):
         )
 
 
-class TxnBody(_Form, kw_only=True):
+class TxnBody(Form, kw_only=True):
     conditions: list[Condition] = field(name="if", default_factory=list)
     then: list["Operation"] = []
     otherwise: list["Operation"] | None = field(name="else", default=None)
@@ -186,7 +190,7 @@ class Txn(TxnBody, tag="txn", tag_field="op", kw_only=True):
 Operation = Get | List | Put | Delete | Add | Append | Txn
 
 
-class BatchBody(_Form, kw_only=True):
+class BatchBody(Form, kw_only=True):
     ops: list[Raw]
 
 
@@ -280,7 +284,7 @@ class Validator:
                 form.to_key(), *_value("value", form.value, form.value_base64, form.type)
             )
         if isinstance(form, Get):
-            return ops.Get(form.to_key(), form.revision)
+            return ops.Get(form.to_key(), form.revision, form.for_update)
         if isinstance(form, Add):
             return ops.Add(form.to_key(), form.by)
         if isinstance(form, List):

@@ -31,7 +31,7 @@ def read_token(text: str, cluster: int) -> int:
     """The revision that a token covers."""
     if not (match := _TOKEN.fullmatch(text)):
         raise InvalidRequest(f"KV-Token {quoted(text)} is not one that a reply gave")
-    _check_cluster("KV-Token", int(match[1], 16), cluster)
+    check_cluster("KV-Token", int(match[1], 16), cluster)
     return int(match[2])
 
 
@@ -46,11 +46,11 @@ def read_cursor(text: str, cluster: int) -> Cursor:
         cursor = msgspec.msgpack.decode(urlsafe_b64decode(text + "=="), type=Cursor)
     except (ValueError, RecursionError):
         raise InvalidRequest(f"cursor {quoted(text)} is not one that a reply gave") from None
-    _check_cluster("cursor", cursor.cluster, cluster)
+    check_cluster("cursor", cursor.cluster, cluster)
     return replace(cursor, remaining=Range(cursor.remaining.start, cursor.remaining.end or END))
 
 
-def _check_cluster(what: str, theirs: int, ours: int) -> None:
+def check_cluster(what: str, theirs: int, ours: int) -> None:
     if not ours:
         raise Unavailable("this node has not joined a cluster yet")
     if theirs != ours:

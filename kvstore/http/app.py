@@ -19,6 +19,7 @@ from kvstore.http.guard import Guard
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.operating import OperatingHandlers
 from kvstore.http.response import error_response
+from kvstore.http.transactions import TransactionHandlers
 from kvstore.node import Node
 from kvstore.storage.errors import Damaged
 
@@ -37,12 +38,15 @@ def make_server(
 ) -> web.Server:
     bridge = Bridge(node.service, runner.wake)
     keys, operating = KeyHandlers(bridge), OperatingHandlers(node, bridge, peer_addresses)
+    transactions = TransactionHandlers(bridge)
     # A path that ends in a slash takes the rest as its argument.
     routes: dict[str, dict[str, Handler]] = {
         "/v1/kv/": {"GET": keys.get, "PUT": keys.put, "DELETE": keys.delete, "POST": keys.add},
         "/v1/kv": {"GET": keys.list, "DELETE": keys.delete_range},
         "/v1/txn": {"POST": keys.txn},
         "/v1/batch": {"POST": keys.batch},
+        "/v1/transactions": {"POST": transactions.begin, "GET": transactions.inspect},
+        "/v1/transactions/": {"POST": transactions.step, "DELETE": transactions.abort},
         "/v1/status": {"GET": operating.status},
         "/health": {"GET": operating.health},
     }

@@ -10,12 +10,20 @@ from aiohttp import web
 from cluster.waiting import Failure
 from kvstore.api import tokens
 from kvstore.api.errors import BehindToken, KVError, OutcomeUnknown, Overloaded, Unavailable
-from kvstore.api.operations import Batch, Command, Condition, Operation
-from kvstore.http.inputs import ReadOptions, idempotency_key_of
+from kvstore.api.operations import Batch, Command, Condition, Operation, Txn, may_write
+from kvstore.http.inputs import (
+    ReadOptions,
+    WriteOptions,
+    idempotency_key_of,
+    parse,
+    query_of,
+    refuse_preconditions,
+)
 from kvstore.http.response import JSON, Response
 from kvstore.service import Service
 from kvstore.state.replies import Reply
 from kvstore.state.steps import SLICE, Steps
+from kvstore.transactions import calls
 
 T = TypeVar("T")
 
@@ -54,6 +62,28 @@ class Bridge:
         etag = b'ETag: "%d"\r\n' % reply.revision if tagged and reply.status == 200 else b""
         return self.respond(reply, seen, etag)
 
+    async def run(self, request: web.BaseRequest, action: Txn | Batch) -> Response:
+        """Run a request of many operations: through the log only if one of them may write."""
+        refuse_preconditions(request)
+        query = query_of(request)
+        if may_write(action):
+            return await self.write(request, action, parse(query, WriteOptions).timeout)
+        seen = self.seen_by(request)
+        await self.catch_up(parse(query, ReadOptions), seen)
+        return self.respond(await in_slices(self.service.read(Command(action))), seen)
+
+    async def call(self, request: web.BaseRequest, call: calls.Call, timeout_s: float) -> Response:
+        seen = self.seen_by(request)
+        future: asyncio.Future[bytes | Failure] = self._new_future()
+        self.service.call(call, (monotonic() + timeout_s) * 1000, future)
+        self._wake()
+        answer = await future
+        if answer is Failure.UNKNOWN:
+            raise OutcomeUnknown("the primary did not answer in time; repeat the step to find out")
+        if isinstance(answer, Failure):
+            raise _error_for(answer)
+        return self.respond(calls.decode_reply(answer), seen)
+
     async def catch_up(self, options: ReadOptions, seen: int, wanted: int | None = None) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""
         future: asyncio.Future[Failure | None] = self._new_future()
@@ -75,7 +105,7 @@ class Bridge:
     def respond(self, reply: Reply, seen: int, headers: bytes = b"") -> Response:
         if reply.replayed:
             headers += b"Idempotent-Replayed: true\r\n"
-        elif reply.status == Overloaded.status:
+        elif reply.status in (Overloaded.status, Unavailable.status):
             headers += b"Retry-After: 1\r\n"
         token = self.token_header(seen if seen > reply.revision else reply.revision)
         return Response(reply.status, JSON + token + headers, reply.body)

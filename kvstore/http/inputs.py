@@ -125,6 +125,15 @@ def conditions_of(headers: CIMultiDictProxy[str], key: bytes) -> tuple[KeyCondit
     return conditions
 
 
+def has_preconditions(request: web.BaseRequest) -> bool:
+    return "If-Match" in request.headers or "If-None-Match" in request.headers
+
+
+def refuse_preconditions(request: web.BaseRequest) -> None:
+    if has_preconditions(request):
+        raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')
+
+
 def idempotency_key_of(headers: CIMultiDictProxy[str]) -> bytes:
     if (text := headers.get("Idempotency-Key")) is None:
         return b""

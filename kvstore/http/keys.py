@@ -47,7 +47,9 @@ class KeyHandlers:
         if record is None:
             return error_response(KeyNotFound(f"there is no key {quoted(key)}"), headers)
         headers += b'ETag: "%d"\r\n' % record.revision
-        if _has_preconditions(request) and (unmet := _unmet(request, record.revision, headers)):
+        if inputs.has_preconditions(request) and (
+            unmet := _unmet(request, record.revision, headers)
+        ):
             return unmet
         if options.entry:
             return Response(200, JSON + headers, orjson.dumps(entry_json(record)))
@@ -87,7 +89,7 @@ class KeyHandlers:
         return bridge.respond(await in_slices(self._service.page(listing)), seen)
 
     async def delete_range(self, request: web.BaseRequest, _: bytes) -> Response:
-        _refuse_preconditions(request)
+        inputs.refuse_preconditions(request)
         query = query_of(request)
         options = take(query, WriteOptions)
         delete = parse(query, requests.Delete).to_operation()
@@ -95,24 +97,11 @@ class KeyHandlers:
 
     async def txn(self, request: web.BaseRequest, _: bytes) -> Response:
         body = await inputs.json_body(request)
-        return await self._run(request, requests.read_txn(body, self._service.cluster))
+        return await self._bridge.run(request, requests.read_txn(body, self._service.cluster))
 
     async def batch(self, request: web.BaseRequest, _: bytes) -> Response:
         body = await inputs.json_body(request)
-        return await self._run(request, requests.read_batch(body, self._service.cluster))
-
-    async def _run(self, request: web.BaseRequest, action: ops.Txn | ops.Batch) -> Response:
-        _refuse_preconditions(request)
-        query, bridge = query_of(request), self._bridge
-        if ops.may_write(action):
-            return await bridge.write(request, action, parse(query, WriteOptions).timeout)
-        seen = bridge.seen_by(request)
-        await bridge.catch_up(parse(query, ReadOptions), seen)
-        return bridge.respond(await in_slices(self._service.read(ops.Command(action))), seen)
-
-
-def _has_preconditions(request: web.BaseRequest) -> bool:
-    return "If-Match" in request.headers or "If-None-Match" in request.headers
+        return await self._bridge.run(request, requests.read_batch(body, self._service.cluster))
 
 
 def _unmet(request: web.BaseRequest, revision: int, headers: bytes) -> Response | None:
@@ -126,8 +115,3 @@ def _unmet(request: web.BaseRequest, revision: int, headers: bytes) -> Response 
     if "If-None-Match" in request.headers and matches("If-None-Match"):
         return Response(304, headers, b"")
     return None
-
-
-def _refuse_preconditions(request: web.BaseRequest) -> None:
-    if _has_preconditions(request):
-        raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import uvloop
 
+from cluster.handover import DRAIN, LEAVING_GRACE
 from kvstore import __version__
 from kvstore.http.app import make_server
 from kvstore.server.driver import DAMAGE_ADVICE, Driver
@@ -74,6 +75,6 @@ async def _give_up_role(driver: Driver, settings: Settings) -> None:
     member = driver.node.member
     member.leaving = True
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(4 * settings.tuning.timeout_ms / 1000):
+        async with asyncio.timeout((LEAVING_GRACE + 2 * DRAIN) * settings.tuning.timeout_ms / 1000):
             while member.is_needed_for_handover():
                 await asyncio.sleep(0.005)

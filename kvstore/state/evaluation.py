@@ -24,7 +24,7 @@ from kvstore.api.operations import (
     ValueType,
 )
 from kvstore.state.keys import Keys, Record
-from kvstore.state.replies import Json, entry_json, key_json
+from kvstore.state.replies import Json, entry_json, escaped_size, json_size, key_json
 from kvstore.state.steps import Steps
 from kvstore.state.view import Version, View
 
@@ -66,9 +66,10 @@ def evaluate(command: Command, keys: Keys, hlc: int = 0, quiet: bool = False) ->
 class Budget:
     """Bounds the work of one request. It counts only what is the same on every node."""
 
-    __slots__ = ("examined", "read_bytes")
+    __slots__ = ("deleted", "examined", "read_bytes")
 
     def __init__(self) -> None:
+        self.deleted = 0
         self.examined = 0
         self.read_bytes = 0
 
@@ -76,6 +77,12 @@ class Budget:
         self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
         if self.read_bytes > limits.READ_BYTES_MAX:
             raise TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
+
+    def delete(self) -> None:
+        self.deleted += 1
+        if self.deleted > limits.DELETED_KEYS_MAX:
+            most = limits.DELETED_KEYS_MAX
+            raise TooLarge(f"the request deletes more than {most:,} keys; split the range")
 
     def start_scan(self) -> None:
         if self.examined > limits.EXAMINED_KEYS_MAX:
@@ -86,19 +93,18 @@ class Budget:
 class Evaluation:
     """Runs operations on a view. Each sees the ones before it."""
 
-    __slots__ = ("_appends", "_budget", "_quiet", "_view", "last_listed")
+    __slots__ = ("_budget", "_quiet", "_view", "last_listed")
 
     def __init__(self, view: View, budget: Budget, quiet: bool = False) -> None:
         self._view = view
         self._budget = budget
         self._quiet = quiet
-        self._appends = 0
         self.last_listed = b""
 
     def run(self, operation: Operation) -> Steps[Json]:
         match operation:
             case Put():
-                self._view.put(operation.key, operation.value, operation.type)
+                self._view.put(operation)
                 return {}
             case Get():
                 return (yield from self._get(operation))
@@ -115,7 +121,7 @@ class Evaluation:
             case DeleteRange():
                 return (yield from self._delete_range(operation.range))
             case Append():
-                return (yield from self._append(operation))
+                return (yield from self._view.append(operation))
             case Refused():
                 raise error_class(operation.code)(operation.message)
 
@@ -124,7 +130,7 @@ class Evaluation:
         put = self._view.put
         for operation in operations:
             if type(operation) is Put:  # The bulk of large transactions; spared a generator.
-                put(operation.key, operation.value, operation.type)
+                put(operation)
                 results.append({})
             else:
                 results.append((yield from self.run(operation)))
@@ -145,7 +151,8 @@ class Evaluation:
         elif failed := (yield from self._false_among(txn.conditions)):
             results = yield from self.run_all(txn.otherwise)
             return {"ok": False, "failed": failed, "results": results}
-        return {"ok": True, "results": (yield from self.run_all(txn.then))}
+        results = yield from self.run_all(txn.then)
+        return {"committed" if txn.as_commit else "ok": True, "results": results}
 
     def _get(self, get: Get) -> Steps[Json]:
         view = self._past(get.revision)
@@ -174,7 +181,7 @@ class Evaluation:
                 return False
             self.last_listed = key
             if listing.keys_only:
-                budget.read(len(key))
+                budget.read(escaped_size(key))
                 entries.append(key_json(key, found))
             else:
                 record = self._load(view, found)
@@ -203,6 +210,7 @@ class Evaluation:
         def visit(key: bytes, found: Version) -> bool:
             nonlocal deleted
             deleted += 1
+            self._budget.delete()
             self._view.delete(key, found)
             return True
 
@@ -215,16 +223,8 @@ class Evaluation:
         total = (yield from self._number(add.key)) + add.by
         if not limits.INTEGER_MIN <= total <= limits.INTEGER_MAX:
             raise NotANumber(f"adding {add.by} to {quoted(add.key)} would overflow 64 bits")
-        self._view.put(add.key, b"%d" % total, ValueType.JSON)
+        self._view.put(Put(add.key, b"%d" % total, ValueType.JSON))
         return {"value": total}
-
-    def _append(self, append: Append) -> Steps[Json]:
-        while True:  # Passes over a key that someone has put there by hand.
-            key = b"%s%016d-%05d" % (append.prefix, self._view.revision + 1, self._appends)
-            self._appends += 1
-            if not (yield from self._view.find(key)):
-                self._view.put(key, append.value, append.type)
-                return values.text_or_base64("key", key)
 
     def _false_among(self, conditions: Sequence[Condition]) -> Steps[list[int]]:
         failed = []
@@ -283,5 +283,5 @@ class Evaluation:
 
     def _load(self, view: View, found: Version) -> Record:
         record = view.load(found)
-        self._budget.read(len(record.key) + len(record.value))
+        self._budget.read(json_size(record))
         return record

@@ -33,7 +33,7 @@ class Head(Struct, array_like=True, gc=False):
     version: int  # 0 for a delete.
 
 
-class Record(Struct, array_like=True, gc=False):
+class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     """One change to one key. Fields may be added at the end, such as an expiry or a lease."""
 
     key: bytes
@@ -44,6 +44,7 @@ class Record(Struct, array_like=True, gc=False):
     version: int  # 0 for a delete.
     hlc: int
     previous: int  # The serial of the key's previous record, or 0.
+    transaction: str = ""  # The interactive transaction that made it, if one did.
 
     @property
     def size(self) -> int:
@@ -90,6 +91,13 @@ class Keys:
         if row is None and since < self.counters.last_delete:
             row = self._graves.get(key)
         return None if row is None else _decode_head(row)
+
+    def change_of(self, key: bytes, since: int) -> Head | None:
+        """The key's newest write or delete, if that is after `since`."""
+        head = self.head(key, since)
+        if head is None and since < self.counters.last_delete:
+            self.check_readable(since)  # Its grave may have been trimmed.
+        return head if head and head.revision > since else None
 
     def scan(
         self, keys: Range, since: int, reverse: bool, limit: int

@@ -17,8 +17,9 @@ from cluster.waiting import Failure
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, Put
 from kvstore.state import keys, outcomes
+from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
-from kvstore.state.replies import Reply
+from kvstore.state.replies import Json, Reply
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Changes, Snapshot, Tables
 
@@ -41,7 +42,8 @@ class _Saved(Struct):
 
 
 encode_command = msgspec.msgpack.Encoder().encode
-decode_command: Callable[[bytes], Command | Tidy] = msgspec.msgpack.Decoder(Command | Tidy).decode
+_Payload = Command | Commit | Tidy
+decode_command: Callable[[bytes], _Payload] = msgspec.msgpack.Decoder(_Payload).decode
 
 
 class Machine:
@@ -76,10 +78,11 @@ class Machine:
             for count, (number, payload) in enumerate(zip(batch.numbers, batch.payloads), 1):  # noqa: B905
                 command = decode_command(payload)
                 reply = None
-                if isinstance(command, Tidy):
-                    yield from self._tidy(command, entry)
+                if not isinstance(command, Command):
+                    yield from self._run_internal(command, entry)
                 elif command.idempotency_key:
-                    reply = yield from self._run_once(command, payload, hlc)
+                    key, fingerprint = command.idempotency_key, xxh3_64_intdigest(payload)
+                    reply = yield from self._once(key, fingerprint, self._run(command, hlc))
                 elif type(action := command.action) is Put and not command.conditions:
                     revision = put(action.key, action.value, action.type, hlc)
                     reply = _put_reply(revision) if ours else None
@@ -102,30 +105,35 @@ class Machine:
         self.fresh_bytes = 0
         return self.tables.freeze()
 
-    def _run(self, command: Command, hlc: int, quiet: bool) -> Steps[Reply]:
+    def _run(self, command: Command, hlc: int, quiet: bool = False) -> Steps[Reply]:
+        if type(action := command.action) is Put and not command.conditions:
+            return _put_reply(self.keys.put(action.key, action.value, action.type, hlc))
+        return (yield from self._reply(evaluate(command, self.keys, hlc, quiet), quiet))
+
+    def _run_internal(self, command: Commit | Tidy, entry: Entry) -> Steps[None]:
+        if isinstance(command, Commit):
+            run = self._reply(evaluate_commit(command, self.keys, entry.hlc))
+            yield from self._once(outcome_key(command.transaction), 0, run)
+        else:
+            yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TIDY_ROWS_MAX)
+            yield from self.outcomes.expire(entry.time_ms, _TIDY_ROWS_MAX)
+
+    def _reply(self, evaluation: Steps[Json], quiet: bool = False) -> Steps[Reply]:
         try:
-            result = yield from evaluate(command, self.keys, hlc, quiet)
+            result = yield from evaluation
         except KVError as error:
             return Reply.of_error(error, self.revision)
         return Reply(200, self.revision, b"" if quiet else orjson.dumps(result))
 
-    def _run_once(self, command: Command, payload: bytes, hlc: int) -> Steps[Reply]:
-        key, fingerprint = command.idempotency_key, xxh3_64_intdigest(payload)
+    def _once(self, key: bytes, fingerprint: int, run: Steps[Reply]) -> Steps[Reply]:
         try:
             if reply := self.outcomes.recall(key, fingerprint):
                 return reply
         except KVError as error:
             return Reply.of_error(error, self.revision)
-        if type(action := command.action) is Put and not command.conditions:
-            reply = _put_reply(self.keys.put(action.key, action.value, action.type, hlc))
-        else:
-            reply = yield from self._run(command, hlc, quiet=False)
+        reply = yield from run
         self.fresh_bytes += self.outcomes.remember(key, fingerprint, reply)
         return reply
-
-    def _tidy(self, tidy: Tidy, entry: Entry) -> Steps[None]:
-        yield from self.keys.trim(tidy.before_hlc, tidy.history_bytes_max, _TIDY_ROWS_MAX)
-        yield from self.outcomes.expire(entry.time_ms, _TIDY_ROWS_MAX)
 
 
 def _put_reply(revision: int) -> Reply:

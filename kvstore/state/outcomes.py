@@ -55,6 +55,10 @@ class Outcomes:
             raise IdempotencyMismatch(f"Idempotency-Key {quoted(key)} was used for another request")
         return Reply(status, revision, body, replayed=True)
 
+    def find(self, key: bytes) -> Reply | None:
+        row = self._outcomes.get(key)
+        return Reply(*_decode_outcome(row)[1:]) if row else None
+
     def remember(self, key: bytes, fingerprint: int, reply: Reply) -> int:
         """Returns the bytes that this takes."""
         self._outcomes.rows[key] = _encode((fingerprint, reply.status, reply.revision, reply.body))

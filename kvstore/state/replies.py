@@ -14,6 +14,9 @@ from kvstore.state.keys import Head, Record
 
 Json = dict[str, Any]
 
+_PLAIN = bytes(range(32, 256)).translate(None, b'"\\')
+_SHORT_ESCAPES = b'"\\\b\f\n\r\t'
+
 
 class Reply(msgspec.Struct, array_like=True, gc=False):
     status: int
@@ -24,6 +27,19 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def of_error(cls, error: KVError, revision: int) -> "Reply":
         return cls(error.status, revision, orjson.dumps(error.to_json()))
+
+
+def escaped_size(text: bytes) -> int:
+    """The most that these bytes can take in a JSON string."""
+    special = text.translate(None, _PLAIN)
+    return len(text) + len(special) + 4 * len(special.translate(None, _SHORT_ESCAPES))
+
+
+def json_size(record: Record) -> int:
+    if record.type is ValueType.TEXT:
+        return escaped_size(record.key) + escaped_size(record.value)
+    size = len(record.value)
+    return escaped_size(record.key) + (size if record.type is ValueType.JSON else size * 4 // 3)
 
 
 def key_json(key: bytes, found: Head | Record) -> Json:

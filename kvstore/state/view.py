@@ -5,8 +5,11 @@ Writes are staged. `commit` stores them at the next revision; dropping the view 
 
 from collections.abc import Callable, Mapping
 
-from kvstore.api.operations import Range, ValueType
+from kvstore.api.errors import TooLarge, quoted
+from kvstore.api.operations import Append, Put, Range, ValueType
+from kvstore.api.values import text_or_base64
 from kvstore.state.keys import Head, Keys, Record, next_record
+from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Layer, merge, with_rest
 
@@ -16,11 +19,13 @@ _CHUNK_MAX = 512
 
 
 class View:
-    __slots__ = ("_hlc", "_keys", "_staged", "revision", "walked")
+    __slots__ = ("_appends", "_hlc", "_keys", "_staged", "_transaction", "revision", "walked")
 
-    def __init__(self, keys: Keys, revision: int, hlc: int = 0) -> None:
+    def __init__(self, keys: Keys, revision: int, hlc: int = 0, transaction: str = "") -> None:
         self._keys = keys
         self._hlc = hlc
+        self._transaction = transaction
+        self._appends = 0
         self._staged: Layer[Record] = Layer()
         self.revision = revision
         self.walked = 0  # Newer records that were stepped over on the way back to `revision`.
@@ -52,8 +57,8 @@ class View:
         visit: Callable[[bytes, Version], bool],
         reverse: bool = False,
         expected: int = _CHUNK_MAX,
-    ) -> Steps[None]:
-        """Visit the keys of a range in order, until `visit` returns False."""
+    ) -> Steps[bytes | None]:
+        """Visit the keys of a range in order. Stop at, and return, one that `visit` refuses."""
         rest: Range | None = keys
         chunk = min(expected, _CHUNK_MAX)
         while rest:
@@ -64,34 +69,45 @@ class View:
                 if isinstance(newest, Head) and newest.revision > self.revision:
                     found = yield from self._walk_back(newest)
                 if found and found.version and not visit(key, found):
-                    return
+                    return key
             chunk = min(2 * chunk, _CHUNK_MAX)
+        return None
 
-    def changed(self, keys: Range, since: int) -> Steps[tuple[bytes | None, int]]:
-        """A key of the range written or deleted after `since`, and how many were examined."""
+    def changed(self, keys: Range, since: int) -> Steps[tuple[Version | None, int]]:
+        """A write or delete in the range after `since`, and how many keys were examined."""
         rest: Range | None = keys
         changed, examined = None, 0
         while rest:
             rows, rest = self._scan(rest, since, False, _CHUNK_MAX)
             yield _CHUNK_MAX if rest else len(rows) + 1
             examined += len(rows)
-            for key, newest in rows.items():
+            for newest in rows.values():
                 found: Version | None = newest
                 if isinstance(newest, Head) and newest.revision > self.revision:
                     found = yield from self._walk_back(newest)
                 if found and found.revision > since:
-                    changed = changed or key
+                    changed = changed or found
         return changed, examined
 
-    def put(self, key: bytes, value: bytes, kind: ValueType) -> None:
-        revision, rows = self.revision + 1, self._staged.rows
+    def put(self, put: Put) -> None:
+        key, revision, rows = put.key, self.revision + 1, self._staged.rows
         if staged := rows.get(key):
             old: Head | None = Head(staged.previous, revision, staged.created, staged.version)
         else:
             old = self._keys.head(key, revision)
-        rows[key] = record = next_record(old, key, value, kind, revision, self._hlc)
+        rows[key] = record = next_record(old, key, put.value, put.type, revision, self._hlc)
         if staged:
             record.previous = staged.previous
+
+    def append(self, append: Append) -> Steps[Json]:
+        while True:  # Passes over a key that someone has put there by hand.
+            key = b"%s%016d-%05d" % (append.prefix, self.revision + 1, self._appends)
+            self._appends += 1
+            if self._appends > 100_000:  # A sixth digit would break the order, and the key's size.
+                raise TooLarge(f"there is no free key left to append to {quoted(append.prefix)}")
+            if not (yield from self.find(key)):
+                self.put(Put(key, append.value, append.type))
+                return text_or_base64("key", key)
 
     def delete(self, key: bytes, found: Version) -> None:
         previous = found.serial if isinstance(found, Head) else found.previous
@@ -110,6 +126,7 @@ class View:
         assert keys.counters.revision == self.revision
         for start in range(0, len(changes), _CHUNK_MAX):
             for record in (chunk := changes[start : start + _CHUNK_MAX]):
+                record.transaction = self._transaction
                 keys.store(record)
             yield len(chunk)
         keys.counters.revision += 1

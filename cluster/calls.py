@@ -1,0 +1,68 @@
+"""Ask the primary something from any node, outside the log.
+
+A call is sent until it is answered, to whichever node is primary by then. So it may arrive many
+times, and at several primaries: what it asks must be safe to repeat.
+"""
+
+from dataclasses import dataclass
+
+from cluster.local import Local
+from cluster.messages import Call, Return
+from cluster.waiting import Failure, Waiter
+
+
+@dataclass(slots=True)
+class _Pending:
+    payload: bytes
+    deadline_ms: float
+    waiter: Waiter
+    sent_ms: float | None = None
+
+
+class Caller:
+    def __init__(self, local: Local) -> None:
+        self._local = local
+        self._number = local.new_id() >> 1  # So that an answer to an earlier run fits nothing.
+        self._pending: dict[int, _Pending] = {}
+        self._bytes = 0
+        self.to_send: dict[int, _Pending] = {}
+
+    def call(self, payload: bytes, deadline_ms: float, waiter: Waiter) -> None:
+        """The waiter is told the primary's answer, in bytes, or a `Failure`."""
+        tuning = self._local.tuning
+        if len(self._pending) >= tuning.waiters_max or self._bytes >= tuning.queue_bytes_max:
+            waiter.set_result(Failure.OVERLOADED)
+            return
+        self._number += 1
+        self._bytes += len(payload)
+        call = _Pending(payload, deadline_ms, waiter)
+        self._pending[self._number] = self.to_send[self._number] = call
+
+    def on_return(self, message: Return) -> None:
+        self._finish(message.number, message.payload)
+
+    def resend(self, unanswered_ms: float = 0) -> None:
+        now_ms = self._local.awake_ms
+        for number, call in self._pending.items():
+            if call.sent_ms is not None and now_ms >= call.sent_ms + unanswered_ms:
+                self.to_send[number] = call
+
+    def expire(self) -> None:
+        for number, call in list(self._pending.items()):
+            if call.deadline_ms <= self._local.now_ms:
+                unsent = call.sent_ms is None
+                self._finish(number, Failure.UNAVAILABLE if unsent else Failure.UNKNOWN)
+
+    def advance(self, primary: int) -> None:
+        local = self._local
+        calls, self.to_send = self.to_send, {}
+        for number, call in calls.items():
+            if call.deadline_ms > local.now_ms:
+                call.sent_ms = local.awake_ms
+                local.send(primary, Call(number, call.deadline_ms - local.now_ms, call.payload))
+
+    def _finish(self, number: int, result: bytes | Failure) -> None:
+        if call := self._pending.pop(number, None):
+            self.to_send.pop(number, None)
+            self._bytes -= len(call.payload)
+            call.waiter.set_result(result)

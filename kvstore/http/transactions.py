@@ -1,0 +1,72 @@
+"""Handlers for `/v1/transactions`. They check a step, and relay it to the primary."""
+
+import contextlib
+from random import SystemRandom
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from kvstore.api import requests, tokens
+from kvstore.api import transactions as forms
+from kvstore.api.errors import InvalidRequest, KVError
+from kvstore.http import inputs
+from kvstore.http.bridge import Bridge
+from kvstore.http.inputs import WriteOptions, parse, query_of
+from kvstore.http.response import Response
+from kvstore.transactions import calls
+
+_random_bits = SystemRandom().getrandbits
+
+
+class TransactionHandlers:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._service = bridge.service
+
+    async def begin(self, request: web.BaseRequest, _: bytes) -> Response:
+        form = requests.decode(forms.BEGIN, await inputs.json_body(request))
+        mode, step, locks = calls.Mode(form.to_mode()), self._step(form), form.lock or []
+        spans = list(zip(forms.to_spans(locks), locks, strict=True))
+        if form.commit:  # Nobody can see it in between, so it needs no locks and no primary.
+            return await self._bridge.run(request, replace(step.work, as_commit=True))
+        begin = calls.Begin(
+            _random_bits(63),
+            mode,
+            step,
+            shared=[span for span, lock in spans if lock.shared],
+            exclusive=[span for span, lock in spans if not lock.shared],
+            timeout_ms=form.timeout and 1000 * form.timeout,
+            idle_timeout_ms=form.idle_timeout and 1000 * form.idle_timeout,
+        )
+        return await self._relay(request, begin)
+
+    async def step(self, request: web.BaseRequest, name: bytes) -> Response:
+        transaction = self._id(name)
+        try:
+            step = self._step(requests.decode(forms.STEP, await inputs.json_body(request)))
+        except InvalidRequest:
+            with contextlib.suppress(KVError):  # Any error ends the transaction.
+                await self._relay(request, calls.Abort(transaction))
+            raise
+        return await self._relay(request, calls.Continue(transaction, step))
+
+    async def abort(self, request: web.BaseRequest, name: bytes) -> Response:
+        return await self._relay(request, calls.Abort(self._id(name)))
+
+    async def inspect(self, request: web.BaseRequest, _: bytes) -> Response:
+        return await self._relay(request, calls.Inspect())
+
+    def _id(self, name: bytes) -> calls.TransactionId:
+        transaction = calls.TransactionId.parse(name.decode(errors="replace"))
+        tokens.check_cluster("transaction", transaction.cluster, self._service.cluster)
+        return transaction
+
+    def _step(self, form: forms.Step) -> calls.Step:
+        work = form.to_txn(self._service.cluster)
+        self._service.refuse_growth_if_full(work)
+        number = -1 - _random_bits(62) if form.step is None else form.step
+        return calls.Step(number, work, forms.to_spans(form.release), form.commit)
+
+    async def _relay(self, request: web.BaseRequest, call: calls.Call) -> Response:
+        options = parse(query_of(request), WriteOptions)
+        return await self._bridge.call(request, call, options.timeout)

@@ -1,0 +1,71 @@
+"""The commit of an interactive transaction, as every node evaluates it.
+
+Whatever the transaction's mode, all that it observed is checked again here. So a failover, or a
+fault in a scheduler, can cost an abort but never serializability.
+"""
+
+from msgspec import Struct
+
+from kvstore.api.errors import Conflict, HistoryTrimmed, quoted
+from kvstore.api.operations import Operation, Range, Txn
+from kvstore.state.evaluation import Budget, Evaluation
+from kvstore.state.keys import Keys, Record
+from kvstore.state.replies import Json
+from kvstore.state.spans import Span
+from kvstore.state.steps import Steps
+from kvstore.state.view import View
+
+Observed = list[tuple[Span, int]]  # Each with the revision at which it was read.
+
+
+class Commit(Struct, array_like=True, tag=3, tag_field="op"):
+    transaction: str
+    observed: Observed
+    writes: list[Operation]  # Those of the earlier steps, in order.
+    last_step: Txn  # Not run before: it runs here, at the commit's place in the order.
+
+
+def outcome_key(transaction: str) -> bytes:
+    return b"\0" + transaction.encode()  # No header, so no idempotency key, can hold this byte.
+
+
+def evaluate_commit(commit: Commit, keys: Keys, hlc: int) -> Steps[Json]:
+    yield from validate(commit.observed, keys)
+    view = View(keys, keys.counters.revision, hlc, commit.transaction)
+    evaluation = Evaluation(view, Budget())
+    earlier = yield from evaluation.run_all(commit.writes)
+    last = yield from evaluation.run(commit.last_step)
+    reply = {"committed": True, "revision": (yield from view.commit()), "results": last["results"]}
+    if appended := [result for result in earlier if "key" in result or "key_base64" in result]:
+        reply["appended"] = [result.get("key", result) for result in appended]
+    return reply
+
+
+def validate(observed: Observed, keys: Keys) -> Steps[None]:
+    """Raise `Conflict` if anything has changed since it was read."""
+    view = View(keys, keys.counters.revision)
+    try:
+        for span, since in observed:
+            if since == view.revision:
+                continue
+            if isinstance(span, Range):
+                change, _ = yield from view.changed(span, since)
+            else:
+                change = keys.change_of(span, since)
+                yield 1
+            if change:
+                raise _conflict(view.load(change))
+    except HistoryTrimmed:
+        raise outlived_history() from None
+
+
+def outlived_history() -> Conflict:
+    return Conflict("the history has been trimmed past what the transaction read; run it again")
+
+
+def _conflict(change: Record) -> Conflict:
+    winner = f"transaction {change.transaction}" if change.transaction else "a plain write"
+    message = (
+        f"{winner} changed {quoted(change.key)} at revision {change.revision}, after it was read"
+    )
+    return Conflict.over(change.key, change.transaction or None, message)

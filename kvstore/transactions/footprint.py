@@ -1,0 +1,52 @@
+"""What a request may touch, whichever way its conditions turn out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kvstore.api import operations as ops
+from kvstore.state.spans import Span
+
+
+@dataclass(slots=True)
+class Footprint:
+    reads: list[Span] = field(default_factory=list)
+    writes: list[Span] = field(default_factory=list)
+    for_update: list[Span] = field(default_factory=list)  # Reads that announce a write.
+    appends: list[Span] = field(default_factory=list)  # Writes whose keys the commit will name.
+
+    def add(self, action: ops.Operation | ops.Batch) -> "Footprint":
+        match action:
+            case ops.Put():
+                self.writes.append(action.key)
+            case ops.Get() | ops.List() if action.revision is None:  # The past cannot change.
+                span = action.key if isinstance(action, ops.Get) else action.range
+                self.reads.append(span)
+                if action.for_update:
+                    self.for_update.append(span)
+            case ops.Add() | ops.Delete() | ops.DeleteRange():  # Their results tell what was there.
+                span = action.range if isinstance(action, ops.DeleteRange) else action.key
+                self.reads.append(span)
+                self.writes.append(span)
+            case ops.Append():
+                self.appends.append(appended_range(action.prefix))
+            case ops.Txn():
+                self.add_conditions(action.conditions)
+                for part in (*action.then, *(action.otherwise or ())):
+                    self.add(part)
+            case ops.Batch():
+                for part in action.operations:
+                    self.add(part)
+        return self
+
+    def add_conditions(self, conditions: Iterable[ops.Condition]) -> "Footprint":
+        self.reads += [c.key if isinstance(c, ops.KeyCondition) else c.range for c in conditions]
+        return self
+
+
+def footprint(command: ops.Command) -> Footprint:
+    return Footprint().add_conditions(command.conditions).add(command.action)
+
+
+def appended_range(prefix: bytes) -> ops.Range:
+    """Holds every key that an append can make: they go on with a digit."""
+    return ops.Range(prefix + b"0", prefix + b":")

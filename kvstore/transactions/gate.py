@@ -1,0 +1,83 @@
+"""The way into the log while transactions hold locks.
+
+A plain write waits like a transaction that begins and ends at once. While no transaction can hold
+a lock the gate stands open and batches pass undecoded; when it closes, those that are not yet
+applied count as writing every key.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from cluster.local import Local
+from cluster.records import Batch
+from cluster.total_order.sequencer import Sequencer
+from kvstore.api.operations import END, Command, Range
+from kvstore.state.machine import decode_command
+from kvstore.state.spans import Span
+from kvstore.transactions.footprint import Footprint, footprint
+from kvstore.transactions.locks import LockTable, Owner, Request, wants_of
+from kvstore.transactions.stamps import Stamps
+
+
+class Gate:
+    def __init__(
+        self, local: Local, sequencer: Sequencer, locks: LockTable, stamps: Stamps
+    ) -> None:
+        self._local = local
+        self._sequencer = sequencer
+        self._locks = locks
+        self._stamps = stamps
+        self._closers = 0
+
+    def new_owner(self, transaction: str | None = None) -> Owner:
+        return Owner(self._stamps.next(self._local.log.tip.hlc, self._local.wall_ms), transaction)
+
+    def close(self) -> None:
+        """Count one more transaction that takes locks."""
+        self._closers += 1
+        if self._closers == 1:
+            self._sequencer.gate = self._on_batch
+            self._hold_until_applied(self.new_owner(), [Range(b"", END)])
+
+    def open(self) -> None:
+        self._closers -= 1
+        if not self._closers:
+            self._sequencer.gate = None
+
+    def sequence(self, owner: Owner, touched: Footprint, batch: Batch) -> None:
+        """Let in a command whose final request has been granted."""
+        self._sequencer.enqueue(batch)
+        self._passed(owner, touched)
+
+    def after_applied(self, call: Callable[[], None]) -> None:
+        self._sequencer.after_applied(call)
+
+    def _on_batch(self, batch: Batch) -> None:
+        for number, payload in zip(batch.numbers, batch.payloads, strict=True):
+            command, alone = (
+                decode_command(payload),
+                replace(batch, numbers=[number], payloads=[payload]),
+            )
+            if not isinstance(command, Command):
+                self._sequencer.enqueue(alone)
+                continue
+            owner, touched = self.new_owner(), footprint(command)
+            wants = wants_of(touched.reads, touched.writes, touched.appends)
+            let_in = partial(self._let_in, owner, touched, alone)
+            self._sequencer.held_bytes += len(payload)
+            if self._locks.acquire(Request(owner, wants, True, let_in)):
+                let_in()
+
+    def _let_in(self, owner: Owner, touched: Footprint, batch: Batch) -> None:
+        self._sequencer.held_bytes -= batch.size
+        self.sequence(owner, touched, batch)
+
+    def _passed(self, owner: Owner, touched: Footprint) -> None:
+        self._stamps.note(owner, touched)
+        self._hold_until_applied(owner, list(dict.fromkeys(touched.writes + touched.appends)))
+
+    def _hold_until_applied(self, owner: Owner, writes: list[Span]) -> None:
+        self._locks.sequenced(owner, writes)
+        self.after_applied(partial(self._locks.applied, owner, writes))

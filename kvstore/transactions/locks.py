@@ -1,0 +1,199 @@
+"""The conflict table: who holds which keys and ranges, and who waits for whom.
+
+A request asks for several locks, and gets all of them at once or waits holding none of them. It
+waits for holders, and behind earlier requests that it conflicts with, so nobody starves. It passes
+one that is itself waiting for the requester, which is what lets an upgrade through.
+
+A *final* request is for a command that will be sequenced the moment it is granted. It also waits
+for readers that have let others pass, because they come first in the serial order. From then until
+it is applied, its writes hold up every request that is not final.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from kvstore.state.spans import Span, SpanIndex, covers
+
+
+class Hold(IntEnum):
+    PASSABLE = 0  # Was read. Others may lock and write it, but not commit before the reader ends.
+    SHARED = 1
+    EXCLUSIVE = 2
+
+
+@dataclass(eq=False, slots=True)
+class Owner:
+    """A transaction, or a plain write, as the table sees it."""
+
+    timestamp: int
+    transaction: str | None = None
+    holds: dict[Span, Hold] = field(default_factory=dict)
+    ranges: list[Span] = field(default_factory=list)  # Those of `holds` that are not single keys.
+    request: "Request | None" = None
+
+    def __str__(self) -> str:
+        return f"transaction {self.transaction}" if self.transaction else "a plain write"
+
+    def has(self, span: Span, hold: Hold) -> bool:
+        holds = self.holds
+        if holds.get(span, -1) >= hold:
+            return True
+        return any(holds[mine] >= hold and covers(mine, span) for mine in self.ranges)
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    owner: Owner
+    wants: dict[Span, Hold]
+    final: bool
+    on_grant: Callable[[], None]
+    order: int = 0
+
+    @property
+    def passing(self) -> bool:
+        """It begins and ends at once. Two such need not queue behind each other."""
+        return self.final and not self.owner.holds
+
+
+Blocker = tuple[Owner, Span]  # Who is in the way, and of which of the wanted spans.
+
+
+def wants_of(shared: Iterable[Span], *exclusive: Iterable[Span]) -> dict[Span, Hold]:
+    wants = dict.fromkeys(shared, Hold.SHARED)
+    wants.update(dict.fromkeys(itertools.chain(*exclusive), Hold.EXCLUSIVE))
+    return wants
+
+
+class LockTable:
+    def __init__(self) -> None:
+        self._held: SpanIndex[tuple[Owner, Span]] = SpanIndex()
+        self._sequenced: SpanIndex[tuple[Owner, Span]] = SpanIndex()
+        self._queued: SpanIndex[tuple[Request, Span]] = SpanIndex()
+        self._queued_passing: SpanIndex[tuple[Request, Span]] = SpanIndex()
+        self._unsettled: dict[Request, None] = {}
+        self._orders = itertools.count()
+
+    def acquire(self, request: Request) -> bool:
+        """Grant a request now, or queue it; then `settle` will call its `on_grant`."""
+        request.order = next(self._orders)
+        if not self._is_blocked(request):
+            self._grant(request)
+            return True
+        request.owner.request = request
+        for span in request.wants:
+            self._queue_of(request).add(span, (request, span))
+        return False
+
+    def settle(self) -> None:
+        """Grant, in order, the requests that releases have made room for."""
+        while self._unsettled:
+            requests, self._unsettled = sorted(self._unsettled, key=lambda r: r.order), {}
+            for request in requests:
+                if request.owner.request is request and not self._is_blocked(request):
+                    self._dequeue(request)
+                    self._grant(request)
+                    request.on_grant()
+
+    def let_pass(self, owner: Owner, span: Span) -> None:
+        owner.holds[span] = Hold.PASSABLE
+        self._stir([span])
+
+    def release(self, owner: Owner, span: Span) -> None:
+        del owner.holds[span]
+        if span in owner.ranges:
+            owner.ranges.remove(span)
+        self._held.remove(span, (owner, span))
+        self._stir([span])
+
+    def end(self, owner: Owner) -> None:
+        """Drop an owner's request and locks. What it has sequenced stays until `applied`."""
+        if request := owner.request:
+            self._dequeue(request)
+            self._stir(request.wants)
+        for span in owner.holds:
+            self._held.remove(span, (owner, span))
+        self._stir(owner.holds)
+        owner.holds, owner.ranges = {}, []
+
+    def sequenced(self, owner: Owner, writes: Iterable[Span]) -> None:
+        for span in writes:
+            self._sequenced.add(span, (owner, span))
+
+    def applied(self, owner: Owner, writes: Iterable[Span]) -> None:
+        for span in writes:
+            self._sequenced.remove(span, (owner, span))
+        self._stir(writes, passing_too=False)
+
+    def blockers(self, request: Request) -> Iterator[Blocker]:
+        """The edges of the waits-for graph that leave this request."""
+        me = request.owner
+        queues = [self._queued] if request.passing else [self._queued, self._queued_passing]
+        queues = [queue for queue in queues if queue]
+        for span, want in request.wants.items():
+            for holder in self._holders_against(request, span):
+                yield holder, span
+            if not request.final:
+                for writer, _ in self._sequenced.overlapping(span):
+                    yield writer, span
+            for queue in queues:
+                for earlier, its_span in queue.overlapping(span):
+                    if (
+                        earlier.order < request.order
+                        and Hold.EXCLUSIVE in (want, earlier.wants[its_span])
+                        and not self._waits_for(earlier, me)
+                    ):
+                        yield earlier.owner, span
+
+    def is_awaited(self, owner: Owner) -> bool:
+        return any(
+            self._waits_for(request, owner)
+            for span in owner.holds
+            for queue in (self._queued, self._queued_passing)
+            for request, _ in queue.overlapping(span)
+        )
+
+    def _is_blocked(self, request: Request) -> bool:
+        return next(self.blockers(request), None) is not None
+
+    def _holders_against(self, request: Request, span: Span) -> Iterator[Owner]:
+        if request.wants[span] is Hold.SHARED:
+            least = Hold.EXCLUSIVE
+        else:
+            least = Hold.PASSABLE if request.final else Hold.SHARED
+        for holder, its_span in self._held.overlapping(span):
+            if holder is not request.owner and holder.holds[its_span] >= least:
+                yield holder
+
+    def _waits_for(self, request: Request, holder: Owner) -> bool:
+        return bool(holder.holds) and any(
+            holder in self._holders_against(request, span) for span in request.wants
+        )
+
+    def _grant(self, request: Request) -> None:
+        if request.final:
+            return  # It needs no locks: its place in the order is fixed now.
+        owner = request.owner
+        for span, want in request.wants.items():
+            if span not in owner.holds:
+                self._held.add(span, (owner, span))
+                if not isinstance(span, bytes):
+                    owner.ranges.append(span)
+            owner.holds[span] = max(want, owner.holds.get(span, want))
+
+    def _queue_of(self, request: Request) -> SpanIndex[tuple[Request, Span]]:
+        return self._queued_passing if request.passing else self._queued
+
+    def _dequeue(self, request: Request) -> None:
+        request.owner.request = None
+        for span in request.wants:
+            self._queue_of(request).remove(span, (request, span))
+        if request.final:  # It leaves no locks behind for those who queued after it to wait on.
+            self._stir(request.wants, passing_too=not request.passing)
+
+    def _stir(self, spans: Iterable[Span], passing_too: bool = True) -> None:
+        for queue in (self._queued, self._queued_passing) if passing_too else (self._queued,):
+            for span in spans if queue else ():
+                for request, _ in queue.overlapping(span):
+                    self._unsettled[request] = None

@@ -1,0 +1,95 @@
+"""For timestamp ordering: the youngest reader and writer of each key and range.
+
+A stamp can only make an *older* timestamp transaction abort. So none is recorded while no such
+transaction is open, and each is forgotten once those that are open are all younger.
+"""
+
+from collections.abc import Iterable
+
+from cluster.clocks import hybrid
+from kvstore.api.errors import Conflict, quoted
+from kvstore.state.spans import Span, SpanIndex, first_key
+from kvstore.transactions.footprint import Footprint
+from kvstore.transactions.locks import Owner
+
+STAMPS_MAX = 200_000  # Beyond this the oldest transaction that needs them is aborted.
+
+
+class _Latest:
+    def __init__(self, verb: str) -> None:
+        self.verb = verb
+        self.owners: dict[Span, Owner] = {}
+        self.index: SpanIndex[Span] = SpanIndex()
+
+    def note(self, owner: Owner, spans: Iterable[Span]) -> None:
+        for span in spans:
+            if (latest := self.owners.get(span)) is None:
+                self.index.add(span, span)
+            if latest is None or latest.timestamp < owner.timestamp:
+                self.owners[span] = owner
+
+    def check(self, owner: Owner, spans: Iterable[Span]) -> None:
+        for span in spans:
+            for other_span in self.index.overlapping(span):
+                if (other := self.owners[other_span]).timestamp > owner.timestamp:
+                    key = max(first_key(span), first_key(other_span))
+                    message = (
+                        f"too late for {quoted(key)}: {other}, which is younger, {self.verb} it"
+                    )
+                    raise Conflict.over(key, other.transaction, message)
+
+    def forget_up_to(self, timestamp: int) -> None:
+        for span in [span for span, owner in self.owners.items() if owner.timestamp <= timestamp]:
+            del self.owners[span]
+            self.index.remove(span, span)
+
+
+class Stamps:
+    def __init__(self) -> None:
+        self._last = 0
+        self._prune_at: int
+        self._ordered: dict[Owner, None] = {}  # Open timestamp transactions, oldest first.
+        self._forget_all()
+
+    def next(self, logged_hlc: int, wall_ms: float) -> int:
+        self._last = hybrid.after(max(self._last, logged_hlc), wall_ms)
+        return self._last
+
+    def begin(self, owner: Owner) -> None:
+        self._ordered[owner] = None
+
+    def end(self, owner: Owner) -> None:
+        if owner in self._ordered:
+            del self._ordered[owner]
+            if not self._ordered:
+                self._forget_all()
+
+    def note(self, owner: Owner, touched: Footprint) -> None:
+        if self._ordered and next(iter(self._ordered)).timestamp < owner.timestamp:
+            self._readers.note(owner, touched.reads)
+            self._writers.note(owner, touched.writes + touched.appends)
+
+    def check(self, owner: Owner, reads: list[Span], writes: list[Span]) -> None:
+        """Raise `Conflict` if a timestamp transaction comes too late for these."""
+        self._writers.check(owner, reads + writes)
+        self._readers.check(owner, writes)
+
+    def prune(self) -> Owner | None:
+        """Forget what nobody needs. If too much is left, name the transaction that needs it."""
+        if self._size < self._prune_at:
+            return None
+        oldest = next(iter(self._ordered))
+        self._readers.forget_up_to(oldest.timestamp)
+        self._writers.forget_up_to(oldest.timestamp)
+        if self._size >= STAMPS_MAX:
+            return oldest
+        self._prune_at = min(2 * self._size, STAMPS_MAX) + 1024
+        return None
+
+    @property
+    def _size(self) -> int:
+        return len(self._readers.owners) + len(self._writers.owners)
+
+    def _forget_all(self) -> None:
+        self._readers, self._writers = _Latest("has read"), _Latest("has written")
+        self._prune_at = 1024

@@ -1,0 +1,256 @@
+"""One interactive transaction, in any of the three modes.
+
+    2pl         Locks what it touches, up front or when needed, and holds it to the end. `release`
+                frees what was not written, and ends the growing phase.
+    timestamp   Its timestamp fixes its place. It aborts if a younger one got to a key first, and
+                otherwise waits only for pending writes; its reads let younger writers pass.
+    optimistic  Reads one snapshot and takes nothing. Its commit is a plain write with a check.
+
+A step is a generator, so it can be read top to bottom: it yields `PARKED` to wait, and the
+coordinator resumes it once `wake` has been called.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from cluster.member import Member
+from cluster.records import Batch
+from kvstore.api import limits
+from kvstore.api.errors import (
+    Conflict,
+    HistoryTrimmed,
+    InvalidRequest,
+    TooLarge,
+    TransactionLost,
+    Unavailable,
+    quoted,
+)
+from kvstore.replica import Replica
+from kvstore.state.commits import Commit, outcome_key, outlived_history, validate
+from kvstore.state.evaluation import Budget, Evaluation
+from kvstore.state.machine import encode_command
+from kvstore.state.replies import Json, Reply
+from kvstore.state.spans import Span, covers, first_key, overlap
+from kvstore.state.steps import Steps
+from kvstore.transactions.calls import Begin, Mode, Step, TransactionId
+from kvstore.transactions.footprint import Footprint
+from kvstore.transactions.gate import Gate
+from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
+from kvstore.transactions.stamps import Stamps
+from kvstore.transactions.workspace import Workspace
+
+PARKED = -1
+
+
+@dataclass(slots=True)
+class Context:
+    """What the transactions of one primary share."""
+
+    member: Member
+    replica: Replica
+    locks: LockTable
+    stamps: Stamps
+    gate: Gate
+    on_wait: Callable[[Owner], None]
+
+
+class Signal:
+    """A one-time wake-up for a parked step. It is also a `Waiter`."""
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._fired = False
+        self._result: Any = None
+
+    def set_result(self, result: Any = None) -> None:
+        self._fired, self._result = True, result
+        self._wake()
+
+    def wait(self) -> Steps[Any]:
+        while not self._fired:
+            yield PARKED
+        return self._result
+
+
+def pass_barrier(member: Member, wake: Callable[[], None]) -> Steps[None]:
+    signal = Signal(wake)
+    member.readers.wait(member.local.now_ms + 1000 * limits.WRITE_TIMEOUT_S_MAX, signal)
+    if (yield from signal.wait()):
+        raise Unavailable("the primary could not reach a majority; nothing was changed")
+
+
+class Transaction:
+    def __init__(
+        self, context: Context, id: TransactionId, mode: Mode, wake: Callable[[], None]
+    ) -> None:
+        self.id = id
+        self.mode = mode
+        self.owner = context.gate.new_owner(str(id))
+        self.sequenced = False  # Its commit is on its way through the log: nothing can abort it.
+        self._context = context
+        self._wake = wake
+        self._budget = Budget()
+        self._shrinking = False
+        self._takes_locks = mode is not Mode.OPTIMISTIC
+        if self._takes_locks:
+            context.gate.close()
+        if mode is Mode.TIMESTAMP:
+            context.stamps.begin(self.owner)
+
+    def begin(self, begin: Begin) -> Steps[Reply]:
+        context = self._context
+        yield from pass_barrier(context.member, self._wake)
+        self._workspace = Workspace(context.replica.machine.keys)
+        yield from self._lock(wants_of(begin.shared, begin.exclusive))
+        return self._reply({"id": self.owner.transaction} | (yield from self._work(begin.step)))
+
+    def step(self, step: Step) -> Steps[Reply]:
+        if step.commit:
+            touched, workspace = Footprint().add(step.work), self._workspace
+            if workspace.writes or touched.writes or touched.appends:
+                return (yield from self._commit(step, touched))
+        result = yield from self._work(step)
+        if not step.commit:
+            return self._reply(result)
+        if self._takes_locks:  # Locks count only if this node was primary all along.
+            yield from pass_barrier(self._context.member, self._wake)
+            yield from self._validate()
+        return self._reply({"committed": True, "revision": self._workspace.revision} | result)
+
+    def let_go(self) -> None:
+        """Give up every lock and place in a queue."""
+        context = self._context
+        context.locks.end(self.owner)
+        context.stamps.end(self.owner)
+        if self._takes_locks:
+            self._takes_locks = False
+            context.gate.open()
+
+    def _work(self, step: Step) -> Steps[Json]:
+        workspace = self._workspace
+        if self._takes_locks:
+            yield from self._admit(Footprint().add(step.work))
+            workspace.catch_up()
+        try:
+            result = yield from Evaluation(workspace, self._budget).run(step.work)
+        except HistoryTrimmed as error:
+            trimmed_past_us = error.details["oldest_revision"] > workspace.revision
+            raise outlived_history() if trimmed_past_us else error from None
+        if len(self.owner.ranges) + len(workspace.appended) > limits.TRANSACTION_RANGES_MAX:
+            raise TooLarge(f"a transaction locks at most {limits.TRANSACTION_RANGES_MAX:,} ranges")
+        for span in step.release:
+            self._release(span)
+        return {"results": result["results"]}
+
+    def _admit(self, touched: Footprint) -> Steps[None]:
+        """Wait until the transaction may read and write these. Its appends wait for the commit."""
+        context, owner = self._context, self.owner
+        touched.appends = []
+        wants = self._missing(wants_of(touched.reads, touched.writes, touched.for_update))
+        self._check_order(wants)
+        yield from self._lock(wants)
+        self._check_order(wants)  # Whoever it waited for may have been younger.
+        context.stamps.note(owner, touched)
+        if self.mode is Mode.TIMESTAMP:
+            for span, want in wants.items():
+                if want is Hold.SHARED:
+                    context.locks.let_pass(owner, span)
+
+    def _missing(self, wants: dict[Span, Hold]) -> dict[Span, Hold]:
+        enough_to_read = Hold.PASSABLE if self.mode is Mode.TIMESTAMP else Hold.SHARED
+        missing = {
+            span: want
+            for span, want in wants.items()
+            if not self.owner.has(span, enough_to_read if want is Hold.SHARED else want)
+        }
+        if missing and self._shrinking:
+            key = quoted(first_key(next(iter(missing))))
+            raise InvalidRequest(f"{key} needs a lock, and none can be taken after a release")
+        return missing
+
+    def _check_order(self, wants: dict[Span, Hold]) -> None:
+        if self.mode is Mode.TIMESTAMP:
+            writes = [span for span, want in wants.items() if want is Hold.EXCLUSIVE]
+            self._context.stamps.check(self.owner, list(wants), writes)
+
+    def _lock(self, wants: dict[Span, Hold]) -> Steps[None]:
+        signal = Signal(self._wake)
+        if wants and not self._context.locks.acquire(
+            Request(self.owner, wants, False, signal.set_result)
+        ):
+            self._context.on_wait(self.owner)
+            yield from signal.wait()
+
+    def _release(self, released: Span) -> None:
+        locks, owner, workspace = self._context.locks, self.owner, self._workspace
+        if self.mode is not Mode.TWO_PHASE:
+            raise InvalidRequest(f"only a 2pl transaction can release; this one is {self.mode}")
+        self._shrinking = True
+        if isinstance(released, bytes):
+            spans: list[Span] = [released] if released in owner.holds else []
+        else:
+            spans = [span for span in owner.holds if covers(released, span)]
+        for span in spans:
+            if _any_overlap(span, workspace.written):
+                key = quoted(first_key(span))
+                raise InvalidRequest(f"{key} was written, so its lock is held to the end")
+            if _any_overlap(span, workspace.observed):
+                locks.let_pass(owner, span)
+            else:
+                locks.release(owner, span)
+
+    def _validate(self) -> Steps[None]:
+        return validate(list(self._workspace.observed.items()), self._context.replica.machine.keys)
+
+    def _commit(self, step: Step, touched: Footprint) -> Steps[Reply]:
+        context, owner, workspace = self._context, self.owner, self._workspace
+        if not self._takes_locks:
+            yield from self._validate()  # Spares the log a commit that is sure to fail.
+        new = self._missing(wants_of(touched.reads, touched.writes))
+        touched.appends += workspace.appended
+        new |= wants_of((), touched.appends)
+        self._check_order(new)
+        wants = new | wants_of((), touched.writes, workspace.written)
+        touched.writes += workspace.written
+        touched.reads += workspace.observed
+        name = str(self.id)
+        commit = Commit(name, list(workspace.observed.items()), workspace.writes, step.work)
+        done = Signal(self._wake)
+
+        def sequence() -> None:
+            try:
+                self._check_order(new)
+            except Conflict as too_late:
+                done.set_result(too_late)
+                return
+            self.sequenced = True
+            member = context.member
+            payloads = [encode_command(commit)]
+            batch = Batch(member.local.id, 0, self.id.epoch, member.time_ms, 0, [0], payloads)
+            context.gate.sequence(owner, touched, batch)
+            context.gate.after_applied(done.set_result)
+            self.let_go()
+
+        if context.locks.acquire(Request(owner, wants, True, sequence)):
+            sequence()
+        else:
+            context.on_wait(owner)
+        if too_late := (yield from done.wait()):
+            raise too_late
+        if reply := context.replica.machine.outcomes.find(outcome_key(name)):
+            return reply
+        raise TransactionLost("the commit was refused for lack of room; run the transaction again")
+
+    def _reply(self, body: Json) -> Reply:
+        return Reply(200, self._workspace.revision, orjson.dumps(body))
+
+
+def _any_overlap(span: Span, spans: dict[Span, Any]) -> bool:
+    return span in spans or any(
+        overlap(span, other)
+        for other in spans
+        if not (isinstance(span, bytes) and isinstance(other, bytes))
+    )

@@ -1,0 +1,79 @@
+"""A transaction's private view. It remembers what was read, and keeps the writes for the commit."""
+
+from collections.abc import Callable
+
+from kvstore.api import limits
+from kvstore.api.errors import InvalidRequest, TooLarge, quoted
+from kvstore.api.operations import Append, Delete, Operation, Put, Range
+from kvstore.state.keys import Keys
+from kvstore.state.replies import Json
+from kvstore.state.spans import Span, overlap
+from kvstore.state.steps import Steps
+from kvstore.state.view import Version, View
+from kvstore.transactions.footprint import appended_range
+
+
+class Workspace(View):
+    def __init__(self, keys: Keys) -> None:
+        super().__init__(keys, keys.counters.revision)
+        self.observed: dict[Span, int] = {}  # With the revision at which each was first read.
+        self.writes: list[Operation] = []
+        self.written: dict[Span, None] = {}
+        self.appended: dict[Span, None] = {}
+
+    def catch_up(self) -> None:
+        """Move to the newest revision. Only locks make that safe."""
+        self.revision = self._keys.counters.revision
+
+    def find(self, key: bytes) -> Steps[Version | None]:
+        if key not in self.written:
+            self._observe(key)
+        return super().find(key)
+
+    def each(
+        self,
+        keys: Range,
+        visit: Callable[[bytes, Version], bool],
+        reverse: bool = False,
+        expected: int = limits.INTEGER_MAX,
+    ) -> Steps[bytes | None]:
+        stop = yield from super().each(keys, visit, reverse, expected)
+        if stop is not None:  # What lies beyond made no difference.
+            keys = Range(stop, keys.end) if reverse else Range(keys.start, stop + b"\0")
+        self._observe(keys)
+        return stop
+
+    def changed(self, keys: Range, since: int) -> Steps[tuple[Version | None, int]]:
+        self._observe(keys)
+        return super().changed(keys, since)
+
+    def put(self, put: Put) -> None:
+        super().put(put)
+        self._keep(put)
+        self.written[put.key] = None
+
+    def delete(self, key: bytes, found: Version) -> None:
+        super().delete(key, found)
+        self._keep(Delete(key))
+        self.written[key] = None
+
+    def append(self, append: Append) -> Steps[Json]:
+        self._keep(append)
+        self.appended[appended_range(append.prefix)] = None
+        yield 1
+        return {}
+
+    def _keep(self, write: Operation) -> None:
+        if len(self.writes) >= limits.TRANSACTION_WRITES_MAX:
+            raise TooLarge(f"a transaction makes at most {limits.TRANSACTION_WRITES_MAX:,} writes")
+        self.writes.append(write)
+
+    def _observe(self, span: Span) -> None:
+        for appended in self.appended:
+            if overlap(span, appended):
+                assert isinstance(appended, Range)
+                raise InvalidRequest(
+                    f"the transaction has appended to {quoted(appended.start[:-1])}, and that key "
+                    "is named only at the commit; read before you append"
+                )
+        self.observed.setdefault(span, self.revision)
