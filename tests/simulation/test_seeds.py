@@ -3,12 +3,12 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from tests.simulation.run import run_seed
-from tests.simulation.story import said
 
 SEEDS = 250
 RARE_EVENTS = [
@@ -20,19 +20,19 @@ RARE_EVENTS = [
 ]
 
 
+@cache
+def run_and_keep_notes(seed):
+    return "\n".join(note for node in run_seed(seed) for note in node.notes)
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_random_run_breaks_no_promise(seed):
-    run_seed(seed)
+    run_and_keep_notes(seed)  # Raises a `Violation` if it does.
 
 
-def test_random_runs_reach_the_rare_paths():
-    unseen = set(RARE_EVENTS)
-    for seed in range(SEEDS):
-        sim = run_seed(seed)
-        unseen -= {event for event in unseen for node in sim if said(node, event)}
-        if not unseen:
-            break
-    assert not unseen
+@pytest.mark.parametrize("event", RARE_EVENTS)
+def test_some_random_run_reaches(event):
+    assert any(event in run_and_keep_notes(seed) for seed in range(SEEDS))
 
 
 def test_a_seed_replays_exactly_in_another_process():
