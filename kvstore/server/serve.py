@@ -58,6 +58,7 @@ async def _run(settings: Settings, directory: DataDirectory, store: Store) -> No
     log.info("shutting down")
     await _give_up_role(driver, settings)
     clients.close()
+    await asyncio.sleep(0.05)  # aiohttp would ignore, yet wait for, a connection just accepted.
     http.pre_shutdown()
     await http.shutdown(_DRAIN_S)
     await driver.stop()
