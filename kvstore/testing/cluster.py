@@ -13,9 +13,12 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from itertools import permutations
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kvstore.testing.links import Links
+
+if TYPE_CHECKING:
+    from kvstore import Client
 
 T = TypeVar("T")
 
@@ -86,6 +89,12 @@ class LocalCluster:
 
     def url(self, node: int) -> str:
         return f"http://127.0.0.1:{self._ports[node]}"
+
+    def client(self, **options: Any) -> "Client":
+        """A `Client` of every node, which is closed with the cluster."""
+        from kvstore import Client
+
+        return self._exit.enter_context(Client(self.urls, **options))
 
     def pid(self, node: int) -> int:
         return self._processes[node].pid

@@ -1,0 +1,207 @@
+"""`AsyncClient`: carries out plans on the running event loop."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
+from contextlib import asynccontextmanager
+from functools import wraps
+from inspect import isawaitable
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+
+from kvstore.client import transactions
+from kvstore.client.async_http import Connections
+from kvstore.client.attempt import Attempt
+from kvstore.client.base import BaseClient, BaseTransaction
+from kvstore.client.effects import Call, Effect, Join, Plan, Send
+from kvstore.client.joining import Joiner
+from kvstore.client.operations import Operations
+from kvstore.client.paging import Pages
+from kvstore.client.results import Entry
+from kvstore.client.transactions import Locks, Mode
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaiting(
+    plan: Callable[Concatenate[Any, P], Plan[T]],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(plan)
+    async def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(plan(self._plans, *args, **kwargs))
+
+    return method
+
+
+def _iterating(
+    start: Callable[Concatenate[Any, P], Pages],
+) -> Callable[Concatenate[Any, P], AsyncIterator[Entry]]:
+    @wraps(start)
+    async def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[Entry]:
+        pages = start(self._plans, *args, **kwargs)
+        while pages.more:
+            for entry in await self._run(pages.next()):
+                yield entry
+
+    return method
+
+
+class Buffered:
+    """A write that is already in its transaction. Awaiting it is allowed, and does nothing."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+def _buffering(
+    write: Callable[Concatenate[Any, P], None],
+) -> Callable[Concatenate[Any, P], Buffered]:
+    @wraps(write)
+    def method(self: "AsyncTransaction", /, *args: P.args, **kwargs: P.kwargs) -> Buffered:
+        write(self._plans, *args, **kwargs)
+        return Buffered()
+
+    return method
+
+
+class AsyncTransaction(BaseTransaction):
+    """Reads see one consistent state, and the transaction's own writes. They run in turn."""
+
+    def __init__(self, client: "AsyncClient", attempt: Attempt) -> None:
+        super().__init__(attempt)
+        self._client = client
+        self._turn = asyncio.Lock()
+
+    get = _awaiting(Attempt.get)
+    get_many = _awaiting(Attempt.get_many)
+    entry = _awaiting(Attempt.entry)
+    list = _iterating(Attempt.list)
+    count = _awaiting(Attempt.count)
+    put = _buffering(Attempt.put)
+    delete = _buffering(Attempt.delete)
+    add = _buffering(Attempt.add)
+    append = _buffering(Attempt.append)
+    release = _awaiting(Attempt.release)
+
+    async def _run(self, plan: Plan[T]) -> T:
+        async with self._turn:
+            return await self._client._run(plan)
+
+
+class _Link(NamedTuple):
+    """All that belongs to one event loop of one process."""
+
+    connections: Connections
+    joiner: Joiner
+
+
+class AsyncClient(BaseClient):
+    """`Client` for asyncio, with the same arguments, methods and guarantees.
+
+    Calls on single keys that are made together share one request. A write that is cancelled may
+    still be applied. Close the client, or use `async with`, before its event loop ends.
+    """
+
+    def __init__(
+        self, urls: str | Iterable[str], *, discover: bool = True, timeout: float = 10
+    ) -> None:
+        super().__init__(urls, discover, timeout, joins=True)
+        self._links: dict[tuple[int, asyncio.AbstractEventLoop], _Link] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Let joined calls finish, and close this loop's connections. A later call opens more."""
+        if link := self._links.get(place := (os.getpid(), asyncio.get_running_loop())):
+            await link.joiner.drain()
+            self._links.pop(place, None)
+            await link.connections.close()
+
+    get = _awaiting(Operations.get)
+    entry = _awaiting(Operations.entry)
+    put = _awaiting(Operations.put)
+    delete = _awaiting(Operations.delete)
+    add = _awaiting(Operations.add)
+    append = _awaiting(Operations.append)
+    list = _iterating(Operations.list)
+    count = _awaiting(Operations.count)
+    txn = _awaiting(Operations.txn)
+    batch = _awaiting(Operations.batch)
+    status = _awaiting(Operations.status)
+
+    async def transact(
+        self,
+        function: Callable[[AsyncTransaction], Awaitable[T]],
+        mode: Mode | None = None,
+        deadline: float = 30,
+        *,
+        lock: Locks | None = None,
+        timeout: float | None = None,
+        idle_timeout: float | None = None,
+    ) -> T:
+        """As `Client.transact`, for an async function. Cancelled before its commit, it aborts."""
+        begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)
+        result: T = await self._run(transactions.transact(self._sender, function, begin, deadline))
+        return result
+
+    @asynccontextmanager
+    async def transaction(
+        self,
+        mode: Mode | None = None,
+        *,
+        lock: Locks | None = None,
+        timeout: float | None = None,
+        idle_timeout: float | None = None,
+    ) -> AsyncIterator[AsyncTransaction]:
+        """As `Client.transaction`, for `async with`."""
+        begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)
+        attempt = Attempt(self._sender, begin)
+        transaction = AsyncTransaction(self, attempt)
+        try:
+            yield transaction
+        except BaseException:
+            await self._run(attempt.abort())
+            raise
+        await transaction._run(attempt.commit())
+
+    async def _run(self, plan: Plan[T]) -> T:
+        try:
+            effect = next(plan)
+            while True:
+                try:
+                    outcome = await self._perform(effect)
+                except BaseException as error:
+                    effect = plan.throw(error)
+                else:
+                    effect = plan.send(outcome)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+
+    def _perform(self, effect: Effect) -> Awaitable[object]:
+        if isinstance(effect, Join):
+            return self._link().joiner.submit(effect)
+        if isinstance(effect, Send):
+            return self._link().connections.send(effect)
+        if isinstance(effect, Call):
+            return self._call(effect)
+        return asyncio.sleep(effect.seconds)
+
+    async def _call(self, call: Call) -> object:
+        result = call.function(AsyncTransaction(self, call.attempt))
+        return await result if isawaitable(result) else result
+
+    def _link(self) -> _Link:
+        if link := self._links.get(place := (os.getpid(), asyncio.get_running_loop())):
+            return link
+        # A parent's live link is kept: closing it would take its sockets out of a shared selector.
+        self._links = {at: link for at, link in self._links.items() if not at[1].is_closed()}
+        joiner = Joiner(lambda *batch: self._run(self._plans.run_encoded(*batch)))
+        return self._links.setdefault(place, _Link(Connections(), joiner))
+
+
+_Runner = AsyncClient | AsyncTransaction

@@ -1,0 +1,44 @@
+"""What `Client` and `AsyncClient`, and their transactions, have in common besides their plans."""
+
+from collections.abc import Iterable
+
+from kvstore.client.attempt import Attempt
+from kvstore.client.encoding import Key
+from kvstore.client.operations import Operations
+from kvstore.client.sender import Sender
+
+
+class BaseClient:
+    def __init__(
+        self, urls: str | Iterable[str], discover: bool, timeout_s: float, joins: bool
+    ) -> None:
+        self._sender = Sender(urls, discover, timeout_s)
+        self._plans = Operations(self._sender, joins)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._sender.members.given})"
+
+    @property
+    def token(self) -> str | None:
+        """Covers all that this client has seen or written. Another client can `observe` it."""
+        return self._sender.token
+
+    def observe(self, token: str | None) -> None:
+        """Make causal reads no older than another client's `token`."""
+        if token:
+            self._sender.observe(token)
+
+
+class BaseTransaction:
+    def __init__(self, attempt: Attempt) -> None:
+        self._plans = attempt
+
+    @property
+    def revision(self) -> int | None:
+        """Once it has committed its writes, their revision."""
+        return self._plans.revision
+
+    @property
+    def appended(self) -> list[Key]:
+        """Once it has committed, the keys that its appends were given, in order."""
+        return self._plans.appended

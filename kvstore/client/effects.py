@@ -1,0 +1,80 @@
+"""What a plan may ask of the client that runs it.
+
+The client performs each effect and sends the result into the plan, or throws in what it raised.
+"""
+
+from collections.abc import Callable, Generator
+from enum import Enum
+from typing import Any, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+
+class Kind(Enum):
+    """What a request does, which decides what it carries and what a failure means."""
+
+    READ = 1  # Or anything else that changes no key, such as a transaction's step.
+    CAUSAL_READ = 2
+    WRITE = 3
+    COMMIT = 4  # Of an open transaction, whose id stands in for an idempotency key.
+
+
+class Send(Struct, gc=False):
+    """Send one request, exactly once. Gives a `Response`, or raises `NoAnswer`."""
+
+    url: str
+    method: str
+    target: str
+    timeout_s: float
+    headers: dict[str, str] = {}
+    body: bytes | None = None
+
+
+class Response(Struct, gc=False):
+    status: int
+    body: bytes
+    token: str | None
+
+
+class Silence(Enum):
+    REFUSED = 1  # There was no connection, so nothing was sent.
+    UNREACHED = 2  # Likewise, but for lack of time.
+    DROPPED = 3
+    TIMED_OUT = 4
+
+
+class NoAnswer(Exception):
+    def __init__(self, url: str, silence: Silence, cause: BaseException | str) -> None:
+        while isinstance(cause, BaseException) and cause.__cause__:
+            cause = cause.__cause__
+        reason = getattr(cause, "strerror", None) or str(cause) or "timed out"
+        super().__init__(f"{url}: {reason}")
+        self.silence = silence
+
+    @property
+    def sent(self) -> bool:
+        return self.silence in (Silence.DROPPED, Silence.TIMED_OUT)
+
+
+class Sleep(Struct, gc=False):
+    seconds: float
+
+
+class Join(Struct, gc=False):
+    """Run an operation in one batch with those of other calls. Gives its result."""
+
+    operation: bytes
+    kind: Kind
+
+
+class Call(Struct):
+    """Call the user's function with a transaction that wraps `attempt`. Gives what it returns."""
+
+    function: Callable[[Any], Any]
+    attempt: Any
+
+
+Effect = Send | Sleep | Join | Call
+Plan: TypeAlias = Generator[Effect, Any, T]

@@ -1,0 +1,149 @@
+"""Python keys, values and operations, as the JSON that nodes read.
+
+Each operation is encoded when its call is made, so that a value which cannot be stored fails that
+call alone, and a value that is changed afterwards is stored as it was.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from kvstore.api import values
+from kvstore.api.errors import InvalidRequest, TooLarge
+from kvstore.api.limits import JSON_DEPTH_MAX
+from kvstore.api.operations import END, Range
+
+Key = str | bytes
+Json = dict[str, Any]
+Form = Mapping[str, Any] | Raw  # An operation or a condition, as the HTTP API spells it.
+
+_KEY_FIELDS = ("key", "prefix", "start", "end")
+_NESTED_FIELDS = ("if", "then", "else")
+
+_encode = msgspec.json.Encoder().encode
+# Unlike msgspec, this refuses what would come back changed: NaN, sets, dates, nested bytes.
+_strict_json = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode
+
+
+def encode(form: object) -> bytes:
+    try:
+        return _encode(form)
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None
+
+
+def to_bytes(text: str | bytes) -> bytes:
+    if isinstance(text, bytes):
+        return text
+    try:
+        return text.encode()
+    except (AttributeError, UnicodeError):
+        raise InvalidRequest(f"expected Unicode text or bytes, not {text!a:.80}") from None
+
+
+def key_field(key: Key, name: str = "key") -> Json:
+    return {name: key} if isinstance(key, str) else {f"{name}_base64": to_bytes(key)}
+
+
+def value_field(value: object, name: str = "value") -> Json:
+    if isinstance(value, str) or type(value) is int:
+        return {name: value}
+    if isinstance(value, bytes | bytearray | memoryview):
+        return {f"{name}_base64": bytes(value)}
+    if isinstance(value, Raw):
+        values.check_json(bytes(value))
+        return {name: value, "type": "json"} if name == "value" else {name: value}
+    try:
+        return {name: Raw(_strict_json(value).encode())}
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"a value is a str, bytes or JSON: {error}") from None
+    except RecursionError:
+        raise TooLarge(f"the JSON value is nested more than {JSON_DEPTH_MAX} deep") from None
+
+
+def range_of(prefix: Key | None, start: Key | None, end: Key | None) -> Range:
+    if prefix is None:
+        return Range(to_bytes(start or b""), END if end is None else to_bytes(end))
+    if start is not None or end is not None:
+        raise InvalidRequest("give a prefix, or start and end, not both")
+    return Range.of_prefix(to_bytes(prefix))
+
+
+def range_fields(keys: Range) -> Json:
+    if keys.end == END:
+        return {"start_base64": keys.start}
+    return {"start_base64": keys.start, "end_base64": keys.end}
+
+
+def options(**settings: object) -> Json:
+    """Those that are set."""
+    return {name: it for name, it in settings.items() if it is not None and it is not False}
+
+
+def get(key: Key) -> Json:
+    return {"op": "get", **key_field(key)}
+
+
+def put(key: Key, value: object) -> Json:
+    return {"op": "put", **key_field(key), **value_field(value)}
+
+
+def add(key: Key, by: int) -> Json:
+    return {"op": "add", **key_field(key), "by": by}
+
+
+def append(prefix: Key, value: object) -> Json:
+    return {"op": "append", **key_field(prefix, "prefix"), **value_field(value)}
+
+
+def delete(
+    key: Key | None, prefix: Key | None, start: Key | None, end: Key | None, everything: bool
+) -> Json:
+    named = options(key=key, prefix=prefix, start=start, end=end, all=everything)
+    return {"op": "delete", **from_form(named)}
+
+
+def count(keys: Range) -> Json:
+    return {"op": "list", "count_only": True, **range_fields(keys)}
+
+
+def spans(items: Iterable[Key | Mapping[str, Any]]) -> list[Json]:
+    """Keys and ranges to lock or release."""
+    if isinstance(items, str | bytes | Mapping):
+        raise InvalidRequest("expected a list of keys, or of dicts that name keys")
+    return [from_form(item) if isinstance(item, Mapping) else key_field(item) for item in items]
+
+
+def if_revision(operation: Json, key: Key, revision: int) -> Json:
+    return {"op": "txn", "if": [{**key_field(key), "revision": revision}], "then": [operation]}
+
+
+def from_form(form: Mapping[str, Any]) -> Json:
+    """A user's operation, condition or lock, whose keys and values may be Python's."""
+    done: Json = {}
+    for name, item in form.items():
+        if name in _KEY_FIELDS:
+            done |= key_field(item, name)
+        elif name in ("value", "equals"):
+            done |= value_field(item, name)
+        elif name in _NESTED_FIELDS and item is not None:
+            done[name] = from_forms(item)
+        else:
+            done[name] = item
+    return done
+
+
+def from_forms(forms: Iterable[Form]) -> list[Json | Raw]:
+    done: list[Json | Raw] = []
+    for form in forms:
+        if not isinstance(form, Mapping | Raw):
+            raise InvalidRequest(f"expected a list of dicts, but found {form!a:.80} in it")
+        done.append(form if isinstance(form, Raw) else from_form(form))
+    return done
+
+
+def may_write(operations: Iterable[Json | Raw]) -> bool:
+    return any(isinstance(it, Raw) or it.get("op") not in ("get", "list") for it in operations)

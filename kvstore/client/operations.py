@@ -1,0 +1,208 @@
+"""The calls that both clients offer, outside interactive transactions.
+
+All but `txn`, `status` and the largest puts travel as operations of `/v1/batch`, so that a call is
+encoded and decoded the same way whether it goes alone or joins others.
+"""
+
+import builtins
+from collections.abc import Iterable
+from typing import Any, Literal
+from urllib.parse import quote
+
+from kvstore.api import values
+from kvstore.api.errors import InvalidRequest, KVError
+from kvstore.api.limits import MIB
+from kvstore.client import encoding, results
+from kvstore.client.effects import Join, Kind, Plan
+from kvstore.client.encoding import Form, Json, Key, encode
+from kvstore.client.paging import Pages
+from kvstore.client.results import Entry, Result, TxnResult, WireEntry, decode_result
+from kvstore.client.sender import Sender
+
+Consistency = Literal["linearizable", "causal"]
+
+_READS = {"linearizable": Kind.READ, "causal": Kind.CAUSAL_READ}
+_INLINE_VALUE_MAX = MIB  # A longer one goes as a body: escaped, it might not fit in a request.
+
+
+class Operations:
+    def __init__(self, sender: Sender, joins: bool) -> None:
+        self.sender = sender
+        self._joins = joins
+
+    def get(
+        self,
+        key: Key,
+        default: Any = None,
+        *,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> Plan[Any]:
+        """The key's value, now or at `revision`; or `default` if there is no such key.
+
+        A causal read needs no majority, and is no older than anything this client has seen.
+        """
+        found = yield from self._find(key, revision, consistency)
+        return default if found is None else found.to_value()
+
+    def entry(
+        self, key: Key, *, revision: int | None = None, consistency: Consistency = "linearizable"
+    ) -> Plan[Entry | None]:
+        """Like `get`, but with the key's revisions, version and timestamp."""
+        found = yield from self._find(key, revision, consistency)
+        return None if found is None else found.to_entry()
+
+    def put(self, key: Key, value: Any, *, if_revision: int | None = None) -> Plan[int]:
+        """Store a `str`, `bytes` or JSON value, and return the new revision.
+
+        With `if_revision`, raises `ConditionFailed` unless that is the revision of the key's last
+        change. 0 means that the key must not exist.
+        """
+        if isinstance(value, str | bytes) and len(value) > _INLINE_VALUE_MAX:
+            return (yield from self._put_as_body(key, value, if_revision))
+        return (yield from self._write(encoding.put(key, value), key, if_revision))["revision"]
+
+    def delete(
+        self,
+        key: Key | None = None,
+        *,
+        prefix: Key | None = None,
+        start: Key | None = None,
+        end: Key | None = None,
+        all: bool = False,
+        if_revision: int | None = None,
+    ) -> Plan[int]:
+        """Delete a key, a prefix or a range, and return how many keys there were.
+
+        An empty prefix, or a range without both ends, needs `all=True`.
+        """
+        operation = encoding.delete(key, prefix, start, end, all)
+        if key is not None:
+            return (yield from self._write(operation, key, if_revision))["deleted"]
+        if if_revision is not None:
+            raise InvalidRequest("if_revision is for a single key")
+        return (yield from self._run(operation, Kind.WRITE, brief=False))["deleted"]
+
+    def add(self, key: Key, by: int = 1, *, if_revision: int | None = None) -> Plan[int]:
+        """Add to a 64-bit integer, and return the sum. A missing key is 0."""
+        return (yield from self._write(encoding.add(key, by), key, if_revision))["value"]
+
+    def append(self, prefix: Key, value: Any) -> Plan[Key]:
+        """Store a value under a new key that sorts after all earlier appends. Returns the key."""
+        return results.key_of((yield from self._run(encoding.append(prefix, value), Kind.WRITE)))
+
+    def list(
+        self,
+        prefix: Key | None = None,
+        *,
+        start: Key | None = None,
+        end: Key | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        keys_only: bool = False,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> Pages:
+        """Iterate over the entries of a prefix, or from `start` up to but not including `end`.
+
+        Pages are fetched as they are needed, and all show one snapshot.
+        """
+        kind = _read_kind(consistency)
+
+        def fetch(listing: Json) -> Plan[Result]:
+            nonlocal revision
+            page = yield from self._run(listing | encoding.options(revision=revision), kind, False)
+            revision = page["revision"] if revision is None else revision
+            return page
+
+        return Pages(fetch, encoding.range_of(prefix, start, end), limit, reverse, keys_only)
+
+    def count(
+        self,
+        prefix: Key | None = None,
+        *,
+        start: Key | None = None,
+        end: Key | None = None,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> Plan[int]:
+        """How many keys `list` would give."""
+        counting = encoding.count(encoding.range_of(prefix, start, end))
+        counting |= encoding.options(revision=revision)
+        return (yield from self._run(counting, _read_kind(consistency), brief=False))["count"]
+
+    def txn(
+        self,
+        *,
+        if_: Iterable[Form] = (),
+        then: Iterable[Form] = (),
+        else_: Iterable[Form] | None = None,
+    ) -> Plan[TxnResult]:
+        """Run `then` if every condition holds, all at one revision.
+
+        Conditions and operations are dicts, as in the HTTP API. If a condition is false, `else_`
+        runs; without one, this raises `ConditionFailed`.
+        """
+        branches = {"then": encoding.from_forms(then)}
+        if else_ is not None:
+            branches["else"] = encoding.from_forms(else_)
+        kind = Kind.WRITE if any(map(encoding.may_write, branches.values())) else Kind.READ
+        body = encode({"if": encoding.from_forms(if_), **branches})
+        reply = yield from self.sender.request(kind, "POST", "/v1/txn", body, decode_result)
+        done = [results.to_python(result) for result in reply["results"]]
+        return TxnResult(reply["ok"], reply["revision"], done, reply.get("failed", []))
+
+    def batch(self, operations: Iterable[Form]) -> Plan[builtins.list[Json | KVError]]:
+        """Run independent operations in order, in one round trip.
+
+        Each has its own result in the list, or its own error, which is not raised.
+        """
+        forms = encoding.from_forms(operations)
+        kind = Kind.WRITE if encoding.may_write(forms) else Kind.READ
+        done = yield from self.run_encoded([encode(form) for form in forms], kind)
+        return [
+            results.to_error(it["error"]) if "error" in it else results.to_python(it) for it in done
+        ]
+
+    def status(self) -> Plan[Json]:
+        """The cluster as one node sees it. This needs no majority."""
+        decode = results.decode_object
+        return self.sender.request(Kind.READ, "GET", "/v1/status", None, decode, waits=False)
+
+    def run_encoded(self, operations: Iterable[bytes], kind: Kind) -> Plan[builtins.list[Result]]:
+        body = b'{"ops":[%b]}' % b",".join(operations)
+        return self.sender.request(kind, "POST", "/v1/batch", body, results.decode_results)
+
+    def _find(self, key: Key, revision: int | None, consistency: str) -> Plan[WireEntry | None]:
+        operation = encoding.get(key)
+        if revision is not None:
+            operation["revision"] = revision
+        return (yield from self._run(operation, _read_kind(consistency), revision is None))["entry"]
+
+    def _write(self, operation: Json, key: Key, if_revision: int | None) -> Plan[Result]:
+        if if_revision is None:
+            return (yield from self._run(operation, Kind.WRITE))
+        result = yield from self._run(encoding.if_revision(operation, key, if_revision), Kind.WRITE)
+        return result | result["results"][0]
+
+    def _run(self, operation: Json, kind: Kind, brief: bool = True) -> Plan[Result]:
+        """Only a `brief` operation joins others, who would have to wait for it."""
+        if brief and self._joins:
+            return results.checked((yield Join(encode(operation), kind)))
+        return results.checked((yield from self.run_encoded((encode(operation),), kind))[0])
+
+    def _put_as_body(self, key: Key, value: str | bytes, if_revision: int | None) -> Plan[int]:
+        is_text = isinstance(value, str)
+        headers = {"Content-Type": "text/plain" if is_text else "application/octet-stream"}
+        if if_revision is not None:
+            headers["If-Match"] = f'"{if_revision:d}"'
+        path = "/v1/kv/" + quote(encoding.to_bytes(key), safe="")
+        body = values.check_size(encoding.to_bytes(value))
+        put = self.sender.request(Kind.WRITE, "PUT", path, body, decode_result, headers=headers)
+        return (yield from put)["revision"]
+
+
+def _read_kind(consistency: str) -> Kind:
+    if consistency not in _READS:
+        raise InvalidRequest(f"consistency is linearizable or causal, not {consistency!r}")
+    return _READS[consistency]

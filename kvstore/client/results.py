@@ -1,0 +1,134 @@
+"""What nodes answer, and its Python form.
+
+A reply is decoded with its values left as text. Each is parsed only for the call that asked for
+it, and anew every time, so that no two callers share a mutable value.
+"""
+
+import json
+from decimal import Decimal
+from typing import Any, Literal, TypedDict
+
+import msgspec
+from msgspec import Raw, Struct
+
+from kvstore.api.errors import KVError, error_class
+from kvstore.client.encoding import Json, Key
+
+TypeName = Literal["text", "json", "bytes"]
+
+_decode_value = msgspec.json.Decoder().decode
+
+
+class Entry(Struct, frozen=True):
+    """A key, with its value and what the store knows of it.
+
+    `key` is `bytes` only if it is not UTF-8. `raw` is the value as it is stored. In a list with
+    `keys_only`, `value`, `type` and `timestamp` are None.
+    """
+
+    key: Key
+    value: Any
+    type: TypeName | None
+    revision: int
+    created: int
+    version: int
+    timestamp: str | None
+    raw: bytes
+
+
+class TxnResult(Struct, frozen=True):
+    """`results` has a dict for each operation that ran, and `failed` the false conditions."""
+
+    ok: bool
+    revision: int
+    results: list[Json]
+    failed: list[int]
+
+
+class WireEntry(Struct, gc=False):
+    key: str = ""
+    key_base64: bytes = b""
+    value: Raw = Raw()
+    value_base64: bytes | None = None
+    type: TypeName | None = None
+    revision: int = 0
+    created: int = 0
+    version: int = 0
+    timestamp: str | None = None
+
+    def to_value(self) -> Any:
+        if not self.value:
+            return self.value_base64
+        try:
+            return _decode_value(self.value)
+        except msgspec.ValidationError:  # A number that no float can hold, such as 1e400.
+            return json.loads(bytes(self.value), parse_float=Decimal, parse_int=Decimal)
+
+    def to_entry(self) -> Entry:
+        value = self.to_value()
+        raw = value.encode() if self.type == "text" else self.value_base64 or bytes(self.value)
+        stamps = self.revision, self.created, self.version, self.timestamp
+        return Entry(self.key or self.key_base64, value, self.type, *stamps, raw)
+
+
+class Result(TypedDict, total=False):
+    """Of an operation, or of a request that holds some."""
+
+    revision: int
+    entry: WireEntry | None
+    entries: list[WireEntry]
+    more: bool
+    count: int
+    deleted: int
+    value: int
+    key: str
+    key_base64: bytes
+    ok: bool
+    failed: list[int]
+    results: list["Result"]
+    error: Json
+    id: str
+    appended: list["str | Result"]
+
+
+decode_result = msgspec.json.Decoder(Result).decode
+decode_object = msgspec.json.Decoder(Json).decode
+decode_entry = msgspec.json.Decoder(WireEntry).decode
+
+
+def decode_results(body: bytes) -> list[Result]:
+    return decode_result(body)["results"]
+
+
+def to_error(error: Json) -> KVError:
+    details = {name: error[name] for name in error.keys() - {"code", "message", "retryable"}}
+    return error_class(error["code"])(error["message"], **details)
+
+
+def checked(result: Result) -> Result:
+    if "error" in result:
+        raise to_error(result["error"])
+    return result
+
+
+def key_of(result: Result) -> Key:
+    return result.get("key") or result["key_base64"]
+
+
+def appended_by(commit: Result) -> list[Key]:
+    earlier = [it if isinstance(it, str) else key_of(it) for it in commit.get("appended", ())]
+    return earlier + [key_of(it) for it in commit["results"] if "key" in it or "key_base64" in it]
+
+
+def to_python(result: Result) -> Json:
+    """The same fields, with an `Entry` for each entry."""
+    done: Json = dict(result)
+    if entry := result.get("entry"):
+        done["entry"] = entry.to_entry()
+    if "entries" in result:
+        done["entries"] = [entry.to_entry() for entry in result["entries"]]
+    if "results" in result:
+        done["results"] = [to_python(inner) for inner in result["results"]]
+    if "key_base64" in result:
+        done["key"] = done.pop("key_base64")
+    return done

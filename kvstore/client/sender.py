@@ -1,0 +1,168 @@
+"""Get a request answered: resend it, to other nodes if need be, until its deadline.
+
+Invariants: every attempt at a write carries the same idempotency key, and goes to the same cluster.
+Once an attempt may have been applied, only an answer that was evaluated ends the doubt; any other
+ending is `OutcomeUnknown`. So `Unavailable` always means that nothing was changed.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from os import urandom
+from random import random
+from time import monotonic, time_ns
+from typing import TypeVar
+
+from kvstore.api import errors, limits
+from kvstore.api.errors import KVError, OutcomeUnknown, Unavailable
+from kvstore.client.effects import Kind, NoAnswer, Plan, Response, Send, Silence, Sleep
+from kvstore.client.members import Members, NoNode
+from kvstore.client.results import decode_object, to_error
+
+T = TypeVar("T")
+
+TIMEOUT_S_MAX = 300  # Well within the ten minutes for which an idempotency key is remembered.
+
+_GRACE_S = 0.5  # For a node's own "time is up" to arrive.
+_WAIT_S_MIN = 0.05
+_PAUSE_S_MAX = 0.25  # An election takes about twice this.
+_PROBE_S = 1
+_CHANGES_KEYS = (Kind.WRITE, Kind.COMMIT)
+_VERDICTS = (errors.InvalidRequest, errors.ConditionFailed, errors.HistoryTrimmed, errors.Conflict)
+
+
+class Sender:
+    def __init__(self, urls: str | Iterable[str], discover: bool, timeout_s: float) -> None:
+        if not 0 < timeout_s <= TIMEOUT_S_MAX:
+            raise ValueError(f"timeout must be more than 0 and at most {TIMEOUT_S_MAX} seconds")
+        self.members = Members(urls, discover)
+        self.timeout_s = timeout_s
+        self._seen = ("", 0)  # The cluster and revision of the newest token.
+
+    @property
+    def token(self) -> str | None:
+        cluster, revision = self._seen
+        return f"{cluster}.{revision}" if cluster else None
+
+    def observe(self, token: str) -> None:
+        """Keep the newest token: replies to concurrent calls arrive in any order."""
+        cluster, _, digits = token.partition(".")
+        seen = cluster, int(digits)
+        # Nothing from here on calls or loops, so no other thread runs before the store.
+        if cluster != self._seen[0] or seen[1] > self._seen[1]:
+            self._seen = seen
+
+    def request(
+        self,
+        kind: Kind,
+        method: str,
+        path: str,
+        body: bytes | None,
+        decode: Callable[[bytes], T],
+        *,
+        headers: dict[str, str] | None = None,
+        deadline: float | None = None,
+        waits: bool = True,
+    ) -> Plan[T]:
+        """`waits` is false for a route that answers at once, and so takes no `?timeout=`."""
+        members, now = self.members, monotonic()
+        deadline = min(deadline, now + TIMEOUT_S_MAX) if deadline else now + self.timeout_s
+        headers = self._headers(kind, headers or {})
+        # Half at most, so that a frozen node leaves time to try another.
+        patience_s = min(limits.TIMEOUT_S_DEFAULT, round((deadline - now) / 2, 3))
+        cluster, in_doubt, failures = None, False, 0
+        problem: Exception
+        while True:
+            node = members.current
+            try:
+                if now >= members.refresh_at or cluster not in (None, node.cluster):
+                    node = yield from members.locate(cluster, _PROBE_S + failures, deadline)
+                    now = monotonic()
+                wait_s = max(min(patience_s, deadline - now), _WAIT_S_MIN)
+                target = _target(path, kind, wait_s) if waits else path
+                cluster = node.cluster
+                response = yield Send(node.url, method, target, wait_s + _GRACE_S, headers, body)
+                members.ever_answered = True
+                return self._read(node.url, response, decode)
+            except NoNode as error:
+                problem, hopeless = error, error.all_refused
+            except NoAnswer as error:
+                problem = error
+                hopeless = error.silence is Silence.REFUSED and failures + 1 >= len(members.given)
+                in_doubt |= error.sent and kind in _CHANGES_KEYS
+                if error.silence is Silence.TIMED_OUT:  # Perhaps it is just a lot of work.
+                    patience_s = min(2 * patience_s, limits.WRITE_TIMEOUT_S_MAX)
+                members.leave(node, silent=True)
+            except KVError as error:
+                if not _worth_resending(error, in_doubt):
+                    if in_doubt and not isinstance(error, _VERDICTS):
+                        raise _unknown(error) from error
+                    raise
+                problem, hopeless = error, False
+                refused = isinstance(error, Unavailable)
+                in_doubt |= kind is Kind.COMMIT or (kind is Kind.WRITE and not refused)
+                members.leave(node, silent=False)
+            # With no sign that there ever was a cluster, the likely cause is a wrong URL.
+            if (hopeless and not members.ever_answered and not in_doubt) or monotonic() >= deadline:
+                raise _give_up(problem, in_doubt)
+            if failures:
+                yield pause(failures + 2, min(_PAUSE_S_MAX, deadline - monotonic()))
+            failures, now = failures + 1, monotonic()
+
+    def notify(self, method: str, path: str) -> Plan[None]:
+        """Try once, briefly, for something that the cluster would also do by itself in time."""
+        with suppress(NoAnswer):
+            yield Send(self.members.current.url, method, path, _PROBE_S)
+
+    def _headers(self, kind: Kind, headers: dict[str, str]) -> dict[str, str]:
+        if kind is Kind.WRITE:
+            # The time comes first because keys that arrive in order are the cheapest to store.
+            headers["Idempotency-Key"] = f"{time_ns() // 1000:014x}{urandom(9).hex()}"
+        elif kind is Kind.CAUSAL_READ and (token := self.token):
+            headers["KV-Token"] = token
+        return headers
+
+    def _read(self, url: str, response: Response, decode: Callable[[bytes], T]) -> T:
+        try:
+            if response.token:
+                self.observe(response.token)
+            if response.status == 200:
+                return decode(response.body)
+            error = to_error(decode_object(response.body)["error"])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            # A proxy's page, say. Even its 503 is no promise that nothing was applied.
+            reason = f"it answered {response.status}, but not as a node would"
+            if 300 <= response.status < 500:
+                raise errors.NoSuchRoute(f"{url}: {reason}") from None
+            raise NoAnswer(url, Silence.DROPPED, reason) from None
+        if isinstance(error, errors.ForeignToken):
+            self._seen = ("", 0)
+        raise error
+
+
+def pause(failures: int, most_s: float) -> Sleep:
+    """Up to a millisecond, doubled for each failure. Random, so that rivals drift apart."""
+    return Sleep(random() * max(0, min(most_s, 0.001 * (1 << min(failures, 16)))))
+
+
+def _target(path: str, kind: Kind, wait_s: float) -> str:
+    if kind is Kind.CAUSAL_READ:
+        return f"{path}?consistency=causal&timeout={wait_s:.3f}"
+    return path if wait_s == limits.TIMEOUT_S_DEFAULT else f"{path}?timeout={wait_s:.3f}"
+
+
+def _worth_resending(error: KVError, in_doubt: bool) -> bool:
+    if isinstance(error, errors.DiskFull):  # That takes a person, not a moment.
+        return in_doubt
+    return isinstance(error, Unavailable | OutcomeUnknown) or type(error) is KVError
+
+
+def _give_up(problem: Exception, in_doubt: bool) -> KVError:
+    if in_doubt:
+        return _unknown(problem)
+    if isinstance(problem, OutcomeUnknown):  # Of a request that changes nothing.
+        return Unavailable(problem.message)
+    return problem if isinstance(problem, KVError) else Unavailable(f"no node answers ({problem})")
+
+
+def _unknown(problem: Exception) -> OutcomeUnknown:
+    return OutcomeUnknown(f"the write was sent, and may or may not have been applied ({problem})")

@@ -1,0 +1,131 @@
+"""Every plain call, on both clients."""
+
+import pytest
+from msgspec import Raw
+
+import kvstore
+from kvstore import AsyncClient, Client, ConditionFailed, InvalidRequest, NotANumber, TooLarge
+
+
+def test_both_clients_offer_the_same_methods():
+    def offered(kind):
+        return {name for name in dir(kind) if not name.startswith("_")}
+
+    assert offered(Client) == offered(AsyncClient)
+    assert offered(kvstore.Transaction) == offered(kvstore.AsyncTransaction)
+
+
+def test_values_come_back_as_they_went_in(db):
+    scalars = ["", "12", 'é\n"\0', b"", b"text", b"\xff\0", 0, 1.0, 0.1, True, None, -(10**40) - 1]
+    for value in [*scalars, [], {"a": [2**64 + 1, None, "x", 1e300]}]:
+        db.put("k", value)
+        assert repr(db.get("k", "missing")) == repr(value)
+
+
+def test_the_largest_values_fit_however_badly_they_escape(db):
+    for value in ("\0" * (4 << 20), b"a" * (4 << 20)):
+        revision = db.put("a/../b", value)
+        assert db.get("a/../b") == value
+    with pytest.raises(ConditionFailed):
+        db.put("a/../b", value, if_revision=revision - 1)
+    with pytest.raises(TooLarge):
+        db.put("k", value + b"!")
+
+
+def test_a_value_that_would_come_back_changed_is_refused(db):
+    for value in (float("nan"), [{"a": float("inf")}], {1, 2}, {"a": b"x"}, "\ud800", Raw(b"1,2")):
+        with pytest.raises(InvalidRequest):
+            db.put("k", value)
+    assert db.count() == 0
+
+
+def test_keys_mean_what_they_say(db):
+    keys = ["/a", "100%25", "a b+c?d#e", "a/../b", "a//b", "é", b"\xff\xfe"]
+    for key in keys:
+        db.put(key, key)
+    assert [(entry.key, entry.value) for entry in db.list()] == [(key, key) for key in keys]
+    assert [entry.key for entry in db.list(b"\xff")] == [b"\xff\xfe"]
+
+
+def test_entries_revisions_and_conditional_writes(db):
+    assert (db.get("k"), db.get("k", 5), db.entry("k")) == (None, 5, None)
+    first = db.put("k", "one", if_revision=0)
+    second = db.put("k", {"n": 2}, if_revision=first)
+    for stale in (0, first):
+        with pytest.raises(ConditionFailed):
+            db.put("k", "three", if_revision=stale)
+        with pytest.raises(ConditionFailed):
+            db.delete("k", if_revision=stale)
+    entry = db.entry("k")
+    assert (entry.value, entry.raw, entry.type) == ({"n": 2}, b'{"n":2}', "json")
+    assert (entry.created, entry.revision, entry.version) == (first, second, 2)
+    assert db.delete("k", if_revision=second) == 1
+    assert db.get("k", revision=first) == "one"
+
+
+def test_counters_and_journals(db):
+    assert [db.add("n"), db.add("n", -5)] == [1, -4]
+    keys = [db.append("log/", line) for line in ("a", "b")]
+    assert [(e.key, e.value) for e in db.list("log/")] == [(keys[0], "a"), (keys[1], "b")]
+    with pytest.raises(NotANumber):
+        db.add(keys[0])
+
+
+def test_deleting_everything_takes_saying_so(db):
+    for key in ("a/1", "a/2", "b", "c", "d"):
+        db.put(key, 1)
+    for unbounded in ({}, {"prefix": ""}, {"start": "b"}, {"key": "b", "prefix": "a/"}):
+        with pytest.raises(InvalidRequest):
+            db.delete(**unbounded)
+    assert [db.delete(prefix="a/"), db.delete(start="b", end="d"), db.delete("b")] == [2, 2, 0]
+    assert db.delete(all=True) == 1
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_list_pages_itself_through_one_snapshot(db, reverse):
+    keys = [f"k/{n:04}" for n in range(1100)]
+    db.txn(then=[{"op": "put", "key": key, "value": 1} for key in [*keys, "k0"]])
+    keys.sort(reverse=reverse)
+    assert [e.key for e in db.list("k/", limit=1001, reverse=reverse)] == keys[:1001]
+    assert db.count("k/") == 1100
+    entries = db.list("k/", reverse=reverse, keys_only=True)
+    first = next(entries)
+    db.delete(prefix="k/")
+    assert [entry.key for entry in (first, *entries)] == keys
+
+
+def test_a_one_shot_transaction_takes_one_branch(db):
+    enough = [{"key": "a", "at_least": 10}]
+    pay = [{"op": "add", "key": "a", "by": -10}, {"op": "put", "key": b"\xff", "value": b"paid"}]
+    db.put("a", 15)
+    done = db.txn(if_=enough, then=pay)
+    assert (done.ok, done.results) == (True, [{"value": 5}, {}])
+    with pytest.raises(ConditionFailed) as refusal:
+        db.txn(if_=enough, then=pay)
+    assert refusal.value.failed == [0]
+    other = db.txn(if_=enough, then=pay, else_=[{"op": "get", "key": b"\xff"}])
+    assert (other.ok, other.failed, other.results[0]["entry"].value) == (False, [0], b"paid")
+
+
+def test_in_a_batch_each_operation_has_its_own_fate(db):
+    put, add = {"op": "put", "key": "k", "value": "x"}, {"op": "add", "key": "k", "by": 1}
+    stored, refused, read = db.batch([put, add, {"op": "get", "key": "k"}])
+    assert isinstance(refused, NotANumber)
+    assert read["entry"].revision == stored["revision"]
+
+
+def test_a_causal_read_carries_the_newest_token(db, proxied, proxy):
+    older = db.put("k", 1) and db.token
+    db.put("k", 2)
+    proxied.observe(db.token)
+    proxied.observe(older)
+    assert proxied.get("k", consistency="causal") == 2
+    assert proxy.seen[0].headers["KV-Token"] == db.token != older
+    assert "consistency=causal" in proxy.seen[0].path
+
+
+def test_a_token_of_another_cluster_is_reported_once(db):
+    db.observe("abc.7")
+    with pytest.raises(kvstore.ForeignToken):
+        db.get("k", consistency="causal")
+    assert db.get("k", consistency="causal") is None
