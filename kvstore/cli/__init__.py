@@ -3,13 +3,24 @@
 import click
 
 from kvstore import __version__
+from kvstore.cli.keys import add, delete, get, list_, put, txn
 from kvstore.cli.servers import dev, serve
+from kvstore.cli.status import status
 
 
-@click.group(commands=[serve, dev], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[serve, dev, get, put, delete, list_, add, txn, status],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__)
 def main() -> None:
     """A replicated, transactional key-value store behind plain HTTP.
 
     Every flag is also a variable: --peer-listen is KVSTORE_PEER_LISTEN.
+
+    \b
+    Exit codes of the commands that talk to a cluster:
+      1  no such key          4  unavailable; nothing was changed
+      2  invalid request      5  the write may or may not have been applied
+      3  condition false      6  refused for another reason
     """

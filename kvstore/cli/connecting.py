@@ -1,0 +1,46 @@
+"""What the commands that talk to a cluster share: their flags, client and exit codes."""
+
+from collections.abc import Callable
+from functools import wraps
+
+import click
+
+import kvstore
+from kvstore.api import errors
+from kvstore.cli import options
+from kvstore.cli.options import option
+from kvstore.cli.output import Output, printable
+
+DEFAULT_URLS = ",".join(f"http://127.0.0.1:{port}" for port in (7400, 7401, 7402, 7403))
+
+EXIT_CODES: dict[type[errors.KVError], int] = {
+    errors.KeyNotFound: 1,
+    errors.InvalidRequest: 2,  # As click has it for a mistake in the arguments.
+    errors.ConditionFailed: 3,
+    errors.Unavailable: 4,
+    errors.OutcomeUnknown: 5,
+    errors.KVError: 6,
+}
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Call `command` with a client and an `Output`, and turn its errors into exit codes."""
+
+    @option("--url", default=DEFAULT_URLS, metavar="URL[,URL]", help="Nodes to try, in order.")
+    @option("--json", "as_json", is_flag=True, help="Print JSON.")
+    @option("--timeout", type=options.duration, default="10s", help="How long to keep trying.")
+    @wraps(command)
+    def run(url: str, as_json: bool, timeout: float, **arguments: object) -> None:
+        try:
+            client = kvstore.Client(url, timeout=timeout / 1000)
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        try:
+            with client, Output(as_json) as out:
+                command(client, out, **arguments)
+        except errors.KVError as error:
+            click.echo(f"Error: {printable(error.message)}", err=True)
+            code = next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
+            raise click.exceptions.Exit(code) from None
+
+    return run

@@ -1,0 +1,43 @@
+"""`kvstore status`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kvstore.api.errors import Unavailable
+from kvstore.cli.connecting import connected
+from kvstore.cli.output import Output
+
+if TYPE_CHECKING:
+    from kvstore import Client
+
+_SUMMARY = "revision {revision}, epoch {epoch}, can lose {can_lose} more, as node {id} sees it"
+
+
+@click.command()
+@connected
+def status(db: Client, out: Output) -> None:
+    """Show the members. Exits with 4 if there is no primary."""
+    view = db.status()
+    if out.as_json:
+        out.json(view)
+    else:
+        rows = (_row(member, view["primary"]) for member in view["members"])
+        out.rows(["node", "state", "url", "lag", "version"], rows)
+        if out.on_terminal:
+            out.value(_SUMMARY.format_map(view).encode())
+    if view["primary"] is None:
+        raise Unavailable(f"node {view['id']} knows of no primary")
+
+
+def _row(member: dict[str, Any], primary: int | None) -> list[object]:
+    if not member["reachable"]:
+        state = "unreachable"
+    elif not member["voting"]:
+        state = "joining"
+    else:
+        state = "primary" if member["id"] == primary else "replica"
+    details = (member[name] for name in ("url", "lag", "version"))
+    return [member["id"], state, *("-" if detail is None else detail for detail in details)]
