@@ -1,7 +1,9 @@
 """What `Client` and `AsyncClient`, and their transactions, have in common besides their plans."""
 
+import re
 from collections.abc import Iterable
 
+from kvstore.api.errors import InvalidRequest, quoted
 from kvstore.client.attempt import Attempt
 from kvstore.client.encoding import Key
 from kvstore.client.operations import Operations
@@ -26,6 +28,8 @@ class BaseClient:
     def observe(self, token: str | None) -> None:
         """Make causal reads no older than another client's `token`."""
         if token:
+            if not re.fullmatch(r"[0-9a-f]+\.[0-9]+", token):
+                raise InvalidRequest(f"{quoted(token)} is not a token that a client gave")
             self._sender.observe(token)
 
 

@@ -64,6 +64,8 @@ class Sender:
         waits: bool = True,
     ) -> Plan[T]:
         """`waits` is false for a route that answers at once, and so takes no `?timeout=`."""
+        if body and len(body) > limits.BODY_BYTES_MAX:  # A node may hang up, and leave a doubt.
+            raise errors.TooLarge(f"the request is over {limits.BODY_BYTES_MAX:,} bytes; split it")
         members, now = self.members, monotonic()
         deadline = min(deadline, now + TIMEOUT_S_MAX) if deadline else now + self.timeout_s
         headers = self._headers(kind, headers or {})

@@ -114,7 +114,9 @@ class _Relay(BaseHTTPRequestHandler):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.seen.append(seen := Seen(self.command, self.path, dict(self.headers), body))
         fate = proxy.script.pop(0) if proxy.script else proxy.then
-        if reply := fate(lambda: proxy.forward(seen)):
+        if isinstance(reply := fate(lambda: proxy.forward(seen)), bytes):
+            self.wfile.write(reply)
+        elif reply:
             status, headers, body = reply
             self.send_response(status)
             for header in (headers | {"Content-Length": len(body)}).items():

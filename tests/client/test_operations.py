@@ -30,6 +30,8 @@ def test_the_largest_values_fit_however_badly_they_escape(db):
         db.put("a/../b", value, if_revision=revision - 1)
     with pytest.raises(TooLarge):
         db.put("k", value + b"!")
+    with pytest.raises(TooLarge):
+        db.txn(then=4 * [{"op": "put", "key": "k", "value": value}])
 
 
 def test_a_value_that_would_come_back_changed_is_refused(db):

@@ -1,6 +1,7 @@
 """Lost replies, dead nodes and elections."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -49,6 +50,24 @@ def test_what_changed_nothing_says_so(connect, proxy):
     proxy.then = lose_reply
     with pytest.raises(Unavailable):
         db.get("n")
+
+
+def test_a_reply_is_read_however_a_proxy_frames_it_and_resent_if_cut(connect):
+    body = b'{"results":[{"revision":7}]}'
+    ok, sized = b"HTTP/1.1 200 OK\r\n", b"Content-Length: %d\r\n\r\n" % len(body)
+    chunks = b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    with closing(Proxy(None)) as proxy:
+        db = connect(proxy.url, discover=False)
+        for number, rest in enumerate((sized + body, chunks, b"Connection: close\r\n\r\n" + body)):
+            proxy.script = [lambda _: ok + sized + body[:-1]]
+            proxy.then = lambda _, n=number, rest=rest: ok + b"kv-token: a.%d\r\n" % n + rest
+            assert (db.put("k", 1), db.token) == (7, f"a.{number}")
+
+
+def test_a_frozen_node_is_left_for_another(connect, url):
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        db = connect([f"http://127.0.0.1:{frozen.getsockname()[1]}", url])
+        assert db.add("n") == 1
 
 
 def test_a_full_disk_is_not_waited_out(proxied, proxy):
