@@ -10,6 +10,7 @@ from typing import Protocol
 from cluster.member import Member
 from cluster.messages import Envelope
 from cluster.tuning import Tuning
+from kvstore.chores import Chores
 from kvstore.policy import Policy
 from kvstore.recovery import recover_log
 from kvstore.replica import Replica
@@ -18,7 +19,6 @@ from kvstore.state.machine import Machine
 from kvstore.storage.files import Files
 from kvstore.storage.tables import Changes, Snapshot
 from kvstore.storage.wal import Wal, Write
-from kvstore.tidying import Tidier
 from kvstore.transactions.coordinator import Coordinator
 
 
@@ -63,7 +63,7 @@ class Node:
         self.member = Member(log, machine.position, machine.digest, peers, tuning, random)
         self.replica = Replica(self.member, machine, self._wal, policy, host.flush)
         self.service = Service(self.member, self.replica)
-        self._tidier = Tidier(self.member, policy)
+        self._chores = Chores(self.member, policy)
         self._coordinator: Coordinator | None = None
         self._sync_began_ms: float | None = None
         self._next_tick_ms = 0.0
@@ -79,7 +79,9 @@ class Node:
             self._tick(now_ms)
         self._run_protocols(now_ms, wall_ms)
         more = self.replica.advance()
-        self._tidier.advance(self.replica.machine)
+        self._chores.advance(self.replica.machine)
+        if self.service.hub.watchers:
+            more |= self.service.hub.advance(now_ms, member.bully.primary is not None)
         return self._coordinate() or more or member.can_forward
 
     def _coordinate(self) -> bool:
@@ -89,6 +91,10 @@ class Node:
             self._coordinator = None
         if leading and leading.calls and not self._coordinator:
             self._coordinator = Coordinator(self.member, leading, self.replica)
+        if vanished := self.replica.machine.vanished:
+            if self._coordinator:
+                self._coordinator.on_vanished(vanished)
+            vanished.clear()
         return self._coordinator is not None and self._coordinator.advance()
 
     def _run_protocols(self, now_ms: float, wall_ms: float) -> None:
@@ -114,6 +120,7 @@ class Node:
         began = self._sync_began_ms, self.replica.flush_began_ms
         member.stalled = any(ms is not None and ms < overdue_ms for ms in began)
         self.replica.revision_waiters.expire(now_ms)
+        self.replica.lock_waiters.expire(now_ms)
         self.service.check_room()
         if (source := member.state_source) is not None:
             self._host.fetch_state(source)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from cluster.member import Member
 from cluster.waiting import Waitlist
+from kvstore.lock_waiters import LockWaiters
 from kvstore.policy import Policy
 from kvstore.state.machine import Machine
 from kvstore.state.steps import SLICE, Steps
@@ -27,10 +28,9 @@ class Replica:
     ) -> None:
         self.machine = machine
         self.revision_waiters = Waitlist()
+        self.lock_waiters = LockWaiters()
         self.flush_began_ms: float | None = None
-        self.held = (
-            False  # Neither applies nor flushes, while a peer's state is being put in place.
-        )
+        self.held = False  # No applies or flushes, while a peer's state is being put in place.
         self._member = member
         self._wal = wal
         self._policy = policy
@@ -55,6 +55,9 @@ class Replica:
             self._applying = None
             member.on_applied(machine.position.epoch, machine.digest)
             self.revision_waiters.reach(machine.revision)
+            if machine.locks.settled:
+                self.lock_waiters.wake(machine.locks.settled)
+                machine.locks.settled.clear()
             work += 4
             if work >= SLICE:
                 return True
@@ -86,6 +89,7 @@ class Replica:
         self._frozen_index = machine.position.index
         self._member.on_installed(machine.position, machine.digest)
         self.revision_waiters.reach(machine.revision)
+        self.lock_waiters.wake()
 
     def _start_entry(self) -> bool:
         member, machine, policy = self._member, self.machine, self._policy

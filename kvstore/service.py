@@ -6,19 +6,25 @@ wait for `barrier` or `reach`, then look.
 
 import orjson
 
+from cluster.clocks import hybrid
 from cluster.member import Member
 from cluster.waiting import Failure, Waiter
-from kvstore.api.errors import DiskFull, KVError
-from kvstore.api.operations import Batch, Command, List, Operation, may_grow
-from kvstore.api.tokens import Cursor, write_cursor
+from kvstore.api.errors import DiskFull, KVError, Unavailable
+from kvstore.api.operations import Action, Batch, Command, List, Operation, may_grow
+from kvstore.api.tokens import Cursor, read_history_cursor, write_cursor, write_history_cursor
 from kvstore.replica import Replica
+from kvstore.state import history, tenure
 from kvstore.state.evaluation import Budget, Evaluation, evaluate
 from kvstore.state.keys import Record
 from kvstore.state.machine import encode_command
-from kvstore.state.replies import Reply
+from kvstore.state.replies import Json, Reply, event_json
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 from kvstore.transactions import calls
+from kvstore.watches.hub import Hub
+from kvstore.watches.watcher import Watcher
+
+_CLOSING = "this node is shutting down; resume on another"
 
 
 class Service:
@@ -26,6 +32,8 @@ class Service:
         self._member = member
         self._replica = replica
         self._full_nodes: list[int] = []
+        self.hub = Hub(lambda: replica.machine)
+        self.closing = False
 
     @property
     def cluster(self) -> int:
@@ -44,7 +52,7 @@ class Service:
         """Relay a call about a transaction. The result is for `calls.decode_reply`."""
         self._member.caller.call(calls.encode(call), deadline_ms, waiter)
 
-    def refuse_growth_if_full(self, action: Operation | Batch) -> None:
+    def refuse_growth_if_full(self, action: Action) -> None:
         if self._full_nodes and may_grow(action):
             raise DiskFull(f"the disks of nodes {self._full_nodes} are nearly full; deletes work")
 
@@ -81,13 +89,54 @@ class Service:
             page["cursor"] = None
         return Reply(200, view.revision, orjson.dumps(page))
 
-    def read(self, command: Command) -> Steps[Reply]:
-        """Evaluate a command that writes nothing."""
+    def read(self, action: Operation | Batch) -> Steps[Reply]:
+        """Evaluate a request that writes nothing."""
         try:
-            result = yield from evaluate(command, self._replica.machine.keys)
+            result = yield from evaluate(action, self._replica.machine)
         except KVError as error:
             return Reply.of_error(error, self.revision)
         return Reply(200, self.revision, orjson.dumps(result))
+
+    def history(self, key: bytes, limit: int, cursor: str | None) -> Steps[Reply]:
+        after = None if cursor is None else read_history_cursor(cursor, self.cluster)
+        keys = self._replica.machine.keys
+        records, last, complete = yield from history.versions(keys, key, limit, after)
+        versions = []
+        for record in records:
+            versions.append(event_json(record))
+            yield 1
+        cursor = None if last is None else write_history_cursor(self.cluster, last)
+        page = {"versions": versions, "cursor": cursor, "complete": complete}
+        return Reply(200, self.revision, orjson.dumps(page))
+
+    def revision_at(self, wall_ms: float) -> Reply:
+        revision = history.revision_at(self._replica.machine.keys, hybrid.at(wall_ms + 1) - 1)
+        return Reply(200, self.revision, orjson.dumps({"revision": revision}))
+
+    def watch(self, watcher: Watcher) -> None:
+        if self.closing:
+            raise Unavailable(_CLOSING)
+        self.hub.add(watcher, self._member.local.now_ms)
+
+    def lease(self, lease_id: int) -> Json:
+        return tenure.lease_json(self._replica.machine.leases.get(lease_id), self._member.time_ms)
+
+    def lock(self, name: bytes) -> Json:
+        return tenure.lock_json(self._replica.machine, name)
+
+    def grant_of(self, name: bytes, fence: int, lease: int) -> Json | None:
+        """How a claim that had to wait has ended, or None if it still waits."""
+        return tenure.grant_of(self._replica.machine, name, fence, lease)
+
+    def await_lock(self, fence: int, deadline_ms: float, waiter: Waiter) -> None:
+        """Wait until `grant_of` may have another answer."""
+        self._replica.lock_waiters.add(fence, deadline_ms, waiter)
+
+    def close(self) -> None:
+        """End the requests that would otherwise last, so that their clients move on."""
+        self.closing = True
+        self.hub.end(list(self.hub.watchers), Unavailable(_CLOSING))
+        self._replica.lock_waiters.wake()
 
     def check_room(self) -> None:
         """Refuse growth once the nodes with room on their disks are not a majority."""
@@ -99,5 +148,5 @@ class Service:
         self._full_nodes = [] if enough else sorted(node for node in rooms if not rooms[node])
 
     def _view(self) -> View:
-        keys = self._replica.machine.keys
-        return View(keys, keys.counters.revision)
+        machine = self._replica.machine
+        return View(machine, machine.keys.counters.revision)

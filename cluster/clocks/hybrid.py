@@ -15,6 +15,10 @@ def at(wall_ms: float) -> int:
     return int(wall_ms) << _COUNTER_BITS
 
 
+def wall_ms(stamp: int) -> int:
+    return stamp >> _COUNTER_BITS
+
+
 def after(stamp: int, wall_ms: float) -> int:
     """A stamp above `stamp`, and no earlier than the physical clock."""
     return max(stamp + 1, at(wall_ms))
@@ -22,8 +26,8 @@ def after(stamp: int, wall_ms: float) -> int:
 
 def to_text(stamp: int) -> str:
     """A readable form that sorts as the stamps do: `2027-01-01T12:00:00.250Z-0001`."""
-    wall_ms, counter = divmod(stamp, 1 << _COUNTER_BITS)
-    second, ms = divmod(wall_ms, 1000)
+    unix_ms, counter = divmod(stamp, 1 << _COUNTER_BITS)
+    second, ms = divmod(unix_ms, 1000)
     return f"{_second_to_text(second)}.{ms:03d}Z-{counter:04x}"
 
 

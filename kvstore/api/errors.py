@@ -44,6 +44,14 @@ class KeyNotFound(KVError):
     code, status = "key_not_found", 404
 
 
+class LeaseNotFound(KVError):
+    code, status = "lease_not_found", 404
+
+
+class LockBusy(KVError):
+    code, status, retryable = "lock_busy", 409, True
+
+
 class NoSuchRoute(KVError):
     code, status = "no_such_route", 404
 

@@ -55,7 +55,20 @@ class RangeCondition(_Stored, tag=2):
     count_at_most: int | None = None
 
 
-Condition = KeyCondition | RangeCondition
+class FenceCondition(_Stored, tag=3):
+    lock: bytes
+    fence: int
+
+
+Condition = KeyCondition | RangeCondition | FenceCondition
+
+
+class Life(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """What ends a key. With `keep`, one that already exists keeps what it has instead."""
+
+    ttl_ms: int = 0
+    lease: int = 0
+    keep: bool = False
 
 
 class Get(_Stored, tag=1):
@@ -78,6 +91,7 @@ class Put(_Stored, tag=3):
     key: bytes
     value: bytes
     type: ValueType
+    life: Life | None = None
 
 
 class Delete(_Stored, tag=4):
@@ -91,12 +105,14 @@ class DeleteRange(_Stored, tag=5):
 class Add(_Stored, tag=6):
     key: bytes
     by: int
+    ttl_ms: int = 0  # Only if it creates the key.
 
 
 class Append(_Stored, tag=7):
     prefix: bytes
     value: bytes
     type: ValueType
+    life: Life | None = None
 
 
 class Txn(_Stored, tag=8):
@@ -120,15 +136,53 @@ class Batch(_Stored, tag=10):
     operations: list[Operation]
 
 
+class Grant(_Stored, tag=11):
+    ttl_ms: int
+
+
+class Renew(_Stored, tag=12):
+    lease: int
+
+
+class Revoke(_Stored, tag=13):
+    lease: int
+
+
+class Acquire(_Stored, tag=14):
+    name: bytes
+    lease: int  # Or 0, to have one made with `ttl_ms`.
+    ttl_ms: int = 0
+    wait_ms: int = 0
+    shared: bool = False
+    holder: str = ""
+
+
+class Release(_Stored, tag=15):
+    name: bytes
+    fence: int
+
+
+class Withdraw(_Stored, tag=16):
+    """Take a waiter whose client has gone out of a lock's queue."""
+
+    name: bytes
+    fence: int
+    give_up_ms: int
+
+
+Tenure = Grant | Renew | Revoke | Acquire | Release | Withdraw
+Action = Operation | Batch | Tenure
+
+
 class Command(_Stored, tag=1):
     """One request. Its `conditions` come from `If-Match` and the like."""
 
-    action: Operation | Batch
+    action: Action
     idempotency_key: bytes = b""
     conditions: tuple[Condition, ...] = ()
 
 
-def leaves(action: Operation | Batch) -> Iterator[Operation]:
+def leaves(action: Action) -> Iterator[Action]:
     """Every plain operation that `action` might run, on either branch."""
     if isinstance(action, Txn):
         parts = [*action.then, *(action.otherwise or ())]
@@ -141,9 +195,9 @@ def leaves(action: Operation | Batch) -> Iterator[Operation]:
         yield from leaves(part)
 
 
-def may_write(action: Operation | Batch) -> bool:
+def may_write(action: Action) -> bool:
     return not all(isinstance(leaf, Get | List | Refused) for leaf in leaves(action))
 
 
-def may_grow(action: Operation | Batch) -> bool:
+def may_grow(action: Action) -> bool:
     return any(isinstance(leaf, Put | Add | Append) for leaf in leaves(action))

@@ -3,6 +3,7 @@
 Everything that can be refused without looking at the data is refused here, before it is sequenced.
 """
 
+import math
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -10,12 +11,13 @@ from msgspec import Meta, Raw, Struct, field
 
 from kvstore.api import limits, tokens, values
 from kvstore.api import operations as ops
-from kvstore.api.errors import InvalidRequest, KVError, TooLarge
+from kvstore.api.errors import InvalidRequest, KVError, LeaseNotFound, TooLarge, quoted
 from kvstore.api.operations import END, Range, ValueType
 
 T = TypeVar("T")
 Integer = Annotated[int, Meta(ge=limits.INTEGER_MIN, le=limits.INTEGER_MAX)]
 Natural = Annotated[int, Meta(ge=0, le=limits.INTEGER_MAX)]
+Ttl = Annotated[float, Meta(gt=0, le=limits.TTL_S_MAX)]
 
 _ABSENT = Raw()
 _decode_text = msgspec.json.Decoder(str).decode
@@ -112,6 +114,9 @@ class Put(_Keyed, tag="put", tag_field="op", kw_only=True):
     value: Raw = _ABSENT
     value_base64: bytes | None = None
     type: Literal["text", "json", "bytes"] | None = None
+    ttl: Ttl | None = None
+    lease: str | None = None
+    keep_ttl: bool = False
 
 
 class Delete(Keys, tag="delete", tag_field="op", kw_only=True):
@@ -132,6 +137,7 @@ class Delete(Keys, tag="delete", tag_field="op", kw_only=True):
 
 class Add(_Keyed, tag="add", tag_field="op", kw_only=True):
     by: Integer
+    ttl: Ttl | None = None
 
 
 class Append(Form, tag="append", tag_field="op", kw_only=True):
@@ -140,13 +146,17 @@ class Append(Form, tag="append", tag_field="op", kw_only=True):
     value: Raw = _ABSENT
     value_base64: bytes | None = None
     type: Literal["text", "json", "bytes"] | None = None
+    ttl: Ttl | None = None
+    lease: str | None = None
+    keep_ttl: bool = False
 
     def to_operation(self) -> ops.Append:
         if (prefix := _either("prefix", self.prefix, self.prefix_base64)) is None:
             raise InvalidRequest("prefix is missing")
         if len(prefix) > limits.APPEND_PREFIX_BYTES_MAX:
             raise TooLarge(f"an append's prefix is at most {limits.APPEND_PREFIX_BYTES_MAX} bytes")
-        return ops.Append(prefix, *_value("value", self.value, self.value_base64, self.type))
+        value = _value("value", self.value, self.value_base64, self.type)
+        return ops.Append(prefix, *value, to_life(self.ttl, self.lease, self.keep_ttl))
 
 
 class Condition(Keys, kw_only=True):
@@ -158,6 +168,9 @@ class Condition(Keys, kw_only=True):
     at_most: Integer | None = None
     unchanged_since: Natural | None = None
     count_at_most: Natural | None = None
+    lock: str | None = None
+    lock_base64: bytes | None = None
+    fence: Natural | None = None
 
     def to_condition(self) -> ops.Condition:
         equals = None
@@ -167,13 +180,16 @@ class Condition(Keys, kw_only=True):
         of_range = self.unchanged_since, self.count_at_most
         tests_key = any(test is not None for test in of_key)
         tests_range = any(test is not None for test in of_range)
-        if tests_key and not tests_range and (key := self.to_key()) is not None:
+        if fence := to_fence(_either("lock", self.lock, self.lock_base64), self.fence):
+            if not (tests_key or tests_range or self.to_key() or self.to_range()):
+                return fence[0]
+        elif tests_key and not tests_range and (key := self.to_key()) is not None:
             return ops.KeyCondition(key, *of_key)
-        if tests_range and not tests_key and not self.to_key() and (keys := self.to_range()):
+        elif tests_range and not tests_key and not self.to_key() and (keys := self.to_range()):
             return ops.RangeCondition(keys, *of_range)
         raise InvalidRequest(
             "a condition is a key with exists, revision, equals, at_least or at_most, "
-            "or a prefix with unchanged_since or count_at_most"
+            "a prefix with unchanged_since or count_at_most, or a lock with its fence"
         )
 
 
@@ -228,12 +244,38 @@ def decode(decoder: msgspec.json.Decoder[T], body: bytes | Raw) -> T:
         raise TooLarge(f"the body is nested more than {limits.JSON_DEPTH_MAX} deep") from None
 
 
-def check_key(key: bytes) -> bytes:
+def check_key(key: bytes, what: str = "key") -> bytes:
     if not key:
-        raise InvalidRequest("the key is empty")
+        raise InvalidRequest(f"the {what} is empty")
     if len(key) > limits.KEY_BYTES_MAX:
-        raise TooLarge(f"the key is {len(key):,} bytes; the limit is {limits.KEY_BYTES_MAX}")
+        raise TooLarge(f"the {what} is {len(key):,} bytes; the limit is {limits.KEY_BYTES_MAX}")
     return key
+
+
+def lease_id(text: str | bytes) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 18 and int(text)):
+        raise LeaseNotFound(f"{quoted(text)} is not a lease's id")
+    return int(text)
+
+
+def to_ms(seconds: float) -> int:
+    return math.ceil(round(seconds * 1000, 6)) or int(seconds > 0)  # Up: nothing ends early.
+
+
+def to_life(ttl: float | None, lease: str | None, keep: bool) -> ops.Life | None:
+    if lease is None:
+        return ops.Life(to_ms(ttl or 0), 0, keep) if ttl or keep else None
+    if ttl:
+        raise InvalidRequest("give ttl or lease, not both")
+    return ops.Life(0, lease_id(lease), keep)
+
+
+def to_fence(lock: bytes | None, fence: int | None) -> tuple[ops.FenceCondition, ...]:
+    if lock is None and fence is None:
+        return ()
+    if lock is None or fence is None:
+        raise InvalidRequest("lock and fence go together")
+    return (ops.FenceCondition(check_key(lock, "lock's name"), fence),)
 
 
 class Validator:
@@ -280,13 +322,12 @@ class Validator:
 
     def operation(self, form: Operation, depth: int) -> ops.Operation:
         if isinstance(form, Put):
-            return ops.Put(
-                form.to_key(), *_value("value", form.value, form.value_base64, form.type)
-            )
+            value = _value("value", form.value, form.value_base64, form.type)
+            return ops.Put(form.to_key(), *value, to_life(form.ttl, form.lease, form.keep_ttl))
         if isinstance(form, Get):
             return ops.Get(form.to_key(), form.revision, form.for_update)
         if isinstance(form, Add):
-            return ops.Add(form.to_key(), form.by)
+            return ops.Add(form.to_key(), form.by, to_ms(form.ttl or 0))
         if isinstance(form, List):
             return form.to_operation(self._cluster)
         if isinstance(form, Txn):

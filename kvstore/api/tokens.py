@@ -1,6 +1,6 @@
-"""The two opaque strings that clients hand back: `KV-Token`, and a list's cursor.
+"""The opaque strings that clients hand back: `KV-Token`, and cursors.
 
-Both name their cluster, so that a revision of one is never mistaken for a revision of another.
+They name their cluster, so that a revision of one is never mistaken for a revision of another.
 """
 
 import re
@@ -27,11 +27,11 @@ def write_token(cluster: int, revision: int) -> bytes:
     return b"%x.%d" % (cluster, revision)
 
 
-def read_token(text: str, cluster: int) -> int:
+def read_token(text: str, cluster: int, what: str = "KV-Token") -> int:
     """The revision that a token covers."""
     if not (match := _TOKEN.fullmatch(text)):
-        raise InvalidRequest(f"KV-Token {quoted(text)} is not one that a reply gave")
-    check_cluster("KV-Token", int(match[1], 16), cluster)
+        raise InvalidRequest(f"{what} {quoted(text)} is not one that a reply gave")
+    check_cluster(what, int(match[1], 16), cluster)
     return int(match[2])
 
 
@@ -48,6 +48,14 @@ def read_cursor(text: str, cluster: int) -> Cursor:
         raise InvalidRequest(f"cursor {quoted(text)} is not one that a reply gave") from None
     check_cluster("cursor", cursor.cluster, cluster)
     return replace(cursor, remaining=Range(cursor.remaining.start, cursor.remaining.end or END))
+
+
+def write_history_cursor(cluster: int, serial: int) -> str:
+    return write_token(cluster, serial).decode()
+
+
+def read_history_cursor(text: str, cluster: int) -> int:
+    return read_token(text, cluster, "cursor")
 
 
 def check_cluster(what: str, theirs: int, ours: int) -> None:

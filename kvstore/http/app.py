@@ -19,7 +19,9 @@ from kvstore.http.guard import Guard
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.operating import OperatingHandlers
 from kvstore.http.response import error_response
+from kvstore.http.tenure import TenureHandlers
 from kvstore.http.transactions import TransactionHandlers
+from kvstore.http.watches import WatchHandlers
 from kvstore.node import Node
 from kvstore.storage.errors import Damaged
 
@@ -39,6 +41,7 @@ def make_server(
     bridge = Bridge(node.service, runner.wake)
     keys, operating = KeyHandlers(bridge), OperatingHandlers(node, bridge, peer_addresses)
     transactions = TransactionHandlers(bridge)
+    tenure, watches = TenureHandlers(bridge), WatchHandlers(bridge, runner.wake)
     # A path that ends in a slash takes the rest as its argument.
     routes: dict[str, dict[str, Handler]] = {
         "/v1/kv/": {"GET": keys.get, "PUT": keys.put, "DELETE": keys.delete, "POST": keys.add},
@@ -47,6 +50,12 @@ def make_server(
         "/v1/batch": {"POST": keys.batch},
         "/v1/transactions": {"POST": transactions.begin, "GET": transactions.inspect},
         "/v1/transactions/": {"POST": transactions.step, "DELETE": transactions.abort},
+        "/v1/watch": {"GET": watches.watch},
+        "/v1/history": {"GET": watches.revision_at},
+        "/v1/history/": {"GET": watches.history},
+        "/v1/leases": {"POST": tenure.grant},
+        "/v1/leases/": {"POST": tenure.renew, "GET": tenure.lease, "DELETE": tenure.revoke},
+        "/v1/locks/": {"POST": tenure.acquire, "GET": tenure.lock, "DELETE": tenure.release},
         "/v1/status": {"GET": operating.status},
         "/health": {"GET": operating.health},
     }

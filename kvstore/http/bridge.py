@@ -10,7 +10,7 @@ from aiohttp import web
 from cluster.waiting import Failure
 from kvstore.api import tokens
 from kvstore.api.errors import BehindToken, KVError, OutcomeUnknown, Overloaded, Unavailable
-from kvstore.api.operations import Batch, Command, Condition, Operation, Txn, may_write
+from kvstore.api.operations import Action, Batch, Command, Condition, Txn, may_write
 from kvstore.http.inputs import (
     ReadOptions,
     WriteOptions,
@@ -42,10 +42,16 @@ class Bridge:
     def token_header(self, revision: int) -> bytes:
         return b"KV-Token: %s\r\n" % tokens.write_token(self.service.cluster, revision)
 
+    def submit(self, command: Command, timeout_s: float) -> asyncio.Future[Reply | Failure]:
+        future = self._new_future()
+        self.service.write(command, (monotonic() + timeout_s) * 1000, future)
+        self._wake()
+        return future
+
     async def write(
         self,
         request: web.BaseRequest,
-        action: Operation | Batch,
+        action: Action,
         timeout_s: float,
         conditions: tuple[Condition, ...] = (),
         tagged: bool = False,
@@ -53,12 +59,9 @@ class Bridge:
         """Put a request through the log. `tagged` gives a success the new revision as its ETag."""
         seen = self.seen_by(request)
         command = Command(action, idempotency_key_of(request.headers), conditions)
-        future: asyncio.Future[Reply | Failure] = self._new_future()
-        self.service.write(command, (monotonic() + timeout_s) * 1000, future)
-        self._wake()
-        reply = await future
+        reply = await self.submit(command, timeout_s)
         if isinstance(reply, Failure):
-            raise _error_for(reply)
+            raise error_for(reply)
         etag = b'ETag: "%d"\r\n' % reply.revision if tagged and reply.status == 200 else b""
         return self.respond(reply, seen, etag)
 
@@ -70,7 +73,7 @@ class Bridge:
             return await self.write(request, action, parse(query, WriteOptions).timeout)
         seen = self.seen_by(request)
         await self.catch_up(parse(query, ReadOptions), seen)
-        return self.respond(await in_slices(self.service.read(Command(action))), seen)
+        return self.respond(await in_slices(self.service.read(action)), seen)
 
     async def call(self, request: web.BaseRequest, call: calls.Call, timeout_s: float) -> Response:
         seen = self.seen_by(request)
@@ -81,7 +84,7 @@ class Bridge:
         if answer is Failure.UNKNOWN:
             raise OutcomeUnknown("the primary did not answer in time; repeat the step to find out")
         if isinstance(answer, Failure):
-            raise _error_for(answer)
+            raise error_for(answer)
         return self.respond(calls.decode_reply(answer), seen)
 
     async def catch_up(self, options: ReadOptions, seen: int, wanted: int | None = None) -> None:
@@ -100,7 +103,7 @@ class Bridge:
                     f"this node is at revision {self.service.revision}, behind what the request "
                     "has seen; try another node"
                 )
-            raise _error_for(failure)
+            raise error_for(failure)
 
     def respond(self, reply: Reply, seen: int, headers: bytes = b"") -> Response:
         if reply.replayed:
@@ -125,7 +128,7 @@ async def in_slices(steps: Steps[T]) -> T:
             await asyncio.sleep(0)
 
 
-def _error_for(failure: Failure) -> KVError:
+def error_for(failure: Failure) -> KVError:
     if failure is Failure.OVERLOADED:
         return Overloaded("too many requests are waiting on this node; slow down")
     if failure is Failure.UNKNOWN:

@@ -16,7 +16,7 @@ from kvstore.api.operations import KeyCondition, ValueType
 
 T = TypeVar("T")
 
-_KEY_PARAMETERS = ("key", "prefix", "start", "end")
+_KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock")
 _ETAG = re.compile(r'"([0-9]{1,18})"|([0-9]{1,18})')
 
 
@@ -36,7 +36,8 @@ class ReadOptions(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 def query_of(request: web.BaseRequest) -> dict[str, str]:
     """The parameters. Keys may be any bytes, so they come under their `_base64` names."""
     query: dict[str, str] = {}
-    raw = request.rel_url.raw_query_string
+    if not (raw := request.rel_url.raw_query_string):
+        return query
     for name, value in parse_qsl(raw, keep_blank_values=True, encoding="latin-1"):
         if name in _KEY_PARAMETERS:
             name, value = f"{name}_base64", b64encode(value.encode("latin-1")).decode()

@@ -24,11 +24,27 @@ class _GetOptions(ReadOptions, frozen=True):
     entry: bool = False
 
 
-class _AddOptions(WriteOptions, frozen=True, kw_only=True):
+class _Fenced(WriteOptions, frozen=True):
+    lock_base64: bytes | None = None
+    fence: requests.Natural | None = None
+
+    def conditions(self, request: web.BaseRequest, key: bytes) -> tuple[ops.Condition, ...]:
+        fence = requests.to_fence(self.lock_base64, self.fence)
+        return inputs.conditions_of(request.headers, key) + fence
+
+
+class _PutOptions(_Fenced, frozen=True):
+    ttl: requests.Ttl | None = None
+    lease: str | None = None
+    keep_ttl: bool = False
+
+
+class _AddOptions(_Fenced, frozen=True, kw_only=True):
     add: str
+    ttl: requests.Ttl | None = None
 
 
-_PLAIN_GET, _PLAIN_WRITE = _GetOptions(), WriteOptions()
+_PLAIN_GET, _PLAIN_PUT = _GetOptions(), _PutOptions()
 
 
 class KeyHandlers:
@@ -57,27 +73,29 @@ class KeyHandlers:
 
     async def put(self, request: web.BaseRequest, key: bytes) -> Response:
         headers, has_query = request.headers, request.rel_url.raw_query_string
-        options = parse(query_of(request), WriteOptions) if has_query else _PLAIN_WRITE
+        options = parse(query_of(request), _PutOptions) if has_query else _PLAIN_PUT
         requests.check_key(key)
         value = inputs.ready_body(request, limits.VALUE_BYTES_MAX)
         if value is None:
             value = await inputs.read_body(request, limits.VALUE_BYTES_MAX)
         put = ops.Put(key, value, inputs.type_of(value, headers.get("Content-Type", "")))
-        conditions = inputs.conditions_of(headers, key)
+        if has_query:
+            put.life = requests.to_life(options.ttl, options.lease, options.keep_ttl)
+        conditions = options.conditions(request, key)
         return await self._bridge.write(request, put, options.timeout, conditions, tagged=True)
 
     async def delete(self, request: web.BaseRequest, key: bytes) -> Response:
-        options = parse(query_of(request), WriteOptions)
+        options = parse(query_of(request), _Fenced)
         delete = ops.Delete(requests.check_key(key))
-        conditions = inputs.conditions_of(request.headers, key)
+        conditions = options.conditions(request, key)
         return await self._bridge.write(request, delete, options.timeout, conditions)
 
     async def add(self, request: web.BaseRequest, key: bytes) -> Response:
         options = parse(query_of(request), _AddOptions)
         if (by := values.to_integer(options.add.encode())) is None:
             raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
-        add = ops.Add(requests.check_key(key), by)
-        conditions = inputs.conditions_of(request.headers, key)
+        add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl or 0))
+        conditions = options.conditions(request, key)
         return await self._bridge.write(request, add, options.timeout, conditions, tagged=True)
 
     async def list(self, request: web.BaseRequest, _: bytes) -> Response:

@@ -14,11 +14,12 @@ from kvstore.api.errors import KVError, Unavailable
 JSON = b"Content-Type: application/json\r\n"
 
 # A stored value is someone's input: a browser must neither guess its type nor run it.
-_ALWAYS = (
-    b"Cache-Control: no-store\r\n"
-    b"X-Content-Type-Options: nosniff\r\n"
-    b"Content-Security-Policy: sandbox\r\n"
-)
+COMMON_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "sandbox",
+}
+_ALWAYS = "".join(f"{name}: {value}\r\n" for name, value in COMMON_HEADERS.items()).encode()
 _STARTS = {
     status.value: b"HTTP/1.1 %d %s\r\n%s" % (status, status.phrase.encode(), _ALWAYS)
     for status in HTTPStatus

@@ -7,9 +7,10 @@ fault in a scheduler, can cost an abort but never serializability.
 from msgspec import Struct
 
 from kvstore.api.errors import Conflict, HistoryTrimmed, quoted
-from kvstore.api.operations import Operation, Range, Txn
+from kvstore.api.operations import FenceCondition, Operation, Range, Txn
 from kvstore.state.evaluation import Budget, Evaluation
-from kvstore.state.keys import Keys, Record
+from kvstore.state.features import State
+from kvstore.state.keys import Record
 from kvstore.state.replies import Json
 from kvstore.state.spans import Span
 from kvstore.state.steps import Steps
@@ -23,15 +24,17 @@ class Commit(Struct, array_like=True, tag=3, tag_field="op"):
     observed: Observed
     writes: list[Operation]  # Those of the earlier steps, in order.
     last_step: Txn  # Not run before: it runs here, at the commit's place in the order.
+    fences: list[tuple[FenceCondition, bool]] = []  # Those it checked, and whether each held.
 
 
 def outcome_key(transaction: str) -> bytes:
     return b"\0" + transaction.encode()  # No header, so no idempotency key, can hold this byte.
 
 
-def evaluate_commit(commit: Commit, keys: Keys, hlc: int) -> Steps[Json]:
-    yield from validate(commit.observed, keys)
-    view = View(keys, keys.counters.revision, hlc, commit.transaction)
+def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Json]:
+    yield from validate_fences(commit.fences, state)
+    yield from validate(commit.observed, state)
+    view = View(state, state.revision, hlc, commit.transaction)
     evaluation = Evaluation(view, Budget())
     earlier = yield from evaluation.run_all(commit.writes)
     last = yield from evaluation.run(commit.last_step)
@@ -41,9 +44,16 @@ def evaluate_commit(commit: Commit, keys: Keys, hlc: int) -> Steps[Json]:
     return reply
 
 
-def validate(observed: Observed, keys: Keys) -> Steps[None]:
+def validate_fences(fences: list[tuple[FenceCondition, bool]], state: State) -> Steps[None]:
+    view = View(state, state.revision)
+    yield from Evaluation(view, Budget()).require([fence for fence, held in fences if held])
+    if any(view.holds(fence) for fence, held in fences if not held):
+        raise Conflict("a lock was granted after the transaction found that it was not")
+
+
+def validate(observed: Observed, state: State) -> Steps[None]:
     """Raise `Conflict` if anything has changed since it was read."""
-    view = View(keys, keys.counters.revision)
+    view = View(state, state.revision)
     try:
         for span, since in observed:
             if since == view.revision:
@@ -51,7 +61,7 @@ def validate(observed: Observed, keys: Keys) -> Steps[None]:
             if isinstance(span, Range):
                 change, _ = yield from view.changed(span, since)
             else:
-                change = keys.change_of(span, since)
+                change = state.keys.change_of(span, since)
                 yield 1
             if change:
                 raise _conflict(view.load(change))

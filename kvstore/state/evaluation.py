@@ -8,12 +8,13 @@ from kvstore.api.operations import (
     Add,
     Append,
     Batch,
-    Command,
     Condition,
     Delete,
     DeleteRange,
+    FenceCondition,
     Get,
     KeyCondition,
+    Life,
     List,
     Operation,
     Put,
@@ -23,7 +24,8 @@ from kvstore.api.operations import (
     Txn,
     ValueType,
 )
-from kvstore.state.keys import Keys, Record
+from kvstore.state.features import State
+from kvstore.state.keys import Record
 from kvstore.state.replies import Json, entry_json, escaped_size, json_size, key_json
 from kvstore.state.steps import Steps
 from kvstore.state.view import Version, View
@@ -31,15 +33,21 @@ from kvstore.state.view import Version, View
 _ENTRY_OVERHEAD_BYTES = 128
 
 
-def evaluate(command: Command, keys: Keys, hlc: int = 0, quiet: bool = False) -> Steps[Json]:
-    """Run a command on the newest state. If it raises a `KVError` it has changed nothing.
+def evaluate(
+    action: Operation | Batch,
+    state: State,
+    conditions: Sequence[Condition] = (),
+    hlc: int = 0,
+    quiet: bool = False,
+) -> Steps[Json]:
+    """Run a request on the newest state. If it raises a `KVError` it has changed nothing.
 
     A `quiet` run, on a node that owes no reply, does the same but leaves entries out of its result.
     """
     budget = Budget()
 
     def atomically(operation: Operation, conditions: Sequence[Condition] = ()) -> Steps[Json]:
-        view = View(keys, keys.counters.revision, hlc)
+        view = View(state, state.revision, hlc)
         evaluation = Evaluation(view, budget, quiet)
         if conditions:
             yield from evaluation.require(conditions)
@@ -47,13 +55,13 @@ def evaluate(command: Command, keys: Keys, hlc: int = 0, quiet: bool = False) ->
         result["revision"] = yield from view.commit()
         return result
 
-    if not isinstance(command.action, Batch):
-        return (yield from atomically(command.action, command.conditions))
+    if not isinstance(action, Batch):
+        return (yield from atomically(action, conditions))
     results = []
-    for operation in command.action.operations:
+    for operation in action.operations:
         try:
-            if type(operation) is Put:
-                revision = keys.put(operation.key, operation.value, operation.type, hlc)
+            if type(operation) is Put and not operation.life:
+                revision = state.keys.put(operation.key, operation.value, operation.type, hlc)
                 results.append({"revision": revision})
             else:
                 results.append((yield from atomically(operation)))
@@ -140,9 +148,7 @@ class Evaluation:
 
     def require(self, conditions: Sequence[Condition]) -> Steps[None]:
         if failed := (yield from self._false_among(conditions)):
-            first = conditions[failed[0]]
-            about = first.key if isinstance(first, KeyCondition) else first.range.start
-            message = f"condition {failed[0]}, on {quoted(about)}, is false; nothing was changed"
+            message = f"{_why_false(conditions[failed[0]], failed[0])}; nothing was changed"
             raise ConditionFailed(message, failed=failed)
 
     def _txn(self, txn: Txn) -> Steps[Json]:
@@ -223,7 +229,7 @@ class Evaluation:
         total = (yield from self._number(add.key)) + add.by
         if not limits.INTEGER_MIN <= total <= limits.INTEGER_MAX:
             raise NotANumber(f"adding {add.by} to {quoted(add.key)} would overflow 64 bits")
-        self._view.put(Put(add.key, b"%d" % total, ValueType.JSON))
+        self._view.put(Put(add.key, b"%d" % total, ValueType.JSON, Life(add.ttl_ms, keep=True)))
         return {"value": total}
 
     def _false_among(self, conditions: Sequence[Condition]) -> Steps[list[int]]:
@@ -231,8 +237,10 @@ class Evaluation:
         for index, condition in enumerate(conditions):
             if isinstance(condition, KeyCondition):
                 holds = yield from self._key_holds(condition)
-            else:
+            elif isinstance(condition, RangeCondition):
                 holds = yield from self._range_holds(condition)
+            else:
+                holds = self._view.holds(condition)
             if not holds:
                 failed.append(index)
             yield 1
@@ -285,3 +293,10 @@ class Evaluation:
         record = view.load(found)
         self._budget.read(json_size(record))
         return record
+
+
+def _why_false(condition: Condition, index: int) -> str:
+    if isinstance(condition, FenceCondition):
+        return f"fence {condition.fence} no longer holds the lock {quoted(condition.lock)}"
+    about = condition.key if isinstance(condition, KeyCondition) else condition.range.start
+    return f"condition {index}, on {quoted(about)}, is false"

@@ -3,6 +3,8 @@
     history[serial] -> Record   every change, in order; each points at the key's previous one
     keys[key]       -> Head     the newest change of each key that exists
     graves[key]     -> Head     likewise for deleted keys, so that lists of the present skip them
+    expiries[time, serial]    -> key   for each key that has a `ttl`
+    lease_keys[lease, serial] -> key   for each key that has a lease
 
 A value is stored once, in the history. Reads name a revision, and see no change above it; so a
 large command can be stored in slices, and appears all at once when `revision` rises.
@@ -11,12 +13,17 @@ Reads at or above the floor always work. Below it, only the version that each ke
 is kept, and reads fail.
 """
 
+from collections.abc import Iterable
+from typing import NoReturn
+
 import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
+from cluster.clocks import hybrid
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.api.operations import Range, ValueType
+from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
 from kvstore.storage.errors import Damaged
 from kvstore.storage.tables import Tables, merge
@@ -31,10 +38,12 @@ class Head(Struct, array_like=True, gc=False):
     revision: int
     created: int
     version: int  # 0 for a delete.
+    expires_ms: int = 0
+    lease: int = 0
 
 
 class Record(Struct, array_like=True, omit_defaults=True, gc=False):
-    """One change to one key. Fields may be added at the end, such as an expiry or a lease."""
+    """One change to one key. Fields may be added at the end."""
 
     key: bytes
     value: bytes
@@ -44,6 +53,9 @@ class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     version: int  # 0 for a delete.
     hlc: int
     previous: int  # The serial of the key's previous record, or 0.
+    expires_ms: int = 0  # In Unix time.
+    lease: int = 0
+    expired: bool = False  # A delete that expiry made.
     transaction: str = ""  # The interactive transaction that made it, if one did.
 
     @property
@@ -56,19 +68,32 @@ class Counters(Struct, array_like=True):
     serial: int = 0
     floor: int = 0
     floor_serial: int = 0  # Serials above this are all present.
+    floor_hlc: int = 0
     history_bytes: int = 0  # Of the records above the floor.
     last_delete: int = 0  # Reads at this revision or later need not look at the graves.
     digest: int = 0  # Of every change ever made.
 
 
+class _Peek(Struct, array_like=True, gc=False):
+    """The start of a `Record`, without copying its value."""
+
+    key: bytes
+    value: msgspec.Raw
+    type: int
+    revision: int
+
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode_head = msgspec.msgpack.Decoder(Head).decode
+_decode_peek = msgspec.msgpack.Decoder(_Peek).decode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 
 
 class Keys:
-    def __init__(self, tables: Tables, counters: Counters) -> None:
+    def __init__(self, tables: Tables, counters: Counters, starts: dict[str, int]) -> None:
         self.counters = counters
+        self.expiries = Schedule(tables.open("expiries"), starts)
+        self._leased = tables.open("lease_keys")
         self._heads = tables.open("keys")
         self._graves = tables.open("graves")
         self._history = tables.open("history")
@@ -110,22 +135,32 @@ class Keys:
         return {key: _decode_head(row) for key, row in rows.items()}, rest
 
     def record(self, serial: int) -> Record:
-        if (row := self._history.get(serial.to_bytes(8))) is None:
-            raise Damaged(f"the state is damaged: record {serial} is missing")
-        return _decode_record(row)
+        return _decode_record(self._history.get(serial.to_bytes(8)) or _missing(serial))
+
+    def peek(self, serial: int) -> tuple[bytes, int]:
+        """A record's key and revision."""
+        start = _decode_peek(self._history.get(serial.to_bytes(8)) or _missing(serial))
+        return start.key, start.revision
 
     def put(self, key: bytes, value: bytes, kind: ValueType, hlc: int) -> int:
         """Write one key at a new revision, and return that."""
         revision = self.counters.revision + 1
-        self.store(next_record(self.head(key, revision), key, value, kind, revision, hlc))
+        old = self.head(key, revision)
+        self.store(next_record(old, key, value, kind, revision, hlc), old)
         self.counters.revision = revision
         return revision
 
-    def store(self, record: Record) -> None:
-        """Store a change. It is seen once the revision has risen to its own."""
+    def store(self, record: Record, old: Head | None) -> None:
+        """Store a change to `old`. It is seen once the revision has risen to its own."""
         counters, key = self.counters, record.key
         counters.serial = serial = counters.serial + 1
-        head = _encode((serial, record.revision, record.created, record.version))
+        fields: tuple[int, ...] = serial, record.revision, record.created, record.version
+        if old and (old.expires_ms or old.lease):
+            self._unschedule(old)
+        if record.expires_ms or record.lease:
+            self._schedule(record, serial)
+            fields += record.expires_ms, record.lease
+        head = _encode(fields)
         if not record.version:
             counters.last_delete = record.revision
             self._heads.delete(key)
@@ -138,7 +173,20 @@ class Keys:
         self._history.rows[serial.to_bytes(8)] = _encode(record)
         counters.history_bytes += record.size
         seed = counters.digest ^ (record.revision + (record.version << 2) + record.type)
+        seed ^= record.expires_ms + record.lease
         counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
+
+    def expire(self, hlc: int, limit: int) -> Steps[list[bytes]]:
+        """Delete, at one revision, keys whose time has come. Returns them."""
+        due = yield from self.expiries.due(hybrid.wall_ms(hlc), limit)
+        doomed = ((key, Head(serial, 0, 0, 1, expires_ms)) for expires_ms, serial, key in due)
+        return (yield from self._delete_all(doomed, hlc, expired=True))
+
+    def delete_leased(self, lease: int, hlc: int, expired: bool) -> Steps[list[bytes]]:
+        """Delete a lease's keys at one revision. Returns them."""
+        rows = self._leased.items(Range.of_prefix(lease.to_bytes(8)))
+        doomed = ((key, Head(int.from_bytes(at[8:]), 0, 0, 1, 0, lease)) for at, key in rows)
+        return self._delete_all(doomed, hlc, expired)
 
     def oldest_above_floor(self) -> Record | None:
         counters = self.counters
@@ -154,7 +202,7 @@ class Keys:
                 wanted = record.hlc >= before_hlc and counters.history_bytes <= bytes_max
                 if wanted or counters.floor_serial >= stop_serial:
                     return
-                counters.floor = record.revision
+                counters.floor, counters.floor_hlc = record.revision, record.hlc
             counters.floor_serial += 1
             counters.history_bytes -= record.size
             if record.previous:
@@ -162,6 +210,30 @@ class Keys:
             if not record.version:
                 self._forget_delete(record.key, counters.floor_serial)
             yield 1 + len(record.value) // 4096
+
+    def _delete_all(
+        self, doomed: Iterable[tuple[bytes, Head]], hlc: int, expired: bool
+    ) -> Steps[list[bytes]]:
+        revision, deleted = self.counters.revision + 1, []
+        for key, old in doomed:
+            self.store(deletion(key, old.serial, revision, hlc, expired), old)
+            deleted.append(key)
+            if len(deleted) % 64 == 0:
+                yield 64
+        self.counters.revision += bool(deleted)
+        return deleted
+
+    def _schedule(self, record: Record, serial: int) -> None:
+        if record.lease:
+            self._leased.rows[record.lease.to_bytes(8) + serial.to_bytes(8)] = record.key
+        else:
+            self.expiries.add(record.expires_ms, serial, record.key)
+
+    def _unschedule(self, old: Head) -> None:
+        if old.lease:
+            self._leased.delete(old.lease.to_bytes(8) + old.serial.to_bytes(8))
+        else:
+            self.expiries.remove(old.expires_ms, old.serial)
 
     def _forget_delete(self, key: bytes, serial: int) -> None:
         """Drop a delete at the floor. If the key came back, its next record does so in turn."""
@@ -176,3 +248,11 @@ def next_record(
     if old is None or not old.version:
         return Record(key, value, kind, revision, revision, 1, hlc, 0)
     return Record(key, value, kind, revision, old.created, old.version + 1, hlc, old.serial)
+
+
+def deletion(key: bytes, previous: int, revision: int, hlc: int, expired: bool = False) -> Record:
+    return Record(key, b"", ValueType.BYTES, revision, 0, 0, hlc, previous, 0, 0, expired)
+
+
+def _missing(serial: int) -> NoReturn:
+    raise Damaged(f"the state is damaged: record {serial} is missing")

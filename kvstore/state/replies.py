@@ -63,4 +63,16 @@ def entry_json(record: Record) -> Json:
     entry["created"] = record.created
     entry["version"] = record.version
     entry["timestamp"] = hybrid.to_text(record.hlc)
+    if record.lease:
+        entry["lease"] = str(record.lease)
+    elif record.expires_ms:
+        entry["expires"] = record.expires_ms / 1000
     return entry
+
+
+def event_json(record: Record) -> Json:
+    if record.version:
+        return {"event": "put"} | entry_json(record)
+    event: Json = {"event": "delete"} | text_or_base64("key", record.key)
+    event |= {"revision": record.revision, "timestamp": hybrid.to_text(record.hlc)}
+    return event | {"expired": True} if record.expired else event

@@ -1,9 +1,11 @@
 """A span is one key or a range of keys. `SpanIndex` finds what overlaps one without a full scan."""
 
-from collections.abc import Hashable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Generic, TypeVar
 
-from sortedcontainers import SortedDict, SortedList
+from sortedcontainers import SortedList
 
 from kvstore.api.operations import Range
 
@@ -19,6 +21,10 @@ def first_key(span: Span) -> bytes:
     return span.start if isinstance(span, Range) else span
 
 
+def contains(span: Span, key: bytes) -> bool:
+    return span.start <= key < span.end if isinstance(span, Range) else span == key
+
+
 def covers(outer: Span, inner: Span) -> bool:
     outer, inner = as_range(outer), as_range(inner)
     return outer.start <= inner.start and inner.end <= outer.end
@@ -32,22 +38,23 @@ def overlap(one: Span, other: Span) -> bool:
 class SpanIndex(Generic[T]):
     """Items filed under spans. Those under one key come back in the order they were added."""
 
-    __slots__ = ("_keys", "_segments", "_sorted_keys")
+    __slots__ = ("_bounds", "_keys", "_segments", "_sorted_keys")
 
     def __init__(self) -> None:
         self._keys: dict[bytes, dict[T, None]] = {}
         self._sorted_keys: SortedList[bytes] | None = None  # Made when a range first asks.
-        # Ranges cut the keys into segments. Each bound maps to what covers it up to the next.
-        self._segments: SortedDict[bytes, dict[T, None]] = SortedDict()
+        # Ranges cut the keys into segments: one below each bound, and one above the last.
+        self._bounds: list[bytes] = []
+        self._segments: list[dict[T, None]] = [{}]
 
     def __bool__(self) -> bool:
-        return bool(self._keys or self._segments)
+        return bool(self._keys or self._bounds)
 
     def add(self, span: Span, item: T) -> None:
         """An item may be filed under several spans, if they do not overlap."""
         if isinstance(span, Range):
-            for bound in self._cut(span):
-                self._segments[bound][item] = None
+            for segment in self._cut(span):
+                segment[item] = None
         elif (items := self._keys.get(span)) is not None:
             items[item] = None
         else:
@@ -57,8 +64,8 @@ class SpanIndex(Generic[T]):
 
     def remove(self, span: Span, item: T) -> None:
         if isinstance(span, Range):
-            for bound in self._cut(span):
-                del self._segments[bound][item]
+            for segment in self._cut(span):
+                del segment[item]
             self._mend(span.start)
             self._mend(span.end)
             return
@@ -70,36 +77,42 @@ class SpanIndex(Generic[T]):
             elif self._sorted_keys is not None:
                 self._sorted_keys.remove(span)
 
-    def overlapping(self, span: Span) -> Iterator[T]:
+    def at(self, key: bytes) -> Iterable[T]:
+        covering = self._segments[bisect_right(self._bounds, key)]
+        if (exact := self._keys.get(key)) is None:
+            return covering
+        return chain(exact, covering) if covering else exact
+
+    def overlapping(self, span: Span) -> Iterable[T]:
         """The items under spans that share a key with this one. Some may come more than once."""
-        if not isinstance(span, Range):
-            yield from self._keys.get(span, ())
-            if self._segments:
-                yield from self._covering(span)
-        elif span.start < span.end:
-            if self._keys:
-                if self._sorted_keys is None:
-                    self._sorted_keys = SortedList(self._keys)
-                for key in self._sorted_keys.irange(span.start, span.end, (True, False)):
-                    yield from self._keys[key]
-            yield from self._covering(span.start)
-            for bound in self._segments.irange(span.start, span.end, (False, False)):
-                yield from self._segments[bound]
+        return self._within(span) if isinstance(span, Range) else self.at(span)
 
-    def _covering(self, key: bytes) -> dict[T, None]:
-        position = self._segments.bisect_right(key)
-        return self._segments.peekitem(position - 1)[1] if position else {}
+    def _within(self, keys: Range) -> Iterator[T]:
+        if keys.start >= keys.end:
+            return
+        if self._keys:
+            if self._sorted_keys is None:
+                self._sorted_keys = SortedList(self._keys)
+            for key in self._sorted_keys.irange(keys.start, keys.end, (True, False)):
+                yield from self._keys[key]
+        for segment in self._segments_of(keys):
+            yield from segment
 
-    def _cut(self, keys: Range) -> list[bytes]:
-        """Make both ends of a range bounds, and return the bounds of the segments within it."""
+    def _segments_of(self, keys: Range) -> list[dict[T, None]]:
+        bounds = self._bounds
+        return self._segments[bisect_right(bounds, keys.start) : bisect_left(bounds, keys.end) + 1]
+
+    def _cut(self, keys: Range) -> list[dict[T, None]]:
+        """Make both ends of a range bounds, and return the segments within it."""
         for bound in (keys.start, keys.end):
-            if bound not in self._segments:
-                self._segments[bound] = dict(self._covering(bound))
-        return list(self._segments.irange(keys.start, keys.end, (True, False)))
+            place = bisect_left(self._bounds, bound)
+            if self._bounds[place : place + 1] != [bound]:
+                self._bounds.insert(place, bound)
+                self._segments.insert(place, dict(self._segments[place]))
+        return self._segments_of(keys)
 
     def _mend(self, bound: bytes) -> None:
         """Drop a bound that no longer separates anything."""
-        if (items := self._segments.pop(bound, None)) is not None and items != self._covering(
-            bound
-        ):
-            self._segments[bound] = items
+        place, segments = bisect_left(self._bounds, bound), self._segments
+        if self._bounds[place : place + 1] == [bound] and segments[place] == segments[place + 1]:
+            del self._bounds[place], segments[place]

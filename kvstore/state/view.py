@@ -5,10 +5,12 @@ Writes are staged. `commit` stores them at the next revision; dropping the view 
 
 from collections.abc import Callable, Mapping
 
+from cluster.clocks import hybrid
 from kvstore.api.errors import TooLarge, quoted
-from kvstore.api.operations import Append, Put, Range, ValueType
+from kvstore.api.operations import Append, FenceCondition, Life, Put, Range
 from kvstore.api.values import text_or_base64
-from kvstore.state.keys import Head, Keys, Record, next_record
+from kvstore.state.features import State
+from kvstore.state.keys import Head, Record, deletion, next_record
 from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Layer, merge, with_rest
@@ -19,14 +21,14 @@ _CHUNK_MAX = 512
 
 
 class View:
-    __slots__ = ("_appends", "_hlc", "_keys", "_staged", "_transaction", "revision", "walked")
-
-    def __init__(self, keys: Keys, revision: int, hlc: int = 0, transaction: str = "") -> None:
-        self._keys = keys
+    def __init__(self, state: State, revision: int, hlc: int = 0, transaction: str = "") -> None:
+        self._state = state
+        self._keys = state.keys
         self._hlc = hlc
         self._transaction = transaction
         self._appends = 0
         self._staged: Layer[Record] = Layer()
+        self._replaced: dict[bytes, Head] = {}  # Those that had a `ttl` or a lease.
         self.revision = revision
         self.walked = 0  # Newer records that were stepped over on the way back to `revision`.
 
@@ -34,7 +36,7 @@ class View:
         if revision is None:
             return self
         self._keys.check_readable(revision)
-        return View(self._keys, revision)
+        return View(self._state, revision)
 
     def find(self, key: bytes) -> Steps[Version | None]:
         found: Version | None = self._staged.rows.get(key)
@@ -89,15 +91,23 @@ class View:
                     changed = changed or found
         return changed, examined
 
+    def holds(self, fence: FenceCondition) -> bool:
+        return self._state.locks.is_held(fence.lock, fence.fence)
+
     def put(self, put: Put) -> None:
         key, revision, rows = put.key, self.revision + 1, self._staged.rows
         if staged := rows.get(key):
-            old: Head | None = Head(staged.previous, revision, staged.created, staged.version)
-        else:
-            old = self._keys.head(key, revision)
+            life = staged.expires_ms, staged.lease
+            old: Head | None = Head(
+                staged.previous, revision, staged.created, staged.version, *life
+            )
+        elif (old := self._keys.head(key, revision)) and (old.expires_ms or old.lease):
+            self._replaced[key] = old
         rows[key] = record = next_record(old, key, put.value, put.type, revision, self._hlc)
         if staged:
             record.previous = staged.previous
+        if put.life:
+            record.expires_ms, record.lease = self._life(put.life, old)
 
     def append(self, append: Append) -> Steps[Json]:
         while True:  # Passes over a key that someone has put there by hand.
@@ -106,13 +116,14 @@ class View:
             if self._appends > 100_000:  # A sixth digit would break the order, and the key's size.
                 raise TooLarge(f"there is no free key left to append to {quoted(append.prefix)}")
             if not (yield from self.find(key)):
-                self.put(Put(key, append.value, append.type))
+                self.put(Put(key, append.value, append.type, append.life))
                 return text_or_base64("key", key)
 
     def delete(self, key: bytes, found: Version) -> None:
+        if isinstance(found, Head) and (found.expires_ms or found.lease):
+            self._replaced[key] = found
         previous = found.serial if isinstance(found, Head) else found.previous
-        gone = Record(key, b"", ValueType.BYTES, self.revision + 1, 0, 0, self._hlc, previous)
-        self._staged.rows[key] = gone
+        self._staged.rows[key] = deletion(key, previous, self.revision + 1, self._hlc)
 
     def commit(self) -> Steps[int]:
         """Store what was staged, and return the revision that the store is then at."""
@@ -127,10 +138,18 @@ class View:
         for start in range(0, len(changes), _CHUNK_MAX):
             for record in (chunk := changes[start : start + _CHUNK_MAX]):
                 record.transaction = self._transaction
-                keys.store(record)
+                keys.store(record, self._replaced.get(record.key))
             yield len(chunk)
         keys.counters.revision += 1
         return keys.counters.revision
+
+    def _life(self, life: Life, old: Head | None) -> tuple[int, int]:
+        if life.keep and old and old.version:
+            return old.expires_ms, old.lease
+        if life.lease:
+            return 0, self._state.leases.get(life.lease).id
+        # The clock is rounded down, so one more keeps it from expiring early.
+        return life.ttl_ms and hybrid.wall_ms(self._hlc) + life.ttl_ms + 1, 0
 
     def _scan(
         self, keys: Range, since: int, reverse: bool, limit: int

@@ -21,7 +21,10 @@ from kvstore.api.operations import Range
 from kvstore.storage.errors import Damaged
 from kvstore.storage.tables import Rows
 
-TABLES = ("meta", "keys", "graves", "history", "outcomes", "outcome_ages")
+TABLES = (
+    *("meta", "keys", "graves", "history", "expiries", "lease_keys", "outcomes", "outcome_ages"),
+    *("leases", "lease_deadlines", "locks", "lock_claims", "lease_locks", "lock_waits"),
+)
 Totals = dict[str, int]  # By table: the sum of its rows' checksums.
 
 _TOTALS = b"totals"  # The name of a table, and of its only row.

@@ -5,7 +5,7 @@ new one fills. Reads look in the new overlay, the frozen one, then the snapshot.
 a deleted one.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
@@ -76,10 +76,10 @@ def with_rest(
 
 
 class Table:
-    __slots__ = ("_fresh", "_frozen", "_get_stored", "_name", "_snapshot", "rows")
+    __slots__ = ("_fresh", "_frozen", "_get_stored", "_snapshot", "name", "rows")
 
     def __init__(self, name: str, snapshot: Snapshot) -> None:
-        self._name = name
+        self.name = name
         self._frozen: Layer[bytes]
         self._fresh: Layer[bytes] = Layer()
         self.rows = self._fresh.rows  # Write here. It is another dict after each freeze.
@@ -97,12 +97,24 @@ class Table:
     def scan(self, keys: Range, reverse: bool, limit: int) -> tuple[Rows, Range | None]:
         """About `limit` rows, or fewer or none, and the range that is left, if any."""
         layers = (
-            self._snapshot.scan(self._name, keys, reverse, limit),
+            self._snapshot.scan(self.name, keys, reverse, limit),
             self._frozen.scan(keys, reverse, limit),
             self._fresh.scan(keys, reverse, limit),
         )
         rows, rest = merge([with_rest(layer, keys, reverse, limit) for layer in layers], reverse)
         return {key: row for key, row in rows.items() if row}, rest
+
+    def items(self, keys: Range) -> Iterator[tuple[bytes, bytes]]:
+        """Every row of a range, fetched in chunks that start small."""
+        rest: Range | None = keys
+        limit = 4
+        while rest:
+            rows, rest = self.scan(rest, False, limit)
+            yield from rows.items()
+            limit = min(4 * limit, 512)
+
+    def values(self, keys: Range) -> Iterator[bytes]:
+        return (row for _, row in self.items(keys))
 
     def freeze(self) -> Rows:
         self._frozen, self._fresh = self._fresh, Layer()
@@ -112,7 +124,7 @@ class Table:
     def thaw(self, snapshot: Snapshot) -> None:
         self._frozen = Layer()
         self._snapshot = snapshot
-        self._get_stored = snapshot.getter(self._name)
+        self._get_stored = snapshot.getter(self.name)
 
 
 class Tables:

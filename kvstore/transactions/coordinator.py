@@ -71,6 +71,14 @@ class Coordinator:
             primary.handover.waits_for_application = bool(self._open)
         return busy
 
+    def on_vanished(self, keys: list[bytes]) -> None:
+        """Expiry never waits for a lock, so whoever holds one on these keys has lost it."""
+        for key in keys if self._open else ():
+            for owner in dict.fromkeys(self._locks.holders(key)):
+                error = Conflict.over(key, None, f"{quoted(key)} expired, or its lease ended")
+                self._abort(self._by_owner[owner], error)
+                self._sweep_at_ms = 0
+
     def _on_call(self, caller: Caller, message: Call) -> None:
         call = calls.decode_call(message.payload)
         try:

@@ -14,7 +14,7 @@ class Footprint:
     for_update: list[Span] = field(default_factory=list)  # Reads that announce a write.
     appends: list[Span] = field(default_factory=list)  # Writes whose keys the commit will name.
 
-    def add(self, action: ops.Operation | ops.Batch) -> "Footprint":
+    def add(self, action: ops.Action) -> "Footprint":
         match action:
             case ops.Put():
                 self.writes.append(action.key)
@@ -39,7 +39,11 @@ class Footprint:
         return self
 
     def add_conditions(self, conditions: Iterable[ops.Condition]) -> "Footprint":
-        self.reads += [c.key if isinstance(c, ops.KeyCondition) else c.range for c in conditions]
+        for condition in conditions:
+            if isinstance(condition, ops.KeyCondition):
+                self.reads.append(condition.key)
+            elif isinstance(condition, ops.RangeCondition):
+                self.reads.append(condition.range)
         return self
 
 

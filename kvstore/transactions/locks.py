@@ -146,6 +146,9 @@ class LockTable:
                     ):
                         yield earlier.owner, span
 
+    def holders(self, key: bytes) -> list[Owner]:
+        return [owner for owner, _ in self._held.at(key)]
+
     def is_awaited(self, owner: Owner) -> bool:
         return any(
             self._waits_for(request, owner)

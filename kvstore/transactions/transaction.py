@@ -29,7 +29,7 @@ from kvstore.api.errors import (
     quoted,
 )
 from kvstore.replica import Replica
-from kvstore.state.commits import Commit, outcome_key, outlived_history, validate
+from kvstore.state.commits import Commit, outcome_key, outlived_history, validate, validate_fences
 from kvstore.state.evaluation import Budget, Evaluation
 from kvstore.state.machine import encode_command
 from kvstore.state.replies import Json, Reply
@@ -103,7 +103,7 @@ class Transaction:
     def begin(self, begin: Begin) -> Steps[Reply]:
         context = self._context
         yield from pass_barrier(context.member, self._wake)
-        self._workspace = Workspace(context.replica.machine.keys)
+        self._workspace = Workspace(context.replica.machine)
         yield from self._lock(wants_of(begin.shared, begin.exclusive))
         return self._reply({"id": self.owner.transaction} | (yield from self._work(begin.step)))
 
@@ -115,8 +115,10 @@ class Transaction:
         result = yield from self._work(step)
         if not step.commit:
             return self._reply(result)
-        if self._takes_locks:  # Locks count only if this node was primary all along.
+        fences = self._workspace.fences
+        if self._takes_locks or fences:  # Locks count only if this node was primary all along.
             yield from pass_barrier(self._context.member, self._wake)
+            yield from validate_fences(fences, self._context.replica.machine)
             yield from self._validate()
         return self._reply({"committed": True, "revision": self._workspace.revision} | result)
 
@@ -203,7 +205,7 @@ class Transaction:
                 locks.release(owner, span)
 
     def _validate(self) -> Steps[None]:
-        return validate(list(self._workspace.observed.items()), self._context.replica.machine.keys)
+        return validate(list(self._workspace.observed.items()), self._context.replica.machine)
 
     def _commit(self, step: Step, touched: Footprint) -> Steps[Reply]:
         context, owner, workspace = self._context, self.owner, self._workspace
@@ -217,7 +219,9 @@ class Transaction:
         touched.writes += workspace.written
         touched.reads += workspace.observed
         name = str(self.id)
-        commit = Commit(name, list(workspace.observed.items()), workspace.writes, step.work)
+        commit = Commit(
+            name, list(workspace.observed.items()), workspace.writes, step.work, workspace.fences
+        )
         done = Signal(self._wake)
 
         def sequence() -> None:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, TooLarge, quoted
-from kvstore.api.operations import Append, Delete, Operation, Put, Range
-from kvstore.state.keys import Keys
+from kvstore.api.operations import Append, Delete, FenceCondition, Operation, Put, Range
+from kvstore.state.features import State
 from kvstore.state.replies import Json
 from kvstore.state.spans import Span, overlap
 from kvstore.state.steps import Steps
@@ -14,8 +14,9 @@ from kvstore.transactions.footprint import appended_range
 
 
 class Workspace(View):
-    def __init__(self, keys: Keys) -> None:
-        super().__init__(keys, keys.counters.revision)
+    def __init__(self, state: State) -> None:
+        super().__init__(state, state.revision, state.position.hlc)
+        self.fences: list[tuple[FenceCondition, bool]] = []
         self.observed: dict[Span, int] = {}  # With the revision at which each was first read.
         self.writes: list[Operation] = []
         self.written: dict[Span, None] = {}
@@ -46,6 +47,10 @@ class Workspace(View):
     def changed(self, keys: Range, since: int) -> Steps[tuple[Version | None, int]]:
         self._observe(keys)
         return super().changed(keys, since)
+
+    def holds(self, fence: FenceCondition) -> bool:
+        self.fences.append((fence, held := super().holds(fence)))
+        return held
 
     def put(self, put: Put) -> None:
         super().put(put)

@@ -83,7 +83,7 @@ class Rig:
 
 
 def read(machine, revision, reverse=False):
-    view, found = View(machine.keys, revision), []
+    view, found = View(machine, revision), []
 
     def visit(key, version):
         record = view.load(version)

@@ -1,0 +1,73 @@
+"""What the primary proposes by itself: expiry, and the trimming of history and outcomes."""
+
+from collections.abc import Callable
+
+from cluster.clocks import hybrid
+from cluster.member import Member
+from cluster.waiting import Failure
+from kvstore.api.limits import MIB
+from kvstore.policy import Policy
+from kvstore.state import tenure
+from kvstore.state.features import State
+from kvstore.state.machine import Tidy, encode_command
+
+_SLACK_MS = 1000  # Trimming waits this long, so that one command does a second's worth.
+_LEASE_ENTRY_MS = 900  # A restart loses the log time since the last entry, and so prolongs leases.
+_GATHER_MS = 20
+_TIMEOUT_MS = 10_000
+
+
+class _Chore:
+    """Looks for work every so often, and again as soon as its last command has been applied."""
+
+    def __init__(self, member: Member, pause_ms: float, look: Callable[[State], object]) -> None:
+        self._member = member
+        self._pause_ms = pause_ms
+        self._look = look
+        self.look_at_ms = 0.0
+
+    def run(self, state: State) -> None:
+        now_ms = self._member.local.now_ms
+        self.look_at_ms = now_ms + self._pause_ms
+        if command := self._look(state):
+            self.look_at_ms = now_ms + _TIMEOUT_MS
+            self._member.forwarder.submit(encode_command(command), self.look_at_ms, self)
+
+    def set_result(self, result: object) -> None:
+        failed = isinstance(result, Failure)
+        self.look_at_ms = self._member.local.now_ms + (self._pause_ms if failed else 0)
+
+
+class Chores:
+    def __init__(self, member: Member, policy: Policy) -> None:
+        self._member = member
+        self._policy = policy
+        self._chores = _Chore(member, 40, self._expiry), _Chore(member, 250, self._trimming)
+
+    def advance(self, state: State) -> None:
+        if self._member.leading:
+            for chore in self._chores:
+                if self._member.local.now_ms >= chore.look_at_ms:
+                    chore.run(state)
+
+    def _expiry(self, state: State) -> tenure.Expire | None:
+        member = self._member
+        tip = member.log.tip
+        quiet = state.leases.counters.live and member.time_ms - tip.time_ms >= _LEASE_ENTRY_MS
+        # A little in the past, so that a steady trickle of expiries shares its commands.
+        hlc = hybrid.after(tip.hlc, member.local.wall_ms) - hybrid.at(_GATHER_MS)
+        due = tenure.any_due(state, hlc, max(0, member.time_ms - _GATHER_MS))
+        return tenure.Expire() if quiet or due else None
+
+    def _trimming(self, state: State) -> Tidy | None:
+        member, policy = self._member, self._policy
+        horizon_ms = max(0, member.local.wall_ms - policy.history_ms)
+        oldest = state.keys.oldest_above_floor()
+        if (
+            state.keys.counters.history_bytes > policy.history_bytes_max
+            or (oldest and oldest.hlc < hybrid.at(horizon_ms - _SLACK_MS))
+            or state.outcomes.any_expired(member.time_ms - _SLACK_MS)
+        ):
+            slack_bytes = min(policy.history_bytes_max // 16, MIB)
+            return Tidy(hybrid.at(horizon_ms), policy.history_bytes_max - slack_bytes)
+        return None

@@ -1,0 +1,96 @@
+"""Handlers for `/v1/leases` and `/v1/locks`."""
+
+import asyncio
+from time import monotonic
+
+import orjson
+from aiohttp import web
+
+from cluster.waiting import Failure
+from kvstore.api import limits, requests, tenure
+from kvstore.api import operations as ops
+from kvstore.api.errors import NoSuchRoute, OutcomeUnknown
+from kvstore.http import inputs
+from kvstore.http.bridge import Bridge, error_for
+from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
+from kvstore.http.response import Response
+from kvstore.state.replies import Json, Reply
+
+_LOOK_S = 0.25  # How often a request that waits for a lock checks that its client is still there.
+_OVERTIME_S = 3  # The primary ends a wait. This is how long after that its word may take.
+
+
+class _ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
+    fence: requests.Natural
+
+
+class TenureHandlers:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._service = bridge.service
+
+    async def grant(self, request: web.BaseRequest, _: bytes) -> Response:
+        form = requests.decode(tenure.GRANT, await inputs.json_body(request))
+        return await self._write(request, ops.Grant(requests.to_ms(form.ttl)))
+
+    async def renew(self, request: web.BaseRequest, rest: bytes) -> Response:
+        lease, _, verb = rest.partition(b"/")
+        if verb != b"renew":
+            raise NoSuchRoute("to renew a lease, POST to /v1/leases/{id}/renew")
+        return await self._write(request, ops.Renew(requests.lease_id(lease)))
+
+    async def revoke(self, request: web.BaseRequest, lease: bytes) -> Response:
+        return await self._write(request, ops.Revoke(requests.lease_id(lease)))
+
+    async def lease(self, request: web.BaseRequest, lease: bytes) -> Response:
+        lease_id, seen = requests.lease_id(lease), self._bridge.seen_by(request)
+        await self._bridge.catch_up(parse(query_of(request), ReadOptions), seen)
+        return self._respond(self._service.lease(lease_id), seen)
+
+    async def lock(self, request: web.BaseRequest, name: bytes) -> Response:
+        name, seen = requests.check_key(name, "lock's name"), self._bridge.seen_by(request)
+        await self._bridge.catch_up(parse(query_of(request), ReadOptions), seen)
+        return self._respond(self._service.lock(name), seen)
+
+    async def release(self, request: web.BaseRequest, name: bytes) -> Response:
+        options = parse(query_of(request), _ReleaseOptions)
+        release = ops.Release(requests.check_key(name, "lock's name"), options.fence)
+        return await self._bridge.write(request, release, options.timeout)
+
+    async def acquire(self, request: web.BaseRequest, name: bytes) -> Response:
+        bridge, options = self._bridge, parse(query_of(request), WriteOptions)
+        form = requests.decode(tenure.ACQUIRE, await inputs.json_body(request))
+        acquire, seen = form.to_operation(name), bridge.seen_by(request)
+        timeout_s = max(options.timeout, min(form.wait, limits.WRITE_TIMEOUT_S_MAX))
+        deadline = monotonic() + form.wait + _OVERTIME_S
+        command = ops.Command(acquire, inputs.idempotency_key_of(request.headers))
+        if isinstance(reply := await bridge.submit(command, timeout_s), Failure):
+            raise error_for(reply)
+        if reply.status == 200 and "until" in (queued := orjson.loads(reply.body)):
+            return self._respond(await self._wait(request, name, queued, deadline), seen)
+        return bridge.respond(reply, seen)
+
+    async def _wait(
+        self, request: web.BaseRequest, name: bytes, queued: Json, deadline: float
+    ) -> Json:
+        service, fence, lease = self._service, queued["fence"], int(queued["lease"])
+        while (grant := service.grant_of(name, fence, lease)) is None:
+            if request.transport is None:
+                withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
+                await self._bridge.submit(withdraw, limits.TIMEOUT_S_DEFAULT)
+            if request.transport is None or service.closing or monotonic() > deadline:
+                raise OutcomeUnknown(
+                    "this node cannot tell whether the lock will be granted; ask any node again "
+                    "with the same lease or Idempotency-Key, which keeps your place"
+                )
+            future = asyncio.get_running_loop().create_future()
+            service.await_lock(fence, (monotonic() + _LOOK_S) * 1000, future)
+            await future
+        return grant
+
+    async def _write(self, request: web.BaseRequest, action: ops.Tenure) -> Response:
+        options = parse(query_of(request), WriteOptions)
+        return await self._bridge.write(request, action, options.timeout)
+
+    def _respond(self, body: Json, seen: int) -> Response:
+        return self._bridge.respond(Reply(200, self._service.revision, orjson.dumps(body)), seen)

@@ -1,0 +1,49 @@
+"""All the replicated state, feature by feature, over one set of tables."""
+
+import msgspec
+from msgspec import Struct, field
+
+from cluster.records import Position
+from kvstore.state import keys, leases, outcomes
+from kvstore.state.locks import Locks
+from kvstore.storage.tables import Changes, Snapshot, Tables
+
+
+class _Saved(Struct):
+    """What is not in a table. It is flushed with them, in one transaction."""
+
+    position: Position = field(default_factory=Position)
+    of_keys: keys.Counters = field(default_factory=keys.Counters)
+    of_outcomes: outcomes.Counters = field(default_factory=outcomes.Counters)
+    of_leases: leases.Counters = field(default_factory=leases.Counters)
+    schedule_starts: dict[str, int] = field(default_factory=dict)
+
+
+class State:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.tables = tables = Tables(snapshot)
+        self._meta = tables.open("meta")
+        row = self._meta.get(b"saved")
+        self._saved = saved = msgspec.msgpack.decode(row, type=_Saved) if row else _Saved()
+        self.position = saved.position  # Of the last entry that was wholly applied.
+        self.keys = keys.Keys(tables, saved.of_keys, saved.schedule_starts)
+        self.outcomes = outcomes.Outcomes(tables, saved.of_outcomes)
+        self.leases = leases.Leases(tables, saved.of_leases, saved.schedule_starts)
+        self.locks = Locks(tables, self.leases, saved.schedule_starts)
+        self.vanished: list[bytes] = []  # Keys that expiry took. The node takes them from here.
+        self.fresh_bytes = 0  # Roughly what was written since the last freeze.
+
+    @property
+    def revision(self) -> int:
+        return self.keys.counters.revision
+
+    @property
+    def digest(self) -> int:
+        return self.keys.counters.digest
+
+    def freeze(self) -> Changes:
+        """Everything that changed since the last freeze. Call it only between entries."""
+        self._saved.position = self.position
+        self._meta.rows[b"saved"] = msgspec.msgpack.encode(self._saved)
+        self.fresh_bytes = 0
+        return self.tables.freeze()

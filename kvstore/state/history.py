@@ -1,0 +1,69 @@
+"""Reading the history: one key's versions, and where a revision or a time falls in it."""
+
+from bisect import bisect_right
+
+from kvstore.api import limits
+from kvstore.api.errors import HistoryTrimmed, InvalidRequest
+from kvstore.state.keys import Keys, Record
+from kvstore.state.replies import json_size
+from kvstore.state.steps import Steps
+
+
+def serial_at(keys: Keys, revision: int) -> int:
+    """The serial of the last record at or before a readable revision."""
+    kept = _kept(keys)
+    return kept.start - 1 + bisect_right(kept, revision, key=lambda s: keys.record(s).revision)
+
+
+def revision_at(keys: Keys, hlc: int) -> int:
+    """The revision that the store had at a time."""
+    kept, counters = _kept(keys), keys.counters
+    if before := bisect_right(kept, hlc, key=lambda serial: keys.record(serial).hlc):
+        return min(keys.record(kept[before - 1]).revision, counters.revision)
+    if hlc < counters.floor_hlc:
+        message = f"that time has been trimmed; the oldest revision kept is {counters.floor}"
+        raise HistoryTrimmed(message, oldest_revision=counters.floor)
+    return counters.floor
+
+
+def versions(
+    keys: Keys, key: bytes, limit: int, after_serial: int | None
+) -> Steps[tuple[list[Record], int | None, bool]]:
+    """A page of a key's changes, newest first; where to go on; and whether it has the first one."""
+    if after_serial is None:
+        head = keys.head(key, since=-1)
+        serial, complete = (head.serial, False) if head else (0, not keys.counters.floor)
+    else:
+        serial, complete = _resume(keys, key, after_serial), False
+    page: list[Record] = []
+    size = 0
+    while serial:
+        record = keys.record(serial)
+        if record.revision <= keys.counters.revision:
+            page.append(record)
+            size += json_size(record)
+        if not record.previous:
+            return page, None, True
+        yield 2
+        if record.revision <= keys.counters.floor:
+            break
+        if len(page) >= limit or size >= limits.PAGE_BYTES_MAX:
+            return page, serial, False
+        serial = record.previous
+    return page, None, complete
+
+
+def _resume(keys: Keys, key: bytes, serial: int) -> int:
+    if serial <= keys.counters.serial:
+        if (
+            serial <= keys.counters.floor_serial
+            or keys.record(serial).revision <= keys.counters.floor
+        ):
+            raise HistoryTrimmed("the rest has been trimmed", oldest_revision=keys.counters.floor)
+        if (record := keys.record(serial)).key == key:
+            return record.previous
+    raise InvalidRequest("the cursor is not from this key's history")
+
+
+def _kept(keys: Keys) -> range:
+    return range(keys.counters.floor_serial + 1, keys.counters.serial + 1)

@@ -1,0 +1,104 @@
+"""The commands on leases and locks, and expiry."""
+
+from itertools import islice
+
+from msgspec import Struct
+
+from cluster.clocks import hybrid
+from cluster.records import Entry
+from kvstore.api import limits
+from kvstore.api.operations import Acquire, Grant, Release, Renew, Revoke, Tenure, Withdraw
+from kvstore.state.features import State
+from kvstore.state.leases import Lease
+from kvstore.state.locks import Claim, busy
+from kvstore.state.replies import Json
+from kvstore.state.steps import Steps
+
+_EXPIRIES_MAX = 5000  # Of each kind in one command, so that writes get their turn in between.
+
+
+class Expire(Struct, array_like=True, tag=4, tag_field="op"):
+    """End what is due. Its entry says when that is: the HLC for keys, and log time for the rest."""
+
+
+def run(action: Tenure, state: State, entry: Entry) -> Steps[Json]:
+    leases, locks, time_ms = state.leases, state.locks, entry.time_ms
+    match action:
+        case Renew():
+            return lease_json(leases.renew(action.lease, time_ms), time_ms)
+        case Grant():
+            return lease_json(leases.grant(action.ttl_ms, time_ms), time_ms)
+        case Revoke():
+            lease = leases.get(action.lease)
+            yield from _end([lease], [], state, entry, expired=False)
+            return lease_json(lease, lease.deadline_ms) | {"revision": state.revision}
+        case Acquire():
+            claim = locks.acquire(action, time_ms)
+            return grant_json(claim) | ({"until": claim.give_up_ms} if claim.give_up_ms else {})
+        case Release():
+            held = locks.is_held(action.name, action.fence)
+            if locks.drop(action.name, action.fence):
+                yield from locks.pass_on(action.name, time_ms)
+            return {"released": held}
+        case Withdraw():
+            # Not if it was granted, or has asked again: its client may be back on another node.
+            waiting = locks.claim(action.name, action.fence)
+            if waiting and 0 < waiting.give_up_ms == action.give_up_ms:
+                locks.drop(action.name, action.fence)
+                yield from locks.pass_on(action.name, time_ms)
+            return {}
+
+
+def any_due(state: State, hlc: int, time_ms: int) -> bool:
+    return (
+        state.keys.expiries.any_due(hybrid.wall_ms(hlc))
+        or state.leases.deadlines.any_due(time_ms)
+        or state.locks.waits.any_due(time_ms)
+    )
+
+
+def expire(state: State, entry: Entry) -> Steps[None]:
+    state.vanished += yield from state.keys.expire(entry.hlc, _EXPIRIES_MAX)
+    stirred = yield from state.locks.drop_overdue(entry.time_ms, _EXPIRIES_MAX)
+    ended = yield from state.leases.due(entry.time_ms, _EXPIRIES_MAX)
+    yield from _end(ended, stirred, state, entry, expired=True)
+
+
+def lease_json(lease: Lease, time_ms: int) -> Json:
+    remaining_ms = min(max(lease.deadline_ms - time_ms, 0), lease.ttl_ms)
+    return {"id": str(lease.id), "ttl": _seconds(lease.ttl_ms), "remaining": _seconds(remaining_ms)}
+
+
+def grant_json(claim: Claim) -> Json:
+    return {"fence": claim.fence, "lease": str(claim.lease)}
+
+
+def grant_of(state: State, name: bytes, fence: int, lease: int) -> Json | None:
+    if claim := state.locks.claim(name, fence):
+        return None if claim.give_up_ms else grant_json(claim)
+    state.leases.get(lease)
+    raise busy(name)
+
+
+def lock_json(state: State, name: bytes) -> Json:
+    lists: Json = {"holders": [], "waiters": []}
+    for claim in islice(state.locks.claims(name), limits.CLAIMS_SHOWN_MAX):
+        shown = grant_json(claim) | {"shared": claim.shared, "holder": claim.holder}
+        lists["waiters" if claim.give_up_ms else "holders"].append(shown)
+    return lists
+
+
+def _end(
+    ended: list[Lease], stirred: list[bytes], state: State, entry: Entry, expired: bool
+) -> Steps[None]:
+    for lease in ended:
+        state.vanished += yield from state.keys.delete_leased(lease.id, entry.hlc, expired)
+        state.leases.remove(lease)
+        stirred += yield from state.locks.drop_lease(lease.id)
+        yield 2
+    for name in dict.fromkeys(stirred):  # Only now, so that no lease that is ending gets a lock.
+        yield from state.locks.pass_on(name, entry.time_ms)
+
+
+def _seconds(ms: int) -> float:
+    return ms // 1000 if ms % 1000 == 0 else ms / 1000

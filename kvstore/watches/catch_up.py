@@ -1,0 +1,89 @@
+"""Feed one watcher from the history, at the pace of its connection.
+
+It sends a piece at a time, even within a line, and yields after each. The hub resumes it only while
+its sink has room, so a revision of any size costs one piece of memory.
+"""
+
+from collections.abc import Callable
+
+from kvstore.state import history
+from kvstore.state.features import State
+from kvstore.state.keys import Keys
+from kvstore.state.spans import as_range, contains
+from kvstore.state.steps import SLICE, Steps
+from kvstore.state.view import Version, View
+from kvstore.watches.lines import encode_event
+from kvstore.watches.watcher import Watcher
+
+_PIECE_BYTES = 128 * 1024
+
+
+def catch_up(
+    watcher: Watcher, state: Callable[[], State], target: Callable[[], int]
+) -> Steps[None]:
+    """Returns, with no pause before it, once the watcher has been sent exactly `target()`."""
+    if watcher.owed_initial:
+        yield from _send_initial(watcher, state)
+    serial = None
+    while True:
+        if watcher.owed_progress and not watcher.mid_line:
+            watcher.send_progress(watcher.revision)
+        elif watcher.revision == target():
+            return
+        elif watcher.revision > target():
+            yield SLICE  # The hub is behind this watcher, so give it its turn.
+        else:
+            keys = state().keys
+            keys.check_readable(watcher.revision)
+            start = history.serial_at(keys, watcher.revision) if serial is None else serial
+            serial = _send_piece(watcher, keys, start, target())
+            yield 32 + serial - start
+            continue
+        yield 4
+
+
+def _send_piece(watcher: Watcher, keys: Keys, serial: int, target: int) -> int:
+    """Send what follows record `serial`, or some of it. Returns the last record that was passed."""
+    span, with_previous, form = watcher.subject
+    piece, stop = bytearray(), serial + SLICE
+    while True:
+        record = keys.record(serial + 1) if serial < keys.counters.serial else None
+        if record is None or record.revision > watcher.revision + 1:
+            watcher.revision += 1  # Every revision has a record, so none is skipped.
+            if watcher.mid_line:
+                watcher.mid_line = False
+                piece += form.closing(watcher.revision)
+        if not record or watcher.revision == target or serial >= stop or len(piece) >= _PIECE_BYTES:
+            break
+        serial += 1
+        stop -= len(record.value) // 4096
+        if contains(span, record.key):
+            piece += b"," if watcher.mid_line else form.opening(record.revision)
+            piece += encode_event(keys, record, with_previous)
+            watcher.mid_line = True
+    if piece:
+        watcher.send(bytes(piece))
+    return serial
+
+
+def _send_initial(watcher: Watcher, state: Callable[[], State]) -> Steps[None]:
+    rest, form = as_range(watcher.subject.span), watcher.subject.format
+    events: list[bytes] = []
+    size = 0
+
+    def visit(key: bytes, found: Version) -> bool:
+        nonlocal size
+        events.append(encode_event(state().keys, view.load(found), with_previous=False))
+        size += len(events[-1])
+        return size < _PIECE_BYTES
+
+    while True:
+        view = View(state(), watcher.revision)
+        stop = yield from view.each(rest, visit)
+        if events:
+            watcher.send(form.initial(events))
+        if stop is None:
+            return
+        yield len(events)
+        rest, size = rest.beyond(stop, reverse=False), 0
+        events.clear()
