@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import os
+import resource
 import signal
 from collections.abc import Callable
 
@@ -28,6 +29,9 @@ def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises `SettingsError` if the node cannot start."""
     settings.check()
     logging.basicConfig(format=f"%(asctime)s node {settings.id}: %(message)s", level=logging.INFO)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # Each client and watcher takes one.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         directory = DataDirectory(settings.data)
         with contextlib.closing(Store(directory)) as store:
