@@ -13,7 +13,12 @@ class Client:
         self._sim = sim
         self._name = name
         self._count = 0
+        self.spawn = sim.spawn
         self.token = 0  # The highest revision it has seen.
+
+    @property
+    def sim(self):
+        return self._sim
 
     def unique(self):
         self._count += 1
@@ -39,6 +44,10 @@ class Client:
             if result is Failure.UNKNOWN:
                 outcome = result
         return outcome
+
+    def call(self, call):
+        """One attempt at a call about an interactive transaction: a `Reply`, or a `Failure`."""
+        return self._ask(call, lambda server, ms: server.call(call, ms))
 
     async def get(self, key, causal=False):
         """The key's `Record`, None, or a `Failure`."""

@@ -11,6 +11,7 @@ from kvstore.recovery import recover_log
 from kvstore.state.machine import Machine
 from kvstore.storage.database import TABLES
 from kvstore.storage.wal import Wal
+from tests.simulation.ledger import keep_ledger, stale_indexes
 from tests.simulation.snapshot import MemorySnapshot
 
 _AUDIT_EVERY = 32  # Entries. Reading every disk after each one would take most of a run's time.
@@ -34,6 +35,7 @@ class Referee:
         self._compared = {}  # By node: how far its log has been compared with `entries`.
         # A machine that applies each committed entry once, and never flushes or crashes.
         self._model = Machine(MemorySnapshot())
+        self.changes = keep_ledger(self._model, sim.scheduler)
         self._digests = {}  # The model's after each entry, by how many changes it has made.
 
     def observe(self, server):
@@ -47,6 +49,7 @@ class Referee:
     def check_data(self):
         """Call it when all nodes have applied all that is committed."""
         expected = _contents(self._model)
+        require(not (stale := stale_indexes(self._model, expected)), "true indexes", stale)
         for server in self._sim.servers.values():
             for table, rows in _contents(server.node.replica.machine).items():
                 require(rows == expected[table], "agreement", f"{server} differs in {table}")
@@ -86,7 +89,7 @@ class Referee:
                 in_order, "rising time", f"entry {entry.index} is stamped before its predecessor"
             )
         self.entries[entry.index] = entry
-        for _ in self._model.apply(entry, boot=0, answer=None):
+        for _ in self._model.apply(entry, boot=-1, answer=None):
             pass
         self._digests[self._model.keys.counters.serial] = self._model.digest
 
@@ -119,4 +122,5 @@ def _contents(machine):
         for name in TABLES
         if name != "meta"  # It is written only for a flush, from what follows.
     }
-    return tables | {"meta": (machine.position, machine.keys.counters, machine.outcomes.counters)}
+    counters = [feature.counters for feature in (machine.keys, machine.outcomes, machine.leases)]
+    return tables | {"meta": (machine.position, counters, machine._saved.schedule_starts)}

@@ -9,8 +9,9 @@ from cluster.sim.disk import Disk, PowerCut
 from cluster.sim.network import Packet
 from cluster.sim.scheduler import Clock, Future, Process
 from cluster.waiting import Failure
-from kvstore.api.errors import HistoryTrimmed
+from kvstore.api.errors import HistoryTrimmed, KVError
 from kvstore.node import Node
+from kvstore.transactions.calls import decode_reply
 from tests.simulation.snapshot import MemorySnapshot
 
 TIMEOUT_MS = 5000
@@ -123,6 +124,15 @@ class Server:
 
         return self._serve(handle, if_lost=Failure.UNKNOWN)
 
+    def call(self, call, timeout_ms=TIMEOUT_MS):
+        """Relay a call about an interactive transaction."""
+
+        async def handle(service):
+            answer = await self._call(timeout_ms, service.call, call)
+            return answer if isinstance(answer, Failure) else decode_reply(answer)
+
+        return self._serve(handle, if_lost=Failure.UNKNOWN)
+
     def read(self, look, timeout_ms=TIMEOUT_MS, token=None):
         """Run the steps of `look(service)`: after a barrier, or else at the token's revision."""
 
@@ -141,6 +151,37 @@ class Server:
                 return Failure.UNAVAILABLE
 
         return self._serve(handle, if_lost=Failure.UNAVAILABLE)
+
+    def open(self, start, timeout_ms=TIMEOUT_MS, token=None):
+        """Like `read`, for one step that may raise. The result is what it returns or raises."""
+
+        def look(service):
+            yield from ()
+            self._wake()
+            try:
+                return start(service)
+            except KVError as error:
+                return error
+
+        return self.read(look, timeout_ms, token)
+
+    def tell(self, event):
+        """Report what a connection did, by calling `event(service)`."""
+        self._report(lambda: event(self.node.service))
+
+    def await_lock(self, name, fence, lease, timeout_ms=TIMEOUT_MS):
+        """How a claim that had to wait ends: a grant, or an error."""
+
+        async def handle(service):
+            failure = await self._call(timeout_ms, service.barrier)
+            try:
+                while not (failure or (grant := service.grant_of(name, fence, lease))):
+                    failure = await self._call(timeout_ms, service.await_lock, fence)
+            except KVError as error:
+                return error
+            return failure or grant
+
+        return self._serve(handle, if_lost=Failure.UNKNOWN)
 
     def _serve(self, handle, if_lost):
         async def serve():
