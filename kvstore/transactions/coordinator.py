@@ -17,8 +17,10 @@ from kvstore.api.errors import (
     Deadlock,
     InvalidRequest,
     KVError,
+    OutcomeUnknown,
     Overloaded,
     TooLarge,
+    Unavailable,
     quoted,
 )
 from kvstore.replica import Replica
@@ -134,7 +136,7 @@ class Coordinator:
     ) -> None:
         task, now_ms = conversation.task, self._local.now_ms
         conversation.active_ms = now_ms
-        if task and (task.number == step.number or (task.commits and step.commit)):
+        if task and task.commits == step.commit and (step.commit or task.number == step.number):
             task.callers[caller] = None
         elif step.number in conversation.replies and not step.commit:
             self._answer(caller, conversation.replies[step.number])
@@ -170,7 +172,10 @@ class Coordinator:
     def _look_up_ending(self, caller: Caller, call: Continue | Abort) -> None:
         def look() -> Steps[Reply]:
             if self._replica.machine.position.epoch < self._local.log.standing.epoch:
-                yield from pass_barrier(self._member, lambda: self._runnable.setdefault(task))
+                try:
+                    yield from pass_barrier(self._member, lambda: self._runnable.setdefault(task))
+                except Unavailable:  # This very call may have reached the last primary.
+                    raise OutcomeUnknown("the new primary cannot tell yet; ask again") from None
             return self._endings.answer(call, self._replica.machine.outcomes, self._member.time_ms)
 
         task: Task = Task(look(), 0, partial(self._answer, caller))
@@ -178,10 +183,10 @@ class Coordinator:
 
     def _run_tasks(self) -> None:
         work = 0
-        while work < SLICE:
+        while True:
             self._break_deadlocks()
             self._locks.settle()
-            if not self._runnable:
+            if not self._runnable or work >= SLICE:
                 return
             task = next(iter(self._runnable))
             del self._runnable[task]
@@ -260,8 +265,7 @@ class Coordinator:
         transaction.let_go()
         del self._open[transaction.id.nonce], self._by_owner[transaction.owner]
         self._size -= conversation.size
-        if not (transaction.sequenced and reply.status == 200):  # That one is in the state.
-            self._endings.remember(transaction.id.nonce, reply)
+        self._endings.remember(transaction.id.nonce, reply)  # Also stops a late copy of its begin.
         if task := conversation.task:
             conversation.task = None
             self._runnable.pop(task, None)
