@@ -6,9 +6,9 @@ from random import SystemRandom
 from aiohttp import web
 from msgspec.structs import replace
 
-from kvstore.api import requests, tokens
+from kvstore.api import limits, requests, tokens
 from kvstore.api import transactions as forms
-from kvstore.api.errors import InvalidRequest, KVError
+from kvstore.api.errors import KVError
 from kvstore.http import inputs
 from kvstore.http.bridge import Bridge
 from kvstore.http.inputs import WriteOptions, parse, query_of
@@ -44,11 +44,14 @@ class TransactionHandlers:
         transaction = self._id(name)
         try:
             step = self._step(requests.decode(forms.STEP, await inputs.json_body(request)))
-        except InvalidRequest:
-            with contextlib.suppress(KVError):  # Any error ends the transaction.
-                await self._relay(request, calls.Abort(transaction))
+            timeout_s = _timeout_of(request)
+        except KVError as error:
+            if not error.retryable:  # Or else a commit could go through without this step.
+                abort = calls.Abort(transaction)
+                with contextlib.suppress(KVError):
+                    await self._bridge.call(request, abort, limits.TIMEOUT_S_DEFAULT)
             raise
-        return await self._relay(request, calls.Continue(transaction, step))
+        return await self._bridge.call(request, calls.Continue(transaction, step), timeout_s)
 
     async def abort(self, request: web.BaseRequest, name: bytes) -> Response:
         return await self._relay(request, calls.Abort(self._id(name)))
@@ -68,5 +71,10 @@ class TransactionHandlers:
         return calls.Step(number, work, forms.to_spans(form.release), form.commit)
 
     async def _relay(self, request: web.BaseRequest, call: calls.Call) -> Response:
-        options = parse(query_of(request), WriteOptions)
-        return await self._bridge.call(request, call, options.timeout)
+        return await self._bridge.call(request, call, _timeout_of(request))
+
+
+def _timeout_of(request: web.BaseRequest) -> float:
+    """Checks the request's other options too."""
+    inputs.refuse_preconditions(request)
+    return parse(query_of(request), WriteOptions).timeout
