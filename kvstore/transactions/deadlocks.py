@@ -9,7 +9,7 @@ from kvstore.transactions.locks import Blocker, LockTable, Owner
 
 def find_cycle(table: LockTable, start: Owner) -> dict[Owner, Blocker]:
     """Each owner on a cycle through `start`, with what it waits for. Empty if there is none."""
-    if not start.request or not start.holds:  # Last in every queue, so nobody waits for it.
+    if not start.request or not table.is_awaited(start):  # And nobody has yet queued behind it.
         return {}
     seen = {start}
     path = [(start, table.blockers(start.request))]

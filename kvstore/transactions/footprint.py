@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kvstore.api import operations as ops
-from kvstore.state.spans import Span
+from kvstore.state.spans import Span, first_key
 
 
 @dataclass(slots=True)
@@ -54,3 +54,15 @@ def footprint(command: ops.Command) -> Footprint:
 def appended_range(prefix: bytes) -> ops.Range:
     """Holds every key that an append can make: they go on with a digit."""
     return ops.Range(prefix + b"0", prefix + b":")
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """The same keys, in ranges that do not overlap. Indexing nested ones takes quadratic time."""
+    distinct = dict.fromkeys(spans)
+    ranges: list[ops.Range] = []
+    for span in sorted((s for s in distinct if isinstance(s, ops.Range)), key=first_key):
+        if ranges and span.start < ranges[-1].end:
+            ranges[-1] = ops.Range(ranges[-1].start, max(ranges[-1].end, span.end))
+        else:
+            ranges.append(span)
+    return [*(span for span in distinct if isinstance(span, bytes)), *ranges]

@@ -16,7 +16,7 @@ from cluster.total_order.sequencer import Sequencer
 from kvstore.api.operations import END, Command, Range
 from kvstore.state.machine import decode_command
 from kvstore.state.spans import Span
-from kvstore.transactions.footprint import Footprint, footprint
+from kvstore.transactions.footprint import Footprint, footprint, merged
 from kvstore.transactions.locks import LockTable, Owner, Request, wants_of
 from kvstore.transactions.stamps import Stamps
 
@@ -76,7 +76,7 @@ class Gate:
 
     def _passed(self, owner: Owner, touched: Footprint) -> None:
         self._stamps.note(owner, touched)
-        self._hold_until_applied(owner, list(dict.fromkeys(touched.writes + touched.appends)))
+        self._hold_until_applied(owner, merged(touched.writes + touched.appends))
 
     def _hold_until_applied(self, owner: Owner, writes: list[Span]) -> None:
         self._locks.sequenced(owner, writes)

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from kvstore.state.spans import Span, SpanIndex, covers
+from kvstore.state.spans import Span, SpanIndex, covers, first_key
+from kvstore.transactions.footprint import merged
 
 
 class Hold(IntEnum):
@@ -30,7 +31,8 @@ class Owner:
     timestamp: int
     transaction: str | None = None
     holds: dict[Span, Hold] = field(default_factory=dict)
-    ranges: list[Span] = field(default_factory=list)  # Those of `holds` that are not single keys.
+    ranges: SpanIndex[Span] = field(default_factory=SpanIndex)  # Those of `holds` that are ranges.
+    range_count: int = 0
     request: "Request | None" = None
 
     def __str__(self) -> str:
@@ -40,7 +42,8 @@ class Owner:
         holds = self.holds
         if holds.get(span, -1) >= hold:
             return True
-        return any(holds[mine] >= hold and covers(mine, span) for mine in self.ranges)
+        around = self.ranges.at(first_key(span))
+        return any(holds[mine] >= hold and covers(mine, span) for mine in around)
 
 
 @dataclass(eq=False, slots=True)
@@ -55,6 +58,12 @@ class Request:
     def passing(self) -> bool:
         """It begins and ends at once. Two such need not queue behind each other."""
         return self.final and not self.owner.holds
+
+    def blocked_by(self, span: Span) -> Hold:
+        """The weakest hold on one of its spans that it must wait for."""
+        if self.wants[span] is Hold.SHARED:
+            return Hold.EXCLUSIVE
+        return Hold.PASSABLE if self.final else Hold.SHARED
 
 
 Blocker = tuple[Owner, Span]  # Who is in the way, and of which of the wanted spans.
@@ -82,6 +91,12 @@ class LockTable:
             self._grant(request)
             return True
         request.owner.request = request
+        if request.final:  # It keeps no locks, so their bounds need not be the ones it named.
+            shared, exclusive = (
+                merged(span for span, want in request.wants.items() if want is hold)
+                for hold in (Hold.SHARED, Hold.EXCLUSIVE)
+            )
+            request.wants = wants_of(shared, exclusive)
         for span in request.wants:
             self._queue_of(request).add(span, (request, span))
         return False
@@ -102,8 +117,9 @@ class LockTable:
 
     def release(self, owner: Owner, span: Span) -> None:
         del owner.holds[span]
-        if span in owner.ranges:
-            owner.ranges.remove(span)
+        if not isinstance(span, bytes):
+            owner.ranges.remove(span, span)
+            owner.range_count -= 1
         self._held.remove(span, (owner, span))
         self._stir([span])
 
@@ -115,7 +131,7 @@ class LockTable:
         for span in owner.holds:
             self._held.remove(span, (owner, span))
         self._stir(owner.holds)
-        owner.holds, owner.ranges = {}, []
+        owner.holds, owner.ranges, owner.range_count = {}, SpanIndex(), 0
 
     def sequenced(self, owner: Owner, writes: Iterable[Span]) -> None:
         for span in writes:
@@ -131,6 +147,7 @@ class LockTable:
         me = request.owner
         queues = [self._queued] if request.passing else [self._queued, self._queued_passing]
         queues = [queue for queue in queues if queue]
+        passed: set[Request] = set()  # Those that wait for `me`. Each is costly to examine.
         for span, want in request.wants.items():
             for holder in self._holders_against(request, span):
                 yield holder, span
@@ -142,29 +159,29 @@ class LockTable:
                     if (
                         earlier.order < request.order
                         and Hold.EXCLUSIVE in (want, earlier.wants[its_span])
-                        and not self._waits_for(earlier, me)
+                        and earlier not in passed
                     ):
-                        yield earlier.owner, span
+                        if self._waits_for(earlier, me):
+                            passed.add(earlier)
+                        else:
+                            yield earlier.owner, span
 
     def holders(self, key: bytes) -> list[Owner]:
         return [owner for owner, _ in self._held.at(key)]
 
     def is_awaited(self, owner: Owner) -> bool:
         return any(
-            self._waits_for(request, owner)
-            for span in owner.holds
+            request.owner is not owner and hold >= request.blocked_by(its_span)
             for queue in (self._queued, self._queued_passing)
-            for request, _ in queue.overlapping(span)
+            for span, hold in owner.holds.items()
+            for request, its_span in queue.overlapping(span)
         )
 
     def _is_blocked(self, request: Request) -> bool:
         return next(self.blockers(request), None) is not None
 
     def _holders_against(self, request: Request, span: Span) -> Iterator[Owner]:
-        if request.wants[span] is Hold.SHARED:
-            least = Hold.EXCLUSIVE
-        else:
-            least = Hold.PASSABLE if request.final else Hold.SHARED
+        least = request.blocked_by(span)
         for holder, its_span in self._held.overlapping(span):
             if holder is not request.owner and holder.holds[its_span] >= least:
                 yield holder
@@ -182,7 +199,8 @@ class LockTable:
             if span not in owner.holds:
                 self._held.add(span, (owner, span))
                 if not isinstance(span, bytes):
-                    owner.ranges.append(span)
+                    owner.ranges.add(span, span)
+                    owner.range_count += 1
             owner.holds[span] = max(want, owner.holds.get(span, want))
 
     def _queue_of(self, request: Request) -> SpanIndex[tuple[Request, Span]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from cluster.clocks import hybrid
 from kvstore.api.errors import Conflict, quoted
 from kvstore.state.spans import Span, SpanIndex, first_key
-from kvstore.transactions.footprint import Footprint
+from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Owner
 
 STAMPS_MAX = 200_000  # Beyond this the oldest transaction that needs them is aborted.
@@ -22,7 +22,7 @@ class _Latest:
         self.index: SpanIndex[Span] = SpanIndex()
 
     def note(self, owner: Owner, spans: Iterable[Span]) -> None:
-        for span in spans:
+        for span in merged(spans):
             if (latest := self.owners.get(span)) is None:
                 self.index.add(span, span)
             if latest is None or latest.timestamp < owner.timestamp:

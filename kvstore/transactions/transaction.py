@@ -10,7 +10,7 @@ A step is a generator, so it can be read top to bottom: it yields `PARKED` to wa
 coordinator resumes it once `wake` has been called.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,10 +33,10 @@ from kvstore.state.commits import Commit, outcome_key, outlived_history, validat
 from kvstore.state.evaluation import Budget, Evaluation
 from kvstore.state.machine import encode_command
 from kvstore.state.replies import Json, Reply
-from kvstore.state.spans import Span, covers, first_key, overlap
+from kvstore.state.spans import Span, SpanIndex, covers, first_key
 from kvstore.state.steps import Steps
 from kvstore.transactions.calls import Begin, Mode, Step, TransactionId
-from kvstore.transactions.footprint import Footprint
+from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.gate import Gate
 from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
 from kvstore.transactions.stamps import Stamps
@@ -141,10 +141,9 @@ class Transaction:
         except HistoryTrimmed as error:
             trimmed_past_us = error.details["oldest_revision"] > workspace.revision
             raise outlived_history() if trimmed_past_us else error from None
-        if len(self.owner.ranges) + len(workspace.appended) > limits.TRANSACTION_RANGES_MAX:
-            raise TooLarge(f"a transaction locks at most {limits.TRANSACTION_RANGES_MAX:,} ranges")
-        for span in step.release:
-            self._release(span)
+        self._check_ranges(more=0)
+        if step.release:
+            self._release(step.release)
         return {"results": result["results"]}
 
     def _admit(self, touched: Footprint) -> Steps[None]:
@@ -152,6 +151,7 @@ class Transaction:
         context, owner = self._context, self.owner
         touched.appends = []
         wants = self._missing(wants_of(touched.reads, touched.writes, touched.for_update))
+        self._check_ranges(sum(not isinstance(s, bytes) and s not in owner.holds for s in wants))
         self._check_order(wants)
         yield from self._lock(wants)
         self._check_order(wants)  # Whoever it waited for may have been younger.
@@ -173,6 +173,11 @@ class Transaction:
             raise InvalidRequest(f"{key} needs a lock, and none can be taken after a release")
         return missing
 
+    def _check_ranges(self, more: int) -> None:
+        most = limits.TRANSACTION_RANGES_MAX
+        if self.owner.range_count + len(self._workspace.appended) + more > most:
+            raise TooLarge(f"a transaction locks at most {most:,} ranges")
+
     def _check_order(self, wants: dict[Span, Hold]) -> None:
         if self.mode is Mode.TIMESTAMP:
             writes = [span for span, want in wants.items() if want is Hold.EXCLUSIVE]
@@ -186,20 +191,19 @@ class Transaction:
             self._context.on_wait(self.owner)
             yield from signal.wait()
 
-    def _release(self, released: Span) -> None:
+    def _release(self, released: list[Span]) -> None:
         locks, owner, workspace = self._context.locks, self.owner, self._workspace
         if self.mode is not Mode.TWO_PHASE:
             raise InvalidRequest(f"only a 2pl transaction can release; this one is {self.mode}")
         self._shrinking = True
-        if isinstance(released, bytes):
-            spans: list[Span] = [released] if released in owner.holds else []
-        else:
-            spans = [span for span in owner.holds if covers(released, span)]
-        for span in spans:
-            if _any_overlap(span, workspace.written):
+        named, written, read = map(_index, (released, workspace.written, workspace.observed))
+        for span in list(owner.holds):
+            if not any(covers(outer, span) for outer in named.at(first_key(span))):
+                continue
+            if any(written.overlapping(span)):
                 key = quoted(first_key(span))
                 raise InvalidRequest(f"{key} was written, so its lock is held to the end")
-            if _any_overlap(span, workspace.observed):
+            if any(read.overlapping(span)):
                 locks.let_pass(owner, span)
             else:
                 locks.release(owner, span)
@@ -252,9 +256,8 @@ class Transaction:
         return Reply(200, self._workspace.revision, orjson.dumps(body))
 
 
-def _any_overlap(span: Span, spans: dict[Span, Any]) -> bool:
-    return span in spans or any(
-        overlap(span, other)
-        for other in spans
-        if not (isinstance(span, bytes) and isinstance(other, bytes))
-    )
+def _index(spans: Iterable[Span]) -> SpanIndex[Span]:
+    index: SpanIndex[Span] = SpanIndex()
+    for span in merged(spans):
+        index.add(span, span)
+    return index

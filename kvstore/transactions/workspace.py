@@ -7,7 +7,7 @@ from kvstore.api.errors import InvalidRequest, TooLarge, quoted
 from kvstore.api.operations import Append, Delete, FenceCondition, Operation, Put, Range
 from kvstore.state.features import State
 from kvstore.state.replies import Json
-from kvstore.state.spans import Span, overlap
+from kvstore.state.spans import Span, SpanIndex
 from kvstore.state.steps import Steps
 from kvstore.state.view import Version, View
 from kvstore.transactions.footprint import appended_range
@@ -21,6 +21,7 @@ class Workspace(View):
         self.writes: list[Operation] = []
         self.written: dict[Span, None] = {}
         self.appended: dict[Span, None] = {}
+        self._append_prefixes: SpanIndex[bytes] = SpanIndex()
 
     def catch_up(self) -> None:
         """Move to the newest revision. Only locks make that safe."""
@@ -64,7 +65,8 @@ class Workspace(View):
 
     def append(self, append: Append) -> Steps[Json]:
         self._keep(append)
-        self.appended[appended_range(append.prefix)] = None
+        self.appended[keys := appended_range(append.prefix)] = None
+        self._append_prefixes.add(keys, append.prefix)
         yield 1
         return {}
 
@@ -74,11 +76,9 @@ class Workspace(View):
         self.writes.append(write)
 
     def _observe(self, span: Span) -> None:
-        for appended in self.appended:
-            if overlap(span, appended):
-                assert isinstance(appended, Range)
-                raise InvalidRequest(
-                    f"the transaction has appended to {quoted(appended.start[:-1])}, and that key "
-                    "is named only at the commit; read before you append"
-                )
+        for prefix in self._append_prefixes.overlapping(span):
+            raise InvalidRequest(
+                f"the transaction has appended to {quoted(prefix)}, and that key "
+                "is named only at the commit; read before you append"
+            )
         self.observed.setdefault(span, self.revision)
