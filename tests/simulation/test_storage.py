@@ -102,6 +102,17 @@ def test_another_node_takes_over_from_a_primary_whose_disk_hangs(part):
     assert add(three, b"count") == 3
 
 
+def test_a_long_flush_that_makes_progress_is_not_a_stalled_disk():
+    sim, one, _, three = cluster()
+    three.state_writer.pause()
+    add(one, b"count")
+    sim.run_until(lambda: three.node.replica.flush_began_ms is not None)
+    for _ in range(4):
+        sim.run_for(sim.tuning.disk_timeout_ms / 2)
+        three.node.replica.on_flush_progress()
+    assert sim.primary is three and not said(three, "its disk has stalled")
+
+
 def test_a_node_that_the_log_has_left_behind_copies_the_state():
     sim, one, two, _ = cluster(policy=FORGETFUL)
     one.kill()

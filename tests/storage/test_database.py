@@ -91,6 +91,13 @@ def test_a_cut_file_is_reported_and_crashes_nothing(state, lock):
         Writer(state, lock)
 
 
+def test_a_large_flush_reports_progress_as_it_goes(state, lock):
+    reports, rows = [], {b"%06d" % n: b"v" for n in range(20_000)}
+    with closing(Writer(state, lock)) as writer:
+        writer.flush({"keys": rows}, lambda: reports.append(None))
+    assert len(reports) > 1
+
+
 def test_the_writer_keeps_only_what_was_committed(state, lock):
     with closing(Writer(state, lock)) as writer:
         writer.flush({"keys": {b"kept": b"1"}})
@@ -113,3 +120,12 @@ def test_a_directory_that_is_not_ours_is_left_alone(tmp_path, files, message):
     with pytest.raises(StorageError, match=message):
         DataDirectory(tmp_path)
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == files
+
+
+def test_a_state_that_cannot_be_adopted_leaves_the_old_one(tmp_path):
+    directory = DataDirectory(tmp_path)
+    (old := directory.state).mkdir()
+    with pytest.raises(OSError):
+        directory.adopt_incoming()  # There is none, so the rename fails.
+    directory.remove_unused()
+    assert directory.state == old and old.exists()
