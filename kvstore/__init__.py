@@ -19,6 +19,8 @@ from kvstore.api.errors import (
     InvalidRequest,
     KeyNotFound,
     KVError,
+    LeaseNotFound,
+    LockBusy,
     NoSuchRoute,
     NotANumber,
     OutcomeUnknown,
@@ -27,13 +29,16 @@ from kvstore.api.errors import (
     TransactionLost,
     Unavailable,
 )
+from kvstore.client.errors import LockLost
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
     "AsyncTransaction",
+    "AsyncWatch",
     "BehindToken",
+    "Change",
     "Client",
     "ConditionFailed",
     "Conflict",
@@ -42,11 +47,17 @@ __all__ = [
     "Entry",
     "Forbidden",
     "ForeignToken",
+    "Held",
     "HistoryTrimmed",
     "IdempotencyMismatch",
     "InvalidRequest",
     "KVError",
     "KeyNotFound",
+    "Lease",
+    "LeaseNotFound",
+    "LockBusy",
+    "LockLost",
+    "Mirror",
     "NoSuchRoute",
     "NotANumber",
     "OutcomeUnknown",
@@ -56,21 +67,32 @@ __all__ = [
     "TransactionLost",
     "TxnResult",
     "Unavailable",
+    "Update",
+    "Watch",
 ]
 
 _HOMES = {
     "AsyncClient": "asynchronous",
     "AsyncTransaction": "asynchronous",
+    "AsyncWatch": "asynchronous",
+    "Change": "results",
     "Client": "blocking",
     "Entry": "results",
+    "Held": "handles",
+    "Lease": "handles",
+    "Mirror": "mirror",
     "Transaction": "blocking",
     "TxnResult": "results",
+    "Update": "results",
+    "Watch": "blocking",
 }
 
 if TYPE_CHECKING:
-    from kvstore.client.asynchronous import AsyncClient, AsyncTransaction
-    from kvstore.client.blocking import Client, Transaction
-    from kvstore.client.results import Entry, TxnResult
+    from kvstore.client.asynchronous import AsyncClient, AsyncTransaction, AsyncWatch
+    from kvstore.client.blocking import Client, Transaction, Watch
+    from kvstore.client.handles import Held, Lease
+    from kvstore.client.mirror import Mirror
+    from kvstore.client.results import Change, Entry, TxnResult, Update
 else:
 
     def __getattr__(name: str) -> object:

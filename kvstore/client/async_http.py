@@ -4,6 +4,7 @@ import asyncio
 from functools import lru_cache
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from kvstore.client.effects import NoAnswer, Response, Send, Silence
@@ -26,17 +27,18 @@ class Connections:
 
     async def send(self, send: Send) -> Response:
         try:
-            async with (
-                asyncio.timeout(send.timeout_s),
-                self._session.request(
+            async with asyncio.timeout(send.timeout_s):
+                response = await self._session.request(
                     send.method,
                     _url(send.url + send.target),
                     data=send.body,
                     headers=send.headers,
                     allow_redirects=False,
-                ) as response,
-            ):
-                body = await response.read()
+                )
+                if send.streams and response.status == 200:
+                    return Response(200, b"", None, _Stream(send.url, response))
+                async with response:
+                    body = await response.read()
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
             raise NoAnswer(send.url, Silence.REFUSED, error) from None
         except TimeoutError:
@@ -47,6 +49,22 @@ class Connections:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+class _Stream:
+    def __init__(self, url: str, response: aiohttp.ClientResponse) -> None:
+        self.url = url
+        self._response = response
+
+    async def read(self, timeout_s: float) -> bytes:
+        try:
+            async with asyncio.timeout(timeout_s):
+                return await self._response.content.readany()
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+            raise NoAnswer(self.url, Silence.DROPPED, error) from None
+
+    def close(self) -> None:
+        self._response.close()
 
 
 @lru_cache(maxsize=64)

@@ -6,17 +6,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Gener
 from contextlib import asynccontextmanager
 from functools import wraps
 from inspect import isawaitable
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from kvstore.client import transactions
 from kvstore.client.async_http import Connections
 from kvstore.client.attempt import Attempt
-from kvstore.client.base import BaseClient, BaseTransaction
-from kvstore.client.effects import Call, Effect, Join, Plan, Send
+from kvstore.client.base import BaseClient, BaseTransaction, BaseWatch
+from kvstore.client.effects import Await, Call, Effect, Join, Plan, Read, Send, Spawn
+from kvstore.client.encoding import Key
+from kvstore.client.feed import Feed
+from kvstore.client.handles import Held, Lease
 from kvstore.client.joining import Joiner
+from kvstore.client.leases import Tenure
+from kvstore.client.locks import LockTenure
 from kvstore.client.operations import Operations
-from kvstore.client.paging import Pages
-from kvstore.client.results import Entry
+from kvstore.client.paging import Paged
+from kvstore.client.results import Change, Update
 from kvstore.client.transactions import Locks, Mode
 
 P = ParamSpec("P")
@@ -34,16 +39,61 @@ def _awaiting(
 
 
 def _iterating(
-    start: Callable[Concatenate[Any, P], Pages],
-) -> Callable[Concatenate[Any, P], AsyncIterator[Entry]]:
+    start: Callable[Concatenate[Any, P], Paged[T]],
+) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
     @wraps(start)
-    async def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[Entry]:
+    async def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
         pages = start(self._plans, *args, **kwargs)
         while pages.more:
             for entry in await self._run(pages.next()):
                 yield entry
 
     return method
+
+
+def _watching(
+    start: Callable[Concatenate[Any, P], Feed],
+) -> Callable[Concatenate[Any, P], "AsyncWatch"]:
+    @wraps(start)
+    def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncWatch:
+        return AsyncWatch(self, start(self._plans, *args, **kwargs))
+
+    return method
+
+
+class AsyncWatch(BaseWatch):
+    """An iterator of changes. It starts at `async with`, or else when it is first iterated.
+
+    Cancelling a wait for the next change loses nothing.
+    """
+
+    def __init__(self, client: "AsyncClient", feed: Feed) -> None:
+        super().__init__(feed)
+        self._client = client
+
+    async def __aenter__(self) -> Self:
+        await self._client._run(self._feed.start())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Change:
+        if change := await self._client._run(self._feed.next_change()):
+            return change
+        raise StopAsyncIteration
+
+    async def updates(self) -> AsyncIterator[Update]:
+        """The same changes, with those of a revision together."""
+        while update := await self._client._run(self._feed.next_update()):
+            yield update
+
+    async def close(self) -> None:
+        """End the iteration. Another task may call this."""
+        self._feed.close()
 
 
 class Buffered:
@@ -77,6 +127,7 @@ class AsyncTransaction(BaseTransaction):
     entry = _awaiting(Attempt.entry)
     list = _iterating(Attempt.list)
     count = _awaiting(Attempt.count)
+    check = _buffering(Attempt.check)
     put = _buffering(Attempt.put)
     delete = _buffering(Attempt.delete)
     add = _buffering(Attempt.add)
@@ -93,6 +144,7 @@ class _Link(NamedTuple):
 
     connections: Connections
     joiner: Joiner
+    jobs: set[asyncio.Task[Any]]
 
 
 class AsyncClient(BaseClient):
@@ -115,8 +167,14 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def close(self) -> None:
-        """Let joined calls finish, and close this loop's connections. A later call opens more."""
+        """Stop mirrors and renewals, let joined calls finish, and close this loop's connections.
+
+        A later call opens more.
+        """
         if link := self._links.get(place := (os.getpid(), asyncio.get_running_loop())):
+            for job in link.jobs:
+                job.cancel()
+            await asyncio.gather(*link.jobs, return_exceptions=True)
             await link.joiner.drain()
             self._links.pop(place, None)
             await link.connections.close()
@@ -132,6 +190,31 @@ class AsyncClient(BaseClient):
     txn = _awaiting(Operations.txn)
     batch = _awaiting(Operations.batch)
     status = _awaiting(Operations.status)
+    history = _iterating(Operations.history)
+    revision_at = _awaiting(Operations.revision_at)
+    watch = _watching(Operations.watch)
+    mirror = _awaiting(Operations.mirror)
+
+    @asynccontextmanager
+    async def lease(self, ttl: float = 10) -> AsyncIterator[Lease[Coroutine[Any, Any, bool]]]:
+        """As `Client.lease`, for `async with`."""
+        async with self._holding(tenure := Tenure(self._sender, ttl)):
+            yield Lease(tenure, self._run)
+
+    @asynccontextmanager
+    async def lock(
+        self,
+        name: Key,
+        ttl: float = 10,
+        *,
+        wait: float | None = None,
+        shared: bool = False,
+        holder: str | None = None,
+    ) -> AsyncIterator[Held[Coroutine[Any, Any, bool]]]:
+        """As `Client.lock`, for `async with`. Cancelled while it waits, it leaves the queue."""
+        tenure = LockTenure(self._sender, name, ttl, wait, shared, holder)
+        async with self._holding(tenure):
+            yield Held(tenure, self._run)
 
     async def transact(
         self,
@@ -168,6 +251,16 @@ class AsyncClient(BaseClient):
             raise
         await transaction._run(attempt.commit())
 
+    @asynccontextmanager
+    async def _holding(self, tenure: Tenure) -> AsyncIterator[None]:
+        await self._run(tenure.enter())
+        try:
+            yield
+        except BaseException as error:
+            await self._run(tenure.leave(error))
+            raise
+        await self._run(tenure.leave(None))
+
     async def _run(self, plan: Plan[T]) -> T:
         try:
             effect = next(plan)
@@ -189,7 +282,25 @@ class AsyncClient(BaseClient):
             return self._link().connections.send(effect)
         if isinstance(effect, Call):
             return self._call(effect)
+        if isinstance(effect, Read):
+            return cast(Awaitable[bytes], effect.stream.read(effect.timeout_s))
+        if isinstance(effect, Spawn):
+            return self._spawn(effect.plan)
+        if isinstance(effect, Await):
+            return asyncio.wait([cast(asyncio.Task[Any], effect.job)], timeout=effect.seconds)
         return asyncio.sleep(effect.seconds)
+
+    async def _spawn(self, plan: Plan[T]) -> asyncio.Task[T]:
+        jobs = self._link().jobs
+
+        def forget(job: asyncio.Task[T]) -> None:
+            jobs.discard(job)
+            if not job.cancelled():
+                job.exception()  # It is for the plan that spawned it to care, not for the log.
+
+        jobs.add(job := asyncio.create_task(self._run(plan)))
+        job.add_done_callback(forget)
+        return job
 
     async def _call(self, call: Call) -> object:
         result = call.function(AsyncTransaction(self, call.attempt))
@@ -201,7 +312,7 @@ class AsyncClient(BaseClient):
         # A parent's live link is kept: closing it would take its sockets out of a shared selector.
         self._links = {at: link for at, link in self._links.items() if not at[1].is_closed()}
         joiner = Joiner(lambda *batch: self._run(self._plans.run_encoded(*batch)))
-        return self._links.setdefault(place, _Link(Connections(), joiner))
+        return self._links.setdefault(place, _Link(Connections(), joiner, set()))
 
 
 _Runner = AsyncClient | AsyncTransaction

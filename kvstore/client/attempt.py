@@ -16,7 +16,7 @@ from kvstore.api.errors import Conflict, InvalidRequest, KVError
 from kvstore.api.operations import Range
 from kvstore.client import encoding, results
 from kvstore.client.effects import Kind, Plan
-from kvstore.client.encoding import Json, Key, encode, to_bytes
+from kvstore.client.encoding import Fence, Json, Key, LeaseRef, encode, to_bytes
 from kvstore.client.footprint import Footprint
 from kvstore.client.paging import Pages
 from kvstore.client.results import Entry, Result, WireEntry
@@ -53,6 +53,7 @@ class Attempt:
         self._ended = False
         self._has_sent_writes = False
         self._unsent = Unsent()
+        self._fences: builtins.list[Json] = []
         self._fetched: dict[bytes, WireEntry | None] = {}
 
     def get(self, key: Key, default: Any = None, *, for_update: bool = False) -> Plan[Any]:
@@ -96,10 +97,26 @@ class Attempt:
         keys = encoding.range_of(prefix, start, end)
         return (yield from self._scan(encoding.count(keys), keys, False))["count"]
 
-    def put(self, key: Key, value: Any) -> None:
-        """Store a value when the transaction commits."""
+    def check(self, fence: Fence) -> None:
+        """Commit only if this lock is still held then. If not, `ConditionFailed` is raised."""
+        if not (conditions := encoding.conditions(fence)):
+            raise InvalidRequest("check takes a held lock, or (name, number), not None")
         self._check_open()
-        self._unsent.put(key := to_bytes(key), value)
+        self._fences += [it for it in conditions if it not in self._fences]
+
+    def put(
+        self,
+        key: Key,
+        value: Any,
+        *,
+        ttl: float | None = None,
+        lease: LeaseRef | None = None,
+        keep_ttl: bool = False,
+        fence: Fence | None = None,
+    ) -> None:
+        """Store a value when the transaction commits."""
+        self._check_write(fence)
+        self._unsent.put(key := to_bytes(key), value, encoding.life(ttl, lease, keep_ttl))
         self.touched.keys[key] = True
 
     def delete(
@@ -110,9 +127,10 @@ class Attempt:
         start: Key | None = None,
         end: Key | None = None,
         all: bool = False,
+        fence: Fence | None = None,
     ) -> None:
         """Delete a key, a prefix or a range when the transaction commits."""
-        self._check_open()
+        self._check_write(fence)
         operation = encoding.delete(key, prefix, start, end, all)
         if key is not None:
             self._unsent.delete(key := to_bytes(key), operation)
@@ -121,16 +139,26 @@ class Attempt:
             self._unsent.delete_range(keys := encoding.range_of(prefix, start, end), operation)
             self.touched.ranges[keys] = True
 
-    def add(self, key: Key, by: int = 1) -> None:
+    def add(
+        self, key: Key, by: int = 1, *, ttl: float | None = None, fence: Fence | None = None
+    ) -> None:
         """Add to an integer when the transaction commits. This does not count as a read."""
-        self._check_open()
-        self._unsent.add(key := to_bytes(key), by)
+        self._check_write(fence)
+        self._unsent.add(key := to_bytes(key), by, encoding.life(ttl))
         self.touched.keys[key] = True
 
-    def append(self, prefix: Key, value: Any) -> None:
+    def append(
+        self,
+        prefix: Key,
+        value: Any,
+        *,
+        ttl: float | None = None,
+        lease: LeaseRef | None = None,
+        fence: Fence | None = None,
+    ) -> None:
         """Store a value under a new key. After the commit, that key is in `appended`."""
-        self._check_open()
-        self._unsent.append(to_bytes(prefix), value)
+        self._check_write(fence)
+        self._unsent.append(to_bytes(prefix), value, encoding.life(ttl, lease))
 
     def release(self, *keys: Key | Mapping[str, Any]) -> Plan[None]:
         """Unlock keys or ranges that were only read. No further lock can be taken afterwards.
@@ -152,9 +180,11 @@ class Attempt:
         writes = self._unsent.take()
         changes = bool(writes) or self._has_sent_writes
         if self._id is None:
-            if changes:  # It has read nothing, so it needs no transaction to be open.
-                yield from self._commit(Kind.WRITE, _PATH, {"ops": writes})
-        elif changes or self._takes_locks:
+            if changes or self._fences:  # It has read nothing, so no transaction need be open.
+                yield from self._commit(
+                    Kind.WRITE if changes else Kind.READ, _PATH, {"ops": writes}
+                )
+        elif changes or self._takes_locks or self._fences:
             kind, step = Kind.COMMIT if changes else Kind.READ, self._steps + 1
             yield from self._commit(kind, f"{_PATH}/{self._id}", {"step": step, "ops": writes})
         else:  # It has read one snapshot, which is valid whatever happens now.
@@ -228,6 +258,8 @@ class Attempt:
         return reply["results"][len(writes) :]
 
     def _commit(self, kind: Kind, path: str, fields: Json) -> Plan[None]:
+        if self._fences:
+            fields["if"] = self._fences
         reply = yield from self._request(kind, path, fields | {"commit": True})
         self.revision = reply["revision"]
         self.appended = results.appended_by(reply)
@@ -246,6 +278,11 @@ class Attempt:
         except BaseException:
             self.failure = InvalidRequest("a step of this transaction was interrupted")
             raise
+
+    def _check_write(self, fence: Fence | None) -> None:
+        self._check_open()
+        if fence is not None:
+            self.check(fence)
 
     def _check_open(self) -> None:
         if self.failure:

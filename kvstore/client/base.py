@@ -1,4 +1,4 @@
-"""What `Client` and `AsyncClient`, and their transactions, have in common besides their plans."""
+"""What `Client` and `AsyncClient`, and their transactions and watches, have in common."""
 
 import re
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from kvstore.api.errors import InvalidRequest, quoted
 from kvstore.client.attempt import Attempt
 from kvstore.client.encoding import Key
+from kvstore.client.feed import Feed
 from kvstore.client.operations import Operations
 from kvstore.client.sender import Sender
 
@@ -31,6 +32,19 @@ class BaseClient:
             if not re.fullmatch(r"[0-9a-f]+\.[0-9]+", token):
                 raise InvalidRequest(f"{quoted(token)} is not a token that a client gave")
             self._sender.observe(token)
+
+
+class BaseWatch:
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __del__(self) -> None:
+        self._feed.close()
+
+    @property
+    def revision(self) -> int | None:
+        """Every change up to this one has been given out, so a new watch may start `after` it."""
+        return self._feed.revision
 
 
 class BaseTransaction:

@@ -2,19 +2,25 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import wraps
+from contextlib import contextmanager, nullcontext
+from functools import partial, wraps
 from inspect import iscoroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from kvstore.client import transactions
 from kvstore.client.attempt import Attempt
-from kvstore.client.base import BaseClient, BaseTransaction
+from kvstore.client.base import BaseClient, BaseTransaction, BaseWatch
 from kvstore.client.blocking_http import Connections
-from kvstore.client.effects import Call, Effect, Plan, Send, Sleep
+from kvstore.client.blocking_jobs import ThreadJob
+from kvstore.client.effects import Await, Call, Effect, Plan, Read, Send, Sleep, Spawn
+from kvstore.client.encoding import Key
+from kvstore.client.feed import Feed
+from kvstore.client.handles import Held, Lease
+from kvstore.client.leases import Tenure
+from kvstore.client.locks import LockTenure
 from kvstore.client.operations import Operations
-from kvstore.client.paging import Pages
-from kvstore.client.results import Entry
+from kvstore.client.paging import Paged
+from kvstore.client.results import Change, Update
 from kvstore.client.transactions import Locks, Mode
 
 P = ParamSpec("P")
@@ -30,12 +36,10 @@ def _blocking(plan: Callable[Concatenate[Any, P], Plan[T]]) -> Callable[Concaten
 
 
 def _iterating(
-    start: Callable[Concatenate[Any, P], Pages],
-) -> Callable[Concatenate[Any, P], Iterator[Entry]]:
+    start: Callable[Concatenate[Any, P], Paged[T]],
+) -> Callable[Concatenate[Any, P], Iterator[T]]:
     @wraps(start)
-    def method(
-        self: "Client | Transaction", /, *args: P.args, **kwargs: P.kwargs
-    ) -> Iterator[Entry]:
+    def method(self: "Client | Transaction", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         pages = start(self._plans, *args, **kwargs)
         while pages.more:
             yield from self._run(pages.next())
@@ -51,6 +55,47 @@ def _buffering(write: Callable[Concatenate[Any, P], None]) -> Callable[Concatena
     return method
 
 
+def _watching(start: Callable[Concatenate[Any, P], Feed]) -> Callable[Concatenate[Any, P], "Watch"]:
+    @wraps(start)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Watch:
+        watch = Watch(self, feed := start(self._plans, *args, **kwargs))
+        self._run(feed.start())
+        return watch
+
+    return method
+
+
+class Watch(BaseWatch):
+    """An iterator of changes, which has started by the time that `watch` returns it."""
+
+    def __init__(self, client: "Client", feed: Feed) -> None:
+        super().__init__(feed)
+        self._client = client
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Change:
+        if change := self._client._run(self._feed.next_change()):
+            return change
+        raise StopIteration
+
+    def updates(self) -> Iterator[Update]:
+        """The same changes, with those of a revision together."""
+        while update := self._client._run(self._feed.next_update()):
+            yield update
+
+    def close(self) -> None:
+        """End the iteration. Another thread may call this."""
+        self._feed.close()
+
+
 class Transaction(BaseTransaction):
     """Reads see one consistent state, and the transaction's own writes. It is for one thread."""
 
@@ -63,6 +108,7 @@ class Transaction(BaseTransaction):
     entry = _blocking(Attempt.entry)
     list = _iterating(Attempt.list)
     count = _blocking(Attempt.count)
+    check = _buffering(Attempt.check)
     put = _buffering(Attempt.put)
     delete = _buffering(Attempt.delete)
     add = _buffering(Attempt.add)
@@ -90,6 +136,7 @@ class Client(BaseClient):
     ) -> None:
         super().__init__(urls, discover, timeout, joins=False)
         self._connections = Connections()
+        self._jobs: set[ThreadJob] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -98,7 +145,9 @@ class Client(BaseClient):
         self.close()
 
     def close(self) -> None:
-        """Close the connections. A later call opens new ones."""
+        """Stop mirrors and renewals, and close the connections. A later call opens new ones."""
+        for job in self._jobs.copy():
+            job.cancel()
         self._connections.close()
 
     get = _blocking(Operations.get)
@@ -112,6 +161,37 @@ class Client(BaseClient):
     txn = _blocking(Operations.txn)
     batch = _blocking(Operations.batch)
     status = _blocking(Operations.status)
+    history = _iterating(Operations.history)
+    revision_at = _blocking(Operations.revision_at)
+    watch = _watching(Operations.watch)
+    mirror = _blocking(Operations.mirror)
+
+    @contextmanager
+    def lease(self, ttl: float = 10) -> Iterator[Lease[bool]]:
+        """A lease that is renewed in the background, and ends with the block, as do its keys.
+
+        Its `lost` is set before it can expire. Leaving the block after that raises `LockLost`.
+        """
+        with self._holding(tenure := Tenure(self._sender, ttl)):
+            yield Lease(tenure, self._run)
+
+    @contextmanager
+    def lock(
+        self,
+        name: Key,
+        ttl: float = 10,
+        *,
+        wait: float | None = None,
+        shared: bool = False,
+        holder: str | None = None,
+    ) -> Iterator[Held[bool]]:
+        """Hold a named lock for the block, under a `lease` of its own.
+
+        It queues for as long as it takes, or raises `LockBusy` after `wait` seconds. `holder` is a
+        label for whoever looks at the lock.
+        """
+        with self._holding(tenure := LockTenure(self._sender, name, ttl, wait, shared, holder)):
+            yield Held(tenure, self._run)
 
     def transact(
         self,
@@ -156,12 +236,23 @@ class Client(BaseClient):
             raise
         self._run(attempt.commit())
 
-    def _run(self, plan: Plan[T]) -> T:
+    @contextmanager
+    def _holding(self, tenure: Tenure) -> Iterator[None]:
+        self._run(tenure.enter())
+        try:
+            yield
+        except BaseException as error:
+            self._run(tenure.leave(error))
+            raise
+        self._run(tenure.leave(None))
+
+    def _run(self, plan: Plan[T], job: ThreadJob | None = None) -> T:
+        """`job` is the one whose thread this is, if any."""
         try:
             effect = next(plan)
             while True:
                 try:
-                    outcome = self._perform(effect)
+                    outcome = self._perform(effect, job)
                 except BaseException as error:
                     effect = plan.throw(error)
                 else:
@@ -170,11 +261,19 @@ class Client(BaseClient):
             result: T = stop.value
             return result
 
-    def _perform(self, effect: Effect) -> object:
+    def _perform(self, effect: Effect, job: ThreadJob | None) -> object:
         if isinstance(effect, Send):
-            return self._connections.send(effect)
+            return self._connections.send(effect, job)
         if isinstance(effect, Sleep):
-            time.sleep(effect.seconds)  # Looked up now, because gevent replaces it.
+            sleep = job.sleep if job else time.sleep  # Looked up now, because gevent replaces it.
+            return sleep(effect.seconds)
+        if isinstance(effect, Read):
+            with job.interruptible(effect.stream.close) if job else nullcontext():
+                return effect.stream.read(effect.timeout_s)
+        if isinstance(effect, Spawn):
+            return ThreadJob(partial(self._run, effect.plan), self._jobs)
+        if isinstance(effect, Await):
+            cast(ThreadJob, effect.job).wait(effect.seconds)
             return None
         assert isinstance(effect, Call)
         if iscoroutine(result := effect.function(Transaction(self, effect.attempt))):

@@ -1,23 +1,20 @@
 """Send requests once each, on connections that belong to this process.
 
-urllib3 dials, speaks TLS and notices a connection that was closed while idle. Its `urlopen` is not
-used: that was nine tenths of a call's CPU, most of it in reading headers with the `email` parser.
-A request goes out in one write, and a reply of the shape that nodes send is read with one pattern.
-Any other, such as a proxy's, is left to `http.client`.
+A request goes out in one write, and a reply of the shape that nodes send is read with one pattern:
+urllib3's `urlopen` was nine tenths of a call's CPU, most of it in parsing headers. Any other reply
+is left to `http.client`, and TLS to urllib3. Both are imported only when they are needed, because
+they would be a third of a command's start-up.
 """
 
-import http.client
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader
-from socket import socket
-from typing import cast
+from socket import IPPROTO_TCP, MSG_PEEK, SHUT_RDWR, TCP_NODELAY, create_connection, socket
 from urllib.parse import urlsplit
 
-from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.exceptions import ConnectTimeoutError, HTTPError
-
+from kvstore.client.blocking_jobs import ThreadJob
 from kvstore.client.effects import NoAnswer, Response, Send, Silence
 
 _IDLE_CONNECTIONS_MAX = 256  # For each node. Busier moments open more, and close them again.
@@ -34,19 +31,25 @@ class Connections:
 
     def __init__(self) -> None:
         self._pid = os.getpid()
-        self._idle: dict[str, list[_Connection]] = {}
+        self._idle: dict[str, list[Connection]] = {}
 
-    def send(self, send: Send) -> Response:
+    def send(self, send: Send, job: ThreadJob | None = None) -> Response:
         if self._pid != os.getpid():  # Forked: replies on the inherited sockets are the parent's.
             self.close()
             self._pid = os.getpid()
         idle = self._idle.setdefault(send.url, [])
-        connection = _take(idle) or _Connection(send.url, send.timeout_s)
+        connection = _take(idle) or Connection(send.url, send.timeout_s)
         try:
-            response = connection.exchange(send)
+            if job is None:
+                response = connection.exchange(send)
+            else:
+                with job.interruptible(connection.interrupt):
+                    response = connection.exchange(send)
         except BaseException:
             connection.close()
             raise
+        if response.stream:  # Which now owns the connection.
+            return response
         if len(idle) < _IDLE_CONNECTIONS_MAX:
             idle.append(connection)
         else:
@@ -60,29 +63,26 @@ class Connections:
                 connection.close()
 
 
-class _Connection:
+class Connection:
     def __init__(self, url: str, timeout_s: float) -> None:
         parts = urlsplit(url)
         self._root, self._host = parts.path, parts.netloc
+        dial, port = (_dial_tls, 443) if parts.scheme == "https" else (_dial, 80)
         try:
-            dial = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-            self._link = dial(
-                parts.hostname or "", parts.port or dial.default_port, timeout=timeout_s
-            )
-            self._link.connect()
-        except (HTTPError, OSError, ValueError, http.client.InvalidURL) as error:
-            late = type(error) in (ConnectTimeoutError, TimeoutError)
+            self.socket, self.is_open = dial(parts.hostname or "", parts.port or port, timeout_s)
+        except (OSError, ValueError) as error:
+            late = isinstance(error, TimeoutError)
             raise NoAnswer(url, Silence.UNREACHED if late else Silence.REFUSED, error) from None
-        self._socket: socket = self._link.sock
-        self._reader = self._socket.makefile("rb")
-
-    @property
-    def is_open(self) -> bool:
-        return self._link.is_connected
+        self._reader = self.socket.makefile("rb")
 
     def close(self) -> None:
         self._reader.close()
-        self._link.close()
+        self.socket.close()
+
+    def interrupt(self) -> None:
+        """Wake a thread that is blocked on it."""
+        with suppress(OSError):
+            self.socket.shutdown(SHUT_RDWR)
 
     def exchange(self, send: Send) -> Response:
         body = send.body or b""
@@ -90,42 +90,69 @@ class _Connection:
         for name, value in send.headers.items():
             head += f"{name}: {value}\r\n"
         try:
-            self._socket.settimeout(send.timeout_s)
+            self.socket.settimeout(send.timeout_s)
             with suppress(ConnectionError):  # It may have said why before it hung up.
-                self._socket.sendall(
+                self.socket.sendall(
                     b"%bContent-Length: %d\r\n\r\n%b" % (head.encode(), len(body), body)
                 )
-            return self._read()
+            return self._read(send)
         except TimeoutError as error:
             raise NoAnswer(send.url, Silence.TIMED_OUT, error) from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError) as error:
             raise NoAnswer(send.url, Silence.DROPPED, error) from None
 
     def makefile(self, _: str) -> BufferedReader:
         """For `HTTPResponse`, which must start with what has been buffered, and then closes it."""
-        reader, self._reader = self._reader, self._socket.makefile("rb")
+        reader, self._reader = self._reader, self.socket.makefile("rb")
         return reader
 
-    def _read(self) -> Response:
-        if not (head := _NODE_HEAD.match(self._reader.peek())):
-            return self._read_any()
+    def _read(self, send: Send) -> Response:
+        if send.streams or not (head := _NODE_HEAD.match(self._reader.peek())):
+            from kvstore.client.blocking_replies import read_reply
+
+            return read_reply(self, send)
         self._reader.read(head.end())
         if len(body := self._reader.read(length := int(head[3]))) < length:
             raise ConnectionError("the reply was cut short")
         return Response(int(head[1]), body, head[2].decode() if head[2] else None)
 
-    def _read_any(self) -> Response:
-        with http.client.HTTPResponse(cast(socket, self)) as reply:
-            reply.begin()
-            response = Response(reply.status, reply.read(), reply.getheader("KV-Token"))
-        if reply.will_close:
-            self.close()
-        return response
+
+def _dial(host: str, port: int, timeout_s: float) -> tuple[socket, Callable[[], bool]]:
+    """Returns the socket, and a way to tell whether it is still open after lying idle."""
+    link = create_connection((host, port), timeout_s)
+    link.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
+
+    def is_open() -> bool:
+        try:
+            link.settimeout(0)
+            link.recv(1, MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    return link, is_open
 
 
-def _take(idle: list[_Connection]) -> _Connection | None:
+def _dial_tls(host: str, port: int, timeout_s: float) -> tuple[socket, Callable[[], bool]]:
+    from http.client import InvalidURL
+
+    from urllib3.connection import HTTPSConnection
+    from urllib3.exceptions import ConnectTimeoutError, HTTPError
+
     try:
-        while not (connection := idle.pop()).is_open:
+        link = HTTPSConnection(host, port, timeout=timeout_s)
+        link.connect()
+    except (HTTPError, InvalidURL) as error:
+        raise (TimeoutError if type(error) is ConnectTimeoutError else ConnectionError)(
+            str(error)
+        ) from error
+    secure: socket = link.sock
+    return secure, lambda: secure.fileno() >= 0 and link.is_connected
+
+
+def _take(idle: list[Connection]) -> Connection | None:
+    try:
+        while not (connection := idle.pop()).is_open():
             connection.close()
     except IndexError:
         return None

@@ -5,7 +5,7 @@ The client performs each effect and sends the result into the plan, or throws in
 
 from collections.abc import Callable, Generator
 from enum import Enum
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ class Kind(Enum):
     CAUSAL_READ = 2
     WRITE = 3
     COMMIT = 4  # Of an open transaction, whose id stands in for an idempotency key.
+    STREAM = 5  # A read whose reply has no end.
 
 
 class Send(Struct, gc=False):
@@ -30,12 +31,30 @@ class Send(Struct, gc=False):
     timeout_s: float
     headers: dict[str, str] = {}
     body: bytes | None = None
+    streams: bool = False  # A 200 comes back as soon as it begins, with a `stream` for its body.
+
+
+class Stream(Protocol):
+    url: str
+
+    def read(self, timeout_s: float) -> Any:
+        """For the client, to perform a `Read`."""
+
+    def close(self) -> None: ...
 
 
 class Response(Struct, gc=False):
     status: int
     body: bytes
     token: str | None
+    stream: Stream | None = None
+
+
+class Read(Struct, gc=False):
+    """Gives the next bytes of a stream, or none at its end. Raises `NoAnswer`."""
+
+    stream: Stream
+    timeout_s: float
 
 
 class Silence(Enum):
@@ -76,5 +95,28 @@ class Call(Struct):
     attempt: Any
 
 
-Effect = Send | Sleep | Join | Call
+class Spawn(Struct):
+    """Run a plan in the background, until it ends or the client is closed. Gives a `Job`."""
+
+    plan: "Plan[Any]"
+
+
+class Job(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Any:
+        """Once it is done, what its plan returned. Raises what its plan raised."""
+
+    def cancel(self) -> object:
+        """Have an exception thrown into its plan. This does not wait."""
+
+
+class Await(Struct):
+    """Wait until a job is done, for at most `seconds`."""
+
+    job: Job
+    seconds: float
+
+
+Effect = Send | Read | Sleep | Join | Call | Spawn | Await
 Plan: TypeAlias = Generator[Effect, Any, T]

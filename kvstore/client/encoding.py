@@ -6,7 +6,8 @@ call alone, and a value that is changed afterwards is stored as it was.
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from math import inf
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Raw
@@ -20,7 +21,20 @@ Key = str | bytes
 Json = dict[str, Any]
 Form = Mapping[str, Any] | Raw  # An operation or a condition, as the HTTP API spells it.
 
-_KEY_FIELDS = ("key", "prefix", "start", "end")
+
+class _Lease(Protocol):
+    id: str
+
+
+class _Held(Protocol):
+    name: Key
+    fence: int
+
+
+LeaseRef = _Lease | str  # A lease, or its id.
+Fence = _Held | tuple[Key, int]  # A held lock, or its name and fence.
+
+_KEY_FIELDS = ("key", "prefix", "start", "end", "lock")
 _NESTED_FIELDS = ("if", "then", "else")
 
 _encode = msgspec.json.Encoder().encode
@@ -87,16 +101,25 @@ def get(key: Key) -> Json:
     return {"op": "get", **key_field(key)}
 
 
-def put(key: Key, value: object) -> Json:
-    return {"op": "put", **key_field(key), **value_field(value)}
+def life(ttl: float | None, lease: LeaseRef | None = None, keep_ttl: bool = False) -> Json:
+    """The fields that say when a written key ends."""
+    if ttl is None and lease is None and not keep_ttl:
+        return {}
+    if isinstance(ttl, float) and not ttl < inf:  # It would be sent as null, which means never.
+        raise InvalidRequest(f"ttl is a number of seconds, not {ttl}")
+    return options(ttl=ttl, lease=getattr(lease, "id", lease), keep_ttl=keep_ttl)
 
 
-def add(key: Key, by: int) -> Json:
-    return {"op": "add", **key_field(key), "by": by}
+def put(key: Key, value: object, life: Json) -> Json:
+    return {"op": "put", **key_field(key), **value_field(value), **life}
 
 
-def append(prefix: Key, value: object) -> Json:
-    return {"op": "append", **key_field(prefix, "prefix"), **value_field(value)}
+def add(key: Key, by: int, life: Json) -> Json:
+    return {"op": "add", **key_field(key), "by": by, **life}
+
+
+def append(prefix: Key, value: object, life: Json) -> Json:
+    return {"op": "append", **key_field(prefix, "prefix"), **value_field(value), **life}
 
 
 def delete(
@@ -117,8 +140,37 @@ def spans(items: Iterable[Key | Mapping[str, Any]]) -> list[Json]:
     return [from_form(item) if isinstance(item, Mapping) else key_field(item) for item in items]
 
 
-def if_revision(operation: Json, key: Key, revision: int) -> Json:
-    return {"op": "txn", "if": [{**key_field(key), "revision": revision}], "then": [operation]}
+def grant_of(fence: Fence) -> tuple[Key, int]:
+    try:
+        name, number = fence if isinstance(fence, tuple) else (fence.name, fence.fence)
+    except (AttributeError, ValueError):
+        raise InvalidRequest(
+            f"fence is a held lock, or (name, number), not {fence!a:.80}"
+        ) from None
+    return name, number
+
+
+def conditions(
+    fence: Fence | None, key: Key | None = None, revision: int | None = None
+) -> list[Json]:
+    """Those that a write's `if_revision` and `fence` stand for."""
+    found = []
+    if revision is not None:
+        if key is None:
+            raise InvalidRequest("if_revision is for a single key")
+        found.append({**key_field(key), "revision": revision})
+    if fence is not None:
+        name, number = grant_of(fence)
+        found.append({**key_field(name, "lock"), "fence": number})
+    return found
+
+
+def query(**fields: Any) -> Json:
+    """Those that are set, as a URL spells them."""
+    return {
+        name: "true" if it is True else to_bytes(it) if isinstance(it, str) else it
+        for name, it in options(**fields).items()
+    }
 
 
 def from_form(form: Mapping[str, Any]) -> Json:
@@ -129,6 +181,8 @@ def from_form(form: Mapping[str, Any]) -> Json:
             done |= key_field(item, name)
         elif name in ("value", "equals"):
             done |= value_field(item, name)
+        elif name == "lease":
+            done[name] = getattr(item, "id", item)
         elif name in _NESTED_FIELDS and item is not None:
             done[name] = from_forms(item)
         else:

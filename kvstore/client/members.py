@@ -67,7 +67,7 @@ class Members:
             following = (
                 urls[(urls.index(node.url) + 1) % len(urls)] if node.url in urls else urls[0]
             )
-            self.current = Node(following, node.cluster)
+            self.current = Node(following, self.current.cluster)
             self.refresh_at = -inf if self.discover else inf
 
     def locate(self, cluster: str | None, timeout_s: float, deadline: float) -> Plan[Node]:

@@ -1,21 +1,23 @@
 """The calls that both clients offer, outside interactive transactions.
 
-All but `txn`, `status` and the largest puts travel as operations of `/v1/batch`, so that a call is
-encoded and decoded the same way whether it goes alone or joins others.
+Reads and writes of keys, but for `txn` and the largest puts, travel as operations of `/v1/batch`,
+so that a call is encoded and decoded the same way whether it goes alone or joins others.
 """
 
 import builtins
 from collections.abc import Iterable
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from kvstore.api import values
 from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.api.limits import MIB
 from kvstore.client import encoding, results
 from kvstore.client.effects import Join, Kind, Plan
-from kvstore.client.encoding import Form, Json, Key, encode
-from kvstore.client.paging import Pages
+from kvstore.client.encoding import Fence, Form, Json, Key, LeaseRef, encode
+from kvstore.client.feed import Feed
+from kvstore.client.mirror import Mirror
+from kvstore.client.paging import HistoryPages, Pages
 from kvstore.client.results import Entry, Result, TxnResult, WireEntry, decode_result
 from kvstore.client.sender import Sender
 
@@ -52,15 +54,30 @@ class Operations:
         found = yield from self._find(key, revision, consistency)
         return None if found is None else found.to_entry()
 
-    def put(self, key: Key, value: Any, *, if_revision: int | None = None) -> Plan[int]:
+    def put(
+        self,
+        key: Key,
+        value: Any,
+        *,
+        if_revision: int | None = None,
+        ttl: float | None = None,
+        lease: LeaseRef | None = None,
+        keep_ttl: bool = False,
+        fence: Fence | None = None,
+    ) -> Plan[int]:
         """Store a `str`, `bytes` or JSON value, and return the new revision.
 
         With `if_revision`, raises `ConditionFailed` unless that is the revision of the key's last
-        change. 0 means that the key must not exist.
+        change. 0 means that the key must not exist. With `fence`, likewise unless it still holds.
+
+        The key ends after `ttl` seconds, or with its `lease`. With neither it is permanent, unless
+        `keep_ttl` keeps what it had.
         """
+        life = encoding.life(ttl, lease, keep_ttl)
         if isinstance(value, str | bytes) and len(value) > _INLINE_VALUE_MAX:
-            return (yield from self._put_as_body(key, value, if_revision))
-        return (yield from self._write(encoding.put(key, value), key, if_revision))["revision"]
+            return (yield from self._put_as_body(key, value, life, if_revision, fence))
+        conditions = encoding.conditions(fence, key, if_revision)
+        return (yield from self._write(encoding.put(key, value, life), conditions))["revision"]
 
     def delete(
         self,
@@ -71,25 +88,43 @@ class Operations:
         end: Key | None = None,
         all: bool = False,
         if_revision: int | None = None,
+        fence: Fence | None = None,
     ) -> Plan[int]:
         """Delete a key, a prefix or a range, and return how many keys there were.
 
         An empty prefix, or a range without both ends, needs `all=True`.
         """
         operation = encoding.delete(key, prefix, start, end, all)
-        if key is not None:
-            return (yield from self._write(operation, key, if_revision))["deleted"]
-        if if_revision is not None:
-            raise InvalidRequest("if_revision is for a single key")
-        return (yield from self._run(operation, Kind.WRITE, brief=False))["deleted"]
+        conditions = encoding.conditions(fence, key, if_revision)
+        return (yield from self._write(operation, conditions, brief=key is not None))["deleted"]
 
-    def add(self, key: Key, by: int = 1, *, if_revision: int | None = None) -> Plan[int]:
-        """Add to a 64-bit integer, and return the sum. A missing key is 0."""
-        return (yield from self._write(encoding.add(key, by), key, if_revision))["value"]
+    def add(
+        self,
+        key: Key,
+        by: int = 1,
+        *,
+        if_revision: int | None = None,
+        ttl: float | None = None,
+        fence: Fence | None = None,
+    ) -> Plan[int]:
+        """Add to a 64-bit integer, and return the sum. A missing key is 0, and gets the `ttl`."""
+        operation = encoding.add(key, by, encoding.life(ttl))
+        return (yield from self._write(operation, encoding.conditions(fence, key, if_revision)))[
+            "value"
+        ]
 
-    def append(self, prefix: Key, value: Any) -> Plan[Key]:
+    def append(
+        self,
+        prefix: Key,
+        value: Any,
+        *,
+        ttl: float | None = None,
+        lease: LeaseRef | None = None,
+        fence: Fence | None = None,
+    ) -> Plan[Key]:
         """Store a value under a new key that sorts after all earlier appends. Returns the key."""
-        return results.key_of((yield from self._run(encoding.append(prefix, value), Kind.WRITE)))
+        operation = encoding.append(prefix, value, encoding.life(ttl, lease))
+        return results.key_of((yield from self._write(operation, encoding.conditions(fence))))
 
     def list(
         self,
@@ -137,17 +172,18 @@ class Operations:
         if_: Iterable[Form] = (),
         then: Iterable[Form] = (),
         else_: Iterable[Form] | None = None,
+        fence: Fence | None = None,
     ) -> Plan[TxnResult]:
         """Run `then` if every condition holds, all at one revision.
 
         Conditions and operations are dicts, as in the HTTP API. If a condition is false, `else_`
-        runs; without one, this raises `ConditionFailed`.
+        runs; without one, this raises `ConditionFailed`. A `fence` is one more condition, the last.
         """
         branches = {"then": encoding.from_forms(then)}
         if else_ is not None:
             branches["else"] = encoding.from_forms(else_)
         kind = Kind.WRITE if any(map(encoding.may_write, branches.values())) else Kind.READ
-        body = encode({"if": encoding.from_forms(if_), **branches})
+        body = encode({"if": [*encoding.from_forms(if_), *encoding.conditions(fence)], **branches})
         reply = yield from self.sender.request(kind, "POST", "/v1/txn", body, decode_result)
         done = [results.to_python(result) for result in reply["results"]]
         return TxnResult(reply["ok"], reply["revision"], done, reply.get("failed", []))
@@ -166,8 +202,41 @@ class Operations:
 
     def status(self) -> Plan[Json]:
         """The cluster as one node sees it. This needs no majority."""
-        decode = results.decode_object
-        return self.sender.request(Kind.READ, "GET", "/v1/status", None, decode, waits=False)
+        return self.sender.status()
+
+    def history(self, key: Key, *, limit: int | None = None) -> HistoryPages:
+        """Iterate over a key's changes, newest first, as far back as they are kept."""
+        return HistoryPages(self.sender, key, limit)
+
+    def revision_at(self, time: float) -> Plan[int]:
+        """The revision that the store had at a time, in Unix seconds on the cluster's clock."""
+        path = f"/v1/history?at={time:.6f}"
+        reply = yield from self.sender.request(Kind.READ, "GET", path, None, decode_result)
+        return reply["revision"]
+
+    def watch(
+        self,
+        key: Key | None = None,
+        *,
+        prefix: Key | None = None,
+        start: Key | None = None,
+        end: Key | None = None,
+        after: int | None = None,
+        initial: bool = False,
+        previous: bool = False,
+    ) -> Feed:
+        """Iterate over the changes to a key, a prefix, a range or everything, as they happen.
+
+        It starts now, or `after` a revision, and with `initial` first gives the entries of that
+        moment. It resumes across failures with no gap and no repeat, for as long as that takes,
+        and raises `HistoryTrimmed` if its place is no longer kept.
+        """
+        subject = encoding.query(key=key, prefix=prefix, start=start, end=end, previous=previous)
+        return Feed(self.sender, subject, after, initial)
+
+    def mirror(self, prefix: Key) -> Plan[Mirror]:
+        """Load a prefix into a read-only dict that follows it, until it or the client is closed."""
+        return Mirror(lambda: self.watch(prefix=prefix, initial=True))._start()
 
     def run_encoded(self, operations: Iterable[bytes], kind: Kind) -> Plan[builtins.list[Result]]:
         body = b'{"ops":[%b]}' % b",".join(operations)
@@ -179,10 +248,13 @@ class Operations:
             operation["revision"] = revision
         return (yield from self._run(operation, _read_kind(consistency), revision is None))["entry"]
 
-    def _write(self, operation: Json, key: Key, if_revision: int | None) -> Plan[Result]:
-        if if_revision is None:
-            return (yield from self._run(operation, Kind.WRITE))
-        result = yield from self._run(encoding.if_revision(operation, key, if_revision), Kind.WRITE)
+    def _write(
+        self, operation: Json, conditions: builtins.list[Json], brief: bool = True
+    ) -> Plan[Result]:
+        if not conditions:
+            return (yield from self._run(operation, Kind.WRITE, brief))
+        guarded = {"op": "txn", "if": conditions, "then": [operation]}
+        result = yield from self._run(guarded, Kind.WRITE, brief)
         return result | result["results"][0]
 
     def _run(self, operation: Json, kind: Kind, brief: bool = True) -> Plan[Result]:
@@ -191,12 +263,17 @@ class Operations:
             return results.checked((yield Join(encode(operation), kind)))
         return results.checked((yield from self.run_encoded((encode(operation),), kind))[0])
 
-    def _put_as_body(self, key: Key, value: str | bytes, if_revision: int | None) -> Plan[int]:
+    def _put_as_body(
+        self, key: Key, value: str | bytes, life: Json, if_revision: int | None, fence: Fence | None
+    ) -> Plan[int]:
         is_text = isinstance(value, str)
         headers = {"Content-Type": "text/plain" if is_text else "application/octet-stream"}
         if if_revision is not None:
             headers["If-Match"] = f'"{if_revision:d}"'
         path = "/v1/kv/" + quote(encoding.to_bytes(key), safe="")
+        lock, number = (None, None) if fence is None else encoding.grant_of(fence)
+        if query := encoding.query(**life, lock=lock, fence=number):
+            path += "?" + urlencode(query)
         body = values.check_size(encoding.to_bytes(value))
         put = self.sender.request(Kind.WRITE, "PUT", path, body, decode_result, headers=headers)
         return (yield from put)["revision"]

@@ -1,14 +1,27 @@
-"""Walk a range of keys, a page at a time, in one snapshot."""
+"""Walk a range of keys in one snapshot, or the history of a key, a page at a time."""
 
 from collections.abc import Callable
+from typing import Protocol, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
 
 from kvstore.api.errors import InvalidRequest
 from kvstore.api.limits import PAGE_ENTRIES_DEFAULT
 from kvstore.api.operations import Range
 from kvstore.client import encoding
-from kvstore.client.effects import Plan
-from kvstore.client.encoding import Json
-from kvstore.client.results import Entry, Result
+from kvstore.client.effects import Kind, Plan
+from kvstore.client.encoding import Json, Key
+from kvstore.client.results import Change, Entry, Result, WireEvent
+from kvstore.client.sender import Sender
+
+T = TypeVar("T")
+
+
+class Paged(Protocol[T]):
+    more: bool
+
+    def next(self) -> Plan[list[T]]: ...
 
 
 class Pages:
@@ -22,9 +35,7 @@ class Pages:
         reverse: bool,
         keys_only: bool,
     ) -> None:
-        if limit is not None and limit < 0:
-            raise InvalidRequest("limit is negative")
-        self.more = limit != 0
+        self.more = _wants_any(limit)
         self._fetch = fetch
         self._keys = keys
         self._left = limit
@@ -42,3 +53,36 @@ class Pages:
         if self.more:
             self._keys = self._keys.beyond(encoding.to_bytes(entries[-1].key), self._reverse)
         return entries
+
+
+class _Versions(msgspec.Struct):
+    versions: list[WireEvent]
+    cursor: str | None
+
+
+_decode_versions = msgspec.json.Decoder(_Versions).decode
+
+
+class HistoryPages:
+    def __init__(self, sender: Sender, key: Key, limit: int | None) -> None:
+        self.more = _wants_any(limit)
+        self._sender = sender
+        self._path = "/v1/history/" + quote(encoding.to_bytes(key), safe="")
+        self._left = limit
+        self._cursor: str | None = None
+
+    def next(self) -> Plan[list[Change]]:
+        limit = min(self._left or PAGE_ENTRIES_DEFAULT, PAGE_ENTRIES_DEFAULT)
+        path = f"{self._path}?{urlencode(encoding.options(limit=limit, cursor=self._cursor))}"
+        page = yield from self._sender.request(Kind.READ, "GET", path, None, _decode_versions)
+        if self._left is not None:
+            self._left -= len(page.versions)
+        self._cursor = page.cursor
+        self.more = page.cursor is not None and self._left != 0
+        return [event.to_change() for event in page.versions]
+
+
+def _wants_any(limit: int | None) -> bool:
+    if limit is not None and limit < 0:
+        raise InvalidRequest("limit is negative")
+    return limit != 0

@@ -5,7 +5,6 @@ it, and anew every time, so that no two callers share a mutable value.
 """
 
 import json
-from decimal import Decimal
 from typing import Any, Literal, TypedDict
 
 import msgspec
@@ -23,7 +22,8 @@ class Entry(Struct, frozen=True):
     """A key, with its value and what the store knows of it.
 
     `key` is `bytes` only if it is not UTF-8. `raw` is the value as it is stored. In a list with
-    `keys_only`, `value`, `type` and `timestamp` are None.
+    `keys_only`, `value`, `type` and `timestamp` are None. A key that will expire has its
+    `lease`, or `expires` in Unix seconds.
     """
 
     key: Key
@@ -34,6 +34,38 @@ class Entry(Struct, frozen=True):
     version: int
     timestamp: str | None
     raw: bytes
+    lease: str | None = None
+    expires: float | None = None
+
+
+class Change(Struct, frozen=True):
+    """A put or a delete of one key, from a watch or from its history.
+
+    `entry` is None for a delete, which is `expired` if expiry made it. `previous` is the entry that
+    it replaced, if the watch asked for that. An `initial` one is an entry that was already there.
+    """
+
+    event: Literal["put", "delete"]
+    key: Key
+    revision: int
+    timestamp: str | None
+    entry: Entry | None
+    previous: Entry | None = None
+    expired: bool = False
+    initial: bool = False
+
+    @property
+    def value(self) -> Any:
+        """The new value, or None for a delete."""
+        return self.entry.value if self.entry else None
+
+
+class Update(Struct, frozen=True):
+    """The changes of one revision; or, if it is `initial`, all the entries at that revision."""
+
+    revision: int
+    changes: list[Change]
+    initial: bool
 
 
 class TxnResult(Struct, frozen=True):
@@ -55,6 +87,8 @@ class WireEntry(Struct, gc=False):
     created: int = 0
     version: int = 0
     timestamp: str | None = None
+    lease: str | None = None
+    expires: float | None = None
 
     def to_value(self) -> Any:
         if not self.value:
@@ -62,13 +96,29 @@ class WireEntry(Struct, gc=False):
         try:
             return _decode_value(self.value)
         except msgspec.ValidationError:  # A number that no float can hold, such as 1e400.
+            from decimal import Decimal
+
             return json.loads(bytes(self.value), parse_float=Decimal, parse_int=Decimal)
 
     def to_entry(self) -> Entry:
         value = self.to_value()
         raw = value.encode() if self.type == "text" else self.value_base64 or bytes(self.value)
         stamps = self.revision, self.created, self.version, self.timestamp
-        return Entry(self.key or self.key_base64, value, self.type, *stamps, raw)
+        return Entry(
+            self.key or self.key_base64, value, self.type, *stamps, raw, self.lease, self.expires
+        )
+
+
+class WireEvent(WireEntry, gc=False):
+    event: Literal["put", "delete"] = "put"
+    previous: WireEntry | None = None
+    expired: bool = False
+
+    def to_change(self, initial: bool = False) -> Change:
+        entry = self.to_entry() if self.event == "put" else None
+        previous = self.previous.to_entry() if self.previous else None
+        what = self.event, self.key or self.key_base64, self.revision, self.timestamp
+        return Change(*what, entry, previous, self.expired, initial)
 
 
 class Result(TypedDict, total=False):

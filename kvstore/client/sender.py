@@ -10,11 +10,12 @@ from contextlib import suppress
 from os import urandom
 from random import random
 from time import monotonic, time_ns
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kvstore.api import errors, limits
 from kvstore.api.errors import KVError, OutcomeUnknown, Unavailable
 from kvstore.client.effects import Kind, NoAnswer, Plan, Response, Send, Silence, Sleep
+from kvstore.client.encoding import Json
 from kvstore.client.members import Members, NoNode
 from kvstore.client.results import decode_object, to_error
 
@@ -27,7 +28,13 @@ _WAIT_S_MIN = 0.05
 _PAUSE_S_MAX = 0.25  # An election takes about twice this.
 _PROBE_S = 1
 _CHANGES_KEYS = (Kind.WRITE, Kind.COMMIT)
-_VERDICTS = (errors.InvalidRequest, errors.ConditionFailed, errors.HistoryTrimmed, errors.Conflict)
+_VERDICTS = (
+    errors.InvalidRequest,
+    errors.ConditionFailed,
+    errors.HistoryTrimmed,
+    errors.Conflict,
+    errors.LeaseNotFound,
+)
 
 
 class Sender:
@@ -57,13 +64,18 @@ class Sender:
         method: str,
         path: str,
         body: bytes | None,
-        decode: Callable[[bytes], T],
+        decode: Callable[[Any], T],
         *,
         headers: dict[str, str] | None = None,
         deadline: float | None = None,
         waits: bool = True,
+        held_s: float = 0,
     ) -> Plan[T]:
-        """`waits` is false for a route that answers at once, and so takes no `?timeout=`."""
+        """`decode` is given the reply's body, or its stream.
+
+        `waits` is false for a route that answers at once, and so takes no `?timeout=`. `held_s` is
+        how long a node may rightly keep this request unanswered, on top of that timeout.
+        """
         if body and len(body) > limits.BODY_BYTES_MAX:  # A node may hang up, and leave a doubt.
             raise errors.TooLarge(f"the request is over {limits.BODY_BYTES_MAX:,} bytes; split it")
         members, now = self.members, monotonic()
@@ -82,7 +94,8 @@ class Sender:
                 wait_s = max(min(patience_s, deadline - now), _WAIT_S_MIN)
                 target = _target(path, kind, wait_s) if waits else path
                 cluster = node.cluster
-                response = yield Send(node.url, method, target, wait_s + _GRACE_S, headers, body)
+                timeout_s, streams = wait_s + held_s + _GRACE_S, kind is Kind.STREAM
+                response = yield Send(node.url, method, target, timeout_s, headers, body, streams)
                 members.ever_answered = True
                 return self._read(node.url, response, decode)
             except NoNode as error:
@@ -110,6 +123,9 @@ class Sender:
                 yield pause(failures + 2, min(_PAUSE_S_MAX, deadline - monotonic()))
             failures, now = failures + 1, monotonic()
 
+    def status(self) -> Plan[Json]:
+        return self.request(Kind.READ, "GET", "/v1/status", None, decode_object, waits=False)
+
     def notify(self, method: str, path: str) -> Plan[None]:
         """Try once, briefly, for something that the cluster would also do by itself in time."""
         with suppress(NoAnswer):
@@ -123,12 +139,12 @@ class Sender:
             headers["KV-Token"] = token
         return headers
 
-    def _read(self, url: str, response: Response, decode: Callable[[bytes], T]) -> T:
+    def _read(self, url: str, response: Response, decode: Callable[[Any], T]) -> T:
         try:
             if response.token:
                 self.observe(response.token)
             if response.status == 200:
-                return decode(response.body)
+                return decode(response.stream or response.body)
             error = to_error(decode_object(response.body)["error"])
         except (ValueError, LookupError, TypeError, AttributeError):
             # A proxy's page, say. Even its 503 is no promise that nothing was applied.
@@ -149,7 +165,9 @@ def pause(failures: int, most_s: float) -> Sleep:
 def _target(path: str, kind: Kind, wait_s: float) -> str:
     if kind is Kind.CAUSAL_READ:
         return f"{path}?consistency=causal&timeout={wait_s:.3f}"
-    return path if wait_s == limits.TIMEOUT_S_DEFAULT else f"{path}?timeout={wait_s:.3f}"
+    if wait_s == limits.TIMEOUT_S_DEFAULT:
+        return path
+    return f"{path}{'&' if '?' in path else '?'}timeout={wait_s:.3f}"
 
 
 def _worth_resending(error: KVError, in_doubt: bool) -> bool:

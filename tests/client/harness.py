@@ -5,14 +5,33 @@ import http.client
 import json
 import socket
 import threading
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from inspect import isawaitable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from kvstore import AsyncWatch
+
 PATIENCE_S = 60
+
+
+def eventually(holds):
+    deadline = time.monotonic() + PATIENCE_S
+    while not holds():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def claims(url, lock):
+    """The labels of a lock's holders, and its waiters' fences by their labels."""
+    with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request("GET", f"/v1/locks/{lock}")
+        found = json.load(connection.getresponse())
+    waiters = {claim["holder"]: claim["fence"] for claim in found["waiters"]}
+    return [claim["holder"] for claim in found["holders"]], waiters
 
 
 class Awaited:
@@ -27,11 +46,21 @@ class Awaited:
 
         def call(*arguments, **options):
             result = member(*arguments, **options)
+            if isinstance(result, AsyncWatch):
+                return Awaited(self._wait(result.__aenter__()), self._loop)
             if isinstance(result, AsyncIterator):
                 return iter(lambda: self._wait(anext(result, None)), None)
             return self._wait(result) if isawaitable(result) else result
 
         return call
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if (item := self._wait(anext(self._target, None))) is None:
+            raise StopIteration
+        return item
 
     def transact(self, function, *arguments, **options):
         async def on_a_thread(tx):
@@ -39,11 +68,24 @@ class Awaited:
 
         return self._wait(self._target.transact(on_a_thread, *arguments, **options))
 
-    @contextmanager
     def transaction(self, *arguments, **options):
-        block = self._target.transaction(*arguments, **options)
+        return self._block(self._target.transaction(*arguments, **options))
+
+    def lease(self, *arguments, **options):
+        return self._block(self._target.lease(*arguments, **options), self._with_blocking_wait)
+
+    def lock(self, *arguments, **options):
+        return self._block(self._target.lock(*arguments, **options), self._with_blocking_wait)
+
+    def _with_blocking_wait(self, handle):
+        handle.lost = Awaited(handle.lost, self._loop)
+        return handle
+
+    @contextmanager
+    def _block(self, block, adapt=None):
+        entered = self._wait(block.__aenter__())
         try:
-            yield Awaited(self._wait(block.__aenter__()), self._loop)
+            yield adapt(entered) if adapt else Awaited(entered, self._loop)
         except Exception as error:
             self._wait(block.__aexit__(type(error), error, error.__traceback__))
             raise
@@ -116,6 +158,9 @@ class _Relay(BaseHTTPRequestHandler):
         fate = proxy.script.pop(0) if proxy.script else proxy.then
         if isinstance(reply := fate(lambda: proxy.forward(seen)), bytes):
             self.wfile.write(reply)
+        elif isinstance(reply, Iterator):
+            for piece in reply:
+                self.wfile.write(piece)
         elif reply:
             status, headers, body = reply
             self.send_response(status)

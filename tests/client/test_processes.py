@@ -24,7 +24,7 @@ def test_importing_a_client_loads_nothing_that_it_does_not_need():
         from kvstore import Client
         show()
     """
-    assert run(program) == ["None", "{'urllib3'}"]
+    assert run(program) == ["None", "None"]
 
 
 def test_a_forked_child_shares_no_connection_or_idempotency_key_with_its_parent(url):

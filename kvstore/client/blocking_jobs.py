@@ -1,0 +1,75 @@
+"""Background work for `Client`: a thread that can be cancelled, even while it waits on a socket."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kvstore.api.errors import Unavailable
+
+
+class Cancelled(BaseException):
+    pass
+
+
+class ThreadJob:
+    """It is in `running` until it is done."""
+
+    def __init__(self, work: Callable[["ThreadJob"], Any], running: set["ThreadJob"]) -> None:
+        self._running = running
+        self._pid = os.getpid()
+        self._cancelled = threading.Event()
+        self._lock = threading.Lock()  # So that a socket is never interrupted once it is reused.
+        self._interrupt: Callable[[], None] | None = None
+        self._result: Any = None
+        self._error: Exception | None = None
+        self._finished = threading.Event()
+        running.add(self)
+        threading.Thread(target=self._run, args=(work,), name="kvstore", daemon=True).start()
+
+    def done(self) -> bool:
+        return self._finished.is_set()
+
+    def result(self) -> Any:
+        if self._error:
+            raise self._error
+        return self._result
+
+    def wait(self, seconds: float) -> None:
+        self._finished.wait(seconds)
+
+    def cancel(self) -> None:
+        if self._pid == os.getpid():  # After a fork, the thread and its socket are the parent's.
+            with self._lock:
+                self._cancelled.set()
+                if self._interrupt:
+                    self._interrupt()
+
+    def sleep(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise Cancelled
+
+    @contextmanager
+    def interruptible(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        """Around a blocking call that `interrupt` ends."""
+        try:
+            with self._lock:
+                self._interrupt = interrupt
+            self.sleep(0)
+            yield
+        finally:
+            with self._lock:
+                self._interrupt = None
+            self.sleep(0)
+
+    def _run(self, work: Callable[["ThreadJob"], Any]) -> None:
+        try:
+            self._result = work(self)
+        except Cancelled:
+            self._error = Unavailable("the client was closed")
+        except Exception as error:
+            self._error = error
+        finally:
+            self._running.discard(self)
+            self._finished.set()

@@ -1,0 +1,9 @@
+"""Errors that a client raises by itself. Those that nodes send are in `kvstore.api.errors`."""
+
+from kvstore.api.errors import KVError
+
+
+class LockLost(KVError):
+    """A lock or a lease ended, or may have, before its block did."""
+
+    code = "lock_lost"
