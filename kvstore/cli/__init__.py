@@ -3,13 +3,16 @@
 import click
 
 from kvstore import __version__
+from kvstore.cli.changes import history, watch
 from kvstore.cli.keys import add, delete, get, list_, put, txn
+from kvstore.cli.lock import lock
+from kvstore.cli.revert import revert
 from kvstore.cli.servers import dev, serve
 from kvstore.cli.status import status
 
 
 @click.group(
-    commands=[serve, dev, get, put, delete, list_, add, txn, status],
+    commands=[serve, dev, get, put, delete, list_, add, txn, watch, history, revert, lock, status],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
@@ -23,4 +26,5 @@ def main() -> None:
       1  no such key          4  unavailable; nothing was changed
       2  invalid request      5  the write may or may not have been applied
       3  condition false      6  refused for another reason
+      7  the lock is busy     8  the lock was lost
     """

@@ -19,6 +19,8 @@ EXIT_CODES: dict[type[errors.KVError], int] = {
     errors.ConditionFailed: 3,
     errors.Unavailable: 4,
     errors.OutcomeUnknown: 5,
+    errors.LockBusy: 7,
+    kvstore.LockLost: 8,
     errors.KVError: 6,
 }
 

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, field
 
 from kvstore.api import values
 from kvstore.api.errors import InvalidRequest
-from kvstore.client.results import Entry
+from kvstore.client.results import Change, Entry
 
 
 class TxnFile(Struct, forbid_unknown_fields=True):
@@ -38,6 +38,8 @@ def read_value(data: bytes, kind: str | None) -> str | bytes | Raw:
 def to_json(item: Any) -> Any:
     if isinstance(item, Entry):
         return _entry_json(item)
+    if isinstance(item, Change):
+        return _change_json(item)
     if isinstance(item, list):
         return [to_json(inner) for inner in item]
     if isinstance(item, dict):
@@ -51,6 +53,13 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
     if entry.type == "json":
         fields["value"] = Raw(entry.raw)
     return {_name(name, item): item for name, item in fields.items() if item is not None}
+
+
+def _change_json(change: Change) -> dict[str, Any]:
+    deleted = {"key": change.key, "revision": change.revision, "timestamp": change.timestamp}
+    extras = {"previous": change.previous, "expired": change.expired, "initial": change.initial}
+    fields = {"event": change.event, **to_json(change.entry or deleted)}
+    return fields | {name: to_json(item) for name, item in extras.items() if item}
 
 
 def _name(name: str, item: object) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
+from functools import wraps
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -11,7 +13,7 @@ import click
 from kvstore.api.errors import ConditionFailed, KeyNotFound, TooLarge, quoted
 from kvstore.api.limits import BODY_BYTES_MAX, VALUE_BYTES_MAX
 from kvstore.cli.connecting import connected
-from kvstore.cli.options import option
+from kvstore.cli.options import option, seconds
 from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
@@ -36,6 +38,20 @@ _if_revision = option(
     metavar="N",
     help="Only if the key last changed at this revision; 0 if it must not exist.",
 )
+
+
+def _fenced(command: Callable[..., None]) -> Callable[..., None]:
+    """`kvstore lock` exports both flags, so the writes of its command are fenced by default."""
+
+    @option("--lock", type=os.fsencode, metavar="NAME", help="Only while this lock is held...")
+    @option("--fence", type=_NATURAL, metavar="N", help="...with this fence.")
+    @wraps(command)
+    def run(*arguments: Any, lock: bytes | None, fence: int | None, **options: Any) -> None:
+        if (lock is None) != (fence is None):
+            raise click.UsageError("--lock and --fence go together")
+        command(*arguments, fence=None if lock is None else (lock, fence), **options)
+
+    return run
 
 
 @click.command()
@@ -64,8 +80,12 @@ def get(db: Client, out: Output, key: bytes, **options: Any) -> None:
     type=click.Choice(["text", "json", "bytes"]),
     help="[default: text, or bytes if it is not UTF-8]",
 )
+@option("--ttl", type=seconds, metavar="DURATION", help="Delete it after this long, such as 30s.")
+@option("--lease", metavar="ID", help="Delete it when this lease ends.")
+@option("--keep-ttl", is_flag=True, help="Keep the expiry or lease that it has.")
 @_if_revision
 @connected
+@_fenced
 def put(
     db: Client, out: Output, key: bytes, value: bytes, kind: str | None, **options: Any
 ) -> None:
@@ -85,11 +105,12 @@ def put(
 @option("--all", is_flag=True, help="Allow an empty prefix, or a range without both ends.")
 @_if_revision
 @connected
-def delete(db: Client, out: Output, key: bytes | None, **options: Any) -> None:
+@_fenced
+def delete(db: Client, out: Output, key: bytes | None, fence: Any, **options: Any) -> None:
     """Delete a key, a prefix or a range, and print how many keys there were."""
     if key is None and all(it is None or it is False for it in options.values()):
         raise click.UsageError("give a KEY, --prefix, or --start and --end")
-    out.number("deleted", db.delete(key, **options))
+    out.number("deleted", db.delete(key, fence=fence, **options))
 
 
 @click.command("list")
@@ -134,6 +155,7 @@ def list_(
 @click.argument("by", type=int, default=1)
 @_if_revision
 @connected
+@_fenced
 def add(db: Client, out: Output, key: bytes, by: int, **options: Any) -> None:
     """Add BY, or 1, to an integer, and print the sum. A missing key is 0."""
     out.number("value", db.add(key, by, **options))
@@ -142,7 +164,8 @@ def add(db: Client, out: Output, key: bytes, by: int, **options: Any) -> None:
 @click.command()
 @click.argument("file", type=click.File("rb"), default="-")
 @connected
-def txn(db: Client, out: Output, file: BinaryIO) -> None:
+@_fenced
+def txn(db: Client, out: Output, file: BinaryIO, fence: Any) -> None:
     """Run the transaction in FILE, or else standard input, and print its results as JSON.
 
     \b
@@ -154,7 +177,7 @@ def txn(db: Client, out: Output, file: BinaryIO) -> None:
     from kvstore.cli.documents import read_txn, to_json
 
     form = read_txn(_read(file, "transaction", BODY_BYTES_MAX))
-    done = db.txn(if_=form.if_, then=form.then, else_=form.else_)
+    done = db.txn(if_=form.if_, then=form.then, else_=form.else_, fence=fence)
     failed = {} if done.ok else {"failed": done.failed}
     out.json({"ok": done.ok, "revision": done.revision, "results": to_json(done.results), **failed})
     if not done.ok:

@@ -31,6 +31,13 @@ def duration(text: str) -> float:
     return _quantity(text, _MILLISECONDS, "a duration such as 400ms, 30s, 10m, 24h or 7d")
 
 
+def seconds(text: str) -> float:
+    """A duration, or a bare number of seconds as the HTTP API has them, which may be 0."""
+    if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?s?", text := text.strip()):
+        return float(text.removesuffix("s"))
+    return duration(text) / 1000
+
+
 def size(text: str) -> int:
     """In bytes."""
     return min(int(_quantity(text, _BYTES, "a size such as 500MB or 1GiB")), 1 << 62)

@@ -24,7 +24,10 @@ class Output:
         return self
 
     def __exit__(self, *_: object) -> None:
-        sys.stdout.buffer.flush()  # While click is still there to handle a closed pipe.
+        self.flush()  # While click is still there to handle a closed pipe.
+
+    def flush(self) -> None:
+        sys.stdout.buffer.flush()
 
     def json(self, document: object) -> None:
         """On one line, even if it holds a stored value of several."""
@@ -56,7 +59,14 @@ class Output:
                 _print_table(columns, some)
         else:
             for row in rows:
-                self._write(b"\t".join(map(_field, row)) + b"\n")
+                self.line(row)
+
+    def line(self, row: Sequence[Any]) -> None:
+        """A row that cannot wait for the rest of a table."""
+        if self.on_terminal:
+            self._write("  ".join(map(_cell, row)).encode() + b"\n")
+        else:
+            self._write(b"\t".join(map(_field, row)) + b"\n")
 
 
 def printable(text: str | bytes, keep: str = "") -> str:

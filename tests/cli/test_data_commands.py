@@ -8,42 +8,14 @@ import sys
 from contextlib import closing, suppress
 
 import pytest
-from click.testing import CliRunner
 
 from kvstore.cli import main
-from kvstore.testing import LocalCluster
 from tests.client.harness import PATIENCE_S, Proxy, dead_url, deliver, lose_reply
 
 TRANSFER = """{"if": [{"key": "a", "at_least": 10}],
  "then": [{"op": "add", "key": "a", "by": -10},
           {"op": "put", "key": "é", "value": 0.10000000000000000001}]}
 """
-
-
-@pytest.fixture(scope="module")
-def node():
-    with LocalCluster(1, direct=True) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def db(node):
-    db = node.client()
-    db.delete(all=True)
-    return db
-
-
-@pytest.fixture
-def kv(node, db):
-    """Runs a command in a pipe, and returns its output, or its complaint if it is meant to fail."""
-
-    def kv(command, *arguments, stdin=None, exits=0, url=None):
-        line = [command, "--url", url or node.url(1), *arguments]
-        result = CliRunner().invoke(main, line, stdin, catch_exceptions=False)
-        assert result.exit_code == exits, result.output
-        return result.stderr if exits else result.stdout_bytes
-
-    return kv
 
 
 def on_a_terminal(*arguments):

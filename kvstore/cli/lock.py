@@ -1,0 +1,59 @@
+"""`kvstore lock`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from kvstore.cli import options
+from kvstore.cli.connecting import connected
+from kvstore.cli.options import option
+from kvstore.cli.output import Output
+
+if TYPE_CHECKING:
+    from kvstore import Client
+
+
+@click.command()
+@click.argument("name", type=os.fsencode)
+@click.argument("command", nargs=-1, required=True)
+@option("--ttl", type=options.seconds, default="10s", help="How long it outlives a dead holder.")
+@option(
+    "--wait", type=options.seconds, metavar="DURATION", help="Give up after this; 0 for at once."
+)
+@option("--shared", is_flag=True, help="Let other shared holders in.")
+@option("--holder", metavar="LABEL", help="For whoever looks.  [default: HOST:PID]")
+@connected
+def lock(
+    db: Client,
+    out: Output,
+    name: bytes,
+    command: tuple[str, ...],
+    ttl: float,
+    wait: float | None,
+    shared: bool,
+    holder: str | None,
+) -> None:
+    """Run a command under a lock: kvstore lock NAME -- COMMAND [ARGUMENT]...
+
+    The command gets KVSTORE_LOCK, KVSTORE_FENCE and KVSTORE_URL, and its exit code is passed on.
+    If the lock is lost, it and its children are stopped, and the exit code is 8.
+    """
+    from kvstore.cli.child import Child
+    from kvstore.client.leases import MARGIN
+
+    holder = holder or f"{os.uname().nodename}:{os.getpid()}"
+    with (
+        Child() as child,
+        db.lock(name, ttl, wait=wait, shared=shared, holder=holder) as held,
+    ):
+        variables = {
+            "KVSTORE_LOCK": os.fsdecode(name),
+            "KVSTORE_FENCE": str(held.fence),
+            "KVSTORE_URL": click.get_current_context().params["url"],
+        }
+        # Half the margin, so that even a command which must be killed is gone in time.
+        code = child.run(command, variables, held.lost.wait, grace_s=MARGIN / 2 * ttl)
+    raise click.exceptions.Exit(code)
