@@ -1,0 +1,157 @@
+"""Run the code of docs/recipes.md."""
+
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.request import Request, urlopen
+
+import pytest
+
+from kvstore import Client, ConditionFailed, LockLost
+from tests.client.harness import PATIENCE_S, eventually
+
+PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
+
+
+def recipe(title):
+    section = PAGE.read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
+    exec("".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL)), names := {})
+    return SimpleNamespace(**names)
+
+
+def race(function, arguments):
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(function, arguments))
+
+
+@pytest.fixture
+def db(url):
+    with Client(url) as db:
+        yield db
+
+
+def test_a_ledger_is_never_overdrawn_and_matches_its_journal(db):
+    ledger = recipe("A ledger with a journal")
+
+    def pay(target):
+        with suppress(ConditionFailed):
+            ledger.transfer(db, "ann", target, 30)
+            return target
+
+    db.put("balance/ann", 100)
+    paid = set(race(pay, "abcdefgh")) - {None}
+    assert [entry.value for entry in db.list("balance/") if entry.key != "balance/ann"] == [30] * 3
+    assert {entry.value[1] for entry in db.list("journal/")} == paid
+    assert db.get("balance/ann") == 10
+
+
+def test_one_user_gets_an_address_until_they_give_it_up(db):
+    index = recipe("A unique index")
+
+    def ask(user):
+        with suppress(ValueError):
+            index.set_email(db, user, "a@example.org")
+            return user
+
+    [winner] = filter(None, race(ask, "abcdefgh"))
+    index.set_email(db, winner, "b@example.org")
+    assert ask("z") == "z"
+
+
+def test_each_job_leaves_the_queue_once_and_in_order(db):
+    queue = recipe("A work queue")
+    for job in range(12):
+        queue.enqueue(db, job)
+    assert queue.dequeue(db) == 0
+    assert sorted(race(queue.dequeue, [db] * 11)) == list(range(1, 12))
+    assert queue.dequeue(db) is None
+
+
+def test_an_instance_is_listed_until_it_dies(db, url):
+    discovery = recipe("Service discovery")
+    with discovery.registered(db, "web", "a:80"), discovery.instances(db, "web") as web:
+        doomed = Client(url)
+        with (
+            pytest.raises(LockLost) as raised,
+            discovery.registered(doomed, "web", "b:80", ttl=1.5),
+        ):
+            eventually(lambda: sorted(web.values()) == ["a:80", "b:80"])
+            doomed.close()
+            eventually(lambda: list(web.values()) == ["a:80"])
+        doomed.close()
+    assert raised.value.__cause__ is None
+
+
+def test_a_flag_is_rolled_out_and_back(db):
+    features = recipe("Feature flags with rollback")
+
+    def users():
+        return sum(features.is_enabled(flags, "search", user) for user in range(1000))
+
+    db.put("flags/search", 10)
+    with db.mirror("flags/") as flags:
+        few = users()
+        assert 50 < few < 150
+        db.put("flags/search", 100)
+        eventually(lambda: users() == 1000)
+        features.roll_back(db, "search")
+        eventually(lambda: users() == few)
+
+
+def test_a_deposed_leader_writes_nothing(db, url):
+    election, leading, replaced = recipe("Leader election with fencing"), [], threading.Event()
+
+    def stall_then_write(held):
+        leading.append(held)
+        replaced.wait(PATIENCE_S)
+        db.put("report", "old", fence=held)
+
+    def write(held):
+        db.put("report", db.get("leader"), fence=held)
+
+    with ThreadPoolExecutor() as pool:
+        old = pool.submit(election.lead, db, "old", stall_then_write)
+        eventually(lambda: leading)
+        new = pool.submit(election.lead, db, "new", write)
+        assert (db.get("leader"), db.get("report")) == ("old", None)
+        urlopen(Request(f"{url}/v1/leases/{leading[0].lease.id}", method="DELETE")).close()
+        new.result(PATIENCE_S)
+        replaced.set()
+        old.result(PATIENCE_S)
+    assert (db.get("leader"), db.get("report")) == (None, "new")
+
+
+def test_a_rate_limit_holds_until_its_window_ends(db):
+    limiter = recipe("A rate limiter")
+    assert sum(race(lambda _: limiter.allow(db, "ann", 5, window=600), range(12))) == 5
+    assert limiter.allow(db, "bob", 1, window=0.1)
+    eventually(lambda: limiter.allow(db, "bob", 1, window=0.1))
+
+
+def test_stock_is_never_oversold_and_comes_back(db):
+    shop = recipe("Stock reservations that expire")
+    db.put("stock/hat", 3)
+    assert shop.reserve(db, "hat", "idle", ttl=0.05)
+    eventually(lambda: not db.count("reserved/"))
+    assert sum(race(lambda cart: shop.reserve(db, "hat", cart), "abcdefgh")) == 3
+    assert not shop.buy(db, "hat", "idle")
+    assert sum(race(lambda cart: shop.buy(db, "hat", cart), "abcdefgh")) == 3
+    assert db.get("stock/hat") == 0
+
+
+def test_a_dead_workers_job_goes_to_another(db):
+    queue = recipe("A queue whose jobs come back")
+    db.append("jobs/", "first"), db.append("jobs/", "second")
+    with db.lease() as survivor:
+        with db.lease() as dead:
+            dropped, job = queue.claim(db, dead), queue.claim(db, survivor)
+            assert (dropped.value, job.value) == ("first", "second")
+            assert queue.finish(db, survivor, job)
+            assert queue.claim(db, survivor) is None
+        assert queue.claim(db, survivor) == dropped
+        assert not queue.finish(db, dead, dropped)
+        assert queue.finish(db, survivor, dropped)
+    assert db.count() == 0
