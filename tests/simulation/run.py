@@ -12,6 +12,7 @@ from kvstore.state.steps import SLICE
 from tests.simulation.client import Client
 from tests.simulation.faults import make_trouble
 from tests.simulation.simulation import Simulation
+from tests.simulation.watching import small_pieces
 from tests.simulation.workloads import WORKLOADS
 
 _TROUBLE_MS = 3000
@@ -28,7 +29,7 @@ def run_seed(seed, trace=None):
         server.sync_ms_max = random.choice([0, 2, 10])
         server.clock.rate = random.uniform(0.95, 1.05)
     try:
-        with patch("kvstore.replica.SLICE", random.choice([1, 8, SLICE])):
+        with patch("kvstore.replica.SLICE", random.choice([1, 8, SLICE])), small_pieces(random):
             _run(sim.start())
     except Exception as error:
         error.add_note(f"Replay it: python -m tests.simulation --first {seed} --seeds 1 --trace")
@@ -47,7 +48,7 @@ def attempt(seed, trace=None):
 
 def _run(sim):
     random = sim.random
-    workloads = [workload(random) for workload in random.sample(WORKLOADS, random.randint(2, 3))]
+    workloads = _choose_workloads(random)
     trouble = sim.spawn(make_trouble(sim, _TROUBLE_MS))
 
     async def work(client):
@@ -62,6 +63,10 @@ def _run(sim):
     for workload in workloads:
         sim.wait(sim.spawn(workload.check(Client(sim, "checker"))), "the final reads")
     sim.settle()
+
+
+def _choose_workloads(random):
+    return [workload(random) for workload in random.sample(WORKLOADS, random.randint(2, 3))]
 
 
 async def _write_through(server):
