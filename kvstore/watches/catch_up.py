@@ -6,6 +6,8 @@ its sink has room, so a revision of any size costs one piece of memory.
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from kvstore.state import history
 from kvstore.state.features import State
 from kvstore.state.keys import Keys
@@ -24,6 +26,7 @@ def catch_up(
     """Returns, with no pause before it, once the watcher has been sent exactly `target()`."""
     if watcher.owed_initial:
         yield from _send_initial(watcher, state)
+        watcher.owed_initial = False
     serial = None
     while True:
         if watcher.owed_progress and not watcher.mid_line:
@@ -36,16 +39,16 @@ def catch_up(
             keys = state().keys
             keys.check_readable(watcher.revision)
             start = history.serial_at(keys, watcher.revision) if serial is None else serial
-            serial = _send_piece(watcher, keys, start, target())
-            yield 32 + serial - start
+            serial, work = _send_piece(watcher, keys, start, target())
+            yield 32 + work
             continue
         yield 4
 
 
-def _send_piece(watcher: Watcher, keys: Keys, serial: int, target: int) -> int:
-    """Send what follows record `serial`, or some of it. Returns the last record that was passed."""
+def _send_piece(watcher: Watcher, keys: Keys, serial: int, target: int) -> tuple[int, int]:
+    """Send some of what follows record `serial`. Returns the last record passed, and the cost."""
     span, with_previous, form = watcher.subject
-    piece, stop = bytearray(), serial + SLICE
+    piece, work = bytearray(), 0
     while True:
         record = keys.record(serial + 1) if serial < keys.counters.serial else None
         if record is None or record.revision > watcher.revision + 1:
@@ -53,17 +56,17 @@ def _send_piece(watcher: Watcher, keys: Keys, serial: int, target: int) -> int:
             if watcher.mid_line:
                 watcher.mid_line = False
                 piece += form.closing(watcher.revision)
-        if not record or watcher.revision == target or serial >= stop or len(piece) >= _PIECE_BYTES:
+        if not record or watcher.revision == target or work >= SLICE or len(piece) >= _PIECE_BYTES:
             break
         serial += 1
-        stop -= len(record.value) // 4096
+        work += 1 + len(record.value) // 4096
         if contains(span, record.key):
             piece += b"," if watcher.mid_line else form.opening(record.revision)
             piece += encode_event(keys, record, with_previous)
             watcher.mid_line = True
     if piece:
         watcher.send(bytes(piece))
-    return serial
+    return serial, work + len(piece) // 4096
 
 
 def _send_initial(watcher: Watcher, state: Callable[[], State]) -> Steps[None]:
@@ -73,7 +76,8 @@ def _send_initial(watcher: Watcher, state: Callable[[], State]) -> Steps[None]:
 
     def visit(key: bytes, found: Version) -> bool:
         nonlocal size
-        events.append(encode_event(state().keys, view.load(found), with_previous=False))
+        record = replace(view.load(found), previous=0)  # For this watcher it replaces nothing.
+        events.append(encode_event(state().keys, record, watcher.subject.previous))
         size += len(events[-1])
         return size < _PIECE_BYTES
 
@@ -82,8 +86,8 @@ def _send_initial(watcher: Watcher, state: Callable[[], State]) -> Steps[None]:
         stop = yield from view.each(rest, visit)
         if events:
             watcher.send(form.initial(events))
+        yield len(events) + size // 2048
         if stop is None:
             return
-        yield len(events)
         rest, size = rest.beyond(stop, reverse=False), 0
         events.clear()

@@ -194,7 +194,11 @@ class Hub:
             except HistoryTrimmed as error:
                 self.end([watcher], error)
             else:
-                if not watcher.full:
+                if watcher.full:
+                    continue
+                if watcher.revision == self._revision and not watcher.owed_progress:
+                    self._join_group(watcher)  # Now: by its next turn the hub may have moved on.
+                else:
                     self._ready[watcher] = None
         yield work
 

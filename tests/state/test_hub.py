@@ -1,0 +1,48 @@
+"""What the hub costs, counted in sends and bytes."""
+
+from kvstore.api.limits import MIB
+from kvstore.api.operations import Command, Put, ValueType
+from kvstore.watches.hub import Hub
+from kvstore.watches.watcher import Subject, Watcher
+from tests.state.rig import Rig
+
+
+class Sink:
+    def __init__(self):
+        self.sent = []
+
+    def send(self, data):
+        self.sent.append(data)
+        return True
+
+
+def start(rig, count, **options):
+    hub, sinks = Hub(lambda: rig.machine), [Sink() for _ in range(count)]
+    for sink in sinks:
+        hub.add(Watcher(Subject(b"door"), sink, **options), 0)
+    return hub, sinks
+
+
+def put(rig, value=b"open"):
+    rig.apply(Command(Put(b"door", value, ValueType.TEXT)))
+
+
+def test_many_watchers_that_start_under_steady_writes_come_to_share_their_chunks():
+    hub, sinks = start(rig := Rig(), 300, revision=0)
+    for _ in range(100):
+        put(rig)
+        hub.advance(0, has_primary=True)
+    while hub.advance(0, has_primary=True):
+        pass
+    assert len({id(sink.sent[-1]) for sink in sinks}) == 1
+
+
+def test_a_slice_of_catching_up_is_bounded_in_bytes():
+    put(rig := Rig(), b"v" * MIB)
+    for options in {"revision": 0}, {"revision": 1, "owed_initial": True}:
+        hub, sinks = start(rig, 30, **options)
+        sizes, more = [], True
+        while more:
+            more = hub.advance(0, has_primary=True)
+            sizes.append(sum(len(data) for sink in sinks for data in sink.sent) - sum(sizes))
+        assert sum(sizes) > 30 * MIB and max(sizes) < 13 * MIB
