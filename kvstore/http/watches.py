@@ -8,15 +8,17 @@ from aiohttp import HttpVersion11, web
 from msgspec import Meta
 
 from kvstore.api import limits, requests
-from kvstore.api.errors import InvalidRequest, quoted
+from kvstore.api.errors import InvalidRequest, Unavailable, quoted
 from kvstore.api.operations import END, Range
 from kvstore.http.bridge import Bridge, in_slices
 from kvstore.http.inputs import ReadOptions, parse, query_of, take
 from kvstore.http.response import COMMON_HEADERS, Response
+from kvstore.service import Service
 from kvstore.watches.lines import Format
 from kvstore.watches.watcher import Subject, Watcher
 
 _CONTENT_TYPES = {Format.LINES: "application/x-ndjson", Format.EVENT_STREAM: "text/event-stream"}
+_EVENT_STREAM = b"Content-Type: text/event-stream\r\n"
 
 
 class _Watch(requests.Keys, kw_only=True):
@@ -37,7 +39,8 @@ class _TimeOptions(ReadOptions, frozen=True, kw_only=True):
 class _Connection:
     """A watcher's sink. The hub writes straight to the socket: no task wakes for an event."""
 
-    def __init__(self, request: web.BaseRequest) -> None:
+    def __init__(self, request: web.BaseRequest, service: Service) -> None:
+        self._service = service
         self._protocol = request.protocol
         self._chunked = request.version >= HttpVersion11
         self.attention = asyncio.Event()
@@ -57,6 +60,9 @@ class _Connection:
     def end(self) -> None:
         self.ended = True
         self.attention.set()
+        protocol = self._protocol
+        if self._service.closing and protocol.writing_paused and protocol.transport:
+            protocol.transport.abort()  # Or a reader that has stalled would hold up the shutdown.
 
 
 class WatchHandlers:
@@ -75,12 +81,18 @@ class WatchHandlers:
         as_events = "text/event-stream" in request.headers.get("Accept", "")
         span = form.to_key() or form.to_range() or Range(b"", END)
         subject = Subject(span, form.previous, Format.EVENT_STREAM if as_events else Format.LINES)
-        await self._bridge.catch_up(options, self._bridge.seen_by(request), form.after)
+        sink = _Connection(request, self._service)
+        try:
+            await self._bridge.catch_up(options, self._bridge.seen_by(request), form.after)
+            after = self._service.revision if form.after is None else form.after
+            # It counts as full until the headers are out, so that a refusal can still be a status.
+            self._service.watch(watcher := Watcher(subject, sink, after, form.initial, full=True))
+        except Unavailable as error:
+            if not as_events:
+                raise
+            # A browser tries again when a stream ends, but never after any other status.
+            return Response(200, _EVENT_STREAM, subject.format.error(error))
 
-        after = self._service.revision if form.after is None else form.after
-        # It counts as full until the headers are out, so that a refusal can still be a status.
-        watcher = Watcher(subject, sink := _Connection(request), after, form.initial, full=True)
-        self._service.watch(watcher)
         response = web.StreamResponse(headers=COMMON_HEADERS)
         response.content_type = _CONTENT_TYPES[subject.format]
         try:
