@@ -67,14 +67,14 @@ class TenureHandlers:
         if isinstance(reply := await bridge.submit(command, timeout_s), Failure):
             raise error_for(reply)
         if reply.status == 200 and "until" in (queued := orjson.loads(reply.body)):
-            return self._respond(await self._wait(request, name, queued, deadline), seen)
+            return self._respond(await self._wait(request, acquire, queued, deadline), seen)
         return bridge.respond(reply, seen)
 
     async def _wait(
-        self, request: web.BaseRequest, name: bytes, queued: Json, deadline: float
+        self, request: web.BaseRequest, acquire: ops.Acquire, queued: Json, deadline: float
     ) -> Json:
-        service, fence, lease = self._service, queued["fence"], int(queued["lease"])
-        while (grant := service.grant_of(name, fence, lease)) is None:
+        service, name, fence = self._service, acquire.name, queued["fence"]
+        while (grant := service.grant_of(name, fence, acquire.lease)) is None:
             if request.transport is None:
                 withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
                 await self._bridge.submit(withdraw, limits.TIMEOUT_S_DEFAULT)

@@ -74,9 +74,11 @@ def grant_json(claim: Claim) -> Json:
 
 
 def grant_of(state: State, name: bytes, fence: int, lease: int) -> Json | None:
+    """`lease` is the one that the request named, if any: the end of one made for it is no news."""
     if claim := state.locks.claim(name, fence):
         return None if claim.give_up_ms else grant_json(claim)
-    state.leases.get(lease)
+    if lease:
+        state.leases.get(lease)
     raise busy(name)
 
 
