@@ -26,7 +26,7 @@ class Lock(Struct, array_like=True, gc=False):
     holders: int = 0
     shared: bool = False  # How its holders hold it.
     waiters: int = 0
-    last_granted: int = 0  # Claims up to this fence hold the lock, and later ones wait.
+    served_to: int = 0  # Claims up to this fence hold the lock, and later ones wait.
 
 
 class Claim(Struct, array_like=True, gc=False):
@@ -124,8 +124,9 @@ class Locks:
         """Grant the lock to those at the head of its queue who can now have it."""
         if not (lock := self._lock(name)):
             return
-        for claim in self._claims_after(lock, lock.last_granted) if lock.waiters else ():
+        for claim in self._claims_after(lock, lock.served_to) if lock.waiters else ():
             if lock.holders and not (lock.shared and claim.shared):
+                lock.served_to = claim.fence - 1  # The next scan skips those who have left.
                 break
             self._stop_waiting(lock, claim)
             self._grant(lock, claim, time_ms)
@@ -154,7 +155,7 @@ class Locks:
         self.settled.append(claim.fence)
 
     def _grant(self, lock: Lock, claim: Claim, time_ms: int) -> None:
-        lock.holders, lock.shared, lock.last_granted = lock.holders + 1, claim.shared, claim.fence
+        lock.holders, lock.shared, lock.served_to = lock.holders + 1, claim.shared, claim.fence
         claim.give_up_ms = 0
         self._claims.rows[_pair(lock.id, claim.fence)] = _encode(claim)
         if claim.own_lease:

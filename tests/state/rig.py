@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from cluster.clocks import hybrid
 from cluster.records import Batch, Entry
 from kvstore.api.operations import END, Range
 from kvstore.state.machine import Machine, encode_command
@@ -50,13 +51,13 @@ class Rig:
         self._snapshot = self._disk.commit({})
         self._frozen = None
         self.machine = Machine(self._snapshot)
-        self.time_ms = 0
+        self.time_ms = self.wall_ms = 0
 
     def apply(self, command, pause=lambda: None, ours=True):
         """Apply a command as an entry of its own, whose index is also its timestamp."""
         index, replies = self.machine.position.index + 1, {}
         batch = Batch(1, 7, 1, self.time_ms, 0, [index], [encode_command(command)])
-        entry = Entry(index, 1, index, self.time_ms, [batch])
+        entry = Entry(index, 1, hybrid.at(self.wall_ms) + index, self.time_ms, [batch])
         for _ in self.machine.apply(entry, 7 if ours else 8, replies.__setitem__):
             pause()
         return replies.get(index)
