@@ -1,0 +1,103 @@
+"""The workloads for watches, leases and locks catch bugs that are planted here."""
+
+import pytest
+from msgspec.structs import replace
+
+from kvstore.chores import Chores
+from kvstore.state import history, leases, locks
+from kvstore.state.view import View
+from kvstore.watches import catch_up
+from kvstore.watches.hub import Hub
+from tests.simulation import run
+from tests.simulation.referee import Violation
+from tests.simulation.workloads.leases import Leases
+from tests.simulation.workloads.locks import Locks
+from tests.simulation.workloads.watches import Watches
+
+SEEDS_MAX = 50
+
+
+def forget_how_far_a_full_watcher_has_come(plant):
+    def send(self, watcher, data):
+        watcher.send(data)
+        if watcher.full:
+            self._fall_behind(watcher)
+
+    plant(Hub, "_send", send)
+
+
+def resume_one_record_late(plant):
+    serial_at = history.serial_at
+    plant(history, "serial_at", lambda keys, at: min(serial_at(keys, at) + 1, keys.counters.serial))
+
+
+def take_the_initial_entries_from_the_present(plant):
+    plant(catch_up, "View", lambda state, revision: View(state, state.revision))
+
+
+def answer_a_renewal_but_keep_the_deadline(plant):
+    plant(leases.Leases, "renew", lambda self, lease_id, from_ms: self.get(lease_id))
+
+
+def never_look_for_leases_to_end(plant):
+    plant(Chores, "_expiry", lambda self, state: None)
+
+
+def let_a_shared_claim_join_an_exclusive_holder(plant):
+    decode = locks._decode_lock
+    plant(locks, "_decode_lock", lambda row: replace(decode(row), shared=True))
+
+
+def accept_any_fence(plant):
+    plant(View, "holds", lambda self, fence: True)
+
+
+def let_a_shared_claim_pass_the_queue(plant):
+    acquire = locks.Locks.acquire
+
+    def barge(self, request, time_ms):
+        claim, lock = acquire(self, request, time_ms), self._lock(request.name)
+        if claim.give_up_ms and claim.shared and lock.shared:
+            self._stop_waiting(lock, claim)
+            self._grant(lock, claim, time_ms)
+            self._locks.rows[request.name] = locks._encode(lock)
+        return claim
+
+    plant(locks.Locks, "acquire", barge)
+
+
+def leave_a_dropped_claim_in_its_lease(plant):
+    drop = locks.Locks.drop
+
+    def leak(self, name, fence):
+        if claim := self.claim(name, fence):
+            at = locks._pair(claim.lease, self._lock(name).id)
+            row = self._by_lease.get(at)
+            drop(self, name, fence)
+            self._by_lease.rows[at] = row
+        return bool(claim)
+
+    plant(locks.Locks, "drop", leak)
+
+
+BUGS = {
+    forget_how_far_a_full_watcher_has_come: (Watches, "exact watches"),
+    resume_one_record_late: (Watches, "exact watches"),
+    take_the_initial_entries_from_the_present: (Watches, "exact watches"),
+    answer_a_renewal_but_keep_the_deadline: (Leases, "no early end"),
+    never_look_for_leases_to_end: (Leases, "leases end"),
+    let_a_shared_claim_join_an_exclusive_holder: (Locks, "exclusion"),
+    accept_any_fence: (Locks, "rising fences"),
+    let_a_shared_claim_pass_the_queue: (Locks, "first come, first served"),
+    leave_a_dropped_claim_in_its_lease: (Locks, "true indexes"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    workload, promise = BUGS[bug]
+    monkeypatch.setattr(run, "_choose_workloads", lambda random: [workload(random)])
+    bug(monkeypatch.setattr)
+    with pytest.raises(Violation, match=f"^{promise}:"):
+        for seed in range(SEEDS_MAX):
+            run.run_seed(seed)

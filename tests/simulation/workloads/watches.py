@@ -1,0 +1,75 @@
+"""Watchers that hop between nodes, some of them slow, are sent exactly what was committed."""
+
+from cluster.waiting import Failure
+from kvstore.api import operations as ops
+from kvstore.api.errors import HistoryTrimmed
+from kvstore.api.operations import Range, ValueType
+from kvstore.watches.lines import Format
+from kvstore.watches.watcher import Subject
+from tests.simulation.client import insist
+from tests.simulation.referee import require
+from tests.simulation.watching import Follower
+
+_KEYS = [b"watched/%d" % n for n in range(5)]
+_SPANS = [Range.of_prefix(b"watched/"), Range(_KEYS[1], _KEYS[4]), _KEYS[2]]
+_FOLLOWERS = 5
+
+
+class Watches:
+    def __init__(self, random):
+        self._random = random
+        self._subjects = [  # Few, so that followers share groups.
+            Subject(random.choice(_SPANS), random.random() < 0.5, random.choice(list(Format)))
+            for _ in range(3)
+        ]
+        self._following = []
+        self._last_revision = None
+
+    async def step(self, client):
+        random, sim = self._random, client.sim
+        if len(self._following) < _FOLLOWERS:
+            follower = Follower(sim.referee, random.choice(self._subjects))
+            self._following.append(sim.spawn(self._follow(sim, follower)))
+        operations = [self._operation(client) for _ in range(random.choice([1, 1, 2, 6]))]
+        await client.write(random.choice([ops.Txn([], operations), ops.Batch(operations)]))
+
+    async def check(self, client):
+        last = ops.Put(_KEYS[2], b"last", ValueType.TEXT)  # In every span.
+        self._last_revision = (await insist(lambda: client.write(last))).revision
+        for following in self._following:
+            await following
+
+    def _operation(self, client):
+        random = self._random
+        key, value = random.choice(_KEYS), client.unique() + b"\n" * random.choice([0, 40])
+        life = random.choice([None, None, ops.Life(ttl_ms=random.randint(1, 300))])
+        put = ops.Put(key, value, ValueType.TEXT, life)
+        return random.choice([put, put, put, ops.Delete(key), ops.DeleteRange(Range(key, b"x"))])
+
+    async def _follow(self, sim, follower):
+        random = self._random
+        while not self._is_done(follower):
+            await sim.sleep(random.uniform(0, 100))
+            initial = follower.revision is None or random.random() < 0.3
+            room, causal = random.choice([1, 500, 1 << 20]), random.random() < 0.3
+            stream, opening = follower.connect(random.choice(list(sim)), initial, room, causal)
+            if isinstance(refusal := await opening, HistoryTrimmed):
+                follower.revision = None
+            elif not isinstance(refusal, Failure):
+                require(not refusal, "exact watches", f"refused with {refusal!r}")
+                await self._read(sim, follower, stream)
+
+    async def _read(self, sim, follower, stream):
+        random = self._random
+        pause_ms, leave_ms = random.choice([20, 60, 300]), sim.scheduler.now_ms + 2000
+        while not self._is_done(follower) and random.random() > 0.04:
+            await sim.sleep(random.uniform(0, pause_ms))
+            follower.read(stream)
+            if stream.over or sim.scheduler.now_ms > leave_ms:
+                break
+        if stream.ended:
+            require(stream.error or stream.cut_short, "exact watches", "it ended with no error")
+        stream.close()
+
+    def _is_done(self, follower):
+        return self._last_revision and (follower.revision or 0) >= self._last_revision
