@@ -7,7 +7,8 @@ A workload is a class, made with the run's `Random`, that keeps to keys of its o
 
 from tests.simulation.workloads.bank import Bank
 from tests.simulation.workloads.counter import Counter
+from tests.simulation.workloads.interactive import Interactive
 from tests.simulation.workloads.journal import Journal
 from tests.simulation.workloads.register import Register
 
-WORKLOADS = [Register, Counter, Journal, Bank]
+WORKLOADS = [Register, Counter, Journal, Bank, Interactive]
