@@ -19,8 +19,8 @@ check: .venv/.dev  ## Lint, format, types and layers.
 simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
 
-bench: .venv/.dev  ## Side by side with etcd. Needs etcd and wrk on PATH.
-	$(BIN)/python -m bench
+bench: .venv/.bench  ## Side by side with etcd. Needs etcd and wrk on PATH. ROWS picks rows or groups.
+	$(BIN)/python -m bench $(ROWS)
 
 clean:
 	rm -rf .venv
@@ -34,4 +34,8 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/.run
+
+.venv/.bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@ .venv/.run

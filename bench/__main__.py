@@ -4,10 +4,12 @@ Every sample has a new cluster and the machine to itself, so no row inherits the
 faults of another, and the two figures of a ratio are taken moments apart.
 """
 
+import resource
 import shutil
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
@@ -15,10 +17,11 @@ from bench import report
 from bench.errors import BenchError
 from bench.measures import Sample, Settings
 from bench.report import ETCD, OURS, Outcome
-from bench.rows import ROWS, Row
+from bench.rows import GROUPS, ROWS, Row, select
 from bench.systems import etcd, ours
 from bench.systems.base import settle
 from bench.workloads import fill
+from kvstore import KVError
 
 LAUNCHERS = {OURS: ours.launch, ETCD: etcd.launch}
 REST_S = 1  # Lets a store finish writing the fill to disk before it is timed.
@@ -26,7 +29,7 @@ POSITIVE = click.IntRange(min=1)
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice([row.name for row in ROWS]))
+@click.argument("names", nargs=-1, type=click.Choice([*GROUPS, *(row.name for row in ROWS)]))
 @click.option(
     "--system",
     "systems",
@@ -35,7 +38,7 @@ POSITIVE = click.IntRange(min=1)
     type=click.Choice(list(LAUNCHERS)),
     help="Which store to measure.",
 )
-@click.option("--seconds", default=10, type=POSITIVE, help="Length of a rate or latency row.")
+@click.option("--seconds", default=5, type=POSITIVE, help="Length of a rate or latency row.")
 @click.option("--rounds", default=1, type=POSITIVE, help="Take each row this often, for a median.")
 @click.option("--trials", default=5, type=POSITIVE, help="Faults in a failover row.")
 @click.option("--soak-seconds", default=60, type=POSITIVE, help="Length of the elections row.")
@@ -47,19 +50,21 @@ def main(
     trials: int,
     soak_seconds: int,
 ) -> None:
-    """Compare three nodes of kvstore with three of etcd, on the rows named or on all of them.
+    """Compare three nodes of kvstore with three of etcd, on the rows and groups named, or on all.
 
     Exits with 1 if a row could not be measured. A missed target is only reported.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that the nodes stop.
+    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # Each watcher takes one, here and in the nodes, which inherit it.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
     require("wrk", package="wrk")
     if ETCD in systems:
         require("etcd", package="etcd-server")
     settings = Settings(seconds, trials, soak_seconds)
     conditions = report.conditions(settings, rounds, etcd.version() if ETCD in systems else None)
 
-    rows = [row for row in ROWS if not names or row.name in names]
-    outcomes = [compare(row, systems, rounds, settings) for row in rows]
+    outcomes = [compare(row, systems, rounds, settings) for row in select(names)]
 
     click.echo(f"\n{conditions}\n\n{report.table(outcomes)}")
     failures = [
@@ -78,24 +83,26 @@ def require(program: str, *, package: str) -> None:
 
 def compare(row: Row, systems: Sequence[str], rounds: int, settings: Settings) -> Outcome:
     outcome = Outcome(row)
-    for system in [*systems] * rounds:
+    for system in [name for name in systems if name == OURS or not row.ours_only] * rounds:
         try:
             sample = take_sample(row, system, settings)
-        except BenchError as error:
+        except (BenchError, KVError, OSError) as error:
             outcome.failures[system] = str(error)
             click.echo(f"{row.name} on {system}: FAILED: {error}", err=True)
         else:
             outcome.samples[system].append(sample)
-            click.echo(f"{row.name} on {system}: {sample.figure:,.0f}", err=True)
+            remark = sample.remark and f" ({sample.remark})"
+            click.echo(f"{row.name} on {system}: {sample.figure:,.0f}{remark}", err=True)
     return outcome
 
 
 def take_sample(row: Row, system_name: str, settings: Settings) -> Sample:
     with LAUNCHERS[system_name]() as system:
         settle(system)
-        fill(system)
-        time.sleep(REST_S)
-        settle(system)
+        if row.filled:
+            fill(system)
+            time.sleep(REST_S)
+            settle(system)
         return row.measure(system, settings)
 
 

@@ -1,4 +1,4 @@
-"""Ways to get one figure out of a running, filled cluster."""
+"""Ways to get one figure out of a running cluster."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import mean, median
 
 from bench import cpu, wrk
-from bench.systems.base import System
+from bench.systems.base import System, urls
 from bench.workloads import Workload
 
 
@@ -21,6 +21,7 @@ class Settings:
 class Sample:
     figure: float
     cpu_us_per_operation: float | None = None
+    remark: str = ""  # Printed beside the figure as it is taken.
 
 
 Measure = Callable[[System, Settings], Sample]
@@ -31,11 +32,11 @@ def throughput(workload: Workload, *, connections: int) -> Measure:
 
     def measure(system: System, settings: Settings) -> Sample:
         load = workload(system)
-        cpu_us_before = _cpu_us(system)
-        results = wrk.run(_urls(system), load, connections=connections, seconds=settings.seconds)
+        cpu_us_before = cpu_us(system)
+        results = wrk.run(urls(system), load, connections=connections, seconds=settings.seconds)
         keys = load.keys_per_request * sum(result.requests for result in results)
         seconds = mean(result.seconds for result in results)
-        return Sample(keys / seconds, (_cpu_us(system) - cpu_us_before) / keys)
+        return Sample(keys / seconds, (cpu_us(system) - cpu_us_before) / keys)
 
     return measure
 
@@ -48,13 +49,13 @@ def latency_us(workload: Workload) -> Measure:
     """
 
     def measure(system: System, settings: Settings) -> Sample:
-        load, urls = workload(system), _urls(system)
-        seconds = math.ceil(settings.seconds / len(urls))
-        cpu_us_before = _cpu_us(system)
-        results = [wrk.run([url], load, connections=1, seconds=seconds)[0] for url in urls]
+        load = workload(system)
+        seconds = math.ceil(settings.seconds / len(system.nodes.ids))
+        cpu_us_before = cpu_us(system)
+        results = [wrk.run([url], load, connections=1, seconds=seconds)[0] for url in urls(system)]
         requests = sum(result.requests for result in results)
         figure = mean(result.latency_us_median for result in results)
-        return Sample(figure, (_cpu_us(system) - cpu_us_before) / requests)
+        return Sample(figure, (cpu_us(system) - cpu_us_before) / requests)
 
     return measure
 
@@ -73,15 +74,12 @@ def elections(workload: Workload, *, connections: int) -> Measure:
 
     def measure(system: System, settings: Settings) -> Sample:
         load, epoch_before = workload(system), system.epoch()
-        wrk.run(_urls(system), load, connections=connections, seconds=settings.soak_seconds)
+        wrk.run(urls(system), load, connections=connections, seconds=settings.soak_seconds)
         return Sample(system.epoch() - epoch_before)
 
     return measure
 
 
-def _urls(system: System) -> list[str]:
-    return [system.nodes.url(node) for node in system.nodes.ids]
-
-
-def _cpu_us(system: System) -> float:
+def cpu_us(system: System) -> float:
+    """The CPU time that the nodes have used so far. The load generator's is left out."""
     return 1e6 * cpu.seconds_used(system.nodes.pid(node) for node in system.nodes.ids)

@@ -47,7 +47,7 @@ def conditions(settings: Settings, rounds: int, etcd_version: str | None) -> str
     etcd = f", etcd {etcd_version}" if etcd_version else ""
     return (
         f"{machine}, Python {platform.python_version()}{etcd}\n"
-        f"{NODES} nodes, {KEY_COUNT:,} keys, {VALUE_BYTES}-byte values\n"
+        f"{NODES} nodes, {VALUE_BYTES}-byte values, {KEY_COUNT:,} keys in rows of puts and gets\n"
         f"rounds: {rounds}, failover trials: {settings.trials}, "
         f"{settings.seconds} s a row, {settings.soak_seconds} s for elections"
     )

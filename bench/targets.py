@@ -34,4 +34,35 @@ class Never:
         return "none"
 
 
-Target = AtLeast | AtMost | Never
+@dataclass(frozen=True)
+class Under:
+    limit: float
+
+    def met(self, ours: float, etcd: float | None) -> bool | None:
+        return ours < self.limit
+
+    def __str__(self) -> str:
+        return f"< {self.limit:,g}"
+
+
+@dataclass(frozen=True)
+class Over:
+    limit: float
+
+    def met(self, ours: float, etcd: float | None) -> bool | None:
+        return ours > self.limit
+
+    def __str__(self) -> str:
+        return f"> {self.limit:,g}"
+
+
+@dataclass(frozen=True)
+class NoTarget:
+    def met(self, ours: float, etcd: float | None) -> bool | None:
+        return None
+
+    def __str__(self) -> str:
+        return "-"
+
+
+Target = AtLeast | AtMost | Never | Under | Over | NoTarget

@@ -10,6 +10,7 @@ from bench.systems.base import Request, System
 KEY_COUNT = 100_000
 VALUE_BYTES = 256
 PUTS_PER_TRANSACTION = 64
+PUTS_PER_TRANSACTION_MAX = 128  # The most that etcd takes by default.
 
 KEYS = [f"key-{number:06}" for number in random.Random(0).sample(range(KEY_COUNT), KEY_COUNT)]
 VALUE = random.Random(0).randbytes(VALUE_BYTES // 2).hex()
@@ -47,8 +48,11 @@ def transactions(system: System) -> Load:
     return Load(requests, keys_per_request=size)
 
 
-def fill(system: System) -> None:
+def fill(system: System, keys: Sequence[str] = KEYS, value: str = VALUE) -> None:
     """Write every key once, through each node in turn."""
-    size = 2 * PUTS_PER_TRANSACTION  # The most that etcd takes by default.
-    for start, node in zip(range(0, KEY_COUNT, size), cycle(system.nodes.ids)):
-        system.put_many(KEYS[start : start + size], VALUE).send(system.nodes.url(node))
+    for batch, node in zip(batches(keys), cycle(system.nodes.ids)):
+        system.put_many(batch, value).send(system.nodes.url(node))
+
+
+def batches(keys: Sequence[str], size: int = PUTS_PER_TRANSACTION_MAX) -> list[Sequence[str]]:
+    return [keys[start : start + size] for start in range(0, len(keys), size)]

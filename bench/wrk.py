@@ -14,7 +14,7 @@ from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
 from bench.errors import BenchError
-from bench.systems.base import REPLY_TIMEOUT_S, Request
+from bench.systems.base import REPLY_TIMEOUT_S
 from bench.workloads import Load
 
 SCRIPT = Path(__file__).with_suffix(".lua")
@@ -63,7 +63,7 @@ def _ready(url: str, load: Load, connections: int, seconds: int) -> Iterator[sub
     """Start a `wrk` that has read its requests, and sends them once it gets a line of input."""
     host = urlsplit(url).netloc
     with NamedTemporaryFile(prefix="bench-requests-") as file:
-        file.writelines(_encode(request, host) + b"\0" for request in load.requests)
+        file.writelines(request.encode(host) + b"\0" for request in load.requests)
         file.flush()
         command = [
             "wrk",
@@ -90,9 +90,3 @@ def _ready(url: str, load: Load, connections: int, seconds: int) -> Iterator[sub
                 yield process
             finally:
                 process.kill()
-
-
-def _encode(request: Request, host: str) -> bytes:
-    length = f"Content-Length: {len(request.body)}\r\n" if request.body else ""
-    head = f"{request.method} {request.path} HTTP/1.1\r\nHost: {host}\r\n{length}\r\n"
-    return head.encode() + request.body

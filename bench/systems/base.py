@@ -27,6 +27,11 @@ class Request:
         if status // 100 != 2 or self.expect not in body:
             raise BenchError(f"{self.method} {self.path} got {status} {body[:200]!r}")
 
+    def encode(self, host: str) -> bytes:
+        length = f"Content-Length: {len(self.body)}\r\n" if self.body else ""
+        head = f"{self.method} {self.path} HTTP/1.1\r\nHost: {host}\r\n{length}\r\n"
+        return head.encode() + self.body
+
     def send(self, url: str) -> bytes:
         """Return the body of a successful reply. This is for setting up, not for timing."""
         connection = HTTPConnection(urlsplit(url).netloc, timeout=REPLY_TIMEOUT_S)
@@ -59,23 +64,50 @@ class System(Protocol):
     """A running cluster, and how to speak to it."""
 
     has_idempotency_keys: bool
+    event_marker: bytes  # What a watch's stream holds once for each put, and nowhere else.
 
     @property
     def nodes(self) -> Nodes: ...
 
     def put(self, key: str, value: str) -> Request: ...
 
-    def put_many(self, keys: Sequence[str], value: str) -> Request:
+    def put_many(self, keys: Sequence[str], value: str, lease: str | None = None) -> Request:
         """One transaction that writes all the keys."""
 
     def get(self, key: str, value: str) -> Request:
         """A linearizable read that must find `value`."""
+
+    def count(self, node: int, prefix: str) -> int: ...
+
+    def numbers(self, node: int, prefix: str) -> dict[str, int]:
+        """The keys under a prefix, 10,000 at most, and their values as integers."""
+
+    def watch(self, prefix: str) -> Request:
+        """A stream of changes from now on. It has begun once it holds `expect`."""
+
+    def grant(self, ttl_s: int) -> Request: ...
+
+    def lease_in(self, granted: bytes) -> str:
+        """The id in the reply to `grant`."""
+
+    def renew(self, lease: str) -> Request:
+        """A renewal that must find the lease alive."""
+
+    def lock(self, name: str, lease: str) -> Request:
+        """Queue for an exclusive lock. The reply comes when it is held."""
+
+    def unlock(self, name: str, locked: bytes) -> Request:
+        """Undo the `lock` that got the reply `locked`."""
 
     def epoch(self) -> int:
         """A number that every election raises."""
 
     def steady_primary(self) -> int | None:
         """The primary, if all nodes serve, agree on it and have no reason to change it."""
+
+
+def urls(system: System) -> list[str]:
+    return [system.nodes.url(node) for node in system.nodes.ids]
 
 
 def settle(system: System) -> int:

@@ -5,7 +5,7 @@ import platform
 import signal
 import socket
 import subprocess
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -78,6 +78,7 @@ class EtcdNodes:
 
 class Etcd:
     has_idempotency_keys = False
+    event_marker = b'"mod_revision"'
 
     def __init__(self, nodes: EtcdNodes) -> None:
         self.nodes = nodes
@@ -85,13 +86,39 @@ class Etcd:
     def put(self, key: str, value: str) -> Request:
         return _call("kv/put", _pair(key, value), expect='"revision"')
 
-    def put_many(self, keys: Sequence[str], value: str) -> Request:
-        puts = [{"request_put": _pair(key, value)} for key in keys]
+    def put_many(self, keys: Sequence[str], value: str, lease: str | None = None) -> Request:
+        life = {"lease": lease} if lease else {}
+        puts = [{"request_put": _pair(key, value) | life} for key in keys]
         return _call("kv/txn", {"success": puts}, expect='"succeeded"')  # Left out when false.
 
     def get(self, key: str, value: str) -> Request:
         # A missing key is a 200 too, so only the value proves that it was found.
         return _call("kv/range", {"key": _base64(key)}, expect=_base64(value))
+
+    def count(self, node: int, prefix: str) -> int:
+        return int(self._range(node, prefix, count_only=True).get("count", 0))
+
+    def numbers(self, node: int, prefix: str) -> dict[str, int]:
+        pairs = self._range(node, prefix).get("kvs", [])
+        return {b64decode(pair["key"]).decode(): int(b64decode(pair["value"])) for pair in pairs}
+
+    def watch(self, prefix: str) -> Request:
+        return _call("watch", {"create_request": _span(prefix)}, expect='"created":true')
+
+    def grant(self, ttl_s: int) -> Request:
+        return _call("lease/grant", {"TTL": ttl_s}, expect='"ID"')
+
+    def lease_in(self, granted: bytes) -> str:
+        return str(orjson.loads(granted)["ID"])
+
+    def renew(self, lease: str) -> Request:
+        return _call("lease/keepalive", {"ID": lease}, expect='"TTL"')  # Left out if it has ended.
+
+    def lock(self, name: str, lease: str) -> Request:
+        return _call("lock/lock", {"name": _base64(name), "lease": lease}, expect='"key"')
+
+    def unlock(self, name: str, locked: bytes) -> Request:
+        return _call("lock/unlock", {"key": orjson.loads(locked)["key"]}, expect='"revision"')
 
     def epoch(self) -> int:
         return max(int(self._status(node)["raftTerm"]) for node in self.nodes.ids)
@@ -106,6 +133,9 @@ class Etcd:
                 return node
         return None
 
+    def _range(self, node: int, prefix: str, **options: bool) -> Any:
+        return orjson.loads(_call("kv/range", _span(prefix) | options).send(self.nodes.url(node)))
+
     def _status(self, node: int) -> Any:
         return orjson.loads(_call("maintenance/status", {}).send(self.nodes.url(node)))
 
@@ -116,6 +146,10 @@ def _call(method: str, arguments: object, expect: str = "") -> Request:
 
 def _pair(key: str, value: str) -> dict[str, str]:
     return {"key": _base64(key), "value": _base64(value)}
+
+
+def _span(prefix: str) -> dict[str, str]:
+    return {"key": _base64(prefix), "range_end": _base64(prefix[:-1] + chr(ord(prefix[-1]) + 1))}
 
 
 def _base64(text: str) -> str:

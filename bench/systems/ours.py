@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import orjson
 
-from bench.systems.base import NODES, Request, System
+from bench.systems.base import NODES, REPLY_TIMEOUT_S, Request, System
 from kvstore.testing import LocalCluster
 
 
@@ -17,6 +18,7 @@ def launch() -> Iterator[System]:
 
 class Kvstore:
     has_idempotency_keys = True
+    event_marker = b'"event":"put"'
 
     def __init__(self, nodes: LocalCluster) -> None:
         self.nodes = nodes
@@ -24,12 +26,47 @@ class Kvstore:
     def put(self, key: str, value: str) -> Request:
         return Request("PUT", f"/v1/kv/{key}", value.encode(), expect=b'"revision"')
 
-    def put_many(self, keys: Sequence[str], value: str) -> Request:
-        puts = [{"op": "put", "key": key, "value": value} for key in keys]
+    def put_many(
+        self,
+        keys: Sequence[str],
+        value: str,
+        lease: str | None = None,
+        *,
+        ttl_s: float | None = None,
+    ) -> Request:
+        life = {"lease": lease} if lease else {"ttl": ttl_s} if ttl_s else {}
+        puts = [{"op": "put", "key": key, "value": value, **life} for key in keys]
         return Request("POST", "/v1/txn", orjson.dumps({"then": puts}), expect=b'"revision"')
 
     def get(self, key: str, value: str) -> Request:
         return Request("GET", f"/v1/kv/{key}", expect=value.encode())
+
+    def count(self, node: int, prefix: str) -> int:
+        return int(self._list(node, f"prefix={prefix}&count_only=true")["count"])
+
+    def numbers(self, node: int, prefix: str) -> dict[str, int]:
+        entries = self._list(node, f"prefix={prefix}&limit=10000")["entries"]
+        return {entry["key"]: int(entry["value"]) for entry in entries}
+
+    def watch(self, prefix: str) -> Request:
+        return Request("GET", f"/v1/watch?prefix={prefix}", expect=b'"events":[]')
+
+    def grant(self, ttl_s: int) -> Request:
+        return Request("POST", "/v1/leases", orjson.dumps({"ttl": ttl_s}), expect=b'"id"')
+
+    def lease_in(self, granted: bytes) -> str:
+        return str(orjson.loads(granted)["id"])
+
+    def renew(self, lease: str) -> Request:
+        return Request("POST", f"/v1/leases/{lease}/renew", expect=b'"remaining"')
+
+    def lock(self, name: str, lease: str) -> Request:
+        body = orjson.dumps({"lease": lease, "wait": REPLY_TIMEOUT_S})
+        return Request("POST", f"/v1/locks/{name}", body, expect=b'"fence"')
+
+    def unlock(self, name: str, locked: bytes) -> Request:
+        fence = orjson.loads(locked)["fence"]
+        return Request("DELETE", f"/v1/locks/{name}?fence={fence}", expect=b'"released":true')
 
     def epoch(self) -> int:
         return max(int(self.nodes.status(node)["epoch"]) for node in self.nodes.ids)
@@ -41,3 +78,6 @@ class Kvstore:
         highest = max(self.nodes.ids)
         agreed = all(self.nodes.status(node)["primary"] == highest for node in self.nodes.ids)
         return highest if agreed else None
+
+    def _list(self, node: int, query: str) -> Any:
+        return orjson.loads(Request("GET", f"/v1/kv?{query}").send(self.nodes.url(node)))

@@ -24,6 +24,11 @@ def outcome(name: str, ours: Sequence[float], etcd: Sequence[float]) -> Outcome:
         ("put-64", [], [100], "-"),
         ("kill", [250], [1000], "met"),
         ("kill", [251], [1000], "MISSED"),
+        ("cli", [149], [], "met"),
+        ("cli", [150], [], "MISSED"),
+        ("idle", [91], [99], "met"),
+        ("idle", [90], [50], "MISSED"),
+        ("2pl-10", [500], [], "-"),
         ("elections", [0], [], "met"),
         ("elections", [0, 1, 0], [5, 5, 5], "MISSED"),  # One unlucky round does.
     ],

@@ -1,0 +1,138 @@
+"""Each store through its Python libraries: `Client` and etcd3gw, `AsyncClient` and aetcd.
+
+All talk to the primary. Every get must find its value, and a sample of the puts is read back.
+etcd's libraries are imported only when a row needs them, because they are an optional extra.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from importlib import import_module
+from itertools import count
+from time import monotonic
+from types import ModuleType
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from bench.errors import BenchError
+from bench.measures import Measure, Sample, Settings, cpu_us
+from bench.systems.base import REPLY_TIMEOUT_S, System, settle
+from bench.systems.etcd import Etcd
+from bench.workloads import KEY_COUNT, KEYS, VALUE
+from kvstore import AsyncClient, Client
+
+Operation = Literal["put", "get"]
+Calls = dict[Operation, Callable[[str], Any]]  # Each takes a key. A get returns the value.
+AsyncCalls = dict[Operation, Callable[[str], Awaitable[Any]]]
+
+OLD, NEW = VALUE.encode(), VALUE[::-1].encode()
+READ_BACK_KEYS = 100
+
+
+def blocking(operation: Operation) -> Measure:
+    """Calls per second from one thread."""
+
+    def measure(system: System, settings: Settings) -> Sample:
+        url = system.nodes.url(settle(system))
+        with (_etcd3gw if isinstance(system, Etcd) else _client)(url) as calls:
+            calls["get"](KEYS[0])
+            run = _Run(system, operation, settings.seconds)
+            for key in run.until_deadline():
+                run.check(calls[operation](key))
+            return run.finish()
+
+    return measure
+
+
+def concurrent(operation: Operation, *, tasks: int) -> Measure:
+    """Calls per second from tasks that share a client, on asyncio's own event loop."""
+
+    async def measure(system: System, settings: Settings) -> Sample:
+        async def work() -> None:
+            for key in run.until_deadline():
+                run.check(await calls[operation](key))
+
+        url = system.nodes.url(settle(system))
+        async with (_aetcd if isinstance(system, Etcd) else _async_client)(url) as calls:
+            await calls["get"](KEYS[0])
+            run = _Run(system, operation, settings.seconds)
+            await asyncio.gather(*(work() for _ in range(tasks)))
+            return run.finish()
+
+    return lambda system, settings: asyncio.run(measure(system, settings))
+
+
+class _Run:
+    """Hands out keys until the time is up, and checks what was done with them."""
+
+    def __init__(self, system: System, operation: Operation, seconds: int) -> None:
+        self._system, self._operation = system, operation
+        self._numbers = count()
+        self._cpu_us_before = cpu_us(system)
+        self._began = monotonic()
+        self._deadline = self._began + seconds
+
+    def until_deadline(self) -> Iterator[str]:
+        while monotonic() < self._deadline:
+            yield KEYS[next(self._numbers) % KEY_COUNT]
+
+    def check(self, result: object) -> None:
+        if self._operation == "get" and result not in (VALUE, OLD):
+            raise BenchError(f"a get returned {result!r:.200}")
+
+    def finish(self) -> Sample:
+        seconds, system, calls = monotonic() - self._began, self._system, next(self._numbers)
+        sample = Sample(calls / seconds, (cpu_us(system) - self._cpu_us_before) / calls)
+        if self._operation == "put":
+            written = KEYS[:calls]
+            for key in written[:: -(len(written) // READ_BACK_KEYS + 1)]:
+                system.get(key, NEW.decode()).send(system.nodes.url(system.nodes.ids[0]))
+        return sample
+
+
+@contextmanager
+def _client(url: str) -> Iterator[Calls]:
+    with Client(url) as db:
+        yield {"put": lambda key: db.put(key, NEW), "get": db.get}
+
+
+@asynccontextmanager
+async def _async_client(url: str) -> AsyncIterator[AsyncCalls]:
+    async with AsyncClient(url) as db:
+        yield {"put": lambda key: db.put(key, NEW), "get": db.get}
+
+
+@contextmanager
+def _etcd3gw(url: str) -> Iterator[Calls]:
+    library, parts = _load("etcd3gw"), urlsplit(url)
+    db = library.client(parts.hostname, parts.port, timeout=REPLY_TIMEOUT_S)
+    db.session.trust_env = False  # Or else it looks for a proxy on every call; ours never does.
+    try:
+        yield {"put": lambda key: db.put(key, NEW), "get": lambda key: b"".join(db.get(key))}
+    except library.exceptions.Etcd3Exception as error:
+        raise BenchError(f"etcd3gw: {error!r}") from error
+    finally:
+        db.session.close()
+
+
+@asynccontextmanager
+async def _aetcd(url: str) -> AsyncIterator[AsyncCalls]:
+    async def get(key: str) -> object:
+        return getattr(await db.get(key.encode()), "value", None)
+
+    library, parts = _load("aetcd"), urlsplit(url)
+    options = {"grpc.enable_http_proxy": 0}
+    try:
+        async with library.Client(
+            parts.hostname, parts.port, timeout=REPLY_TIMEOUT_S, options=options
+        ) as db:
+            yield {"put": lambda key: db.put(key.encode(), NEW), "get": get}
+    except library.ClientError as error:
+        raise BenchError(f"aetcd: {error!r}") from error
+
+
+def _load(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise BenchError(f"{error}; install it with: pip install -e '.[bench]'") from error

@@ -1,0 +1,87 @@
+"""The rows that are driven from Python refuse a store that did not do its work."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Thread
+
+import pytest
+
+from bench import crowd, transfers, wire
+from bench.errors import BenchError
+from bench.locks import Room
+from bench.systems.base import Request
+
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+REQUEST = Request("GET", "/", expect=b"ready")
+
+
+@contextmanager
+def node(reply: bytes) -> Iterator[str]:
+    """Sends `reply` to one request, and then stays silent."""
+
+    def serve() -> None:
+        with server.accept()[0] as connection:
+            connection.recv(1024)
+            connection.sendall(reply)
+            while connection.recv(1024):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        (thread := Thread(target=serve)).start()
+        yield f"http://127.0.0.1:{server.getsockname()[1]}"
+        thread.join()
+
+
+def test_replies_are_read_whatever_their_framing(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(wire, "_RECEIVE_BYTES", 3)
+    chunked = CHUNKED + b"3\r\nrea\r\n2\r\ndy\r\n0\r\nTrailer: 1\r\n\r\n"
+    refusal = b"HTTP/1.1 503 No\r\nContent-Length: 5\r\n\r\nready"
+    with node(chunked + refusal) as url, wire.Connection(url) as connection:
+        assert connection.call(REQUEST) == b"ready"
+        with pytest.raises(BenchError, match="503 b'ready'"):
+            connection.reply()
+
+
+def test_an_event_cut_between_reads_counts_once(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(wire, "_RECEIVE_BYTES", 3)
+    with node(CHUNKED + b"ready" + b" event" * 5) as url, wire.Watch(url, REQUEST, b"event") as it:
+        it.await_total(5)
+
+
+@pytest.mark.parametrize("events", [1, 3])
+def test_a_missing_or_extra_event_is_refused(events: int, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(wire, "REPLY_TIMEOUT_S", 0.5)
+    with (
+        node(CHUNKED + b"ready" + b" event" * events) as url,
+        wire.Watch(url, REQUEST, b"event") as watch,
+        pytest.raises(BenchError, match=f"got {events} events, not 2"),
+    ):
+        watch.await_total(2)
+
+
+def test_a_lost_transfer_fails_the_audit_though_the_total_is_right() -> None:
+    balances = dict.fromkeys("ab", transfers.OPENING_BALANCE)
+    untouched = balances.copy()
+
+    def transfer(payer: str, payee: str) -> None:
+        balances[payer] -= 1
+        balances[payee] += 1
+
+    (customer := transfers.Customer(transfer, "ab", seed=0)).pay()
+    transfers.audit("ab", [customer], balances)
+    with pytest.raises(BenchError, match="a holds 1000000"):
+        transfers.audit("ab", [customer], untouched)
+
+
+def test_a_lock_that_excludes_nobody_is_caught() -> None:
+    room = Room(hold_s=0.005)
+    with pytest.raises(BenchError, match="at once"):
+        crowd.repeat([lambda: room.visit("a"), lambda: room.visit("b")], seconds=10)
+
+
+def test_taking_a_lock_again_is_no_hand_over() -> None:
+    room = Room(hold_s=0)
+    for visitor in "aabba":
+        room.visit(visitor)
+    assert room.hand_overs == 2
