@@ -14,9 +14,13 @@ from tests.simulation.faults import make_trouble
 from tests.simulation.simulation import Simulation
 from tests.simulation.watching import small_pieces
 from tests.simulation.workloads import WORKLOADS
+from tests.simulation.workloads.leases import Leases
+from tests.simulation.workloads.locks import Locks
+from tests.simulation.workloads.watches import Watches
 
 _TROUBLE_MS = 3000
 _CLIENTS = 6
+_LONG_WORKLOADS = [Watches, Leases, Locks]  # Each triples a run's time, so few runs have one.
 
 
 def run_seed(seed, trace=None):
@@ -66,7 +70,10 @@ def _run(sim):
 
 
 def _choose_workloads(random):
-    return [workload(random) for workload in random.sample(WORKLOADS, random.randint(2, 3))]
+    chosen = random.sample(WORKLOADS, random.randint(2, 3))
+    if random.random() < 0.25:
+        chosen[0] = random.choice(_LONG_WORKLOADS)
+    return [workload(random) for workload in chosen]
 
 
 async def _write_through(server):
