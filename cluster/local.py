@@ -18,7 +18,9 @@ class Local:
         self.tuning = tuning
         self.random = random
         self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
-        self.wall_ms = 0.0
+        self.wall_ms = 0.0  # The system's. It may be wrong, and may jump.
+        self.clock_ms = 0.0  # The cluster's; but the wall clock until it is set.
+        self.clock_is_set = False
         self.awake_ms = 0.0  # Leaves out this node's own stalls. Protocol timers use it.
         self.quick_disk = False  # Whether a sync takes less time than a message does.
         self.wake_soon = False  # Asks the driver for an `advance` within `tuning.soon_ms`.
@@ -45,6 +47,14 @@ class Local:
     def stand(self, **changes: int | None) -> None:
         """Change this node's standing. It reaches the disk with the next sync."""
         self.log.write(replace(self.log.standing, **changes))
+
+    def disown_disk(self, evidence: str) -> None:
+        """Take a new disk id, because this disk has lost what others count on it for."""
+        self.stand(disk=self.new_id())
+        self.notes.append(
+            f"this node will serve but never vote: {evidence}, so its disk has lost writes or is "
+            "an old copy"
+        )
 
     def send(self, node: int, message: Message) -> None:
         self._post(node, self._seal(message))

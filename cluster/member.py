@@ -5,15 +5,19 @@ calls `advance` with the time, at least once a tick. After each call it
   - sends what is in `local.outbox`,
   - makes `log.begin_sync()` durable, and calls `log.end_sync()` when it is,
   - applies the entries up to `log.commit`, and reports each with `on_applied`,
-  - fetches the state of the node that `state_source` names, and reports it with `on_installed`.
+  - fetches the state of the node that `state_source` names, and reports it with `on_installed`,
+  - delivers the causal messages, as `causal.multicast` says.
 
 Every message carries its sender's epoch. A higher one is adopted before the message is read; a
-lower one makes the message void, and our next pulse tells its sender so.
+lower one voids any message about the log, and our next pulse tells its sender so.
 """
 
 from random import Random
 
 from cluster.calls import Caller
+from cluster.causal.multicast import CausalMulticast
+from cluster.clocks.discipline import Discipline
+from cluster.clocks.ntp import NtpClient
 from cluster.digests import Digests
 from cluster.election import Bully, Phase
 from cluster.founding import Founding
@@ -21,12 +25,15 @@ from cluster.local import Local
 from cluster.messages import (
     Answer,
     Append,
+    AskTime,
     Barrier,
     Commit,
     Confirm,
     Coordinator,
     Election,
     Envelope,
+    Gap,
+    Gossip,
     Probe,
     Profile,
     Promise,
@@ -34,6 +41,7 @@ from cluster.messages import (
     Pulse,
     Return,
     TakeOver,
+    TellTime,
 )
 from cluster.presence import Presence
 from cluster.primary import Primary
@@ -54,6 +62,7 @@ class Member:
         peers: list[int],
         tuning: Tuning,
         random: Random,
+        ntp: NtpClient | None = None,
     ) -> None:
         """`log` must already rest on `state`, whose digest is given."""
         self.log = log
@@ -63,6 +72,8 @@ class Member:
         self.forwarder = Forwarder(local)
         self.readers = Readers(local)
         self.caller = Caller(local)
+        self.causal = CausalMulticast(local, self.presence)
+        self.discipline = Discipline(local, ntp)
         self.leading: Primary | None = None
         self.following: Follower | None = None
         self.profile = Profile()
@@ -105,6 +116,7 @@ class Member:
 
     def disconnected(self, node: int) -> None:
         self.presence.disconnected(node)
+        self.causal.disconnected(node)
         if self.leading:
             self.leading.replication.disconnected(node)
         self.bully.lose(node, "its connection closed")
@@ -137,8 +149,8 @@ class Member:
         if envelope.epoch > standing.epoch:
             self.bully.observe_epoch(envelope.epoch)
             self._cast_roles()
-        if type(message) is Pulse:
-            self._on_pulse(node, envelope, message)
+        if type(message) in _OF_ANY_EPOCH:
+            self._on_message_of_any_epoch(node, envelope)
         elif envelope.epoch < standing.epoch:
             return
         elif type(message) is Append:
@@ -159,6 +171,7 @@ class Member:
     def advance(self, now_ms: float, wall_ms: float) -> None:
         local = self.local
         local.set_time(now_ms, wall_ms)
+        self.discipline.advance()
         if self._timed_tip is not self.log.tip:
             self._timed_tip = self.log.tip
             self._time_offset_ms = self.log.tip.time_ms - int(now_ms)
@@ -198,6 +211,8 @@ class Member:
         self.presence.report_changes()
         self.bully.on_heartbeat()
         self._cast_roles()
+        self.discipline.on_heartbeat(self.bully.primary, len(self.presence.in_touch()))
+        self.causal.on_heartbeat()
         self._send_pulses()
         self.forwarder.expire()
         self.forwarder.resend(unanswered_ms=2 * self.local.tuning.timeout_ms)
@@ -214,16 +229,24 @@ class Member:
         if (said.disk, said.cluster) != (synced.disk, synced.cluster):
             return  # Others would build on an identity that a crash could still take away.
         leading, eligible = self.leading is not None, self.bully.eligible
+        rest = log.membership, self.applied, self._digests.latest, self.profile, self.causal.vector
         for node in self.local.peers:
-            hears = self.presence.hears(node)
-            digest = self._digests.latest
-            self.local.send(
-                node,
-                Pulse(hears, leading, eligible, log.membership, self.applied, digest, self.profile),
-            )
+            self.local.send(node, Pulse(self.presence.hears(node), leading, eligible, *rest))
+
+    def _on_message_of_any_epoch(self, node: int, envelope: Envelope) -> None:
+        match envelope.message:
+            case Gossip() as message:
+                self.causal.on_gossip(node, envelope.disk, message)
+            case Pulse() as message:
+                self._on_pulse(node, envelope, message)
+            case AskTime() | TellTime() as message:
+                self.discipline.inbox.append((node, message))
+            case Gap() as message:
+                self.causal.on_gap(node, message)
 
     def _on_pulse(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
         self.presence.on_pulse(node, envelope.disk, pulse)
+        self.causal.on_vector(node, envelope.disk, pulse.vector)
         if self.local.votes(node, envelope.disk):
             self._digests.on_claim(node, pulse.applied, pulse.digest)
         if envelope.epoch == self.log.standing.epoch and not pulse.leading:
@@ -269,4 +292,5 @@ class Member:
         self.readers.ask_again()
 
 
+_OF_ANY_EPOCH = frozenset((Pulse, Gossip, Gap, AskTime, TellTime))
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from cluster.clocks.vector import Vector
 from cluster.records import Batch, Entry, Membership
 
 PROTOCOL_VERSION = 1
@@ -21,6 +22,8 @@ class Profile(Struct, array_like=True, frozen=True):
     url: str = ""
     version: str = ""
     has_room: bool = True
+    clock_offset_ms: float | None = None  # The cluster's time less its wall clock's.
+    clock_error_ms: float | None = None
 
 
 class Pulse(_Message):
@@ -33,6 +36,7 @@ class Pulse(_Message):
     applied: int
     digest: int
     profile: Profile
+    vector: Vector
 
 
 class Verdict(IntEnum):
@@ -124,6 +128,45 @@ class Return(_Message):
     payload: bytes
 
 
+class Stamped(Struct, array_like=True, gc=False):
+    """A causal multicast. It is also stored, so the order of fields is part of the disk format."""
+
+    sender: int  # A disk id.
+    clock: Vector  # Counts this message and all its causes.
+    payload: bytes
+
+    @property
+    def count(self) -> int:
+        return self.clock[self.sender]
+
+
+class Gossip(_Message):
+    vector: Vector
+    messages: list[Stamped]
+
+
+class Gap(_Message):
+    """The receiver lacks this message, and the sender has only its effects."""
+
+    sender: int
+    count: int
+
+
+class AskTime(_Message):
+    nonce: int
+
+
+class TellTime(_Message):
+    """The sender's monotonic clock, and its other clocks as offsets from that."""
+
+    nonce: int
+    now_ms: float
+    wall_offset_ms: float
+    clock_offset_ms: float | None
+    reference: tuple[float, float] | None  # Offset and error.
+    by_ntp: bool
+
+
 Message = (
     Pulse
     | Election
@@ -143,6 +186,10 @@ Message = (
     | Confirm
     | Call
     | Return
+    | Gossip
+    | Gap
+    | AskTime
+    | TellTime
 )
 
 

@@ -15,6 +15,7 @@ class Tuning:
     window_bytes_max: int = 4 * MIB  # Sent to one replica and not yet acknowledged.
     uncommitted_entries_max: int = 2
     cache_bytes_max: int = 8 * MIB  # Older entries are read back from disk.
+    backlog_bytes_max: int = 32 * MIB  # Causal messages kept for relay.
     queue_bytes_max: int = 128 * MIB  # Commands that wait at their origin, or at the primary.
     waiters_max: int = 20_000  # Writes that wait at one node; likewise reads.
 

@@ -45,7 +45,7 @@ class Chores:
         self._chores = _Chore(member, 40, self._expiry), _Chore(member, 250, self._trimming)
 
     def advance(self, state: State) -> None:
-        if self._member.leading:
+        if self._member.leading and self._member.local.clock_is_set:
             for chore in self._chores:
                 if self._member.local.now_ms >= chore.look_at_ms:
                     chore.run(state)
@@ -55,13 +55,13 @@ class Chores:
         tip = member.log.tip
         quiet = state.leases.counters.live and member.time_ms - tip.time_ms >= _LEASE_ENTRY_MS
         # A little in the past, so that a steady trickle of expiries shares its commands.
-        hlc = hybrid.after(tip.hlc, member.local.wall_ms) - hybrid.at(_GATHER_MS)
-        due = tenure.any_due(state, hlc, max(0, member.time_ms - _GATHER_MS))
-        return tenure.Expire() if quiet or due else None
+        clock_ms = member.discipline.surely_past_ms()
+        due = tenure.any_due(state, clock_ms - _GATHER_MS, max(0, member.time_ms - _GATHER_MS))
+        return tenure.Expire(clock_ms) if quiet or due else None
 
     def _trimming(self, state: State) -> Tidy | None:
         member, policy = self._member, self._policy
-        horizon_ms = max(0, member.local.wall_ms - policy.history_ms)
+        horizon_ms = max(0, member.local.clock_ms - policy.history_ms)
         oldest = state.keys.oldest_above_floor()
         if (
             state.keys.counters.history_bytes > policy.history_bytes_max

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from cluster.records import Position, Standing
+from cluster.records import Entry, Position, Standing
 from cluster.total_order.log import Log, LogGap
 from cluster.tuning import Tuning
 from kvstore.storage.errors import Damaged, StorageError
@@ -10,7 +10,7 @@ from kvstore.storage.wal import Wal
 
 
 def recover_log(
-    wal: Wal, state: Position, node_id: int, peers: list[int], random: Random, tuning: Tuning
+    wal: Wal[Entry], state: Position, node_id: int, peers: list[int], random: Random, tuning: Tuning
 ) -> Log:
     log = Log(Standing(node_id, disk=0), wal.read, tuning.cache_bytes_max)
     for record in wal.recover():

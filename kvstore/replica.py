@@ -5,44 +5,62 @@ has made durable. So after a crash the state and the rest of the log always meet
 may be ahead of the log's entries, but never of the cluster and epoch that the log has recorded.
 """
 
-from collections.abc import Callable
-
 from cluster.member import Member
+from cluster.records import Entry
 from cluster.waiting import Waitlist
 from kvstore.lock_waiters import LockWaiters
 from kvstore.policy import Policy
 from kvstore.state.machine import Machine
 from kvstore.state.steps import SLICE, Steps
-from kvstore.storage.tables import Changes, Snapshot
+from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
+from kvstore.volume import Flusher, Volume
 
 
 class Replica:
     def __init__(
-        self,
-        member: Member,
-        machine: Machine,
-        wal: Wal,
-        policy: Policy,
-        flush: Callable[[Changes], None],
+        self, member: Member, machine: Machine, wal: Wal[Entry], volume: Volume, policy: Policy
     ) -> None:
         self.machine = machine
         self.revision_waiters = Waitlist()
         self.lock_waiters = LockWaiters()
-        self.flush_began_ms: float | None = None
-        self.held = False  # No applies or flushes, while a peer's state is being put in place.
+        self.flusher = Flusher(volume, member.local, policy, machine.position.index)
+        self._sync_began_ms: float | None = None
         self._member = member
         self._wal = wal
+        self._volume = volume
         self._policy = policy
-        self._flush = flush
         self._applying: Steps[None] | None = None
-        self._frozen_index = machine.position.index
-        self._flush_at_ms = 0.0
+
+    def sync(self) -> bool:
+        """Start making the log durable. Returns whether some of it became so on the spot."""
+        if not (records := self._member.log.begin_sync()):
+            return False
+        self._sync_began_ms = self._member.local.awake_ms
+        if done := self._volume.sync(self._wal.prepare(records)):
+            self.on_synced()
+        return done
+
+    def on_synced(self) -> None:
+        self._sync_began_ms = None
+        self._member.log.end_sync()
+
+    def on_tick(self) -> None:
+        member, local, machine = self._member, self._member.local, self.machine
+        overdue_ms = local.awake_ms - local.tuning.disk_timeout_ms
+        moved = self._sync_began_ms, self.flusher.moved_ms
+        member.stalled = any(ms is not None and ms < overdue_ms for ms in moved)
+        self.revision_waiters.expire(local.now_ms)
+        self.lock_waiters.expire(local.now_ms)
+        if (source := member.state_source) is not None:
+            self._volume.fetch_state(source)
+        if self.flusher.is_due and self._may_flush and not (self._applying or self.flusher.held):
+            self.flusher.flush(machine, machine.position.index)
 
     def advance(self) -> bool:
         """Apply one slice. Returns whether more could be applied right away."""
         member, machine = self._member, self.machine
-        if self.held:
+        if self.flusher.held:
             return False
         work = 0
         while self._applying or self._start_entry():
@@ -61,18 +79,12 @@ class Replica:
             work += 4
             if work >= SLICE:
                 return True
-        if member.local.now_ms >= self._flush_at_ms:
-            self._start_flush()
         return False
 
-    def on_flush_progress(self) -> None:
-        """A long flush that moves is not a stalled disk. Any thread may call this."""
-        self.flush_began_ms = self._member.local.awake_ms
-
     def on_flushed(self, snapshot: Snapshot) -> None:
-        self.flush_began_ms = None
+        self.flusher.moved_ms = None
         self.machine.tables.thaw(snapshot)
-        wal, flushed, policy = self._wal, self._frozen_index, self._policy
+        wal, flushed, policy = self._wal, self.flusher.index, self._policy
         unwanted = wal.cut(min(flushed, self._member.needed_by_peers()), policy.log_keep_bytes)
         self._member.log.forget(max(unwanted, wal.cut(flushed, policy.log_bytes_max)))
 
@@ -82,34 +94,25 @@ class Replica:
 
     def install(self, snapshot: Snapshot) -> None:
         """Replace the state with a peer's, which is durable. No flush may be in flight."""
-        assert self.flush_began_ms is None
+        assert self.flusher.moved_ms is None
         self.machine = machine = Machine(snapshot)
         assert machine.position.index > self._member.applied
         self._applying = None
-        self._frozen_index = machine.position.index
+        self.flusher.index = machine.position.index
         self._member.on_installed(machine.position, machine.digest)
         self.revision_waiters.reach(machine.revision)
         self.lock_waiters.wake()
 
+    @property
+    def _may_flush(self) -> bool:
+        return self._member.log.has_recorded(self.machine.position.epoch)
+
     def _start_entry(self) -> bool:
-        member, machine, policy = self._member, self.machine, self._policy
+        member, machine = self._member, self.machine
         if member.applied >= member.log.commit:
             return False
-        fullness = max(
-            machine.tables.fresh_rows / policy.flush_rows, machine.fresh_bytes / policy.flush_bytes
-        )
-        if fullness >= 1 and not self._start_flush() and fullness >= 2:
+        if not self.flusher.has_room(machine, member.applied, self._may_flush):
             return False
         entry, forwarder = member.log.entry(member.applied + 1), member.forwarder
         self._applying = machine.apply(entry, forwarder.boot, forwarder.answer)
-        return True
-
-    def _start_flush(self) -> bool:
-        local, state = self._member.local, self.machine.position
-        if self.flush_began_ms is not None or not local.log.has_recorded(state.epoch):
-            return False
-        self._flush_at_ms = local.now_ms + self._policy.flush_ms
-        if state.index > self._frozen_index:
-            self._frozen_index, self.flush_began_ms = state.index, local.awake_ms
-            self._flush(self.machine.freeze())
         return True

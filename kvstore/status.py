@@ -1,6 +1,9 @@
 """The cluster as one node sees it. It asks nobody, so it works with no majority."""
 
+from cluster.clocks import hybrid
 from cluster.member import Member
+from cluster.messages import Profile
+from kvstore import __version__
 from kvstore.state.machine import Machine
 from kvstore.state.replies import Json
 
@@ -25,6 +28,8 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Jso
             "version": profile and profile.version,
             "voting": voting,
             "reachable": node in applied,
+            "clock_offset": profile and _seconds(profile.clock_offset_ms),
+            "clock_uncertainty": profile and _seconds(profile.clock_error_ms),
             "lag": newest - applied[node] if node in applied else None,
         }
 
@@ -39,6 +44,31 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Jso
         "can_lose": max(0, member.presence.spare_voters()),
         "members": [describe_member(node) for node in sorted([local.id, *local.peers])],
     }
+
+
+def describe_time(member: Member) -> Json:
+    local = member.local
+    earliest_ms, latest_ms = member.discipline.interval() or (None, None)
+    return {
+        "hlc": hybrid.to_text(hybrid.after(member.log.tip.hlc, local.clock_ms)),
+        "now": _seconds(local.clock_ms),
+        "earliest": _seconds(earliest_ms),
+        "latest": _seconds(latest_ms),
+        "offset": _seconds(local.clock_ms - local.wall_ms),
+        "source": member.discipline.source,
+    }
+
+
+def profile_of(member: Member, url: str, has_room: bool) -> Profile:
+    local, interval = member.local, member.discipline.interval()
+    offset_ms = local.clock_ms - local.wall_ms if local.clock_is_set else None
+    return Profile(
+        url, __version__, has_room, offset_ms, interval and (interval[1] - interval[0]) / 2
+    )
+
+
+def _seconds(ms: float | None) -> float | None:
+    return None if ms is None else round(ms / 1000, 6)
 
 
 def _role(member: Member) -> str:

@@ -23,7 +23,7 @@ class Follower:
         local, log = self._local, self._local.log
         self.heard_time_ms = message.time_ms
         if message.acked_disk == log.standing.disk and message.acked > log.tip.index:
-            self._disown_disk(message.acked)
+            local.disown_disk(f"it acknowledged entry {message.acked}, and has {log.tip.index}")
         if not log.holds(message.previous_index, message.previous_epoch):
             self.needs_state = message.previous_index <= message.base
             conflict = message.previous_index <= log.tip.index
@@ -55,11 +55,3 @@ class Follower:
 
     def _safe_index(self) -> int:
         return min(self._matched, self._local.log.durable)
-
-    def _disown_disk(self, acked: int) -> None:
-        local = self._local
-        local.stand(disk=local.new_id())
-        local.notes.append(
-            f"this node will serve but never vote: it acknowledged entry {acked}, and its disk "
-            f"now ends at {local.log.tip.index}, so the disk has lost writes or is an old copy"
-        )

@@ -87,6 +87,8 @@ class Sequencer:
     def advance(self, time_ms: int, draining: bool) -> Entry | None:
         """Append the next entry, if one is due."""
         log, tuning = self._local.log, self._local.tuning
+        if not self._local.clock_is_set:
+            return None
         if log.tip.epoch != log.standing.epoch:
             return self._append([], time_ms)  # Commits what earlier primaries left.
         if draining or not self._queue or not log.idle:
@@ -104,6 +106,6 @@ class Sequencer:
 
     def _append(self, batches: list[Batch], time_ms: int) -> Entry:
         log = self._local.log
-        hlc = hybrid.after(log.tip.hlc, self._local.wall_ms)
+        hlc = hybrid.after(log.tip.hlc, self._local.clock_ms)
         log.write(entry := Entry(log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches))
         return entry

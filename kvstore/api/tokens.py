@@ -1,4 +1,4 @@
-"""The opaque strings that clients hand back: `KV-Token`, and cursors.
+"""The opaque strings that clients hand back: `KV-Token`, `KV-Context`, and cursors.
 
 They name their cluster, so that a revision of one is never mistaken for a revision of another.
 """
@@ -6,6 +6,7 @@ They name their cluster, so that a revision of one is never mistaken for a revis
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Annotated
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,17 @@ from msgspec.structs import replace
 from kvstore.api.errors import ForeignToken, InvalidRequest, Unavailable, quoted
 from kvstore.api.operations import END, Range
 
-_TOKEN = re.compile(r"([0-9a-f]{1,16})\.([0-9]{1,16})")
+# A cluster, a number, and a vector: `cluster.number.slot-count.slot-count`.
+_SHAPE = re.compile(r"([0-9a-f]{1,16})\.([0-9]{1,18})((?:\.[0-9a-f]{1,16}-[0-9]{1,18}){0,128})")
+
+Vector = dict[int, int]
+
+
+class Token(msgspec.Struct, frozen=True, gc=False):
+    """What a client has seen: of the ordered keys, and of the sessions."""
+
+    revision: int = 0
+    vector: Vector = {}
 
 
 class Cursor(msgspec.Struct, array_like=True):
@@ -23,16 +34,34 @@ class Cursor(msgspec.Struct, array_like=True):
     reverse: bool
 
 
-def write_token(cluster: int, revision: int) -> bytes:
-    return b"%x.%d" % (cluster, revision)
+def write_token(cluster: int, revision: int, vector: Vector) -> bytes:
+    text = b"%x.%d" % (cluster, revision)
+    return text + b"".join([b".%x-%d" % slot for slot in vector.items()]) if vector else text
 
 
-def read_token(text: str, cluster: int, what: str = "KV-Token") -> int:
-    """The revision that a token covers."""
-    if not (match := _TOKEN.fullmatch(text)):
+def parse_token(text: str, what: str = "KV-Token") -> tuple[int, Token]:
+    """A token, and the cluster that it is from."""
+    if not (match := _SHAPE.fullmatch(text)):
         raise InvalidRequest(f"{what} {quoted(text)} is not one that a reply gave")
-    check_cluster(what, int(match[1], 16), cluster)
-    return int(match[2])
+    slots = (slot.partition("-") for slot in match[3].split(".")[1:])
+    return int(match[1], 16), Token(int(match[2]), {int(s, 16): int(n) for s, _, n in slots})
+
+
+def read_token(text: str, cluster: int, what: str = "KV-Token") -> Token:
+    theirs, token = parse_token(text, what)
+    check_cluster(what, theirs, cluster)
+    return token
+
+
+def write_context(cluster: int, place: bytes, vector: Vector) -> bytes:
+    return write_token(cluster, crc32(place), vector)
+
+
+def read_context(text: str, cluster: int, place: bytes) -> Vector:
+    token = read_token(text, cluster, "KV-Context")
+    if token.revision != crc32(place):
+        raise InvalidRequest("this KV-Context came with a read of another key")
+    return {slot: count for slot, count in token.vector.items() if count}
 
 
 def write_cursor(cursor: Cursor) -> str:
@@ -51,11 +80,11 @@ def read_cursor(text: str, cluster: int) -> Cursor:
 
 
 def write_history_cursor(cluster: int, serial: int) -> str:
-    return write_token(cluster, serial).decode()
+    return write_token(cluster, serial, {}).decode()
 
 
 def read_history_cursor(text: str, cluster: int) -> int:
-    return read_token(text, cluster, "cursor")
+    return read_token(text, cluster, "cursor").revision
 
 
 def check_cluster(what: str, theirs: int, ours: int) -> None:

@@ -51,6 +51,12 @@ def address(text: str) -> tuple[str, int]:
     return host, int(port)
 
 
+def ntp_servers(text: str) -> list[tuple[str, int]]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    with_ports = [name if ":" in name.rpartition("]")[2] else f"{name}:123" for name in names]
+    return list(dict.fromkeys(map(address, with_ports)))
+
+
 def members(text: str) -> dict[int, tuple[str, int]]:
     found: dict[int, tuple[str, int]] = {}
     for item in filter(str.strip, text.split(",")):

@@ -25,6 +25,8 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 @option("--insecure", is_flag=True, help="Listen beyond loopback, with no access control.")
 @option("--history", type=options.duration, default="24h", help="How long the past is kept.")
 @option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
+@option("--ntp", type=options.ntp_servers, help="NTP servers to follow, as HOST[:PORT],...")
+@option("--ntp-poll", type=options.duration, default="16s", help="How often each is asked.")
 @option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
 @option(
     "--election-timeout",
@@ -43,6 +45,8 @@ def serve(
     insecure: bool,
     history: float,
     history_size: int,
+    ntp: list[tuple[str, int]] | None,
+    ntp_poll: float,
     heartbeat: float,
     election_timeout: float,
 ) -> None:
@@ -61,6 +65,8 @@ def serve(
         advertise_url=advertise_url,
         allowed_hosts=tuple(allow_host.replace(",", " ").split()),
         insecure=insecure,
+        ntp=tuple(Address(*server) for server in ntp or ()),
+        ntp_poll_ms=ntp_poll,
         tuning=Tuning(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
         policy=Policy(history_ms=history, history_bytes_max=history_size),
     )

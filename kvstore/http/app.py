@@ -19,6 +19,7 @@ from kvstore.http.guard import Guard
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.operating import OperatingHandlers
 from kvstore.http.response import error_response
+from kvstore.http.sessions import SessionHandlers
 from kvstore.http.tenure import TenureHandlers
 from kvstore.http.transactions import TransactionHandlers
 from kvstore.http.watches import WatchHandlers
@@ -42,6 +43,7 @@ def make_server(
     keys, operating = KeyHandlers(bridge), OperatingHandlers(node, bridge, peer_addresses)
     transactions = TransactionHandlers(bridge)
     tenure, watches = TenureHandlers(bridge), WatchHandlers(bridge, runner.wake)
+    sessions = SessionHandlers(bridge, node.sessions)
     # A path that ends in a slash takes the rest as its argument.
     routes: dict[str, dict[str, Handler]] = {
         "/v1/kv/": {"GET": keys.get, "PUT": keys.put, "DELETE": keys.delete, "POST": keys.add},
@@ -56,6 +58,8 @@ def make_server(
         "/v1/leases": {"POST": tenure.grant},
         "/v1/leases/": {"POST": tenure.renew, "GET": tenure.lease, "DELETE": tenure.revoke},
         "/v1/locks/": {"POST": tenure.acquire, "GET": tenure.lock, "DELETE": tenure.release},
+        "/v1/sessions/": {"GET": sessions.get, "PUT": sessions.put, "DELETE": sessions.delete},
+        "/v1/time": {"GET": operating.time},
         "/v1/status": {"GET": operating.status},
         "/health": {"GET": operating.health},
     }
@@ -109,7 +113,7 @@ def _token_after_error(bridge: Bridge, request: web.BaseRequest) -> bytes:
     except KVError:
         return b""
     service = bridge.service
-    return bridge.token_header(max(seen, service.revision)) if service.cluster else b""
+    return bridge.token_header(seen, service.revision) if service.cluster else b""
 
 
 def _logger() -> logging.Logger:

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
-from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aiohttp import web
 
-from cluster.waiting import Failure
+from cluster.waiting import Failure, Waiter
 from kvstore.api import tokens
 from kvstore.api.errors import BehindToken, KVError, OutcomeUnknown, Overloaded, Unavailable
 from kvstore.api.operations import Action, Batch, Command, Condition, Txn, may_write
+from kvstore.api.tokens import Token
 from kvstore.http.inputs import (
     ReadOptions,
     WriteOptions,
@@ -23,9 +23,12 @@ from kvstore.http.response import JSON, Response
 from kvstore.service import Service
 from kvstore.state.replies import Reply
 from kvstore.state.steps import SLICE, Steps
+from kvstore.system_clock import now_ms
 from kvstore.transactions import calls
 
 T = TypeVar("T")
+
+NOTHING_SEEN = Token()
 
 
 class Bridge:
@@ -34,19 +37,31 @@ class Bridge:
         self._wake = wake
         self._new_future = asyncio.get_running_loop().create_future
 
-    def seen_by(self, request: web.BaseRequest) -> int:
-        """The revision that the request's token covers."""
+    def seen_by(self, request: web.BaseRequest) -> Token:
         token = request.headers.get("KV-Token")
-        return tokens.read_token(token, self.service.cluster) if token else 0
+        return tokens.read_token(token, self.service.cluster) if token else NOTHING_SEEN
 
-    def token_header(self, revision: int) -> bytes:
-        return b"KV-Token: %s\r\n" % tokens.write_token(self.service.cluster, revision)
+    def token_header(self, seen: Token, revision: int = 0) -> bytes:
+        """Covers what the request had seen, and the revision that its reply reflects."""
+        token = tokens.write_token(self.service.cluster, max(revision, seen.revision), seen.vector)
+        return b"KV-Token: %s\r\n" % token
 
-    def submit(self, command: Command, timeout_s: float) -> asyncio.Future[Reply | Failure]:
+    def wait_for(
+        self, start: Callable[[T, float, Waiter], None], argument: T, deadline_ms: float
+    ) -> asyncio.Future[Any]:
+        """Make a call on the node, and return the future of its result or `Failure`."""
         future = self._new_future()
-        self.service.write(command, (monotonic() + timeout_s) * 1000, future)
+        start(argument, deadline_ms, future)
         self._wake()
         return future
+
+    async def next_turn(self) -> None:
+        """Let the node advance, and so read its clocks."""
+        self._wake()
+        await asyncio.sleep(0)
+
+    def submit(self, command: Command, timeout_s: float) -> asyncio.Future[Reply | Failure]:
+        return self.wait_for(self.service.write, command, now_ms() + 1000 * timeout_s)
 
     async def write(
         self,
@@ -77,23 +92,20 @@ class Bridge:
 
     async def call(self, request: web.BaseRequest, call: calls.Call, timeout_s: float) -> Response:
         seen = self.seen_by(request)
-        future: asyncio.Future[bytes | Failure] = self._new_future()
-        self.service.call(call, (monotonic() + timeout_s) * 1000, future)
-        self._wake()
-        answer = await future
+        answer = await self.wait_for(self.service.call, call, now_ms() + 1000 * timeout_s)
         if answer is Failure.UNKNOWN:
             raise OutcomeUnknown("the primary did not answer in time; repeat the step to find out")
         if isinstance(answer, Failure):
             raise error_for(answer)
         return self.respond(calls.decode_reply(answer), seen)
 
-    async def catch_up(self, options: ReadOptions, seen: int, wanted: int | None = None) -> None:
+    async def catch_up(self, options: ReadOptions, seen: Token, wanted: int | None = None) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""
         future: asyncio.Future[Failure | None] = self._new_future()
-        deadline_ms = (monotonic() + options.timeout) * 1000
+        deadline_ms = now_ms() + 1000 * options.timeout
         causal = options.consistency == "causal"
         if causal:
-            self.service.reach(max(seen, wanted or 0), deadline_ms, future)
+            self.service.reach(max(seen.revision, wanted or 0), deadline_ms, future)
         else:
             self.service.barrier(deadline_ms, future)
             self._wake()
@@ -105,12 +117,12 @@ class Bridge:
                 )
             raise error_for(failure)
 
-    def respond(self, reply: Reply, seen: int, headers: bytes = b"") -> Response:
+    def respond(self, reply: Reply, seen: Token, headers: bytes = b"") -> Response:
         if reply.replayed:
             headers += b"Idempotent-Replayed: true\r\n"
         elif reply.status in (Overloaded.status, Unavailable.status):
             headers += b"Retry-After: 1\r\n"
-        token = self.token_header(seen if seen > reply.revision else reply.revision)
+        token = self.token_header(seen, reply.revision)
         return Response(reply.status, JSON + token + headers, reply.body)
 
 

@@ -9,14 +9,8 @@ from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quo
 from kvstore.http import inputs
 from kvstore.http.bridge import Bridge, in_slices
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of, take
-from kvstore.http.response import JSON, Response, error_response
+from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
 from kvstore.state.replies import entry_json
-
-_CONTENT_TYPES = {
-    ops.ValueType.TEXT: b"Content-Type: text/plain; charset=utf-8\r\n",
-    ops.ValueType.JSON: JSON,
-    ops.ValueType.BYTES: b"Content-Type: application/octet-stream\r\n",
-}
 
 
 class _GetOptions(ReadOptions, frozen=True):
@@ -59,7 +53,7 @@ class KeyHandlers:
         seen = bridge.seen_by(request)
         await bridge.catch_up(options, seen, options.revision)
         record = await in_slices(self._service.get(key, options.revision))
-        headers = bridge.token_header(max(seen, self._service.revision))
+        headers = bridge.token_header(seen, self._service.revision)
         if record is None:
             return error_response(KeyNotFound(f"there is no key {quoted(key)}"), headers)
         headers += b'ETag: "%d"\r\n' % record.revision
@@ -69,7 +63,7 @@ class KeyHandlers:
             return unmet
         if options.entry:
             return Response(200, JSON + headers, orjson.dumps(entry_json(record)))
-        return Response(200, _CONTENT_TYPES[record.type] + headers, record.value)
+        return Response(200, CONTENT_TYPES[record.type] + headers, record.value)
 
     async def put(self, request: web.BaseRequest, key: bytes) -> Response:
         headers, has_query = request.headers, request.rel_url.raw_query_string

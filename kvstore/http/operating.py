@@ -1,11 +1,11 @@
-"""Handlers for `/health` and `/v1/status`."""
+"""Handlers for `/health`, `/v1/status` and `/v1/time`."""
 
 from aiohttp import web
 from msgspec import Struct
 
 from kvstore import status
 from kvstore.api.errors import Unavailable
-from kvstore.http.bridge import Bridge
+from kvstore.http.bridge import NOTHING_SEEN, Bridge
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
 from kvstore.http.response import Response, json_response
 from kvstore.node import Node
@@ -32,10 +32,15 @@ class OperatingHandlers:
         if member.leaving:
             raise Unavailable("this node is shutting down")
         if not options.local:
-            await self._bridge.catch_up(ReadOptions(options.timeout), seen=0)
+            await self._bridge.catch_up(ReadOptions(options.timeout), NOTHING_SEEN)
         elif not self._node.service.cluster:
             raise Unavailable("this node has not joined a cluster yet")
         return json_response({"healthy": True})
+
+    async def time(self, request: web.BaseRequest, _: bytes) -> Response:
+        parse(query_of(request), _NoOptions)
+        await self._bridge.next_turn()
+        return json_response(status.describe_time(self._node.member))
 
     async def status(self, request: web.BaseRequest, _: bytes) -> Response:
         parse(query_of(request), _NoOptions)

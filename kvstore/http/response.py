@@ -10,8 +10,14 @@ import orjson
 from aiohttp import HttpVersion11, web
 
 from kvstore.api.errors import KVError, Unavailable
+from kvstore.api.operations import ValueType
 
 JSON = b"Content-Type: application/json\r\n"
+CONTENT_TYPES = {
+    ValueType.TEXT: b"Content-Type: text/plain; charset=utf-8\r\n",
+    ValueType.JSON: JSON,
+    ValueType.BYTES: b"Content-Type: application/octet-stream\r\n",
+}
 
 # A stored value is someone's input: a browser must neither guess its type nor run it.
 COMMON_HEADERS = {

@@ -1,7 +1,6 @@
 """Handlers for `/v1/leases` and `/v1/locks`."""
 
 import asyncio
-from time import monotonic
 
 import orjson
 from aiohttp import web
@@ -10,11 +9,13 @@ from cluster.waiting import Failure
 from kvstore.api import limits, requests, tenure
 from kvstore.api import operations as ops
 from kvstore.api.errors import NoSuchRoute, OutcomeUnknown
+from kvstore.api.tokens import Token
 from kvstore.http import inputs
 from kvstore.http.bridge import Bridge, error_for
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
 from kvstore.http.response import Response
 from kvstore.state.replies import Json, Reply
+from kvstore.system_clock import now_ms
 
 _LOOK_S = 0.25  # How often a request that waits for a lock checks that its client is still there.
 _OVERTIME_S = 3  # The primary ends a wait. This is how long after that its word may take.
@@ -62,29 +63,29 @@ class TenureHandlers:
         form = requests.decode(tenure.ACQUIRE, await inputs.json_body(request))
         acquire, seen = form.to_operation(name), bridge.seen_by(request)
         timeout_s = max(options.timeout, min(form.wait, limits.WRITE_TIMEOUT_S_MAX))
-        deadline = monotonic() + form.wait + _OVERTIME_S
+        deadline_ms = now_ms() + 1000 * (form.wait + _OVERTIME_S)
         command = ops.Command(acquire, inputs.idempotency_key_of(request.headers))
         if isinstance(reply := await bridge.submit(command, timeout_s), Failure):
             raise error_for(reply)
         if reply.status == 200 and "until" in (queued := orjson.loads(reply.body)):
-            return self._respond(await self._wait(request, acquire, queued, deadline), seen)
+            return self._respond(await self._wait(request, acquire, queued, deadline_ms), seen)
         return bridge.respond(reply, seen)
 
     async def _wait(
-        self, request: web.BaseRequest, acquire: ops.Acquire, queued: Json, deadline: float
+        self, request: web.BaseRequest, acquire: ops.Acquire, queued: Json, deadline_ms: float
     ) -> Json:
         service, name, fence = self._service, acquire.name, queued["fence"]
         while (grant := service.grant_of(name, fence, acquire.lease)) is None:
             if request.transport is None:
                 withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
                 await self._bridge.submit(withdraw, limits.TIMEOUT_S_DEFAULT)
-            if request.transport is None or service.closing or monotonic() > deadline:
+            if request.transport is None or service.closing or now_ms() > deadline_ms:
                 raise OutcomeUnknown(
                     "this node cannot tell whether the lock will be granted; ask any node again "
                     "with the same lease or Idempotency-Key, which keeps your place"
                 )
             future = asyncio.get_running_loop().create_future()
-            service.await_lock(fence, (monotonic() + _LOOK_S) * 1000, future)
+            service.await_lock(fence, now_ms() + 1000 * _LOOK_S, future)
             await future
         return grant
 
@@ -92,5 +93,5 @@ class TenureHandlers:
         options = parse(query_of(request), WriteOptions)
         return await self._bridge.write(request, action, options.timeout)
 
-    def _respond(self, body: Json, seen: int) -> Response:
+    def _respond(self, body: Json, seen: Token) -> Response:
         return self._bridge.respond(Reply(200, self._service.revision, orjson.dumps(body)), seen)

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 from cluster.messages import PROTOCOL_VERSION
 
 FRAME_BYTES_MAX = 128 << 20  # Above the largest command, reply or row that the limits allow.
-MESSAGES, STATE = b"M", b"S"  # What a connection is for.
+MESSAGES, STATE, SESSIONS = b"M", b"S", b"C"  # What a connection is for.
 
 HEADER = struct.Struct("<IQ")  # Length, checksum.
 GREETING = struct.Struct("<7sHcQQ")
@@ -32,7 +32,7 @@ class Greeting(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes | bytearray) -> "Greeting":
         magic, version, purpose, sender, receiver = GREETING.unpack_from(data)
-        if magic != _MAGIC or purpose not in (MESSAGES, STATE):
+        if magic != _MAGIC or purpose not in (MESSAGES, STATE, SESSIONS):
             raise BadFrame("it is not a kvstore node; clients belong on the --listen port")
         if version != PROTOCOL_VERSION:
             raise BadFrame(f"it speaks protocol {version}, and this node {PROTOCOL_VERSION}")

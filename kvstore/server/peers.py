@@ -40,7 +40,7 @@ class Peers:
         addresses: dict[int, Address],
         tuning: Tuning,
         listener: Listener,
-        serve_state: Callable[[int, asyncio.Transport], None],
+        serve_state: Callable[[Greeting, asyncio.Transport], None],
     ) -> None:
         self._id = node_id
         self._addresses = addresses
@@ -86,8 +86,8 @@ class Peers:
             raise BadFrame(
                 f"node {greeting.sender} meant it for node {greeting.receiver}; check --peers"
             )
-        if greeting.purpose == frames.STATE:
-            self._serve_state(greeting.sender, channel.transport)
+        if greeting.purpose != frames.MESSAGES:
+            self._serve_state(greeting, channel.transport)
         else:
             self._attach(channel, greeting.sender)
 

@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 from collections.abc import Callable
+from functools import partial
 
 import uvloop
 
@@ -16,7 +17,7 @@ from kvstore import __version__
 from kvstore.http.app import make_server
 from kvstore.server.driver import DAMAGE_ADVICE, Driver
 from kvstore.server.settings import Address, Settings, SettingsError
-from kvstore.server.store import Store
+from kvstore.server.volume import DiskVolume
 from kvstore.storage.directory import DataDirectory
 from kvstore.storage.errors import Damaged, StorageError
 
@@ -34,19 +35,22 @@ def serve(settings: Settings) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         directory = DataDirectory(settings.data)
-        with contextlib.closing(Store(directory)) as store:
-            uvloop.run(_run(settings, directory, store))
+        with (
+            contextlib.closing(DiskVolume(directory.ordered, directory.writer_lock)) as ordered,
+            contextlib.closing(DiskVolume(directory.sessions, directory.writer_lock)) as sessions,
+        ):
+            uvloop.run(_run(settings, partial(Driver, settings, directory, ordered, sessions)))
     except Damaged as error:
         raise SettingsError(f"{settings.data}: {error}. {DAMAGE_ADVICE}") from None
     except (StorageError, OSError) as error:
         raise SettingsError(str(error)) from None
 
 
-async def _run(settings: Settings, directory: DataDirectory, store: Store) -> None:
+async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    driver = Driver(settings, directory, store)
+    driver = make_driver()
     peer_addresses = {node: str(address) for node, address in settings.peers.items()}
     http = make_server(driver.node, driver, settings.host_names, peer_addresses)
     clients = await _listen(http, settings.listen)

@@ -40,6 +40,8 @@ class Settings:
     advertise_url: str | None = None
     allowed_hosts: tuple[str, ...] = ()
     insecure: bool = False
+    ntp: tuple[Address, ...] = ()
+    ntp_poll_ms: float = 16_000
     tuning: Tuning = field(default_factory=Tuning)
     policy: Policy = field(default_factory=Policy)
 

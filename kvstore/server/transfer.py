@@ -12,11 +12,19 @@ import msgspec
 
 from kvstore.server import frames
 from kvstore.server.settings import Address
-from kvstore.server.store import BadTransfer, Trailer
-from kvstore.storage.database import Database
+from kvstore.storage.database import Database, Totals
 from kvstore.storage.writer import encode_chunk
 
 _STALL_S = 10
+
+
+class BadTransfer(Exception):
+    pass
+
+
+class Trailer(msgspec.Struct):
+    cluster: int
+    totals: Totals
 
 
 class _Flow(asyncio.Protocol):
@@ -61,20 +69,26 @@ async def send_state(database: Database, cluster: int, transport: asyncio.Transp
 
 
 async def receive_state(
-    address: Address, sender: int, receiver: int
-) -> AsyncGenerator[bytes | Trailer, None]:
+    address: Address, greeting: frames.Greeting, cluster: int
+) -> AsyncGenerator[bytes | Totals, None]:
+    """Yield the chunks and then the totals, or raise `BadTransfer`."""
     try:
         connecting = asyncio.open_connection(*address, limit=1 << 20)
         reader, writer = await asyncio.wait_for(connecting, _STALL_S)
         with contextlib.closing(writer):
-            writer.write(frames.Greeting(frames.STATE, receiver, sender).pack())
+            writer.write(greeting.pack())
             unpacker, rows_ended = frames.Unpacker(), False
             while data := await asyncio.wait_for(reader.read(1 << 20), _STALL_S):
                 for body in unpacker.feed(data):
                     if rows_ended:
-                        yield msgspec.msgpack.decode(body, type=Trailer)
-                    elif body:
+                        trailer = msgspec.msgpack.decode(body, type=Trailer)
+                        if trailer.cluster != cluster:
+                            raise BadTransfer("it is another cluster's")
+                        yield trailer.totals
+                        return
+                    if body:
                         yield body
                     rows_ended = not body
     except (OSError, frames.BadFrame, msgspec.DecodeError) as error:
         raise BadTransfer(str(error) or "it stalled") from None
+    raise BadTransfer("it ended early")

@@ -20,7 +20,6 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from cluster.clocks import hybrid
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.api.operations import Range, ValueType
 from kvstore.state.schedule import Schedule
@@ -176,9 +175,9 @@ class Keys:
         seed ^= record.expires_ms + record.lease
         counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
 
-    def expire(self, hlc: int, limit: int) -> Steps[list[bytes]]:
+    def expire(self, clock_ms: int, hlc: int, limit: int) -> Steps[list[bytes]]:
         """Delete, at one revision, keys whose time has come. Returns them."""
-        due = yield from self.expiries.due(hybrid.wall_ms(hlc), limit)
+        due = yield from self.expiries.due(clock_ms, limit)
         doomed = ((key, Head(serial, 0, 0, 1, expires_ms)) for expires_ms, serial, key in due)
         return (yield from self._delete_all(doomed, hlc, expired=True))
 

@@ -89,7 +89,7 @@ class Machine(State):
             run = self._reply(evaluate_commit(command, self, entry.hlc))
             yield from self._once(outcome_key(command.transaction), 0, run)
         elif isinstance(command, tenure.Expire):
-            yield from tenure.expire(self, entry)
+            yield from tenure.expire(command, self, entry)
         else:
             yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TIDY_ROWS_MAX)
             yield from self.outcomes.expire(entry.time_ms, _TIDY_ROWS_MAX)

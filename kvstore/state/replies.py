@@ -9,7 +9,7 @@ import orjson
 from cluster.clocks import hybrid
 from kvstore.api.errors import KVError
 from kvstore.api.operations import ValueType
-from kvstore.api.values import TYPE_NAMES, text_or_base64
+from kvstore.api.values import text_or_base64
 from kvstore.state.keys import Head, Record
 
 Json = dict[str, Any]
@@ -50,15 +50,17 @@ def key_json(key: bytes, found: Head | Record) -> Json:
     return entry
 
 
+def value_json(value: bytes, kind: ValueType) -> Json:
+    if kind is ValueType.TEXT:
+        return {"value": value.decode(), "type": "text"}
+    if kind is ValueType.JSON:
+        return {"value": orjson.Fragment(value), "type": "json"}  # As it is: numbers stay exact.
+    return {"value_base64": b64encode(value).decode(), "type": "bytes"}
+
+
 def entry_json(record: Record) -> Json:
     entry = text_or_base64("key", record.key)
-    if record.type is ValueType.TEXT:
-        entry["value"] = record.value.decode()
-    elif record.type is ValueType.JSON:
-        entry["value"] = orjson.Fragment(record.value)  # As it is, so that numbers stay exact.
-    else:
-        entry["value_base64"] = b64encode(record.value).decode()
-    entry["type"] = TYPE_NAMES[record.type]
+    entry |= value_json(record.value, record.type)
     entry["revision"] = record.revision
     entry["created"] = record.created
     entry["version"] = record.version

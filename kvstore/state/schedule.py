@@ -7,6 +7,10 @@ from kvstore.storage.tables import Rows, Table
 _CHUNK = 512
 
 
+def row_key(due_ms: int, number: int) -> bytes:
+    return due_ms.to_bytes(8) + number.to_bytes(8)
+
+
 class Schedule:
     def __init__(self, table: Table, starts: dict[str, int]) -> None:
         self._table = table
@@ -15,12 +19,12 @@ class Schedule:
         starts.setdefault(table.name, 0)
 
     def add(self, due_ms: int, number: int, row: bytes) -> None:
-        self._table.rows[due_ms.to_bytes(8) + number.to_bytes(8)] = row
+        self._table.rows[row_key(due_ms, number)] = row
         if due_ms < self._starts[self._table.name]:
             self._starts[self._table.name] = due_ms
 
     def remove(self, due_ms: int, number: int) -> None:
-        self._table.delete(due_ms.to_bytes(8) + number.to_bytes(8))
+        self._table.delete(row_key(due_ms, number))
 
     def any_due(self, now_ms: int) -> bool:
         """May say yes wrongly, when there are many removed rows to look past."""

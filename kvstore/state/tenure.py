@@ -4,7 +4,6 @@ from itertools import islice
 
 from msgspec import Struct
 
-from cluster.clocks import hybrid
 from cluster.records import Entry
 from kvstore.api import limits
 from kvstore.api.operations import Acquire, Grant, Release, Renew, Revoke, Tenure, Withdraw
@@ -18,7 +17,9 @@ _EXPIRIES_MAX = 5000  # Of each kind in one command, so that writes get their tu
 
 
 class Expire(Struct, array_like=True, tag=4, tag_field="op"):
-    """End what is due. Its entry says when that is: the HLC for keys, and log time for the rest."""
+    """End what is due: leases and waits by their entry's log time, and keys by the clock."""
+
+    clock_ms: int
 
 
 def run(action: Tenure, state: State, entry: Entry) -> Steps[Json]:
@@ -49,16 +50,16 @@ def run(action: Tenure, state: State, entry: Entry) -> Steps[Json]:
             return {}
 
 
-def any_due(state: State, hlc: int, time_ms: int) -> bool:
+def any_due(state: State, clock_ms: int, time_ms: int) -> bool:
     return (
-        state.keys.expiries.any_due(hybrid.wall_ms(hlc))
+        state.keys.expiries.any_due(clock_ms)
         or state.leases.deadlines.any_due(time_ms)
         or state.locks.waits.any_due(time_ms)
     )
 
 
-def expire(state: State, entry: Entry) -> Steps[None]:
-    state.vanished += yield from state.keys.expire(entry.hlc, _EXPIRIES_MAX)
+def expire(command: Expire, state: State, entry: Entry) -> Steps[None]:
+    state.vanished += yield from state.keys.expire(command.clock_ms, entry.hlc, _EXPIRIES_MAX)
     stirred = yield from state.locks.drop_overdue(entry.time_ms, _EXPIRIES_MAX)
     ended = yield from state.leases.due(entry.time_ms, _EXPIRIES_MAX)
     yield from _end(ended, stirred, state, entry, expired=True)

@@ -24,6 +24,7 @@ from kvstore.storage.tables import Rows
 TABLES = (
     *("meta", "keys", "graves", "history", "expiries", "lease_keys", "outcomes", "outcome_ages"),
     *("leases", "lease_deadlines", "locks", "lock_claims", "lease_locks", "lock_waits"),
+    "sessions",  # In the sessions' own database, with its own `meta` and `expiries`.
 )
 Totals = dict[str, int]  # By table: the sum of its rows' checksums.
 

@@ -1,9 +1,11 @@
 """A node's data directory.
 
-FORMAT      the format version; also the lock that keeps a second node out
-log/        write-ahead log segments
-state-N/    LMDB. A state fetched from a peer is built in `incoming/` and becomes N + 1
-DAMAGED     only if the node found its data to be wrong: why it will not start again
+It holds:
+    FORMAT      the format version; also the lock that keeps a second node out
+    log/        write-ahead log segments
+    state-N/    LMDB. A state fetched from a peer is built in `incoming/` and becomes N + 1
+    sessions/   another `log/` and `state-N/`, for the session keyspace
+    DAMAGED     only if the node found its data to be wrong: why it will not start again
 """
 
 import fcntl
@@ -21,22 +23,15 @@ _FORMAT = f"kvstore data format {FORMAT_VERSION}\n"
 _LOCK_WAIT_S = 1  # Enough for a node that was just killed to be gone.
 
 
-class DataDirectory:
+class VolumeDirectory:
     def __init__(self, path: Path) -> None:
-        """Create or open the directory, and lock it until this process ends."""
         self.path = path
         self.log = path / "log"
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._claim()
-        # Shared with the writer process, so this waits for one that an earlier node left.
-        self.writer_lock = os.open(path, os.O_RDONLY)
-        fcntl.flock(self.writer_lock, fcntl.LOCK_EX)
-        if (path / "DAMAGED").exists():
-            raise Damaged((path / "DAMAGED").read_text().strip())
-        self.log.mkdir(mode=0o700, exist_ok=True)
-        self._generation = max(self._generations(), default=1)
+        for directory in (path, self.log):
+            directory.mkdir(mode=0o700, exist_ok=True)
         for directory in (path, path.resolve().parent):
             sync_path(directory)
+        self._generation = max(self._generations(), default=1)
         self.remove_unused()
 
     @property
@@ -60,15 +55,30 @@ class DataDirectory:
         if self.incoming.exists():
             shutil.rmtree(self.incoming)
 
+    def _generations(self) -> list[int]:
+        numbers = [state.name.removeprefix("state-") for state in self.path.glob("state-*")]
+        return [int(number) for number in numbers if number.isdecimal()]
+
+
+class DataDirectory:
+    def __init__(self, path: Path) -> None:
+        """Create or open the directory, and lock it until this process ends."""
+        self.path = path
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._claim()
+        # Shared with the writer process, so this waits for one that an earlier node left.
+        self.writer_lock = os.open(path, os.O_RDONLY)
+        fcntl.flock(self.writer_lock, fcntl.LOCK_EX)
+        if (path / "DAMAGED").exists():
+            raise Damaged((path / "DAMAGED").read_text().strip())
+        self.ordered = VolumeDirectory(path)
+        self.sessions = VolumeDirectory(path / "sessions")
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
 
     def mark_damaged(self, reason: str) -> None:
         (self.path / "DAMAGED").write_text(reason + "\n")
-
-    def _generations(self) -> list[int]:
-        numbers = [state.name.removeprefix("state-") for state in self.path.glob("state-*")]
-        return [int(number) for number in numbers if number.isdecimal()]
 
     def _claim(self) -> None:
         marker = self.path / "FORMAT"

@@ -1,30 +1,38 @@
-"""The write-ahead log: the cluster's records, in append-only segment files.
+"""A write-ahead log: records in append-only segment files. Numbered ones can be read back.
 
 All that one sync covers is one checksummed frame, and the next is written only after that sync has
 returned. So a power cut can tear the last frame alone, in whatever order its pages land. A bad
 frame with a good one after it is damage. (Rot in the last frame looks like a tear.)
 
-Each segment begins with the node's standing, so that deleting old ones loses no promise.
+Each segment begins with the last `Standing`, so that deleting old ones loses no promise.
 """
 
 import re
 import struct
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
 
-import msgspec
+from msgspec.msgpack import Decoder, Encoder
 from xxhash import xxh3_64_intdigest
 
-from cluster.records import Entry, Record, Standing
+from cluster.records import Standing
 from kvstore.storage.errors import Damaged
 from kvstore.storage.files import Files
 
 _MAGIC = b"\xf5kv\x01"
 _HEADER = struct.Struct("<4sIIQ")  # Magic, the frame's own offset, body length, checksum.
 _NAME = re.compile(r"\d{10}\.log")
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Record]).decode
+_encode = Encoder().encode
+
+
+class Numbered(Protocol):
+    @property
+    def index(self) -> int: ...
+
+
+N = TypeVar("N", bound=Numbered)
 
 
 @dataclass(slots=True)
@@ -83,16 +91,20 @@ class Write:
             self.files.sync_names()  # One by one, so that a crash leaves no gap.
 
 
-class Wal:
-    def __init__(self, files: Files, segment_bytes: int) -> None:
+class Wal(Generic[N]):
+    def __init__(
+        self, files: Files, segment_bytes: int, numbered: type[N], any_record: Any
+    ) -> None:
+        self._numbered = numbered
+        self._decode: Callable[[bytes], list[Any]] = Decoder(list[any_record]).decode
         self._files = files
         self._segment_bytes = segment_bytes
         self._segments: list[_Segment] = []
         self._obsolete: list[str] = []
         self._standing: Standing | None = None
-        self._last_read: tuple[tuple[int, int], dict[int, Entry]] = (0, 0), {}
+        self._last_read: tuple[tuple[int, int], dict[int, N]] = (0, 0), {}
 
-    def recover(self) -> Iterator[Record]:
+    def recover(self) -> Iterator[Any]:
         """Yield every record, oldest first, and leave the files durable and ready to append to."""
         names = sorted(filter(_NAME.fullmatch, self._files.names()))
         for name in names:
@@ -104,7 +116,7 @@ class Wal:
             last_offset = 0
             while (body := segment.body_at(segment.size, data, segment.size)) is not None:
                 last_offset = segment.size
-                yield from self._note(segment, _decode(body), _HEADER.size + len(body))
+                yield from self._note(segment, self._decode(body), _HEADER.size + len(body))
             if name != names[-1]:
                 if not 0 < segment.size == len(data):
                     raise _damage(segment, segment.size)
@@ -112,7 +124,7 @@ class Wal:
                 self._mend_tail(segment, data, last_offset)
         self._files.sync_names()
 
-    def prepare(self, records: list[Record]) -> Write:
+    def prepare(self, records: list[Any]) -> Write:
         """Frame records for the disk. The previous `Write` must have finished."""
         if not self._segments or self._segments[-1].size >= self._segment_bytes:
             number = self._segments[-1].number + 1 if self._segments else 1
@@ -125,7 +137,7 @@ class Wal:
         obsolete, self._obsolete = self._obsolete, []
         return Write(self._files, segment.name, offset, frame, obsolete)
 
-    def read(self, index: int) -> Entry:
+    def read(self, index: int) -> N:
         """The newest durable entry with this index."""
         segment = next(
             s for s in reversed(self._segments) if s.first <= index < s.first + len(s.offsets)
@@ -137,7 +149,10 @@ class Wal:
             data = self._files.read(segment.name, offset, _HEADER.size + length)
             if (body := segment.body_at(offset, data, 0)) is None:
                 raise _damage(segment, offset)
-            self._last_read = place, {r.index: r for r in _decode(body) if isinstance(r, Entry)}
+            self._last_read = (
+                place,
+                {r.index: r for r in self._decode(body) if isinstance(r, self._numbered)},
+            )
         return self._last_read[1][index]
 
     def cut(self, index: int, keep_bytes: int) -> int:
@@ -151,9 +166,9 @@ class Wal:
             self._obsolete.append(self._segments.pop(0).name)
         return highest
 
-    def _note(self, segment: _Segment, records: list[Record], size: int) -> list[Record]:
+    def _note(self, segment: _Segment, records: list[Any], size: int) -> list[Any]:
         for record in records:
-            if isinstance(record, Entry):
+            if isinstance(record, self._numbered):
                 segment.note(record.index, segment.size)
             elif isinstance(record, Standing):
                 self._standing = record

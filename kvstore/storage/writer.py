@@ -93,7 +93,7 @@ def encode_chunk(table: str, rows: Rows) -> bytes:
     return msgspec.msgpack.encode((table, rows))
 
 
-_decode_chunk = msgspec.msgpack.Decoder(tuple[str, Rows]).decode
+decode_chunk = msgspec.msgpack.Decoder(tuple[str, Rows]).decode
 _EXIT_DAMAGED = 3
 
 
@@ -138,7 +138,7 @@ def _serve(directory: Path) -> None:
     while (frame := _read_frame(sys.stdin.buffer)) is not None:
         update = update or database.begin()
         if frame:
-            update.write(*_decode_chunk(frame))
+            update.write(*decode_chunk(frame))
         else:
             _answer(_Answer(update.commit()))
             update = None

@@ -32,7 +32,7 @@ class Gate:
         self._closers = 0
 
     def new_owner(self, transaction: str | None = None) -> Owner:
-        return Owner(self._stamps.next(self._local.log.tip.hlc, self._local.wall_ms), transaction)
+        return Owner(self._stamps.next(self._local.log.tip.hlc, self._local.clock_ms), transaction)
 
     def close(self) -> None:
         """Count one more transaction that takes locks."""

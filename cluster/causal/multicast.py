@@ -1,0 +1,168 @@
+"""Spread messages to every member, and relay what one has missed.
+
+A node sends its own messages at once. Pulses carry vectors, and a peer that stays behind on some
+sender is sent that sender's messages by whoever has them, so a dead sender blocks nobody. One that
+lacks what the backlog has dropped is told to merge a whole state instead.
+
+The application takes `hold_back.ready`, makes it durable in order, and reports with `on_durable`.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from cluster.causal.backlog import Backlog, size_of
+from cluster.causal.holdback import HoldBack
+from cluster.clocks.vector import Vector, covers, join
+from cluster.local import Local
+from cluster.messages import Gap, Gossip, Stamped
+from cluster.presence import Presence
+
+
+@dataclass(slots=True)
+class _Stream:
+    """One sender's messages, on their way to one peer."""
+
+    acked: int
+    sent: int
+    moved_ms: float  # When `acked` last rose, or sending last began.
+    active: bool = False
+    in_flight: deque[int] = field(default_factory=deque)  # Sizes, of those after `acked`.
+    in_flight_bytes: int = 0
+
+
+@dataclass(slots=True)
+class _Peer:
+    disk: int = 0
+    vector: Vector = field(default_factory=dict)
+    streams: dict[int, _Stream] = field(default_factory=dict)  # Only for what it lacks.
+    owed_vector: bool = False
+    needs_merge: bool = False
+
+
+class CausalMulticast:
+    def __init__(self, local: Local, presence: Presence) -> None:
+        self._local = local
+        self._presence = presence
+        self.hold_back = HoldBack({}, local.tuning.queue_bytes_max)
+        self.backlog = Backlog(local.tuning.backlog_bytes_max)
+        self.vector: Vector = {}  # Delivered and durable. Replaced, never changed in place.
+        self.kept: Vector = {}  # What the state that peers would merge holds. The rest must stay.
+        self.stirred = False  # Whether `advance` has anything to do.
+        self._gap: tuple[int, Vector] | None = None
+        self._peers = {node: _Peer() for node in local.peers}
+
+    @property
+    def slot(self) -> int | None:
+        """This node's slot, once its identity is safe on disk."""
+        said, synced = self._local.log.standing, self._local.log.synced_standing
+        return synced.disk if synced.cluster and synced.disk == said.disk else None
+
+    @property
+    def merge_source(self) -> int | None:
+        """The peer whose state this node needs, because messages alone can no longer reach it."""
+        if self._gap and covers(self.hold_back.vector, self._gap[1]):
+            self._gap = None
+        return self._gap[0] if self._gap and self._presence.hears(self._gap[0]) else None
+
+    def copies(self, message: Stamped) -> int:
+        sender, count = message.sender, message.count
+        return 1 + sum([peer.vector.get(sender, 0) >= count for peer in self._peers.values()])
+
+    def can_copy(self) -> bool:
+        return any(not self._peers[node].needs_merge for node in self._presence.in_touch())
+
+    def on_durable(self, messages: list[Stamped]) -> None:
+        vector = dict(self.vector)
+        for message in messages:
+            vector[message.sender] = max(message.count, vector.get(message.sender, 0))
+            if self._peers:
+                self.backlog.add(message)
+        for peer in self._peers.values():
+            peer.owed_vector |= vector.get(peer.disk) != self.vector.get(peer.disk)
+        self.vector, self.stirred = vector, True
+
+    def on_state(self, vector: Vector) -> None:
+        """A durable state covers `vector`: the one found at start-up, or a merged one."""
+        self.vector, self.kept, self._gap = join(self.vector, vector), vector, None
+        self.hold_back.skip_to(self.vector)
+
+    def on_vector(self, node: int, disk: int, vector: Vector) -> None:
+        peer = self._peers[node]
+        if peer.disk != disk:
+            peer = self._peers[node] = _Peer(disk)
+        if vector == peer.vector:
+            return
+        peer.vector, self.stirred = join(peer.vector, vector), True
+        own = self._local.log.standing.disk
+        if vector.get(own, 0) > self.hold_back.vector.get(own, 0):
+            self._local.disown_disk(f"node {node} has session writes of its own that it lacks")
+
+    def on_gossip(self, node: int, disk: int, message: Gossip) -> None:
+        self.on_vector(node, disk, message.vector)
+        for stamped in message.messages:
+            self.hold_back.offer(stamped)
+
+    def on_gap(self, node: int, message: Gap) -> None:
+        self._gap = node, {message.sender: message.count}
+
+    def disconnected(self, node: int) -> None:
+        self._peers[node].streams.clear()
+
+    def on_heartbeat(self) -> None:
+        local, tuning = self._local, self._local.tuning
+        self.backlog.drop_covered([self.kept, *(peer.vector for peer in self._peers.values())])
+        for node, peer in self._peers.items():
+            peer.needs_merge = False
+            for sender in self.vector if self._reaches(node, peer) else ():
+                if (stream := self._stream(peer, sender)) is None:
+                    continue
+                stalled_ms = local.awake_ms - stream.moved_ms
+                if not any(self.backlog.after(sender, stream.acked)):
+                    peer.needs_merge = True
+                    if stalled_ms >= tuning.timeout_ms:  # Nobody else has relayed it either.
+                        local.send(node, Gap(sender, stream.acked + 1))
+                elif stalled_ms >= (
+                    tuning.timeout_ms if stream.active else 2 * tuning.heartbeat_ms
+                ):
+                    peer.streams[sender] = _Stream(stream.acked, stream.acked, local.awake_ms, True)
+                self.stirred = True
+
+    def advance(self) -> None:
+        self.stirred, own = False, self._local.log.standing.disk
+        for node, peer in self._peers.items():
+            if not self._reaches(node, peer):
+                continue
+            messages: list[Stamped] = []
+            for sender in {own: None} | peer.streams:
+                if (stream := self._stream(peer, sender)) and (stream.active or sender == own):
+                    self._fill(stream, sender, messages)
+            if messages or peer.owed_vector:
+                peer.owed_vector = False
+                self._local.send(node, Gossip(self.vector, messages))
+
+    def _reaches(self, node: int, peer: _Peer) -> bool:
+        return bool(peer.disk) and self._presence.hears(node)
+
+    def _stream(self, peer: _Peer, sender: int) -> _Stream | None:
+        """Bring a stream up to date with the peer's vector. None if the peer lacks nothing."""
+        acked, now_ms = peer.vector.get(sender, 0), self._local.awake_ms
+        if acked >= self.vector.get(sender, 0):
+            peer.streams.pop(sender, None)
+            return None
+        if (stream := peer.streams.get(sender)) is None:
+            stream = peer.streams[sender] = _Stream(acked, acked, now_ms)
+        elif acked > stream.acked:
+            for _ in range(min(acked - stream.acked, len(stream.in_flight))):
+                stream.in_flight_bytes -= stream.in_flight.popleft()
+            stream.acked, stream.sent, stream.moved_ms = acked, max(acked, stream.sent), now_ms
+        return stream
+
+    def _fill(self, stream: _Stream, sender: int, messages: list[Stamped]) -> None:
+        stream.active = True
+        for message in self.backlog.after(sender, stream.sent):
+            if stream.in_flight_bytes >= self._local.tuning.window_bytes_max:
+                return
+            messages.append(message)
+            stream.sent += 1
+            stream.in_flight.append(size := size_of(message))
+            stream.in_flight_bytes += size

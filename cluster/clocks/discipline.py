@@ -1,0 +1,208 @@
+"""The cluster's clock: each node's monotonic clock, plus an offset that is set once and then slews.
+
+The *reference* is NTP if servers were named and agree, and otherwise Berkeley's average of the
+nodes' wall clocks, which the primary works out. The primary's clock slews toward the reference and
+the others toward the primary's, so they agree closely even while a large correction is under way.
+The system's clock is never set, and a jump in it moves nothing.
+
+At start a node takes the time of any peer that has it. If none has, the primary takes the
+reference, but nothing below the last logged stamp.
+"""
+
+import math
+from dataclasses import dataclass, field
+from statistics import median_low
+from typing import Literal
+
+from cluster.clocks import hybrid
+from cluster.clocks.estimates import DRIFT, Estimate, Samples, berkeley
+from cluster.clocks.ntp import NtpClient
+from cluster.local import Local
+from cluster.messages import AskTime, TellTime
+
+Source = Literal["unset", "berkeley", "ntp"]
+
+POLL_MS = 200  # With drift r, precision p needs a poll every p / 2r: this holds 0.12 ms.
+LEADING_SLEW = 1e-3  # At most this many seconds are gained or lost in a second.
+FOLLOWING_SLEW = 5e-3
+
+_FRESH_MS = 3000
+_SAMPLES_TO_SET = 4  # Unless a quick one comes sooner.
+_QUICK_MS = 0.5
+_MARGIN_MS_MAX = 100
+
+
+@dataclass(slots=True)
+class _Peer:
+    samples: Samples = field(default_factory=Samples)  # Of its monotonic clock.
+    asked: dict[int, float] = field(default_factory=dict)
+    told: TellTime | None = None
+    told_ms: float = 0
+
+
+class Discipline:
+    def __init__(self, local: Local, ntp: NtpClient | None) -> None:
+        self._local = local
+        self.ntp = ntp
+        self.inbox: list[tuple[int, AskTime | TellTime]] = []
+        self.source: Source = "unset"
+        self._peers = {node: _Peer() for node in local.peers}
+        self._offset_ms = self._target_ms = 0.0  # From the monotonic clock.
+        self._slew = LEADING_SLEW
+        self._slewed_at_ms = 0.0
+        self._reference: Estimate | None = None
+        self._poll_at_ms = 0.0
+        self._leading_since_ms: float | None = None
+
+    def interval(self) -> tuple[float, float] | None:
+        """The earliest and the latest that the reference can read now. This clock is within it."""
+        if not (self._reference and self._local.clock_is_set):
+            return None
+        now_ms, clock_ms = self._local.now_ms, self._local.clock_ms
+        offset_ms, error_ms, _ = self._reference.aged(now_ms)
+        middle_ms = now_ms + offset_ms
+        return min(clock_ms, middle_ms - error_ms), max(clock_ms, middle_ms + error_ms)
+
+    def surely_past_ms(self) -> int:
+        """The clock less its sampling error: what is due by then is due. 0 until it is set."""
+        local = self._local
+        if not local.clock_is_set:
+            return 0
+        error_ms = (
+            self._reference.aged(local.now_ms).error_ms if self._reference else _MARGIN_MS_MAX
+        )
+        return int(local.clock_ms - min(error_ms, _MARGIN_MS_MAX))
+
+    def advance(self) -> None:
+        """Read the clock into `local`, and handle the messages that waited for a fresh reading."""
+        local = self._local
+        now_ms = local.now_ms
+        if gap_ms := self._target_ms - self._offset_ms:
+            most_ms = self._slew * (now_ms - self._slewed_at_ms)
+            self._offset_ms += gap_ms if abs(gap_ms) < most_ms else math.copysign(most_ms, gap_ms)
+        self._slewed_at_ms = now_ms
+        local.clock_ms = now_ms + self._offset_ms if local.clock_is_set else local.wall_ms
+        while self.inbox:
+            node, message = self.inbox.pop(0)
+            if isinstance(message, AskTime):
+                self._tell(node, message)
+            else:
+                self._on_told(self._peers[node], message)
+
+    def on_heartbeat(self, primary: int | None, in_touch: int) -> None:
+        local = self._local
+        if primary != local.id:
+            self._leading_since_ms = None
+        elif self._leading_since_ms is None:
+            self._leading_since_ms = local.awake_ms
+        if local.clock_is_set:
+            self._steer(primary)
+        elif (offset_ms := self._first_offset(primary, in_touch)) is not None:
+            self._set(offset_ms)
+            self._steer(primary)
+        if local.now_ms >= self._poll_at_ms or not local.clock_is_set:
+            self._poll_at_ms = local.now_ms + POLL_MS - local.tuning.tick_ms
+            for node, peer in self._peers.items():
+                if primary in (None, local.id, node) or not local.clock_is_set:
+                    self._ask(node, peer)
+
+    def _ask(self, node: int, peer: _Peer) -> None:
+        if len(peer.asked) >= 64:
+            del peer.asked[next(iter(peer.asked))]
+        nonce = self._local.new_id()
+        peer.asked[nonce] = self._local.now_ms
+        self._local.send(node, AskTime(nonce))
+
+    def _tell(self, node: int, message: AskTime) -> None:
+        local = self._local
+        now_ms, clock = local.now_ms, self._offset_ms if local.clock_is_set else None
+        reference = self._reference and self._reference.aged(now_ms)[:2]
+        by_ntp = self.source == "ntp"
+        local.send(
+            node, TellTime(message.nonce, now_ms, local.wall_ms - now_ms, clock, reference, by_ntp)
+        )
+
+    def _on_told(self, peer: _Peer, told: TellTime) -> None:
+        now_ms = self._local.now_ms
+        if (sent_ms := peer.asked.pop(told.nonce, None)) is not None and sent_ms >= peer.told_ms:
+            peer.samples.add(Estimate.of_exchange(sent_ms, told.now_ms, told.now_ms, now_ms))
+            peer.told, peer.told_ms = told, sent_ms
+
+    def _heard(self) -> dict[int, tuple[TellTime, Estimate]]:
+        """Each peer's latest word, and its monotonic clock, if they are recent."""
+        now_ms = self._local.now_ms
+        return {
+            node: (peer.told, peer.samples.best(now_ms))
+            for node, peer in self._peers.items()
+            if peer.told and now_ms - peer.told_ms < _FRESH_MS
+        }
+
+    def _walls(self) -> list[Estimate]:
+        local = self._local
+        own = Estimate(local.wall_ms - local.now_ms, 0, local.now_ms)
+        return [own, *(clock.plus(told.wall_offset_ms) for told, clock in self._heard().values())]
+
+    def _first_offset(self, primary: int | None, in_touch: int) -> float | None:
+        local, heard = self._local, self._heard()
+        running = [
+            (node != primary, clock.error_ms, node, clock.offset_ms + told.clock_offset_ms)
+            for node, (told, clock) in heard.items()
+            if told.clock_offset_ms is not None
+        ]
+        if running:
+            _, error_ms, node, offset_ms = min(running)
+            sure = error_ms < _QUICK_MS or len(self._peers[node].samples.recent) >= _SAMPLES_TO_SET
+            return offset_ms if sure else None
+        if self._leading_since_ms is None:
+            return None
+        waited = local.awake_ms - self._leading_since_ms >= 5 * local.tuning.timeout_ms
+        if len(heard) < in_touch and not waited:
+            return None
+        if self.ntp and (by_ntp := self.ntp.estimate(local.now_ms)):
+            return by_ntp.offset_ms
+        if self.ntp and self.ntp.starting and not waited:
+            return None
+        walls = self._walls()
+        if average := berkeley(walls, local.log.membership.majority):
+            return average.offset_ms
+        # No majority agrees. A low guess expires nothing early, so take that if no more answer.
+        patient = len(walls) <= len(local.peers) and not waited
+        return None if patient else median_low(wall.offset_ms for wall in walls)
+
+    def _set(self, offset_ms: float) -> None:
+        local = self._local
+        local.clock_ms = max(local.now_ms + offset_ms, hybrid.wall_ms(local.log.tip.hlc))
+        local.clock_is_set, self.source = True, "berkeley"
+        self._offset_ms = self._target_ms = local.clock_ms - local.now_ms
+        if abs(behind_ms := local.clock_ms - local.wall_ms) >= 1000:
+            how = "behind" if behind_ms > 0 else "ahead of"
+            local.notes.append(
+                f"this machine's clock is {abs(behind_ms) / 1000:,.0f} s {how} the cluster's"
+            )
+
+    def _steer(self, primary: int | None) -> None:
+        local = self._local
+        found = self.ntp and self.ntp.estimate(local.now_ms)
+        source: Source = "ntp" if found else "berkeley"
+        target_ms, self._slew = None, LEADING_SLEW
+        if primary == local.id:
+            found = found or berkeley(self._walls(), local.log.membership.majority)
+        elif primary is not None and (heard := self._heard().get(primary)):
+            told, clock = heard
+            if told.clock_offset_ms is not None:
+                target_ms, self._slew = clock.offset_ms + told.clock_offset_ms, FOLLOWING_SLEW
+            if told.reference and not found:
+                since_ms = local.now_ms - self._peers[primary].told_ms
+                found = clock.plus(*told.reference).plus(0, DRIFT * since_ms)
+                source = "ntp" if told.by_ntp else "berkeley"
+        if found:
+            self._reference = found
+            if source != self.source:
+                self.source = source
+                local.notes.append(f"the clock now follows {_FOLLOWED[source]}")
+        if target_ms is None:
+            target_ms = found.offset_ms if found else self._offset_ms
+        self._target_ms = target_ms
+
+
+_FOLLOWED = {"ntp": "NTP", "berkeley": "the average of the nodes' clocks"}

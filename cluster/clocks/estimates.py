@@ -1,0 +1,73 @@
+"""What one node can know of another's clock: an offset, and a bound on its error."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean, median_low
+from typing import NamedTuple
+
+DRIFT = 300e-6  # The most that two clocks' rates are assumed to differ.
+OUTLIER_MS = 10_000  # A wall clock this far from the median is wrong, not just imprecise.
+
+
+class Estimate(NamedTuple):
+    """At `at_ms` on our monotonic clock, the other was ahead of it by the offset, give or take."""
+
+    offset_ms: float
+    error_ms: float
+    at_ms: float
+
+    @classmethod
+    def of_exchange(cls, t1: float, t2: float, t3: float, t4: float) -> "Estimate":
+        """We sent at `t1`, they received at `t2` and answered at `t3`, and we received at `t4`."""
+        delay = (t2 - t1) + (t4 - t3)
+        offset = ((t2 - t1) + (t3 - t4)) / 2
+        return cls(offset, max(delay, 0) / 2 + DRIFT * (t4 - t1), t4)
+
+    def aged(self, now_ms: float) -> "Estimate":
+        return Estimate(self.offset_ms, self.error_ms + DRIFT * (now_ms - self.at_ms), now_ms)
+
+    def plus(self, offset_ms: float, error_ms: float = 0) -> "Estimate":
+        return Estimate(self.offset_ms + offset_ms, self.error_ms + error_ms, self.at_ms)
+
+
+class Samples:
+    """The last eight exchanges with one clock. The least delay wins, allowing for drift since."""
+
+    def __init__(self) -> None:
+        self.recent: deque[Estimate] = deque(maxlen=8)
+
+    def add(self, sample: Estimate) -> None:
+        if self.recent:
+            best = self.best(sample.at_ms)
+            if abs(best.offset_ms - sample.offset_ms) > best.error_ms + sample.error_ms:
+                self.recent.clear()  # Both cannot be right: that clock has been set or restarted.
+        self.recent.append(sample)
+
+    def best(self, now_ms: float) -> Estimate:
+        return min(self.recent, key=lambda s: s.error_ms - DRIFT * s.at_ms).aged(now_ms)
+
+
+def berkeley(clocks: Sequence[Estimate], quorum: int) -> Estimate | None:
+    """The average without its outliers (Gusella and Zatti, 1989), if `quorum` clocks are in it."""
+    middle = median_low(clock.offset_ms for clock in clocks)
+    sane = [clock for clock in clocks if abs(clock.offset_ms - middle) <= OUTLIER_MS]
+    if len(sane) < quorum:
+        return None
+    offset = middle + fmean(clock.offset_ms - middle for clock in sane)
+    return Estimate(offset, fmean(clock.error_ms for clock in sane), sane[0].at_ms)
+
+
+def marzullo(sources: Sequence[Estimate], quorum: int) -> Estimate | None:
+    """The interval that the most sources agree on (Marzullo, 1984), if `quorum` of them do."""
+    edges = sorted(
+        edge
+        for offset, error, _ in sources
+        for edge in ((offset - error, -1), (offset + error, +1))  # Starts sort before ends.
+    )
+    best, inside, most = None, 0, quorum - 1
+    for (low, kind), (high, _) in pairwise(edges):
+        inside -= kind
+        if inside > most:
+            most, best = inside, Estimate((low + high) / 2, (high - low) / 2, sources[0].at_ms)
+    return best

@@ -1,0 +1,170 @@
+"""Handlers for `/v1/sessions`."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import Annotated
+from urllib.parse import unquote_to_bytes
+
+import orjson
+from aiohttp import web
+from msgspec import Meta
+
+from cluster.clocks.vector import Vector, join
+from cluster.waiting import Failure
+from kvstore.api import limits, requests, tokens
+from kvstore.api.errors import (
+    BehindToken,
+    InvalidRequest,
+    KeyNotFound,
+    OutcomeUnknown,
+    TooLarge,
+    Unavailable,
+    quoted,
+)
+from kvstore.api.operations import Range
+from kvstore.api.tokens import Token
+from kvstore.http import inputs
+from kvstore.http.bridge import Bridge, error_for, in_slices
+from kvstore.http.inputs import WriteOptions, parse, query_of
+from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
+from kvstore.sessions.service import SessionService, version_json
+from kvstore.sessions.state import Write, key_of, place_of
+from kvstore.system_clock import now_ms
+
+_PREFIX = len("/v1/sessions/")
+
+
+class _PutOptions(WriteOptions, frozen=True):
+    ttl: requests.Ttl | None = None
+
+
+class _GetOptions(WriteOptions, frozen=True):
+    all: bool = False
+
+
+class _ListOptions(WriteOptions, frozen=True):
+    limit: Annotated[int, Meta(ge=1)] = limits.PAGE_ENTRIES_DEFAULT
+    cursor: str | None = None
+
+
+_PLAIN_PUT, _PLAIN_GET = _PutOptions(), _GetOptions()
+
+
+class SessionHandlers:
+    def __init__(self, bridge: Bridge, sessions: SessionService) -> None:
+        self._bridge = bridge
+        self._sessions = sessions
+
+    async def get(self, request: web.BaseRequest, _: bytes) -> Response:
+        if not key_of(place := _place(request)):
+            return await self._list(request, place)
+        query = query_of(request)
+        options, seen = parse(query, _GetOptions) if query else _PLAIN_GET, self._seen(request)
+        if not self._sessions.has(seen.vector):
+            await self._reach(seen.vector, options.timeout)
+        versions, context = self._sessions.get(place)
+        headers = self._read_headers(seen, place, context)
+        if not versions:
+            missing = KeyNotFound(f"the session has no key {quoted(key_of(place))}")
+            return error_response(missing, headers)
+        if len(versions) > 1:
+            headers += b"KV-Conflicts: %d\r\n" % (len(versions) - 1)
+        if options.all:
+            body = orjson.dumps({"versions": [version_json(place, each) for each in versions]})
+            return Response(200, JSON + headers, body)
+        return Response(200, CONTENT_TYPES[versions[0].type] + headers, versions[0].value)
+
+    async def put(self, request: web.BaseRequest, _: bytes) -> Response:
+        place, query = _place(request), query_of(request)
+        options = parse(query, _PutOptions) if query else _PLAIN_PUT
+        if not key_of(place):
+            raise InvalidRequest("a PUT needs a key: /v1/sessions/{session}/{key}")
+        value = inputs.ready_body(request, limits.VALUE_BYTES_MAX)
+        if value is None:
+            value = await inputs.read_body(request, limits.VALUE_BYTES_MAX)
+        write = Write(place, value, inputs.type_of(value, request.headers.get("Content-Type", "")))
+        if options.ttl:
+            write.ttl_ms = requests.to_ms(options.ttl)
+        return await self._write(request, write, options.timeout)
+
+    async def delete(self, request: web.BaseRequest, _: bytes) -> Response:
+        options = parse(query_of(request), WriteOptions)
+        return await self._write(request, Write(_place(request)), options.timeout)
+
+    async def _list(self, request: web.BaseRequest, place: bytes) -> Response:
+        options, seen = parse(query_of(request), _ListOptions), self._seen(request)
+        places = Range.of_prefix(place)
+        if options.cursor is not None:
+            places = places.beyond(place + _read_cursor(options.cursor), reverse=False)
+        await self._reach(seen.vector, options.timeout)
+        context = self._sessions.applied
+        limit = min(options.limit, limits.PAGE_ENTRIES_MAX)
+        entries, last = await in_slices(self._sessions.page(places, limit))
+        cursor = last and urlsafe_b64encode(last).decode().rstrip("=")
+        body = orjson.dumps({"entries": entries, "cursor": cursor})
+        return Response(200, JSON + self._read_headers(seen, place, context), body)
+
+    async def _write(self, request: web.BaseRequest, write: Write, timeout_s: float) -> Response:
+        headers, seen, bridge = request.headers, self._seen(request), self._bridge
+        if "Idempotency-Key" in headers or inputs.has_preconditions(request):
+            raise InvalidRequest(
+                "sessions work without a majority, so they cannot honour If-Match, If-None-Match "
+                "or Idempotency-Key; use KV-Context"
+            )
+        needed, deadline_ms = seen.vector, now_ms() + 1000 * timeout_s
+        if (text := headers.get("KV-Context")) is not None:
+            write.context = tokens.read_context(text, bridge.service.cluster, write.place)
+            needed = join(needed, write.context)
+        if needed and not self._sessions.has(needed):
+            await self._reach(needed, timeout_s)
+        written = await bridge.wait_for(self._sessions.write, write, deadline_ms)
+        if written is Failure.UNKNOWN:
+            raise OutcomeUnknown("this node's disk did not take the write in time; it may yet")
+        if written is Failure.UNAVAILABLE:
+            raise Unavailable("this node's disk is too slow; nothing was changed")
+        if isinstance(written, Failure):
+            raise error_for(written)
+        token = bridge.token_header(Token(seen.revision, written.clock))
+        return Response(200, JSON + token, b'{"copies":%d}' % written.copies)
+
+    def _seen(self, request: web.BaseRequest) -> Token:
+        if not self._bridge.service.cluster:
+            raise Unavailable("this node has not joined a cluster yet")
+        return self._bridge.seen_by(request)
+
+    async def _reach(self, vector: Vector, timeout_s: float) -> None:
+        deadline_ms = now_ms() + 1000 * timeout_s
+        failure = await self._bridge.wait_for(self._sessions.reach, vector, deadline_ms)
+        if failure is Failure.UNAVAILABLE:
+            raise BehindToken(
+                "this node lacks session writes that the request has seen; try another"
+            )
+        if failure:
+            raise error_for(failure)
+
+    def _read_headers(self, seen: Token, place: bytes, context: Vector) -> bytes:
+        token = self._bridge.token_header(Token(seen.revision, self._sessions.shown))
+        cluster = self._bridge.service.cluster
+        return token + b"KV-Context: %s\r\n" % tokens.write_context(cluster, place, context)
+
+
+def _place(request: web.BaseRequest) -> bytes:
+    """Split before decoding, so that a session's name can hold an escaped slash."""
+    path = request.rel_url.raw_path[_PREFIX:].encode(errors="surrogateescape")
+    session, slash, key = path.partition(b"/")
+    if b"%" in path:
+        session, key = unquote_to_bytes(session), unquote_to_bytes(key)
+    if not session or (slash and not key):  # An empty key must not delete the whole session.
+        raise InvalidRequest(f"the {'key' if session else 'name of the session'} is empty")
+    if len(session) > limits.SESSION_BYTES_MAX or len(session + key) >= limits.KEY_BYTES_MAX:
+        raise TooLarge(
+            f"a session's name is at most {limits.SESSION_BYTES_MAX} bytes, and "
+            f"{limits.KEY_BYTES_MAX - 1} with a key"
+        )
+    return place_of(session, key)
+
+
+def _read_cursor(text: str) -> bytes:
+    try:
+        return urlsafe_b64decode(text + "==")
+    except ValueError:
+        raise InvalidRequest(f"cursor {quoted(text)} is not one that a reply gave") from None

@@ -1,0 +1,61 @@
+"""Catching up by state: the ordered keys are replaced by a peer's, and the sessions merged."""
+
+import asyncio
+import logging
+from contextlib import aclosing, closing
+
+from kvstore.node import Node
+from kvstore.server import frames
+from kvstore.server.frames import Greeting
+from kvstore.server.settings import Settings
+from kvstore.server.transfer import receive_state, send_state
+from kvstore.server.volume import DiskVolume, Parts
+from kvstore.sessions.merge import Merge
+from kvstore.storage.writer import decode_chunk, encode_chunk
+
+log = logging.getLogger("kvstore")
+
+
+class CatchUp:
+    def __init__(
+        self, settings: Settings, node: Node, ordered: DiskVolume, sessions: DiskVolume
+    ) -> None:
+        self._settings = settings
+        self._node = node
+        self._ordered = ordered
+        self._sessions = sessions
+
+    async def copy_keys(self, peer: int) -> None:
+        log.info("too far behind for the log: copying the state of node %d", peer)
+        if await self._ordered.replace(self._receive(frames.STATE, peer)):
+            log.info("copied the state, at revision %d", self._node.service.revision)
+
+    async def merge_sessions(self, peer: int) -> None:
+        log.info("too far behind on sessions: merging with those of node %d", peer)
+        with (
+            closing(self._sessions.database.snapshot()) as ours,
+            self._node.session_keeper.merging(ours) as merge,
+        ):
+            if await self._sessions.replace(_merged(merge, self._receive(frames.SESSIONS, peer))):
+                log.info("merged the sessions")
+
+    async def serve(self, greeting: Greeting, transport: asyncio.Transport) -> None:
+        of_keys = greeting.purpose == frames.STATE
+        database = (self._ordered if of_keys else self._sessions).database
+        sent = await send_state(database, self._node.service.cluster, transport)
+        outcome = "sent the %s to node %d" if sent else "could not send the %s to node %d"
+        log.info(outcome, "state" if of_keys else "sessions", greeting.sender)
+
+    def _receive(self, purpose: bytes, peer: int) -> Parts:
+        greeting = Greeting(purpose, self._settings.id, peer)
+        return receive_state(self._settings.others[peer], greeting, self._node.service.cluster)
+
+
+async def _merged(merge: Merge, theirs: Parts) -> Parts:
+    async with aclosing(theirs):
+        async for part in theirs:
+            for changes in (
+                merge.feed(*decode_chunk(part)) if isinstance(part, bytes) else merge.finish()
+            ):
+                for table, rows in changes.items():
+                    yield encode_chunk(table, rows)

@@ -1,0 +1,46 @@
+"""The sockets of the NTP client."""
+
+import asyncio
+import contextlib
+import logging
+
+from cluster.clocks.ntp import NtpClient
+from kvstore.server.settings import Address
+from kvstore.system_clock import now_ms
+
+log = logging.getLogger("kvstore")
+
+
+class _Answers(asyncio.DatagramProtocol):
+    def __init__(self, client: NtpClient, name: str) -> None:
+        self._client = client
+        self._name = name
+
+    def datagram_received(self, data: bytes, _: object) -> None:
+        self._client.on_packet(self._name, data, now_ms())
+
+
+async def follow(client: NtpClient, address: Address) -> None:
+    """Poll one server until it refuses us. Each poll has a new port, which forgers must guess."""
+    name, loop = str(address), asyncio.get_running_loop()
+    remote: tuple[str, int] = address
+    while True:
+        with contextlib.ExitStack() as stack:
+            transport = None
+            with contextlib.suppress(OSError, UnicodeError):  # It then counts as unanswered.
+                transport, _ = await loop.create_datagram_endpoint(
+                    lambda: _Answers(client, name), remote_addr=remote
+                )
+                stack.callback(transport.close)
+            packet = client.request(name, now_ms())
+            if packet and transport:
+                transport.sendto(packet)
+                # A pool's name gives another server each time, so keep to one while it answers.
+                remote = transport.get_extra_info("peername")[:2]
+            await asyncio.sleep(client.pause_ms(name) / 1000 if packet else 0)
+        while client.notes:
+            log.warning(client.notes.pop(0))
+        if not packet:
+            return
+        if not client.is_using(name):
+            remote = address

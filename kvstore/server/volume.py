@@ -1,0 +1,128 @@
+"""A volume on this machine: its log's files, its writer process, and the snapshot of its work."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import aclosing
+from typing import Any, Protocol
+
+from kvstore.server.syncer import Syncer
+from kvstore.server.transfer import BadTransfer
+from kvstore.storage.database import Database, Totals
+from kvstore.storage.directory import VolumeDirectory
+from kvstore.storage.errors import StorageError
+from kvstore.storage.files import RealFiles
+from kvstore.storage.tables import Changes
+from kvstore.storage.writer import Writer
+from kvstore.volume import Keeper
+
+log = logging.getLogger("kvstore")
+
+_COMMIT_BYTES = 32 << 20  # Bounds the writer's memory while it builds a whole state.
+_RETRY_S = 0.4
+
+Parts = AsyncGenerator[bytes | Totals, None]  # Chunks of rows, then maybe what they must add up to.
+
+
+class Runner(Protocol):
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None: ...
+    def report(self, event: Callable[[], object]) -> None: ...
+
+
+class DiskVolume:
+    def __init__(self, directory: VolumeDirectory, lock_fd: int) -> None:
+        self._directory = directory
+        self._lock_fd = lock_fd
+        self._writer = Writer(directory.state, lock_fd)
+        self.database = Database(directory.state)
+        self.snapshot = self.database.snapshot()
+        self.files = RealFiles(directory.log)
+        self.syncer = Syncer(self._on_synced)
+        self.sync = self.syncer.sync
+        self._writing = asyncio.Lock()
+        self._fetching = False
+
+    def attach(
+        self, keeper: Keeper, runner: Runner, fetch: Callable[[int], Coroutine[Any, Any, None]]
+    ) -> None:
+        """The node needs its volumes before it exists, so these come later."""
+        self._keeper, self._runner, self._fetch = keeper, runner, fetch
+
+    def flush(self, changes: Changes) -> None:
+        self._runner.spawn(self._flush(changes))
+
+    def fetch_state(self, node: int) -> None:
+        if not self._fetching:
+            self._fetching = True
+            self._runner.spawn(self._fetch_state(node))
+
+    def check_writer(self) -> None:
+        if not self._writing.locked() and not self._writer.alive:
+            raise StorageError("the process that writes the state has ended")
+
+    async def replace(self, parts: Parts) -> bool:
+        """Build a state beside this one, and switch to it if it is whole and further on."""
+        directory, flusher = self._directory, self._keeper.flusher
+        writer = await asyncio.to_thread(Writer, directory.incoming, self._lock_fd)
+        try:
+            async with aclosing(parts):
+                await _build(writer, parts)
+            flusher.held = True
+            await asyncio.sleep(0)  # A flush that was just asked for takes its turn first.
+            async with self._writing:
+                if not self._is_further_on():
+                    return False
+                await asyncio.to_thread(directory.adopt_incoming)
+                self._writer, writer = writer, self._writer
+                # The old ones close when the last read that uses them lets go.
+                self.database = Database(directory.state)
+                self.snapshot = self.database.snapshot()
+                self._keeper.install(self.snapshot)
+                return True
+        finally:
+            flusher.held = False
+            await asyncio.to_thread(writer.close)
+            await asyncio.to_thread(directory.remove_unused)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _on_synced(self, done: asyncio.Future[None]) -> None:
+        self._runner.report(done.result)
+        self._runner.report(self._keeper.on_synced)
+
+    async def _flush(self, changes: Changes) -> None:
+        async with self._writing:
+            await asyncio.to_thread(self._writer.flush, changes, self._keeper.flusher.on_progress)
+            old, self.snapshot = self.snapshot, self.database.snapshot()
+            self._keeper.on_flushed(self.snapshot)
+            old.close()
+
+    async def _fetch_state(self, node: int) -> None:
+        try:
+            await self._fetch(node)
+        except BadTransfer as error:
+            log.warning("could not copy the state of node %d: %s", node, error)
+        await asyncio.sleep(_RETRY_S)
+        self._fetching = False
+
+    def _is_further_on(self) -> bool:
+        database = Database(self._directory.incoming)
+        try:
+            return self._keeper.would_advance(database.snapshot())
+        finally:
+            database.close()
+
+
+async def _build(writer: Writer, parts: Parts) -> None:
+    uncommitted, expected = 0, None
+    async for part in parts:
+        if not isinstance(part, bytes):
+            expected = part
+            continue
+        await asyncio.to_thread(writer.send, part)
+        if (uncommitted := uncommitted + len(part)) >= _COMMIT_BYTES:
+            await asyncio.to_thread(writer.commit)
+            uncommitted = 0
+    if expected not in (await asyncio.to_thread(writer.commit), None):
+        raise BadTransfer("its rows do not add up to its totals")

@@ -1,0 +1,87 @@
+"""What a node offers its clients for sessions. None of it needs another node.
+
+Wait with `reach` for a request's token and context; then read, or write.
+"""
+
+from cluster.clocks import hybrid
+from cluster.clocks.vector import Vector, join
+from cluster.member import Member
+from cluster.waiting import Waiter
+from kvstore.api import limits
+from kvstore.api.errors import DiskFull, TooLarge
+from kvstore.api.operations import Range
+from kvstore.api.values import text_or_base64
+from kvstore.sessions.keeper import SessionKeeper
+from kvstore.sessions.state import Version, Write, key_of
+from kvstore.state.replies import Json, value_json
+from kvstore.state.steps import Steps
+
+
+class SessionService:
+    def __init__(self, member: Member, keeper: SessionKeeper) -> None:
+        self._member = member
+        self._keeper = keeper
+        self.has = keeper.has
+        self.reach = keeper.reach
+
+    @property
+    def shown(self) -> Vector:
+        """Covers everything that a read can have seen so far."""
+        return self._keeper.state.shown
+
+    @property
+    def applied(self) -> Vector:
+        return self._keeper.state.saved.vector
+
+    def write(self, write: Write, deadline_ms: float, waiter: Waiter) -> None:
+        """The result is a `Written`."""
+        if write.value is not None:
+            if not self._member.profile.has_room:
+                raise DiskFull("this node's disk is nearly full; deletes work")
+            if write.context is not None:
+                self._refuse_pile_up(write.place, write.value, write.context)
+        self._keeper.writers.submit(write, deadline_ms, waiter)
+
+    def get(self, place: bytes) -> tuple[list[Version], Vector]:
+        """A key's live versions, the winner first, and the context that covers them."""
+        versions = self._keeper.state.versions(place)
+        context: Vector = {}
+        for version in versions:
+            context = join(context, {version.sender: version.count})
+        return self._live(versions), context
+
+    def page(self, places: Range, limit: int) -> Steps[tuple[list[Json], bytes | None]]:
+        """The winner of each key, and the last key if there are more."""
+        entries: list[Json] = []
+        last, size = b"", 0
+        for place, versions in self._keeper.state.each(places):
+            if live := self._live(versions):
+                if len(entries) >= limit or size >= limits.PAGE_BYTES_MAX:
+                    return entries, key_of(last)
+                entries.append(version_json(place, live[0]) | {"conflicts": len(live) - 1})
+                last, size = place, size + len(live[0].value)
+            yield 2
+        return entries, None
+
+    def _live(self, versions: list[Version]) -> list[Version]:
+        if not any(version.expires_ms for version in versions):
+            return versions
+        past_ms = self._member.discipline.surely_past_ms()
+        return [version for version in versions if not 0 < version.expires_ms <= past_ms]
+
+    def _refuse_pile_up(self, place: bytes, value: bytes, context: Vector) -> None:
+        kept = [v for v in self._keeper.state.versions(place) if not v.is_in(context)]
+        size = len(value) + sum(len(version.value) for version in kept)
+        if len(kept) >= limits.SESSION_VERSIONS_MAX or size > limits.SESSION_VERSIONS_BYTES_MAX:
+            raise TooLarge(
+                "the key has too many concurrent versions; read it with all=true, and write their "
+                "merge with that read's KV-Context"
+            )
+
+
+def version_json(place: bytes, version: Version) -> Json:
+    entry = text_or_base64("key", key_of(place)) | value_json(version.value, version.type)
+    entry["timestamp"] = hybrid.to_text(version.hlc)
+    if version.expires_ms:
+        entry["expires"] = version.expires_ms / 1000
+    return entry

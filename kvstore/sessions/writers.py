@@ -1,0 +1,107 @@
+"""This node's own session writes: batch them into messages, and answer them.
+
+A write is answered once it is durable and applied here and, while any peer could take one, has a
+second copy. The answer is the number of copies and the message's clock.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+from cluster.causal.multicast import CausalMulticast
+from cluster.clocks import hybrid
+from cluster.clocks.vector import Vector
+from cluster.local import Local
+from cluster.messages import Stamped
+from cluster.waiting import Failure, Waiter, Waiting
+from kvstore.sessions.state import Write, Writes, encode
+
+_BATCH_WRITES_MAX = 1000
+_FAR_FUTURE_MS = 60_000  # A stamp further ahead of our clock than this does not move it.
+
+
+class Written(NamedTuple):
+    copies: int
+    clock: Vector
+
+
+class Writers:
+    def __init__(self, local: Local, causal: CausalMulticast) -> None:
+        self._local = local
+        self._causal = causal
+        self.queue: deque[tuple[Write, float, Waiter]] = deque()
+        self.sent: deque[tuple[Stamped, Waiting]] = deque()
+        self._count = self._bytes = 0  # Of all that are not yet answered.
+        self._hlc = 0
+        self._next_ms = 0.0
+
+    @property
+    def can_stamp(self) -> bool:
+        return bool(self.queue) and not self.sent and self._causal.slot is not None
+
+    def submit(self, write: Write, deadline_ms: float, waiter: Waiter) -> None:
+        tuning = self._local.tuning
+        if self._count >= tuning.waiters_max or self._bytes >= tuning.queue_bytes_max:
+            waiter.set_result(Failure.OVERLOADED)
+            return
+        self._count += 1
+        self._bytes += len(write.value or b"")
+        self.queue.append((write, deadline_ms, waiter))
+
+    def stamp_next(self, seen_hlc: int) -> None:
+        """Make a message of what waits. Call it only when the log can take one at once."""
+        local, causal = self._local, self._causal
+        if (slot := causal.slot) is None:
+            return
+        if self.sent and local.now_ms < self._next_ms:  # Gather more while the last is copied.
+            local.wake_soon = True
+            return
+        self._next_ms = local.now_ms + local.tuning.soon_ms
+        if seen_hlc < hybrid.at(local.clock_ms + _FAR_FUTURE_MS):
+            self._hlc = max(self._hlc, seen_hlc)
+        if self._hlc > hybrid.at(local.clock_ms + _FAR_FUTURE_MS):
+            self._hlc = 0  # It ran on a wrong wall clock, before the cluster's was known.
+        self._hlc = hybrid.after(self._hlc, local.clock_ms)
+        writes: list[Write] = []
+        waiting, size = [], 0
+        while (
+            self.queue and size < local.tuning.batch_bytes_max and len(writes) < _BATCH_WRITES_MAX
+        ):
+            write, deadline_ms, waiter = self.queue.popleft()
+            writes.append(write)
+            waiting.append((deadline_ms, waiter))
+            size += len(write.value or b"")
+        message = causal.hold_back.stamp(slot, encode(Writes(self._hlc, writes)))
+        self._bytes += len(message.payload) - size
+        self.sent.append((message, waiting))
+
+    def answer(self, applied: Vector) -> None:
+        while self.sent:
+            message, waiting = self.sent[0]
+            if applied.get(message.sender, 0) < message.count:
+                return
+            if (
+                (copies := self._causal.copies(message)) == 1
+                and waiting
+                and self._causal.can_copy()
+            ):
+                return
+            self.sent.popleft()
+            self._bytes -= len(message.payload)
+            self._tell(waiting, Written(copies, message.clock))
+
+    def expire(self, applied: Vector) -> None:
+        now_ms = self._local.now_ms
+        for message, waiting in self.sent:
+            if late := [item for item in waiting if item[0] <= now_ms]:
+                waiting[:] = [item for item in waiting if item[0] > now_ms]
+                done = applied.get(message.sender, 0) >= message.count
+                self._tell(late, Written(1, message.clock) if done else Failure.UNKNOWN)
+        if late_writes := [item for item in self.queue if item[1] <= now_ms]:
+            self.queue = deque(item for item in self.queue if item[1] > now_ms)
+            self._bytes -= sum(len(write.value or b"") for write, _, _ in late_writes)
+            self._tell([item[1:] for item in late_writes], Failure.UNAVAILABLE)
+
+    def _tell(self, waiting: Waiting, result: Written | Failure) -> None:
+        self._count -= len(waiting)
+        for _, waiter in waiting:
+            waiter.set_result(result)
