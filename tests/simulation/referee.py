@@ -5,13 +5,15 @@ What clients may rely on is checked from the outside, by the workloads.
 
 from random import Random
 
+from tests.simulation.ledger import keep_ledger, stale_indexes
+
+from cluster.records import Entry, Record
 from cluster.sim.disk import Disk
 from kvstore.api.operations import END, Range
 from kvstore.recovery import recover_log
 from kvstore.state.machine import Machine
 from kvstore.storage.database import TABLES
 from kvstore.storage.wal import Wal
-from tests.simulation.ledger import keep_ledger, stale_indexes
 from tests.simulation.snapshot import MemorySnapshot
 
 _AUDIT_EVERY = 32  # Entries. Reading every disk after each one would take most of a run's time.
@@ -110,8 +112,10 @@ class Referee:
                 )
 
     def _log_on_disk(self, server):
-        wal = Wal(Disk(server.disk.synced()), self._sim.policy.segment_bytes)
-        state = Machine(server.snapshot).position
+        wal = Wal(
+            Disk(server.ordered.files.synced()), self._sim.policy.segment_bytes, Entry, Record
+        )
+        state = Machine(server.ordered.snapshot).position
         return recover_log(wal, state, server.id, server.peers, Random(0), self._sim.tuning)
 
 

@@ -5,14 +5,14 @@ from random import Random
 import msgspec
 
 from cluster.messages import Envelope
-from cluster.sim.disk import Disk, PowerCut
+from cluster.sim.disk import PowerCut
 from cluster.sim.network import Packet
 from cluster.sim.scheduler import Clock, Future, Process
 from cluster.waiting import Failure
 from kvstore.api.errors import HistoryTrimmed, KVError
 from kvstore.node import Node
 from kvstore.transactions.calls import decode_reply
-from tests.simulation.snapshot import MemorySnapshot
+from tests.simulation.volume import OrderedVolume, SessionVolume
 
 TIMEOUT_MS = 5000
 
@@ -26,8 +26,7 @@ class Server:
         self.id = node_id
         self.peers = peers
         self.clock = Clock(sim.scheduler)
-        self.disk = Disk()
-        self.snapshot = MemorySnapshot()
+        self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
         self.sync_ms_max = 2  # At 0 the log is synced in place, as on a very quick disk.
         self.flush_ms_max = 10
         self.node = None  # While it is down.
@@ -62,7 +61,7 @@ class Server:
         ]
         self.clock.monotonic_offset_ms = self.sim.random.uniform(0, 1e7)
         self._requests = {}  # Each open one, with what its client concludes if we die.
-        self._awake = self._fetching = False
+        self._awake = self.ordered.fetching = self.sessions.fetching = False
         self.note("starting")
         self.process.run(self._boot)
 
@@ -72,11 +71,12 @@ class Server:
 
     def cut_power(self):
         self._stop("lost power", silently=True)
-        self.disk.lose_power(self.sim.random)
+        for volume in self.ordered, self.sessions:
+            volume.files.lose_power(self.sim.random)
 
     def wipe(self):
         self._stop("lost its disk", silently=True)
-        self.disk, self.snapshot = Disk(), MemorySnapshot()
+        self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
 
     def shut_down(self):
         """As on SIGTERM: hand the role over, finish the open requests, and exit."""
@@ -94,7 +94,7 @@ class Server:
         sim = self.sim
         random = Random(sim.random.getrandbits(64))
         self.node = Node(
-            self.id, self.peers, self.disk, self.snapshot, self, random, sim.tuning, sim.policy
+            self.id, self.peers, self.ordered, self.sessions, self, random, sim.tuning, sim.policy
         )
         sim.network.attach(self.id, self)
         self._tick()
@@ -144,7 +144,7 @@ class Server:
             try:
                 while True:
                     next(steps)
-                    await self._sleep(self.process, 1)
+                    await self.sleep(self.process, 1)
             except StopIteration as stop:
                 return stop.value
             except HistoryTrimmed:
@@ -167,7 +167,7 @@ class Server:
 
     def tell(self, event):
         """Report what a connection did, by calling `event(service)`."""
-        self._report(lambda: event(self.node.service))
+        self.report(lambda: event(self.node.service))
 
     def await_lock(self, name, fence, lease, timeout_ms=TIMEOUT_MS):
         """How a claim that had to wait ends: a grant, or an error."""
@@ -185,7 +185,7 @@ class Server:
 
     def _serve(self, handle, if_lost):
         async def serve():
-            await self._sleep(self.process, 0.2)
+            await self.sleep(self.process, 0.2)
             result = await handle(self.node.service)
             del self._requests[request]
             request.set_result(result)
@@ -215,10 +215,10 @@ class Server:
             self.member.presence.heard(packet.sender)
             self.member.receive(packet.sender, envelope)
 
-        self._report(receive)
+        self.report(receive)
 
     def on_disconnected(self, node):
-        self._report(lambda: self.member.disconnected(node))
+        self.report(lambda: self.member.disconnected(node))
 
     # What the node asks of its host.
 
@@ -227,69 +227,16 @@ class Server:
             kind = type(envelope.message).__name__
             self.sim.network.send(Packet(self.id, node, kind, _encode(envelope)))
 
-    def sync(self, write):
-        async def on_thread():
-            for step in write.write, write.sync:
-                await self._sleep(self.log_thread, self.sync_ms_max / 2)
-                step()
-            self._report(self.node.on_synced)
-
-        if self.sync_ms_max or self.log_thread.paused:
-            self.log_thread.spawn(on_thread())
-            return False
-        write.write()
-        write.sync()
-        return True
-
-    def flush(self, changes):
-        async def commit():
-            await self._store(self.snapshot.with_changes(changes))
-            self._report(lambda: self.node.replica.on_flushed(self.snapshot))
-
-        self.state_writer.spawn(commit())
-
-    def fetch_state(self, node):
-        async def fetch():
-            source, tuning = self.sim.servers[node], self.sim.tuning
-            await self._sleep(self.process, tuning.heartbeat_ms)
-            if source.up and self.sim.network.passes(Packet(node, self.id, "State")):
-                await self._replace_state(source.snapshot)
-            await self.process.sleep(tuning.timeout_ms)
-            self._fetching = False
-
-        if not self._fetching:
-            self._fetching = True
-            self.process.spawn(fetch())
-
     def note(self, line):
         self.notes.append(line)
         self.sim.record(f"{self}: {line}")
 
-    async def _replace_state(self, snapshot):
-        replica = self.node.replica
-        await self._sleep(self.state_writer, 4 * self.flush_ms_max)
-        replica.held = True
-        while replica.flush_began_ms is not None:
-            await self.process.sleep(self.sim.tuning.tick_ms)
-        if replica.would_advance(snapshot):
-            await self._store(snapshot)
-            replica.install(snapshot)
-            self.note("copied the state")
-        replica.held = False
-        self._wake()
-
-    async def _store(self, snapshot):
-        """Make a snapshot durable. The node may die before that, or before it hears of it."""
-        await self._sleep(self.state_writer, self.flush_ms_max / 2)
-        self.snapshot = snapshot
-        await self._sleep(self.state_writer, self.flush_ms_max / 2)
-
     # The event loop.
 
-    def _sleep(self, process, ms_max):
+    def sleep(self, process, ms_max):
         return process.sleep(self.sim.random.random() * ms_max)
 
-    def _report(self, event):
+    def report(self, event):
         self.process.run(event)
         self._wake()
 

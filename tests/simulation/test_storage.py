@@ -58,9 +58,9 @@ def test_a_node_with_a_flipped_bit_in_its_log_says_so_and_stays_down():
     for _ in range(20):
         add(one, b"count")
     one.cut_power()
-    [(name, data)] = one.disk.synced().items()
+    [(name, data)] = one.ordered.files.synced().items()
     middle = len(data) // 2
-    one.disk.write(name, middle, bytes([data[middle] ^ 1]))
+    one.ordered.files.write(name, middle, bytes([data[middle] ^ 1]))
 
     with pytest.raises(Damaged, match=f"{name} fails its checksum"):
         one.start()
@@ -80,7 +80,7 @@ def test_all_nodes_recover_from_a_power_cut_in_the_middle_of_a_sync(seed):
     sim.settle()
     for node in sim:
         node.sync_ms_max = 50
-        node.disk.fuse = 1  # The next write goes through, and its sync does not.
+        node.ordered.files.fuse = 1  # The next write goes through, and its sync does not.
     send_put(one, b"essay", b"many pages " * 100)
     sim.run_until(lambda: not any(node.up for node in sim))
 
@@ -106,10 +106,10 @@ def test_a_long_flush_that_makes_progress_is_not_a_stalled_disk():
     sim, one, _, three = cluster()
     three.state_writer.pause()
     add(one, b"count")
-    sim.run_until(lambda: three.node.replica.flush_began_ms is not None)
+    sim.run_until(lambda: three.node.replica.flusher.moved_ms is not None)
     for _ in range(4):
         sim.run_for(sim.tuning.disk_timeout_ms / 2)
-        three.node.replica.on_flush_progress()
+        three.node.replica.flusher.on_progress()
     assert sim.primary is three and not said(three, "its disk has stalled")
 
 
@@ -126,11 +126,11 @@ def test_a_node_that_the_log_has_left_behind_copies_the_state():
 
 def test_a_disk_that_lost_acknowledged_writes_gives_up_its_vote():
     sim, one, two, three = cluster()
-    old_copy = one.disk.synced(), one.snapshot
+    old_copy = one.ordered.files.synced(), one.ordered.snapshot
     with sim.network.isolate(two.id):
         put(three, b"door", b"open")
         one.cut_power()
-        one.disk, one.snapshot = Disk(old_copy[0]), old_copy[1]
+        one.ordered.files, one.ordered.snapshot = Disk(old_copy[0]), old_copy[1]
         with sim.network.drop(lambda packet: b"door" in packet.data):  # It cannot catch up.
             one.start()
             sim.run_until(lambda: said(one, "the disk has lost writes"))

@@ -8,7 +8,7 @@ import pytest
 
 from kvstore.api.operations import END, Range
 from kvstore.storage.database import Database
-from kvstore.storage.directory import DataDirectory
+from kvstore.storage.directory import VolumeDirectory
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.writer import Writer, encode_chunk
 
@@ -118,12 +118,12 @@ def test_a_directory_that_is_not_ours_is_left_alone(tmp_path, files, message):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(StorageError, match=message):
-        DataDirectory(tmp_path)
+        VolumeDirectory(tmp_path)
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == files
 
 
 def test_a_state_that_cannot_be_adopted_leaves_the_old_one(tmp_path):
-    directory = DataDirectory(tmp_path)
+    directory = VolumeDirectory(tmp_path)
     (old := directory.state).mkdir()
     with pytest.raises(OSError):
         directory.adopt_incoming()  # There is none, so the rename fails.

@@ -1,6 +1,6 @@
 import pytest
 
-from cluster.records import Batch, Entry, Standing
+from cluster.records import Batch, Entry, Record, Standing
 from kvstore.storage.errors import Damaged
 from kvstore.storage.files import RealFiles
 from kvstore.storage.wal import Wal
@@ -42,7 +42,7 @@ class Files(RealFiles):
 
 
 def reopen(directory, segment_bytes=1 << 20, files=Files):
-    wal = Wal(files(directory), segment_bytes)
+    wal = Wal(files(directory), segment_bytes, Entry, Record)
     return wal, list(wal.recover())
 
 
