@@ -52,7 +52,7 @@ class Local:
         """Take a new disk id, because this disk has lost what others count on it for."""
         self.stand(disk=self.new_id())
         self.notes.append(
-            f"this node will serve but never vote: {evidence}, so its disk has lost writes or is "
+            f"this node will serve but never vote: {evidence}, so the disk has lost writes or is "
             "an old copy"
         )
 

@@ -152,7 +152,7 @@ class Discipline:
         if running:
             _, error_ms, node, offset_ms = min(running)
             sure = error_ms < _QUICK_MS or len(self._peers[node].samples.recent) >= _SAMPLES_TO_SET
-            return offset_ms if sure else None
+            return offset_ms if sure or primary == local.id else None  # Writes wait for a primary.
         if self._leading_since_ms is None:
             return None
         waited = local.awake_ms - self._leading_since_ms >= 5 * local.tuning.timeout_ms

@@ -8,7 +8,7 @@ import pytest
 
 from kvstore.api.operations import END, Range
 from kvstore.storage.database import Database
-from kvstore.storage.directory import VolumeDirectory
+from kvstore.storage.directory import DataDirectory, VolumeDirectory
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.writer import Writer, encode_chunk
 
@@ -118,7 +118,7 @@ def test_a_directory_that_is_not_ours_is_left_alone(tmp_path, files, message):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(StorageError, match=message):
-        VolumeDirectory(tmp_path)
+        DataDirectory(tmp_path)
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == files
 
 
