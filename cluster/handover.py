@@ -24,6 +24,7 @@ class HandOver:
         self.successor: int | None = None
         self.waits_for_application = False
         self._began_ms = 0.0
+        self._drain_from = 0.0  # In timeouts since it began.
         self._out_of_grace = False
         self._told = False
         self._backoff = 1
@@ -38,15 +39,17 @@ class HandOver:
     def on_heartbeat(self, leaving: bool) -> None:
         local = self._local
         timeouts = (local.awake_ms - self._began_ms) / local.tuning.timeout_ms
+        if not self.draining:
+            self._drain_from = timeouts
         grace = LEAVING_GRACE if leaving else _GRACE
         self._out_of_grace = leaving and self.successor is not None and timeouts >= grace
         self._track_steadiness()
         if self.successor is None:
             self.successor = self._best_replica() if leaving else self._steady_higher_id()
             if self.successor is not None:
-                self._began_ms = local.awake_ms
+                self._began_ms, self._drain_from = local.awake_ms, 0
                 local.notes.append(f"handing the primary's role to node {self.successor}")
-        elif timeouts >= DRAIN + grace * self.waits_for_application:
+        elif timeouts >= (self._drain_from + DRAIN if self.draining else DRAIN + grace):
             local.notes.append(f"node {self.successor} did not take over; carrying on")
             self.successor = None
             self._steady_since_ms.clear()

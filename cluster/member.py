@@ -102,6 +102,12 @@ class Member:
         known = self.leading or (following and following.heard_time_ms is not None)
         return bool(known) and self.forwarder.has_unsent
 
+    def is_keeping_up(self) -> bool:
+        """Whether this node can expect to go on applying what the cluster commits."""
+        primary = self.bully.primary
+        reached = primary == self.local.id or primary in self.presence.in_touch()
+        return reached and not self.stalled
+
     def is_needed_for_handover(self) -> bool:
         """Whether others could take the role from this node, and have not yet done so."""
         able = any(pulse.eligible for pulse in self.presence.voters_in_touch().values())

@@ -62,6 +62,7 @@ class Node:
         self.sessions = SessionService(self.member, self.session_keeper)
         self._chores = Chores(self.member, policy)
         self._coordinator: Coordinator | None = None
+        self._keeping_up = False
         self._next_tick_ms = 0.0
 
     def advance(self, now_ms: float, wall_ms: float) -> bool:
@@ -80,7 +81,7 @@ class Node:
             self._send()
         self._chores.advance(self.replica.machine)
         if self.service.hub.watchers:
-            more |= self.service.hub.advance(now_ms, member.bully.primary is not None)
+            more |= self.service.hub.advance(now_ms, self._keeping_up)
         return self._coordinate() or more or member.can_forward
 
     def _coordinate(self) -> bool:
@@ -109,3 +110,4 @@ class Node:
         self.replica.on_tick()
         self.session_keeper.on_tick()
         self.service.check_room()
+        self._keeping_up = self.member.is_keeping_up()

@@ -82,7 +82,7 @@ class TenureHandlers:
             if request.transport is None or service.closing or now_ms() > deadline_ms:
                 raise OutcomeUnknown(
                     "this node cannot tell whether the lock will be granted; ask any node again "
-                    "with the same lease or Idempotency-Key, which keeps your place"
+                    "with the same lease, which keeps your place"
                 )
             future = asyncio.get_running_loop().create_future()
             service.await_lock(fence, now_ms() + 1000 * _LOOK_S, future)

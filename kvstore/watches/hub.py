@@ -81,10 +81,10 @@ class Hub:
                 watcher.send(watcher.subject.format.error(error))
             watcher.sink.end()
 
-    def advance(self, now_ms: float, has_primary: bool) -> bool:
+    def advance(self, now_ms: float, keeping_up: bool) -> bool:
         """Do one slice of work. Returns whether there is more."""
         self._now_ms = now_ms
-        if has_primary:
+        if keeping_up:
             self._connected_ms = now_ms
         elif now_ms - self._connected_ms >= CUT_OFF_MS:
             error = Unavailable("this node is cut off from the majority; resume on another")

@@ -5,8 +5,6 @@ What clients may rely on is checked from the outside, by the workloads.
 
 from random import Random
 
-from tests.simulation.ledger import keep_ledger, stale_indexes
-
 from cluster.records import Entry, Record
 from cluster.sim.disk import Disk
 from kvstore.api.operations import END, Range
@@ -14,6 +12,7 @@ from kvstore.recovery import recover_log
 from kvstore.state.machine import Machine
 from kvstore.storage.database import TABLES
 from kvstore.storage.wal import Wal
+from tests.simulation.ledger import keep_ledger, stale_indexes
 from tests.simulation.snapshot import MemorySnapshot
 
 _AUDIT_EVERY = 32  # Entries. Reading every disk after each one would take most of a run's time.

@@ -150,3 +150,16 @@ def test_a_watcher_that_falls_behind_is_not_sent_the_initial_entries_again():
     put(one, b"door", b"open")
     assert read_all(follower, stream) == 2
     assert ["initial" in line for line in stream.lines] == [True, False, False]
+
+
+def test_a_node_that_hears_the_primary_but_cannot_keep_up_ends_its_streams():
+    sim, one, two, three = cluster(policy=FORGETFUL)
+    (mute, unheard), (stuck, unapplied) = watch(one), watch(two)
+    with sim.network.cut([(one.id, two.id), (one.id, three.id)]):
+        sim.run_for(2 * CUT_OFF_MS)
+    two.state_writer.pause()
+    put(three, b"door", b"open")
+    sim.run_for(3 * CUT_OFF_MS)
+    mute.read(unheard)
+    stuck.read(unapplied)
+    assert unheard.error == unapplied.error == "unavailable"

@@ -31,8 +31,8 @@ def test_many_watchers_that_start_under_steady_writes_come_to_share_their_chunks
     hub, sinks = start(rig := Rig(), 300, revision=0)
     for _ in range(100):
         put(rig)
-        hub.advance(0, has_primary=True)
-    while hub.advance(0, has_primary=True):
+        hub.advance(0, keeping_up=True)
+    while hub.advance(0, keeping_up=True):
         pass
     assert len({id(sink.sent[-1]) for sink in sinks}) == 1
 
@@ -43,6 +43,6 @@ def test_a_slice_of_catching_up_is_bounded_in_bytes():
         hub, sinks = start(rig, 30, **options)
         sizes, more = [], True
         while more:
-            more = hub.advance(0, has_primary=True)
+            more = hub.advance(0, keeping_up=True)
             sizes.append(sum(len(data) for sink in sinks for data in sink.sent) - sum(sizes))
         assert sum(sizes) > 30 * MIB and max(sizes) < 13 * MIB
