@@ -197,10 +197,10 @@ class Member:
         if self.caller.to_send and self.bully.primary is not None:
             self.caller.advance(self.bully.primary)
         if following := self.following:
-            following.advance()
             self.readers.advance(following.primary)
             if following.heard_time_ms is not None:
                 self.forwarder.advance(following.primary, following.heard_time_ms)
+            following.advance()
         elif self.leading:
             self.readers.advance(self.local.id)
             self.forwarder.advance(self.local.id, self.time_ms)

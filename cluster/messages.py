@@ -85,6 +85,7 @@ class Append(_Message):
     base: int  # The primary's log holds nothing up to here; only its state does.
     acked_disk: int
     acked: int  # What that disk has acknowledged in this epoch.
+    at_leisure: bool  # Only the receiver's own clients wait for these entries.
 
 
 class Ack(_Message):

@@ -9,7 +9,7 @@ MIB = 1 << 20
 class Tuning:
     heartbeat_ms: float = 50
     timeout_ms: float = 400  # Many heartbeats, so losing a few starts no election.
-    soon_ms: float = 2
+    soon_ms: float = 4  # How long a message that nobody waits for may be held, to join others.
     steady_ms: float = 5000  # How long a higher id must keep up before it gets the role back.
     batch_bytes_max: int = MIB  # Per message and per entry; a larger command travels alone.
     window_bytes_max: int = 4 * MIB  # Sent to one replica and not yet acknowledged.

@@ -1,7 +1,8 @@
 """The replica's side of replication, for one epoch.
 
 It accepts entries only after a matching predecessor, and acknowledges only what is on its disk.
-Where its own copy and the primary's make a majority, it concludes the commit by itself.
+Where its own copy and the primary's make a majority, it concludes the commit by itself; and
+if nobody else is waiting, its acknowledgement goes with its next message, or within `soon_ms`.
 """
 
 from cluster.local import Local
@@ -18,6 +19,8 @@ class Follower:
         self._acked = 0
         self._one_short = 0
         self._owes_ack = False
+        self._at_leisure = False
+        self._due_ms = 0.0
 
     def on_append(self, message: Append) -> None:
         local, log = self._local, self._local.log
@@ -35,6 +38,7 @@ class Follower:
                 log.write(entry)
         self._matched = max(self._matched, message.previous_index + len(message.entries))
         self._owes_ack |= not message.entries
+        self._at_leisure = message.at_leisure
         self.learn_commit(message.commit, message.one_short)
 
     def learn_commit(self, index: int, one_short: int) -> None:
@@ -43,15 +47,27 @@ class Follower:
         self._one_short = max(self._one_short, one_short)
 
     def advance(self) -> None:
-        log = self._local.log
+        """Call this after the other parts: an acknowledgement can ride with what they send."""
+        local, log = self._local, self._local.log
         index = self._safe_index()
         # The epoch must be on disk too, or a crash would let an older primary undo the match.
-        if (index > self._acked or self._owes_ack) and log.synced_standing is log.standing:
+        if (index <= self._acked and not self._owes_ack) or log.synced_standing is not log.standing:
+            self._conclude(self._acked)
+            return
+        self._conclude(index)
+        if self._at_leisure and local.now_ms < self._due_ms and not local.outbox:
+            local.wake_soon = True
+        else:
             self._acked, self._owes_ack = index, False
-            self._local.send(self.primary, Ack(index))
-        index = min(self._acked, self._one_short)
-        if index > log.commit and log.epoch_at(index) == log.standing.epoch and self._local.voting:
-            log.commit = index
+            self._due_ms = local.now_ms + local.tuning.soon_ms
+            local.send(self.primary, Ack(index))
+
+    def _conclude(self, copied: int) -> None:
+        log = self._local.log
+        if self._one_short > log.commit < copied:
+            index = min(copied, self._one_short)
+            if log.epoch_at(index) == log.standing.epoch and self._local.voting:
+                log.commit = index
 
     def _safe_index(self) -> int:
         return min(self._matched, self._local.log.durable)

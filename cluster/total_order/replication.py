@@ -65,6 +65,9 @@ class Replication:
         """Send a node the entries up to `index` without delay: a client there waits for them."""
         if replica := self._replicas.get(node):
             replica.awaited = index
+        elif index > self._local.log.commit:  # It waits here, for anyone's acknowledgement.
+            for replica in self._replicas.values():
+                replica.awaited = index
 
     def on_sequenced(self, entry: Entry) -> None:
         origins = {batch.origin for batch in entry.batches} - {self._local.id}
@@ -168,6 +171,11 @@ class Replication:
         replica.in_flight.append((replica.sent, size))
         replica.in_flight_bytes += size
 
+    def _concerns_only(self, node: int, entry: Entry) -> bool:
+        """Whether that node can commit the entry by itself, and holds up nobody by telling late."""
+        alone = len(entry.batches) == 1 and entry.batches[0].origin == node
+        return alone and entry.index == self._one_short == self._local.log.commit + 1
+
     def _append(self, node: int, replica: _Progress, entries: list[Entry], time_ms: int) -> None:
         log = self._local.log
         previous = max(replica.sent, log.base.index)
@@ -184,5 +192,6 @@ class Replication:
             log.base.index,
             replica.disk,
             replica.acked,
+            len(entries) == 1 and self._concerns_only(node, entries[0]),
         )
         self._local.send(node, message)

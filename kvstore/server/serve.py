@@ -35,9 +35,10 @@ def serve(settings: Settings) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         directory = DataDirectory(settings.data)
+        shared = directory.writer_lock, settings.policy.segment_bytes
         with (
-            contextlib.closing(DiskVolume(directory.ordered, directory.writer_lock)) as ordered,
-            contextlib.closing(DiskVolume(directory.sessions, directory.writer_lock)) as sessions,
+            contextlib.closing(DiskVolume(directory.ordered, *shared)) as ordered,
+            contextlib.closing(DiskVolume(directory.sessions, *shared)) as sessions,
         ):
             uvloop.run(_run(settings, partial(Driver, settings, directory, ordered, sessions)))
     except Damaged as error:

@@ -30,13 +30,13 @@ class Runner(Protocol):
 
 
 class DiskVolume:
-    def __init__(self, directory: VolumeDirectory, lock_fd: int) -> None:
+    def __init__(self, directory: VolumeDirectory, lock_fd: int, segment_bytes: int) -> None:
         self._directory = directory
         self._lock_fd = lock_fd
         self._writer = Writer(directory.state, lock_fd)
         self.database = Database(directory.state)
         self.snapshot = self.database.snapshot()
-        self.files = RealFiles(directory.log)
+        self.files = RealFiles(directory.log, segment_bytes)
         self.syncer = Syncer(self._on_synced)
         self.sync = self.syncer.sync
         self._writing = asyncio.Lock()
