@@ -49,6 +49,8 @@ class Begin(Step, kw_only=True):
 
 
 def to_spans(forms: list[Span] | list[Lock]) -> list[bytes | ops.Range]:
+    if not forms:
+        return []
     spans = [form.to_span() for form in forms]
     ranges = sum(isinstance(span, ops.Range) for span in spans)
     if len(spans) > limits.OPERATIONS_MAX or ranges > limits.TRANSACTION_RANGES_MAX:

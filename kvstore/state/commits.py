@@ -32,7 +32,8 @@ def outcome_key(transaction: str) -> bytes:
 
 
 def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Json]:
-    yield from validate_fences(commit.fences, state)
+    if commit.fences:
+        yield from validate_fences(commit.fences, state)
     yield from validate(commit.observed, state)
     view = View(state, state.revision, hlc, commit.transaction)
     evaluation = Evaluation(view, Budget())

@@ -31,6 +31,10 @@ class Gate:
         self._stamps = stamps
         self._closers = 0
 
+    @property
+    def is_open(self) -> bool:
+        return not self._closers
+
     def new_owner(self, transaction: str | None = None) -> Owner:
         return Owner(self._stamps.next(self._local.log.tip.hlc, self._local.clock_ms), transaction)
 
@@ -46,20 +50,20 @@ class Gate:
         if not self._closers:
             self._sequencer.gate = None
 
-    def sequence(self, owner: Owner, touched: Footprint, batch: Batch) -> None:
-        """Let in a command whose final request has been granted."""
+    def sequence(self, owner: Owner, touched: Footprint | None, batch: Batch) -> None:
+        """Let in a command whose final request was granted; or, while the gate is open, any."""
         self._sequencer.enqueue(batch)
-        self._passed(owner, touched)
+        if touched:
+            self._stamps.note(owner, touched)
+            self._hold_until_applied(owner, merged(touched.writes + touched.appends))
 
     def after_applied(self, call: Callable[[], None]) -> None:
         self._sequencer.after_applied(call)
 
     def _on_batch(self, batch: Batch) -> None:
         for number, payload in zip(batch.numbers, batch.payloads, strict=True):
-            command, alone = (
-                decode_command(payload),
-                replace(batch, numbers=[number], payloads=[payload]),
-            )
+            command = decode_command(payload)
+            alone = replace(batch, numbers=[number], payloads=[payload])
             if not isinstance(command, Command):
                 self._sequencer.enqueue(alone)
                 continue
@@ -73,10 +77,6 @@ class Gate:
     def _let_in(self, owner: Owner, touched: Footprint, batch: Batch) -> None:
         self._sequencer.held_bytes -= batch.size
         self.sequence(owner, touched, batch)
-
-    def _passed(self, owner: Owner, touched: Footprint) -> None:
-        self._stamps.note(owner, touched)
-        self._hold_until_applied(owner, merged(touched.writes + touched.appends))
 
     def _hold_until_applied(self, owner: Owner, writes: list[Span]) -> None:
         self._locks.sequenced(owner, writes)

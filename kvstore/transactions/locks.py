@@ -166,6 +166,9 @@ class LockTable:
                         else:
                             yield earlier.owner, span
 
+    def is_being_written(self, spans: Iterable[Span]) -> bool:
+        return any(any(self._sequenced.overlapping(span)) for span in spans)
+
     def holders(self, key: bytes) -> list[Owner]:
         return [owner for owner, _ in self._held.at(key)]
 

@@ -12,6 +12,7 @@ coordinator resumes it once `wake` has been called.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import orjson
@@ -104,7 +105,8 @@ class Transaction:
         context = self._context
         yield from pass_barrier(context.member, self._wake)
         self._workspace = Workspace(context.replica.machine)
-        yield from self._lock(wants_of(begin.shared, begin.exclusive))
+        if begin.shared or begin.exclusive:
+            yield from self._lock(wants_of(begin.shared, begin.exclusive))
         return self._reply({"id": self.owner.transaction} | (yield from self._work(begin.step)))
 
     def step(self, step: Step) -> Steps[Reply]:
@@ -212,9 +214,24 @@ class Transaction:
         return validate(list(self._workspace.observed.items()), self._context.replica.machine)
 
     def _commit(self, step: Step, touched: Footprint) -> Steps[Reply]:
-        context, owner, workspace = self._context, self.owner, self._workspace
+        context, workspace = self._context, self._workspace
         if not self._takes_locks:
             yield from self._validate()  # Spares the log a commit that is sure to fail.
+        name, observed = str(self.owner.transaction), list(workspace.observed.items())
+        commit = Commit(name, observed, workspace.writes, step.work, workspace.fences)
+        if context.gate.is_open:
+            self._sequence(commit, None)
+        else:
+            yield from self._pass_gate(commit, touched)
+        applied = Signal(self._wake)
+        context.gate.after_applied(applied.set_result)
+        yield from applied.wait()
+        if reply := context.replica.machine.outcomes.find(outcome_key(name)):
+            return reply
+        raise TransactionLost("the commit was refused for lack of room; run the transaction again")
+
+    def _pass_gate(self, commit: Commit, touched: Footprint) -> Steps[None]:
+        context, workspace = self._context, self._workspace
         new = self._missing(wants_of(touched.reads, touched.writes))
         touched.appends += workspace.appended
         new |= wants_of((), touched.appends)
@@ -222,35 +239,41 @@ class Transaction:
         wants = new | wants_of((), touched.writes, workspace.written)
         touched.writes += workspace.written
         touched.reads += workspace.observed
-        name = str(self.id)
-        commit = Commit(
-            name, list(workspace.observed.items()), workspace.writes, step.work, workspace.fences
-        )
-        done = Signal(self._wake)
 
-        def sequence() -> None:
+        def on_grant(signal: Signal, wary: bool) -> None:
+            """The grant holds only for this moment, so it is used here and not after waking."""
             try:
                 self._check_order(new)
             except Conflict as too_late:
-                done.set_result(too_late)
+                signal.set_result(too_late)
                 return
-            self.sequenced = True
-            member = context.member
-            payloads = [encode_command(commit)]
-            batch = Batch(member.local.id, 0, self.id.epoch, member.time_ms, 0, [0], payloads)
-            context.gate.sequence(owner, touched, batch)
-            context.gate.after_applied(done.set_result)
-            self.let_go()
+            if wary and context.locks.is_being_written(workspace.observed):
+                context.gate.after_applied(signal.set_result)
+            else:
+                self._sequence(commit, touched)
+                signal.set_result()
 
-        if context.locks.acquire(Request(owner, wants, True, sequence)):
-            sequence()
-        else:
-            context.on_wait(owner)
-        if too_late := (yield from done.wait()):
-            raise too_late
-        if reply := context.replica.machine.outcomes.find(outcome_key(name)):
-            return reply
-        raise TransactionLost("the commit was refused for lack of room; run the transaction again")
+        # An optimistic commit that follows a write to what it read is all but sure to fail, and
+        # would make the next in the queue wait for that. So once, it stands aside to find out.
+        for wary in (not self._takes_locks, False):
+            signal = Signal(self._wake)
+            request = Request(self.owner, wants, True, partial(on_grant, signal, wary))
+            if context.locks.acquire(request):
+                request.on_grant()
+            else:
+                context.on_wait(self.owner)
+            if too_late := (yield from signal.wait()):
+                raise too_late
+            if self.sequenced:
+                return
+            yield from self._validate()
+
+    def _sequence(self, commit: Commit, touched: Footprint | None) -> None:
+        self.sequenced, member = True, self._context.member
+        payloads = [encode_command(commit)]
+        batch = Batch(member.local.id, 0, self.id.epoch, member.time_ms, 0, [0], payloads)
+        self._context.gate.sequence(self.owner, touched, batch)
+        self.let_go()
 
     def _reply(self, body: Json) -> Reply:
         return Reply(200, self._workspace.revision, orjson.dumps(body))
