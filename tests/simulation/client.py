@@ -15,6 +15,7 @@ class Client:
         self._count = 0
         self.spawn = sim.spawn
         self.token = 0  # The highest revision it has seen.
+        self.vector = {}  # The sessions' part of its token.
 
     @property
     def sim(self):
@@ -64,6 +65,21 @@ class Client:
             return reply
         self.token = max(self.token, reply.revision)
         return orjson.loads(reply.body)["entries"]
+
+    async def write_session(self, write):
+        """One attempt: a `Written`, or a `Failure`."""
+        written = await self._ask(write, lambda s, ms: s.write_session(write, ms, self.vector))
+        if not isinstance(written, Failure):
+            self.vector = written.clock
+        return written
+
+    async def read_session(self, look):
+        """`look` returns what it found and the reply's token. This returns the first, or fails."""
+        reply = await self._ask("sessions", lambda s, ms: s.read_session(look, ms, self.vector))
+        if isinstance(reply, Failure):
+            return reply
+        found, self.vector = reply
+        return found
 
     def _read(self, what, look, causal):
         token = self.token if causal else None

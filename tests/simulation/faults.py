@@ -161,8 +161,8 @@ def _a_while(sim):
 
 
 async def _cut_power(sim, server):
-    """In the middle of a write to the log, if one comes soon."""
-    server.ordered.files.fuse = sim.random.randrange(5)
+    """In the middle of a write to either log, if one comes soon."""
+    server.ordered.files.fuse = server.sessions.files.fuse = sim.random.randrange(5)
     await sim.scheduler.when(lambda: not server.up, sim.tuning.heartbeat_ms)
     server.cut_power()
     await _restart(sim, server)
@@ -174,8 +174,9 @@ async def _restart(sim, server):
     await _a_while(sim)
     if not server.up:
         if sim.random.random() < 0.1:
-            server.ordered.files.fuse = sim.random.randrange(4)  # It dies again, as it recovers.
+            volume = sim.random.choice([server.ordered, server.sessions])
+            volume.files.fuse = sim.random.randrange(4)  # It dies again, as it recovers.
         server.start()
-        server.ordered.files.fuse = None
+        server.ordered.files.fuse = server.sessions.files.fuse = None
         if not server.up:
             server.start()

@@ -33,7 +33,11 @@ def run_seed(seed, trace=None):
         server.sync_ms_max = random.choice([0, 2, 10])
         server.clock.rate = random.uniform(0.95, 1.05)
     try:
-        with patch("kvstore.replica.SLICE", random.choice([1, 8, SLICE])), small_pieces(random):
+        with (
+            patch("kvstore.replica.SLICE", work := random.choice([1, 8, SLICE])),
+            patch("kvstore.sessions.keeper.SLICE", work),
+            small_pieces(random),
+        ):
             _run(sim.start())
     except Exception as error:
         error.add_note(f"Replay it: python -m tests.simulation --first {seed} --seeds 1 --trace")
@@ -93,6 +97,7 @@ def _tuning(random):
         window_bytes_max=choice([1, 500, MIB]),
         uncommitted_entries_max=choice([1, 2, 8]),
         cache_bytes_max=choice([0, 500, MIB]),
+        backlog_bytes_max=choice([0, 3000, MIB]),
         queue_bytes_max=choice([100, MIB, MIB]),
         waiters_max=choice([2, 1000, 1000]),
     )

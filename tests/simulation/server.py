@@ -4,6 +4,7 @@ from random import Random
 
 import msgspec
 
+from cluster.clocks.vector import join
 from cluster.messages import Envelope
 from cluster.sim.disk import PowerCut
 from cluster.sim.network import Packet
@@ -96,6 +97,7 @@ class Server:
         self.node = Node(
             self.id, self.peers, self.ordered, self.sessions, self, random, sim.tuning, sim.policy
         )
+        self.sessions.delivered = dict(self.member.causal.vector)
         sim.network.attach(self.id, self)
         self._tick()
 
@@ -182,6 +184,38 @@ class Server:
             return failure or grant
 
         return self._serve(handle, if_lost=Failure.UNKNOWN)
+
+    def write_session(self, write, timeout_ms=TIMEOUT_MS, token=None):
+        async def handle(_):
+            sessions = self.node.sessions
+            if (needed := join(token or {}, write.context or {})) and (
+                failure := await self._call(timeout_ms, sessions.reach, needed)
+            ):
+                return failure
+            try:
+                return await self._call(timeout_ms, sessions.write, write)
+            except KVError:
+                return Failure.UNAVAILABLE
+
+        return self._serve(handle, if_lost=Failure.UNKNOWN)
+
+    def read_session(self, look, timeout_ms=TIMEOUT_MS, token=None):
+        """Run the steps of `look(sessions)`, once the node has all that the token covers."""
+
+        async def handle(_):
+            sessions = self.node.sessions
+            while not sessions.has(token or {}):
+                if failure := await self._call(timeout_ms, sessions.reach, token or {}):
+                    return failure
+            steps = look(sessions)
+            try:
+                while True:
+                    next(steps)
+                    await self.sleep(self.process, 1)
+            except StopIteration as stop:
+                return stop.value
+
+        return self._serve(handle, if_lost=Failure.UNAVAILABLE)
 
     def _serve(self, handle, if_lost):
         async def serve():

@@ -1,8 +1,11 @@
 """A keyspace's log and snapshot on a simulated machine: what `DiskVolume` is in real life."""
 
+from cluster.clocks.vector import Vector, covers, join
 from cluster.sim.disk import Disk
 from cluster.sim.network import Packet
 from kvstore.api.operations import END, Range
+from kvstore.sessions.state import saved_in
+from tests.simulation.referee import require
 from tests.simulation.snapshot import MemorySnapshot
 
 EVERYTHING = Range(b"", END)
@@ -83,9 +86,22 @@ class OrderedVolume(Volume):
 
 
 class SessionVolume(Volume):
+    delivered: Vector  # What the node had when it started, and has handed to its log since.
+
     @property
     def keeper(self):
         return self._server.node.session_keeper
+
+    def sync(self, write):
+        server, merged = self._server, saved_in(self.snapshot).vector
+        for message in self.keeper._syncing.messages:
+            sender, count = message.sender, message.count
+            detail = f"{server} has {self.delivered}, and delivers {message.clock}"
+            require(count > self.delivered.get(sender, 0), "single delivery", detail)
+            causes = message.clock | {sender: count - 1}
+            require(covers(join(self.delivered, merged), causes), "causal order", detail)
+            self.delivered[sender] = count
+        return super().sync(write)
 
     async def _catch_up_with(self, source):
         theirs, merged = source.sessions.snapshot, MemorySnapshot()

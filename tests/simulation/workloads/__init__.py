@@ -10,5 +10,6 @@ from tests.simulation.workloads.counter import Counter
 from tests.simulation.workloads.interactive import Interactive
 from tests.simulation.workloads.journal import Journal
 from tests.simulation.workloads.register import Register
+from tests.simulation.workloads.sessions import Sessions
 
-WORKLOADS = [Register, Counter, Journal, Bank, Interactive]
+WORKLOADS = [Register, Counter, Journal, Bank, Interactive, Sessions]

@@ -1,0 +1,171 @@
+"""Sessions through partitions, deaths and merges; and the bugs that random runs must catch."""
+
+import pytest
+
+from cluster.causal.holdback import HoldBack
+from cluster.tuning import Tuning
+from cluster.waiting import Failure
+from kvstore.sessions.keeper import SessionKeeper
+from kvstore.sessions.merge import Merge
+from kvstore.sessions.state import Write, place_of
+from kvstore.sessions.writers import Written
+from tests.simulation import run
+from tests.simulation.referee import Violation
+from tests.simulation.story import FORGETFUL, cluster, said
+from tests.simulation.workloads.sessions import Sessions, unsettled
+
+CART = place_of(b"cart")
+NO_BACKLOG = Tuning(backlog_bytes_max=0)  # Keeps one message, so missing two takes a merge.
+MERGED = "merged the sessions"
+
+
+def send(node, key, value=None, **fields):
+    return node.write_session(Write(CART + key, value, **fields))
+
+
+def write(node, key, value=None, **fields):
+    written = node.sim.wait(send(node, key, value, **fields))
+    assert isinstance(written, Written), written
+    return written
+
+
+def send_read(node, key, **options):
+    def look(sessions):
+        yield from ()
+        return sorted(version.value for version in sessions.get(CART + key)[0])
+
+    return node.read_session(look, **options)
+
+
+def read(node, key, **options):
+    return node.sim.wait(send_read(node, key, **options))
+
+
+def settle(sim):
+    sim.run_until(lambda: not unsettled(sim), "the sessions to settle")
+
+
+def everywhere(sim, key):
+    """The key's values, which must be the same on all nodes."""
+    first, *others = [read(node, key) for node in sim]
+    assert all(other == first for other in others)
+    return first
+
+
+def test_a_put_outlives_a_delete_on_the_other_side_of_a_partition():
+    sim, a, b, _ = cluster()
+    write(a, b"k", b"old")
+    settle(sim)
+    with sim.network.isolate(a.id):
+        assert write(a, b"k", b"new").copies == 1
+        assert write(b, b"k").copies == 2
+    settle(sim)
+    assert everywhere(sim, b"k") == [b"new"]
+    for node in sim:
+        node.cut_power()
+    sim.start().run_for(5000)
+    assert everywhere(sim, b"k") == [b"new"]
+
+
+def test_a_dead_senders_writes_are_relayed_ahead_of_those_that_follow_them():
+    sim, a, b, c = cluster()
+    with sim.network.cut([(a.id, c.id)]), sim.network.drop(lambda p: p.kind == "State"):
+        write(a, b"question", b"?")
+        a.kill()
+        token = write(b, b"answer", b"!").clock
+        assert read(c, b"question", token=token) == [b"?"]
+
+
+def test_a_node_behind_a_token_fails_the_read_rather_than_show_older_data():
+    sim, a, b, _ = cluster()
+    write(a, b"k", b"old")
+    settle(sim)
+    with sim.network.isolate(b.id):
+        token = write(a, b"k", b"new").clock
+        assert read(b, b"k", token=token) is Failure.UNAVAILABLE
+        assert read(b, b"k") == [b"old"]
+        waiting = send_read(b, b"k", token=token)
+    assert sim.wait(waiting) == [b"new"]
+
+
+def test_both_sides_overflow_their_backlogs_and_merge():
+    sim, a, b, _ = cluster(tuning=NO_BACKLOG, policy=FORGETFUL)
+    for key in b"kept", b"gone at a", b"gone at b", b"both":
+        write(a, key, b"old")
+    settle(sim)
+    with sim.network.isolate(a.id):
+        for node, name in (a, b"a"), (b, b"b"):
+            write(node, b"gone at " + name)
+            write(node, b"both", name)
+            write(node, b"new at " + name, name)
+    settle(sim)
+    assert said(a, MERGED) and any(said(node, MERGED) for node in sim if node is not a)
+    assert everywhere(sim, b"kept") == [b"old"]
+    assert everywhere(sim, b"gone at a") == everywhere(sim, b"gone at b") == []
+    assert everywhere(sim, b"both") == [b"a", b"b"]
+    assert everywhere(sim, b"new at a") + everywhere(sim, b"new at b") == [b"a", b"b"]
+
+
+def test_a_wiped_node_gets_its_old_writes_back_and_its_new_ones_count():
+    sim, a, _, _ = cluster()
+    write(a, b"before", b"1")
+    settle(sim)
+    a.wipe()
+    a.start()
+    write(a, b"after", b"2")
+    settle(sim)
+    assert everywhere(sim, b"before") + everywhere(sim, b"after") == [b"1", b"2"]
+
+
+@pytest.mark.parametrize("tuning", [Tuning(), NO_BACKLOG], ids=["relayed", "merged"])
+def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(tuning):
+    sim, a, _, c = cluster(tuning=tuning, policy=FORGETFUL)
+    with sim.network.isolate(c.id):
+        write(a, b"brief", b"1", ttl_ms=5000)
+        write(a, b"renewed", b"1", ttl_ms=5000)
+        write(a, b"renewed", b"2")
+        sim.run_for(2000)
+    sim.run_for(2800)
+    assert everywhere(sim, b"brief") == [b"1"]
+    sim.run_for(400)
+    assert everywhere(sim, b"brief") == [] and everywhere(sim, b"renewed") == [b"2"]
+    for node in sim:
+        assert not node.node.session_keeper.state.versions(CART + b"brief")
+
+
+def deliver_on_arrival(plant):
+    plant(HoldBack, "_is_deliverable", lambda self, message: True)
+
+
+def ignore_tokens(plant):
+    plant(SessionKeeper, "has", lambda self, vector: True)
+
+
+def merge_by_union(plant):
+    plant(Merge, "_join", _with_no_vectors(Merge._join))
+
+
+def _with_no_vectors(join):
+    def union(self, pairs):
+        vector, self._theirs.vector = self._theirs.vector, {}
+        changes = join(self, pairs)
+        self._theirs.vector = vector
+        return changes
+
+    return union
+
+
+BUGS = {
+    deliver_on_arrival: "causal order",
+    ignore_tokens: "session guarantees",
+    merge_by_union: "session guarantees|sessions settle",
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    monkeypatch.setattr(run, "_choose_workloads", lambda random: [Sessions(random)])
+    bug(monkeypatch.setattr)
+    with pytest.raises(Violation, match=f"^({BUGS[bug]}):"):
+        for seed in range(200):
+            run.run_seed(seed)

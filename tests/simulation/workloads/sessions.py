@@ -1,0 +1,175 @@
+"""Clients hop between nodes, and read and write a few session keys.
+
+Each client has a *past*: the writes that it made or read, and all that their writers had in theirs.
+A read must show no value that a write in that past replaced, and must lack none of that past that
+nobody could have replaced. That is all four session guarantees, and it takes no vector to state.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from cluster.clocks.vector import covers
+from cluster.waiting import Failure
+from kvstore.api.operations import Range
+from kvstore.sessions.state import Write, key_of, place_of
+from kvstore.sessions.writers import Written
+from tests.simulation.referee import require
+from tests.simulation.volume import EVERYTHING
+
+# All writes to the first send a context, so exactly what each replaces is known.
+_CAREFUL, _CARELESS = place_of(b"careful"), place_of(b"careless")
+_KEYS = b"a", b"b", b"c"
+_PATIENCE_MS = 20_000
+
+
+@dataclass(eq=False)
+class _Op:
+    write: Write
+    past: frozenset
+    replaces: frozenset  # Values. With no context, it may replace others too.
+    wipes_before: int
+    outcome: Written | Failure = Failure.UNKNOWN
+
+
+@dataclass
+class _Memory:
+    past: set = field(default_factory=set)
+    read: dict = field(default_factory=dict)  # By place: the last read's values and context.
+
+
+class Sessions:
+    def __init__(self, random):
+        self._random = random
+        self._ops = []
+        self._by_value = {}
+        self._memories = defaultdict(_Memory)
+
+    async def step(self, client):
+        random, memory = self._random, self._memories[client]
+        session = random.choice([_CAREFUL, _CARELESS])
+        place = session + random.choice(_KEYS)
+        if random.random() < 0.02:  # As it must in the end, if its token counts a lost disk.
+            client.vector = {}
+            del self._memories[client]
+        elif (chance := random.random()) < 0.35:
+            await self._get(client, memory, place)
+        elif chance < 0.45:
+            await self._list(client, memory, session)
+        elif chance < 0.5:
+            await self._write(client, memory, Write(_CARELESS))
+        elif chance < 0.6:
+            await self._write(client, memory, Write(place))
+        else:
+            ttl_ms = random.choice([0, 0, 0, 0, 50, 1000])
+            await self._write(client, memory, Write(place, client.unique(), ttl_ms=ttl_ms))
+
+    async def check(self, client):
+        sim = client.sim
+        await sim.scheduler.when(lambda: not unsettled(sim), _PATIENCE_MS)
+        require(not (problem := unsettled(sim)), "sessions settle", problem)
+        node, past = sim.servers[1].node, set()
+        for op in self._ops:
+            if isinstance(op.outcome, Written):
+                if covers(node.sessions.applied, op.outcome.clock):
+                    past |= {op, *op.past}
+                else:
+                    wipes = _wipes(sim) - op.wipes_before
+                    require(wipes >= op.outcome.copies, "durability", f"{op.write} was lost")
+        for place in [session + key for session in (_CAREFUL, _CARELESS) for key in _KEYS]:
+            values = [version.value for version in node.sessions.get(place)[0]]
+            self._saw(_Memory(set(past)), place, values)
+
+    async def _get(self, client, memory, place):
+        def look(sessions):
+            yield from ()
+            return sessions.get(place), sessions.shown
+
+        if not isinstance(found := await client.read_session(look), Failure):
+            values = [version.value for version in found[0]]
+            self._saw(memory, place, values)
+            memory.read[place] = frozenset(values), found[1]
+
+    async def _list(self, client, memory, session):
+        def look(sessions):
+            entries, _ = yield from sessions.page(Range.of_prefix(session), len(_KEYS))
+            return entries, sessions.shown
+
+        if isinstance(entries := await client.read_session(look), Failure):
+            return
+        winners = {session + entry["key"].encode(): entry["value"].encode() for entry in entries}
+        for place in [session + key for key in _KEYS]:
+            if place in winners:
+                self._check_shown(memory.past, place, [winners[place]])
+            else:
+                self._check_missing(memory.past, place, [])
+        self._learn(memory, winners.values())  # Only now, as a page is not one snapshot.
+
+    async def _write(self, client, memory, write):
+        careful = write.place.startswith(_CAREFUL)
+        if careful or (write.place in memory.read and self._random.random() < 0.3):
+            replaces, write.context = memory.read.get(write.place, (frozenset(), {}))
+        else:
+            within = [op.write for op in memory.past if op.write.place.startswith(write.place)]
+            replaces = frozenset(earlier.value for earlier in within)
+        op = _Op(write, frozenset(memory.past), replaces, _wipes(client.sim))
+        self._ops.append(op)
+        self._by_value[write.value] = op
+        op.outcome = await client.write_session(write)
+        if isinstance(op.outcome, Written):
+            memory.past.add(op)
+
+    def _saw(self, memory, place, values):
+        require(len(set(values)) == len(values), "exactly once", f"{place} has {values}")
+        self._learn(memory, values)
+        self._check_shown(memory.past, place, values)
+        self._check_missing(memory.past, place, values)
+
+    def _learn(self, memory, values):
+        for op in map(self._by_value.get, values):
+            require(_may_apply(op), "exactly once", f"{op.write} was refused, yet shows")
+            memory.past |= {op, *op.past}
+
+    def _check_shown(self, past, place, values):
+        stale = [value for value in values if any(value in op.replaces for op in past)]
+        require(not stale, "session guarantees", f"{place} shows {stale}, which were replaced")
+
+    def _check_missing(self, past, place, values):
+        for op in self._ops:
+            write = op.write
+            if op in past and write.place == place and write.value not in (None, *values):
+                may_go = write.ttl_ms or any(_may_replace(other, op) for other in self._ops)
+                require(may_go, "session guarantees", f"{key_of(place)} lacks {write.value}")
+
+
+def unsettled(sim):
+    """What still keeps the nodes' sessions from being alike and at rest, if anything."""
+    first = sim.servers[1]
+    for server in sim:
+        causal = server.member.causal
+        if not server.node.sessions.applied == causal.vector == first.member.causal.vector:
+            return f"{server} has applied other messages than {first} has"
+        if len(causal.hold_back) or len(causal.backlog):
+            return f"{server} holds back {len(causal.hold_back)} and keeps {len(causal.backlog)}"
+    return next((f"{s} differs from {first}" for s in sim if _lasting(s) != _lasting(first)), None)
+
+
+def _lasting(server):
+    """Leaves out versions with a `ttl`, which each node frees in its own time."""
+    rows = server.node.session_keeper.state.each(EVERYTHING)
+    return [(place, v) for place, versions in rows for v in versions if not v.expires_ms]
+
+
+def _may_apply(op):
+    return op.outcome not in (Failure.UNAVAILABLE, Failure.OVERLOADED)
+
+
+def _may_replace(op, other):
+    if op is other or op in other.past or not _may_apply(op):
+        return False
+    if op.write.context is None:
+        return other.write.place.startswith(op.write.place)
+    return other.write.value in op.replaces
+
+
+def _wipes(sim):
+    return sum(server.notes.count("lost its disk") for server in sim)
