@@ -36,9 +36,13 @@ class HoldBack:
         """Count messages whose effects came some other way."""
         self.vector = join(self.vector, vector)
         held = [message for queue in self._held.values() for message in queue.values()]
-        self._held, self._bytes = {}, 0
+        self.drop_held()
         for message in held:
             self.offer(message)
+
+    def drop_held(self) -> None:
+        """Always safe: whoever has delivered a message sends it again."""
+        self._held, self._bytes = {}, 0
 
     def _is_deliverable(self, message: Stamped) -> bool:
         have = self.vector.get

@@ -90,6 +90,7 @@ class CausalMulticast:
         peer = self._peers[node]
         if peer.disk != disk:
             peer = self._peers[node] = _Peer(disk)
+            self.hold_back.drop_held()  # The old disk may have had the only copy of their causes.
         if vector == peer.vector:
             return
         peer.vector, self.stirred = join(peer.vector, vector), True

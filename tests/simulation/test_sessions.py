@@ -117,6 +117,19 @@ def test_a_wiped_node_gets_its_old_writes_back_and_its_new_ones_count():
     assert everywhere(sim, b"before") + everywhere(sim, b"after") == [b"1", b"2"]
 
 
+def test_a_message_whose_cause_went_with_a_disk_is_not_held_for_ever():
+    sim, a, b, _ = cluster()
+    with sim.network.drop(lambda packet: packet.kind == "Gossip"):
+        send(a, b"cause", b"1")
+        sim.run_for(10)
+    send(a, b"effect", b"2")
+    sim.run_until(lambda: len(b.member.causal.hold_back))
+    a.wipe()
+    a.start()
+    settle(sim)
+    assert everywhere(sim, b"effect") == []
+
+
 @pytest.mark.parametrize("tuning", [Tuning(), NO_BACKLOG], ids=["relayed", "merged"])
 def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(tuning):
     sim, a, _, c = cluster(tuning=tuning, policy=FORGETFUL)
