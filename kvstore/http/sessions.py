@@ -133,13 +133,14 @@ class SessionHandlers:
 
     async def _reach(self, vector: Vector, timeout_s: float) -> None:
         deadline_ms = now_ms() + 1000 * timeout_s
-        failure = await self._bridge.wait_for(self._sessions.reach, vector, deadline_ms)
-        if failure is Failure.UNAVAILABLE:
-            raise BehindToken(
-                "this node lacks session writes that the request has seen; try another"
-            )
-        if failure:
-            raise error_for(failure)
+        while not self._sessions.has(vector):  # A merge may land before this task resumes.
+            failure = await self._bridge.wait_for(self._sessions.reach, vector, deadline_ms)
+            if failure is Failure.UNAVAILABLE:
+                raise BehindToken(
+                    "this node lacks session writes that the request has seen; try another"
+                )
+            if failure:
+                raise error_for(failure)
 
     def _read_headers(self, seen: Token, place: bytes, context: Vector) -> bytes:
         token = self._bridge.token_header(Token(seen.revision, self._sessions.shown))

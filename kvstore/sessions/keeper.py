@@ -1,7 +1,8 @@
 """Take delivered messages through the sessions' log and into their state.
 
 Invariant: a message is applied, shown to a reader or counted by a peer only once it is durable. The
-log holds messages in the order of delivery, so replaying it keeps causal order.
+log holds messages in the order of delivery, so replaying it keeps causal order. After a restart or a
+merge the state starts further back in the log, and reads wait until it has been replayed.
 """
 
 from collections.abc import Iterator
@@ -47,6 +48,7 @@ class SessionKeeper:
         self._syncing: Delivered | None = None
         self._newest: Delivered | None = None  # Spares reading it back.
         self._durable = self._recover()
+        self._readable_from = self._durable  # Before this record, the state is older than it was.
         self._applying: Steps[None] | None = None
         self._merge_index: int | None = None
         self._readers: list[tuple[Vector, float, Waiter]] = []
@@ -62,8 +64,16 @@ class SessionKeeper:
             or self.state.saved.index < self._durable
         )
 
+    @property
+    def shown(self) -> Vector:
+        """Covers everything that a read can have seen so far, in a state since replaced too."""
+        replayed = self.state.saved.index >= self._readable_from
+        return self.state.shown if replayed else self._causal.vector
+
     def has(self, vector: Vector) -> bool:
-        return covers(self.state.saved.vector, vector)
+        """A merge can make this false again, so read in the same step as you ask."""
+        saved = self.state.saved
+        return saved.index >= self._readable_from and covers(saved.vector, vector)
 
     def reach(self, vector: Vector, deadline_ms: float, waiter: Waiter) -> None:
         """Wait until this node has applied all that a vector covers."""
@@ -132,7 +142,7 @@ class SessionKeeper:
 
     def install(self, snapshot: Snapshot) -> None:
         self.state, self._applying = SessionState(snapshot), None
-        self.flusher.index = self.state.saved.index
+        self.flusher.index, self._readable_from = self.state.saved.index, self._durable
         self._causal.on_state(self.state.saved.vector)
         self._wake_readers()
 

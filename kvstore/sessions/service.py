@@ -27,7 +27,7 @@ class SessionService:
     @property
     def shown(self) -> Vector:
         """Covers everything that a read can have seen so far."""
-        return self._keeper.state.shown
+        return self._keeper.shown
 
     @property
     def applied(self) -> Vector:

@@ -3,8 +3,11 @@
 import pytest
 
 from cluster.causal.holdback import HoldBack
+from cluster.clocks.vector import covers
 from cluster.tuning import Tuning
 from cluster.waiting import Failure
+from kvstore.api.operations import Range
+from kvstore.policy import Policy
 from kvstore.sessions.keeper import SessionKeeper
 from kvstore.sessions.merge import Merge
 from kvstore.sessions.state import Write, place_of
@@ -144,6 +147,53 @@ def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(tuning):
     assert everywhere(sim, b"brief") == [] and everywhere(sim, b"renewed") == [b"2"]
     for node in sim:
         assert not node.node.session_keeper.state.versions(CART + b"brief")
+
+
+@pytest.fixture
+def slow_apply(monkeypatch):
+    monkeypatch.setattr("kvstore.sessions.keeper.SLICE", 1)
+
+
+def test_a_restarted_node_shows_nothing_older_while_it_replays_its_log(slow_apply):
+    _, a = cluster(1, policy=Policy(flush_ms=1e9))
+    for n in range(20):
+        write(a, b"k", b"%d" % n)
+    a.kill()
+    a.start()
+    assert read(a, b"k") == [b"19"]
+
+
+def merge_under_writes():
+    """Returns at the moment when a node installs a merge that lacks its latest writes."""
+    sim, a, b, _ = cluster(tuning=NO_BACKLOG)
+    with sim.network.isolate(a.id):
+        for value in b"1", b"2":
+            write(b, b"theirs", value)
+        sim.run_for(2 * sim.policy.flush_ms)
+        a.state_writer.pause()
+    sim.run_until(lambda: a.sessions.fetching)
+    sim.run_for(2 * sim.tuning.heartbeat_ms)
+    for n in range(20):
+        latest = write(a, b"ours", b"%d" % n).clock
+    page = a.node.sessions.page(Range.of_prefix(CART), 10)
+    next(page)
+    a.state_writer.resume()
+    sim.run_until(lambda: said(a, MERGED))
+    assert not covers(a.node.sessions.applied, latest)
+    return a, latest, page
+
+
+def test_a_node_shows_nothing_older_while_it_replays_its_log_onto_a_merge(slow_apply):
+    a, _, _ = merge_under_writes()
+    assert read(a, b"ours") == [b"19"]
+
+
+def test_the_token_of_a_page_that_a_merge_interrupts_covers_the_page():
+    a, latest, page = merge_under_writes()
+    with pytest.raises(StopIteration) as stop:
+        next(page)
+    assert [entry["value"] for entry in stop.value.value[0]] == ["19"]
+    assert covers(a.node.sessions.shown, latest)
 
 
 def deliver_on_arrival(plant):
