@@ -13,7 +13,7 @@ from cluster.clocks.vector import Vector
 from cluster.local import Local
 from cluster.messages import Stamped
 from cluster.waiting import Failure, Waiter, Waiting
-from kvstore.sessions.state import Write, Writes, encode
+from kvstore.sessions.state import Write, Writes, encode, key_of
 
 _BATCH_WRITES_MAX = 1000
 _FAR_FUTURE_MS = 60_000  # A stamp further ahead of our clock than this does not move it.
@@ -70,6 +70,8 @@ class Writers:
             writes.append(write)
             waiting.append((deadline_ms, waiter))
             size += len(write.value or b"")
+            if write.value is None and not key_of(write.place):
+                break  # Reads run during this one, and their contexts cover the whole message.
         message = causal.hold_back.stamp(slot, encode(Writes(self._hlc, writes)))
         self._bytes += len(message.payload) - size
         self.sent.append((message, waiting))

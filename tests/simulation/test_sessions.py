@@ -196,6 +196,24 @@ def test_the_token_of_a_page_that_a_merge_interrupts_covers_the_page():
     assert covers(a.node.sessions.shown, latest)
 
 
+def test_a_read_in_the_middle_of_a_message_gets_no_context_for_the_rest_of_it(slow_apply):
+    sim, a = cluster(1)
+    other = place_of(b"other")
+    sim.wait(a.write_session(Write(other + b"k", b"v")))
+    a.log_thread.pause()  # So that the next three wait together.
+    send(a, b"first", b"")
+    for each in Write(CART + b"k", b"1"), Write(other), Write(CART + b"k", b"2", context={}):
+        sim.run_for(1)
+        a.write_session(each)
+    sim.run_for(1)
+    a.log_thread.resume()
+    sim.run_until(lambda: a.node.sessions.get(CART + b"k")[0])
+    versions, context = a.node.sessions.get(CART + b"k")
+    assert [version.value for version in versions] == [b"1"]
+    write(a, b"k", b"3", context=context)
+    assert read(a, b"k") == [b"2", b"3"]
+
+
 def deliver_on_arrival(plant):
     plant(HoldBack, "_is_deliverable", lambda self, message: True)
 
