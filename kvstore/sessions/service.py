@@ -8,7 +8,7 @@ from cluster.clocks.vector import Vector, join
 from cluster.member import Member
 from cluster.waiting import Waiter
 from kvstore.api import limits
-from kvstore.api.errors import DiskFull, TooLarge
+from kvstore.api.errors import DiskFull, Overloaded, TooLarge
 from kvstore.api.operations import Range
 from kvstore.api.values import text_or_base64
 from kvstore.sessions.keeper import SessionKeeper
@@ -23,6 +23,7 @@ class SessionService:
         self._keeper = keeper
         self.has = keeper.has
         self.reach = keeper.reach
+        self._coming: dict[bytes, list[int]] = {}  # By place: sizes of versions on their way.
 
     @property
     def shown(self) -> Vector:
@@ -40,6 +41,7 @@ class SessionService:
                 raise DiskFull("this node's disk is nearly full; deletes work")
             if write.context is not None:
                 self._refuse_pile_up(write.place, write.value, write.context)
+                waiter = _Coming(self._coming, write.place, len(write.value), waiter)
         self._keeper.writers.submit(write, deadline_ms, waiter)
 
     def get(self, place: bytes) -> tuple[list[Version], Vector]:
@@ -71,12 +73,38 @@ class SessionService:
 
     def _refuse_pile_up(self, place: bytes, value: bytes, context: Vector) -> None:
         kept = [v for v in self._keeper.state.versions(place) if not v.is_in(context)]
-        size = len(value) + sum(len(version.value) for version in kept)
-        if len(kept) >= limits.SESSION_VERSIONS_MAX or size > limits.SESSION_VERSIONS_BYTES_MAX:
+        sizes = [len(value), *(len(version.value) for version in kept)]
+        if _is_too_many(sizes):
             raise TooLarge(
                 "the key has too many concurrent versions; read it with all=true, and write their "
                 "merge with that read's KV-Context"
             )
+        if place in self._coming and _is_too_many(sizes + self._coming[place]):
+            raise Overloaded("too many concurrent writes to this key are waiting; slow down")
+
+
+class _Coming:
+    """Counts a write toward its key's limits until it is answered."""
+
+    __slots__ = ("_coming", "_place", "_size", "_waiter")
+
+    def __init__(
+        self, coming: dict[bytes, list[int]], place: bytes, size: int, waiter: Waiter
+    ) -> None:
+        self._coming, self._place, self._size, self._waiter = coming, place, size, waiter
+        coming.setdefault(place, []).append(size)
+
+    def set_result(self, result: object) -> None:
+        (sizes := self._coming[self._place]).remove(self._size)
+        if not sizes:
+            del self._coming[self._place]
+        self._waiter.set_result(result)
+
+
+def _is_too_many(sizes: list[int]) -> bool:
+    return (
+        len(sizes) > limits.SESSION_VERSIONS_MAX or sum(sizes) > limits.SESSION_VERSIONS_BYTES_MAX
+    )
 
 
 def version_json(place: bytes, version: Version) -> Json:

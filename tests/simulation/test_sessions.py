@@ -6,6 +6,7 @@ from cluster.causal.holdback import HoldBack
 from cluster.clocks.vector import covers
 from cluster.tuning import Tuning
 from cluster.waiting import Failure
+from kvstore.api import limits
 from kvstore.api.operations import Range
 from kvstore.policy import Policy
 from kvstore.sessions.keeper import SessionKeeper
@@ -212,6 +213,16 @@ def test_a_read_in_the_middle_of_a_message_gets_no_context_for_the_rest_of_it(sl
     assert [version.value for version in versions] == [b"1"]
     write(a, b"k", b"3", context=context)
     assert read(a, b"k") == [b"2", b"3"]
+
+
+def test_writes_that_arrive_together_cannot_pile_up_past_the_limit():
+    sim, a = cluster(1)
+    most = limits.SESSION_VERSIONS_MAX
+    for sent in [send(a, b"k", b"%d" % n, context={}) for n in range(2 * most)]:
+        sim.wait(sent)
+    assert len(read(a, b"k")) == most
+    write(a, b"k", b"merged", context=a.node.sessions.get(CART + b"k")[1])
+    assert read(a, b"k") == [b"merged"]
 
 
 def deliver_on_arrival(plant):
