@@ -1,6 +1,6 @@
 """Handlers for `/v1/sessions`."""
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
+from base64 import b64decode, urlsafe_b64encode
 from typing import Annotated
 from urllib.parse import unquote_to_bytes
 
@@ -166,6 +166,6 @@ def _place(request: web.BaseRequest) -> bytes:
 
 def _read_cursor(text: str) -> bytes:
     try:
-        return urlsafe_b64decode(text + "==")
+        return b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True)
     except ValueError:
         raise InvalidRequest(f"cursor {quoted(text)} is not one that a reply gave") from None
