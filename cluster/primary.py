@@ -39,9 +39,12 @@ class Primary:
         self.handover.on_heartbeat(leaving)
 
     def advance(self, time_ms: int) -> None:
-        if entry := self.sequencer.advance(time_ms, self.handover.draining):
-            self.replication.on_sequenced(entry)
-        self.replication.count_own_copy()
-        self.witnesses.advance(self.replication)
-        self.replication.advance(time_ms)
-        self.handover.advance()
+        replication, handover = self.replication, self.handover
+        handing_over = handover.successor is not None
+        if entry := self.sequencer.advance(time_ms, handing_over and handover.draining):
+            replication.on_sequenced(entry)
+        replication.count_own_copy()
+        self.witnesses.advance(replication)
+        replication.advance(time_ms)
+        if handing_over:
+            handover.advance()

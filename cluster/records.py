@@ -53,10 +53,7 @@ class Entry(Struct, array_like=True, gc=False, tag=2):
     time_ms: int  # Log time: how long primaries have counted, whatever the wall clocks did.
     batches: list[Batch]
     membership: Membership | None = None
-
-    @property
-    def size(self) -> int:
-        return 64 + sum([batch.size for batch in self.batches])
+    size: int = 64  # Roughly, in bytes. Every step asks, so it is counted once.
 
 
 class Standing(Struct, array_like=True, frozen=True, tag=3):

@@ -60,7 +60,7 @@ class Replica:
     def advance(self) -> bool:
         """Apply one slice. Returns whether more could be applied right away."""
         member, machine = self._member, self.machine
-        if self.flusher.held:
+        if member.applied >= member.log.commit or self.flusher.held:
             return False
         work = 0
         while self._applying or self._start_entry():

@@ -90,7 +90,7 @@ class Sequencer:
         if not self._local.clock_is_set:
             return None
         if log.tip.epoch != log.standing.epoch:
-            return self._append([], time_ms)  # Commits what earlier primaries left.
+            return self._append([], 0, time_ms)  # Commits what earlier primaries left.
         if draining or not self._queue or not log.idle:
             return None
         if log.tip.index - log.commit >= tuning.uncommitted_entries_max:
@@ -102,10 +102,11 @@ class Sequencer:
         self._queue_bytes -= size
         while self._after_batch and self._after_batch[0][0] <= self._enqueued - len(self._queue):
             self._after_index.append((log.tip.index + 1, self._after_batch.popleft()[1]))
-        return self._append(batches, time_ms)
+        return self._append(batches, size, time_ms)
 
-    def _append(self, batches: list[Batch], time_ms: int) -> Entry:
+    def _append(self, batches: list[Batch], size: int, time_ms: int) -> Entry:
         log = self._local.log
         hlc = hybrid.after(log.tip.hlc, self._local.clock_ms)
-        log.write(entry := Entry(log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches))
+        entry = Entry(log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches, None, 64 + size)
+        log.write(entry)
         return entry

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kvstore.storage.wal import Write
 
-_QUICK_S = 0.0005
+_QUICK_S, _SLOW_S = 0.0005, 0.02
 _SMALL_BYTES = 256 * 1024
 
 
@@ -40,4 +40,7 @@ class Syncer:
         write.write()
         write.sync()
         if len(write.frame) < _SMALL_BYTES:
-            self._usual_s += (time.monotonic() - began - self._usual_s) / 16
+            took_s = time.monotonic() - began
+            # A brief delay may be a wait for a core or the GIL, so it counts for little.
+            took_s = min(took_s, 2 * _QUICK_S) if took_s < _SLOW_S else took_s
+            self._usual_s += (took_s - self._usual_s) / 16

@@ -131,18 +131,22 @@ class Tables:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._tables: dict[str, Table] = {}
+        self._fresh: list[Rows] = []
 
     def open(self, name: str) -> Table:
         if name not in self._tables:
             self._tables[name] = Table(name, self._snapshot)
+            self._fresh.append(self._tables[name].rows)
         return self._tables[name]
 
     @property
     def fresh_rows(self) -> int:
-        return sum([len(table.rows) for table in self._tables.values()])
+        return sum(map(len, self._fresh))
 
     def freeze(self) -> Changes:
-        return {name: table.freeze() for name, table in self._tables.items()}
+        frozen = {name: table.freeze() for name, table in self._tables.items()}
+        self._fresh = [table.rows for table in self._tables.values()]
+        return frozen
 
     def thaw(self, snapshot: Snapshot) -> None:
         """Drop the frozen overlay: `snapshot` now holds it."""
