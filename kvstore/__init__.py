@@ -35,6 +35,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
+    "AsyncSession",
     "AsyncTransaction",
     "AsyncWatch",
     "BehindToken",
@@ -62,17 +63,20 @@ __all__ = [
     "NotANumber",
     "OutcomeUnknown",
     "Overloaded",
+    "Session",
     "TooLarge",
     "Transaction",
     "TransactionLost",
     "TxnResult",
     "Unavailable",
     "Update",
+    "Version",
     "Watch",
 ]
 
 _HOMES = {
     "AsyncClient": "asynchronous",
+    "AsyncSession": "asynchronous",
     "AsyncTransaction": "asynchronous",
     "AsyncWatch": "asynchronous",
     "Change": "results",
@@ -81,18 +85,20 @@ _HOMES = {
     "Held": "handles",
     "Lease": "handles",
     "Mirror": "mirror",
+    "Session": "blocking",
     "Transaction": "blocking",
     "TxnResult": "results",
     "Update": "results",
+    "Version": "results",
     "Watch": "blocking",
 }
 
 if TYPE_CHECKING:
-    from kvstore.client.asynchronous import AsyncClient, AsyncTransaction, AsyncWatch
-    from kvstore.client.blocking import Client, Transaction, Watch
+    from kvstore.client.asynchronous import AsyncClient, AsyncSession, AsyncTransaction, AsyncWatch
+    from kvstore.client.blocking import Client, Session, Transaction, Watch
     from kvstore.client.handles import Held, Lease
     from kvstore.client.mirror import Mirror
-    from kvstore.client.results import Change, Entry, TxnResult, Update
+    from kvstore.client.results import Change, Entry, TxnResult, Update, Version
 else:
 
     def __getattr__(name: str) -> object:

@@ -36,7 +36,7 @@ class Connections:
                     allow_redirects=False,
                 )
                 if send.streams and response.status == 200:
-                    return Response(200, b"", None, _Stream(send.url, response))
+                    return Response(200, b"", None, None, _Stream(send.url, response))
                 async with response:
                     body = await response.read()
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
@@ -45,7 +45,8 @@ class Connections:
             raise NoAnswer(send.url, Silence.TIMED_OUT, "timed out") from None
         except (_Dropped, aiohttp.ClientError, OSError) as error:
             raise NoAnswer(send.url, Silence.DROPPED, error) from None
-        return Response(response.status, body, response.headers.get("KV-Token"))
+        header = response.headers.get
+        return Response(response.status, body, header("KV-Token"), header("KV-Context"))
 
     async def close(self) -> None:
         await self._session.close()

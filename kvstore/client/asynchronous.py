@@ -11,7 +11,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 from kvstore.client import transactions
 from kvstore.client.async_http import Connections
 from kvstore.client.attempt import Attempt
-from kvstore.client.base import BaseClient, BaseTransaction, BaseWatch
+from kvstore.client.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
 from kvstore.client.effects import Await, Call, Effect, Join, Plan, Read, Send, Spawn
 from kvstore.client.encoding import Key
 from kvstore.client.feed import Feed
@@ -22,6 +22,7 @@ from kvstore.client.locks import LockTenure
 from kvstore.client.operations import Operations
 from kvstore.client.paging import Paged
 from kvstore.client.results import Change, Update
+from kvstore.client.sessions import Merge, SessionPlans
 from kvstore.client.transactions import Locks, Mode
 
 P = ParamSpec("P")
@@ -139,6 +140,25 @@ class AsyncTransaction(BaseTransaction):
             return await self._client._run(plan)
 
 
+class AsyncSession(BaseSession):
+    """`Session` for asyncio. The functions given to `update` and as `merge` are plain ones."""
+
+    def __init__(self, client: "AsyncClient", plans: SessionPlans) -> None:
+        super().__init__(plans)
+        self._client = client
+
+    get = _awaiting(SessionPlans.get)
+    versions = _awaiting(SessionPlans.versions)
+    put = _awaiting(SessionPlans.put)
+    delete = _awaiting(SessionPlans.delete)
+    update = _awaiting(SessionPlans.update)
+    list = _iterating(SessionPlans.list)
+    clear = _awaiting(SessionPlans.clear)
+
+    def _run(self, plan: Plan[T]) -> Awaitable[T]:
+        return self._client._run(plan)
+
+
 class _Link(NamedTuple):
     """All that belongs to one event loop of one process."""
 
@@ -194,6 +214,12 @@ class AsyncClient(BaseClient):
     revision_at = _awaiting(Operations.revision_at)
     watch = _watching(Operations.watch)
     mirror = _awaiting(Operations.mirror)
+
+    def session(
+        self, id: Key, *, token: str | None = None, merge: Merge | None = None
+    ) -> AsyncSession:
+        """As `Client.session`. It sends nothing, so it is not awaited."""
+        return AsyncSession(self, SessionPlans(self._sender, id, token, merge))
 
     @asynccontextmanager
     async def lease(self, ttl: float = 10) -> AsyncIterator[Lease[Coroutine[Any, Any, bool]]]:
@@ -315,4 +341,4 @@ class AsyncClient(BaseClient):
         return self._links.setdefault(place, _Link(Connections(), joiner, set()))
 
 
-_Runner = AsyncClient | AsyncTransaction
+_Runner = AsyncClient | AsyncTransaction | AsyncSession

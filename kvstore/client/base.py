@@ -1,21 +1,22 @@
-"""What `Client` and `AsyncClient`, and their transactions and watches, have in common."""
+"""What both clients, and their transactions, watches and sessions, have in common."""
 
-import re
 from collections.abc import Iterable
 
-from kvstore.api.errors import InvalidRequest, quoted
+from kvstore.api.tokens import parse_token
 from kvstore.client.attempt import Attempt
 from kvstore.client.encoding import Key
 from kvstore.client.feed import Feed
+from kvstore.client.members import Members
 from kvstore.client.operations import Operations
 from kvstore.client.sender import Sender
+from kvstore.client.sessions import SessionPlans
 
 
 class BaseClient:
     def __init__(
         self, urls: str | Iterable[str], discover: bool, timeout_s: float, joins: bool
     ) -> None:
-        self._sender = Sender(urls, discover, timeout_s)
+        self._sender = Sender(Members(urls, discover), timeout_s)
         self._plans = Operations(self._sender, joins)
 
     def __repr__(self) -> str:
@@ -29,9 +30,25 @@ class BaseClient:
     def observe(self, token: str | None) -> None:
         """Make causal reads no older than another client's `token`."""
         if token:
-            if not re.fullmatch(r"[0-9a-f]+\.[0-9]+", token):
-                raise InvalidRequest(f"{quoted(token)} is not a token that a client gave")
+            parse_token(token, "the token")
             self._sender.observe(token)
+
+
+class BaseSession:
+    def __init__(self, plans: SessionPlans) -> None:
+        self._plans = plans
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    @property
+    def id(self) -> Key:
+        return self._plans.id
+
+    @property
+    def token(self) -> str | None:
+        """Covers all that this object has read or written. It fits in a cookie as it is."""
+        return self._plans.seen.text
 
 
 class BaseWatch:

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from kvstore.client import transactions
 from kvstore.client.attempt import Attempt
-from kvstore.client.base import BaseClient, BaseTransaction, BaseWatch
+from kvstore.client.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
 from kvstore.client.blocking_http import Connections
 from kvstore.client.blocking_jobs import ThreadJob
 from kvstore.client.effects import Await, Call, Effect, Plan, Read, Send, Sleep, Spawn
@@ -21,6 +21,7 @@ from kvstore.client.locks import LockTenure
 from kvstore.client.operations import Operations
 from kvstore.client.paging import Paged
 from kvstore.client.results import Change, Update
+from kvstore.client.sessions import Merge, SessionPlans
 from kvstore.client.transactions import Locks, Mode
 
 P = ParamSpec("P")
@@ -29,7 +30,7 @@ T = TypeVar("T")
 
 def _blocking(plan: Callable[Concatenate[Any, P], Plan[T]]) -> Callable[Concatenate[Any, P], T]:
     @wraps(plan)
-    def method(self: "Client | Transaction", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._run(plan(self._plans, *args, **kwargs))
 
     return method
@@ -39,7 +40,7 @@ def _iterating(
     start: Callable[Concatenate[Any, P], Paged[T]],
 ) -> Callable[Concatenate[Any, P], Iterator[T]]:
     @wraps(start)
-    def method(self: "Client | Transaction", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+    def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         pages = start(self._plans, *args, **kwargs)
         while pages.more:
             yield from self._run(pages.next())
@@ -119,6 +120,29 @@ class Transaction(BaseTransaction):
         return self._client._run(plan)
 
 
+class Session(BaseSession):
+    """One user's view of a session: it reads its own writes, and never sees a value go back.
+
+    A call raises `BehindToken` if no node that answers has all that it has seen. A write is resent
+    after a lost reply, so a put may leave two equal versions, which reads count as one.
+    """
+
+    def __init__(self, client: "Client", plans: SessionPlans) -> None:
+        super().__init__(plans)
+        self._client = client
+
+    get = _blocking(SessionPlans.get)
+    versions = _blocking(SessionPlans.versions)
+    put = _blocking(SessionPlans.put)
+    delete = _blocking(SessionPlans.delete)
+    update = _blocking(SessionPlans.update)
+    list = _iterating(SessionPlans.list)
+    clear = _blocking(SessionPlans.clear)
+
+    def _run(self, plan: Plan[T]) -> T:
+        return self._client._run(plan)
+
+
 class Client(BaseClient):
     """A connection to a cluster. Threads and greenlets may share it, and it survives a fork.
 
@@ -165,6 +189,14 @@ class Client(BaseClient):
     revision_at = _blocking(Operations.revision_at)
     watch = _watching(Operations.watch)
     mirror = _blocking(Operations.mirror)
+
+    def session(self, id: Key, *, token: str | None = None, merge: Merge | None = None) -> Session:
+        """A session's keys, which stay writable on any one node. Nothing is sent until a call.
+
+        `token` resumes from where another `Session` left off. `merge` makes one value from a list
+        of concurrent ones; without it the latest wins.
+        """
+        return Session(self, SessionPlans(self._sender, id, token, merge))
 
     @contextmanager
     def lease(self, ttl: float = 10) -> Iterator[Lease[bool]]:
@@ -280,3 +312,6 @@ class Client(BaseClient):
             result.close()
             raise TypeError("an async function needs AsyncClient.transact")
         return result
+
+
+_Runner = Client | Transaction | Session

@@ -21,7 +21,8 @@ _IDLE_CONNECTIONS_MAX = 256  # For each node. Busier moments open more, and clos
 
 _NODE_HEAD = re.compile(
     rb"HTTP/1\.1 ([245][0-9][0-9]) [^\r]*\r\n"
-    rb"(?:KV-Token: ([!-~]+)\r\n|(?!(?i:Connection|Transfer-Encoding|KV-Token):)[^\r]+\r\n)*?"
+    rb"(?:KV-Token: ([!-~]+)\r\n(?:KV-Context: ([!-~]+)\r\n)?"
+    rb"|(?!(?i:Connection|Transfer-Encoding|KV-Token|KV-Context):)[^\r]+\r\n)*?"
     rb"Content-Length: ([0-9]{1,9})\r\n\r\n"
 )
 
@@ -112,9 +113,15 @@ class Connection:
 
             return read_reply(self, send)
         self._reader.read(head.end())
-        if len(body := self._reader.read(length := int(head[3]))) < length:
+        status, token, context, digits = head.groups()
+        if len(body := self._reader.read(length := int(digits))) < length:
             raise ConnectionError("the reply was cut short")
-        return Response(int(head[1]), body, head[2].decode() if head[2] else None)
+        return Response(
+            int(status),
+            body,
+            token.decode() if token else None,
+            context.decode() if context else None,
+        )
 
 
 def _dial(host: str, port: int, timeout_s: float) -> tuple[socket, Callable[[], bool]]:

@@ -21,8 +21,9 @@ def read_reply(connection: "Connection", send: Send) -> Response:
     with _as_connection_error(reply):
         reply.begin()
         if send.streams and reply.status == 200:
-            return Response(200, b"", None, BlockingStream(send.url, connection, reply))
-        response = Response(reply.status, reply.read(), reply.getheader("KV-Token"))
+            return Response(200, b"", None, None, BlockingStream(send.url, connection, reply))
+        header = reply.getheader
+        response = Response(reply.status, reply.read(), header("KV-Token"), header("KV-Context"))
     reply.close()
     if reply.will_close:
         connection.close()

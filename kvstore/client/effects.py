@@ -20,6 +20,7 @@ class Kind(Enum):
     WRITE = 3
     COMMIT = 4  # Of an open transaction, whose id stands in for an idempotency key.
     STREAM = 5  # A read whose reply has no end.
+    SESSION_WRITE = 6  # Nothing tells a node that it has seen this one before.
 
 
 class Send(Struct, gc=False):
@@ -47,6 +48,7 @@ class Response(Struct, gc=False):
     status: int
     body: bytes
     token: str | None
+    context: str | None = None
     stream: Stream | None = None
 
 

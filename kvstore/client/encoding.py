@@ -7,7 +7,7 @@ call alone, and a value that is changed afterwards is stored as it was.
 import json
 from collections.abc import Iterable, Mapping
 from math import inf
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Raw
@@ -29,6 +29,11 @@ class _Lease(Protocol):
 class _Held(Protocol):
     name: Key
     fence: int
+
+
+class Body(NamedTuple):
+    content_type: str
+    data: bytes
 
 
 LeaseRef = _Lease | str  # A lease, or its id.
@@ -76,6 +81,17 @@ def value_field(value: object, name: str = "value") -> Json:
         raise InvalidRequest(f"a value is a str, bytes or JSON: {error}") from None
     except RecursionError:
         raise TooLarge(f"the JSON value is nested more than {JSON_DEPTH_MAX} deep") from None
+
+
+def body(value: object) -> Body:
+    """A value as the whole body of a PUT."""
+    if isinstance(value, str):
+        content_type, data = "text/plain", to_bytes(value)
+    elif isinstance(value, bytes | bytearray | memoryview):
+        content_type, data = "application/octet-stream", bytes(value)
+    else:
+        content_type, data = "application/json", encode(value_field(value)["value"])
+    return Body(content_type, values.check_size(data))
 
 
 def range_of(prefix: Key | None, start: Key | None, end: Key | None) -> Range:

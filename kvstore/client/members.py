@@ -8,6 +8,7 @@ Threads share this without a lock. Every field is a hint, and is replaced whole.
 
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from math import inf
 from time import monotonic
 from urllib.parse import urlsplit
@@ -55,12 +56,19 @@ class Members:
         self.ever_answered = False
         self.current = Node(self.given[0])
         self.refresh_at = -inf if discover else inf
+        self._seeks_primary = True
         self._urls = self.given
         self._shunned_until: dict[str, float] = {}
 
+    def any_will_do(self) -> "Members":
+        """A second choice among the same nodes: it keeps to one until it fails, then the next."""
+        other = copy(self)
+        other._seeks_primary, other._shunned_until = False, self._shunned_until.copy()
+        return other
+
     def leave(self, node: Node, silent: bool) -> None:
         """Have the next request go elsewhere, if there is a better place."""
-        if silent:
+        if silent or not self._seeks_primary:  # Or a node that only refuses would keep its turn.
             self._shunned_until[node.url] = monotonic() + _SHUN_S
         if node.url == self.current.url:  # Or another call has moved on already.
             urls = self._urls
@@ -81,13 +89,14 @@ class Members:
                 failures.append(failure)
             else:
                 cluster, best = cluster or node.cluster, node
-                if node.primary_url:
+                if node.primary_url or not self._seeks_primary:
                     break
             if monotonic() >= deadline:
                 break
         if best is None:
             raise NoNode(failures)
-        if (primary := best.primary_url) and primary != best.url and not self._shunned(primary):
+        primary = best.primary_url if self._seeks_primary else None
+        if primary and primary != best.url and not self._shunned(primary):
             with suppress(NoAnswer):
                 half_s = (deadline - monotonic()) / 2  # The request itself needs time too.
                 best = yield from self._probe(primary, cluster, min(timeout_s, half_s))
@@ -95,7 +104,9 @@ class Members:
         return best
 
     def _in_order(self) -> list[str]:
-        return sorted(dict.fromkeys([self.current.url, *self._urls]), key=self._shunned)
+        first, urls = self.current.url, self._urls
+        onwards = urls[urls.index(first) :] if first in urls else [first]
+        return sorted(dict.fromkeys([*onwards, *urls]), key=self._shunned)
 
     def _shunned(self, url: str) -> bool:
         return monotonic() < self._shunned_until.get(url, -inf)

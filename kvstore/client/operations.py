@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
-from kvstore.api import values
 from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.api.limits import MIB
 from kvstore.client import encoding, results
@@ -266,15 +265,14 @@ class Operations:
     def _put_as_body(
         self, key: Key, value: str | bytes, life: Json, if_revision: int | None, fence: Fence | None
     ) -> Plan[int]:
-        is_text = isinstance(value, str)
-        headers = {"Content-Type": "text/plain" if is_text else "application/octet-stream"}
+        content_type, body = encoding.body(value)
+        headers = {"Content-Type": content_type}
         if if_revision is not None:
             headers["If-Match"] = f'"{if_revision:d}"'
         path = "/v1/kv/" + quote(encoding.to_bytes(key), safe="")
         lock, number = (None, None) if fence is None else encoding.grant_of(fence)
         if query := encoding.query(**life, lock=lock, fence=number):
             path += "?" + urlencode(query)
-        body = values.check_size(encoding.to_bytes(value))
         put = self.sender.request(Kind.WRITE, "PUT", path, body, decode_result, headers=headers)
         return (yield from put)["revision"]
 

@@ -68,6 +68,21 @@ class Update(Struct, frozen=True):
     initial: bool
 
 
+class Version(Struct, frozen=True):
+    """One value of a session's key. `conflicts` is how many others the key has beside it.
+
+    The other fields are as in an `Entry`.
+    """
+
+    key: Key
+    value: Any
+    type: TypeName | None
+    timestamp: str | None
+    raw: bytes
+    expires: float | None
+    conflicts: int
+
+
 class TxnResult(Struct, frozen=True):
     """`results` has a dict for each operation that ran, and `failed` the false conditions."""
 
@@ -119,6 +134,14 @@ class WireEvent(WireEntry, gc=False):
         previous = self.previous.to_entry() if self.previous else None
         what = self.event, self.key or self.key_base64, self.revision, self.timestamp
         return Change(*what, entry, previous, self.expired, initial)
+
+
+class WireVersion(WireEntry, gc=False):
+    conflicts: int = 0
+
+    def to_version(self, conflicts: int) -> Version:
+        it = self.to_entry()
+        return Version(it.key, it.value, it.type, it.timestamp, it.raw, it.expires, conflicts)
 
 
 class Result(TypedDict, total=False):

@@ -3,10 +3,13 @@
 Invariants: every attempt at a write carries the same idempotency key, and goes to the same cluster.
 Once an attempt may have been applied, only an answer that was evaluated ends the doubt; any other
 ending is `OutcomeUnknown`. So `Unavailable` always means that nothing was changed.
+
+A session's write is the exception: it has no idempotency key, so only a success ends its doubt.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from os import urandom
 from random import random
 from time import monotonic, time_ns
@@ -27,7 +30,7 @@ _GRACE_S = 0.5  # For a node's own "time is up" to arrive.
 _WAIT_S_MIN = 0.05
 _PAUSE_S_MAX = 0.25  # An election takes about twice this.
 _PROBE_S = 1
-_CHANGES_KEYS = (Kind.WRITE, Kind.COMMIT)
+_CHANGES_KEYS = (Kind.WRITE, Kind.COMMIT, Kind.SESSION_WRITE)
 _VERDICTS = (
     errors.InvalidRequest,
     errors.ConditionFailed,
@@ -38,12 +41,19 @@ _VERDICTS = (
 
 
 class Sender:
-    def __init__(self, urls: str | Iterable[str], discover: bool, timeout_s: float) -> None:
+    _patience_s_max: float = limits.TIMEOUT_S_DEFAULT  # How long a node is first asked to wait.
+
+    def __init__(self, members: Members, timeout_s: float) -> None:
         if not 0 < timeout_s <= TIMEOUT_S_MAX:
             raise ValueError(f"timeout must be more than 0 and at most {TIMEOUT_S_MAX} seconds")
-        self.members = Members(urls, discover)
+        self.members = members
         self.timeout_s = timeout_s
         self._seen = ("", 0)  # The cluster and revision of the newest token.
+
+    @cached_property
+    def to_any_node(self) -> "Sender":
+        """Made at its first use, so that it starts from the members that are known by then."""
+        return _AnyNodeSender(self.members.any_will_do(), self.timeout_s)
 
     @property
     def token(self) -> str | None:
@@ -52,8 +62,11 @@ class Sender:
 
     def observe(self, token: str) -> None:
         """Keep the newest token: replies to concurrent calls arrive in any order."""
-        cluster, _, digits = token.partition(".")
-        seen = cluster, int(digits)
+        cluster, _, rest = token.partition(".")
+        try:
+            seen = cluster, int(rest)
+        except ValueError:  # It has a session's part too, which only a session has a use for.
+            seen = cluster, int(rest.partition(".")[0])
         # Nothing from here on calls or loops, so no other thread runs before the store.
         if cluster != self._seen[0] or seen[1] > self._seen[1]:
             self._seen = seen
@@ -82,9 +95,10 @@ class Sender:
         deadline = min(deadline, now + TIMEOUT_S_MAX) if deadline else now + self.timeout_s
         headers = self._headers(kind, headers or {})
         # Half at most, so that a frozen node leaves time to try another.
-        patience_s = min(limits.TIMEOUT_S_DEFAULT, round((deadline - now) / 2, 3))
+        patience_s = min(self._patience_s_max, round((deadline - now) / 2, 3))
         cluster, in_doubt, failures = None, False, 0
         problem: Exception
+        behind = None  # It says more than the silence of a node that is tried after it.
         while True:
             node = members.current
             try:
@@ -109,16 +123,17 @@ class Sender:
                 members.leave(node, silent=True)
             except KVError as error:
                 if not _worth_resending(error, in_doubt):
-                    if in_doubt and not isinstance(error, _VERDICTS):
+                    if in_doubt and not _ends_doubt(error, kind):
                         raise _unknown(error) from error
                     raise
                 problem, hopeless = error, False
                 refused = isinstance(error, Unavailable)
-                in_doubt |= kind is Kind.COMMIT or (kind is Kind.WRITE and not refused)
+                in_doubt |= kind is Kind.COMMIT or (kind in _CHANGES_KEYS and not refused)
+                behind = error if isinstance(error, errors.BehindToken) else behind
                 members.leave(node, silent=False)
             # With no sign that there ever was a cluster, the likely cause is a wrong URL.
             if (hopeless and not members.ever_answered and not in_doubt) or monotonic() >= deadline:
-                raise _give_up(problem, in_doubt)
+                raise _give_up(behind or problem, in_doubt)
             if failures:
                 yield pause(failures + 2, min(_PAUSE_S_MAX, deadline - monotonic()))
             failures, now = failures + 1, monotonic()
@@ -147,14 +162,24 @@ class Sender:
                 return decode(response.stream or response.body)
             error = to_error(decode_object(response.body)["error"])
         except (ValueError, LookupError, TypeError, AttributeError):
-            # A proxy's page, say. Even its 503 is no promise that nothing was applied.
-            reason = f"it answered {response.status}, but not as a node would"
-            if 300 <= response.status < 500:
-                raise errors.NoSuchRoute(f"{url}: {reason}") from None
-            raise NoAnswer(url, Silence.DROPPED, reason) from None
+            raise _not_a_node(url, response.status) from None
         if isinstance(error, errors.ForeignToken):
             self._seen = ("", 0)
         raise error
+
+
+class _AnyNodeSender(Sender):
+    """For sessions, which keep their own tokens: `decode` is given the whole `Response`."""
+
+    _patience_s_max = 1  # A node that is behind for longer is cut off, and another may not be.
+
+    def _read(self, url: str, response: Response, decode: Callable[[Any], T]) -> T:
+        if response.status != 200 and not response.context:  # A missing key has a context too.
+            return super()._read(url, response, decode)
+        try:
+            return decode(response)
+        except ValueError:
+            raise _not_a_node(url, response.status) from None
 
 
 def pause(failures: int, most_s: float) -> Sleep:
@@ -168,6 +193,18 @@ def _target(path: str, kind: Kind, wait_s: float) -> str:
     if wait_s == limits.TIMEOUT_S_DEFAULT:
         return path
     return f"{path}{'&' if '?' in path else '?'}timeout={wait_s:.3f}"
+
+
+def _not_a_node(url: str, status: int) -> Exception:
+    """A proxy's page, say. Even its 503 is no promise that nothing was applied."""
+    reason = f"it answered {status}, but not as a node would"
+    if 300 <= status < 500:
+        return errors.NoSuchRoute(f"{url}: {reason}")
+    return NoAnswer(url, Silence.DROPPED, reason)
+
+
+def _ends_doubt(error: KVError, kind: Kind) -> bool:
+    return isinstance(error, _VERDICTS) and kind is not Kind.SESSION_WRITE
 
 
 def _worth_resending(error: KVError, in_doubt: bool) -> bool:

@@ -68,6 +68,9 @@ class Awaited:
 
         return self._wait(self._target.transact(on_a_thread, *arguments, **options))
 
+    def session(self, *arguments, **options):
+        return Awaited(self._target.session(*arguments, **options), self._loop)
+
     def transaction(self, *arguments, **options):
         return self._block(self._target.transaction(*arguments, **options))
 
@@ -147,8 +150,8 @@ class Proxy(ThreadingHTTPServer):
         with closing(http.client.HTTPConnection(urlsplit(self.target).netloc)) as connection:
             connection.request(seen.method, seen.path, seen.body, seen.headers)
             reply = connection.getresponse()
-            token = reply.getheader("KV-Token")
-            return reply.status, {"KV-Token": token} if token else {}, reply.read()
+            ours = {name: text for name, text in reply.getheaders() if name.startswith("KV-")}
+            return reply.status, ours, reply.read()
 
 
 class _Relay(BaseHTTPRequestHandler):

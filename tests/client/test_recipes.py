@@ -155,3 +155,16 @@ def test_a_dead_workers_job_goes_to_another(db):
         assert not queue.finish(db, dead, dropped)
         assert queue.finish(db, survivor, dropped)
     assert db.count() == 0
+
+
+def test_a_cart_edited_on_two_devices_keeps_both_edits(db):
+    cart = recipe("A cart that outlives the majority")
+    phone = cart.add(db, "shopper", cart.add(db, "shopper", None, "book"), "pen")
+
+    def while_the_laptop_edits(_):
+        cart.add(db, "shopper", cart.remove(db, "shopper", None, "book"), "ink")
+        return cart.EMPTY | {"lines": {"line": "lamp"}}
+
+    phone = cart.edit(db, "shopper", phone, while_the_laptop_edits)
+    assert len(db.session("shopper").versions("cart")) == 2
+    assert cart.show(db, "shopper", phone)[0] == ["ink", "lamp", "pen"]
