@@ -8,11 +8,14 @@ from kvstore.cli.keys import add, delete, get, list_, put, txn
 from kvstore.cli.lock import lock
 from kvstore.cli.revert import revert
 from kvstore.cli.servers import dev, serve
+from kvstore.cli.session import session
 from kvstore.cli.status import status
+
+_ON_DATA = [get, put, delete, list_, add, txn, watch, history, revert, lock, session]
 
 
 @click.group(
-    commands=[serve, dev, get, put, delete, list_, add, txn, watch, history, revert, lock, status],
+    commands=[serve, dev, status, *_ON_DATA],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, field
 
 from kvstore.api import values
 from kvstore.api.errors import InvalidRequest
-from kvstore.client.results import Change, Entry
+from kvstore.client.results import Change, Entry, Version
 
 
 class TxnFile(Struct, forbid_unknown_fields=True):
@@ -36,7 +36,7 @@ def read_value(data: bytes, kind: str | None) -> str | bytes | Raw:
 
 
 def to_json(item: Any) -> Any:
-    if isinstance(item, Entry):
+    if isinstance(item, Entry | Version):
         return _entry_json(item)
     if isinstance(item, Change):
         return _change_json(item)
@@ -47,7 +47,7 @@ def to_json(item: Any) -> Any:
     return item
 
 
-def _entry_json(entry: Entry) -> dict[str, Any]:
+def _entry_json(entry: Entry | Version) -> dict[str, Any]:
     fields = msgspec.structs.asdict(entry)
     del fields["raw"]
     if entry.type == "json":

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from kvstore.api.errors import ConditionFailed, KeyNotFound, TooLarge, quoted
-from kvstore.api.limits import BODY_BYTES_MAX, VALUE_BYTES_MAX
+from kvstore.api.errors import ConditionFailed, KeyNotFound, quoted
+from kvstore.api.limits import BODY_BYTES_MAX
+from kvstore.cli import inputs
 from kvstore.cli.connecting import connected
-from kvstore.cli.options import option, seconds
+from kvstore.cli.options import option
 from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
@@ -73,14 +73,9 @@ def get(db: Client, out: Output, key: bytes, **options: Any) -> None:
 
 @click.command()
 @_key
-@click.argument("value", type=os.fsencode, default="-")
-@option(
-    "--type",
-    "kind",
-    type=click.Choice(["text", "json", "bytes"]),
-    help="[default: text, or bytes if it is not UTF-8]",
-)
-@option("--ttl", type=seconds, metavar="DURATION", help="Delete it after this long, such as 30s.")
+@inputs.value
+@inputs.kind
+@inputs.ttl
 @option("--lease", metavar="ID", help="Delete it when this lease ends.")
 @option("--keep-ttl", is_flag=True, help="Keep the expiry or lease that it has.")
 @_if_revision
@@ -90,11 +85,7 @@ def put(
     db: Client, out: Output, key: bytes, value: bytes, kind: str | None, **options: Any
 ) -> None:
     """Store VALUE, or else standard input, and print the new revision."""
-    from kvstore.cli.documents import read_value
-
-    if value == b"-":
-        value = _read(sys.stdin.buffer, "value", VALUE_BYTES_MAX)
-    out.number("revision", db.put(key, read_value(value, kind), **options))
+    out.number("revision", db.put(key, inputs.value_of(value, kind), **options))
 
 
 @click.command()
@@ -176,17 +167,9 @@ def txn(db: Client, out: Output, file: BinaryIO, fence: Any) -> None:
     """
     from kvstore.cli.documents import read_txn, to_json
 
-    form = read_txn(_read(file, "transaction", BODY_BYTES_MAX))
+    form = read_txn(inputs.read(file, "transaction", BODY_BYTES_MAX))
     done = db.txn(if_=form.if_, then=form.then, else_=form.else_, fence=fence)
     failed = {} if done.ok else {"failed": done.failed}
     out.json({"ok": done.ok, "revision": done.revision, "results": to_json(done.results), **failed})
     if not done.ok:
         raise ConditionFailed(f'condition {done.failed[0]} is false, so "else" ran')
-
-
-def _read(file: BinaryIO, what: str, bytes_max: int) -> bytes:
-    if file.isatty():
-        click.echo(f"Type the {what}, then Ctrl-D.", err=True)
-    if len(data := file.read(bytes_max + 1)) > bytes_max:
-        raise TooLarge(f"the {what} is over the limit of {bytes_max:,} bytes")
-    return data

@@ -19,13 +19,13 @@ _SUMMARY = "revision {revision}, epoch {epoch}, can lose {can_lose} more, as nod
 @click.command()
 @connected
 def status(db: Client, out: Output) -> None:
-    """Show the members. Exits with 4 if there is no primary."""
+    """Show the members and their clocks. Exits with 4 if there is no primary."""
     view = db.status()
     if out.as_json:
         out.json(view)
     else:
         rows = (_row(member, view["primary"]) for member in view["members"])
-        out.rows(["node", "state", "url", "lag", "version"], rows)
+        out.rows(["node", "state", "url", "lag", "version", "offset", "uncertainty"], rows)
         if out.on_terminal:
             out.value(_SUMMARY.format_map(view).encode())
     if view["primary"] is None:
@@ -39,5 +39,9 @@ def _row(member: dict[str, Any], primary: int | None) -> list[object]:
         state = "joining"
     else:
         state = "primary" if member["id"] == primary else "replica"
-    details = (member[name] for name in ("url", "lag", "version"))
+    details = [member[name] for name in ("url", "lag", "version")]
+    for name, sign in (("clock_offset", "+"), ("clock_uncertainty", "")):
+        # What was last heard of a clock that is out of touch says nothing of it now.
+        seconds = member[name] if member["reachable"] else None
+        details.append(None if seconds is None else f"{1000 * seconds:{sign}.3f}ms")
     return [member["id"], state, *("-" if detail is None else detail for detail in details)]

@@ -23,7 +23,7 @@ def kv(node, db):
     """Runs a command in a pipe, and returns its output, or its complaint if it is meant to fail."""
 
     def kv(command, *arguments, stdin=None, exits=0, url=None):
-        line = [command, "--url", url or node.url(1), *arguments]
+        line = [*command.split(), "--url", url or node.url(1), *arguments]
         result = CliRunner().invoke(main, line, stdin, catch_exceptions=False)
         assert result.exit_code == exits, result.output
         return result.stderr if exits else result.stdout_bytes

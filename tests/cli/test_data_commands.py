@@ -98,6 +98,16 @@ def test_status_names_the_primary(kv, node):
     assert json.loads(kv("status", "--json"))["primary"] == 1
 
 
+def test_status_shows_each_clock_in_milliseconds(kv, db, monkeypatch):
+    view = db.status()
+    [member] = view["members"]
+    member |= {"clock_offset": -1.5, "clock_uncertainty": 0.00025}
+    view["members"] += [member | {"clock_uncertainty": None}, member | {"reachable": False}]
+    monkeypatch.setattr(type(db), "status", lambda _: view)
+    clocks = [line.split(b"\t")[5:] for line in kv("status").splitlines()]
+    assert clocks == [[b"-1500.000ms", b"0.250ms"], [b"-1500.000ms", b"-"], [b"-", b"-"]]
+
+
 def test_a_terminal_gets_tables_in_which_text_stays_text(node, db):
     db.put("[red]k", "[/b] :smile: \x1b]0;title\x07 \x9b")
     for command in (["list"], ["get", "[red]k"]):

@@ -1,0 +1,125 @@
+"""`kvstore session get`, `put`, `delete` and `list`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kvstore.api.errors import KeyNotFound, quoted
+from kvstore.cli import inputs
+from kvstore.cli.connecting import connected
+from kvstore.cli.options import option
+from kvstore.cli.output import Output
+
+if TYPE_CHECKING:
+    from kvstore import Client, Session
+
+_id = click.argument("id", metavar="SESSION", type=os.fsencode)
+_key = click.argument("key", type=os.fsencode)
+
+
+def _in_session(command: Callable[..., None]) -> Callable[..., None]:
+    """Call `command` with a `Session` in place of the client, and keep its token if asked to."""
+
+    @option(
+        "--session-token-file",
+        "file",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        help="Keep the session's token here, so that no later command sees older data.",
+    )
+    @wraps(command)
+    def run(db: Client, out: Output, id: bytes, file: Path | None, **arguments: Any) -> None:
+        session = db.session(id, token=_load_token(file) if file else None)
+        try:
+            command(session, out, **arguments)
+        finally:
+            if file:
+                file.write_text(session.token or "")
+
+    return run
+
+
+def _load_token(file: Path) -> str:
+    try:
+        file.touch()  # A path that cannot be written must fail before anything is changed.
+        return file.read_text(errors="replace").strip()
+    except OSError as error:
+        raise click.UsageError(f"cannot keep the token in {file}: {error.strerror}") from None
+
+
+@click.group()
+def session() -> None:
+    """Read and write sessions, which need only one node."""
+
+
+@session.command()
+@_id
+@_key
+@option("--versions", is_flag=True, help="Print every concurrent version, the latest first.")
+@connected
+@_in_session
+def get(session: Session, out: Output, key: bytes, versions: bool) -> None:
+    """Print a key's latest value. Exits with 1 if there is no such key."""
+    from kvstore.cli.documents import to_json
+
+    if not (found := session.versions(key)):
+        raise KeyNotFound(f"the session has no key {quoted(key)}")
+    if out.as_json:
+        for version in found if versions else found[:1]:
+            out.json(to_json(version))
+    elif versions:
+        out.rows(["timestamp", "value"], ((it.timestamp, it.raw) for it in found))
+    else:
+        out.value(found[0].raw)
+        if len(found) > 1:
+            click.echo(f"Note: the latest of {len(found)} versions; see --versions", err=True)
+
+
+@session.command()
+@_id
+@_key
+@inputs.value
+@inputs.kind
+@inputs.ttl
+@connected
+@_in_session
+def put(
+    session: Session, out: Output, key: bytes, value: bytes, kind: str | None, ttl: float | None
+) -> None:
+    """Store VALUE, or else standard input, and print how many disks have it."""
+    out.number("copies", session.put(key, inputs.value_of(value, kind), ttl=ttl))
+
+
+@session.command()
+@_id
+@click.argument("key", type=os.fsencode, required=False)
+@option("--all", is_flag=True, help="Every key of the session.")
+@connected
+@_in_session
+def delete(session: Session, out: Output, key: bytes | None, all: bool) -> None:
+    """Delete a key or the whole session, and print how many disks know of it."""
+    if all == (key is not None):
+        raise click.UsageError("give a KEY, or --all")
+    out.number("copies", session.clear() if key is None else session.delete(key))
+
+
+@session.command("list")
+@_id
+@connected
+@_in_session
+def list_(session: Session, out: Output) -> None:
+    """List a session's keys, each with its latest value."""
+    from kvstore.cli.documents import to_json
+
+    if out.as_json:
+        for version in session.list():
+            out.json(to_json(version))
+    else:
+        columns = ["key", "value", "type", "conflicts"] if out.on_terminal else ["key", "value"]
+        rows = ((it.key, it.raw, it.type, it.conflicts) for it in session.list())
+        out.rows(columns, (row[: len(columns)] for row in rows))
