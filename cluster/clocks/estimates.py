@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Sequence
-from itertools import pairwise
 from statistics import fmean, median_low
 from typing import NamedTuple
 
@@ -30,6 +29,9 @@ class Estimate(NamedTuple):
     def plus(self, offset_ms: float, error_ms: float = 0) -> "Estimate":
         return Estimate(self.offset_ms + offset_ms, self.error_ms + error_ms, self.at_ms)
 
+    def contradicts(self, other: "Estimate") -> bool:
+        return abs(self.offset_ms - other.offset_ms) > self.error_ms + other.error_ms
+
 
 class Samples:
     """The last eight exchanges with one clock. The least delay wins, allowing for drift since."""
@@ -38,10 +40,8 @@ class Samples:
         self.recent: deque[Estimate] = deque(maxlen=8)
 
     def add(self, sample: Estimate) -> None:
-        if self.recent:
-            best = self.best(sample.at_ms)
-            if abs(best.offset_ms - sample.offset_ms) > best.error_ms + sample.error_ms:
-                self.recent.clear()  # Both cannot be right: that clock has been set or restarted.
+        if self.recent and sample.contradicts(self.best(sample.at_ms)):
+            self.recent.clear()  # That clock has been set or restarted.
         self.recent.append(sample)
 
     def best(self, now_ms: float) -> Estimate:
@@ -59,15 +59,18 @@ def berkeley(clocks: Sequence[Estimate], quorum: int) -> Estimate | None:
 
 
 def marzullo(sources: Sequence[Estimate], quorum: int) -> Estimate | None:
-    """The interval that the most sources agree on (Marzullo, 1984), if `quorum` of them do."""
-    edges = sorted(
+    """The least interval that holds every time that `quorum` sources allow (Marzullo, 1984).
+
+    Where the most sources overlap is narrower, but a wrong one could pull that off the truth.
+    """
+    spans = [(offset - error, offset + error) for offset, error, _ in sources]
+    allowed = [
         edge
-        for offset, error, _ in sources
-        for edge in ((offset - error, -1), (offset + error, +1))  # Starts sort before ends.
-    )
-    best, inside, most = None, 0, quorum - 1
-    for (low, kind), (high, _) in pairwise(edges):
-        inside -= kind
-        if inside > most:
-            most, best = inside, Estimate((low + high) / 2, (high - low) / 2, sources[0].at_ms)
-    return best
+        for span in spans
+        for edge in span
+        if sum(low <= edge <= high for low, high in spans) >= quorum
+    ]
+    if not allowed:
+        return None
+    low, high = min(allowed), max(allowed)
+    return Estimate((low + high) / 2, (high - low) / 2, sources[0].at_ms)
