@@ -1,7 +1,8 @@
 """An NTP client (RFC 5905), without the socket.
 
 The driver sends what `request` returns, passes in whatever comes back, and waits `pause_ms` before
-the next. Servers that disagree with the majority are outvoted.
+the next; an answer can change that pause. Servers that disagree with the majority are outvoted, and
+are not followed even if the others fall silent.
 """
 
 import struct
@@ -16,7 +17,7 @@ PACKET = struct.Struct("!BBbbII4sQQQQ")
 UNIX_EPOCH_S = 2_208_988_800  # In NTP's first era, which began in 1900.
 
 _CLIENT, _SERVER, _VERSION, _LEAP_ALARM = 3, 4, 4, 3
-_DISTANCE_MS_MAX = 1500  # A server less sure than this of its own time is no use.
+_DISTANCE_MS_MAX = 1500  # A time less sure than this is no use.
 _BURST, _BURST_PAUSE_MS = 4, 2000  # The first requests come quicker, as with `iburst`.
 _PAUSE_MS_MAX = 1024_000
 _POLLS_MISSED_MAX = 4
@@ -31,6 +32,7 @@ class _Server:
     nonce: int = 0
     sent_ms: float = 0
     refused: bool = False
+    outvoted: bool = False
     problem: str | None = None
 
 
@@ -82,20 +84,28 @@ class NtpClient:
             server.refused = True
             self._report(name, "it has refused us, and will not be asked again")
         elif stratum == 0 and code == b"RATE":
-            server.poll_ms, server.asked = min(2 * server.poll_ms, _PAUSE_MS_MAX), _BURST
+            server.poll_ms = max(server.poll_ms, min(2 * server.poll_ms, _PAUSE_MS_MAX))
+            server.asked = _BURST
         elif flags >> 6 == _LEAP_ALARM or not 0 < stratum < 16 or distance_ms > _DISTANCE_MS_MAX:
             self._report(name, "it says that its own clock is not synchronized")
         elif received and sent and (t2 := _to_unix_ms(received)) <= (t3 := _to_unix_ms(sent)):
-            server.samples.add(
-                Estimate.of_exchange(server.sent_ms, t2, t3, now_ms).plus(0, distance_ms)
-            )
-            server.unanswered, server.problem = 0, None
+            sample = Estimate.of_exchange(server.sent_ms, t2, t3, now_ms).plus(0, distance_ms)
+            possible = t3 - t2 <= now_ms - server.sent_ms + 2 * distance_ms
+            if possible and sample.error_ms <= _DISTANCE_MS_MAX:
+                server.samples.add(sample)
+                server.unanswered, server.problem = 0, None
 
     def estimate(self, now_ms: float) -> Estimate | None:
         """What a majority of the servers that answer agree on."""
         servers = self._servers.values()
-        heard = [server.samples.best(now_ms) for server in servers if server.samples.recent]
-        return marzullo(heard, quorum=(len(heard) + sum(map(_is_awaited, servers))) // 2 + 1)
+        heard = [server for server in servers if server.samples.recent]
+        if all(server.outvoted for server in heard):
+            return None
+        times = [server.samples.best(now_ms) for server in heard]
+        if agreed := marzullo(times, (len(heard) + sum(map(_is_awaited, servers))) // 2 + 1):
+            for server, time in zip(heard, times, strict=True):
+                server.outvoted = time.contradicts(agreed)
+        return agreed
 
     def _report(self, name: str, problem: str) -> None:
         server = self._servers[name]

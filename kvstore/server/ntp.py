@@ -10,6 +10,8 @@ from kvstore.system_clock import now_ms
 
 log = logging.getLogger("kvstore")
 
+_LOOK_MS = 1000
+
 
 class _Answers(asyncio.DatagramProtocol):
     def __init__(self, client: NtpClient, name: str) -> None:
@@ -32,12 +34,14 @@ async def follow(client: NtpClient, address: Address) -> None:
                     lambda: _Answers(client, name), remote_addr=remote
                 )
                 stack.callback(transport.close)
-            packet = client.request(name, now_ms())
+            packet = client.request(name, sent_ms := now_ms())
             if packet and transport:
                 transport.sendto(packet)
                 # A pool's name gives another server each time, so keep to one while it answers.
                 remote = transport.get_extra_info("peername")[:2]
-            await asyncio.sleep(client.pause_ms(name) / 1000 if packet else 0)
+            # The answer can lengthen the pause, or end a back-off.
+            while packet and (left_ms := sent_ms + client.pause_ms(name) - now_ms()) > 0:
+                await asyncio.sleep(min(left_ms, _LOOK_MS) / 1000)
         while client.notes:
             log.warning(client.notes.pop(0))
         if not packet:
