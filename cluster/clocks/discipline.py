@@ -29,6 +29,7 @@ FOLLOWING_SLEW = 5e-3
 _FRESH_MS = 3000
 _SAMPLES_TO_SET = 4  # Unless a quick one comes sooner.
 _QUICK_MS = 0.5
+_QUICK_LEADING_MS = 5  # Less choosy, because writes wait for the primary's clock.
 _MARGIN_MS_MAX = 100
 
 
@@ -130,11 +131,11 @@ class Discipline:
 
     def _heard(self) -> dict[int, tuple[TellTime, Estimate]]:
         """Each peer's latest word, and its monotonic clock, if they are recent."""
-        now_ms = self._local.now_ms
+        now_ms, fresh_ms = self._local.now_ms, _FRESH_MS + 2 * self._local.tuning.heartbeat_ms
         return {
             node: (peer.told, peer.samples.best(now_ms))
             for node, peer in self._peers.items()
-            if peer.told and now_ms - peer.told_ms < _FRESH_MS
+            if peer.told and now_ms - peer.told_ms < fresh_ms
         }
 
     def _walls(self) -> list[Estimate]:
@@ -151,8 +152,9 @@ class Discipline:
         ]
         if running:
             _, error_ms, node, offset_ms = min(running)
-            sure = error_ms < _QUICK_MS or len(self._peers[node].samples.recent) >= _SAMPLES_TO_SET
-            return offset_ms if sure or primary == local.id else None  # Writes wait for a primary.
+            quick = error_ms < (_QUICK_LEADING_MS if primary == local.id else _QUICK_MS)
+            sure = quick or len(self._peers[node].samples.recent) >= _SAMPLES_TO_SET
+            return offset_ms if sure else None
         if self._leading_since_ms is None:
             return None
         waited = local.awake_ms - self._leading_since_ms >= 5 * local.tuning.timeout_ms
@@ -162,8 +164,10 @@ class Discipline:
             return by_ntp.offset_ms
         if self.ntp and self.ntp.starting and not waited:
             return None
-        walls = self._walls()
-        if average := berkeley(walls, local.log.membership.majority):
+        walls, majority = self._walls(), local.log.membership.majority
+        if len(walls) < majority:
+            return None
+        if average := berkeley(walls, majority):
             return average.offset_ms
         # No majority agrees. A low guess expires nothing early, so take that if no more answer.
         patient = len(walls) <= len(local.peers) and not waited

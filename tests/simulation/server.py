@@ -30,6 +30,7 @@ class Server:
         self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
         self.sync_ms_max = 2  # At 0 the log is synced in place, as on a very quick disk.
         self.flush_ms_max = 10
+        self.time_servers = None  # As with --ntp.
         self.node = None  # While it is down.
         self.notes = []
 
@@ -94,9 +95,9 @@ class Server:
     def _boot(self):
         sim = self.sim
         random = Random(sim.random.getrandbits(64))
-        self.node = Node(
-            self.id, self.peers, self.ordered, self.sessions, self, random, sim.tuning, sim.policy
-        )
+        volumes = self.ordered, self.sessions
+        ntp = self.time_servers and self.time_servers.follow(self, random)
+        self.node = Node(self.id, self.peers, *volumes, self, random, sim.tuning, sim.policy, ntp)
         self.sessions.delivered = dict(self.member.causal.vector)
         sim.network.attach(self.id, self)
         self._tick()
