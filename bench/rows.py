@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from bench import expiry, leases, libraries, locks, startup, tellers, transfers, watches
+from bench import expiry, leases, libraries, locks, sessions, startup, tellers, transfers, watches
 from bench.failover import freeze_gap_s, kill_gap_s
 from bench.measures import Measure, elections, gap_ms, latency_us, throughput
 from bench.targets import AtLeast, AtMost, Never, NoTarget, Over, Target, Under
@@ -174,6 +174,36 @@ _LEASES = [
     ),
 ]
 
+_SESSIONS = [
+    Row(
+        "session-put",
+        "session writes/s against our plain puts/s, 64 connections, %",
+        sessions.write_rate_against_puts(connections=64),
+        Over(100),
+        ours_only=True,
+    ),
+    Row(
+        "session-get",
+        "session reads/s / serializable reads/s, 64 connections",
+        throughput(sessions.reads, connections=64),
+        AtLeast(2),
+    ),
+    Row(
+        "causal-get",
+        "causal reads/s / serializable reads/s, 64 connections",
+        throughput(sessions.causal_reads, connections=64),
+        AtLeast(2),
+    ),
+    Row(
+        "session-memory",
+        "memory late against early in 1,000,000 session writes, one node down, %",
+        sessions.memory_kept(total=1_000_000, connections=256),
+        Under(110),
+        filled=False,
+        ours_only=True,
+    ),
+]
+
 GROUPS = {
     "basics": _BASICS,
     "faults": _FAULTS,
@@ -182,6 +212,7 @@ GROUPS = {
     "clients": _CLIENTS,
     "watches": _WATCHES,
     "leases": _LEASES,
+    "sessions": _SESSIONS,
 }
 ROWS = [row for rows in GROUPS.values() for row in rows]
 

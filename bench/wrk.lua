@@ -1,9 +1,10 @@
 -- Send ready-made requests round and round, and check every reply. wrk.py is the other half.
--- Arguments: a file of requests, each ended by NUL; text that every reply must hold; and, to put
--- an Idempotency-Key on each request, a nonce that no other wrk process has.
+-- Arguments: a file of requests, each ended by NUL; text that every reply must hold; text, or none,
+-- that no reply may hold; and, to put an Idempotency-Key on each request, a nonce that no other wrk
+-- process has.
 
 local requests, sent = {}, 0
-local expect, nonce
+local expect, shun, nonce
 
 -- Global, because done() runs in another Lua state and can only fetch globals from this one.
 rejected, first_rejected = 0, ""
@@ -14,7 +15,7 @@ function init(args)
     requests[#requests + 1] = request
   end
   file:close()
-  expect, nonce = args[2], args[3]
+  expect, shun, nonce = args[2], args[3], args[4]
   collectgarbage()
 
   -- wrk starts its clock when this returns. Wait until the other processes are ready too.
@@ -34,8 +35,9 @@ function request()
 end
 
 function response(status, headers, body)
+  local fits = body:find(expect, 1, true) and (shun == "" or not body:find(shun, 1, true))
   -- A replay is a success that wrote nothing.
-  if status >= 300 or not body:find(expect, 1, true) or headers["Idempotent-Replayed"] then
+  if status >= 300 or not fits or headers["Idempotent-Replayed"] then
     rejected = rejected + 1
     if rejected == 1 then
       first_rejected = status .. " " .. body:sub(1, 200):gsub("[^ -~]", " ")

@@ -76,6 +76,7 @@ def _ready(url: str, load: Load, connections: int, seconds: int) -> Iterator[sub
             "--",
             file.name,
             load.requests[0].expect.decode(),
+            load.requests[0].shun.decode(),
         ]
         if load.idempotency_keys:
             command.append(secrets.token_hex(6))

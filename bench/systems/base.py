@@ -16,20 +16,22 @@ SETTLE_TIMEOUT_S = 60
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One HTTP request. It succeeded if the reply is a 2xx with `expect` in its body."""
+    """One HTTP request. It succeeded if the reply is a 2xx with `expect`, and no `shun`."""
 
     method: str
     path: str
     body: bytes = b""
     expect: bytes = b""
+    shun: bytes = b""
+    headers: str = ""  # Whole lines, which only `encode` adds.
 
     def check(self, status: int, body: bytes) -> None:
-        if status // 100 != 2 or self.expect not in body:
+        if status // 100 != 2 or self.expect not in body or (self.shun and self.shun in body):
             raise BenchError(f"{self.method} {self.path} got {status} {body[:200]!r}")
 
     def encode(self, host: str) -> bytes:
         length = f"Content-Length: {len(self.body)}\r\n" if self.body else ""
-        head = f"{self.method} {self.path} HTTP/1.1\r\nHost: {host}\r\n{length}\r\n"
+        head = f"{self.method} {self.path} HTTP/1.1\r\nHost: {host}\r\n{self.headers}{length}\r\n"
         return head.encode() + self.body
 
     def send(self, url: str) -> bytes:

@@ -91,9 +91,10 @@ class Etcd:
         puts = [{"request_put": _pair(key, value) | life} for key in keys]
         return _call("kv/txn", {"success": puts}, expect='"succeeded"')  # Left out when false.
 
-    def get(self, key: str, value: str) -> Request:
+    def get(self, key: str, value: str, *, serializable: bool = False) -> Request:
+        local = {"serializable": True} if serializable else {}
         # A missing key is a 200 too, so only the value proves that it was found.
-        return _call("kv/range", {"key": _base64(key)}, expect=_base64(value))
+        return _call("kv/range", {"key": _base64(key), **local}, expect=_base64(value))
 
     def count(self, node: int, prefix: str) -> int:
         return int(self._range(node, prefix, count_only=True).get("count", 0))

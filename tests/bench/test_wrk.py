@@ -75,9 +75,15 @@ def node() -> Iterator[Node]:
 
 
 @needs_wrk
-@pytest.mark.parametrize("path", ["/307/value", "/200/nothing", "/200/value-again"])
-def test_redirects_misses_and_replays_are_not_successes(node: Node, path: str) -> None:
-    load = Load([Request("GET", each, expect=b"value") for each in ("/200/value", path)])
+@pytest.mark.parametrize(
+    "path", ["/307/value", "/200/nothing", "/200/value-again", "/200/bad-value"]
+)
+def test_redirects_misses_replays_and_shunned_replies_are_not_successes(
+    node: Node, path: str
+) -> None:
+    load = Load(
+        [Request("GET", each, expect=b"value", shun=b"bad") for each in ("/200/value", path)]
+    )
     with pytest.raises(BenchError, match="the first: " + path[1:].replace("/", " ")):
         wrk.run([node.url], load, connections=1, seconds=1)
 
