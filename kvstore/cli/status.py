@@ -43,5 +43,5 @@ def _row(member: dict[str, Any], primary: int | None) -> list[object]:
     for name, sign in (("clock_offset", "+"), ("clock_uncertainty", "")):
         # What was last heard of a clock that is out of touch says nothing of it now.
         seconds = member[name] if member["reachable"] else None
-        details.append(None if seconds is None else f"{1000 * seconds:{sign}.3f}ms")
+        details.append(None if seconds is None else f"{1000 * seconds:{sign}z.3f}ms")
     return [member["id"], state, *("-" if detail is None else detail for detail in details)]

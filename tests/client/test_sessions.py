@@ -1,5 +1,6 @@
 """Sessions: conflicts, tokens, lost replies and lost nodes."""
 
+import json
 from contextlib import closing
 from uuid import uuid4
 
@@ -132,12 +133,18 @@ def test_replies_in_any_order_add_up():
     assert token.text == "a.7.1-9.2-1.3-2"
 
 
-def test_a_node_that_is_behind_is_left_for_one_beyond_a_dead_one(connect, url, name):
-    with closing(Proxy(url)) as behind, dead_url() as dead:
-        behind.then = lambda forward: (
-            forward() if "status" in behind.seen[-1].path else refuse(503, "behind_token")(forward)
+def test_a_node_that_is_behind_is_left_though_it_is_the_primary(connect, url, name):
+    def pose(proxy, id, fate):
+        members = [{"id": 1, "url": primary.url}]
+        status = json.dumps({"id": id, "primary": 1, "cluster": "a", "members": members}).encode()
+        proxy.then = lambda forward: (
+            (200, {}, status) if proxy.seen[-1].path == "/v1/status" else fate(forward)
         )
-        assert connect([behind.url, dead, url]).session(name).put("k", 1) == 1
+
+    with closing(Proxy(url)) as primary, closing(Proxy(url)) as replica, dead_url() as dead:
+        pose(primary, 1, refuse(503, "behind_token"))
+        pose(replica, 2, deliver)
+        assert connect([primary.url, dead, replica.url]).session(name).put("k", 1) == 1
 
 
 def test_a_session_follows_its_writes_and_outlives_the_majority(launch):
