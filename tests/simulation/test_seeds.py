@@ -13,6 +13,7 @@ from tests.simulation.run import run_seed
 SEEDS = 250
 RARE_EVENTS = [
     "copied the state",
+    "merged the sessions",
     "handing the primary's role",
     "its disk has stalled",
     "out of touch with a majority",
