@@ -1,8 +1,8 @@
 """Take delivered messages through the sessions' log and into their state.
 
 Invariant: a message is applied, shown to a reader or counted by a peer only once it is durable. The
-log holds messages in the order of delivery, so replaying it keeps causal order. After a restart or a
-merge the state starts further back in the log, and reads wait until it has been replayed.
+log holds messages in the order of delivery, so replaying it keeps causal order. After a restart or
+a merge the state starts further back in the log, and reads wait until it has been replayed.
 """
 
 from collections.abc import Iterator
