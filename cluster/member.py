@@ -217,7 +217,7 @@ class Member:
         self.presence.report_changes()
         self.bully.on_heartbeat()
         self._cast_roles()
-        self.discipline.on_heartbeat(self.bully.primary, len(self.presence.in_touch()))
+        self.discipline.on_heartbeat(self.bully.primary, self.presence.in_touch().keys())
         self.causal.on_heartbeat()
         self._send_pulses()
         self.forwarder.expire()

@@ -10,6 +10,7 @@ reference, but nothing below the last logged stamp.
 """
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Literal
@@ -90,17 +91,17 @@ class Discipline:
             else:
                 self._on_told(self._peers[node], message)
 
-    def on_heartbeat(self, primary: int | None, in_touch: int) -> None:
+    def on_heartbeat(self, primary: int | None, in_touch: Set[int]) -> None:
         local = self._local
         if primary != local.id:
             self._leading_since_ms = None
         elif self._leading_since_ms is None:
             self._leading_since_ms = local.awake_ms
         if local.clock_is_set:
-            self._steer(primary)
+            self._steer(primary, in_touch)
         elif (offset_ms := self._first_offset(primary, in_touch)) is not None:
             self._set(offset_ms)
-            self._steer(primary)
+            self._steer(primary, in_touch)
         if local.now_ms >= self._poll_at_ms or not local.clock_is_set:
             self._poll_at_ms = local.now_ms + POLL_MS - local.tuning.tick_ms
             for node, peer in self._peers.items():
@@ -143,22 +144,26 @@ class Discipline:
         own = Estimate(local.wall_ms - local.now_ms, 0, local.now_ms)
         return [own, *(clock.plus(told.wall_offset_ms) for told, clock in self._heard().values())]
 
-    def _first_offset(self, primary: int | None, in_touch: int) -> float | None:
+    def _first_offset(self, primary: int | None, in_touch: Set[int]) -> float | None:
         local, heard = self._local, self._heard()
+        quick_ms = _QUICK_LEADING_MS if primary == local.id else _QUICK_MS
+        sure = {
+            node
+            for node, (_, clock) in heard.items()
+            if clock.error_ms < quick_ms or len(self._peers[node].samples.recent) >= _SAMPLES_TO_SET
+        }
         running = [
             (node != primary, clock.error_ms, node, clock.offset_ms + told.clock_offset_ms)
             for node, (told, clock) in heard.items()
             if told.clock_offset_ms is not None
         ]
         if running:
-            _, error_ms, node, offset_ms = min(running)
-            quick = error_ms < (_QUICK_LEADING_MS if primary == local.id else _QUICK_MS)
-            sure = quick or len(self._peers[node].samples.recent) >= _SAMPLES_TO_SET
-            return offset_ms if sure else None
+            _, _, node, offset_ms = min(running)
+            return offset_ms if node in sure else None
         if self._leading_since_ms is None:
             return None
         waited = local.awake_ms - self._leading_since_ms >= 5 * local.tuning.timeout_ms
-        if len(heard) < in_touch and not waited:
+        if not (in_touch <= sure or waited):
             return None
         if self.ntp and (by_ntp := self.ntp.estimate(local.now_ms)):
             return by_ntp.offset_ms
@@ -184,13 +189,15 @@ class Discipline:
                 f"this machine's clock is {abs(behind_ms) / 1000:,.0f} s {how} the cluster's"
             )
 
-    def _steer(self, primary: int | None) -> None:
+    def _steer(self, primary: int | None, in_touch: Set[int]) -> None:
         local = self._local
         found = self.ntp and self.ntp.estimate(local.now_ms)
         source: Source = "ntp" if found else "berkeley"
         target_ms, self._slew = None, LEADING_SLEW
         if primary == local.id:
-            found = found or berkeley(self._walls(), local.log.membership.majority)
+            # A new primary has yet to poll the others, and the average of a few is another time.
+            if not found and in_touch <= self._heard().keys():
+                found = berkeley(self._walls(), local.log.membership.majority)
         elif primary is not None and (heard := self._heard().get(primary)):
             told, clock = heard
             if told.clock_offset_ms is not None:

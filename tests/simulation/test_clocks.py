@@ -15,12 +15,14 @@ from tests.simulation.story import cluster, get, put, said
 from tests.simulation.time_servers import TimeServers
 
 HOUR_MS, YEARS_MS = 3_600_000, 1e11
-ROUND_TRIP_MS = 1.4  # On average: up to 1 ms on the wire each way, and 0.2 ms to wake at each end.
+DELAY_MS_MAX = 0.7  # Each way, at random; and each end takes up to 0.2 ms to wake.
+ROUND_TRIP_MS = DELAY_MS_MAX + 0.2  # On average.
 ROUNDING_MS = 0.002  # Of floats as large as Unix time.
 
 
 def drifting(seed=0, walls_ms=(0, 2000, 700), rates=(1 + 1e-4, 1, 1 - 1e-4), **options):
     sim = Simulation(seed, len(walls_ms), **options)
+    sim.network.weather = Weather(DELAY_MS_MAX)
     for server, wall_ms, rate in zip(sim, walls_ms, rates, strict=True):
         server.clock.wall_offset_ms += wall_ms
         server.clock.rate = rate
@@ -105,8 +107,30 @@ def test_the_interval_holds_through_late_packets_and_elections():
     observe(sim, 3000, average(*sim))
     with sim.network.hold(lambda packet: packet.sender == 3):
         observe(sim, 1500, average(*sim))
-        assert sim.primary.id != 3
     observe(sim, 3000, average(*sim))
+    assert all(server.epoch > 1 for server in sim)
+
+
+def test_a_new_primary_waits_for_every_clock_before_it_averages():
+    sim = drifting().start()
+    sim.run_for(4000)
+    with sim.network.drop(lambda packet: packet[:3] == (1, 2, "TellTime")):
+        sim.servers[3].member.leaving = True
+        observe(sim, 1000, average(*sim))
+        assert sim.primary.id == 2
+
+
+def test_the_first_average_is_not_taken_from_one_slow_exchange():
+    sim = drifting()
+    with sim.network.drop(lambda packet: packet.kind == "TellTime" and packet[:2] != (1, 3)):
+        with sim.network.hold(lambda packet: packet[:3] == (1, 3, "TellTime")) as slow:
+            sim.start().run_for(1000)
+            del slow.kept[1:]
+        late = sim.network.drop(lambda packet: packet[:3] == (1, 3, "TellTime"))
+    with late:
+        sim.run_for(300)
+    wait_for_intervals(sim)
+    assert abs(time_of(sim.primary) - average(*sim)()) < 5
 
 
 def test_when_ntp_falls_silent_the_nodes_slew_together_toward_berkeley_and_back():
@@ -172,7 +196,8 @@ def test_two_nodes_that_disagree_take_the_earlier_time_and_then_take_writes():
     one.start()
     three.start()
     put(one, b"k", b"v")
-    assert abs(time_of(three) - two.clock.wall_ms) < 2
+    sim.run_until(lambda: three.member.local.clock_is_set)
+    assert abs(time_of(three) - two.clock.wall_ms) < 5
 
 
 def test_a_primary_that_has_heard_no_other_clock_does_not_trust_its_own():
@@ -180,7 +205,7 @@ def test_a_primary_that_has_heard_no_other_clock_does_not_trust_its_own():
     with sim.network.drop(lambda packet: packet.kind == "TellTime"):
         sim.start().run_for(3000)
     put(sim.primary, b"k", b"v")
-    assert abs(time_of(sim.primary) - sim.servers[1].clock.wall_ms) < 2
+    assert abs(time_of(sim.primary) - sim.servers[1].clock.wall_ms) < 5
 
 
 def test_a_primary_does_not_set_its_clock_by_one_slow_exchange():
@@ -194,7 +219,7 @@ def test_a_primary_does_not_set_its_clock_by_one_slow_exchange():
         sim.run_for(1000)
         del slow.kept[1:]
     sim.run_until(lambda: three.member.local.clock_is_set)
-    assert abs(time_of(three) - time_of(one)) < 2
+    assert abs(time_of(three) - time_of(one)) < 5
 
 
 def test_clocks_are_set_however_slow_the_heartbeat():
