@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SEEDS ?= 2000
 
-.PHONY: run test check simulate bench clean
+.PHONY: run test check simulate clocks bench clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -18,6 +18,9 @@ check: .venv/.dev  ## Lint, format, types and layers.
 
 simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
+
+clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
+	$(BIN)/pytest --capture=no tests/clocks/real_time.py
 
 bench: .venv/.bench  ## Side by side with etcd. Needs etcd and wrk on PATH. ROWS picks rows or groups.
 	$(BIN)/python -m bench $(ROWS)

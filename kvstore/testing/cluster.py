@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -39,6 +39,7 @@ class LocalCluster:
         data: Keep the data here. By default it is temporary.
         first_port: Serve clients from this port up, and peers 100 higher. By default, free ones.
         flags: More flags for `kvstore serve`.
+        environments: More environment variables, by node.
         direct: Connect the nodes without proxies: faster, but it rules out `partition`.
         show_logs: Let the nodes log to standard error, in place of keeping it for `log`.
     """
@@ -50,11 +51,13 @@ class LocalCluster:
         data: str | os.PathLike[str] | None = None,
         first_port: int | None = None,
         flags: Sequence[str] = (),
+        environments: Mapping[int, Mapping[str, str]] | None = None,
         direct: bool = False,
         show_logs: bool = False,
     ) -> None:
         self.ids = list(range(1, nodes + 1))
         self._flags = flags
+        self._environments = environments or {}
         self._show_logs = show_logs
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._paused: set[int] = set()
@@ -209,6 +212,7 @@ class LocalCluster:
         with self._log_file(node).open("ab") as log:
             return subprocess.Popen(
                 command,
+                env={**os.environ, **self._environments.get(node, {})},
                 stdin=subprocess.DEVNULL,
                 stderr=None if self._show_logs else log,
                 process_group=0,
