@@ -19,7 +19,7 @@ class Local:
         self.random = random
         self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
         self.wall_ms = 0.0  # The system's. It may be wrong, and may jump.
-        self.clock_ms = 0.0  # The cluster's; but the wall clock until it is set.
+        self.clock_ms = 0.0  # The cluster's; but only a guess until it is set.
         self.clock_is_set = False
         self.awake_ms = 0.0  # Leaves out this node's own stalls. Protocol timers use it.
         self.quick_disk = False  # Whether a sync takes less time than a message does.

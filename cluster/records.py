@@ -64,6 +64,7 @@ class Standing(Struct, array_like=True, frozen=True, tag=3):
     cluster: int = 0  # 0 until it has founded or adopted one.
     epoch: int = 0
     promised: int | None = None
+    wall_lag_ms: int = 0  # How far this machine's clock was last seen behind the cluster's.
 
 
 Record = Position | Entry | Standing

@@ -32,6 +32,7 @@ _SAMPLES_TO_SET = 4  # Unless a quick one comes sooner.
 _QUICK_MS = 0.5
 _QUICK_LEADING_MS = 5  # Less choosy, because writes wait for the primary's clock.
 _MARGIN_MS_MAX = 100
+_LAG_NOTED_MS = 250  # A smaller change in the wall clock's lag is not worth a sync.
 
 
 @dataclass(slots=True)
@@ -83,7 +84,7 @@ class Discipline:
             most_ms = self._slew * (now_ms - self._slewed_at_ms)
             self._offset_ms += gap_ms if abs(gap_ms) < most_ms else math.copysign(most_ms, gap_ms)
         self._slewed_at_ms = now_ms
-        local.clock_ms = now_ms + self._offset_ms if local.clock_is_set else local.wall_ms
+        local.clock_ms = now_ms + self._offset_ms if local.clock_is_set else self._guess_ms()
         while self.inbox:
             node, message = self.inbox.pop(0)
             if isinstance(message, AskTime):
@@ -99,6 +100,9 @@ class Discipline:
             self._leading_since_ms = local.awake_ms
         if local.clock_is_set:
             self._steer(primary, in_touch)
+            lag_ms = max(0, int(local.clock_ms - local.wall_ms))
+            if abs(lag_ms - local.log.standing.wall_lag_ms) > _LAG_NOTED_MS:
+                local.stand(wall_lag_ms=lag_ms)
         elif (offset_ms := self._first_offset(primary, in_touch)) is not None:
             self._set(offset_ms)
             self._steer(primary, in_touch)
@@ -107,6 +111,11 @@ class Discipline:
             for node, peer in self._peers.items():
                 if primary in (None, local.id, node) or not local.clock_is_set:
                     self._ask(node, peer)
+
+    def _guess_ms(self) -> float:
+        """The time until the clock is set. It errs late, so that no `ttl` it stamps ends early."""
+        log = self._local.log
+        return max(self._local.wall_ms + log.standing.wall_lag_ms, hybrid.wall_ms(log.tip.hlc))
 
     def _ask(self, node: int, peer: _Peer) -> None:
         if len(peer.asked) >= 64:

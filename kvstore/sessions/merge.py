@@ -15,14 +15,12 @@ from cluster.clocks.vector import join
 from kvstore.api.operations import END, Range
 from kvstore.sessions.state import Saved, decode_saved, decode_versions, encode, in_order, saved_in
 from kvstore.state.schedule import row_key
-from kvstore.storage.tables import Changes, Rows, Snapshot
-
-_CHUNK_ROWS = 256
+from kvstore.storage.tables import Changes, Rows, Snapshot, Tables
 
 
 class Merge:
     def __init__(self, ours: Snapshot) -> None:
-        self._snapshot = ours
+        self._rows = Tables(ours).open("sessions")
         self.ours = saved_in(ours)
         self._theirs = Saved()
         self._start = b""  # Everything below this has been merged.
@@ -41,8 +39,7 @@ class Merge:
         yield {"meta": {b"saved": encode(saved)}}
 
     def _merge_up_to(self, end: bytes, theirs: Rows) -> Iterator[Changes]:
-        while ours := self._snapshot.scan("sessions", Range(self._start, end), False, _CHUNK_ROWS):
-            self._start = next(reversed(ours)) + b"\0"
+        for ours in self._rows.chunks(Range(self._start, end)):
             yield self._join({place: (row, theirs.pop(place, b"")) for place, row in ours.items()})
         self._start = end
         yield self._join({place: (b"", row) for place, row in theirs.items()})

@@ -17,6 +17,8 @@ T = TypeVar("T")
 Rows = dict[bytes, bytes]
 Changes = dict[str, Rows]  # By table.
 
+_CHUNK_BYTES = 4 << 20
+
 
 class Snapshot(Protocol):
     """The tables as of the last flush."""
@@ -104,14 +106,18 @@ class Table:
         rows, rest = merge([with_rest(layer, keys, reverse, limit) for layer in layers], reverse)
         return {key: row for key, row in rows.items() if row}, rest
 
-    def items(self, keys: Range) -> Iterator[tuple[bytes, bytes]]:
-        """Every row of a range, fetched in chunks that start small."""
+    def chunks(self, keys: Range) -> Iterator[Rows]:
+        """Every row of a range. The chunks start small, and stay so while the rows are large."""
         rest: Range | None = keys
-        limit = 4
+        limit = 2
         while rest:
             rows, rest = self.scan(rest, False, limit)
-            yield from rows.items()
-            limit = min(4 * limit, 512)
+            yield rows
+            largest = max(map(len, rows.values()), default=1)
+            limit = min(4 * limit, 512, 1 + _CHUNK_BYTES // largest)
+
+    def items(self, keys: Range) -> Iterator[tuple[bytes, bytes]]:
+        return (item for rows in self.chunks(keys) for item in rows.items())
 
     def values(self, keys: Range) -> Iterator[bytes]:
         return (row for _, row in self.items(keys))

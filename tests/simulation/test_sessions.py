@@ -150,6 +150,22 @@ def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(tuning):
         assert not node.node.session_keeper.state.versions(CART + b"brief")
 
 
+def test_a_ttl_given_to_a_lone_node_whose_clock_lags_does_not_end_early():
+    sim, a, b, c = cluster()
+    a.clock.wall_offset_ms -= 3_600_000
+    sim.run_for(1000)
+    for node in sim:
+        node.kill()
+    a.start()
+    write(a, b"draft", b"1", ttl_ms=20_000)
+    b.start()
+    c.start()
+    sim.run_for(19_000)
+    assert everywhere(sim, b"draft") == [b"1"]
+    sim.run_for(2000)
+    assert everywhere(sim, b"draft") == []
+
+
 @pytest.fixture
 def slow_apply(monkeypatch):
     monkeypatch.setattr("kvstore.sessions.keeper.SLICE", 1)

@@ -52,7 +52,7 @@ def test_keys_end_as_their_last_write_said(seed):
         rig.apply(Command(ops.Txn([], operations)))
         lives = after(operations, lives, leases, now_ms)
         if random.random() < 0.5:
-            rig.apply(Expire())
+            rig.apply(Expire(rig.wall_ms))
             leases = {lease: end_ms for lease, end_ms in leases.items() if end_ms > now_ms}
             lives = {k: v for k, v in lives.items() if not 0 < v[0] <= now_ms}
             lives = {k: v for k, v in lives.items() if v[1] in (0, *leases)}
@@ -61,7 +61,7 @@ def test_keys_end_as_their_last_write_said(seed):
         heads, _ = rig.machine.keys.scan(EVERYTHING, rig.machine.revision, False, 100)
         assert {key: (head.expires_ms, head.lease) for key, head in heads.items()} == lives
     rig.wall_ms = rig.time_ms = 1000
-    rig.apply(Expire())
+    rig.apply(Expire(rig.wall_ms))
     assert [rig.rows(table) for table in TABLES] == [0] * len(TABLES)
     assert len(finish(read(rig.machine, rig.machine.revision))) == [*lives.values()].count((0, 0))
 
