@@ -16,6 +16,7 @@ class _Pending:
     payload: bytes
     deadline_ms: float
     waiter: Waiter
+    about_members: bool
     sent_ms: float | None = None
 
 
@@ -27,7 +28,9 @@ class Caller:
         self._bytes = 0
         self.to_send: dict[int, _Pending] = {}
 
-    def call(self, payload: bytes, deadline_ms: float, waiter: Waiter) -> None:
+    def call(
+        self, payload: bytes, deadline_ms: float, waiter: Waiter, about_members: bool = False
+    ) -> None:
         """The waiter is told the primary's answer, in bytes, or a `Failure`."""
         tuning = self._local.tuning
         if len(self._pending) >= tuning.waiters_max or self._bytes >= tuning.queue_bytes_max:
@@ -35,7 +38,7 @@ class Caller:
             return
         self._number += 1
         self._bytes += len(payload)
-        call = _Pending(payload, deadline_ms, waiter)
+        call = _Pending(payload, deadline_ms, waiter, about_members)
         self._pending[self._number] = self.to_send[self._number] = call
 
     def on_return(self, message: Return) -> None:
@@ -59,7 +62,8 @@ class Caller:
         for number, call in calls.items():
             if call.deadline_ms > local.now_ms:
                 call.sent_ms = local.awake_ms
-                local.send(primary, Call(number, call.deadline_ms - local.now_ms, call.payload))
+                wait_ms = call.deadline_ms - local.now_ms
+                local.send(primary, Call(number, wait_ms, call.payload, call.about_members))
 
     def _finish(self, number: int, result: bytes | Failure) -> None:
         if call := self._pending.pop(number, None):

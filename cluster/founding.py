@@ -4,8 +4,8 @@ Once all the nodes have met, all empty, the lowest id makes entry 1: a random cl
 everyone's disk id. It tells nobody until that is on its disk. Each node that finds its own disk in
 the entry writes the same one, so the cluster outlives its founder from the first moment.
 
-A node whose disk is not listed has lost its data. It follows the primary and serves clients, but
-never votes: it has forgotten what it promised and acknowledged.
+A node whose disk is not listed is new, or has lost its data and with it its promises. It follows
+the primary and serves clients, and votes only once a change of membership has admitted that disk.
 """
 
 from cluster.local import Local
@@ -23,8 +23,11 @@ class Founding:
         local = self._local
         standing = local.log.standing
         disks = {local.id: standing.disk, **self._empty_disks}
-        if not standing.cluster and len(disks) > len(local.peers) and local.id == min(disks):
-            self._join(local.new_id(), Membership(1, dict(sorted(disks.items()))), "founded")
+        all_met = len(disks) > len(local.peers) and local.id == min(disks)
+        if not standing.cluster and local.seed.may_found and all_met:
+            addresses = {node: local.seed.addresses.get(node, "") for node in sorted(disks)}
+            membership = Membership(1, dict(sorted(disks.items())), addresses)
+            self._join(local.new_id(), membership, "founded")
 
     def on_outsider(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
         """Handle a pulse from a node that does not share a cluster with this one."""
@@ -34,7 +37,10 @@ class Founding:
             return
         self._empty_disks.pop(node, None)
         listed = pulse.membership.disks.get(local.id)
-        if local.log.standing.cluster or (listed is None and pulse.leading):
+        member = local.id in pulse.membership.addresses
+        if not (local.log.standing.cluster or member or local.seed.may_found):
+            return  # It is waiting to be added.
+        if local.log.standing.cluster or (not member and pulse.leading):
             self._report_foreign(node, envelope.cluster)
         elif listed == local.log.standing.disk or pulse.leading:
             self._join(envelope.cluster, pulse.membership, "joined")
@@ -43,15 +49,15 @@ class Founding:
         """Say why this node cannot vote, if it cannot."""
         local = self._local
         if not local.log.standing.cluster:
-            if local.peers:
+            if local.peers and local.seed.may_found:
                 local.notes.append(
                     "this data directory is empty: waiting to meet a primary, or all of nodes "
                     f"{local.peers} if the cluster is new"
                 )
-        elif not local.voting:
+        elif not local.voting and local.id not in local.log.membership.read_only:
             local.notes.append(
-                "this node will serve but never vote: its disk is not the one that the cluster "
-                "knows, so it may have forgotten writes and promises"
+                "this node will not vote until it has caught up and a majority has admitted its "
+                "disk, which is new to the cluster"
             )
 
     def _join(self, cluster: int, membership: Membership, verb: str) -> None:
@@ -59,8 +65,12 @@ class Founding:
         local.stand(cluster=cluster)
         if membership.index == 1:
             local.log.write(Entry(1, 0, 0, 0, [], membership))
-        local.notes.append(f"{verb} cluster {cluster:016x} of nodes {list(membership.disks)}")
-        self.report_standing()
+        local.notes.append(f"{verb} cluster {cluster:016x} of nodes {list(membership.addresses)}")
+        if local.id not in membership.read_only and not self._votes_in(membership):
+            self.report_standing()
+
+    def _votes_in(self, membership: Membership) -> bool:
+        return membership.disks.get(self._local.id) == self._local.log.standing.disk
 
     def _report_foreign(self, node: int, cluster: int) -> None:
         if node not in self._foreign:

@@ -1,7 +1,9 @@
 """What the protocols of one node share: its log, its view of time, and its outgoing effects."""
 
 from collections import deque
+from collections.abc import Callable
 from random import Random
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -9,11 +11,23 @@ from cluster.messages import Envelope, Message
 from cluster.total_order.log import Log
 from cluster.tuning import Tuning
 
+T = TypeVar("T")
+
+
+class Seed(NamedTuple):
+    """Whom a node talks to until its log has a membership."""
+
+    addresses: dict[int, str]  # Its own too.
+    may_found: bool = True
+
 
 class Local:
-    def __init__(self, log: Log, peers: list[int], tuning: Tuning, random: Random) -> None:
+    def __init__(self, log: Log, seed: Seed, tuning: Tuning, random: Random) -> None:
         self.id = log.standing.node
-        self.peers = peers
+        self.seed = seed
+        self.address = seed.addresses.get(self.id, "")
+        self.peers = sorted(seed.addresses.keys() - {self.id})
+        self._per_peer: dict[str, tuple[dict[int, Any], Callable[[], Any]]] = {}
         self.log = log
         self.tuning = tuning
         self.random = random
@@ -34,6 +48,19 @@ class Local:
         self.now_ms = now_ms
         self.wall_ms = wall_ms
 
+    def per_peer(self, name: str, make: Callable[[], T]) -> dict[int, T]:
+        """A dict that always has one item for each peer. It replaces the last of that name."""
+        items = {node: make() for node in self.peers}
+        self._per_peer[name] = items, make
+        return items
+
+    def set_peers(self, peers: list[int]) -> None:
+        self.peers = peers
+        for items, make in self._per_peer.values():
+            kept = {node: items[node] if node in items else make() for node in peers}
+            items.clear()
+            items.update(kept)
+
     def votes(self, node: int, disk: int) -> bool:
         return self.log.membership.disks.get(node) == disk
 
@@ -52,8 +79,8 @@ class Local:
         """Take a new disk id, because this disk has lost what others count on it for."""
         self.stand(disk=self.new_id())
         self.notes.append(
-            f"this node will serve but never vote: {evidence}, so the disk has lost writes or is "
-            "an old copy"
+            f"this node has given up its vote until it has caught up: {evidence}, so the disk has "
+            "lost writes or is an old copy"
         )
 
     def send(self, node: int, message: Message) -> None:

@@ -21,7 +21,7 @@ from cluster.clocks.ntp import NtpClient
 from cluster.digests import Digests
 from cluster.election import Bully, Phase
 from cluster.founding import Founding
-from cluster.local import Local
+from cluster.local import Local, Seed
 from cluster.messages import (
     Answer,
     Append,
@@ -34,11 +34,13 @@ from cluster.messages import (
     Envelope,
     Gap,
     Gossip,
+    Marker,
     Probe,
     Profile,
     Promise,
     PromiseRequest,
     Pulse,
+    Report,
     Return,
     TakeOver,
     TellTime,
@@ -46,11 +48,15 @@ from cluster.messages import (
 from cluster.presence import Presence
 from cluster.primary import Primary
 from cluster.records import Position
+from cluster.roster import Roster
+from cluster.snapshot import Snapshots
+from cluster.total_order import reconfiguration
 from cluster.total_order.barrier import Readers
 from cluster.total_order.follower import Follower
 from cluster.total_order.forwarder import Forwarder
 from cluster.total_order.log import Log
 from cluster.tuning import Tuning
+from cluster.waiting import Waiter
 
 
 class Member:
@@ -59,14 +65,15 @@ class Member:
         log: Log,
         state: Position,
         digest: int,
-        peers: list[int],
+        seed: Seed,
         tuning: Tuning,
         random: Random,
         ntp: NtpClient | None = None,
     ) -> None:
         """`log` must already rest on `state`, whose digest is given."""
         self.log = log
-        self.local = local = Local(log, peers, tuning, random)
+        self.local = local = Local(log, seed, tuning, random)
+        self._roster = Roster(local)
         self.presence = Presence(local)
         self.bully = Bully(local, self.presence)
         self.forwarder = Forwarder(local)
@@ -74,6 +81,7 @@ class Member:
         self.caller = Caller(local)
         self.causal = CausalMulticast(local, self.presence)
         self.discipline = Discipline(local, ntp)
+        self.snapshots = Snapshots(local, self.presence, self.causal, self._applied_and_digest)
         self.leading: Primary | None = None
         self.following: Follower | None = None
         self.profile = Profile()
@@ -120,7 +128,19 @@ class Member:
         sent = map(self.leading.replication.sent, self.presence.in_touch())
         return min(sent, default=self.log.tip.index)
 
+    def change_members(
+        self,
+        change: reconfiguration.Add | reconfiguration.Remove,
+        deadline_ms: float,
+        waiter: Waiter,
+    ) -> None:
+        """The result is for `reconfiguration.decode_outcome`."""
+        self.caller.call(reconfiguration.encode(change), deadline_ms, waiter, about_members=True)
+
     def disconnected(self, node: int) -> None:
+        if node not in self.presence.peers:
+            return
+        self.snapshots.disconnected(node)
         self.presence.disconnected(node)
         self.causal.disconnected(node)
         if self.leading:
@@ -145,6 +165,9 @@ class Member:
 
     def receive(self, node: int, envelope: Envelope) -> None:
         standing, message = self.log.standing, envelope.message
+        known = node in self.presence.peers or node == self.local.id
+        if not (known or self._admits(node, envelope)):
+            return
         if envelope.cluster != standing.cluster or not standing.cluster:
             if type(message) is Pulse:
                 self.presence.on_pulse(node, envelope.disk, None)
@@ -209,6 +232,7 @@ class Member:
                 self._timed_tip = self.log.tip
 
     def _on_heartbeat(self) -> None:
+        self._roster.follow_log(self.bully.primary)
         self.bully.willing = not (self.leaving or self.stalled)
         if self.stalled and self.local.peers:
             self.bully.resign("its disk has stalled")
@@ -217,9 +241,10 @@ class Member:
         self.presence.report_changes()
         self.bully.on_heartbeat()
         self._cast_roles()
+        self.snapshots.on_heartbeat()
         self.discipline.on_heartbeat(self.bully.primary, self.presence.in_touch().keys())
         self.causal.on_heartbeat()
-        self._send_pulses()
+        self._send_pulses(self.local.peers)
         self.forwarder.expire()
         self.forwarder.resend(unanswered_ms=2 * self.local.tuning.timeout_ms)
         self.caller.expire()
@@ -228,20 +253,22 @@ class Member:
         self.readers.ask_again()
         if self.leading:
             self.leading.on_heartbeat(self.time_ms, self.leaving)
+            self._timed_tip = self.log.tip
 
-    def _send_pulses(self) -> None:
+    def _send_pulses(self, nodes: list[int]) -> None:
         log = self.log
         said, synced = log.standing, log.synced_standing
         if (said.disk, said.cluster) != (synced.disk, synced.cluster):
             return  # Others would build on an identity that a crash could still take away.
         leading, eligible = self.leading is not None, self.bully.eligible
         rest = log.membership, self.applied, self._digests.latest, self.profile, self.causal.vector
-        for node in self.local.peers:
+        for node in nodes:
             self.local.send(node, Pulse(self.presence.hears(node), leading, eligible, *rest))
 
     def _on_message_of_any_epoch(self, node: int, envelope: Envelope) -> None:
         match envelope.message:
             case Gossip() as message:
+                self.snapshots.on_gossip(node, message)
                 self.causal.on_gossip(node, envelope.disk, message)
             case Pulse() as message:
                 self._on_pulse(node, envelope, message)
@@ -249,9 +276,26 @@ class Member:
                 self.discipline.inbox.append((node, message))
             case Gap() as message:
                 self.causal.on_gap(node, message)
+            case Marker() as message:
+                self.snapshots.on_marker(node, message)
+            case Report() as message:
+                self.snapshots.on_report(node, message)
+
+    def _admits(self, node: int, envelope: Envelope) -> bool:
+        """Deal with a message from a node that is not a peer."""
+        if type(pulse := envelope.message) is not Pulse:
+            return False
+        admitted = self._roster.on_stranger(node, envelope, pulse)
+        if not admitted and self.local.id in pulse.membership.addresses:
+            self._send_pulses([node])
+        return admitted
+
+    def _applied_and_digest(self) -> tuple[int, int]:
+        return self.applied, self._digests.latest
 
     def _on_pulse(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
         self.presence.on_pulse(node, envelope.disk, pulse)
+        self._roster.check_still_a_member(pulse)
         self.causal.on_vector(node, envelope.disk, pulse.vector)
         if self.local.votes(node, envelope.disk):
             self._digests.on_claim(node, pulse.applied, pulse.digest)
@@ -298,5 +342,5 @@ class Member:
         self.readers.ask_again()
 
 
-_OF_ANY_EPOCH = frozenset((Pulse, Gossip, Gap, AskTime, TellTime))
+_OF_ANY_EPOCH = frozenset((Pulse, Gossip, Gap, Marker, Report, AskTime, TellTime))
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

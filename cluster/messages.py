@@ -122,6 +122,7 @@ class Call(_Message):
     number: int
     wait_ms: float  # How much longer the caller will wait.
     payload: bytes
+    about_members: bool = False  # Or else it is for the application.
 
 
 class Return(_Message):
@@ -142,6 +143,7 @@ class Stamped(Struct, array_like=True, gc=False):
 
 
 class Gossip(_Message):
+    number: int  # One more than the last on this channel.
     vector: Vector
     messages: list[Stamped]
 
@@ -151,6 +153,29 @@ class Gap(_Message):
 
     sender: int
     count: int
+
+
+class Marker(_Message):
+    cut: int
+    initiator: int
+    nodes: list[int]
+    vector: Vector  # The initiator's.
+    last_gossip: int  # The number of the last that went before it on this channel.
+
+
+class NodeRecord(Struct, array_like=True):
+    """One node's part of a cut."""
+
+    index: int
+    digest: int
+    vector: Vector  # The causal messages that are durable there.
+    received: tuple[Vector, list[tuple[int, int]]]  # All let through, and those held back.
+    channels: dict[int, list[tuple[int, int]]]  # By peer: those in flight, by sender and count.
+
+
+class Report(_Message):
+    cut: int
+    record: NodeRecord | None  # None if one of its channels broke.
 
 
 class AskTime(_Message):
@@ -189,6 +214,8 @@ Message = (
     | Return
     | Gossip
     | Gap
+    | Marker
+    | Report
     | AskTime
     | TellTime
 )

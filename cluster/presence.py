@@ -22,11 +22,12 @@ class Peer:
 class Presence:
     def __init__(self, local: Local) -> None:
         self._local = local
-        self.peers = {node: Peer() for node in local.peers}
+        self.peers = local.per_peer("presence", Peer)
 
     def heard(self, node: int) -> None:
         """Any bytes count, so that a large message on a slow link is not silence."""
-        self.peers[node].heard_ms = self._local.awake_ms
+        if peer := self.peers.get(node):
+            peer.heard_ms = self._local.awake_ms
 
     def disconnected(self, node: int) -> None:
         self.peers[node].heard_ms = -math.inf
@@ -36,7 +37,11 @@ class Presence:
         peer.disk, peer.pulse = disk, pulse
 
     def hears(self, node: int) -> bool:
-        return self._local.awake_ms - self.peers[node].heard_ms < self._local.tuning.timeout_ms
+        peer = self.peers.get(node)
+        return (
+            peer is not None
+            and self._local.awake_ms - peer.heard_ms < self._local.tuning.timeout_ms
+        )
 
     def in_touch(self) -> dict[int, Pulse]:
         return {

@@ -5,6 +5,7 @@ from cluster.local import Local
 from cluster.messages import Ack, AskBarrier, Call, Confirm, Envelope, Forward, Reject
 from cluster.presence import Presence
 from cluster.total_order.barrier import Witnesses
+from cluster.total_order.reconfiguration import Reconfiguration
 from cluster.total_order.replication import Replication
 from cluster.total_order.sequencer import Sequencer
 
@@ -16,6 +17,7 @@ class Primary:
         self.replication = Replication(local)
         self.witnesses = Witnesses(local)
         self.handover = HandOver(local, presence, self.replication)
+        self.reconfiguration = Reconfiguration(local, presence, self.replication)
         self.calls: list[tuple[int, Call]] = []  # For the application to take and answer.
 
     def receive(self, node: int, envelope: Envelope, time_ms: int) -> None:
@@ -28,6 +30,8 @@ class Primary:
             self.witnesses.on_ask(node, self._local.votes(node, disk), message)
         elif type(message) is Confirm and self._local.votes(node, disk):
             self.witnesses.on_confirm(node, message.number)
+        elif type(message) is Call and message.about_members:
+            self.reconfiguration.on_call(node, message)
         elif type(message) is Call:
             self.calls.append((node, message))
         elif type(message) is Reject:
@@ -36,7 +40,10 @@ class Primary:
     def on_heartbeat(self, time_ms: int, leaving: bool) -> None:
         self.replication.on_heartbeat(time_ms)
         self.witnesses.on_heartbeat()
-        self.handover.on_heartbeat(leaving)
+        changed = self.reconfiguration.next_membership()
+        if changed and self.handover.successor is None:
+            self.replication.on_sequenced(self.sequencer.append_membership(changed, time_ms))
+        self.handover.on_heartbeat(leaving or self.reconfiguration.must_leave)
 
     def advance(self, time_ms: int) -> None:
         replication, handover = self.replication, self.handover

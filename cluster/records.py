@@ -8,10 +8,12 @@ from msgspec import Struct
 
 
 class Membership(Struct, array_like=True, frozen=True):
-    """Who votes. A member is a node id *and* a disk id, so a wiped node is a stranger."""
+    """Who belongs, and who votes. A voter is a node id *and* a disk id, so a wiped node is none."""
 
     index: int  # The entry that set it.
-    disks: dict[int, int]
+    disks: dict[int, int]  # The voters.
+    addresses: dict[int, str] = {}  # Every member. The protocols only carry where it is.
+    read_only: list[int] = []  # Members that are never to vote.
 
     @property
     def majority(self) -> int:

@@ -8,6 +8,7 @@ from random import Random
 from typing import Protocol
 
 from cluster.clocks.ntp import NtpClient
+from cluster.local import Seed
 from cluster.member import Member
 from cluster.messages import Envelope
 from cluster.records import Entry, Record
@@ -37,7 +38,7 @@ class Node:
     def __init__(
         self,
         node_id: int,
-        peers: list[int],
+        seed: Seed,
         ordered: Volume,
         sessions: Volume,
         host: Host,
@@ -49,13 +50,13 @@ class Node:
         self._host = host
         wal = Wal(ordered.files, policy.segment_bytes, Entry, Record)
         machine = Machine(ordered.snapshot)
-        log = recover_log(wal, machine.position, node_id, peers, random, tuning)
+        log = recover_log(wal, machine.position, node_id, seed, random, tuning)
         if log.tip.index:
             host.note(
                 f"recovered revision {machine.revision} from the state, and "
                 f"{log.tip.index - machine.position.index} later entries from the log"
             )
-        self.member = Member(log, machine.position, machine.digest, peers, tuning, random, ntp)
+        self.member = Member(log, machine.position, machine.digest, seed, tuning, random, ntp)
         self.replica = Replica(self.member, machine, wal, ordered, policy)
         self.service = Service(self.member, self.replica)
         self.session_keeper = SessionKeeper(self.member, sessions, policy)

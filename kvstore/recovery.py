@@ -2,6 +2,7 @@
 
 from random import Random
 
+from cluster.local import Seed
 from cluster.records import Entry, Position, Standing
 from cluster.total_order.log import Log, LogGap
 from cluster.tuning import Tuning
@@ -10,7 +11,7 @@ from kvstore.storage.wal import Wal
 
 
 def recover_log(
-    wal: Wal[Entry], state: Position, node_id: int, peers: list[int], random: Random, tuning: Tuning
+    wal: Wal[Entry], state: Position, node_id: int, seed: Seed, random: Random, tuning: Tuning
 ) -> Log:
     log = Log(Standing(node_id, disk=0), wal.read, tuning.cache_bytes_max)
     for record in wal.recover():
@@ -25,10 +26,10 @@ def recover_log(
         raise Damaged(f"data is missing: {gap}") from None
     if log.standing.node != node_id:
         raise StorageError(f"this data directory is node {log.standing.node}'s, not {node_id}'s")
-    members, named = sorted(log.membership.disks), sorted([node_id, *peers])
-    if members and members != named:
+    members, named = sorted(log.membership.addresses), sorted(seed.addresses)
+    if members == [node_id] and len(named) > 1:  # In a larger one, the flags may just be newer.
         raise StorageError(
             f"this data directory belongs to a cluster of nodes {members}, "
-            f"but the flags name nodes {named}"
+            f"but the flags name nodes {named}; start it alone, and the others with --join"
         )
     return log

@@ -27,6 +27,7 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Jso
             "peer": addresses.get(node),
             "version": profile and profile.version,
             "voting": voting,
+            "read_only": node in member.log.membership.read_only,
             "reachable": node in applied,
             "clock_offset": profile and _seconds(profile.clock_offset_ms),
             "clock_uncertainty": profile and _seconds(profile.clock_error_ms),
@@ -72,7 +73,7 @@ def _seconds(ms: float | None) -> float | None:
 
 
 def _role(member: Member) -> str:
-    if not member.local.voting:
+    if not (member.local.voting or member.local.id in member.log.membership.read_only):
         return "joining"
     if member.bully.primary is None:
         return "electing"

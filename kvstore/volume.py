@@ -64,6 +64,7 @@ class Flusher:
         self.index = index  # Of the last log record in the newest overlay that was frozen.
         self.moved_ms: float | None = None  # While a flush is in flight: when it last got on.
         self.held = False  # No applies or flushes, while a new snapshot is being put in place.
+        self._last_index = 0  # `index` before the flush in flight.
         self._due_ms = 0.0
 
     def has_room(self, state: Overlaid, index: int, may_flush: bool = True) -> bool:
@@ -78,6 +79,12 @@ class Flusher:
     def is_due(self) -> bool:
         return self._local.now_ms >= self._due_ms
 
+    def has_flushed(self, index: int) -> bool:
+        """Whether the snapshot holds the records up to `index`. If not, it soon will."""
+        if self.index < index:
+            self._due_ms = 0
+        return self.index >= index and (self.moved_ms is None or self._last_index >= index)
+
     def on_progress(self) -> None:
         """A long flush that moves is not a stalled disk. Any thread may call this."""
         self.moved_ms = self._local.awake_ms
@@ -88,6 +95,7 @@ class Flusher:
             return False
         self._due_ms = self._local.now_ms + self._policy.flush_ms
         if index > self.index or state.tables.fresh_rows:
+            self._last_index = self.index
             self.index, self.moved_ms = index, self._local.awake_ms
             self._volume.flush(state.freeze())
         return True

@@ -15,6 +15,16 @@ class HoldBack:
     def __len__(self) -> int:
         return sum(map(len, self._held.values()))
 
+    def has(self, message: Stamped) -> bool:
+        sender, count = message.sender, message.count
+        return count <= self.vector.get(sender, 0) or count in self._held.get(sender, ())
+
+    def held(self) -> list[Stamped]:
+        return [message for queue in self._held.values() for message in queue.values()]
+
+    def received(self) -> tuple[Vector, list[tuple[int, int]]]:
+        return dict(self.vector), [(message.sender, message.count) for message in self.held()]
+
     def stamp(self, sender: int, payload: bytes) -> Stamped:
         """Make this node's next message. It follows all that was let through."""
         clock = self.vector | {sender: self.vector.get(sender, 0) + 1}
@@ -23,7 +33,7 @@ class HoldBack:
 
     def offer(self, message: Stamped) -> None:
         sender, count = message.sender, message.count
-        if count <= self.vector.get(sender, 0) or count in self._held.get(sender, ()):
+        if self.has(message):
             return
         if self._is_deliverable(message):
             self._let_through(message)
@@ -35,7 +45,7 @@ class HoldBack:
     def skip_to(self, vector: Vector) -> None:
         """Count messages whose effects came some other way."""
         self.vector = join(self.vector, vector)
-        held = [message for queue in self._held.values() for message in queue.values()]
+        held = self.held()
         self.drop_held()
         for message in held:
             self.offer(message)

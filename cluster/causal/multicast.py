@@ -9,6 +9,7 @@ The application takes `hold_back.ready`, makes it durable in order, and reports 
 
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import chain
 
 from cluster.causal.backlog import Backlog, size_of
 from cluster.causal.holdback import HoldBack
@@ -49,7 +50,8 @@ class CausalMulticast:
         self.kept: Vector = {}  # What the state that peers would merge holds. The rest must stay.
         self.stirred = False  # Whether `advance` has anything to do.
         self._gap: tuple[int, Vector] | None = None
-        self._peers = {node: _Peer() for node in local.peers}
+        self._peers = local.per_peer("causal", _Peer)
+        self._gossiped = local.per_peer("gossip sent", int)
 
     @property
     def slot(self) -> int | None:
@@ -139,7 +141,36 @@ class CausalMulticast:
                     self._fill(stream, sender, messages)
             if messages or peer.owed_vector:
                 peer.owed_vector = False
-                self._local.send(node, Gossip(self.vector, messages))
+                self._gossip(node, messages)
+
+    def last_gossip(self, node: int) -> int:
+        return self._gossiped[node]
+
+    def relay_all(self, node: int, vector: Vector) -> None:
+        """Send a node, now, all that the backlog has beyond its vector."""
+        lacking = [self.backlog.after(sender, vector.get(sender, 0)) for sender in self.vector]
+        self._gossip(node, list(chain(*lacking)))
+
+    def obtainable(self, vector: Vector) -> Vector:
+        """Less what is gone for good: a disk that has left may have had the only copy of it."""
+        local = self._local
+        if (
+            len(self._presence.in_touch()) < len(self._peers)
+            or local.log.commit < local.log.membership.index
+        ):
+            return vector
+        peers = self._peers.values()
+        live = {local.log.standing.disk, *local.log.membership.disks.values()}
+        live.update(peer.disk for peer in peers)
+        known = [self.hold_back.vector, *(peer.vector for peer in peers)]
+        return {
+            slot: count if slot in live else min(count, max(v.get(slot, 0) for v in known))
+            for slot, count in vector.items()
+        }
+
+    def _gossip(self, node: int, messages: list[Stamped]) -> None:
+        self._gossiped[node] += 1
+        self._local.send(node, Gossip(self._gossiped[node], self.vector, messages))
 
     def _reaches(self, node: int, peer: _Peer) -> bool:
         return bool(peer.disk) and self._presence.hears(node)

@@ -49,7 +49,7 @@ class Discipline:
         self.ntp = ntp
         self.inbox: list[tuple[int, AskTime | TellTime]] = []
         self.source: Source = "unset"
-        self._peers = {node: _Peer() for node in local.peers}
+        self._peers = local.per_peer("clocks", _Peer)
         self._offset_ms = self._target_ms = 0.0  # From the monotonic clock.
         self._slew = LEADING_SLEW
         self._slewed_at_ms = 0.0
@@ -89,7 +89,7 @@ class Discipline:
             node, message = self.inbox.pop(0)
             if isinstance(message, AskTime):
                 self._tell(node, message)
-            else:
+            elif node in self._peers:
                 self._on_told(self._peers[node], message)
 
     def on_heartbeat(self, primary: int | None, in_touch: Set[int]) -> None:

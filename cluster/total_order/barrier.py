@@ -97,15 +97,19 @@ class Witnesses:
     def on_confirm(self, voter: int, probe: int) -> None:
         majority = self._local.log.membership.majority
         for question in self._questions.values():
-            if probe >= question.probe and len(question.witnesses) < majority:
+            if probe >= question.probe:
+                needed = len(question.witnesses) < majority
                 question.witnesses.add(voter)
-                if self._quickest[0] != voter:
-                    self._quickest.remove(voter)
-                    self._quickest.insert(0, voter)
+                if needed and self._quickest[:1] != [voter]:
+                    self._quickest = list(dict.fromkeys([voter, *self._quickest]))
 
     def on_heartbeat(self) -> None:
+        voters = self._local.log.membership.disks.keys() & self._local.peers
+        self._quickest = [
+            node for node in dict.fromkeys(self._quickest + self._local.peers) if node in voters
+        ]
         if self._questions:
-            self._send_probe(self._local.peers)
+            self._send_probe(self._quickest)
 
     def advance(self, replication: Replication) -> None:
         if not self._questions:
@@ -115,7 +119,8 @@ class Witnesses:
         if self._must_probe:
             self._send_probe(self._quickest[: majority - 1])
         for node, question in list(self._questions.items()):
-            if replication.established and len(question.witnesses) >= majority:
+            voters = local.log.membership.disks.keys() & question.witnesses
+            if replication.established and len(voters) >= majority:
                 del self._questions[node]
                 replication.hurry(node, replication.horizon)
                 local.send(node, Barrier(question.number, replication.horizon))

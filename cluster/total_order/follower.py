@@ -66,7 +66,8 @@ class Follower:
         log = self._local.log
         if self._one_short > log.commit < copied:
             index = min(copied, self._one_short)
-            if log.epoch_at(index) == log.standing.epoch and self._local.voting:
+            in_a_pair = log.membership.majority == 2 and self._local.voting
+            if in_a_pair and log.epoch_at(index) == log.standing.epoch:
                 log.commit = index
 
     def _safe_index(self) -> int:

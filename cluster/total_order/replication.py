@@ -39,7 +39,7 @@ class _Progress:
 class Replication:
     def __init__(self, local: Local) -> None:
         self._local = local
-        self._replicas = {node: _Progress(local.log.tip.index) for node in local.peers}
+        self._replicas = local.per_peer("replicas", lambda: _Progress(local.log.tip.index))
         self._inherited = local.log.tip.index
         self._counted_durable = 0
         self._one_short = 0
@@ -56,7 +56,10 @@ class Replication:
         return max(self._local.log.commit, self._one_short)
 
     def acked(self, node: int) -> int:
-        return self._replicas[node].acked
+        return self._replicas[node].acked if node in self._replicas else 0
+
+    def has(self, node: int, disk: int, index: int) -> bool:
+        return self._replicas[node].disk == disk and self._replicas[node].acked >= index
 
     def sent(self, node: int) -> int:
         return self._replicas[node].sent
@@ -71,7 +74,9 @@ class Replication:
 
     def on_sequenced(self, entry: Entry) -> None:
         origins = {batch.origin for batch in entry.batches} - {self._local.id}
-        for node in origins or (self._quickest,):
+        if self._local.log.membership.disks.keys().isdisjoint(origins):
+            origins.add(self._quickest)
+        for node in origins:
             self.hurry(node, entry.index)
 
     def on_heartbeat(self, time_ms: int) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cluster.clocks import hybrid
 from cluster.local import Local
-from cluster.records import Batch, Entry
+from cluster.records import Batch, Entry, Membership
 
 
 @dataclass(slots=True)
@@ -104,9 +104,18 @@ class Sequencer:
             self._after_index.append((log.tip.index + 1, self._after_batch.popleft()[1]))
         return self._append(batches, size, time_ms)
 
-    def _append(self, batches: list[Batch], size: int, time_ms: int) -> Entry:
+    def append_membership(self, membership: Membership, time_ms: int) -> Entry:
+        return self._append(
+            [], 0, time_ms, replace(membership, index=self._local.log.tip.index + 1)
+        )
+
+    def _append(
+        self, batches: list[Batch], size: int, time_ms: int, membership: Membership | None = None
+    ) -> Entry:
         log = self._local.log
         hlc = hybrid.after(log.tip.hlc, self._local.clock_ms)
-        entry = Entry(log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches, None, 64 + size)
+        entry = Entry(
+            log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches, membership, 64 + size
+        )
         log.write(entry)
         return entry

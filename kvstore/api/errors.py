@@ -52,6 +52,10 @@ class LockBusy(KVError):
     code, status, retryable = "lock_busy", 409, True
 
 
+class WouldLoseMajority(KVError):
+    code, status = "would_lose_majority", 409
+
+
 class NoSuchRoute(KVError):
     code, status = "no_such_route", 404
 

@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+from kvstore.api.addresses import NODE_ID_MAX, Address
+from kvstore.api.addresses import parse as address
 
-NODE_ID_MAX = (1 << 53) - 1
+F = TypeVar("F", bound=Callable[..., Any])
 
 _QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([a-z]*)")
 _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -43,22 +44,14 @@ def size(text: str) -> int:
     return min(int(_quantity(text, _BYTES, "a size such as 500MB or 1GiB")), 1 << 62)
 
 
-def address(text: str) -> tuple[str, int]:
-    host, _, port = text.strip().rpartition(":")
-    host = host.strip("[]")
-    if not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 65536):
-        raise ValueError(f"{text!r} is not HOST:PORT")
-    return host, int(port)
-
-
-def ntp_servers(text: str) -> list[tuple[str, int]]:
+def ntp_servers(text: str) -> list[Address]:
     names = [name.strip() for name in text.split(",") if name.strip()]
     with_ports = [name if ":" in name.rpartition("]")[2] else f"{name}:123" for name in names]
     return list(dict.fromkeys(map(address, with_ports)))
 
 
-def members(text: str) -> dict[int, tuple[str, int]]:
-    found: dict[int, tuple[str, int]] = {}
+def members(text: str) -> dict[int, Address]:
+    found: dict[int, Address] = {}
     for item in filter(str.strip, text.split(",")):
         node, _, place = item.strip().partition("=")
         if not node.isdecimal() or int(node) > NODE_ID_MAX:

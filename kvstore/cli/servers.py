@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from kvstore.api import addresses
+from kvstore.api.addresses import Address
 from kvstore.cli import options
 from kvstore.cli.options import option
 
@@ -11,15 +13,20 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 
 
 @click.command()
-@option("--id", "node", type=click.IntRange(0, options.NODE_ID_MAX), default=1, help="This node.")
+@option("--id", "node", type=click.IntRange(0, addresses.NODE_ID_MAX), default=1, help="This node.")
 @option("--data", type=_DIRECTORY, default="kvstore-data", help="Where it keeps its data.")
-@option("--listen", type=options.address, default="127.0.0.1:7400", help="HOST:PORT for clients.")
+@option("--listen", type=addresses.parse, default="127.0.0.1:7400", help="HOST:PORT for clients.")
 @option(
     "--peer-listen",
-    type=options.address,
-    help="HOST:PORT for other nodes.  [default: its own entry in --peers]",
+    type=addresses.parse,
+    help="HOST:PORT for other nodes.  [default: its entry in --peers, or --listen + 100]",
 )
 @option("--peers", type=options.members, help="Every member, as 1=HOST:PORT,2=HOST:PORT,...")
+@option("--join", type=options.url, help="The URL of any node of a cluster to join.")
+@option("--read-only", is_flag=True, help="Join as a member that serves clients and never votes.")
+@option("--backup-dir", type=_DIRECTORY, help="Take backups into this directory, on a schedule.")
+@option("--backup-every", type=options.duration, default="1h", help="How often.")
+@option("--backup-keep", type=click.IntRange(1), default=24, help="How many of them to keep.")
 @option("--advertise-url", type=options.url, help="The URL that clients are told for this node.")
 @option("--allow-host", default="", help="More names that clients may call it by, with commas.")
 @option("--insecure", is_flag=True, help="Listen beyond loopback, with no access control.")
@@ -37,15 +44,20 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 def serve(
     node: int,
     data: Path,
-    listen: tuple[str, int],
-    peer_listen: tuple[str, int] | None,
-    peers: dict[int, tuple[str, int]] | None,
+    listen: Address,
+    peer_listen: Address | None,
+    peers: dict[int, Address] | None,
+    join: str | None,
+    read_only: bool,
+    backup_dir: Path | None,
+    backup_every: float,
+    backup_keep: int,
     advertise_url: str | None,
     allow_host: str,
     insecure: bool,
     history: float,
     history_size: int,
-    ntp: list[tuple[str, int]] | None,
+    ntp: list[Address] | None,
     ntp_poll: float,
     heartbeat: float,
     election_timeout: float,
@@ -54,18 +66,23 @@ def serve(
     from cluster.tuning import Tuning
     from kvstore.policy import Policy
     from kvstore.server import serve as server
-    from kvstore.server.settings import Address, Settings, SettingsError
+    from kvstore.server.settings import Settings, SettingsError
 
     settings = Settings(
         id=node,
         data=data,
-        listen=Address(*listen),
-        peer_listen=Address(*peer_listen) if peer_listen else None,
-        peers={peer: Address(*address) for peer, address in (peers or {}).items()},
+        listen=listen,
+        peer_listen=peer_listen,
+        peers=peers or {},
+        join=join,
+        read_only=read_only,
+        backup_dir=backup_dir,
+        backup_every_ms=backup_every,
+        backup_keep=backup_keep,
         advertise_url=advertise_url,
         allowed_hosts=tuple(allow_host.replace(",", " ").split()),
         insecure=insecure,
-        ntp=tuple(Address(*server) for server in ntp or ()),
+        ntp=tuple(ntp or ()),
         ntp_poll_ms=ntp_poll,
         tuning=Tuning(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
         policy=Policy(history_ms=history, history_bytes_max=history_size),

@@ -6,6 +6,7 @@ This uses aiohttp's low-level server. Its router would decode keys, and cannot t
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NoReturn, Protocol
 from urllib.parse import unquote_to_bytes
 
@@ -17,6 +18,7 @@ from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, quoted
 from kvstore.http.bridge import Bridge
 from kvstore.http.guard import Guard
 from kvstore.http.keys import KeyHandlers
+from kvstore.http.members import Backup, MemberHandlers, send_backup
 from kvstore.http.operating import OperatingHandlers
 from kvstore.http.response import error_response
 from kvstore.http.sessions import SessionHandlers
@@ -33,17 +35,17 @@ Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.StreamResponse]]
 
 class Runner(Protocol):
     def wake(self) -> None: ...
+    def peer_addresses(self) -> dict[int, str]: ...
     def fail(self, error: BaseException) -> NoReturn: ...
 
 
-def make_server(
-    node: Node, runner: Runner, host_names: list[str], peer_addresses: dict[int, str]
-) -> web.Server:
+def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backup) -> web.Server:
     bridge = Bridge(node.service, runner.wake)
-    keys, operating = KeyHandlers(bridge), OperatingHandlers(node, bridge, peer_addresses)
+    keys, operating = KeyHandlers(bridge), OperatingHandlers(node, bridge, runner.peer_addresses)
     transactions = TransactionHandlers(bridge)
     tenure, watches = TenureHandlers(bridge), WatchHandlers(bridge, runner.wake)
     sessions = SessionHandlers(bridge, node.sessions)
+    members = MemberHandlers(node.member, bridge, runner.peer_addresses)
     # A path that ends in a slash takes the rest as its argument.
     routes: dict[str, dict[str, Handler]] = {
         "/v1/kv/": {"GET": keys.get, "PUT": keys.put, "DELETE": keys.delete, "POST": keys.add},
@@ -59,6 +61,9 @@ def make_server(
         "/v1/leases/": {"POST": tenure.renew, "GET": tenure.lease, "DELETE": tenure.revoke},
         "/v1/locks/": {"POST": tenure.acquire, "GET": tenure.lock, "DELETE": tenure.release},
         "/v1/sessions/": {"GET": sessions.get, "PUT": sessions.put, "DELETE": sessions.delete},
+        "/v1/members": {"POST": members.add},
+        "/v1/members/": {"DELETE": members.remove},
+        "/v1/backup": {"GET": partial(send_backup, backup)},
         "/v1/time": {"GET": operating.time},
         "/v1/status": {"GET": operating.status},
         "/health": {"GET": operating.health},

@@ -1,5 +1,7 @@
 """Handlers for `/health`, `/v1/status` and `/v1/time`."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 from msgspec import Struct
 
@@ -20,7 +22,9 @@ class _NoOptions(Struct, forbid_unknown_fields=True):
 
 
 class OperatingHandlers:
-    def __init__(self, node: Node, bridge: Bridge, peer_addresses: dict[int, str]) -> None:
+    def __init__(
+        self, node: Node, bridge: Bridge, peer_addresses: Callable[[], dict[int, str]]
+    ) -> None:
         self._node = node
         self._bridge = bridge
         self._peer_addresses = peer_addresses
@@ -46,5 +50,5 @@ class OperatingHandlers:
         parse(query_of(request), _NoOptions)
         node = self._node
         return json_response(
-            status.describe(node.member, node.replica.machine, self._peer_addresses)
+            status.describe(node.member, node.replica.machine, self._peer_addresses())
         )

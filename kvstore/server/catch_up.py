@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import aclosing, closing
 
+from kvstore.api.addresses import Address
 from kvstore.node import Node
 from kvstore.server import frames
 from kvstore.server.frames import Greeting
-from kvstore.server.settings import Settings
-from kvstore.server.transfer import receive_state, send_state
+from kvstore.server.transfer import BadTransfer, receive_state, send_state
 from kvstore.server.volume import DiskVolume, Parts
 from kvstore.sessions.merge import Merge
 from kvstore.storage.writer import decode_chunk, encode_chunk
@@ -18,9 +19,13 @@ log = logging.getLogger("kvstore")
 
 class CatchUp:
     def __init__(
-        self, settings: Settings, node: Node, ordered: DiskVolume, sessions: DiskVolume
+        self,
+        addresses: Callable[[], dict[int, Address]],
+        node: Node,
+        ordered: DiskVolume,
+        sessions: DiskVolume,
     ) -> None:
-        self._settings = settings
+        self._addresses = addresses
         self._node = node
         self._ordered = ordered
         self._sessions = sessions
@@ -47,8 +52,10 @@ class CatchUp:
         log.info(outcome, "state" if of_keys else "sessions", greeting.sender)
 
     def _receive(self, purpose: bytes, peer: int) -> Parts:
-        greeting = Greeting(purpose, self._settings.id, peer)
-        return receive_state(self._settings.others[peer], greeting, self._node.service.cluster)
+        greeting = Greeting(purpose, self._node.member.local.id, peer)
+        if (address := self._addresses().get(peer)) is None:
+            raise BadTransfer("its address is not known here; name it in --peers")
+        return receive_state(address, greeting, self._node.service.cluster)
 
 
 async def _merged(merge: Merge, theirs: Parts) -> Parts:

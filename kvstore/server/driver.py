@@ -18,12 +18,17 @@ import lmdb
 from cluster.clocks.ntp import NtpClient
 from cluster.digests import Diverged
 from cluster.messages import Envelope
+from cluster.roster import Evicted
+from kvstore.api import addresses
+from kvstore.api.addresses import Address
 from kvstore.node import Node
 from kvstore.server import ntp
+from kvstore.server.backups import Backups
 from kvstore.server.catch_up import CatchUp
 from kvstore.server.frames import Greeting
+from kvstore.server.joining import ask_to_join
 from kvstore.server.peers import Peers
-from kvstore.server.settings import Settings
+from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.volume import DiskVolume
 from kvstore.status import profile_of
 from kvstore.storage.directory import DataDirectory
@@ -34,7 +39,7 @@ log = logging.getLogger("kvstore")
 
 DAMAGE_ADVICE = (
     "Move the data directory aside. If the other nodes are a healthy majority, start this one "
-    "again: it will copy their data and serve it, though it will not vote"
+    "again: it will copy their data and take its place"
 )
 
 
@@ -53,13 +58,14 @@ class Driver:
         self._tasks: set[asyncio.Task[None]] = set()
         self._awake = False
         self._timer_set = False
-        self.peers = Peers(settings.id, settings.others, settings.tuning, self, self._serve_state)
+        self._told_on_joining: dict[int, str] = {}
+        self.peers = Peers(settings.id, self.dialable, settings.tuning, self, self._serve_state)
         self.send = self.peers.send
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
         self._ntp = NtpClient(servers, settings.ntp_poll_ms, random) if servers else None
         self.node = node = Node(
             settings.id,
-            list(settings.others),
+            settings.seed,
             ordered,
             sessions,
             self,
@@ -68,15 +74,36 @@ class Driver:
             settings.policy,
             self._ntp,
         )
-        self._catch_up = CatchUp(settings, node, ordered, sessions)
+        self._catch_up = CatchUp(self.dialable, node, ordered, sessions)
+        self.backups = Backups(node, ordered, sessions, self.wake)
         ordered.attach(node.replica, self, self._catch_up.copy_keys)
         sessions.attach(node.session_keeper, self, self._catch_up.merge_sessions)
 
+    def peer_addresses(self) -> dict[int, str]:
+        """Where each node is. The flags override the membership, and that what was heard."""
+        member, known = self.node.member, dict(self._told_on_joining)
+        heard = [peer.pulse.membership for peer in member.presence.peers.values() if peer.pulse]
+        for membership in sorted([*heard, member.log.membership], key=lambda it: it.index):
+            known |= {node: address for node, address in membership.addresses.items() if address}
+        return known | self._settings.seed.addresses
+
+    def dialable(self) -> dict[int, Address]:
+        member, known = self.node.member, self.peer_addresses()
+        nodes = (
+            member.local.peers if member.log.standing.cluster else known.keys() - {member.local.id}
+        )
+        return {node: addresses.parse(known[node]) for node in nodes if known.get(node)}
+
     def start(self) -> None:
+        settings = self._settings
         self.spawn(self._watch_disk())
         self.spawn(self._tick())
-        for node in self._settings.others:
-            self.spawn(self.peers.keep_connected(node))
+        self.spawn(self.peers.keep_connected())
+        if settings.join and not self.node.member.log.membership.index:
+            self.spawn(self._join())
+        if directory := settings.backup_dir:
+            every_s = settings.backup_every_ms / 1000
+            self.spawn(self.backups.on_schedule(directory, every_s, settings.backup_keep))
         for address in self._settings.ntp:
             assert self._ntp
             self.spawn(ntp.follow(self._ntp, address))
@@ -112,6 +139,8 @@ class Driver:
             with contextlib.suppress(OSError):
                 self._directory.mark_damaged(str(error))
             log.error("stopping: %s. %s", error, DAMAGE_ADVICE)
+        elif isinstance(error, Evicted | SettingsError):
+            log.error("stopping: %s", error)
         elif isinstance(error, StorageError | OSError):
             log.error("stopping: the disk failed: %s", error)
         else:
@@ -153,6 +182,9 @@ class Driver:
         self._tasks.discard(task)
         if not task.cancelled():
             self.report(task.result)
+
+    async def _join(self) -> None:
+        self._told_on_joining = await ask_to_join(self._settings)
 
     async def _tick(self) -> None:
         while True:

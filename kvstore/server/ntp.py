@@ -5,7 +5,7 @@ import contextlib
 import logging
 
 from cluster.clocks.ntp import NtpClient
-from kvstore.server.settings import Address
+from kvstore.api.addresses import Address
 from kvstore.system_clock import now_ms
 
 log = logging.getLogger("kvstore")

@@ -1,5 +1,7 @@
 """Connections between nodes: one for each pair, dialed by the higher id.
 
+The lower dials too if that takes long, since the higher may not yet know that it has joined.
+
 Nothing is queued for a peer that is not connected, or that has stopped reading. The protocols
 expect loss, and send again.
 """
@@ -13,9 +15,9 @@ import msgspec
 
 from cluster.messages import Envelope
 from cluster.tuning import Tuning
+from kvstore.api.addresses import Address
 from kvstore.server import frames
 from kvstore.server.frames import BadFrame, Greeting
-from kvstore.server.settings import Address
 
 log = logging.getLogger("kvstore")
 
@@ -37,7 +39,7 @@ class Peers:
     def __init__(
         self,
         node_id: int,
-        addresses: dict[int, Address],
+        addresses: Callable[[], dict[int, Address]],
         tuning: Tuning,
         listener: Listener,
         serve_state: Callable[[Greeting, asyncio.Transport], None],
@@ -65,24 +67,33 @@ class Peers:
             elif not transport.is_closing():
                 transport.writelines(stream)
 
-    async def keep_connected(self, node: int) -> None:
-        silent_beats = 0
-        beats_max = _SILENT_TIMEOUTS_MAX * self._tuning.timeout_ms / self._tuning.heartbeat_ms
-        while True:
-            if channel := self._channels.get(node):
-                silent_beats, channel.heard = 0 if channel.heard else silent_beats + 2, False
-                if silent_beats > beats_max:
-                    channel.transport.abort()
-            elif node < self._id:
-                await self._dial(node)
-            await asyncio.sleep(2 * self._tuning.heartbeat_ms / 1000)
+    async def keep_connected(self) -> None:
+        """Dial whoever is missing, and drop connections that have gone silent."""
+        tuning = self._tuning
+        pause_ms = 2 * tuning.heartbeat_ms
+        patience = _SILENT_TIMEOUTS_MAX * tuning.timeout_ms / pause_ms
+        missing: dict[int, int] = {}  # For how many turns.
+        dialing: dict[int, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                for channel in list(self._channels.values()):
+                    channel.silent_turns += 1
+                    if channel.silent_turns > patience:
+                        channel.transport.abort()
+                addresses = self._addresses()
+                missing = {n: missing.get(n, 0) + 1 for n in addresses if n not in self._channels}
+                dialing = {node: task for node, task in dialing.items() if not task.done()}
+                for node, turns in missing.items():
+                    if node not in dialing and (node < self._id or turns % 10 == 0):
+                        dialing[node] = tasks.create_task(self._dial(node, addresses[node]))
+                await asyncio.sleep(pause_ms / 1000)
 
     def close(self) -> None:
         for channel in self._channels.values():
             channel.transport.close()
 
     def on_greeting(self, channel: "_Channel", greeting: Greeting) -> None:
-        if greeting.receiver != self._id or greeting.sender not in self._addresses:
+        if greeting.receiver != self._id or greeting.sender == self._id:
             raise BadFrame(
                 f"node {greeting.sender} meant it for node {greeting.receiver}; check --peers"
             )
@@ -101,16 +112,18 @@ class Peers:
             self._last_complaint = line
             log.warning(line)
 
-    async def _dial(self, node: int) -> None:
+    async def _dial(self, node: int, address: Address) -> None:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(_DIAL_TIMEOUT_S):
                 transport, channel = await loop.create_connection(
-                    lambda: _Channel(self, node), *self._addresses[node]
+                    lambda: _Channel(self, node), *address
                 )
         except (OSError, UnicodeError):
             return
-        if not transport.is_closing():
+        if node in self._channels:  # It dialed us in the meantime.
+            transport.abort()
+        elif not transport.is_closing():
             transport.write(Greeting(frames.MESSAGES, self._id, node).pack())
             self._attach(channel, node)
 
@@ -126,7 +139,7 @@ class _Channel(asyncio.Protocol):
     def __init__(self, peers: Peers, node: int | None) -> None:
         self._peers = peers
         self.node = node  # None until the other side has said who it is.
-        self.heard = True
+        self.silent_turns = 0
         self._greeting = b""
         self._unpacker = frames.Unpacker()
 
@@ -142,7 +155,7 @@ class _Channel(asyncio.Protocol):
         self._peers.on_lost(self)
 
     def data_received(self, data: bytes) -> None:
-        self.heard = True
+        self.silent_turns = 0
         try:
             if self.node is None:
                 data = self._read_greeting(data)

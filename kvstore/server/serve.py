@@ -14,9 +14,10 @@ import uvloop
 
 from cluster.handover import DRAIN, LEAVING_GRACE
 from kvstore import __version__
+from kvstore.api.addresses import Address
 from kvstore.http.app import make_server
 from kvstore.server.driver import DAMAGE_ADVICE, Driver
-from kvstore.server.settings import Address, Settings, SettingsError
+from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.volume import DiskVolume
 from kvstore.storage.directory import DataDirectory
 from kvstore.storage.errors import Damaged, StorageError
@@ -52,11 +53,20 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
-    peer_addresses = {node: str(address) for node, address in settings.peers.items()}
-    http = make_server(driver.node, driver, settings.host_names, peer_addresses)
+    http = make_server(driver.node, driver, settings.host_names, driver.backups.stream)
     clients = await _listen(http, settings.listen)
-    if settings.peer_address:
+    try:
         await _listen(driver.peers.accept, settings.peer_address)
+    except SettingsError as error:
+        if (
+            settings.peer_listen
+            or settings.peers
+            or settings.join
+            or driver.node.member.local.peers
+        ):
+            raise
+        driver.node.member.local.address = ""
+        log.warning("no other node can join this one: %s", error)
     driver.start()
     # Start-up objects live for ever, and requests make no cycles: collect rarely.
     gc.freeze()

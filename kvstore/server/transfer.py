@@ -10,8 +10,8 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
+from kvstore.api.addresses import Address
 from kvstore.server import frames
-from kvstore.server.settings import Address
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.writer import encode_chunk
 

@@ -73,7 +73,18 @@ class SessionKeeper:
     def has(self, vector: Vector) -> bool:
         """A merge can make this false again, so read in the same step as you ask."""
         saved = self.state.saved
-        return saved.index >= self._readable_from and covers(saved.vector, vector)
+        if saved.index < self._readable_from:
+            return False
+        return covers(saved.vector, vector) or covers(saved.vector, self._causal.obtainable(vector))
+
+    def received_after(self, index: int) -> list[Stamped]:
+        """Every message that this node has beyond the record that its newest snapshot ends at."""
+        records = [self._wal.read(later) for later in range(index + 1, self._durable + 1)]
+        records += [self._syncing] if self._syncing else []
+        hold_back = self._causal.hold_back
+        return (
+            [m for record in records for m in record.messages] + hold_back.ready + hold_back.held()
+        )
 
     def reach(self, vector: Vector, deadline_ms: float, waiter: Waiter) -> None:
         """Wait until this node has applied all that a vector covers."""

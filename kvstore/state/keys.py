@@ -21,7 +21,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
-from kvstore.api.operations import Range, ValueType
+from kvstore.api.operations import END, Range, ValueType
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
 from kvstore.storage.errors import Damaged
@@ -187,6 +187,31 @@ class Keys:
         doomed = ((key, Head(int.from_bytes(at[8:]), 0, 0, 1, 0, lease)) for at, key in rows)
         return self._delete_all(doomed, hlc, expired)
 
+    def leases_in_use(self) -> list[int]:
+        rows = self._leased.items(Range(b"", END))
+        return list(dict.fromkeys(int.from_bytes(at[:8]) for at, _ in rows))
+
+    def undo(self) -> None:
+        """Take back the newest change, which must be above the floor. For a restore only."""
+        counters = self.counters
+        record = self.record(counters.serial)
+        key = record.key
+        if record.expires_ms or record.lease:
+            self._unschedule(Head(counters.serial, 0, 0, 1, record.expires_ms, record.lease))
+        self._history.delete(counters.serial.to_bytes(8))
+        counters.serial -= 1
+        counters.history_bytes -= record.size
+        self._heads.delete(key)
+        self._graves.delete(key)
+        if record.previous:
+            old = self.record(record.previous)
+            head = Head(
+                record.previous, old.revision, old.created, old.version, old.expires_ms, old.lease
+            )
+            (self._heads if old.version else self._graves).rows[key] = _encode(head)
+            if old.expires_ms or old.lease:
+                self._schedule(old, record.previous)
+
     def oldest_above_floor(self) -> Record | None:
         counters = self.counters
         serial = counters.floor_serial + 1
@@ -197,6 +222,8 @@ class Keys:
         counters = self.counters
         stop_serial = counters.floor_serial + records_max
         while record := self.oldest_above_floor():
+            if record.revision < counters.floor and counters.floor_serial >= stop_serial:
+                return  # A restore left these, and they may be the whole history.
             if record.revision > counters.floor:
                 wanted = record.hlc >= before_hlc and counters.history_bytes <= bytes_max
                 if wanted or counters.floor_serial >= stop_serial:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from kvstore.api.errors import IdempotencyMismatch, Overloaded, quoted
+from kvstore.api.operations import END, Range
 from kvstore.state.replies import Reply
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Tables
@@ -87,6 +88,12 @@ class Outcomes:
             self._ages.delete(self.counters.expired.to_bytes(8))
             keys_max -= len(age.keys)
             yield 1 + len(age.keys) // 8
+
+    def forget_after(self, revision: int) -> Steps[None]:
+        for key, row in self._outcomes.items(Range(b"", END)):
+            if _decode_outcome(row)[2] > revision:
+                self._outcomes.delete(key)
+            yield 1
 
     def _oldest_expired(self, time_ms: int) -> _Age | None:
         row = self._ages.get((self.counters.expired + 1).to_bytes(8))

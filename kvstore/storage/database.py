@@ -62,6 +62,10 @@ class Database:
         """Pages are not reused while this is open, so close it once there is a newer one."""
         return LmdbSnapshot(self._env.begin(), self._tables)
 
+    def copy_to(self, fd: int, snapshot: "LmdbSnapshot") -> None:
+        """Write a snapshot as a compact LMDB file. It blocks, but without the GIL."""
+        self._env.copyfd(fd, compact=True, txn=snapshot._txn)
+
     def begin(self) -> "Update":
         return Update(self._env.begin(write=True), self._tables)
 

@@ -12,6 +12,8 @@ import fcntl
 import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from kvstore.storage.errors import Damaged, StorageError
@@ -74,6 +76,22 @@ class DataDirectory:
         self.ordered = VolumeDirectory(path)
         self.sessions = VolumeDirectory(path / "sessions")
 
+    @staticmethod
+    @contextmanager
+    def lock_only(path: Path) -> Iterator[None]:
+        """Keep nodes off a directory, without changing it."""
+        with ExitStack() as stack:
+            stack.callback(os.close, fd := os.open(path / "FORMAT", os.O_RDONLY))
+            if not _try_lock(fd):
+                raise StorageError(f"{path} is in use by a kvstore node; stop it first")
+            stack.callback(os.close, fd := os.open(path, os.O_RDONLY))
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
+
+    def close(self) -> None:
+        os.close(self.writer_lock)
+        os.close(self._node_lock)
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
 
@@ -88,7 +106,7 @@ class DataDirectory:
                 f"{self.path} holds {others[0]!r} but is not a kvstore data directory; "
                 "give --data an empty one"
             )
-        fd = os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
+        self._node_lock = fd = os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
         deadline = time.monotonic() + _LOCK_WAIT_S
         while not _try_lock(fd):
             if time.monotonic() > deadline:

@@ -63,6 +63,10 @@ class RealFiles:
     def sync_names(self) -> None:
         sync_path(self._directory)
 
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1])
+
     def _fd(self, name: str) -> int:
         if name not in self._open:
             self._open[name] = os.open(self._directory / name, os.O_RDWR | os.O_CREAT, 0o600)

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,7 @@ from typing import IO
 import lmdb
 import lmdb.verify
 import msgspec
+from xxhash import xxh3_128
 
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.errors import Damaged, StorageError
@@ -113,9 +115,35 @@ def _answer(answer: _Answer) -> None:
     _write_frame(sys.stdout.buffer, msgspec.msgpack.encode(answer))
 
 
+def vouch_for(directory: Path) -> None:
+    """Spare the next start its audit, if it finds the file just as it is now."""
+    (directory / "VOUCHED").write_text(_fingerprint(directory))
+    for path in (directory / "data.mdb", directory):
+        sync_path(path)
+
+
+def _take_voucher(directory: Path) -> bool:
+    if not (voucher := directory / "VOUCHED").exists():
+        return False
+    holds = (directory / "data.mdb").exists() and voucher.read_bytes() == _fingerprint(
+        directory
+    ).encode()
+    voucher.unlink()
+    return holds
+
+
+def _fingerprint(directory: Path) -> str:
+    digest = xxh3_128()
+    with (directory / "data.mdb").open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
 def _open(directory: Path) -> Database:
     file = directory / "data.mdb"
-    if file.exists() and file.stat().st_size:
+    vouched = _take_voucher(directory)
+    if file.exists() and file.stat().st_size and not vouched:
         try:
             problems = lmdb.verify.verify(str(directory))  # type: ignore[no-untyped-call]
         except Exception as error:  # It parses damaged bytes, and can trip on them in any way.
@@ -123,9 +151,9 @@ def _open(directory: Path) -> Database:
         if problems:
             raise Damaged(f"the state is damaged: {problems[0]}")
     database = Database(directory, writable=True)
-    snapshot = database.snapshot()
-    snapshot.audit()
-    snapshot.close()
+    if not vouched:
+        with closing(database.snapshot()) as snapshot:
+            snapshot.audit()
     for path in (file, directory, directory.parent):
         sync_path(path)
     return database

@@ -5,6 +5,7 @@ from random import Random
 import msgspec
 
 from cluster.clocks.vector import join
+from cluster.local import Seed
 from cluster.messages import Envelope
 from cluster.sim.disk import PowerCut
 from cluster.sim.network import Packet
@@ -97,7 +98,16 @@ class Server:
         random = Random(sim.random.getrandbits(64))
         volumes = self.ordered, self.sessions
         ntp = self.time_servers and self.time_servers.follow(self, random)
-        self.node = Node(self.id, self.peers, *volumes, self, random, sim.tuning, sim.policy, ntp)
+        self.node = Node(
+            self.id,
+            Seed({node: f"sim:{node}" for node in (self.id, *self.peers)}),
+            *volumes,
+            self,
+            random,
+            sim.tuning,
+            sim.policy,
+            ntp,
+        )
         self.sessions.delivered = dict(self.member.causal.vector)
         sim.network.attach(self.id, self)
         self._tick()

@@ -1,0 +1,72 @@
+"""Keep the set of peers in step with the membership, and deal with nodes that are not in it.
+
+A stranger of our cluster is either new to us, because our log is behind, or has been removed. The
+first kind is taken in as a guest, so that it can bring us up to date. The second is only sent our
+membership, from which it learns to stop; nothing that it says is read.
+"""
+
+from cluster.local import Local
+from cluster.messages import Envelope, Pulse
+from cluster.records import Membership
+
+
+class Evicted(Exception):
+    """This node has no place in the cluster, and must stop."""
+
+
+class Roster:
+    def __init__(self, local: Local) -> None:
+        self._local = local
+        self._known: Membership | None = None
+        self._guests: set[int] = set()
+        self._listed_at: int | None = None  # The newest membership known to list this node.
+        self.follow_log(None)
+
+    def follow_log(self, primary: int | None) -> None:
+        local = self._local
+        if (membership := local.log.membership) is self._known or not membership.index:
+            return
+        known, self._known = self._known, membership
+        if local.id in membership.addresses:
+            self._listed_at = max(self._listed_at or 0, membership.index)
+        self._guests = {primary} if primary is not None else set()
+        self._update_peers()
+        if known and membership.index > 1:
+            others = sorted(membership.addresses.keys() - membership.disks.keys())
+            rest = f"; without a vote: {others}" if others else ""
+            local.notes.append(f"the voters are now {sorted(membership.disks)}{rest}")
+        if known and len(known.addresses) == 1 < len(membership.addresses):
+            flag = ",".join(f"{node}={at}" for node, at in sorted(membership.addresses.items()))
+            local.notes.append(f"from now on, start this node with --peers {flag}")
+
+    def on_stranger(self, node: int, envelope: Envelope, pulse: Pulse) -> bool:
+        """Returns whether the stranger is now a peer."""
+        log = self._local.log
+        if envelope.cluster != log.standing.cluster:
+            if len(log.membership.addresses) == 1 and self._local.id in pulse.membership.addresses:
+                raise Evicted(
+                    f"node {node} counts this node as a member of cluster {envelope.cluster:016x}, "
+                    "but it has founded one alone. Move its data aside, and start it with --peers"
+                )
+            return not log.standing.cluster and self._admit(node)
+        current = pulse.leading and envelope.epoch >= log.standing.epoch
+        return (current or pulse.membership.index > log.membership.index) and self._admit(node)
+
+    def check_still_a_member(self, pulse: Pulse) -> None:
+        """Only a membership that has committed counts: the sender has applied it."""
+        theirs = pulse.membership
+        newer = self._listed_at is not None and pulse.applied >= theirs.index > self._listed_at
+        if newer and self._local.id not in theirs.addresses:
+            raise Evicted("this node has been removed from the cluster")
+        if self._local.id in theirs.addresses:
+            self._listed_at = max(self._listed_at or 0, theirs.index)
+
+    def _admit(self, node: int) -> bool:
+        self._guests.add(node)
+        self._update_peers()
+        return True
+
+    def _update_peers(self) -> None:
+        local = self._local
+        members = self._known.addresses if self._known else local.peers
+        local.set_peers(sorted({*members, *self._guests} - {local.id}))

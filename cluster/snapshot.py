@@ -1,0 +1,148 @@
+"""A consistent cut across all nodes, by Chandy and Lamport's markers (1985).
+
+The initiator records its state and sends a marker on every channel. On its first marker a node does
+the same, and then records what comes on each other channel until that channel's marker does. So
+each causal message that was sent before the cut is in its receiver's state or in a recorded
+channel. Nothing pauses.
+
+The paper assumes channels that lose and reorder nothing. Ours number their messages, and a cut that
+meets a gap fails; the caller then starts another. A node also relays what the initiator lacks just
+ahead of its marker, so that the initiator's record alone covers everyone's.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from cluster.causal.multicast import CausalMulticast
+from cluster.local import Local
+from cluster.messages import Gossip, Marker, NodeRecord, Report, Stamped
+from cluster.presence import Presence
+from cluster.waiting import Failure, Waiter
+
+_TIMEOUTS = 5
+
+
+@dataclass(slots=True)
+class Cut:
+    records: dict[int, NodeRecord] = field(default_factory=dict)
+    in_flight: list[Stamped] = field(default_factory=list)  # To the initiator.
+
+
+@dataclass(slots=True)
+class _Recording:
+    marker: Marker
+    record: NodeRecord
+    open: set[int]  # The channels whose marker has not come.
+    deadline_ms: float
+    cut: Cut = field(default_factory=Cut)
+    waiter: Waiter | None = None
+    closed: bool = False
+
+
+class Snapshots:
+    def __init__(
+        self,
+        local: Local,
+        presence: Presence,
+        causal: CausalMulticast,
+        applied: Callable[[], tuple[int, int]],
+    ) -> None:
+        self._local = local
+        self._presence = presence
+        self._causal = causal
+        self._applied = applied  # The index and digest of the ordered state.
+        self._recordings: dict[int, _Recording] = {}  # By cut.
+        self._last_heard = local.per_peer("last gossip", int)
+
+    def start(self, waiter: Waiter) -> None:
+        """Record this node now. The waiter is told a `Cut`, or a `Failure`."""
+        local = self._local
+        nodes = [local.id, *self._presence.in_touch()]
+        marker = Marker(local.new_id(), local.id, nodes, dict(self._causal.hold_back.vector), 0)
+        recording = self._record(marker)
+        recording.waiter = waiter
+        self._finish_if_complete(recording)
+
+    def on_gossip(self, node: int, gossip: Gossip) -> None:
+        in_order = gossip.number == self._last_heard[node] + 1
+        self._last_heard[node] = gossip.number
+        for recording in self._recordings.values():
+            if node in recording.open:
+                self._record_channel(recording, node, gossip.messages)
+                if not in_order:
+                    self._close(recording, whole=False)
+
+    def on_marker(self, node: int, marker: Marker) -> None:
+        recording = self._recordings.get(marker.cut)
+        if recording is None and marker.initiator != self._local.id:
+            recording = self._record(marker, heard_from=node)
+        if recording and node in recording.open:
+            recording.open.remove(node)
+            in_order = marker.last_gossip == self._last_heard[node]
+            self._last_heard[node] = marker.last_gossip
+            if not in_order:
+                self._close(recording, whole=False)
+            self._finish_if_complete(recording)
+
+    def on_report(self, node: int, report: Report) -> None:
+        if (recording := self._recordings.get(report.cut)) and recording.waiter:
+            if report.record is None:
+                self._close(recording, whole=False)
+            else:
+                recording.cut.records[node] = report.record
+                self._finish_if_complete(recording)
+
+    def disconnected(self, node: int) -> None:
+        for recording in self._recordings.values():
+            if node in recording.open:
+                self._close(recording, whole=False)
+
+    def on_heartbeat(self) -> None:
+        for cut, recording in list(self._recordings.items()):
+            if self._local.awake_ms >= recording.deadline_ms:
+                self._close(recording, whole=False)
+                del self._recordings[cut]
+
+    def _record(self, marker: Marker, heard_from: int | None = None) -> _Recording:
+        local, causal = self._local, self._causal
+        others = [node for node in marker.nodes if node in local.peers]
+        record = NodeRecord(*self._applied(), causal.vector, causal.hold_back.received(), {})
+        channels = {node for node in others if node == heard_from or self._presence.hears(node)}
+        deadline_ms = local.awake_ms + _TIMEOUTS * local.tuning.timeout_ms
+        recording = self._recordings[marker.cut] = _Recording(marker, record, channels, deadline_ms)
+        for node in others:
+            if node == marker.initiator:
+                causal.relay_all(node, marker.vector)
+            local.send(node, replace(marker, last_gossip=causal.last_gossip(node)))
+        return recording
+
+    def _record_channel(self, recording: _Recording, node: int, messages: list[Stamped]) -> None:
+        """Call this before they are offered: a repeat of one that has come is not in flight."""
+        for message in messages:
+            if not self._causal.hold_back.has(message):
+                recording.record.channels.setdefault(node, []).append(
+                    (message.sender, message.count)
+                )
+                if recording.waiter:
+                    recording.cut.in_flight.append(message)
+
+    def _finish_if_complete(self, recording: _Recording) -> None:
+        awaited = len(recording.marker.nodes) - 1 if recording.waiter else 0
+        if not recording.open and len(recording.cut.records) >= awaited:
+            self._close(recording, whole=True)
+
+    def _close(self, recording: _Recording, whole: bool) -> None:
+        """It is remembered until its deadline, so that a late marker does not start it again."""
+        if recording.closed:
+            return
+        marker, cut, waiter = recording.marker, recording.cut, recording.waiter
+        recording.closed, recording.open, recording.cut, recording.waiter = True, set(), Cut(), None
+        if waiter:
+            cut.records[self._local.id] = recording.record
+            waiter.set_result(cut if whole else Failure.UNAVAILABLE)
+        else:
+            self._local.send(
+                marker.initiator, Report(marker.cut, recording.record if whole else None)
+            )

@@ -1,0 +1,22 @@
+"""Where a node listens: `HOST:PORT`."""
+
+from typing import NamedTuple
+
+NODE_ID_MAX = (1 << 53) - 1
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse(text: str) -> Address:
+    host, _, port = text.strip().rpartition(":")
+    host = host.strip("[]")
+    plain = host.isprintable() and not set(host) & set("/,= ")
+    if not (host and plain and port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536):
+        raise ValueError(f"{text!r} is not HOST:PORT")
+    return Address(host, int(port))

@@ -1,0 +1,73 @@
+"""Take a checkpoint on a running node: its two snapshots, and the cut that completes them.
+
+It holds every write that was acknowledged before it began, except session writes that only a
+left-out member has. The caller passes a read barrier, waits for `flushed`, and then tries `Attempt`
+with the volumes' newest snapshots until one succeeds.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cluster.causal.holdback import HoldBack
+from cluster.clocks import hybrid
+from cluster.clocks.vector import covers
+from cluster.messages import Stamped
+from cluster.snapshot import Cut
+from cluster.waiting import Waiter
+from kvstore import __version__
+from kvstore.backup.manifest import Manifest, NodeState
+from kvstore.node import Node
+from kvstore.sessions.state import saved_in
+from kvstore.state.features import State
+from kvstore.storage.tables import Snapshot
+
+
+class Checkpoint(NamedTuple):
+    manifest: Manifest
+    messages: list[Stamped]  # To apply to the sessions' snapshot, in this order.
+
+
+def flushed(node: Node) -> Callable[[], bool]:
+    """Ask for flushes. The result tells whether the snapshots hold all that is applied now."""
+    wanted = [
+        (node.replica.flusher, node.member.applied),
+        (node.session_keeper.flusher, node.session_keeper.state.saved.index),
+    ]
+    return lambda: all(flusher.has_flushed(index) for flusher, index in wanted)
+
+
+class Attempt:
+    def __init__(self, node: Node, ordered: Snapshot, sessions: Snapshot, waiter: Waiter) -> None:
+        """Record this node. Give `finish` whatever the waiter is told."""
+        self._node = node
+        self._state = State(ordered)
+        self._saved = saved_in(sessions)
+        self._received = node.session_keeper.received_after(self._saved.index)
+        node.member.snapshots.start(waiter)
+
+    def finish(self, cut: object) -> Checkpoint | None:
+        if not isinstance(cut, Cut):
+            return None
+        in_order = HoldBack(self._saved.vector, bytes_max=1 << 62)
+        for message in self._received + cut.in_flight:
+            in_order.offer(message)
+        if not all(covers(in_order.vector, record.vector) for record in cut.records.values()):
+            return None  # Some of what a peer has must first come by a merge.
+        return Checkpoint(self._manifest(cut), in_order.ready)
+
+    def _manifest(self, cut: Cut) -> Manifest:
+        member, counters = self._node.member, self._state.keys.counters
+        return Manifest(
+            release=__version__,
+            cluster=f"{member.log.standing.cluster:016x}",
+            taken_by=member.local.id,
+            taken_ms=int(member.local.clock_ms),
+            revision=counters.revision,
+            oldest_revision=counters.floor,
+            oldest_ms=hybrid.wall_ms(counters.floor_hlc),
+            nodes=[
+                NodeState(node, r.index, r.digest, r.vector, sum(map(len, r.channels.values())))
+                for node, r in sorted(cut.records.items())
+            ],
+            left_out=sorted(member.log.membership.addresses.keys() - cut.records.keys()),
+        )

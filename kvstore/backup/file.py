@@ -1,0 +1,129 @@
+"""The backup file.
+
+After a first line that names the format, it is a run of frames. Each has a length, a kind, and a
+checksum that is seeded with the one before; so a frame that is changed, missing or out of place is
+caught. In order:
+
+    M   the manifest, as JSON
+    K   pieces of the ordered state's LMDB file, compacted, each compressed with Zstandard
+    S   likewise for the sessions'
+    T   a session message to apply to that, as MessagePack
+    E   the end
+
+The states are LMDB images and not rows, because copying one needs no Python for each key.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import IO
+
+import msgspec
+import zstandard
+from xxhash import xxh3_64_intdigest
+
+from kvstore.backup.manifest import Manifest
+from kvstore.storage.files import sync_path
+
+FORMAT_VERSION = 1
+PIECE_BYTES = 1 << 20
+
+_TITLE = b"kvstore backup format "
+FIRST_LINE = b"%s%d\n" % (_TITLE, FORMAT_VERSION)
+_HEADER = struct.Struct("<IcQ")
+_FRAME_BYTES_MAX = 32 << 20
+
+
+class BadBackup(Exception):
+    pass
+
+
+class Kind(bytes, Enum):
+    MANIFEST = b"M"
+    KEYS = b"K"
+    SESSIONS = b"S"
+    MESSAGE = b"T"
+    END = b"E"
+
+
+class Packer:
+    def __init__(self) -> None:
+        self._checksum = 0
+        self._compress = zstandard.ZstdCompressor(level=1).compress
+
+    def frame(self, kind: Kind, data: bytes) -> bytes:
+        body = self._compress(data)
+        self._checksum = _checksum(self._checksum, kind.value, body)
+        return _HEADER.pack(len(body), kind.value, self._checksum) + body
+
+
+def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[Kind, bytes]]]:
+    """The manifest, and the other frames. The file is whole only if those run out with no error."""
+    line = file.readline(64)
+    if line != FIRST_LINE:
+        version = line.removeprefix(_TITLE).strip()
+        if line.startswith(_TITLE) and version.isdigit() and int(version) > FORMAT_VERSION:
+            raise BadBackup(
+                f"it has format {int(version)}, and this release reads {FORMAT_VERSION}; "
+                "use a later release"
+            )
+        raise BadBackup("it is not a kvstore backup")
+    frames = _frames(file)
+    try:
+        return msgspec.json.decode(next(frames)[1], type=Manifest), frames
+    except (StopIteration, msgspec.DecodeError):
+        raise BadBackup("it has no manifest") from None
+
+
+def verify(file: IO[bytes]) -> Manifest:
+    manifest, frames = read(file)
+    for _ in frames:
+        pass
+    return manifest
+
+
+@contextmanager
+def appearing_whole(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file that takes its name only once it is complete and synced."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with open(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+        sync_path(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _frames(file: IO[bytes]) -> Iterator[tuple[Kind, bytes]]:
+    checksum, at = 0, len(FIRST_LINE)
+    decompress = zstandard.ZstdDecompressor().decompress
+    while len(header := file.read(_HEADER.size)) == _HEADER.size:
+        length, kind, expected = _HEADER.unpack(header)
+        body = file.read(min(length, _FRAME_BYTES_MAX))
+        if len(body) < length <= _FRAME_BYTES_MAX:
+            break
+        if (checksum := _checksum(checksum, kind, body)) != expected or len(body) != length:
+            raise BadBackup(f"it is damaged: the part at byte {at:,} fails its checksum")
+        if kind == Kind.END:
+            if file.read(1):
+                raise BadBackup("it is damaged: more follows its end")
+            return
+        at += _HEADER.size + length
+        try:
+            if not 0 <= zstandard.frame_content_size(body) <= _FRAME_BYTES_MAX:
+                raise ValueError("its size is out of bounds")
+            frame = Kind(kind), decompress(body)
+        except (ValueError, zstandard.ZstdError) as error:
+            raise BadBackup(f"the part before byte {at:,} cannot be read: {error}") from None
+        yield frame
+    raise BadBackup(f"it is cut short, or damaged, after byte {at:,}")
+
+
+def _checksum(previous: int, kind: bytes, body: bytes) -> int:
+    return xxh3_64_intdigest(body, previous ^ kind[0])

@@ -1,0 +1,25 @@
+"""What a backup says about itself."""
+
+from msgspec import Struct
+
+
+class NodeState(Struct):
+    """One node's part of the cut."""
+
+    id: int
+    index: int
+    digest: int
+    vector: dict[int, int]
+    in_flight: int  # Session messages that were on their way to it.
+
+
+class Manifest(Struct):
+    release: str
+    cluster: str
+    taken_by: int
+    taken_ms: int  # On the cluster's clock.
+    revision: int
+    oldest_revision: int  # `--at` reaches from here to `revision`,
+    oldest_ms: int  # and from this time on.
+    nodes: list[NodeState]
+    left_out: list[int]  # Members that were down. Session writes that only they had are missing.

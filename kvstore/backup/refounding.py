@@ -1,0 +1,45 @@
+"""Turn one cluster's state into the first state of a new one.
+
+Nothing that clients kept from the old cluster may be misread. Tokens, cursors and transaction ids
+name the cluster, and it gets a new id. Revisions, fences and lease ids do not, so they jump to the
+time in microseconds, and history from before is refused. Leases and locks end, since their holders
+are not here to renew them.
+"""
+
+from cluster.clocks import hybrid
+from cluster.records import Membership, Position
+from kvstore.api.operations import END, Range
+from kvstore.state import history
+from kvstore.state.features import State
+from kvstore.state.steps import Steps
+
+_EVERYTHING = Range(b"", END)
+_ENDED = ("leases", "lease_deadlines", "locks", "lock_claims", "lease_locks", "lock_waits")
+
+
+def rewind(state: State, revision: int) -> Steps[None]:
+    """Undo every change to a key after a readable revision, and forget the outcomes since."""
+    state.keys.check_readable(revision)
+    last = history.serial_at(state.keys, revision)
+    while state.keys.counters.serial > last:
+        state.keys.undo()
+        yield 1
+    state.keys.counters.revision = revision
+    yield from state.outcomes.forget_after(revision)
+
+
+def refound(state: State, node: int, disk: int, wall_ms: float) -> Steps[None]:
+    keys, old = state.keys, state.position
+    hlc = hybrid.after(old.hlc, wall_ms)
+    for lease in keys.leases_in_use():
+        yield from keys.delete_leased(lease, hlc, expired=True)
+    for table in map(state.tables.open, _ENDED):
+        for key, _ in table.items(_EVERYTHING):
+            table.delete(key)
+            yield 1
+    counters, leases = keys.counters, state.leases.counters
+    start = max(int(wall_ms * 1000), counters.revision + 1, leases.last_number + 1)
+    counters.revision = counters.floor = leases.last_number = start
+    counters.floor_hlc, leases.live = hlc, 0
+    # Not entry 1: a node that joins would take that to mean that the state is empty.
+    state.position = Position(2, 0, hlc, old.time_ms, Membership(2, {node: disk}, {node: ""}))

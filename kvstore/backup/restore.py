@@ -1,0 +1,212 @@
+"""Make the data directory of a new one-member cluster, from a backup or a stopped node's directory.
+
+It is built beside its place and renamed when it is whole, so a failure leaves nothing behind.
+"""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from random import SystemRandom
+from typing import IO, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from cluster.clocks import hybrid
+from cluster.messages import Stamped
+from cluster.records import Entry, Record, Standing
+from cluster.total_order.log import Log, LogGap
+from kvstore.api.errors import KVError
+from kvstore.backup import file as backup_file
+from kvstore.backup.file import Kind
+from kvstore.backup.refounding import refound, rewind
+from kvstore.policy import Policy
+from kvstore.sessions.keeper import Delivered
+from kvstore.sessions.state import SessionState
+from kvstore.state import history
+from kvstore.state.machine import Machine
+from kvstore.state.steps import Steps
+from kvstore.storage import writer
+from kvstore.storage.database import Database
+from kvstore.storage.directory import DataDirectory, VolumeDirectory
+from kvstore.storage.errors import Damaged, StorageError
+from kvstore.storage.files import RealFiles, sync_path
+from kvstore.storage.tables import Snapshot
+from kvstore.storage.wal import Wal
+
+S = TypeVar("S", Machine, SessionState)
+
+
+class RestoreError(Exception):
+    pass
+
+
+class At(NamedTuple):
+    """Where to rewind the keys to: a revision, or else a Unix time."""
+
+    revision: int | None = None
+    seconds: float | None = None
+
+
+class Restored(NamedTuple):
+    cluster: str
+    old_revision: int  # The keys are as they were at this revision of the old cluster.
+    revision: int
+
+
+def from_backup(file: IO[bytes], target: Path, node: int, at: At | None = None) -> Restored:
+    """Raises `BadBackup` or `RestoreError`."""
+    _, frames = backup_file.read(file)
+    with _building(target) as directory:
+        messages = _unpack(frames, directory)
+        with _Editor(directory.sessions, SessionState) as sessions:
+            for message in messages:
+                sessions.run(sessions.state.apply(message))
+            sessions.state.saved.index = 0
+        with _Editor(directory.ordered, Machine) as keys:
+            return _found(keys, directory, node, at)
+
+
+def from_directory(source: Path, target: Path, node: int, at: At | None = None) -> Restored:
+    """Applies the whole log, committed or not. The source is only read. Raises `RestoreError`."""
+    if not (source / "FORMAT").exists():
+        raise RestoreError(f"{source} is not a kvstore data directory")
+    with _building(target, copy_of=source) as directory:
+        for volume in (directory.ordered, directory.sessions):
+            writer.Writer(volume.state, directory.writer_lock).close()  # It audits the file.
+        with (
+            _Editor(directory.sessions, SessionState) as sessions,
+            _log_of(directory.sessions) as log,
+        ):
+            for record in Wal(log, 0, Delivered, Delivered).recover():
+                for message in record.messages:
+                    sessions.run(sessions.state.apply(message))
+            sessions.state.saved.index = 0
+        with _Editor(directory.ordered, Machine) as keys:
+            with _log_of(directory.ordered) as log:
+                _replay(Wal(log, 0, Entry, Record), keys)
+            return _found(keys, directory, node, at)
+
+
+class _Editor(Generic[S]):
+    """A state that no node is running on. It is flushed as it fills, and at the end."""
+
+    def __init__(self, volume: VolumeDirectory, make: Callable[[Snapshot], S]) -> None:
+        self._path = volume.state
+        self._database = Database(volume.state, writable=True)
+        self._snapshot = self._database.snapshot()
+        self.state: S = make(self._snapshot)
+
+    def __enter__(self) -> "_Editor[S]":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        with closing(self._database):
+            if kind is None:
+                self._flush()
+        if kind is None:
+            writer.vouch_for(self._path)
+
+    def run(self, steps: Steps[object]) -> None:
+        policy = Policy()
+        for _ in steps:
+            fresh_rows, fresh_bytes = self.state.tables.fresh_rows, self.state.fresh_bytes
+            if fresh_rows > policy.flush_rows or fresh_bytes > policy.flush_bytes:
+                self._flush()
+
+    def _flush(self) -> None:
+        update = self._database.begin()
+        for table, rows in self.state.freeze().items():
+            update.write(table, rows)
+        update.commit()
+        self._snapshot.close()
+        self._snapshot = self._database.snapshot()
+        self.state.tables.thaw(self._snapshot)
+
+
+@contextmanager
+def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirectory]:
+    try:
+        if target.exists() and (not target.is_dir() or set(os.listdir(target)) - {"lost+found"}):
+            raise RestoreError(f"{target} is not empty, and a restore never overwrites data")
+        with ExitStack() as stack:
+            made = not target.exists()
+            target.mkdir(mode=0o700, parents=True, exist_ok=True)
+            stack.callback(lambda: target.rmdir() if made and not os.listdir(target) else None)
+            # Inside the target, which may be a mount point. A node refuses it while this is there.
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("-restore", "", target)))
+            if copy_of:
+                with DataDirectory.lock_only(copy_of):
+                    skipped = shutil.ignore_patterns("lost+found", "incoming", scratch.name)
+                    shutil.copytree(copy_of, scratch, ignore=skipped, dirs_exist_ok=True)
+            with closing(DataDirectory(scratch)) as directory:
+                yield directory
+            for name in sorted(os.listdir(scratch), key="FORMAT".__eq__):
+                sync_path(target)  # So that FORMAT, which makes it a data directory, is last.
+                (scratch / name).rename(target / name)
+        sync_path(target)
+    except (OSError, StorageError, KVError, LogGap) as error:
+        raise RestoreError(str(error)) from None
+
+
+def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> list[Stamped]:
+    messages = []
+    with ExitStack() as stack:
+        images = {}
+        for kind, volume in ((Kind.KEYS, directory.ordered), (Kind.SESSIONS, directory.sessions)):
+            volume.state.mkdir(mode=0o700)
+            images[kind] = stack.enter_context((volume.state / "data.mdb").open("wb"))
+        for kind, data in frames:
+            if kind is Kind.MESSAGE:
+                messages.append(msgspec.msgpack.decode(data, type=Stamped))
+            else:
+                images[kind].write(data)
+    return messages
+
+
+@contextmanager
+def _log_of(volume: VolumeDirectory) -> Iterator[RealFiles]:
+    """The copy of an old log, which is deleted once it has been read."""
+    files = RealFiles(volume.log)
+    try:
+        yield files
+    finally:
+        for name in files.names():
+            files.delete(name)
+        files.sync_names()
+
+
+def _replay(wal: Wal[Entry], keys: "_Editor[Machine]") -> None:
+    log, machine = Log(Standing(0, 0), wal.read, cache_bytes_max=0), keys.state
+    for record in wal.recover():
+        log.replay(record)
+    if not log.standing.cluster:
+        raise Damaged("that node never joined a cluster, or its log is missing")
+    log.rest_on(machine.position)
+    for index in range(machine.position.index + 1, log.tip.index + 1):
+        keys.run(machine.apply(log.entry(index), boot=-1, answer=lambda *_: None))
+        machine.vanished.clear()
+        machine.locks.settled.clear()
+
+
+def _found(
+    keys: "_Editor[Machine]", directory: DataDirectory, node: int, at: At | None
+) -> Restored:
+    machine = keys.state
+    if at and at.revision is not None:
+        keys.run(rewind(machine, at.revision))
+    elif at and at.seconds is not None:
+        last_stamp = hybrid.at(at.seconds * 1000 + 1) - 1
+        keys.run(rewind(machine, history.revision_at(machine.keys, last_stamp)))
+    old_revision = machine.revision
+    disk, cluster = (SystemRandom().randrange(1, 1 << 63) for _ in range(2))
+    keys.run(refound(machine, node, disk, time.time() * 1000))
+    with closing(RealFiles(directory.ordered.log)) as files:
+        wal = Wal(files, Policy().segment_bytes, Entry, Record)
+        write = wal.prepare([Standing(node, disk, cluster), machine.position])
+        write.write()
+        write.sync()
+    return Restored(f"{cluster:016x}", old_revision, machine.revision)

@@ -1,0 +1,100 @@
+"""Handlers for `/v1/members` and `/v1/backup`."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from cluster.member import Member
+from cluster.total_order import reconfiguration
+from cluster.waiting import Failure
+from kvstore.api import addresses, requests
+from kvstore.api.errors import InvalidRequest, OutcomeUnknown, WouldLoseMajority, quoted
+from kvstore.http import inputs
+from kvstore.http.bridge import Bridge, error_for
+from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
+from kvstore.http.response import COMMON_HEADERS, Response, json_response
+from kvstore.system_clock import now_ms
+
+_STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.
+
+Backup = Callable[[float], AsyncGenerator[bytes, None]]
+
+
+class _NewMember(requests.Form, kw_only=True):
+    id: Annotated[int, msgspec.Meta(ge=0, le=addresses.NODE_ID_MAX)]
+    peer: Annotated[str, msgspec.Meta(max_length=300)]
+    read_only: bool = False
+
+
+_NEW_MEMBER = msgspec.json.Decoder(_NewMember)
+
+
+class MemberHandlers:
+    def __init__(
+        self, member: Member, bridge: Bridge, peer_addresses: Callable[[], dict[int, str]]
+    ) -> None:
+        self._member = member
+        self._bridge = bridge
+        self._peer_addresses = peer_addresses
+
+    async def add(self, request: web.BaseRequest, _: bytes) -> Response:
+        form = requests.decode(_NEW_MEMBER, await inputs.json_body(request))
+        try:
+            address = addresses.parse(form.peer)
+        except ValueError as error:
+            raise InvalidRequest(f"peer: {error}") from None
+        return await self._change(
+            request, reconfiguration.Add(form.id, str(address), form.read_only)
+        )
+
+    async def remove(self, request: web.BaseRequest, node: bytes) -> Response:
+        if not (node.isdigit() and len(node) <= 16):
+            raise InvalidRequest(f"{quoted(node)} is not a node's id")
+        return await self._change(request, reconfiguration.Remove(int(node)))
+
+    async def _change(
+        self, request: web.BaseRequest, change: reconfiguration.Add | reconfiguration.Remove
+    ) -> Response:
+        deadline_ms = now_ms() + 1000 * parse(query_of(request), WriteOptions).timeout
+        answer = await self._bridge.wait_for(self._member.change_members, change, deadline_ms)
+        if answer is Failure.UNKNOWN:
+            raise OutcomeUnknown("the change was not confirmed in time; it is safe to ask again")
+        if isinstance(answer, Failure):
+            raise error_for(answer)
+        membership, refusal = msgspec.structs.astuple(reconfiguration.decode_outcome(answer))
+        if refusal:
+            raise (WouldLoseMajority if refusal.for_safety else InvalidRequest)(refusal.reason)
+        known = self._peer_addresses()
+        members = [
+            {
+                "id": node,
+                "peer": address or known.get(node),
+                "voting": node in membership.disks,
+                "read_only": node in membership.read_only,
+            }
+            for node, address in sorted(membership.addresses.items())
+        ]
+        return json_response({"members": members})
+
+
+async def send_backup(backup: Backup, request: web.BaseRequest, _: bytes) -> web.StreamResponse:
+    options = parse({"timeout": "60"} | query_of(request), ReadOptions)
+    if options.consistency != "linearizable":
+        raise InvalidRequest("a backup is always linearizable")
+    response = web.StreamResponse(headers=COMMON_HEADERS)
+    response.content_type = "application/octet-stream"
+    if request.method == "HEAD":
+        return response
+    async with aclosing(backup(options.timeout)) as pieces:
+        try:
+            async for piece in pieces:
+                await response.prepare(request)
+                await asyncio.wait_for(response.write(piece), _STALL_S)
+        except (ConnectionError, TimeoutError):
+            if request.transport:
+                request.transport.abort()
+    return response

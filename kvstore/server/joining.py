@@ -1,0 +1,37 @@
+"""`serve --join`: ask a running cluster for a place in it."""
+
+import asyncio
+import logging
+
+import aiohttp
+
+from kvstore.server.settings import Settings, SettingsError
+
+log = logging.getLogger("kvstore")
+
+_RETRY_S = 1
+
+
+async def ask_to_join(settings: Settings) -> dict[int, str]:
+    """Keep asking until this node is a member. Returns where each member is."""
+    request = {"id": settings.id, "peer": settings.own_peer, "read_only": settings.read_only}
+    url, last_problem = f"{settings.join}/v1/members", None
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+        while True:
+            try:
+                async with session.post(url, json=request) as response:
+                    reply = await response.json()
+                if response.ok:
+                    return {member["id"]: member["peer"] for member in reply["members"]}
+                problem = reply["error"]["message"]
+                if not reply["error"]["retryable"]:
+                    raise SettingsError(f"cannot join {settings.join}: {problem}")
+            except (aiohttp.ContentTypeError, ValueError, LookupError, TypeError):
+                raise SettingsError(
+                    f"cannot join {settings.join}: it is not a kvstore node"
+                ) from None
+            except (aiohttp.ClientError, TimeoutError) as error:
+                problem = str(error) or "it does not answer"
+            if problem != last_problem:
+                log.warning("waiting to join %s: %s", settings.join, last_problem := problem)
+            await asyncio.sleep(_RETRY_S)
