@@ -57,6 +57,8 @@ class LocalCluster:
     ) -> None:
         self.ids = list(range(1, nodes + 1))
         self._flags = flags
+        self._first_port = first_port
+        self._join_flags: dict[int, list[str]] = {}
         self._environments = environments or {}
         self._show_logs = show_logs
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -65,8 +67,10 @@ class LocalCluster:
         try:
             self._scratch = Path(self._exit.enter_context(tempfile.TemporaryDirectory("-kvstore")))
             self._data = Path(data) if data else self._scratch
-            self._ports = self._take_ports(first_port)
-            self._peer_ports = self._take_ports(first_port and first_port + _PEER_PORT_OFFSET)
+            self._ports: dict[int, int] = {}
+            self._peer_ports: dict[int, int] = {}
+            for node in self.ids:
+                self._take_ports(node)
             self._routes = {(a, b): self._peer_ports[b] for a in self.ids for b in self.ids}
             self._links = None if direct else self._route_through_proxies()
             self._exit.callback(self._stop_all)
@@ -122,8 +126,12 @@ class LocalCluster:
 
         def agreed() -> list[int]:
             views = {n: (self._get(n, "/v1/status") or {}).get("primary") for n in self._awake()}
-            votes = list(views.values())
-            return [n for n in views if views[n] == n and votes.count(n) > len(self.ids) // 2]
+            for node in [n for n in views if views[n] == n]:
+                members = (self._get(node, "/v1/status") or {}).get("members", [])
+                votes = [views.get(member["id"]) for member in members if member["voting"]]
+                if votes.count(node) > len(votes) // 2:
+                    return [node]
+            return []
 
         return self._wait("a primary", agreed)[0]
 
@@ -140,6 +148,19 @@ class LocalCluster:
             self._processes[node] = self._launch(node)
         for node in nodes:
             self._wait_for_node(node, "/v1/status")
+
+    def join(self, *, through: int | None = None, read_only: bool = False) -> int:
+        """Start one more node with `--join`, wait until it serves, and return its id.
+
+        It gets its vote a moment later. A cluster that has grown cannot be partitioned.
+        """
+        node, url = max(self._ports) + 1, self.url(through or self._awake()[0])
+        self._take_ports(node)
+        self._join_flags[node] = ["--join", url, *["--read-only"] * read_only]
+        self.ids.append(node)
+        self.start(node)
+        self._wait_for_node(node, "/health")
+        return node
 
     def kill(self, *nodes: int) -> None:
         """SIGKILL nodes and their child processes."""
@@ -164,6 +185,8 @@ class LocalCluster:
 
     def partition(self, *groups: int | Collection[int]) -> None:
         """Let nodes reach only their own group. Those not named make one more group."""
+        if self._join_flags:
+            raise ClusterError("a cluster that has grown cannot be partitioned")
         if not self._links:
             raise ClusterError("a cluster with direct=True cannot be partitioned")
         sets = [{group} if isinstance(group, int) else set(group) for group in groups]
@@ -177,20 +200,19 @@ class LocalCluster:
     def _awake(self) -> list[int]:
         return [node for node in self.ids if self.is_running(node) and node not in self._paused]
 
-    def _take_ports(self, first: int | None) -> dict[int, int]:
-        ports = {}
-        for node in self.ids:
+    def _take_ports(self, node: int) -> None:
+        for ports, offset in (self._ports, 0), (self._peer_ports, _PEER_PORT_OFFSET):
+            port = self._first_port + offset + node - 1 if self._first_port else 0
             holder = self._exit.enter_context(socket.socket())
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
-                holder.bind(("127.0.0.1", first + node - 1 if first else 0))
+                holder.bind(("127.0.0.1", port))
             except OSError as error:
-                raise ClusterError(f"cannot use port {(first or 0) + node - 1}: {error}") from None
+                raise ClusterError(f"cannot use port {port}: {error}") from None
             ports[node] = holder.getsockname()[1]
             # Linux lets a node listen beside this socket, which keeps the port for its restarts.
             if sys.platform != "linux":
                 holder.close()
-        return ports
 
     def _route_through_proxies(self) -> Links:
         links = Links()
@@ -203,9 +225,10 @@ class LocalCluster:
         return self._scratch / f"node{node}.log"
 
     def _launch(self, node: int) -> subprocess.Popen[bytes]:
-        peers = ",".join(f"{peer}=127.0.0.1:{self._routes[node, peer]}" for peer in self.ids)
+        peers = [f"{b}=127.0.0.1:{port}" for (a, b), port in self._routes.items() if a == node]
         command = [sys.executable, "-P", "-m", "kvstore", "serve", "--id", str(node)]
-        command += ["--data", str(self.data(node)), "--peers", peers]
+        command += ["--data", str(self.data(node))]
+        command += self._join_flags.get(node) or ["--peers", ",".join(peers)]
         command += ["--listen", f"127.0.0.1:{self._ports[node]}"]
         command += ["--peer-listen", f"127.0.0.1:{self._peer_ports[node]}"]
         command += ["--advertise-url", self.url(node), *self._flags]
