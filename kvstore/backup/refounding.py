@@ -38,7 +38,9 @@ def refound(state: State, node: int, disk: int, wall_ms: float) -> Steps[None]:
             table.delete(key)
             yield 1
     counters, leases = keys.counters, state.leases.counters
-    start = max(int(wall_ms * 1000), counters.revision + 1, leases.last_number + 1)
+    # If this machine's clock is slow, the old cluster's still counts: it outruns all its revisions.
+    now_us = max(int(wall_ms * 1000), (hybrid.wall_ms(old.hlc) + 1) * 1000)
+    start = max(now_us, counters.revision + 1, leases.last_number + 1)
     counters.revision = counters.floor = leases.last_number = start
     counters.floor_hlc, leases.live = hlc, 0
     # Not entry 1: a node that joins would take that to mean that the state is empty.

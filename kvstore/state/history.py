@@ -19,7 +19,9 @@ def revision_at(keys: Keys, hlc: int) -> int:
     """The revision that the store had at a time."""
     kept, counters = _kept(keys), keys.counters
     if before := bisect_right(kept, hlc, key=lambda serial: keys.record(serial).hlc):
-        return min(keys.record(kept[before - 1]).revision, counters.revision)
+        revision = keys.record(kept[before - 1]).revision
+        if revision >= counters.floor:  # A restore leaves records below the floor.
+            return min(revision, counters.revision)
     if hlc < counters.floor_hlc:
         message = f"that time has been trimmed; the oldest revision kept is {counters.floor}"
         raise HistoryTrimmed(message, oldest_revision=counters.floor)

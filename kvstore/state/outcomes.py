@@ -90,10 +90,17 @@ class Outcomes:
             yield 1 + len(age.keys) // 8
 
     def forget_after(self, revision: int) -> Steps[None]:
-        for key, row in self._outcomes.items(Range(b"", END)):
-            if _decode_outcome(row)[2] > revision:
-                self._outcomes.delete(key)
-            yield 1
+        """They leave their age too, or that would end early the outcome of a repeat."""
+        for serial, row in self._ages.items(Range(b"", END)):
+            age, kept = _decode_age(row), []
+            for key in age.keys:
+                if (reply := self.find(key)) and reply.revision <= revision:
+                    kept.append(key)
+                else:
+                    self._outcomes.delete(key)
+            if kept != age.keys:
+                self._ages.rows[serial] = _encode(_Age(age.time_ms, age.size, kept))
+            yield len(age.keys)
 
     def _oldest_expired(self, time_ms: int) -> _Age | None:
         row = self._ages.get((self.counters.expired + 1).to_bytes(8))
