@@ -1,6 +1,6 @@
 """Make the data directory of a new one-member cluster, from a backup or a stopped node's directory.
 
-It is built beside its place and renamed when it is whole, so a failure leaves nothing behind.
+It is built in a scratch folder and moved when it is whole, so a failure leaves nothing behind.
 """
 
 import os
@@ -8,11 +8,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from random import SystemRandom
 from typing import IO, Generic, NamedTuple, TypeVar
 
+import lmdb
 import msgspec
 
 from cluster.clocks import hybrid
@@ -31,7 +32,7 @@ from kvstore.state.machine import Machine
 from kvstore.state.steps import Steps
 from kvstore.storage import writer
 from kvstore.storage.database import Database
-from kvstore.storage.directory import DataDirectory, VolumeDirectory
+from kvstore.storage.directory import DataDirectory, VolumeDirectory, check_format
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import RealFiles, sync_path
 from kvstore.storage.tables import Snapshot
@@ -74,6 +75,8 @@ def from_directory(source: Path, target: Path, node: int, at: At | None = None) 
     """Applies the whole log, committed or not. The source is only read. Raises `RestoreError`."""
     if not (source / "FORMAT").exists():
         raise RestoreError(f"{source} is not a kvstore data directory")
+    if source.resolve() in target.resolve().parents:
+        raise RestoreError(f"{target} is inside {source}, which a restore only reads")
     with _building(target, copy_of=source) as directory:
         for volume in (directory.ordered, directory.sessions):
             writer.Writer(volume.state, directory.writer_lock).close()  # It audits the file.
@@ -133,13 +136,15 @@ def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirecto
         if target.exists() and (not target.is_dir() or set(os.listdir(target)) - {"lost+found"}):
             raise RestoreError(f"{target} is not empty, and a restore never overwrites data")
         with ExitStack() as stack:
-            made = not target.exists()
+            for path in reversed((target, *target.parents)):
+                if not path.exists():
+                    stack.callback(_remove_if_empty, path)
             target.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stack.callback(lambda: target.rmdir() if made and not os.listdir(target) else None)
             # Inside the target, which may be a mount point. A node refuses it while this is there.
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("-restore", "", target)))
             if copy_of:
                 with DataDirectory.lock_only(copy_of):
+                    check_format(copy_of)
                     skipped = shutil.ignore_patterns("lost+found", "incoming", scratch.name)
                     shutil.copytree(copy_of, scratch, ignore=skipped, dirs_exist_ok=True)
             with closing(DataDirectory(scratch)) as directory:
@@ -148,8 +153,13 @@ def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirecto
                 sync_path(target)  # So that FORMAT, which makes it a data directory, is last.
                 (scratch / name).rename(target / name)
         sync_path(target)
-    except (OSError, StorageError, KVError, LogGap) as error:
+    except (OSError, StorageError, KVError, LogGap, lmdb.Error) as error:
         raise RestoreError(str(error)) from None
+
+
+def _remove_if_empty(directory: Path) -> None:
+    with suppress(OSError):
+        directory.rmdir()
 
 
 def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> list[Stamped]:

@@ -116,11 +116,16 @@ class DataDirectory:
             os.write(fd, _FORMAT.encode())
             os.fsync(fd)
             sync_path(self.path)
-        elif (found := marker.read_text(errors="replace")) != _FORMAT:
-            raise StorageError(
-                f"{marker} says {found.strip()[:60]!r}, and this release reads format "
-                f"{FORMAT_VERSION}; run the release that wrote it, or a later one"
-            )
+        else:
+            check_format(self.path)
+
+
+def check_format(path: Path) -> None:
+    if (found := (marker := path / "FORMAT").read_text(errors="replace")) != _FORMAT:
+        raise StorageError(
+            f"{marker} says {found.strip()[:60]!r}, and this release reads format "
+            f"{FORMAT_VERSION}; run the release that wrote it, or a later one"
+        )
 
 
 def _try_lock(fd: int) -> bool:
