@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, closing, suppress
+from contextlib import ExitStack, aclosing, closing, suppress
 from pathlib import Path
 
 import lmdb
@@ -23,7 +24,8 @@ log = logging.getLogger("kvstore")
 
 _AT_ONCE_MAX = 2
 _SCHEDULED_TIMEOUT_S, _RETRY_S = 60, 60
-_NAME = "kvstore-%Y%m%dT%H%M%SZ.backup"
+_ABANDONED_S = 600  # A partial file that has not grown for this long was left by a crash.
+_NAME, _NAMES = "kvstore-%Y%m%dT%H%M%SZ.backup", "kvstore-????????T??????Z.backup"
 
 
 class Backups:
@@ -40,12 +42,13 @@ class Backups:
         if self._running >= _AT_ONCE_MAX:
             raise Overloaded(f"this node is already taking {_AT_ONCE_MAX} backups")
         self._running += 1
+        images: list[tuple[Database, LmdbSnapshot]] = []
         try:
-            (manifest, messages), images = await self._checkpoint(now_ms() + 1000 * timeout_s)
+            manifest, messages = await self._checkpoint(images, now_ms() + 1000 * timeout_s)
             packer = Packer()
             yield file.FIRST_LINE + packer.frame(Kind.MANIFEST, msgspec.json.encode(manifest))
-            for kind, image in zip((Kind.KEYS, Kind.SESSIONS), images, strict=True):
-                async with aclosing(_copy(*image, kind, packer)) as frames:
+            for kind in (Kind.KEYS, Kind.SESSIONS):
+                async with aclosing(_copy(*images.pop(0), kind, packer)) as frames:
                     async for frame in frames:
                         yield frame
             for message in messages:
@@ -54,19 +57,16 @@ class Backups:
             yield packer.frame(Kind.END, b"")
         finally:
             self._running -= 1
+            _close(images)
 
     async def on_schedule(self, directory: Path, every_s: float, keep: int) -> None:
         """Take one whenever the newest in the directory is old enough, so restarts skip none."""
         while True:
             try:
-                taken = _scheduled_in(directory)
-                age_s = time.time() - taken[-1].stat().st_mtime if taken else every_s
+                age_s = await asyncio.to_thread(_age_of_newest, directory)
                 await asyncio.sleep(min(max(every_s - age_s, 0), every_s))
                 path = await self._save(directory)
-                for old in [other for other in _scheduled_in(directory) if other != path][::-1][
-                    keep - 1 :
-                ]:
-                    old.unlink()
+                await asyncio.to_thread(_prune, path, keep)
                 log.info("wrote the backup %s", path)
                 await asyncio.sleep(min(every_s, 1))
             except (OSError, KVError) as error:
@@ -75,16 +75,18 @@ class Backups:
 
     async def _save(self, directory: Path) -> Path:
         path = directory / time.strftime(_NAME, time.gmtime())
-        with file.appearing_whole(path) as out:
+        with ExitStack() as stack:  # The directory may be slow, so threads do the waiting.
+            out = await asyncio.to_thread(lambda: stack.enter_context(file.appearing_whole(path)))
             async with aclosing(self.stream(_SCHEDULED_TIMEOUT_S)) as pieces:
                 async for piece in pieces:
                     await asyncio.to_thread(out.write, piece)
-            await asyncio.to_thread(os.fsync, out.fileno())  # So that the last sync is brief.
+            await asyncio.to_thread(stack.pop_all().close)
         return path
 
     async def _checkpoint(
-        self, deadline_ms: float
-    ) -> tuple[checkpoint.Checkpoint, list[tuple[Database, LmdbSnapshot]]]:
+        self, images: list[tuple[Database, LmdbSnapshot]], deadline_ms: float
+    ) -> checkpoint.Checkpoint:
+        """Puts the snapshots that it completes in `images`, for the caller to close."""
         node, loop = self._node, asyncio.get_running_loop()
         node.service.barrier(deadline_ms, barrier := loop.create_future())
         self._wake()
@@ -93,14 +95,22 @@ class Backups:
         is_flushed = checkpoint.flushed(node)
         while now_ms() < deadline_ms:
             if is_flushed():
-                images = [(volume.database, volume.database.snapshot()) for volume in self._volumes]
+                images += [
+                    (volume.database, volume.database.snapshot()) for volume in self._volumes
+                ]
                 cut = loop.create_future()
                 attempt = checkpoint.Attempt(node, images[0][1], images[1][1], cut)
                 self._wake()
                 if taken := attempt.finish(await asyncio.shield(cut)):
-                    return taken, images
+                    return taken
+                _close(images)
             await asyncio.sleep(0.02)
         raise Unavailable("the nodes could not agree on a checkpoint in time")
+
+
+def _close(images: list[tuple[Database, LmdbSnapshot]]) -> None:
+    while images:
+        images.pop()[1].close()
 
 
 async def _copy(
@@ -129,6 +139,18 @@ async def _copy(
     await copying
 
 
-def _scheduled_in(directory: Path) -> list[Path]:
+def _age_of_newest(directory: Path) -> float:
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return sorted(directory.glob("kvstore-????????T??????Z.backup"))
+    return min(map(_age_s, directory.glob(_NAMES)), default=math.inf)
+
+
+def _prune(newest: Path, keep: int) -> None:
+    directory = newest.parent
+    others = sorted(set(directory.glob(_NAMES)) - {newest}, reverse=True)
+    abandoned = [p for p in directory.glob(f".{_NAMES}.*.partial") if _age_s(p) > _ABANDONED_S]
+    for path in others[keep - 1 :] + abandoned:
+        path.unlink(missing_ok=True)
+
+
+def _age_s(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
