@@ -27,14 +27,30 @@ EXIT_CODES: dict[type[errors.KVError], int] = {
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
     """Call `command` with a client and an `Output`, and turn its errors into exit codes."""
+    return _connected(command, lambda: kvstore.Client)
 
+
+def administering(command: Callable[..., None]) -> Callable[..., None]:
+    """Likewise, with an `Admin` as the client."""
+
+    def load() -> "type[kvstore.Client]":
+        from kvstore.cli.admin import Admin
+
+        return Admin
+
+    return _connected(command, load)
+
+
+def _connected(
+    command: Callable[..., None], load_class: "Callable[[], type[kvstore.Client]]"
+) -> Callable[..., None]:
     @option("--url", default=DEFAULT_URLS, metavar="URL[,URL]", help="Nodes to try, in order.")
     @option("--json", "as_json", is_flag=True, help="Print JSON.")
     @option("--timeout", type=options.duration, default="10s", help="How long to keep trying.")
     @wraps(command)
     def run(url: str, as_json: bool, timeout: float, **arguments: object) -> None:
         try:
-            client = kvstore.Client(url, timeout=timeout / 1000)
+            client = load_class()(url, timeout=timeout / 1000)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         try:

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from kvstore.api import addresses
 from kvstore.api.addresses import Address
 from kvstore.cli import options
+from kvstore.cli.backups import at_option
 from kvstore.cli.options import option
 
 _DIRECTORY = click.Path(file_okay=False, path_type=Path)
@@ -97,8 +99,26 @@ def serve(
 @option("--nodes", type=click.IntRange(1, 9), default=3, help="How many nodes to run.")
 @option("--data", type=_DIRECTORY, default="kvstore-dev", help="Where they keep their data.")
 @option("--port", type=click.IntRange(1, 65_400), default=7401, help="The first node's port.")
-def dev(nodes: int, data: Path, port: int) -> None:
+@option(
+    "--restore",
+    "source",
+    type=click.Path(exists=True, path_type=Path),
+    help="Open this backup on one node. The copy is temporary unless --data is given.",
+)
+@at_option
+def dev(nodes: int, data: Path, port: int, source: Path | None, at: int | float | None) -> None:
     """Run a local cluster. Kill a node to see a failover; it is restarted after 10 s."""
-    from kvstore.cli.supervisor import supervise
+    from kvstore.cli.supervisor import open_backup, supervise
 
-    supervise(nodes, data, port)
+    if source:
+        if nodes != 1 and _was_given("nodes"):
+            raise click.UsageError("--restore runs one node; leave out --nodes")
+        open_backup(source, at, data if _was_given("data") else None, port)
+    elif at is not None:
+        raise click.UsageError("--at is for a backup; give --restore too")
+    else:
+        supervise(nodes, data, port)
+
+
+def _was_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT

@@ -35,6 +35,8 @@ def status(db: Client, out: Output) -> None:
 def _row(member: dict[str, Any], primary: int | None) -> list[object]:
     if not member["reachable"]:
         state = "unreachable"
+    elif member["read_only"]:
+        state = "read-only"
     elif not member["voting"]:
         state = "joining"
     else:

@@ -2,7 +2,9 @@
 
 import signal
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
@@ -12,6 +14,25 @@ _RESTART_S = 10
 
 
 def supervise(nodes: int, data: Path, port: int) -> None:
+    _run(nodes, data, port, "curl -X PUT {}/v1/kv/greeting -d hello")
+    click.echo(f"Stopped. The data stays in {data}.")
+
+
+def open_backup(source: Path, at: int | float | None, data: Path | None, port: int) -> None:
+    """Run one node on a restored copy, which is deleted afterwards unless it is in `data`."""
+    from kvstore.cli.backup_files import Refused, restore
+
+    if data and data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
+        raise Refused(f"{data} is not empty, and a restore never overwrites data")
+    with nullcontext(str(data)) if data else TemporaryDirectory("-kvstore") as place:
+        restored = restore(source, Path(place, "node1"), 1, at)
+        click.echo(f"Restored the keys of revision {restored.old_revision}.")
+        _run(1, Path(place), port, "kvstore list --url {}")
+    fate = f"stays in {data}; open it again with --nodes 1" if data else "has been deleted"
+    click.echo(f"Stopped. The copy {fate}.")
+
+
+def _run(nodes: int, data: Path, port: int, example: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
@@ -20,12 +41,12 @@ def supervise(nodes: int, data: Path, port: int) -> None:
         ) as cluster:
             for node in cluster.ids:
                 _announce(cluster, node)
-            click.echo(f"Ready. Try: curl -X PUT {cluster.urls[0]}/v1/kv/greeting -d hello")
+            click.echo(f"Ready. Try: {example.format(cluster.urls[0])}")
             _restart_the_dead(cluster)
     except ClusterError as error:
         raise click.ClickException(str(error)) from None
     except KeyboardInterrupt:
-        click.echo(f"Stopped. The data stays in {data}.")
+        pass
 
 
 def _announce(cluster: LocalCluster, node: int) -> None:

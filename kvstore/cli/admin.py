@@ -1,0 +1,52 @@
+"""A client with the operator's calls too, which applications have no use for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import msgspec
+
+from kvstore.api import limits
+from kvstore.client.blocking import Client
+from kvstore.client.effects import Kind, NoAnswer, Response, Send, Silence
+from kvstore.client.encoding import Json
+from kvstore.client.results import decode_object, to_error
+
+_GRACE_S = 1  # For a node's own "time is up" to arrive.
+
+
+class Admin(Client):
+    @property
+    def urls(self) -> list[str]:
+        return self._sender.members.given
+
+    def add_member(self, node: int, peer: str, read_only: bool) -> Json:
+        body = msgspec.json.encode({"id": node, "peer": peer, "read_only": read_only})
+        return self._change("POST", "/v1/members", body)
+
+    def remove_member(self, node: int) -> Json:
+        return self._change("DELETE", f"/v1/members/{node}", None)
+
+    @contextmanager
+    def backup_from(self, url: str) -> Iterator[Callable[[], bytes]]:
+        """Gives a function that returns the next piece, or none at the end. Asks only once.
+
+        Raises `NoAnswer`, or the node's `KVError`.
+        """
+        wait_s = min(self._sender.timeout_s, limits.READ_TIMEOUT_S_MAX)
+        target, patience_s = f"/v1/backup?timeout={wait_s:g}", wait_s + _GRACE_S
+        response = self._connections.send(Send(url, "GET", target, patience_s, streams=True))
+        if not (stream := response.stream):
+            raise _refusal(url, response)
+        with closing(stream):
+            yield lambda: stream.read(patience_s)
+
+    def _change(self, method: str, path: str, body: bytes | None) -> Json:
+        return self._run(self._sender.request(Kind.WRITE, method, path, body, decode_object))
+
+
+def _refusal(url: str, response: Response) -> Exception:
+    try:
+        return to_error(decode_object(response.body)["error"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        reason = f"it answered {response.status}, but not as a node would"
+        return NoAnswer(url, Silence.REFUSED, reason)

@@ -1,0 +1,123 @@
+"""Fetch, check and restore backup files, with progress shown and failures put in one line."""
+
+import io
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from kvstore.api.errors import KVError, Unavailable
+from kvstore.backup import file as backup_file
+from kvstore.backup.file import PIECE_BYTES, BadBackup
+from kvstore.backup.manifest import Manifest
+from kvstore.cli.output import printable
+from kvstore.cli.progress import progress, spinner
+
+if TYPE_CHECKING:
+    from kvstore.backup.restore import Restored
+    from kvstore.cli.admin import Admin
+
+
+class Refused(click.ClickException):
+    exit_code = 6
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+def fetch(db: "Admin", path: Path) -> Manifest:
+    """From the first node that sends a whole one. It is checked as it arrives."""
+    from kvstore.client.effects import NoAnswer
+
+    problems = []
+    for url in db.urls:
+        try:
+            with (
+                _unwinding_on_signals(),
+                backup_file.appearing_whole(path.resolve()) as file,
+                progress("Backing up", None) as advance,
+                db.backup_from(url) as next_piece,
+            ):
+                return backup_file.verify(_reader(next_piece, lambda it: advance(file.write(it))))
+        except NoAnswer as error:
+            problems.append(str(error))
+        except KVError as error:
+            problems.append(f"{url}: {error.message}")
+        except BadBackup as error:
+            problems.append(f"{url}: what it sent was refused: {error}")
+        except OSError as error:
+            raise Refused(f"cannot write {path}: {error.strerror}") from None
+    raise Unavailable(f"no node gave a backup ({'; '.join(problems)})")
+
+
+def check(path: Path) -> Manifest:
+    with _reading(path, "Verifying") as file:
+        return backup_file.verify(file)
+
+
+def restore(source: Path, target: Path, node: int, at: int | float | None) -> "Restored":
+    """`at` is a revision if it is an `int`, and a Unix time if it is a `float`."""
+    from kvstore.backup.restore import At, RestoreError, from_backup, from_directory
+
+    point = None if at is None else At(revision=at) if isinstance(at, int) else At(seconds=at)
+    try:
+        with _unwinding_on_signals():
+            if source.is_dir():
+                with spinner("Restoring"):
+                    return from_directory(source, target, node, point)
+            with _reading(source, "Restoring") as file:
+                return from_backup(file, target, node, point)
+    except RestoreError as error:
+        raise Refused(f"cannot restore: {error}") from None
+
+
+@contextmanager
+def _reading(path: Path, title: str) -> Iterator[IO[bytes]]:
+    try:
+        with path.open("rb") as file, progress(title, path.stat().st_size or None) as advance:
+            yield _reader(partial(file.read, PIECE_BYTES), lambda piece: advance(len(piece)))
+    except BadBackup as error:
+        raise Refused(f"cannot use {path}: {error}") from None
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}") from None
+
+
+def _reader(next_piece: Callable[[], bytes], on_piece: Callable[[bytes], object]) -> IO[bytes]:
+    return io.BufferedReader(_Pieces(next_piece, on_piece))
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(
+        self, next_piece: Callable[[], bytes], on_piece: Callable[[bytes], object]
+    ) -> None:
+        self._next_piece = next_piece
+        self._on_piece = on_piece
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._on_piece(piece := self._next_piece())
+            self._rest = memoryview(piece)
+        taken, self._rest = self._rest[: len(buffer)], self._rest[len(buffer) :]
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """End as Ctrl-C does, so that what is half made is removed. Under `nohup`, HUP is ignored."""
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
