@@ -1,30 +1,35 @@
 """The command line: take each row on each system in turn, then print the table.
 
 Every sample has a new cluster and the machine to itself, so no row inherits the history or the
-faults of another, and the two figures of a ratio are taken moments apart.
+faults of another, and the two figures of a ratio are taken moments apart. The rows of a survey
+are the exception: they share a cluster.
 """
 
 import resource
 import shutil
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from itertools import product
 
 import click
 
 from bench import report
 from bench.errors import BenchError
-from bench.measures import Sample, Settings
+from bench.measures import Finding, Sample, Settings, Survey
 from bench.report import ETCD, OURS, Outcome
 from bench.rows import GROUPS, ROWS, Row, select
 from bench.systems import etcd, ours
 from bench.systems.base import settle
 from bench.workloads import fill
 from kvstore import KVError
+from kvstore.testing import ClusterError
 
 LAUNCHERS = {OURS: ours.launch, ETCD: etcd.launch}
 REST_S = 1  # Lets a store finish writing the fill to disk before it is timed.
+FAILURES = BenchError, KVError, OSError, ClusterError
 POSITIVE = click.IntRange(min=1)
 
 
@@ -61,6 +66,8 @@ def main(
     require("wrk", package="wrk")
     if ETCD in systems:
         require("etcd", package="etcd-server")
+        if any(row in GROUPS["backups"] for row in select(names)):
+            require("etcdctl", package="etcd-client")
     settings = Settings(seconds, trials, soak_seconds)
     conditions = report.conditions(settings, rounds, etcd.version() if ETCD in systems else None)
 
@@ -83,10 +90,11 @@ def require(program: str, *, package: str) -> None:
 
 def compare(row: Row, systems: Sequence[str], rounds: int, settings: Settings) -> Outcome:
     outcome = Outcome(row)
-    for system in [name for name in systems if name == OURS or not row.ours_only] * rounds:
+    measured = [name for name in systems if name == OURS or not row.ours_only]
+    for round_, system in product(range(rounds), measured):
         try:
-            sample = take_sample(row, system, settings)
-        except (BenchError, KVError, OSError) as error:
+            sample = take_sample(row, system, settings, round_)
+        except FAILURES as error:
             outcome.failures[system] = str(error)
             click.echo(f"{row.name} on {system}: FAILED: {error}", err=True)
         else:
@@ -96,7 +104,12 @@ def compare(row: Row, systems: Sequence[str], rounds: int, settings: Settings) -
     return outcome
 
 
-def take_sample(row: Row, system_name: str, settings: Settings) -> Sample:
+def take_sample(row: Row, system_name: str, settings: Settings, round_: int) -> Sample:
+    if isinstance(row.measure, Finding):
+        found = take_survey(row.measure.survey, system_name, settings, round_)
+        if isinstance(found, Exception):
+            raise found
+        return found[row.measure.name]
     with LAUNCHERS[system_name]() as system:
         settle(system)
         if row.filled:
@@ -104,6 +117,19 @@ def take_sample(row: Row, system_name: str, settings: Settings) -> Sample:
             time.sleep(REST_S)
             settle(system)
         return row.measure(system, settings)
+
+
+@cache
+def take_survey(
+    survey: Survey, system_name: str, settings: Settings, round_: int
+) -> Mapping[str, Sample] | Exception:
+    """Once a round. A failure is kept too, so that each row does not wait for it again."""
+    try:
+        with LAUNCHERS[system_name]() as system:
+            settle(system)
+            return survey(system, settings)
+    except FAILURES as error:
+        return error
 
 
 if __name__ == "__main__":

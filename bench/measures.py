@@ -1,7 +1,7 @@
 """Ways to get one figure out of a running cluster."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import mean, median
 
@@ -25,6 +25,15 @@ class Sample:
 
 
 Measure = Callable[[System, Settings], Sample]
+Survey = Callable[[System, Settings], Mapping[str, Sample]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One figure of a survey, which is taken once for all its rows: its cluster is slow to fill."""
+
+    survey: Survey
+    name: str
 
 
 def throughput(workload: Workload, *, connections: int) -> Measure:

@@ -4,9 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from bench import expiry, leases, libraries, locks, sessions, startup, tellers, transfers, watches
+from bench import (
+    backups,
+    expiry,
+    leases,
+    libraries,
+    locks,
+    sessions,
+    startup,
+    tellers,
+    transfers,
+    watches,
+)
 from bench.failover import freeze_gap_s, kill_gap_s
-from bench.measures import Measure, elections, gap_ms, latency_us, throughput
+from bench.measures import Finding, Measure, elections, gap_ms, latency_us, throughput
 from bench.targets import AtLeast, AtMost, Never, NoTarget, Over, Target, Under
 from bench.workloads import gets, idempotent_puts, puts, transactions
 
@@ -15,7 +26,7 @@ from bench.workloads import gets, idempotent_puts, puts, transactions
 class Row:
     name: str
     title: str
-    measure: Measure
+    measure: Measure | Finding
     target: Target
     combine_rounds: Callable[[Sequence[float]], float] = median
     filled: bool = True  # Whether the cluster starts with the keys of `workloads`, or empty.
@@ -204,6 +215,27 @@ _SESSIONS = [
     ),
 ]
 
+
+def _backups(keys: int, suffix: str) -> list[Row]:
+    survey = backups.survey(keys=keys)
+
+    def row(name: str, title: str, finding: str, target: Target) -> Row:
+        combine = max if finding == "elections" else median
+        title = f"{title}, {keys:,} keys"
+        return Row(f"{name}-{suffix}", title, Finding(survey, finding), target, combine, False)
+
+    return [
+        row("import", "keys/s, import / 64-put transactions", "import", AtLeast(2)),
+        row("backup", "backup, ms", "time", AtMost(1)),
+        row("restore", "restore to first read, ms", "restore", AtMost(1)),
+        row("backup-size", "backup file, KiB", "size", AtMost(0.5)),
+        # The same bound for every size: a tenth of the data at the larger one.
+        row("backup-memory", "memory added by a backup, MiB", "memory", Under(25)),
+        row("backup-writes", "put rate kept during backups, %", "writes", Over(50)),
+        row("backup-elections", "elections during backups", "elections", Never()),
+    ]
+
+
 GROUPS = {
     "basics": _BASICS,
     "faults": _FAULTS,
@@ -213,6 +245,7 @@ GROUPS = {
     "watches": _WATCHES,
     "leases": _LEASES,
     "sessions": _SESSIONS,
+    "backups": [*_backups(100_000, "100k"), *_backups(1_000_000, "1m")],
 }
 ROWS = [row for rows in GROUPS.values() for row in rows]
 

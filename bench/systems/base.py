@@ -1,9 +1,11 @@
 """What a row may ask of a running cluster, whichever store it is."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -100,6 +102,15 @@ class System(Protocol):
 
     def unlock(self, name: str, locked: bytes) -> Request:
         """Undo the `lock` that got the reply `locked`."""
+
+    def import_s(self, records: Iterable[tuple[str, str]], scratch: Path) -> float:
+        """Load keys with JSON values, and return how long it took, less preparing `scratch`."""
+
+    def back_up(self, node: int, file: Path) -> None:
+        """With the store's own command."""
+
+    def restored(self, file: Path, directory: Path) -> AbstractContextManager["System"]:
+        """A new cluster of node 1 alone, made from a backup, as soon as it serves."""
 
     def epoch(self) -> int:
         """A number that every election raises."""

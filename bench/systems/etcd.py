@@ -5,16 +5,23 @@ import platform
 import signal
 import socket
 import subprocess
+import time
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import orjson
 
-from bench.systems.base import NODES, Request, System
+from bench import programs, spool
+from bench.errors import BenchError
+from bench.systems.base import NODES, SETTLE_TIMEOUT_S, Request, System, urls
+from bench.workloads import PUTS_PER_TRANSACTION
+
+_IMPORT_CONNECTIONS_PER_NODE = 2  # As in the row on transactions.
 
 
 @contextmanager
@@ -35,11 +42,11 @@ def version() -> str:
 
 
 class EtcdNodes:
-    def __init__(self, directory: Path) -> None:
-        self.ids = range(1, NODES + 1)
-        urls = _free_urls(2 * NODES)
-        self._client_urls = dict(zip(self.ids, urls[:NODES], strict=True))
-        self._peer_urls = dict(zip(self.ids, urls[NODES:], strict=True))
+    def __init__(self, directory: Path, count: int = NODES) -> None:
+        self.ids = range(1, count + 1)
+        free = _free_urls(2 * count)
+        self._client_urls = dict(zip(self.ids, free[:count], strict=True))
+        self._peer_urls = dict(zip(self.ids, free[count:], strict=True))
         self._directory = directory
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -49,20 +56,30 @@ class EtcdNodes:
     def pid(self, node: int) -> int:
         return self._processes[node].pid
 
-    def start(self, node: int) -> None:
+    def identity(self, node: int) -> list[str]:
+        """The flags that `etcd` and `etcdctl snapshot restore` share."""
         members = ",".join(f"{member}={url}" for member, url in self._peer_urls.items())
-        command = [
-            "etcd",
+        return [
             f"--name={node}",
             f"--data-dir={self._directory / str(node)}",
-            f"--listen-client-urls={self.url(node)}",
-            f"--advertise-client-urls={self.url(node)}",
-            f"--listen-peer-urls={self._peer_urls[node]}",
             f"--initial-advertise-peer-urls={self._peer_urls[node]}",
             f"--initial-cluster={members}",
         ]
+
+    def start(self, node: int) -> None:
+        command = [
+            "etcd",
+            *self.identity(node),
+            f"--listen-client-urls={self.url(node)}",
+            f"--advertise-client-urls={self.url(node)}",
+            f"--listen-peer-urls={self._peer_urls[node]}",
+        ]
         self._processes[node] = subprocess.Popen(
-            command, env=_environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            command,
+            env=_environment(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,  # Memory is read by group.
         )
 
     def kill(self, node: int) -> None:
@@ -121,6 +138,30 @@ class Etcd:
     def unlock(self, name: str, locked: bytes) -> Request:
         return _call("lock/unlock", {"key": orjson.loads(locked)["key"]}, expect='"revision"')
 
+    def import_s(self, records: Iterable[tuple[str, str]], scratch: Path) -> float:
+        def transactions() -> Iterator[Request]:
+            pairs = iter(records)
+            while batch := list(islice(pairs, PUTS_PER_TRANSACTION)):
+                puts = [{"request_put": _pair(key, value)} for key, value in batch]
+                yield _call("kv/txn", {"success": puts}, expect='"succeeded"')
+
+        return spool.sending_s(transactions(), urls(self) * _IMPORT_CONNECTIONS_PER_NODE, scratch)
+
+    def back_up(self, node: int, file: Path) -> None:
+        # The gateway's snapshot is base64, which would be unfair to it.
+        _etcdctl("snapshot", "save", file, f"--endpoints={self.nodes.url(node)}")
+
+    @contextmanager
+    def restored(self, file: Path, directory: Path) -> Iterator[System]:
+        nodes = EtcdNodes(directory, count=1)
+        _etcdctl("snapshot", "restore", file, *nodes.identity(1))
+        nodes.start(1)
+        try:
+            _wait_for_a_read(nodes.url(1))
+            yield Etcd(nodes)
+        finally:
+            nodes.kill(1)
+
     def epoch(self) -> int:
         return max(int(self._status(node)["raftTerm"]) for node in self.nodes.ids)
 
@@ -141,6 +182,22 @@ class Etcd:
         return orjson.loads(_call("maintenance/status", {}).send(self.nodes.url(node)))
 
 
+def _etcdctl(*arguments: str | Path) -> None:
+    programs.run("etcdctl", *arguments, environment=_environment() | {"ETCDCTL_API": "3"})
+
+
+def _wait_for_a_read(url: str) -> None:
+    deadline = time.monotonic() + SETTLE_TIMEOUT_S
+    while True:
+        try:
+            _call("kv/range", {"key": _base64("any")}).send(url)
+            return
+        except BenchError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)  # As often as `LocalCluster` looks.
+
+
 def _call(method: str, arguments: object, expect: str = "") -> Request:
     return Request("POST", f"/v3/{method}", orjson.dumps(arguments), expect.encode())
 
@@ -159,7 +216,7 @@ def _base64(text: str) -> str:
 
 def _environment() -> dict[str, str]:
     """Drop the caller's etcd settings, and let releases before 3.5 start on Arm."""
-    environment = {name: text for name, text in os.environ.items() if not name.startswith("ETCD_")}
+    environment = {name: text for name, text in os.environ.items() if not name.startswith("ETCD")}
     if platform.machine() in ("aarch64", "arm64"):
         environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"
     return environment

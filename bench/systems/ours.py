@@ -1,11 +1,14 @@
 """kvstore, with its default settings, through its own HTTP API."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import orjson
 
+from bench.programs import KVSTORE, run
 from bench.systems.base import NODES, REPLY_TIMEOUT_S, Request, System
 from kvstore.testing import LocalCluster
 
@@ -67,6 +70,22 @@ class Kvstore:
     def unlock(self, name: str, locked: bytes) -> Request:
         fence = orjson.loads(locked)["fence"]
         return Request("DELETE", f"/v1/locks/{name}?fence={fence}", expect=b'"released":true')
+
+    def import_s(self, records: Iterable[tuple[str, str]], scratch: Path) -> float:
+        with scratch.open("w") as file:
+            file.writelines(f'{{"key":"{key}","value":{value}}}\n' for key, value in records)
+        began = time.monotonic()
+        run(KVSTORE, "import", scratch, "--url", ",".join(self.nodes.urls))
+        return time.monotonic() - began
+
+    def back_up(self, node: int, file: Path) -> None:
+        run(KVSTORE, "backup", file, "--url", self.nodes.url(node))
+
+    @contextmanager
+    def restored(self, file: Path, directory: Path) -> Iterator[System]:
+        run(KVSTORE, "restore", file, "--data", directory / "node1")
+        with LocalCluster(direct=True, nodes=1, data=directory) as nodes:
+            yield Kvstore(nodes)
 
     def epoch(self) -> int:
         return max(int(self.nodes.status(node)["epoch"]) for node in self.nodes.ids)
