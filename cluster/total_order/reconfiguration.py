@@ -67,7 +67,7 @@ class Reconfiguration:
         log = self._local.log
         mark, self._mark, self.must_leave = self._mark, log.commit, False
         self._asked = {who: it for who, it in self._asked.items() if it[1] > self._local.now_ms}
-        if not self._replication.established or log.commit < log.membership.index:
+        if not self._may_change():
             return None
         for (node, number), (change, _) in list(self._asked.items()):
             found = self._add(change) if isinstance(change, Add) else self._remove(change.node)
@@ -78,6 +78,10 @@ class Reconfiguration:
             elif found:
                 return found
         return self._admit_a_disk(max(mark, log.membership.index))
+
+    def _may_change(self) -> bool:
+        log = self._local.log
+        return self._replication.established and log.commit >= log.membership.index
 
     def _add(self, add: Add) -> Membership | Refusal:
         local, now = self._local, self._local.log.membership

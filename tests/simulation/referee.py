@@ -31,6 +31,7 @@ class Referee:
     def __init__(self, sim):
         self._sim = sim
         self.entries = {}  # Every committed one, by index.
+        self.membership = None  # The newest that has committed.
         self.primaries = {}  # By epoch.
         self._commits = {}  # By epoch: the last entry that was committed in it.
         self._compared = {}  # By node: how far its log has been compared with `entries`.
@@ -80,7 +81,8 @@ class Referee:
         if log.commit > known:
             first_of_epoch = server.epoch not in self._commits
             self._commits[server.epoch] = entry
-            if first_of_epoch or known // _AUDIT_EVERY < entry.index // _AUDIT_EVERY:
+            changed = self.membership.index > known
+            if first_of_epoch or changed or known // _AUDIT_EVERY < entry.index // _AUDIT_EVERY:
                 self._audit_disks(entry)
 
     def _commit(self, entry):
@@ -90,22 +92,27 @@ class Referee:
                 in_order, "rising time", f"entry {entry.index} is stamped before its predecessor"
             )
         self.entries[entry.index] = entry
+        if membership := entry.membership:
+            voting = membership.disks.keys() & membership.read_only
+            require(not voting, "read-only members", f"entry {entry.index} gives {voting} a vote")
+            self.membership = membership
         for _ in self._model.apply(entry, boot=-1, answer=None):
             pass
         self._digests[self._model.keys.counters.serial] = self._model.digest
 
     def _audit_disks(self, entry):
         """If the power went now, no node without this committed entry could win an election."""
-        membership = self.entries[1].membership
-        logs = {server: self._log_on_disk(server) for server in self._sim.servers.values()}
-        ranks = {
-            server: (log.tip.epoch, log.tip.index)
-            for server, log in logs.items()
-            if log.standing.disk == membership.disks[server.id]
-        }
-        for server, rank in ranks.items():
-            electable = sum(other <= rank for other in ranks.values()) >= membership.majority
-            if electable and not logs[server].holds(entry.index, entry.epoch):
+        logs = {server: self._log_on_disk(server) for server in self._sim.machines.values()}
+        for server, own in logs.items():
+            membership = own.membership  # A candidate goes by its own, however old.
+            backers = [
+                voter
+                for voter, log in logs.items()
+                if log.standing.disk == membership.disks.get(voter.id)
+                and (log.tip.epoch, log.tip.index) <= (own.tip.epoch, own.tip.index)
+            ]
+            electable = server in backers and len(backers) >= membership.majority
+            if electable and not own.holds(entry.index, entry.epoch):
                 raise Violation(
                     f"safe commit: {server} could be elected without entry {entry.index}"
                 )
@@ -115,7 +122,7 @@ class Referee:
             Disk(server.ordered.files.synced()), self._sim.policy.segment_bytes, Entry, Record
         )
         state = Machine(server.ordered.snapshot).position
-        return recover_log(wal, state, server.id, server.peers, Random(0), self._sim.tuning)
+        return recover_log(wal, state, server.id, server.seed, Random(0), self._sim.tuning)
 
 
 def _contents(machine):

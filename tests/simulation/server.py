@@ -7,9 +7,11 @@ import msgspec
 from cluster.clocks.vector import join
 from cluster.local import Seed
 from cluster.messages import Envelope
+from cluster.roster import Evicted
 from cluster.sim.disk import PowerCut
 from cluster.sim.network import Packet
 from cluster.sim.scheduler import Clock, Future, Process
+from cluster.total_order.reconfiguration import decode_outcome
 from cluster.waiting import Failure
 from kvstore.api.errors import HistoryTrimmed, KVError
 from kvstore.node import Node
@@ -23,10 +25,14 @@ _decode = msgspec.msgpack.Decoder(Envelope).decode
 
 
 class Server:
-    def __init__(self, sim, node_id, peers):
+    def __init__(self, sim, node_id, peers=None):
+        """With no `peers` it is started as by `--join`."""
         self.sim = sim
         self.id = node_id
-        self.peers = peers
+        addresses = {node: f"sim:{node}" for node in (node_id, *(peers or ()))}
+        self.seed = Seed(addresses, may_found=peers is not None)
+        self.read_only = False
+        self.dismissed = False  # Whether its removal has been asked for.
         self.clock = Clock(sim.scheduler)
         self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
         self.sync_ms_max = 2  # At 0 the log is synced in place, as on a very quick disk.
@@ -41,6 +47,10 @@ class Server:
     @property
     def up(self):
         return self.node is not None
+
+    @property
+    def peers(self):
+        return [server.id for server in self.sim if server is not self]
 
     @property
     def member(self):
@@ -79,6 +89,7 @@ class Server:
 
     def wipe(self):
         self._stop("lost its disk", silently=True)
+        self.sim.disks_lost += 1
         self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
 
     def shut_down(self):
@@ -100,7 +111,7 @@ class Server:
         ntp = self.time_servers and self.time_servers.follow(self, random)
         self.node = Node(
             self.id,
-            Seed({node: f"sim:{node}" for node in (self.id, *self.peers)}),
+            self.seed,
             *volumes,
             self,
             random,
@@ -125,6 +136,8 @@ class Server:
     def _on_error(self, error):
         if isinstance(error, PowerCut):
             self.cut_power()
+        elif isinstance(error, Evicted) and self.dismissed:
+            self._stop(f"stopping: {error}", silently=False)
         else:
             self._stop(f"stopping: {error!r}", silently=False)
             raise error
@@ -143,6 +156,13 @@ class Server:
         async def handle(service):
             answer = await self._call(timeout_ms, service.call, call)
             return answer if isinstance(answer, Failure) else decode_reply(answer)
+
+        return self._serve(handle, if_lost=Failure.UNKNOWN)
+
+    def change_members(self, change, timeout_ms=TIMEOUT_MS):
+        async def handle(_):
+            answer = await self._call(timeout_ms, self.member.change_members, change)
+            return answer if isinstance(answer, Failure) else decode_outcome(answer)
 
         return self._serve(handle, if_lost=Failure.UNKNOWN)
 

@@ -22,6 +22,9 @@ class Simulation:
         self.referee = Referee(self)
         ids = range(1, size + 1)
         self.servers = {i: Server(self, i, [peer for peer in ids if peer != i]) for i in ids}
+        self.machines = dict(self.servers)  # Those that have been removed too.
+        self.changing = None  # The server that is being added or removed.
+        self.disks_lost = 0  # Wiped or removed.
         self._trace = trace
         outside = Process(self.scheduler)  # Clients and faults run here.
         self.spawn, self.sleep, self.run_for = outside.spawn, outside.sleep, self.scheduler.run_for
@@ -45,6 +48,14 @@ class Simulation:
                 server.start()
         return self
 
+    def new_server(self, read_only=False):
+        """Start a machine that waits to be added."""
+        server = Server(self, max(self.machines) + 1)
+        server.read_only = read_only
+        self.servers[server.id] = self.machines[server.id] = server
+        server.start()
+        return server
+
     def run_until(self, condition, what="the next step of the story", within_ms=_PATIENCE_MS):
         came = self.scheduler.run_until(condition, within_ms)
         require(came, "progress", f"waited {within_ms} ms for {what}")
@@ -54,7 +65,7 @@ class Simulation:
         return future.result
 
     def settle(self):
-        """Wait until all nodes have applied the whole of the primary's log, and compare them."""
+        """Wait until all nodes have their votes and the primary's whole log, and compare them."""
 
         def caught_up():
             primary = self.primary
@@ -62,6 +73,7 @@ class Simulation:
             return (
                 tip
                 and (tip.epoch, tip.index) == (primary.epoch, len(self.referee.entries))
+                and all(s.member.local.voting != s.read_only for s in self)
                 and all(s.member.applied == tip.index and s.epoch == tip.epoch for s in self)
             )
 

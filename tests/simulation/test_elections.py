@@ -99,10 +99,11 @@ def test_no_request_fails_while_the_role_is_handed_over_and_back():
 
 
 def test_a_primary_that_is_back_with_an_empty_disk_before_anyone_missed_it_is_replaced():
-    _, one, two, three = cluster()
+    sim, one, two, three = cluster()
     add(one, b"count")
     three.wipe()
     three.start()
     assert add(two, b"count") == 2
     assert get(three, b"count") == b"2"
-    assert said(three, "will serve but never vote")
+    assert said(three, "will not vote until it has caught up")
+    assert sim.settle().referee.membership.disks[3] == three.member.log.standing.disk

@@ -45,7 +45,7 @@ class Volume:
         server, sim = self._server, self._server.sim
 
         async def fetch():
-            source = sim.servers[node]
+            source = sim.machines[node]
             await server.sleep(server.process, sim.tuning.heartbeat_ms)
             if source.up and sim.network.passes(Packet(node, server.id, "State")):
                 await self._catch_up_with(source)

@@ -29,6 +29,7 @@ class _Op:
     replaces: frozenset  # Values. With no context, it may replace others too.
     wipes_before: int
     outcome: Written | Failure = Failure.UNKNOWN
+    lost: bool = False  # Its only copies may have gone with their disks, so no token waits for it.
 
 
 @dataclass
@@ -67,13 +68,13 @@ class Sessions:
         sim = client.sim
         await sim.scheduler.when(lambda: not unsettled(sim), _PATIENCE_MS)
         require(not (problem := unsettled(sim)), "sessions settle", problem)
-        node, past = sim.servers[1].node, set()
+        node, past = next(iter(sim)).node, set()
         for op in self._ops:
             if isinstance(op.outcome, Written):
                 if covers(node.sessions.applied, op.outcome.clock):
                     past |= {op, *op.past}
                 else:
-                    wipes = _wipes(sim) - op.wipes_before
+                    wipes = sim.disks_lost - op.wipes_before
                     require(wipes >= op.outcome.copies, "durability", f"{op.write} was lost")
         for place in [session + key for session in (_CAREFUL, _CARELESS) for key in _KEYS]:
             values = [version.value for version in node.sessions.get(place)[0]]
@@ -85,6 +86,7 @@ class Sessions:
             return sessions.get(place), sessions.shown
 
         if not isinstance(found := await client.read_session(look), Failure):
+            self._note_losses(client.sim)
             values = [version.value for version in found[0]]
             self._saw(memory, place, values)
             memory.read[place] = frozenset(values), found[1]
@@ -96,6 +98,7 @@ class Sessions:
 
         if isinstance(entries := await client.read_session(look), Failure):
             return
+        self._note_losses(client.sim)
         winners = {session + entry["key"].encode(): entry["value"].encode() for entry in entries}
         for place in [session + key for key in _KEYS]:
             if place in winners:
@@ -111,12 +114,21 @@ class Sessions:
         else:
             within = [op.write for op in memory.past if op.write.place.startswith(write.place)]
             replaces = frozenset(earlier.value for earlier in within)
-        op = _Op(write, frozenset(memory.past), replaces, _wipes(client.sim))
+        op = _Op(write, frozenset(memory.past), replaces, client.sim.disks_lost)
         self._ops.append(op)
         self._by_value[write.value] = op
         op.outcome = await client.write_session(write)
         if isinstance(op.outcome, Written):
             memory.past.add(op)
+            self._note_losses(client.sim)
+
+    def _note_losses(self, sim):
+        vectors = [s.member.causal.vector for s in sim if s.up and not s.dismissed]
+        disks_lost = sim.disks_lost + bool(sim.changing and sim.changing.dismissed)
+        for op in self._ops if disks_lost else ():
+            if op.wipes_before < disks_lost and not op.lost:
+                known = isinstance(op.outcome, Written)
+                op.lost = not (known and any(covers(v, op.outcome.clock) for v in vectors))
 
     def _saw(self, memory, place, values):
         require(len(set(values)) == len(values), "exactly once", f"{place} has {values}")
@@ -130,20 +142,20 @@ class Sessions:
             memory.past |= {op, *op.past}
 
     def _check_shown(self, past, place, values):
-        stale = [value for value in values if any(value in op.replaces for op in past)]
+        stale = [v for v in values if any(v in op.replaces and not op.lost for op in past)]
         require(not stale, "session guarantees", f"{place} shows {stale}, which were replaced")
 
     def _check_missing(self, past, place, values):
         for op in self._ops:
             write = op.write
             if op in past and write.place == place and write.value not in (None, *values):
-                may_go = write.ttl_ms or any(_may_replace(other, op) for other in self._ops)
+                may_go = op.lost or write.ttl_ms or any(_may_replace(o, op) for o in self._ops)
                 require(may_go, "session guarantees", f"{key_of(place)} lacks {write.value}")
 
 
 def unsettled(sim):
     """What still keeps the nodes' sessions from being alike and at rest, if anything."""
-    first = sim.servers[1]
+    first = next(iter(sim))
     for server in sim:
         causal = server.member.causal
         if not server.node.sessions.applied == causal.vector == first.member.causal.vector:
@@ -169,7 +181,3 @@ def _may_replace(op, other):
     if op.write.context is None:
         return other.write.place.startswith(op.write.place)
     return other.write.value in op.replaces
-
-
-def _wipes(sim):
-    return sum(server.notes.count("lost its disk") for server in sim)

@@ -1,0 +1,47 @@
+"""Add and remove machines as a careful operator would: never beyond what a majority bears."""
+
+from cluster.total_order.reconfiguration import Add, Remove
+from cluster.waiting import Failure
+
+
+async def add_member(sim, read_only=False):
+    sim.changing = server = sim.new_server(read_only)
+    await _insist(sim, Add(server.id, f"sim:{server.id}", read_only))
+    sim.changing = None
+    return server
+
+
+async def remove_member(sim, server):
+    """It is left running, to find out by itself."""
+    sim.changing, server.dismissed = server, True
+    await _insist(sim, Remove(server.id))
+    del sim.servers[server.id]
+    sim.disks_lost += 1
+    sim.changing = None
+
+
+def can_spare(sim, server, for_good=False):
+    """Whether the other disks that vote are a majority, however the changes under way turn out."""
+    if not (membership := sim.referee.membership):
+        return False
+    seats = [s for s in sim if not s.read_only and not (for_good and s is server)]
+    sound = [
+        s
+        for s in seats
+        if s not in (server, sim.changing)
+        and s.up
+        and s.member.log.durable
+        and s.member.log.standing.disk == membership.disks.get(s.id)
+    ]
+    return len(sound) > len(seats) // 2
+
+
+async def _insist(sim, change):
+    while True:
+        server = sim.random.choice(list(sim))
+        outcome = await server.change_members(change, 4 * sim.tuning.timeout_ms)
+        if not isinstance(outcome, Failure):
+            if not outcome.refusal:
+                return
+            assert outcome.refusal.for_safety, outcome.refusal
+        await sim.sleep(sim.tuning.heartbeat_ms)

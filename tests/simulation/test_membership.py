@@ -1,0 +1,151 @@
+"""Members come and go; and the bugs that a change of membership invites."""
+
+import pytest
+
+from cluster.local import Local
+from cluster.roster import Evicted
+from cluster.total_order.reconfiguration import Reconfiguration, Remove
+from cluster.waiting import Failure
+from kvstore.sessions.state import Write, place_of
+from tests.simulation.operator import add_member, remove_member
+from tests.simulation.referee import Violation
+from tests.simulation.story import add, cluster, get, put, said, send_put
+
+CART = place_of(b"cart") + b"item"
+
+
+def join(sim, **options):
+    return sim.wait(sim.spawn(add_member(sim, **options)))
+
+
+def remove(server):
+    server.sim.wait(server.sim.spawn(remove_member(server.sim, server)))
+
+
+def write_cart(node):
+    return node.sim.wait(node.write_session(Write(CART, b"apple"))).clock
+
+
+def read_cart(node, token, **options):
+    def look(sessions):
+        yield from ()
+        return [version.value for version in sessions.get(CART)[0]]
+
+    return node.sim.wait(node.read_session(look, token=token, **options))
+
+
+def test_a_promise_from_a_disk_since_wiped_loses_no_write():
+    sim, c, b, a = cluster()
+    late = sim.network.hold(lambda packet: packet.kind == "Promise")
+    with sim.network.cut([(a.id, b.id), (b.id, a.id)]):
+        with sim.network.cut([(c.id, a.id)]):
+            b.report(b.member.bully.take_over)
+            sim.run_until(lambda: late.kept)
+            b.process.pause()  # So that it is still standing when the promise comes.
+            c.wipe()
+        c.start()
+        written = sim.wait(send_put(a, b"door", b"open"))
+        assert said(c, "joined cluster")
+        # A cannot commit with the new disk, because only B could help to remove the old one.
+        assert written is Failure.UNKNOWN
+        late.lift()
+        b.process.resume()
+        sim.run_until(lambda: b.leading)
+    put(c, b"window", b"open")
+    assert [get(node, b"window") for node in sim.settle()] == [b"open"] * 3
+
+
+def test_a_token_blocks_nothing_once_the_only_disk_with_its_write_has_been_replaced():
+    sim, one, two, _ = cluster()
+    with sim.network.isolate(one.id):
+        sim.run_for(2 * sim.tuning.timeout_ms)
+        token = write_cart(one)
+        assert read_cart(two, token) is Failure.UNAVAILABLE
+        one.wipe()
+    sim.start().settle()
+    assert [read_cart(node, token) for node in sim] == [[]] * 3
+    assert [read_cart(node, token, timeout_ms=1) for node in sim] == [[]] * 3
+
+
+def test_a_replica_that_was_removed_while_away_disturbs_nobody_and_stops():
+    sim, one, two, three = cluster()
+    with sim.network.isolate(two.id):
+        sim.run_for(10 * sim.tuning.timeout_ms)
+        remove(two)
+        two.report(two.member.bully._stand)  # The worst it could have done meanwhile.
+        sim.run_for(100)
+        assert two.epoch > three.epoch
+    for count in range(1, 21):
+        assert add(one, b"count") == count
+        sim.run_for(sim.tuning.heartbeat_ms)
+    assert not two.up and said(two, "has been removed")
+    assert sim.referee.primaries == {1: three} and three.leading
+
+
+def test_a_wiped_founder_that_is_started_alone_again_stops_and_the_rest_go_on(monkeypatch):
+    sim, one = cluster(1)
+    two, _ = join(sim), join(sim)
+    put(two, b"door", b"open")
+    sim.settle()
+    monkeypatch.setattr(sim.referee, "observe", lambda server: None)  # It knows one cluster.
+    one.wipe()
+    one.start()
+    with pytest.raises(Evicted, match="it has founded one alone"):
+        sim.run_for(1000)
+    assert get(two, b"door") == b"open"
+
+
+def two_removals_reach_only_one_replica():
+    sim, one, two, _, four, five = cluster(5)
+    one.dismissed = two.dismissed = True
+    with sim.network.isolate(four.id, five.id):
+        for node in one, two:
+            five.change_members(Remove(node.id))
+        send_put(five, b"door", b"open")
+        sim.run_for(2000)
+    assert add(four, b"count") == 1
+
+
+def a_new_disk_meets_a_node_that_missed_a_write():
+    sim, one, two, three = cluster()
+    with sim.network.isolate(two.id):
+        put(three, b"door", b"open")
+        one.wipe()
+        with sim.network.drop(lambda packet: packet.kind == "Append"):
+            one.start()
+            sim.run_until(lambda: said(one, "joined cluster"))
+            sim.run_for(100)
+            three.kill()
+    sim.run_for(2000)
+    three.start()
+    assert get(two, b"door") == b"open"
+
+
+def start_a_change_before_the_last_has_committed(plant):
+    plant(Reconfiguration, "_may_change", lambda self: self._replication.established)
+
+
+def let_a_new_disk_vote_at_once(plant):
+    plant(Local, "votes", lambda self, node, disk: node in self.log.membership.disks)
+
+
+@pytest.mark.parametrize(
+    ("story", "bug", "promise"),
+    [
+        (
+            two_removals_reach_only_one_replica,
+            start_a_change_before_the_last_has_committed,
+            "safe commit",
+        ),
+        (
+            a_new_disk_meets_a_node_that_missed_a_write,
+            let_a_new_disk_vote_at_once,
+            "complete primary",
+        ),
+    ],
+)
+def test_a_story_ends_well_and_catches_its_planted_bug(story, bug, promise, monkeypatch):
+    story()
+    bug(monkeypatch.setattr)
+    with pytest.raises(Violation, match=f"^{promise}:"):
+        story()
