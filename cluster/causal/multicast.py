@@ -18,6 +18,8 @@ from cluster.local import Local
 from cluster.messages import Gap, Gossip, Stamped
 from cluster.presence import Presence
 
+_MISSED_SLOTS_MAX = 1024
+
 
 @dataclass(slots=True)
 class _Stream:
@@ -50,6 +52,7 @@ class CausalMulticast:
         self.kept: Vector = {}  # What the state that peers would merge holds. The rest must stay.
         self.stirred = False  # Whether `advance` has anything to do.
         self._gap: tuple[int, Vector] | None = None
+        self._missed_ms: dict[int, float] = {}  # By slot: since when no member has been its disk.
         self._peers = local.per_peer("causal", _Peer)
         self._gossiped = local.per_peer("gossip sent", int)
 
@@ -153,20 +156,31 @@ class CausalMulticast:
 
     def obtainable(self, vector: Vector) -> Vector:
         """Less what is gone for good: a disk that has left may have had the only copy of it."""
-        local = self._local
-        if (
-            len(self._presence.in_touch()) < len(self._peers)
-            or local.log.commit < local.log.membership.index
+        local, in_touch = self._local, self._presence.in_touch()
+        membership, peers = local.log.membership, self._peers.values()
+        if not (
+            0 < membership.index <= local.log.commit
+            and membership.addresses.keys() == {local.id, *in_touch}
+            and all(pulse.membership.index == membership.index for pulse in in_touch.values())
         ):
             return vector
-        peers = self._peers.values()
-        live = {local.log.standing.disk, *local.log.membership.disks.values()}
-        live.update(peer.disk for peer in peers)
+        live = {local.log.standing.disk, *membership.disks.values(), *(p.disk for p in peers)}
         known = [self.hold_back.vector, *(peer.vector for peer in peers)]
-        return {
-            slot: count if slot in live else min(count, max(v.get(slot, 0) for v in known))
+        return vector | {
+            slot: min(count, max(v.get(slot, 0) for v in known))
             for slot, count in vector.items()
+            if self._has_left(slot, live)
         }
+
+    def _has_left(self, slot: int, live: set[int]) -> bool:
+        """A disk may also be too new to be known here, until every member has been heard again."""
+        if slot in live:
+            self._missed_ms.pop(slot, None)
+            return False
+        if len(self._missed_ms) > _MISSED_SLOTS_MAX:
+            self._missed_ms.clear()
+        now_ms = self._local.awake_ms
+        return now_ms - self._missed_ms.setdefault(slot, now_ms) > self._local.tuning.timeout_ms
 
     def _gossip(self, node: int, messages: list[Stamped]) -> None:
         self._gossiped[node] += 1

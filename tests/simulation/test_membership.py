@@ -67,6 +67,21 @@ def test_a_token_blocks_nothing_once_the_only_disk_with_its_write_has_been_repla
     assert [read_cart(node, token, timeout_ms=1) for node in sim] == [[]] * 3
 
 
+def test_a_newcomer_does_not_take_a_disk_it_has_yet_to_meet_for_one_that_has_left():
+    sim, one, _, _ = cluster()
+    token = write_cart(one)
+    assert read_cart(sim.new_server(), token) is Failure.UNAVAILABLE
+
+
+def test_a_token_from_a_disk_that_is_too_new_to_be_known_is_waited_for():
+    sim, one, two, _ = cluster()
+    with sim.network.isolate(two.id):
+        one.wipe()
+        one.start()
+        token = write_cart(one)
+    assert read_cart(two, token) == [b"apple"]
+
+
 def test_a_replica_that_was_removed_while_away_disturbs_nobody_and_stops():
     sim, one, two, three = cluster()
     with sim.network.isolate(two.id):
