@@ -233,6 +233,7 @@ class Member:
 
     def _on_heartbeat(self) -> None:
         self._roster.follow_log(self.bully.primary)
+        self._roster.check_still_a_member()
         self.bully.willing = not (self.leaving or self.stalled)
         if self.stalled and self.local.peers:
             self.bully.resign("its disk has stalled")
@@ -253,6 +254,9 @@ class Member:
         self.readers.ask_again()
         if self.leading:
             self.leading.on_heartbeat(self.time_ms, self.leaving)
+            # Or a node could be the only one sent its own removal. With the longest log and no
+            # vote, it would then neither stand nor back anyone.
+            self._roster.follow_log(self.local.id)
             self._timed_tip = self.log.tip
 
     def _send_pulses(self, nodes: list[int]) -> None:
@@ -295,7 +299,7 @@ class Member:
 
     def _on_pulse(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
         self.presence.on_pulse(node, envelope.disk, pulse)
-        self._roster.check_still_a_member(pulse)
+        self._roster.on_pulse(pulse)
         self.causal.on_vector(node, envelope.disk, pulse.vector)
         if self.local.votes(node, envelope.disk):
             self._digests.on_claim(node, pulse.applied, pulse.digest)

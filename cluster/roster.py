@@ -20,6 +20,7 @@ class Roster:
         self._known: Membership | None = None
         self._guests: set[int] = set()
         self._listed_at: int | None = None  # The newest membership known to list this node.
+        self._removal: tuple[int, float] | None = None  # The entry, and when it was heard of.
         self.follow_log(None)
 
     def follow_log(self, primary: int | None) -> None:
@@ -35,7 +36,7 @@ class Roster:
             others = sorted(membership.addresses.keys() - membership.disks.keys())
             rest = f"; without a vote: {others}" if others else ""
             local.notes.append(f"the voters are now {sorted(membership.disks)}{rest}")
-        if known and len(known.addresses) == 1 < len(membership.addresses):
+        if known and known.addresses.keys() == {local.id} and len(membership.addresses) > 1:
             flag = ",".join(f"{node}={at}" for node, at in sorted(membership.addresses.items()))
             local.notes.append(f"from now on, start this node with --peers {flag}")
 
@@ -52,14 +53,26 @@ class Roster:
         current = pulse.leading and envelope.epoch >= log.standing.epoch
         return (current or pulse.membership.index > log.membership.index) and self._admit(node)
 
-    def check_still_a_member(self, pulse: Pulse) -> None:
+    def on_pulse(self, pulse: Pulse) -> None:
         """Only a membership that has committed counts: the sender has applied it."""
         theirs = pulse.membership
-        newer = self._listed_at is not None and pulse.applied >= theirs.index > self._listed_at
-        if newer and self._local.id not in theirs.addresses:
-            raise Evicted("this node has been removed from the cluster")
         if self._local.id in theirs.addresses:
             self._listed_at = max(self._listed_at or 0, theirs.index)
+        elif self._listed_at is not None and pulse.applied >= theirs.index > self._listed_at:
+            self._removal = self._removal or (theirs.index, self._local.awake_ms)
+
+    def check_still_a_member(self) -> None:
+        """Stop only after a timeout.
+
+        Whoever asked for the removal here has the answer by then; and if the id has since been
+        added again, some peer will have said so.
+        """
+        if self._removal:
+            index, heard_ms = self._removal
+            if index < (self._listed_at or 0):
+                self._removal = None
+            elif self._local.awake_ms - heard_ms >= self._local.tuning.timeout_ms:
+                raise Evicted("this node has been removed from the cluster")
 
     def _admit(self, node: int) -> bool:
         self._guests.add(node)

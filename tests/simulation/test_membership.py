@@ -4,7 +4,9 @@ import pytest
 
 from cluster.local import Local
 from cluster.roster import Evicted
+from cluster.sim.network import Weather
 from cluster.total_order.reconfiguration import Reconfiguration, Remove
+from cluster.tuning import Tuning
 from cluster.waiting import Failure
 from kvstore.sessions.state import Write, place_of
 from tests.simulation.operator import add_member, remove_member
@@ -95,6 +97,37 @@ def test_a_replica_that_was_removed_while_away_disturbs_nobody_and_stops():
         sim.run_for(sim.tuning.heartbeat_ms)
     assert not two.up and said(two, "has been removed")
     assert sim.referee.primaries == {1: three} and three.leading
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("node", [1, 3], ids=["replica", "primary"])
+def test_a_node_that_is_asked_to_remove_itself_answers_before_it_stops(node, seed):
+    sim, *_ = cluster(seed=seed)
+    (server := sim.servers[node]).dismissed = True
+    outcome = sim.wait(server.change_members(Remove(node)))
+    assert outcome.membership.disks.keys() == {1, 2, 3} - {node}
+    sim.run_until(lambda: not server.up)
+
+
+def test_four_nodes_survive_their_primary_in_the_middle_of_a_removal():
+    sim, one, two, three, four = cluster(4)
+    one.dismissed = True
+    with sim.network.cut([(four.id, two.id), (four.id, three.id)]):
+        four.change_members(Remove(one.id))
+        sim.run_until(lambda: one.id not in four.member.log.membership.disks)
+        sim.run_for(20)
+        four.kill()
+    # Had node 1 been sent its own removal, it would neither stand nor back a shorter log.
+    assert add(two, b"count") == 1
+
+
+def test_only_a_node_that_was_alone_is_told_which_peers_to_start_with():
+    sim, one = cluster(1, tuning=Tuning(batch_bytes_max=1, window_bytes_max=1))
+    sim.network.weather = Weather(delay_ms_max=100)  # Newcomers see each membership in turn.
+    two, three = join(sim), join(sim)
+    sim.settle()
+    assert said(one, "start this node with --peers 1=sim:1,2=sim:2")
+    assert not said(two, "--peers") and not said(three, "--peers")
 
 
 def test_a_wiped_founder_that_is_started_alone_again_stops_and_the_rest_go_on(monkeypatch):
