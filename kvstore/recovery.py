@@ -9,6 +9,8 @@ from cluster.tuning import Tuning
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.wal import Wal
 
+_FIRST_MEMBERSHIP_MAX = 2  # Founding sets it in entry 1, and a restore in entry 2.
+
 
 def recover_log(
     wal: Wal[Entry], state: Position, node_id: int, seed: Seed, random: Random, tuning: Tuning
@@ -27,7 +29,9 @@ def recover_log(
     if log.standing.node != node_id:
         raise StorageError(f"this data directory is node {log.standing.node}'s, not {node_id}'s")
     members, named = sorted(log.membership.addresses), sorted(seed.addresses)
-    if members == [node_id] and len(named) > 1:  # In a larger one, the flags may just be newer.
+    # Once the membership has changed, the flags may just be older or newer than it.
+    alone = log.membership.disks == {node_id: log.standing.disk}
+    if alone and log.membership.index <= _FIRST_MEMBERSHIP_MAX and len(named) > 1:
         raise StorageError(
             f"this data directory belongs to a cluster of nodes {members}, "
             f"but the flags name nodes {named}; start it alone, and the others with --join"

@@ -121,6 +121,15 @@ def test_four_nodes_survive_their_primary_in_the_middle_of_a_removal():
     assert add(two, b"count") == 1
 
 
+def test_the_last_node_left_restarts_with_its_old_flags():
+    _, one, two, three = cluster()
+    remove(three)
+    remove(two)
+    one.kill()
+    one.start()
+    assert add(one, b"count") == 1
+
+
 def test_only_a_node_that_was_alone_is_told_which_peers_to_start_with():
     sim, one = cluster(1, tuning=Tuning(batch_bytes_max=1, window_bytes_max=1))
     sim.network.weather = Weather(delay_ms_max=100)  # Newcomers see each membership in turn.
