@@ -2,7 +2,11 @@
 
 from itertools import permutations
 
+from cluster.local import Seed
 from cluster.sim.network import Weather
+from tests.simulation.operator import add_member, can_spare, remove_member
+
+_MEMBERS_MAX = 6
 
 
 async def bad_weather(sim):
@@ -99,17 +103,26 @@ async def power_cut(sim):
 
 
 async def blackout(sim):
-    for outage in [sim.spawn(_cut_power(sim, server)) for server in sim]:
+    for outage in [sim.spawn(_cut_power(sim, server)) for server in list(sim)]:
         await outage
 
 
 async def wipe(sim):
-    """A wiped node never votes again, so only a minority of a founded cluster may be."""
-    if len(sim.servers) > 1 and all(server.up and server.member.log.durable for server in sim):
-        disks = sim.referee.entries and sim.referee.entries[1].membership.disks
-        if minority := sorted(disks, key=disks.get)[: len(disks) // 2]:  # The same all run long.
-            (server := sim.servers[sim.random.choice(minority)]).wipe()
-            await _restart(sim, server)
+    if can_spare(sim, server := _victim(sim)):
+        server.wipe()
+        if server.seed.may_found and len(server.seed.addresses) == 1:  # It said to add --peers.
+            server.seed = Seed({node: f"sim:{node}" for node in sim.servers})
+        await _restart(sim, server)
+
+
+async def grow(sim):
+    if sim.referee.membership and not sim.changing and len(sim.servers) < _MEMBERS_MAX:
+        await add_member(sim, read_only=sim.random.random() < 0.25)
+
+
+async def shrink(sim):
+    if not sim.changing and can_spare(sim, server := _victim(sim), for_good=True):
+        await remove_member(sim, server)
 
 
 FAULTS = [
@@ -128,6 +141,8 @@ FAULTS = [
     power_cut,
     blackout,
     wipe,
+    grow,
+    shrink,
 ]
 
 
@@ -138,6 +153,8 @@ async def make_trouble(sim, duration_ms):
     """
     random, end_ms = sim.random, sim.scheduler.now_ms + duration_ms
     kinds = random.sample(FAULTS, random.randint(2, 8))
+    if random.random() < 0.2:
+        kinds += [wipe, grow, shrink]
     gap_ms = sim.tuning.timeout_ms * random.choice([0.7, 1.5, 3])
     faults = []
     while sim.scheduler.now_ms < end_ms:

@@ -17,13 +17,15 @@ RARE_EVENTS = [
     "handing the primary's role",
     "its disk has stalled",
     "out of touch with a majority",
-    "will serve but never vote",
+    "will not vote until it has caught up",
+    "without a vote",
+    "has been removed from the cluster",
 ]
 
 
 @cache
 def run_and_keep_notes(seed):
-    return "\n".join(note for node in run_seed(seed) for note in node.notes)
+    return "\n".join(note for node in run_seed(seed).machines.values() for note in node.notes)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
