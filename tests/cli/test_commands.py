@@ -27,7 +27,9 @@ def free_ports():
 
 
 def refusal(data, *flags):
-    command = [*KVSTORE, "serve", "--data", data, "--listen", f"127.0.0.1:{free_ports()}", *flags]
+    port = free_ports()
+    command = [*KVSTORE, "serve", "--data", data, "--listen", f"127.0.0.1:{port}"]
+    command += ["--peer-listen", f"127.0.0.1:{port + 100}", *flags]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
     assert result.returncode == 1 and "Traceback" not in result.stderr, result.stderr
     return result.stderr
@@ -68,10 +70,12 @@ def test_serve_refuses_a_directory_or_port_in_use_and_flags_that_do_not_fit(laun
 
 
 def test_serve_with_no_peers_is_a_cluster_of_one(tmp_path):
-    output, address = tmp_path / "output", f"127.0.0.1:{free_ports()}"
+    output, port = tmp_path / "output", free_ports()
+    address = f"127.0.0.1:{port}"
     with running(output, "serve", "--data", tmp_path / "data", "--listen", address) as process:
         eventually(lambda: "serving" in output.read_text())
         assert Http(f"http://{address}").put("k", "v", timeout=60).ok == {"revision": 1}
+        socket.create_connection(("127.0.0.1", port + 100)).close()  # Others could join it.
     assert process.returncode == 0
 
 

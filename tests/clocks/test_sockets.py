@@ -9,8 +9,8 @@ import pytest
 import uvloop
 
 from cluster.clocks.ntp import NtpClient
+from kvstore.api.addresses import Address
 from kvstore.server.ntp import follow
-from kvstore.server.settings import Address
 from kvstore.system_clock import now_ms
 from tests.clocks.packets import answer
 from tests.wire import PATIENCE_S, Http, eventually

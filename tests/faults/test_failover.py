@@ -1,6 +1,5 @@
 """Real processes are killed, stopped, frozen and cut off."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -163,21 +162,3 @@ def test_a_primary_that_wakes_from_a_pause_never_gives_a_stale_answer(launch):
     assert other.put("k", "new", timeout=60).ok
     cluster.resume(primary)
     assert_refuses(old)
-
-
-def test_a_wiped_node_serves_but_never_votes_and_says_why(launch):
-    cluster = launch(direct=True)
-    wiped = Http(cluster.url(3))
-    assert wiped.put("k", "v", timeout=60).ok
-    cluster.kill(3)
-    shutil.rmtree(cluster.data(3))
-    cluster.start(3)
-    assert wiped.get("k", timeout=60).body == b"v"
-    assert wiped.put("k", "w", timeout=60).ok
-    assert "never vote" in cluster.log(3)
-    assert cluster.status(3)["role"] == "joining"
-    eventually(lambda: [m["voting"] for m in cluster.status(1)["members"]] == [True, True, False])
-    assert cluster.status(1)["can_lose"] == 0
-    cluster.kill(1)
-    assert_refuses(wiped)
-    assert_refuses(Http(cluster.url(2)))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from kvstore.server.settings import Address, Settings, SettingsError
+from kvstore.api.addresses import Address
+from kvstore.server.settings import Settings, SettingsError
 
 LOOPBACK = Address("127.0.0.1", 7400)
 
@@ -21,7 +22,7 @@ def test_every_port_beyond_loopback_needs_insecure(host):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.1.2.3", "::1", "localhost"])
 def test_loopback_has_many_spellings(host):
-    assert Address(host, 7400).is_loopback()
+    Settings(1, Path(), Address(host, 7400)).check()
 
 
 def test_clients_are_never_told_a_wildcard_address():
