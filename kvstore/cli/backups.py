@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,7 +36,7 @@ On loopback, leave out --insecure."""
 
 _SURVIVORS = (
     "Note: this is what one node had, committed or not. Another survivor may hold more: "
-    "restore each into a directory of its own, and keep the one with the highest revision."
+    "prefer the one that reached the highest epoch, and then the highest revision."
 )
 
 
@@ -92,6 +91,8 @@ def restore(source: Path, data: Path, node: int, at: int | float | None, as_json
 
     It never overwrites data, and leaves nothing behind if it fails. Leases and locks end.
     """
+    import shlex
+
     from kvstore.cli import backup_files
 
     restored = backup_files.restore(source, data, node, at)._asdict()
