@@ -123,7 +123,10 @@ class LmdbSnapshot:
                 raise Damaged(f"the state is damaged: table {table} has lost or gained rows")
 
     def close(self) -> None:
-        self._txn.abort()
+        # An aborted reader keeps its slot until it is freed, and a traceback may hold on to us.
+        txn, self._txn = self._txn, None
+        if txn is not None:
+            txn.abort()
 
     def _seek(self, table: str, bound: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         """Rows from `bound` on, give or take one: LMDB cannot seek to a key that is too long."""

@@ -5,9 +5,11 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import count
 from types import SimpleNamespace
 
+import lmdb
 import pytest
 
 from kvstore.backup import file, restore
@@ -172,14 +174,21 @@ def test_any_flipped_byte_or_cut_tail_is_refused(old, tmp_path):
 def test_clients_that_hang_up_use_up_nothing(launch):
     cluster = launch(1, direct=True)
     node = Http(cluster.url(1))
-    for n in range(12):  # More than the sockets' buffers hold.
+    for n in range(2):
         assert node.put(f"{n}", os.urandom(1 << 20)).ok
-    for _ in range(4):
+
+    def hang_up():
         with node.connect() as link:
             link.sendall(b"GET /v1/backup HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            assert link.recv(100)
+            return b" 200 " in link.recv(100)
+
+    for _ in range(30):
+        eventually(hang_up)
     whole = eventually(lambda: (reply := node.request("GET", "/v1/backup")).status == 200 and reply)
-    assert file.verify(io.BytesIO(whole.body)).revision == 12
+    assert file.verify(io.BytesIO(whole.body)).revision == 2
+    state = str(cluster.data(1) / "state-1")
+    with closing(lmdb.open(state, readonly=True, lib_version=0)) as database:
+        assert len(database.readers().splitlines()) < 8  # At 126 the node would die.
 
 
 def test_scheduled_backups_keep_the_newest_and_clear_what_a_crash_left(launch, tmp_path):
