@@ -55,6 +55,7 @@ class CausalMulticast:
         self._missed_ms: dict[int, float] = {}  # By slot: since when no member has been its disk.
         self._peers = local.per_peer("causal", _Peer)
         self._gossiped = local.per_peer("gossip sent", int)
+        self._last_peers = set(local.peers)
 
     @property
     def slot(self) -> int | None:
@@ -116,6 +117,9 @@ class CausalMulticast:
 
     def on_heartbeat(self) -> None:
         local, tuning = self._local, self._local.tuning
+        if self._last_peers - self._peers.keys():
+            self.hold_back.drop_held()  # One that left may have had the only copy of their causes.
+        self._last_peers = set(self._peers)
         self.backlog.drop_covered([self.kept, *(peer.vector for peer in self._peers.values())])
         for node, peer in self._peers.items():
             peer.needs_merge = False
