@@ -7,7 +7,8 @@ channel. Nothing pauses.
 
 The paper assumes channels that lose and reorder nothing. Ours number their messages, and a cut that
 meets a gap fails; the caller then starts another. A node also relays what the initiator lacks just
-ahead of its marker, so that the initiator's record alone covers everyone's.
+ahead of its marker, so that the initiator's record alone covers everyone's. A member that is left
+out gets no marker, and may relay a message from after the cut into it; that cut fails too.
 """
 
 from collections.abc import Callable
@@ -39,6 +40,7 @@ class _Recording:
     cut: Cut = field(default_factory=Cut)
     waiter: Waiter | None = None
     closed: bool = False
+    noted: set[tuple[int, int]] = field(default_factory=set)  # Held back, or in a channel.
 
 
 class Snapshots:
@@ -112,6 +114,7 @@ class Snapshots:
         channels = {node for node in others if node == heard_from or self._presence.hears(node)}
         deadline_ms = local.awake_ms + _TIMEOUTS * local.tuning.timeout_ms
         recording = self._recordings[marker.cut] = _Recording(marker, record, channels, deadline_ms)
+        recording.noted.update(record.received[1])
         for node in others:
             if node == marker.initiator:
                 causal.relay_all(node, marker.vector)
@@ -119,19 +122,34 @@ class Snapshots:
         return recording
 
     def _record_channel(self, recording: _Recording, node: int, messages: list[Stamped]) -> None:
-        """Call this before they are offered: a repeat of one that has come is not in flight."""
+        """A repeat of a message that the record already has is not in flight."""
+        record = recording.record
         for message in messages:
-            if not self._causal.hold_back.has(message):
-                recording.record.channels.setdefault(node, []).append(
-                    (message.sender, message.count)
-                )
+            name = sender, count = message.sender, message.count
+            if count > record.received[0].get(sender, 0) and name not in recording.noted:
+                recording.noted.add(name)
+                record.channels.setdefault(node, []).append(name)
                 if recording.waiter:
                     recording.cut.in_flight.append(message)
 
     def _finish_if_complete(self, recording: _Recording) -> None:
         awaited = len(recording.marker.nodes) - 1 if recording.waiter else 0
         if not recording.open and len(recording.cut.records) >= awaited:
-            self._close(recording, whole=True)
+            self._close(recording, whole=not (recording.waiter and self._runs_ahead(recording)))
+
+    def _runs_ahead(self, recording: _Recording) -> bool:
+        """Whether some record has a message that its sender made after its own."""
+        local = self._local
+        records = recording.cut.records | {local.id: recording.record}
+        slots = {node: peer.disk for node, peer in self._presence.peers.items() if node in records}
+        slots[local.id] = local.log.standing.disk
+        sent = {slot: records[node].received[0].get(slot, 0) for node, slot in slots.items()}
+        return any(
+            count > sent.get(sender, count)
+            for record in records.values()
+            for names in (record.received[0].items(), record.received[1], *record.channels.values())
+            for sender, count in names
+        )
 
     def _close(self, recording: _Recording, whole: bool) -> None:
         """It is remembered until its deadline, so that a late marker does not start it again."""

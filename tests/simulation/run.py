@@ -14,13 +14,14 @@ from tests.simulation.faults import make_trouble
 from tests.simulation.simulation import Simulation
 from tests.simulation.watching import small_pieces
 from tests.simulation.workloads import WORKLOADS
+from tests.simulation.workloads.checkpoints import Checkpoints
 from tests.simulation.workloads.leases import Leases
 from tests.simulation.workloads.locks import Locks
 from tests.simulation.workloads.watches import Watches
 
 _TROUBLE_MS = 3000
 _CLIENTS = 6
-_LONG_WORKLOADS = [Watches, Leases, Locks]  # Each triples a run's time, so few runs have one.
+_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints]  # Each is slow, so few runs have one.
 
 
 def run_seed(seed, trace=None):
