@@ -148,7 +148,9 @@ def test_a_wiped_founder_that_is_started_alone_again_stops_and_the_rest_go_on(mo
     sim.settle()
     monkeypatch.setattr(sim.referee, "observe", lambda server: None)  # It knows one cluster.
     one.wipe()
-    one.start()
+    with sim.network.isolate(one.id):  # If it heard the others first, it would join them.
+        one.start()
+        sim.run_for(200)
     with pytest.raises(Evicted, match="it has founded one alone"):
         sim.run_for(1000)
     assert get(two, b"door") == b"open"
