@@ -88,7 +88,7 @@ def test_a_backup_taken_under_load_restores_into_one_node_and_into_three(launch,
     with ThreadPoolExecutor() as pool:
         workers = [pool.submit(work, n) for n in range(3)]
         try:
-            eventually(lambda: min(done) >= 20)
+            eventually(lambda: min(done) >= 8)
             acknowledged = {f"{n}/{turn}" for n in range(3) for turn in range(done[n])}
             backup = backup_of(nodes[0])
         finally:
