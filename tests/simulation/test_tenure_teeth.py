@@ -98,6 +98,10 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     workload, promise = BUGS[bug]
     monkeypatch.setattr(run, "_choose_workloads", lambda random: [workload(random)])
     bug(monkeypatch.setattr)
-    with pytest.raises(Violation, match=f"^{promise}:"):
-        for seed in range(SEEDS_MAX):
+    for seed in range(SEEDS_MAX):
+        try:
             run.run_seed(seed)
+        except Violation as violation:  # A bug may break another promise first.
+            if str(violation).startswith(f"{promise}:"):
+                return
+    pytest.fail(f"no seed broke {promise}")
