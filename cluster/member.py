@@ -338,7 +338,7 @@ class Member:
         self._role = role
         self.leading = self.following = None
         if self.bully.phase is Phase.LEADING:
-            self.leading = Primary(self.local, self.presence)
+            self.leading = Primary(self.local, self.presence, self.causal)
         elif primary is not None:
             self.following = Follower(self.local, primary)
         self.forwarder.resend()

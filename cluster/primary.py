@@ -1,5 +1,6 @@
 """The parts that a node runs only while it is primary. They all end with its epoch."""
 
+from cluster.causal.multicast import CausalMulticast
 from cluster.handover import HandOver
 from cluster.local import Local
 from cluster.messages import Ack, AskBarrier, Call, Confirm, Envelope, Forward, Reject
@@ -11,13 +12,13 @@ from cluster.total_order.sequencer import Sequencer
 
 
 class Primary:
-    def __init__(self, local: Local, presence: Presence) -> None:
+    def __init__(self, local: Local, presence: Presence, causal: CausalMulticast) -> None:
         self._local = local
         self.sequencer = Sequencer(local)
         self.replication = Replication(local)
         self.witnesses = Witnesses(local)
         self.handover = HandOver(local, presence, self.replication)
-        self.reconfiguration = Reconfiguration(local, presence, self.replication)
+        self.reconfiguration = Reconfiguration(local, presence, self.replication, causal)
         self.calls: list[tuple[int, Call]] = []  # For the application to take and answer.
 
     def receive(self, node: int, envelope: Envelope, time_ms: int) -> None:

@@ -13,6 +13,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cluster.causal.multicast import CausalMulticast
+from cluster.clocks.vector import Vector, covers
 from cluster.local import Local
 from cluster.messages import Call, Return
 from cluster.presence import Presence
@@ -50,12 +52,18 @@ decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 
 class Reconfiguration:
-    def __init__(self, local: Local, presence: Presence, replication: Replication) -> None:
+    def __init__(
+        self, local: Local, presence: Presence, replication: Replication, causal: CausalMulticast
+    ) -> None:
+        self._causal = causal
         self._local = local
         self._presence = presence
         self._replication = replication
         self._asked: dict[tuple[int, int], tuple[Add | Remove, float]] = {}  # With deadlines.
         self._mark = 0  # The commit index a heartbeat ago. A node that has it has caught up.
+        # Causal messages count too. Each is a vector as first seen, so that it can be reached.
+        self._to_join: dict[int, Vector] = {}  # By disk: what it must have before it votes.
+        self._to_leave: dict[int, Vector] = {}  # By node: what must outlive it.
         self.must_leave = False  # Someone is waiting for this very node to be removed.
 
     def on_call(self, node: int, call: Call) -> None:
@@ -67,6 +75,8 @@ class Reconfiguration:
         log = self._local.log
         mark, self._mark, self.must_leave = self._mark, log.commit, False
         self._asked = {who: it for who, it in self._asked.items() if it[1] > self._local.now_ms}
+        if not self._asked:
+            self._to_leave.clear()
         if not self._may_change():
             return None
         for (node, number), (change, _) in list(self._asked.items()):
@@ -115,6 +125,11 @@ class Reconfiguration:
         if not self._keeps_a_majority(changed):
             reason = f"without node {node}, the voters that are up would not be a majority"
             return Refusal(reason, for_safety=True)
+        vectors = {other: pulse.vector for other, pulse in self._presence.in_touch().items()}
+        vectors[self._local.id] = self._causal.vector
+        its_own = self._to_leave.setdefault(node, vectors.pop(node, {}))
+        if not any(covers(vector, its_own) for vector in vectors.values()):
+            return None
         if node == self._local.id:
             self.must_leave = True
             return None
@@ -122,10 +137,13 @@ class Reconfiguration:
 
     def _admit_a_disk(self, mark: int) -> Membership | None:
         now = self._local.log.membership
-        for node in self._presence.in_touch():
+        for node, pulse in self._presence.in_touch().items():
             disk = self._presence.peers[node].disk
             wanted = node in now.addresses and node not in now.read_only
-            if wanted and now.disks.get(node) != disk and self._replication.has(node, disk, mark):
+            if not wanted or now.disks.get(node) == disk:
+                continue
+            vector = self._to_join.setdefault(disk, self._causal.vector)
+            if self._replication.has(node, disk, mark) and covers(pulse.vector, vector):
                 if node not in now.disks:
                     return replace(now, disks=now.disks | {node: disk})
                 if self._keeps_a_majority(changed := _without_vote(now, node)):

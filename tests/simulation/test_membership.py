@@ -38,6 +38,30 @@ def read_cart(node, token, **options):
     return node.sim.wait(node.read_session(look, token=token, **options))
 
 
+def test_a_newcomer_votes_only_once_it_has_the_sessions():
+    sim, one = cluster(1)
+    write_cart(one)
+    with sim.network.drop(lambda packet: packet.kind in ("Gossip", "Gap")):
+        joining = sim.spawn(add_member(sim))
+        sim.run_for(3000)
+        assert len(one.member.log.membership.addresses) == 2
+        assert list(one.member.log.membership.disks) == [one.id]
+    sim.wait(joining)
+    sim.run_until(lambda: len(one.member.log.membership.disks) == 2)
+
+
+def test_a_member_is_not_removed_while_it_alone_has_a_session_write():
+    sim, one, two, _ = cluster()
+    with sim.network.drop(lambda packet: packet.kind == "Gossip"):
+        one.write_session(Write(CART, b"apple"))
+        sim.run_for(200)
+        removing = sim.spawn(remove_member(sim, one))
+        sim.run_for(2000)
+        assert one.id in two.member.log.membership.addresses
+    sim.wait(removing)
+    assert read_cart(two, {}) == [b"apple"]
+
+
 def test_a_promise_from_a_disk_since_wiped_loses_no_write():
     sim, c, b, a = cluster()
     late = sim.network.hold(lambda packet: packet.kind == "Promise")
