@@ -43,8 +43,8 @@ def test_a_newcomer_votes_only_once_it_has_the_sessions():
     write_cart(one)
     with sim.network.drop(lambda packet: packet.kind in ("Gossip", "Gap")):
         joining = sim.spawn(add_member(sim))
+        sim.run_until(lambda: len(one.member.log.membership.addresses) == 2)
         sim.run_for(3000)
-        assert len(one.member.log.membership.addresses) == 2
         assert list(one.member.log.membership.disks) == [one.id]
     sim.wait(joining)
     sim.run_until(lambda: len(one.member.log.membership.disks) == 2)
