@@ -15,10 +15,6 @@ class Membership(Struct, array_like=True, frozen=True):
     addresses: dict[int, str] = {}  # Every member. The protocols only carry where it is.
     read_only: list[int] = []  # Members that are never to vote.
 
-    def __post_init__(self) -> None:
-        if not self.addresses:  # It was stored before that field was added.
-            self.addresses.update(dict.fromkeys(self.disks, ""))
-
     @property
     def majority(self) -> int:
         return len(self.disks) // 2 + 1

@@ -1,10 +1,8 @@
 """Members come and go; and the bugs that a change of membership invites."""
 
-import msgspec
 import pytest
 
 from cluster.local import Local
-from cluster.records import Membership
 from cluster.roster import Evicted
 from cluster.sim.network import Weather
 from cluster.total_order.reconfiguration import Reconfiguration, Remove
@@ -178,11 +176,6 @@ def test_a_wiped_founder_that_is_started_alone_again_stops_and_the_rest_go_on(mo
     with pytest.raises(Evicted, match="it has founded one alone"):
         sim.run_for(1000)
     assert get(two, b"door") == b"open"
-
-
-def test_the_voters_of_a_membership_stored_without_addresses_are_members():
-    stored = msgspec.msgpack.encode([1, {1: 11, 2: 22}])
-    assert msgspec.msgpack.decode(stored, type=Membership).addresses == {1: "", 2: ""}
 
 
 def two_removals_reach_only_one_replica():
