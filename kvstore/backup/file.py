@@ -62,6 +62,19 @@ class Packer:
 
 def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[Kind, bytes]]]:
     """The manifest, and the other frames. The file is whole only if those run out with no error."""
+    manifest, frames = _open(file)
+    return manifest, map(_inflate, frames)
+
+
+def verify(file: IO[bytes]) -> Manifest:
+    """Check every byte against the checksums, without unpacking."""
+    manifest, frames = _open(file)
+    for _ in frames:
+        pass
+    return manifest
+
+
+def _open(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[bytes, bytes]]]:
     line = file.readline(64)
     if line != FIRST_LINE:
         version = line.removeprefix(_TITLE).strip()
@@ -73,16 +86,9 @@ def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[Kind, bytes]]]:
         raise BadBackup("it is not a kvstore backup")
     frames = _frames(file)
     try:
-        return msgspec.json.decode(next(frames)[1], type=Manifest), frames
+        return msgspec.json.decode(_inflate(next(frames))[1], type=Manifest), frames
     except (StopIteration, msgspec.DecodeError):
         raise BadBackup("it has no manifest") from None
-
-
-def verify(file: IO[bytes]) -> Manifest:
-    manifest, frames = read(file)
-    for _ in frames:
-        pass
-    return manifest
 
 
 @contextmanager
@@ -100,9 +106,8 @@ def appearing_whole(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _frames(file: IO[bytes]) -> Iterator[tuple[Kind, bytes]]:
+def _frames(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
     checksum, at = 0, len(FIRST_LINE)
-    decompress = zstandard.ZstdDecompressor().decompress
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         length, kind, expected = _HEADER.unpack(header)
         body = file.read(min(length, _FRAME_BYTES_MAX))
@@ -115,14 +120,18 @@ def _frames(file: IO[bytes]) -> Iterator[tuple[Kind, bytes]]:
                 raise BadBackup("it is damaged: more follows its end")
             return
         at += _HEADER.size + length
-        try:
-            if not 0 <= zstandard.frame_content_size(body) <= _FRAME_BYTES_MAX:
-                raise ValueError("its size is out of bounds")
-            frame = Kind(kind), decompress(body)
-        except (ValueError, zstandard.ZstdError) as error:
-            raise BadBackup(f"the part before byte {at:,} cannot be read: {error}") from None
-        yield frame
+        yield kind, body
     raise BadBackup(f"it is cut short, or damaged, after byte {at:,}")
+
+
+def _inflate(frame: tuple[bytes, bytes]) -> tuple[Kind, bytes]:
+    kind, body = frame
+    try:
+        if not 0 <= zstandard.frame_content_size(body) <= _FRAME_BYTES_MAX:
+            raise ValueError("its size is out of bounds")
+        return Kind(kind), zstandard.decompress(body)
+    except (ValueError, zstandard.ZstdError) as error:
+        raise BadBackup(f"a part of it cannot be read: {error}") from None
 
 
 def _checksum(previous: int, kind: bytes, body: bytes) -> int:

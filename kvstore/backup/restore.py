@@ -23,6 +23,7 @@ from cluster.total_order.log import Log, LogGap
 from kvstore.api.errors import KVError
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import Kind
+from kvstore.backup.manifest import Manifest
 from kvstore.backup.refounding import refound, rewind
 from kvstore.policy import Policy
 from kvstore.sessions.keeper import Delivered
@@ -71,6 +72,26 @@ def from_backup(file: IO[bytes], target: Path, node: int, at: At | None = None) 
             return _found(keys, directory, node, at)
 
 
+def audit(file: IO[bytes]) -> Manifest:
+    """Unpack a backup in the temporary directory, and check every row as a starting node would."""
+    manifest, frames = backup_file.read(file)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(DataDirectory(Path(scratch))) as directory,
+    ):
+        _unpack(frames, directory)
+        try:
+            _audit(directory)
+        except StorageError as error:
+            raise backup_file.BadBackup(f"in the data that it holds, {error}") from None
+    return manifest
+
+
+def _audit(directory: DataDirectory) -> None:
+    for volume in (directory.ordered, directory.sessions):
+        writer.Writer(volume.state, directory.writer_lock).close()
+
+
 def from_directory(source: Path, target: Path, node: int, at: At | None = None) -> Restored:
     """Applies the whole log, committed or not. The source is only read. Raises `RestoreError`."""
     if not (source / "FORMAT").exists():
@@ -78,13 +99,18 @@ def from_directory(source: Path, target: Path, node: int, at: At | None = None) 
     if source.resolve() in target.resolve().parents:
         raise RestoreError(f"{target} is inside {source}, which a restore only reads")
     with _building(target, copy_of=source) as directory:
-        for volume in (directory.ordered, directory.sessions):
-            writer.Writer(volume.state, directory.writer_lock).close()  # It audits the file.
+        _audit(directory)
         with (
             _Editor(directory.sessions, SessionState) as sessions,
             _log_of(directory.sessions) as log,
         ):
+            last = sessions.state.saved.index
             for record in Wal(log, 0, Delivered, Delivered).recover():
+                if record.index > last + 1:
+                    raise Damaged(
+                        f"data is missing: the sessions' log skips to record {record.index}"
+                    )
+                last = max(last, record.index)
                 for message in record.messages:
                     sessions.run(sessions.state.apply(message))
             sessions.state.saved.index = 0

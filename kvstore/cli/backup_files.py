@@ -55,8 +55,10 @@ def fetch(db: "Admin", path: Path) -> Manifest:
 
 
 def check(path: Path) -> Manifest:
-    with _reading(path, "Verifying") as file:
-        return backup_file.verify(file)
+    from kvstore.backup.restore import audit
+
+    with _unwinding_on_signals(), _reading(path, "Verifying") as file:
+        return audit(file)
 
 
 def restore(source: Path, target: Path, node: int, at: int | float | None) -> "Restored":

@@ -5,6 +5,7 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from kvstore.backup import file, restore
@@ -108,3 +109,14 @@ def test_a_newer_data_directory_is_refused(directory, launch):
         launch(1, data=directory.parent, direct=True)
     with pytest.raises(RestoreError, match=words):
         restore.from_directory(directory, directory.with_name("new"), 1)
+
+
+def test_an_audit_finds_damage_that_was_copied_into_a_backup():
+    manifest, frames = file.read(io.BytesIO(BACKUP))
+    packer = file.Packer()
+    parts = [(file.Kind.MANIFEST, msgspec.json.encode(manifest)), *frames, (file.Kind.END, b"")]
+    rotten = [packer.frame(kind, data.replace(b"2.50", b"2.51")) for kind, data in parts]
+    backup = file.FIRST_LINE + b"".join(rotten)
+    assert restore.audit(io.BytesIO(BACKUP)) == file.verify(io.BytesIO(backup))
+    with pytest.raises(BadBackup, match="checksum"):
+        restore.audit(io.BytesIO(backup))
