@@ -6,7 +6,6 @@ wait for `barrier` or `reach`, then look.
 
 import orjson
 
-from cluster.clocks import hybrid
 from cluster.member import Member
 from cluster.waiting import Failure, Waiter
 from kvstore.api.errors import DiskFull, KVError, Unavailable
@@ -110,7 +109,7 @@ class Service:
         return Reply(200, self.revision, orjson.dumps(page))
 
     def revision_at(self, wall_ms: float) -> Reply:
-        revision = history.revision_at(self._replica.machine.keys, hybrid.at(wall_ms + 1) - 1)
+        revision = history.revision_at(self._replica.machine.keys, wall_ms)
         return Reply(200, self.revision, orjson.dumps({"revision": revision}))
 
     def watch(self, watcher: Watcher) -> None:

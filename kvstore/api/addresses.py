@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 NODE_ID_MAX = (1 << 53) - 1
+PEER_PORT_OFFSET = 100  # From the port for clients, unless another is given.
 
 
 class Address(NamedTuple):

@@ -16,7 +16,6 @@ from typing import IO, Generic, NamedTuple, TypeVar
 import lmdb
 import msgspec
 
-from cluster.clocks import hybrid
 from cluster.messages import Stamped
 from cluster.records import Entry, Record, Standing
 from cluster.total_order.log import Log, LogGap
@@ -26,7 +25,7 @@ from kvstore.backup.file import Kind
 from kvstore.backup.manifest import Manifest
 from kvstore.backup.refounding import refound, rewind
 from kvstore.policy import Policy
-from kvstore.sessions.keeper import Delivered
+from kvstore.sessions.keeper import Delivered, recover_after
 from kvstore.sessions.state import SessionState
 from kvstore.state import history
 from kvstore.state.machine import Machine
@@ -104,13 +103,8 @@ def from_directory(source: Path, target: Path, node: int, at: At | None = None) 
             _Editor(directory.sessions, SessionState) as sessions,
             _log_of(directory.sessions) as log,
         ):
-            last = sessions.state.saved.index
-            for record in Wal(log, 0, Delivered, Delivered).recover():
-                if record.index > last + 1:
-                    raise Damaged(
-                        f"data is missing: the sessions' log skips to record {record.index}"
-                    )
-                last = max(last, record.index)
+            wal = Wal(log, 0, Delivered, Delivered)
+            for record in recover_after(wal, sessions.state.saved.index):
                 for message in record.messages:
                     sessions.run(sessions.state.apply(message))
             sessions.state.saved.index = 0
@@ -235,8 +229,7 @@ def _found(
     if at and at.revision is not None:
         keys.run(rewind(machine, at.revision))
     elif at and at.seconds is not None:
-        last_stamp = hybrid.at(at.seconds * 1000 + 1) - 1
-        keys.run(rewind(machine, history.revision_at(machine.keys, last_stamp)))
+        keys.run(rewind(machine, history.revision_at(machine.keys, at.seconds * 1000)))
     old_revision = machine.revision
     disk, cluster = (SystemRandom().randrange(1, 1 << 63) for _ in range(2))
     keys.run(refound(machine, node, disk, time.time() * 1000))

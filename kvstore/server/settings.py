@@ -8,10 +8,8 @@ from urllib.parse import urlsplit
 
 from cluster.local import Seed
 from cluster.tuning import Tuning
-from kvstore.api.addresses import Address
+from kvstore.api.addresses import PEER_PORT_OFFSET, Address
 from kvstore.policy import Policy
-
-PEER_PORT_OFFSET = 100
 
 
 class SettingsError(Exception):

@@ -34,6 +34,16 @@ class Delivered(Struct, array_like=True, gc=False):
     messages: list[Stamped]
 
 
+def recover_after(wal: Wal[Delivered], applied: int) -> Iterator[Delivered]:
+    """All of a log's records, checked to leave no gap after those that a state has applied."""
+    last = applied
+    for record in wal.recover():
+        if record.index > last + 1:
+            raise Damaged(f"data is missing: the sessions' log skips to record {record.index}")
+        last = max(last, record.index)
+        yield record
+
+
 class SessionKeeper:
     def __init__(self, member: Member, volume: Volume, policy: Policy) -> None:
         self._member = member
@@ -158,17 +168,14 @@ class SessionKeeper:
         self._wake_readers()
 
     def _recover(self) -> int:
-        applied = last = self.state.saved.index
-        ended = 0
-        for record in self._wal.recover():
-            if record.index > last + 1:
-                raise Damaged(f"data is missing: the sessions' log skips to record {record.index}")
-            last, ended = max(last, record.index), record.index
+        applied, ended = self.state.saved.index, 0
+        for record in recover_after(self._wal, applied):
+            ended = record.index
             self._causal.on_durable(record.messages)
         if ended < applied:
             raise Damaged("data is missing: the sessions' log ends before their state does")
         self._causal.on_state(self.state.saved.vector)
-        return last
+        return ended
 
     def _apply(self) -> bool:
         work, state = 0, self.state

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 
+from cluster.clocks import hybrid
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.state.keys import Keys, Record
@@ -15,8 +16,9 @@ def serial_at(keys: Keys, revision: int) -> int:
     return kept.start - 1 + bisect_right(kept, revision, key=lambda s: keys.record(s).revision)
 
 
-def revision_at(keys: Keys, hlc: int) -> int:
-    """The revision that the store had at a time."""
+def revision_at(keys: Keys, wall_ms: float) -> int:
+    """The revision that the store had at the end of a millisecond."""
+    hlc = hybrid.at(wall_ms + 1) - 1
     kept, counters = _kept(keys), keys.counters
     if before := bisect_right(kept, hlc, key=lambda serial: keys.record(serial).hlc):
         revision = keys.record(kept[before - 1]).revision

@@ -15,6 +15,7 @@ from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from kvstore.api.addresses import PEER_PORT_OFFSET
 from kvstore.testing.links import Links
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _WAIT_S = 60
-_PEER_PORT_OFFSET = 100
 
 
 class ClusterError(Exception):
@@ -201,7 +201,7 @@ class LocalCluster:
         return [node for node in self.ids if self.is_running(node) and node not in self._paused]
 
     def _take_ports(self, node: int) -> None:
-        for ports, offset in (self._ports, 0), (self._peer_ports, _PEER_PORT_OFFSET):
+        for ports, offset in (self._ports, 0), (self._peer_ports, PEER_PORT_OFFSET):
             port = self._first_port + offset + node - 1 if self._first_port else 0
             holder = self._exit.enter_context(socket.socket())
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -4,7 +4,6 @@ from random import Random
 
 import pytest
 
-from cluster.clocks import hybrid
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, Put, ValueType
 from kvstore.backup.refounding import refound, rewind
@@ -68,9 +67,9 @@ def test_no_time_names_a_revision_from_before_a_restore():
     rig = Rig()
     put(rig, b"k")
     finish(refound(rig.machine, 1, 1, NOW_MS))
-    assert history.revision_at(rig.machine.keys, hybrid.at(NOW_MS + 1)) == rig.machine.revision
+    assert history.revision_at(rig.machine.keys, NOW_MS + 1) == rig.machine.revision
     with pytest.raises(HistoryTrimmed):
-        history.revision_at(rig.machine.keys, hybrid.at(NOW_MS - 1))
+        history.revision_at(rig.machine.keys, NOW_MS - 1)
 
 
 def test_a_slow_clock_reuses_no_revision_that_a_rewind_undid_or_that_came_after_the_backup():

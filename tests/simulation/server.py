@@ -173,13 +173,8 @@ class Server:
             wait = (service.barrier,) if token is None else (service.reach, token)
             if failure := await self._call(timeout_ms, *wait):
                 return failure
-            steps = look(service)
             try:
-                while True:
-                    next(steps)
-                    await self.sleep(self.process, 1)
-            except StopIteration as stop:
-                return stop.value
+                return await self._in_slices(look(service))
             except HistoryTrimmed:
                 return Failure.UNAVAILABLE
 
@@ -238,15 +233,17 @@ class Server:
             while not sessions.has(token or {}):
                 if failure := await self._call(timeout_ms, sessions.reach, token or {}):
                     return failure
-            steps = look(sessions)
-            try:
-                while True:
-                    next(steps)
-                    await self.sleep(self.process, 1)
-            except StopIteration as stop:
-                return stop.value
+            return await self._in_slices(look(sessions))
 
         return self._serve(handle, if_lost=Failure.UNAVAILABLE)
+
+    async def _in_slices(self, steps):
+        try:
+            while True:
+                next(steps)
+                await self.sleep(self.process, 1)
+        except StopIteration as stop:
+            return stop.value
 
     def _serve(self, handle, if_lost):
         async def serve():
