@@ -4,13 +4,21 @@ A workload is made as `cls(history, urls, rng)`, where `urls()` gives each membe
 its id. All run at once in one event loop, each under its own prefix, on keys that start out absent:
   - `async setup()`, on a healthy cluster;
   - `async run(stop)`, among the faults, until that event is set;
-  - `async finish()`, on a healed cluster: the final reads. It closes the workload's connections;
+  - `async finish()`, on a healed cluster: the final reads;
   - `check()`, which gives the violations in its part of the history.
 
-Whoever wipes a disk or removes a member records it, as `history.invoke(..., kind=DISK_LOST)` before
-and `complete` once the cluster is whole again, because sessions promise less around that time.
+Whoever wipes a disk or removes a member records it, as an operation of kind `DISK_LOST` on that
+node which completes once the disk is gone. Sessions may lose the writes that were only there.
 """
 
-DISK_LOST = "disk lost"
+from tests.faults.workloads.appends import Appends
+from tests.faults.workloads.counters import Counters
+from tests.faults.workloads.locks import Locks
+from tests.faults.workloads.registers import Registers
+from tests.faults.workloads.sessions import DISK_LOST, Sessions
+from tests.faults.workloads.transfers import Transfers
+from tests.faults.workloads.watches import Watches
 
-ALL = {}
+__all__ = ["ALL", "DISK_LOST"]
+
+ALL = {cls.name: cls for cls in (Registers, Counters, Appends, Transfers, Locks, Watches, Sessions)}

@@ -1,0 +1,1 @@
+"""Pure functions that judge a history by what its clients saw: values, and real-time order."""
