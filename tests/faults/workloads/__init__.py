@@ -7,8 +7,9 @@ its id. All run at once in one event loop, each under its own prefix, on keys th
   - `async finish()`, on a healed cluster: the final reads;
   - `check()`, which gives the violations in its part of the history.
 
-Whoever wipes a disk or removes a member records it, as an operation of kind `DISK_LOST` on that
-node which completes once the disk is gone. Sessions may lose the writes that were only there.
+Whoever wipes a disk or removes a member records it, as an operation of kind `DISK_LOST` whose
+`value` lists the nodes, and which completes once the cluster is whole again. Sessions may lose the
+writes that were only on those disks.
 """
 
 from tests.faults.workloads.appends import Appends

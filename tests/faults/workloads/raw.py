@@ -22,10 +22,7 @@ class RawClient:
         self.token = None  # From the last reply that had one.
         self._urls, self._rng, self._repeats = urls, rng, repeats
         self._url = None
-        self._http = aiohttp.ClientSession()
-        # Or aiohttp would send a PUT again, unseen, when a kept connection breaks.
-        assert self._http._retry_connection
-        self._http._retry_connection = False
+        self._http = aiohttp.ClientSession(middlewares=(_never_resend,))
 
     def move(self, node=None):
         """Turn to that node, or to any."""
@@ -62,7 +59,7 @@ class RawClient:
 
     async def transact(self, function, mode, deadline, idle_timeout):
         """It runs `function` once, so it has no use for the `deadline`."""
-        transaction = _Transaction(self, {"mode": mode, "idle_timeout": idle_timeout})
+        transaction = _Transaction(self, self._rng, {"mode": mode, "idle_timeout": idle_timeout})
         try:
             result = await function(transaction)
         except OutcomeUnknown as error:
@@ -105,8 +102,6 @@ class RawClient:
                     raise _error(reply.status, await reply.read())
                 yield reply
                 self.token = reply.headers.get("KV-Token", self.token)
-        except aiohttp.ClientConnectorError as error:
-            raise Unavailable("could not connect") from error
         except (aiohttp.ClientError, TimeoutError) as error:
             raise OutcomeUnknown(f"no reply: {type(error).__name__}") from error
 
@@ -118,8 +113,8 @@ class RawClient:
 class _Transaction:
     """Writes go with the next step. Now and then a step goes to another node."""
 
-    def __init__(self, client, begin):
-        self._client, self._begin = client, begin
+    def __init__(self, client, rng, begin):
+        self._client, self._rng, self._begin = client, rng, begin
         self._path, self._steps, self._writes = "/v1/transactions", 0, []
 
     async def get(self, key, default=None):
@@ -148,7 +143,7 @@ class _Transaction:
         reply = await self._client.request("POST", self._path, self._step(operation))
         if begins:
             self._path += f"/{reply['id']}"
-        if self._client._rng.random() < 0.2:
+        if self._rng.random() < 0.2:
             self._client.move()
         return reply["results"][-1]
 
@@ -157,6 +152,16 @@ class _Transaction:
         operations, self._writes = [*self._writes, *reads], []
         self._steps += 1
         return fields | {"ops": operations}
+
+
+async def _never_resend(request, send):
+    """aiohttp would send a PUT again, unseen, when it meets one of its own errors."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError as error:
+        raise Unavailable("could not connect") from error
+    except aiohttp.ClientError as error:
+        raise OutcomeUnknown(f"no reply: {type(error).__name__}") from error
 
 
 def _as_entry(fields):

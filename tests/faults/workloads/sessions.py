@@ -84,6 +84,6 @@ def _alike(found):
 
 
 def _may_be_lost(write, losses):
-    nodes = [loss.node for loss in losses if loss.settled > write.invoked]
+    nodes = [node for loss in losses if loss.settled > write.invoked for node in loss.value]
     copies = write.result["copies"] if write.ok else 1
-    return len(nodes) >= copies and (write.node in nodes or None in nodes)
+    return len(nodes) >= copies and write.node in nodes
