@@ -1,6 +1,5 @@
 """A span is one key or a range of keys. `SpanIndex` finds what overlaps one without a full scan."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 from typing import Generic, TypeVar
@@ -8,6 +7,7 @@ from typing import Generic, TypeVar
 from sortedcontainers import SortedList
 
 from kvstore.api.operations import Range
+from kvstore.state import range_tree
 
 Span = bytes | Range
 T = TypeVar("T", bound=Hashable)
@@ -38,23 +38,20 @@ def overlap(one: Span, other: Span) -> bool:
 class SpanIndex(Generic[T]):
     """Items filed under spans. Those under one key come back in the order they were added."""
 
-    __slots__ = ("_bounds", "_keys", "_segments", "_sorted_keys")
+    __slots__ = ("_keys", "_ranges", "_sorted_keys")
 
     def __init__(self) -> None:
         self._keys: dict[bytes, dict[T, None]] = {}
         self._sorted_keys: SortedList[bytes] | None = None  # Made when a range first asks.
-        # Ranges cut the keys into segments: one below each bound, and one above the last.
-        self._bounds: list[bytes] = []
-        self._segments: list[dict[T, None]] = [{}]
+        self._ranges: range_tree.Node[T] | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._keys or self._bounds)
+        return bool(self._keys or self._ranges)
 
     def add(self, span: Span, item: T) -> None:
-        """An item may be filed under several spans, if they do not overlap."""
         if isinstance(span, Range):
-            for segment in self._cut(span):
-                segment[item] = None
+            if span.start < span.end:
+                self._ranges = range_tree.add(self._ranges, span.start, span.end, item)
         elif (items := self._keys.get(span)) is not None:
             items[item] = None
         else:
@@ -64,10 +61,8 @@ class SpanIndex(Generic[T]):
 
     def remove(self, span: Span, item: T) -> None:
         if isinstance(span, Range):
-            for segment in self._cut(span):
-                del segment[item]
-            self._mend(span.start)
-            self._mend(span.end)
+            if span.start < span.end:
+                self._ranges = range_tree.remove(self._ranges, span.start, span.end, item)
             return
         del self._keys[span][item]
         if not self._keys[span]:
@@ -78,10 +73,11 @@ class SpanIndex(Generic[T]):
                 self._sorted_keys.remove(span)
 
     def at(self, key: bytes) -> Iterable[T]:
-        covering = self._segments[bisect_right(self._bounds, key)]
-        if (exact := self._keys.get(key)) is None:
-            return covering
-        return chain(exact, covering) if covering else exact
+        exact = self._keys.get(key, ())
+        if self._ranges is None:
+            return exact
+        covering = range_tree.search(self._ranges, key, key + b"\0")
+        return chain(exact, covering) if exact else covering
 
     def overlapping(self, span: Span) -> Iterable[T]:
         """The items under spans that share a key with this one. Some may come more than once."""
@@ -95,24 +91,4 @@ class SpanIndex(Generic[T]):
                 self._sorted_keys = SortedList(self._keys)
             for key in self._sorted_keys.irange(keys.start, keys.end, (True, False)):
                 yield from self._keys[key]
-        for segment in self._segments_of(keys):
-            yield from segment
-
-    def _segments_of(self, keys: Range) -> list[dict[T, None]]:
-        bounds = self._bounds
-        return self._segments[bisect_right(bounds, keys.start) : bisect_left(bounds, keys.end) + 1]
-
-    def _cut(self, keys: Range) -> list[dict[T, None]]:
-        """Make both ends of a range bounds, and return the segments within it."""
-        for bound in (keys.start, keys.end):
-            place = bisect_left(self._bounds, bound)
-            if self._bounds[place : place + 1] != [bound]:
-                self._bounds.insert(place, bound)
-                self._segments.insert(place, dict(self._segments[place]))
-        return self._segments_of(keys)
-
-    def _mend(self, bound: bytes) -> None:
-        """Drop a bound that no longer separates anything."""
-        place, segments = bisect_left(self._bounds, bound), self._segments
-        if self._bounds[place : place + 1] == [bound] and segments[place] == segments[place + 1]:
-            del self._bounds[place], segments[place]
+        yield from range_tree.search(self._ranges, keys.start, keys.end)

@@ -57,7 +57,7 @@ def appended_range(prefix: bytes) -> ops.Range:
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """The same keys, in ranges that do not overlap. Indexing nested ones takes quadratic time."""
+    """The same keys, in ranges that do not overlap. A search then finds each key once."""
     distinct = dict.fromkeys(spans)
     ranges: list[ops.Range] = []
     for span in sorted((s for s in distinct if isinstance(s, ops.Range)), key=first_key):

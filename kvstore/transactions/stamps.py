@@ -5,9 +5,11 @@ transaction is open, and each is forgotten once those that are open are all youn
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 from cluster.clocks import hybrid
 from kvstore.api.errors import Conflict, quoted
+from kvstore.api.operations import Range
 from kvstore.state.spans import Span, SpanIndex, first_key
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Owner
@@ -16,21 +18,25 @@ STAMPS_MAX = 200_000  # Beyond this the oldest transaction that needs them is ab
 
 
 class _Latest:
+    """Its ranges never overlap, so a check does not pass through every stamp that a key has had."""
+
     def __init__(self, verb: str) -> None:
         self.verb = verb
         self.owners: dict[Span, Owner] = {}
-        self.index: SpanIndex[Span] = SpanIndex()
+        self._keys: SpanIndex[Span] = SpanIndex()
+        self._ranges: SpanIndex[Range] = SpanIndex()
 
     def note(self, owner: Owner, spans: Iterable[Span]) -> None:
         for span in merged(spans):
-            if (latest := self.owners.get(span)) is None:
-                self.index.add(span, span)
-            if latest is None or latest.timestamp < owner.timestamp:
+            if isinstance(span, Range):
+                self._note_range(owner, span)
+            elif (latest := self.owners.get(span)) is None or latest.timestamp < owner.timestamp:
                 self.owners[span] = owner
+                self._keys.add(span, span)
 
     def check(self, owner: Owner, spans: Iterable[Span]) -> None:
-        for span in spans:
-            for other_span in self.index.overlapping(span):
+        for span in merged(spans):
+            for other_span in chain(self._keys.overlapping(span), self._ranges.overlapping(span)):
                 if (other := self.owners[other_span]).timestamp > owner.timestamp:
                     key = max(first_key(span), first_key(other_span))
                     message = (
@@ -40,8 +46,32 @@ class _Latest:
 
     def forget_up_to(self, timestamp: int) -> None:
         for span in [span for span, owner in self.owners.items() if owner.timestamp <= timestamp]:
-            del self.owners[span]
-            self.index.remove(span, span)
+            self._forget(span)
+
+    def _note_range(self, owner: Owner, keys: Range) -> None:
+        """Take the parts of a range that nobody younger has."""
+        start = keys.start
+        for old in list(self._ranges.overlapping(keys)):
+            if (other := self.owners[old]).timestamp >= owner.timestamp:
+                self._stamp(owner, start, old.start)
+                start = old.end
+            else:
+                self._forget(old)
+                self._stamp(other, old.start, keys.start)
+                self._stamp(other, keys.end, old.end)
+        self._stamp(owner, start, keys.end)
+
+    def _stamp(self, owner: Owner, start: bytes, end: bytes) -> None:
+        if start < end:
+            self.owners[keys := Range(start, end)] = owner
+            self._ranges.add(keys, keys)
+
+    def _forget(self, span: Span) -> None:
+        del self.owners[span]
+        if isinstance(span, Range):
+            self._ranges.remove(span, span)
+        else:
+            self._keys.remove(span, span)
 
 
 class Stamps:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from kvstore.api.operations import DeleteRange, Range
+from kvstore.api.operations import Command, DeleteRange, Range
 from tests.simulation.scripting import Tx, append, plain, read, under, write
 from tests.simulation.story import cluster
 
@@ -46,6 +46,13 @@ def delete_nested_ranges_at_the_gate(node, size):
 def queue_nested_ranges_at_the_gate(node, size):
     Tx(node, "2pl", read("k99999"))
     assert plain(node, *map(DeleteRange, nested(size))).waits
+
+
+def stamp_nested_ranges_one_by_one(node, size):
+    Tx(node, "timestamp")
+    writes = [node.write(Command(DeleteRange(keys))) for keys in nested(size)]
+    assert all(node.sim.wait(reply).status == 200 for reply in writes)
+    assert Tx(node, "timestamp", *[read(f"kz{n}") for n in range(size)]).commit().ok
 
 
 def commit_nested_ranges(node, size):
@@ -93,6 +100,7 @@ def cost(story, size):
         read_after_many_appends,
         delete_nested_ranges_at_the_gate,
         queue_nested_ranges_at_the_gate,
+        stamp_nested_ranges_one_by_one,
         commit_nested_ranges,
         pass_a_large_write_that_waits,
         queue_for_a_hot_key_while_holding_another,

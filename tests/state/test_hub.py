@@ -1,5 +1,9 @@
 """What the hub costs, counted in sends and bytes."""
 
+import pytest
+
+from kvstore.api import limits
+from kvstore.api.errors import Overloaded
 from kvstore.api.limits import MIB
 from kvstore.api.operations import Command, Put, ValueType
 from kvstore.watches.hub import Hub
@@ -46,3 +50,14 @@ def test_a_slice_of_catching_up_is_bounded_in_bytes():
             more = hub.advance(0, keeping_up=True)
             sizes.append(sum(len(data) for sink in sinks for data in sink.sent) - sum(sizes))
         assert sum(sizes) > 30 * MIB and max(sizes) < 13 * MIB
+
+
+def test_a_watcher_past_the_limit_is_refused_until_one_leaves(monkeypatch):
+    monkeypatch.setattr(limits, "WATCHERS_MAX", 3)
+    hub, _ = start(Rig(), 3, revision=0)
+    extra = Watcher(Subject(b"door"), Sink(), 0)
+    with pytest.raises(Overloaded):
+        hub.add(extra, 0)
+    hub.remove(next(iter(hub.watchers)))
+    hub.add(extra, 0)
+    assert extra in hub.watchers

@@ -1,13 +1,19 @@
-"""`SpanIndex` and `merged` agree with looking at every key."""
+"""`SpanIndex`, `merged` and `Stamps` agree with looking at every key."""
 
+import tracemalloc
 from itertools import product
+from random import Random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvstore.api.errors import Conflict
 from kvstore.api.operations import END, Range
 from kvstore.state.spans import SpanIndex
-from kvstore.transactions.footprint import merged
+from kvstore.transactions.footprint import Footprint, merged
+from kvstore.transactions.locks import Owner
+from kvstore.transactions.stamps import Stamps
 
 KEYS = [b"a", b"a\0", b"ab", b"b", b"c"]
 BOUNDS = [b"", *KEYS, END]
@@ -54,3 +60,37 @@ def test_merging_keeps_the_keys_and_leaves_no_ranges_that_overlap(spans):
     assert keys_in(*merged(spans)) == keys_in(*spans)
     ranges = [span for span in merged(spans) if isinstance(span, Range)]
     assert sum(len(keys_in(span)) for span in ranges) == len(keys_in(*ranges))
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_thousands_of_nested_ranges_take_memory_in_proportion(shuffled):
+    ranges = [Range(b"%05d" % n, b"%05d" % (4000 - n)) for n in range(2000)]
+    if shuffled:
+        Random(0).shuffle(ranges)
+    index = SpanIndex()
+    tracemalloc.start()
+    try:
+        for keys in ranges:
+            index.add(keys, keys)
+        assert tracemalloc.get_traced_memory()[1] < 1000 * len(ranges)
+    finally:
+        tracemalloc.stop()
+    for keys in ranges[::2]:
+        index.remove(keys, keys)
+    for key in b"00000", b"00700", b"02000", b"03990":
+        assert set(index.at(key)) == {keys for keys in ranges[1::2] if keys.start <= key < keys.end}
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(1, 4), st.sampled_from(SPANS)), max_size=8))
+def test_stamps_refuse_exactly_the_keys_that_a_younger_one_wrote(writes):
+    stamps = Stamps()
+    stamps.begin(Owner(0))
+    for timestamp, span in writes:
+        stamps.note(Owner(timestamp), Footprint(writes=[span]))
+    for timestamp, key in product(range(5), SAMPLES):
+        if any(at > timestamp and key in KEYS_IN[span] for at, span in writes):
+            with pytest.raises(Conflict):
+                stamps.check(Owner(timestamp), [key], [])
+        else:
+            stamps.check(Owner(timestamp), [key], [])
