@@ -1,7 +1,8 @@
 """Ask the primary something from any node, outside the log.
 
 A call is sent until it is answered, to whichever node is primary by then. So it may arrive many
-times, and at several primaries: what it asks must be safe to repeat.
+times, and at several primaries: what it asks must be safe to repeat. A large one is repeated
+ever more rarely, since its copies would fill the link that the first is still crossing.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from dataclasses import dataclass
 from cluster.local import Local
 from cluster.messages import Call, Return
 from cluster.waiting import Failure, Waiter
+
+_SMALL_BYTES = 4096
+_BYTES_PER_TIMEOUT = 4 << 20  # What a slow link is taken to carry.
 
 
 @dataclass(slots=True)
@@ -18,6 +22,13 @@ class _Pending:
     waiter: Waiter
     about_members: bool
     sent_ms: float | None = None
+    repeats: int = 0  # To this primary.
+
+    @property
+    def patience(self) -> int:
+        """How many timeouts pass before it is sent again."""
+        size = len(self.payload)
+        return 1 if size <= _SMALL_BYTES else (2 + size // _BYTES_PER_TIMEOUT) << self.repeats
 
 
 class Caller:
@@ -45,9 +56,11 @@ class Caller:
         self._finish(message.number, message.payload)
 
     def resend(self, unanswered_ms: float = 0) -> None:
+        """Send again what is overdue; or everything, when the primary has changed."""
         now_ms = self._local.awake_ms
         for number, call in self._pending.items():
-            if call.sent_ms is not None and now_ms >= call.sent_ms + unanswered_ms:
+            if call.sent_ms is not None and now_ms >= call.sent_ms + unanswered_ms * call.patience:
+                call.repeats = call.repeats + 1 if unanswered_ms else 0
                 self.to_send[number] = call
 
     def expire(self) -> None:
