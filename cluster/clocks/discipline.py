@@ -7,6 +7,9 @@ The system's clock is never set, and a jump in it moves nothing.
 
 At start a node takes the time of any peer that has it. If none has, the primary takes the
 reference, but nothing below the last logged stamp.
+
+A node that has been out of touch may have run ahead, and as primary would end every `ttl` early.
+So it stamps no entry until it has compared clocks again, and it steps back if it is ahead.
 """
 
 import math
@@ -32,6 +35,8 @@ _SAMPLES_TO_SET = 4  # Unless a quick one comes sooner.
 _QUICK_MS = 0.5
 _QUICK_LEADING_MS = 5  # Less choosy, because writes wait for the primary's clock.
 _MARGIN_MS_MAX = 100
+_AHEAD_MS = 10  # A smaller lead is slewed away.
+_PATIENCE = 5  # In election timeouts: how long a primary waits to learn the time.
 _LAG_NOTED_MS = 250  # A smaller change in the wall clock's lag is not worth a sync.
 
 
@@ -56,6 +61,11 @@ class Discipline:
         self._reference: Estimate | None = None
         self._poll_at_ms = 0.0
         self._leading_since_ms: float | None = None
+        self._running = False  # `local.clock_is_set` is also false while a candidate is in doubt.
+        self._primary: int | None = None
+        self._fresh_ms = _FRESH_MS + 2 * local.tuning.heartbeat_ms
+        self._doubt_at_ms = math.inf  # Unless it has compared clocks again by then.
+        self._candidacy = (0, 0.0)  # The last epoch that it stood for while in doubt, and when.
 
     def interval(self) -> tuple[float, float] | None:
         """The earliest and the latest that the reference can read now. This clock is within it."""
@@ -84,21 +94,24 @@ class Discipline:
             most_ms = self._slew * (now_ms - self._slewed_at_ms)
             self._offset_ms += gap_ms if abs(gap_ms) < most_ms else math.copysign(most_ms, gap_ms)
         self._slewed_at_ms = now_ms
-        local.clock_ms = now_ms + self._offset_ms if local.clock_is_set else self._guess_ms()
+        local.clock_ms = now_ms + self._offset_ms if self._running else self._guess_ms()
         while self.inbox:
             node, message = self.inbox.pop(0)
             if isinstance(message, AskTime):
                 self._tell(node, message)
             elif node in self._peers:
                 self._on_told(self._peers[node], message)
+                self._compare()
+        if now_ms > self._doubt_at_ms:
+            local.clock_is_set = not self._must_compare_first()
 
     def on_heartbeat(self, primary: int | None, in_touch: Set[int]) -> None:
-        local = self._local
+        local, self._primary = self._local, primary
         if primary != local.id:
             self._leading_since_ms = None
         elif self._leading_since_ms is None:
             self._leading_since_ms = local.awake_ms
-        if local.clock_is_set:
+        if self._running:
             self._steer(primary, in_touch)
             lag_ms = max(0, int(local.clock_ms - local.wall_ms))
             if abs(lag_ms - local.log.standing.wall_lag_ms) > _LAG_NOTED_MS:
@@ -126,7 +139,7 @@ class Discipline:
 
     def _tell(self, node: int, message: AskTime) -> None:
         local = self._local
-        now_ms, clock = local.now_ms, self._offset_ms if local.clock_is_set else None
+        now_ms, clock = local.now_ms, self._offset_ms if self._running else None
         reference = self._reference and self._reference.aged(now_ms)[:2]
         by_ntp = self.source == "ntp"
         local.send(
@@ -141,12 +154,44 @@ class Discipline:
 
     def _heard(self) -> dict[int, tuple[TellTime, Estimate]]:
         """Each peer's latest word, and its monotonic clock, if they are recent."""
-        now_ms, fresh_ms = self._local.now_ms, _FRESH_MS + 2 * self._local.tuning.heartbeat_ms
+        now_ms = self._local.now_ms
         return {
             node: (peer.told, peer.samples.best(now_ms))
             for node, peer in self._peers.items()
-            if peer.told and now_ms - peer.told_ms < fresh_ms
+            if peer.told and now_ms - peer.told_ms < self._fresh_ms
         }
+
+    def _must_compare_first(self) -> bool:
+        """Whether this node stands for an epoch that has no entry yet, and can still wait."""
+        local, log = self._local, self._local.log
+        epoch = log.standing.epoch
+        if log.standing.promised != local.id or log.tip.epoch == epoch:
+            return False
+        if self._candidacy[0] != epoch:
+            self._candidacy = epoch, local.awake_ms
+        waited = local.awake_ms - self._candidacy[1] >= _PATIENCE * local.tuning.timeout_ms
+        return log.membership.majority > 1 and not waited
+
+    def _compare(self) -> None:
+        """Check this clock against the primary's, or else against the middle one of a majority."""
+        local = self._local
+        latest = {  # The most that each peer's offset can be; None if it has no time yet.
+            node: None if (offset := told.clock_offset_ms) is None else _highest(clock.plus(offset))
+            for node, (told, clock) in self._heard().items()
+            if clock.error_ms < local.tuning.timeout_ms / 4
+        }
+        agreed_ms = None if self._primary is None else latest.get(self._primary)
+        if agreed_ms is None and len(latest) + 1 >= local.log.membership.majority:
+            offsets = [offset for offset in latest.values() if offset is not None]
+            agreed_ms = median_low([self._offset_ms, *offsets])
+        if agreed_ms is None or not self._running:
+            return
+        if local.now_ms > self._doubt_at_ms and self._offset_ms - agreed_ms > _AHEAD_MS:
+            ahead_s = (self._offset_ms - agreed_ms) / 1000
+            local.notes.append(f"the clock ran {ahead_s:,.2f} s ahead while out of touch")
+            self._reference = None
+            self._step(agreed_ms)
+        local.clock_is_set, self._doubt_at_ms = True, local.now_ms + self._fresh_ms
 
     def _walls(self) -> list[Estimate]:
         local = self._local
@@ -171,27 +216,37 @@ class Discipline:
             return offset_ms if node in sure else None
         if self._leading_since_ms is None:
             return None
-        waited = local.awake_ms - self._leading_since_ms >= 5 * local.tuning.timeout_ms
+        waited = local.awake_ms - self._leading_since_ms >= _PATIENCE * local.tuning.timeout_ms
         if not (in_touch <= sure or waited):
             return None
-        if self.ntp and (by_ntp := self.ntp.estimate(local.now_ms)):
+        by_ntp = self.ntp and self.ntp.estimate(local.now_ms)
+        if by_ntp and by_ntp.error_ms <= _MARGIN_MS_MAX:
             return by_ntp.offset_ms
-        if self.ntp and self.ntp.starting and not waited:
+        if self.ntp and (by_ntp or self.ntp.starting) and not waited:
             return None
         walls, majority = self._walls(), local.log.membership.majority
+        average = berkeley(walls, majority)
+        # After slow exchanges only, NTP tells no more than whether the wall clocks can be right.
+        if by_ntp and (not average or average.contradicts(by_ntp)):
+            return by_ntp.offset_ms
         if len(walls) < majority:
             return None
-        if average := berkeley(walls, majority):
+        if average:
             return average.offset_ms
         # No majority agrees. A low guess expires nothing early, so take that if no more answer.
         patient = len(walls) <= len(local.peers) and not waited
         return None if patient else median_low(wall.offset_ms for wall in walls)
 
-    def _set(self, offset_ms: float) -> None:
+    def _step(self, offset_ms: float) -> None:
         local = self._local
         local.clock_ms = max(local.now_ms + offset_ms, hybrid.wall_ms(local.log.tip.hlc))
-        local.clock_is_set, self.source = True, "berkeley"
         self._offset_ms = self._target_ms = local.clock_ms - local.now_ms
+
+    def _set(self, offset_ms: float) -> None:
+        local = self._local
+        self._step(offset_ms)
+        local.clock_is_set = self._running = True
+        self.source, self._doubt_at_ms = "berkeley", local.now_ms + self._fresh_ms
         if abs(behind_ms := local.clock_ms - local.wall_ms) >= 1000:
             how = "behind" if behind_ms > 0 else "ahead of"
             local.notes.append(
@@ -223,6 +278,10 @@ class Discipline:
         if target_ms is None:
             target_ms = found.offset_ms if found else self._offset_ms
         self._target_ms = target_ms
+
+
+def _highest(estimate: Estimate) -> float:
+    return estimate.offset_ms + estimate.error_ms
 
 
 _FOLLOWED = {"ntp": "NTP", "berkeley": "the average of the nodes' clocks"}

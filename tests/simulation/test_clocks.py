@@ -226,3 +226,42 @@ def test_clocks_are_set_however_slow_the_heartbeat():
     sim = drifting(tuning=Tuning(heartbeat_ms=4000, timeout_ms=32_000)).start()
     sim.run_for(120_000)
     assert all(abs(time_of(server) - average(*sim)()) < 5 for server in sim)
+
+
+@pytest.mark.parametrize("by_election", [False, True], ids=["handed over", "elected"])
+def test_a_node_that_ran_ahead_in_a_partition_ends_no_ttl_early_as_primary(by_election):
+    sim, one, two, three = cluster()
+    wait_for_intervals(sim)
+    due_ms = sim.scheduler.now_ms + 20_000
+    sim.wait(one.write(Command(Put(b"k", b"v", ValueType.TEXT, Life(20_000)))))
+    with sim.network.isolate(three.id):
+        if by_election:
+            two.kill()  # So that no entry is made without node 3, and it can win at once.
+        sim.run_for(1000)
+        three.clock.monotonic_offset_ms += 60_000  # As after days of drift.
+        sim.run_for(1000)
+        slow = sim.network.hold(lambda packet: packet.kind == "AskTime")
+    with slow:
+        sim.run_for(1000)
+        assert three.leading == by_election
+    sim.run_until(lambda: three.leading)
+    put(three, b"other", b"v")
+    assert said(three, "ahead while out of touch")
+    assert abs(hybrid.wall_ms(three.member.log.tip.hlc) - one.clock.wall_ms) < 250
+    sim.run_for(due_ms - 250 - sim.scheduler.now_ms)
+    assert get(one, b"k") == b"v"
+    sim.run_for(750)
+    assert get(one, b"k") is None
+
+
+@pytest.mark.parametrize("answers_again", [True, False])
+def test_one_slow_ntp_answer_does_not_set_the_clock(answers_again):
+    sim = drifting(walls_ms=(0, 0, 0))
+    true = Clock(sim.scheduler)
+    true.wall_offset_ms += 60_000 if answers_again else 0
+    servers = TimeServers(sim, {"a": true}, poll_ms=16_000)
+    servers.queued_ms = 1000
+    sim.start().run_for(10)
+    servers.queued_ms, servers.silent = 0, set() if answers_again else {"a"}
+    put(sim.servers[1], b"k", b"v")
+    assert abs(time_of(sim.primary) - true.wall_ms) < 5

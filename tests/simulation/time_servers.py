@@ -9,6 +9,7 @@ class TimeServers:
         """Call it before the nodes start. `clocks` has each server's, by name."""
         self.clocks = clocks
         self.silent = set()
+        self.queued_ms = 0  # How long a request waits on its way there.
         self._sim = sim
         self._poll_ms = poll_ms
         for server in sim:
@@ -28,9 +29,9 @@ class TimeServers:
             self._carry(server, lambda: client.on_packet(name, packet, server.clock.monotonic_ms))
 
         if name not in self.silent:
-            self._carry(server, serve)
+            self._carry(server, serve, self.queued_ms)
         server.process.after(client.pause_ms(name), lambda: self._poll(server, client, name))
 
-    def _carry(self, server, arrive):
+    def _carry(self, server, arrive, queued_ms=0):
         delay_ms = self._sim.random.random() * self._sim.network.weather.delay_ms_max
-        server.process.after(delay_ms, arrive)
+        server.process.after(queued_ms + delay_ms, arrive)
