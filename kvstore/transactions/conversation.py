@@ -22,6 +22,7 @@ class Task:
     callers: dict[Caller, None] = field(default_factory=dict)
     number: int = 0
     commits: bool = False
+    on_pause: Callable[[], object] = lambda: None
 
 
 class Conversation:
@@ -30,6 +31,7 @@ class Conversation:
         self.task: Task | None = None
         self.replies: dict[int, Reply] = {}  # By step.
         self.size = 0  # Of all its calls and replies.
+        self.charge = 0  # The memory that it was last found to take.
         self.began_ms = self.active_ms = now_ms
         self._timeout_ms = begin.timeout_ms or 1000 * limits.TRANSACTION_AGE_S
         self._idle_ms = begin.idle_timeout_ms or 1000 * limits.TRANSACTION_IDLE_S

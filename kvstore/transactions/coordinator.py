@@ -156,6 +156,7 @@ class Coordinator:
                 step.commit,
             )
             self._runnable[task] = None
+            task.on_pause = partial(self._grow, conversation, 0)
             self._grow(conversation, len(message.payload))
 
     def _on_step_done(self, conversation: Conversation, reply: Reply) -> None:
@@ -205,6 +206,8 @@ class Coordinator:
         except KVError as error:
             self._runnable.pop(task, None)
             task.on_done(Reply.of_error(error, self._replica.machine.revision))
+        else:
+            task.on_pause()
         return work
 
     def _wake(self, nonce: int) -> None:
@@ -247,14 +250,19 @@ class Coordinator:
 
     def _grow(self, conversation: Conversation, size: int) -> bool:
         """Charge a transaction for memory. Returns whether it is still open."""
-        conversation.size += size + _STEP_OVERHEAD_BYTES
-        self._size += size + _STEP_OVERHEAD_BYTES
+        transaction = conversation.transaction
+        if transaction.sequenced:
+            return True
+        conversation.size += size and size + _STEP_OVERHEAD_BYTES
+        charge = transaction.weigh(conversation.size)
+        self._size += charge - conversation.charge
+        conversation.charge = charge
         if conversation.size > limits.TRANSACTION_BYTES_MAX:
             most = limits.TRANSACTION_BYTES_MAX
             self._abort(conversation, TooLarge(f"its steps and replies exceed {most:,} bytes"))
         elif self._size > 2 * limits.OPEN_BYTES_MAX:
             self._abort(conversation, Conflict("the transaction was aborted: memory is short"))
-        return conversation.transaction.id.nonce in self._open
+        return transaction.id.nonce in self._open
 
     def _abort(self, conversation: Conversation, error: KVError) -> None:
         assert not conversation.transaction.sequenced
@@ -264,7 +272,7 @@ class Coordinator:
         transaction = conversation.transaction
         transaction.let_go()
         del self._open[transaction.id.nonce], self._by_owner[transaction.owner]
-        self._size -= conversation.size
+        self._size -= conversation.charge
         self._endings.remember(transaction.id.nonce, reply)  # Also stops a late copy of its begin.
         if task := conversation.task:
             conversation.task = None

@@ -45,6 +45,8 @@ from kvstore.transactions.workspace import Workspace
 
 PARKED = -1
 
+_ROW_BYTES = 512  # What Python needs for one lock, one read or one write.
+
 
 @dataclass(slots=True)
 class Context:
@@ -94,7 +96,7 @@ class Transaction:
         self._context = context
         self._wake = wake
         self._budget = Budget()
-        self._shrinking = False
+        self._has_workspace = self._shrinking = False
         self._takes_locks = mode is not Mode.OPTIMISTIC
         if self._takes_locks:
             context.gate.close()
@@ -104,7 +106,7 @@ class Transaction:
     def begin(self, begin: Begin) -> Steps[Reply]:
         context = self._context
         yield from pass_barrier(context.member, self._wake)
-        self._workspace = Workspace(context.replica.machine)
+        self._workspace, self._has_workspace = Workspace(context.replica.machine), True
         if begin.shared or begin.exclusive:
             yield from self._lock(wants_of(begin.shared, begin.exclusive))
         return self._reply({"id": self.owner.transaction} | (yield from self._work(begin.step)))
@@ -123,6 +125,16 @@ class Transaction:
             yield from validate_fences(fences, self._context.replica.machine)
             yield from self._validate()
         return self._reply({"committed": True, "revision": self._workspace.revision} | result)
+
+    def weigh(self, exchanged_bytes: int) -> int:
+        """Roughly the memory that it takes, given the size of its steps and replies."""
+        if not self._has_workspace:
+            return exchanged_bytes
+        owner, workspace = self.owner, self._workspace
+        rows = len(owner.holds) + len(owner.request.wants if owner.request else ())
+        rows += len(workspace.observed) + len(workspace.writes) + len(workspace.fences)
+        data_bytes = max(exchanged_bytes, self._budget.read_bytes)  # A reply may be half built.
+        return data_bytes + workspace.deleted_bytes + rows * _ROW_BYTES
 
     def let_go(self) -> None:
         """Give up every lock and place in a queue."""

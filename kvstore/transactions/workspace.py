@@ -21,6 +21,7 @@ class Workspace(View):
         self.writes: list[Operation] = []
         self.written: dict[Span, None] = {}
         self.appended: dict[Span, None] = {}
+        self.deleted_bytes = 0  # Of keys, which a range's delete keeps and its step does not name.
         self._append_prefixes: SpanIndex[bytes] = SpanIndex()
 
     def catch_up(self) -> None:
@@ -61,6 +62,7 @@ class Workspace(View):
     def delete(self, key: bytes, found: Version) -> None:
         super().delete(key, found)
         self._keep(Delete(key))
+        self.deleted_bytes += len(key)
         self.written[key] = None
 
     def append(self, append: Append) -> Steps[Json]:

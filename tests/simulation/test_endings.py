@@ -5,7 +5,7 @@ import pytest
 from cluster.tuning import Tuning
 from cluster.waiting import Failure
 from kvstore.api import limits
-from kvstore.api.operations import Add
+from kvstore.api.operations import Add, DeleteRange
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore.transactions import stamps
 from tests.simulation.scripting import (
@@ -19,6 +19,7 @@ from tests.simulation.scripting import (
     read,
     scan,
     stored,
+    under,
     write,
 )
 from tests.simulation.story import cluster, send_get
@@ -68,6 +69,7 @@ def test_a_commit_that_is_cut_off_is_lost_only_if_it_never_applies(mode, copied)
     assert first.in_the_end().json == again.json
     sim.settle()
     assert stored(three) == ({"n": 1} if copied else {})
+    assert plain(three, COUNT).values == [2 if copied else 1]
 
 
 def test_a_new_primary_that_cannot_yet_tell_does_not_say_that_nothing_was_changed():
@@ -213,6 +215,24 @@ def test_a_transaction_that_grows_too_large_is_aborted(node, monkeypatch, limit,
     assert all(transaction.do(operation(key)).ok for key in "abc")
     assert transaction.do(operation("d")).code == "too_large"
     assert count_open(node) == 0 and stored(node) == {}
+
+
+def test_what_a_small_step_makes_the_primary_hold_counts_as_open(node, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_BYTES_MAX", 100_000)
+    assert plain(node, *[write(f"{n % 2}/{n}") for n in range(600)]).ok
+    first, second = Tx(node, "optimistic"), Tx(node, "optimistic")
+    assert first.do(DeleteRange(under("0/"))).ok
+    assert (third := Tx(node, "optimistic")).began.code == "overloaded"
+    assert second.do(DeleteRange(under("1/"))).says("memory is short")
+    assert first.commit().ok and third.repeat().ok
+
+
+def test_the_locks_that_a_step_waits_for_count_as_open(node, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_BYTES_MAX", 100_000)
+    holder = Tx(node, "2pl", write("k0"))
+    assert Tx(node, "2pl", *[write(f"k{n}") for n in range(200)]).began.waits
+    assert Tx(node, "optimistic").began.code == "overloaded"
+    assert holder.abort().ok
 
 
 def test_timestamps_are_bounded_at_the_cost_of_the_oldest_transaction(node, monkeypatch):
