@@ -81,6 +81,24 @@ def test_a_promise_from_a_disk_since_wiped_loses_no_write():
     assert [get(node, b"window") for node in sim.settle()] == [b"open"] * 3
 
 
+def test_a_write_that_waits_for_a_new_disk_survives_the_old_disks_late_promise():
+    sim, c, b, a = cluster()
+    late = sim.network.hold(lambda packet: packet.kind == "Promise")
+    with sim.network.isolate(a.id):
+        b.report(b.member.bully.take_over)
+        sim.run_until(lambda: late.kept)
+        b.process.pause()
+        c.wipe()
+    c.start()
+    written = send_put(a, b"door", b"open", timeout_ms=20_000)
+    sim.run_for(1000)
+    assert not written.done  # The new disk gets no vote without B, and so without B's epoch.
+    b.process.resume()
+    late.lift()
+    assert sim.wait(written).status == 200
+    assert [get(node, b"door") for node in sim.settle()] == [b"open"] * 3
+
+
 def test_a_token_blocks_nothing_once_the_only_disk_with_its_write_has_been_replaced():
     sim, one, two, _ = cluster()
     with sim.network.isolate(one.id):
@@ -91,6 +109,7 @@ def test_a_token_blocks_nothing_once_the_only_disk_with_its_write_has_been_repla
     sim.start().settle()
     assert [read_cart(node, token) for node in sim] == [[]] * 3
     assert [read_cart(node, token, timeout_ms=1) for node in sim] == [[]] * 3
+    assert read_cart(two, write_cart(one)) == [b"apple"]
 
 
 def test_a_newcomer_does_not_take_a_disk_it_has_yet_to_meet_for_one_that_has_left():

@@ -2,6 +2,8 @@
 
 import pytest
 
+from cluster.clocks import hybrid
+from cluster.clocks.discipline import Discipline
 from kvstore.api.operations import KeyCondition
 from tests.simulation.scripting import (
     LOCKING,
@@ -224,22 +226,23 @@ def test_a_false_condition_aborts_and_frees_the_locks(node, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_with_frozen_clocks_write_skew_still_has_one_winner(mode):
-    sim, one, two, _ = cluster()
-    for server in sim:
-        server.clock = FrozenWall(server.clock)
+def test_with_frozen_clocks_write_skew_still_has_one_winner(mode, monkeypatch):
+    sim, one, two, three = cluster()
+    frozen_ms, advance = three.member.local.clock_ms, Discipline.advance
+
+    def stand_still(discipline):  # The cluster's clock would run on if only the wall clocks froze.
+        advance(discipline)
+        discipline._local.clock_ms = frozen_ms
+
+    monkeypatch.setattr(Discipline, "advance", stand_still)
+    sim.run_for(100)
+    first = len(sim.referee.entries) + 1
     pair = [Tx(at, mode, read("x"), read("y")) for at in (one, two)]
     commits = [pair[0].commit(write("x")), pair[1].commit(write("y"))]
     assert sorted(commit.reply.status for commit in commits) == [200, 409]
-    sim.settle()
+    assert all(plain(at, write("z", at.id)).ok for at in sim)
 
-
-class FrozenWall:
-    wall_ms = 1_800_000_000_000
-
-    def __init__(self, clock):
-        self._clock = clock
-
-    @property
-    def monotonic_ms(self):
-        return self._clock.monotonic_ms
+    sim.settle()  # It compares the nodes' histories, which hold the timestamps.
+    stamps = [entry.hlc for index, entry in sim.referee.entries.items() if index >= first]
+    assert {hybrid.wall_ms(stamp) for stamp in stamps} == {int(frozen_ms)}
+    assert len(stamps) >= 4 and stamps == sorted(set(stamps))

@@ -28,6 +28,7 @@ def test_a_deposed_primary_does_not_answer_a_fresh_read_on_old_confirmations():
             confirmations.lift()
         assert sim.wait(fresh) is Failure.UNAVAILABLE
     assert get(three, b"door") == b"open"
+    put(three, b"door", b"ajar")
 
 
 def test_a_new_primary_serves_no_read_before_it_has_committed_an_entry_of_its_own():
@@ -44,6 +45,7 @@ def test_a_new_primary_serves_no_read_before_it_has_committed_an_entry_of_its_ow
         sim.run_for(1000)
         assert not read.done
     assert sim.wait(read) == b"open"
+    put(four, b"door", b"shut")
 
 
 def test_a_node_that_is_cut_off_serves_only_the_causal_reads_that_it_has_caught_up_with():

@@ -69,6 +69,7 @@ def test_a_put_outlives_a_delete_on_the_other_side_of_a_partition():
         node.cut_power()
     sim.start().run_for(5000)
     assert everywhere(sim, b"k") == [b"new"]
+    assert write(b, b"k", b"newer").copies >= 2
 
 
 def test_a_dead_senders_writes_are_relayed_ahead_of_those_that_follow_them():
