@@ -79,6 +79,10 @@ class Driver:
         ordered.attach(node.replica, self, self._catch_up.copy_keys)
         sessions.attach(node.session_keeper, self, self._catch_up.merge_sessions)
 
+    @property
+    def cluster(self) -> int:
+        return self.node.member.log.standing.cluster
+
     def peer_addresses(self) -> dict[int, str]:
         """Where each node is. The flags override the membership, and that what was heard."""
         member, known = self.node.member, dict(self._told_on_joining)

@@ -1,13 +1,17 @@
 """The peer port's framing: a greeting, then checksummed frames."""
 
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 from cluster.messages import PROTOCOL_VERSION
 
+T = TypeVar("T")
+
 FRAME_BYTES_MAX = 128 << 20  # Above the largest command, reply or row that the limits allow.
+FIRST_MESSAGE_BYTES_MAX = 64 << 10  # All that is held for a connection that may be anyone's.
 MESSAGES, STATE, SESSIONS = b"M", b"S", b"C"  # What a connection is for.
 
 HEADER = struct.Struct("<IQ")  # Length, checksum.
@@ -43,10 +47,18 @@ def pack(body: bytes) -> bytes:
     return HEADER.pack(len(body), xxh3_64_intdigest(body)) + body
 
 
+def decode(decoder: msgspec.msgpack.Decoder[T], body: bytes) -> T:
+    try:
+        return decoder.decode(body)
+    except (ValueError, RecursionError) as error:
+        raise BadFrame(f"it sent a frame of the wrong shape: {str(error)[:200]!r}") from None
+
+
 class Unpacker:
     """Cuts a stream into frames."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_bytes_max: int = FRAME_BYTES_MAX) -> None:
+        self._bytes_max = first_bytes_max
         self._pieces: list[bytes] = []
         self._missing = 0  # Until the frame that `_pieces` begins is whole.
 
@@ -62,7 +74,7 @@ class Unpacker:
             start = end = at + HEADER.size
             if start <= size:
                 length, checksum = HEADER.unpack_from(data, at)
-                if length > FRAME_BYTES_MAX:
+                if length > self._bytes_max:
                     raise BadFrame(f"it sent a frame of {length:,} bytes")
                 end += length
             if end > size:
@@ -71,5 +83,5 @@ class Unpacker:
             if xxh3_64_intdigest(body := data[start:end]) != checksum:
                 raise BadFrame("it sent a frame that fails its checksum")
             bodies.append(body)
-            at = end
+            at, self._bytes_max = end, FRAME_BYTES_MAX
         return bodies

@@ -4,11 +4,17 @@ The lower dials too if that takes long, since the higher may not yet know that i
 
 Nothing is queued for a peer that is not connected, or that has stopped reading. The protocols
 expect loss, and send again.
+
+Anything may connect: a scanner, a client, a node of another cluster. So a connection is a stranger
+until it has sent one whole message. Strangers get little time and memory, and never displace a
+peer's connection. This guards against accidents; it is not authentication.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import Protocol, cast
 
 import msgspec
@@ -23,12 +29,18 @@ log = logging.getLogger("kvstore")
 
 _BACKLOG_BYTES_MAX = 256 << 20
 _DIAL_TIMEOUT_S = 1
+_STRANGERS_MAX = 256
+_COMPLAINTS_MAX, _COMPLAINT_PERIOD_S = 10, 60
 _SILENT_TIMEOUTS_MAX = 3  # Then a new connection beats waiting for TCP's retransmissions.
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Envelope).decode
+_ENVELOPE = msgspec.msgpack.Decoder(Envelope)
 
 
 class Listener(Protocol):
+    @property
+    def cluster(self) -> int:
+        """This node's, or 0 until it has one."""
+
     def on_messages(self, node: int, envelopes: list[Envelope]) -> None:
         """Bytes came from a node. They may not have completed a message."""
 
@@ -47,10 +59,12 @@ class Peers:
         self._id = node_id
         self._addresses = addresses
         self._tuning = tuning
-        self.listener = listener
+        self._listener = listener
         self._serve_state = serve_state
         self._channels: dict[int, _Channel] = {}
-        self._last_complaint = ""
+        self._strangers: dict[_Channel, None] = {}  # Oldest first.
+        self._transfers: dict[Greeting, asyncio.Transport] = {}
+        self._complaints: dict[str, float] = {}  # When each was logged.
 
     def accept(self) -> asyncio.Protocol:
         return _Channel(self, None)
@@ -61,11 +75,7 @@ class Peers:
             if node in self._channels:
                 streams.setdefault(node, []).append(frames.pack(_encode(envelope)))
         for node, stream in streams.items():
-            transport = self._channels[node].transport
-            if transport.get_write_buffer_size() > _BACKLOG_BYTES_MAX:
-                transport.abort()
-            elif not transport.is_closing():
-                transport.writelines(stream)
+            self._channels[node].write(stream)
 
     async def keep_connected(self) -> None:
         """Dial whoever is missing, and drop connections that have gone silent."""
@@ -76,10 +86,7 @@ class Peers:
         dialing: dict[int, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                for channel in list(self._channels.values()):
-                    channel.silent_turns += 1
-                    if channel.silent_turns > patience:
-                        channel.transport.abort()
+                self._sweep(patience)
                 addresses = self._addresses()
                 missing = {n: missing.get(n, 0) + 1 for n in addresses if n not in self._channels}
                 dialing = {node: task for node, task in dialing.items() if not task.done()}
@@ -89,27 +96,95 @@ class Peers:
                 await asyncio.sleep(pause_ms / 1000)
 
     def close(self) -> None:
-        for channel in self._channels.values():
+        for channel in {*self._channels.values(), *self._strangers}:
             channel.transport.close()
 
-    def on_greeting(self, channel: "_Channel", greeting: Greeting) -> None:
+    def on_accepted(self, channel: "_Channel") -> None:
+        self._strangers[channel] = None
+        if len(self._strangers) > _STRANGERS_MAX:
+            oldest = next(iter(self._strangers))
+            self.drop(oldest, f"over {_STRANGERS_MAX} connections have yet to send a message")
+
+    def on_greeting(self, channel: "_Channel", greeting: Greeting, rest: bytes) -> None:
         if greeting.receiver != self._id or greeting.sender == self._id:
             raise BadFrame(
                 f"node {greeting.sender} meant it for node {greeting.receiver}; check --peers"
             )
         if greeting.purpose != frames.MESSAGES:
-            self._serve_state(greeting, channel.transport)
-        else:
-            self._attach(channel, greeting.sender)
+            self._start_transfer(channel, greeting, rest)
+            return
+        channel.node = greeting.sender
+        if channel.node not in self._channels:  # A node that is joining waits to be spoken to.
+            self._attach(channel, channel.node)
+
+    def on_messages(self, channel: "_Channel", node: int, envelopes: list[Envelope]) -> None:
+        if envelopes and envelopes[-1].cluster != channel.cluster:
+            self._identify(channel, node, envelopes)
+        if channel.cluster is not None:
+            self._listener.on_messages(node, envelopes)
 
     def on_lost(self, channel: "_Channel") -> None:
+        self._strangers.pop(channel, None)
         if channel.node is not None and self._channels.get(channel.node) is channel:
             del self._channels[channel.node]
-            self.listener.on_disconnected(channel.node)
+            self._listener.on_disconnected(channel.node)
 
-    def complain(self, line: str) -> None:
-        if line != self._last_complaint:  # A misconfigured peer dials ten times a second.
-            self._last_complaint = line
+    def drop(self, channel: "_Channel", reason: str) -> None:
+        self._complain(f"dropped a peer connection with {channel.host}: {reason}")
+        channel.transport.abort()
+        self.on_lost(channel)
+
+    def _identify(self, channel: "_Channel", node: int, envelopes: list[Envelope]) -> None:
+        """The channel has named its cluster: for the first time, or having just got one."""
+        ours, theirs = self._listener.cluster, envelopes[-1].cluster
+        holder = self._channels.get(node)
+        if ours and theirs and theirs != ours:
+            if holder is channel:  # This node may be the one that is out of place, and must know.
+                self._listener.on_messages(node, envelopes)
+            raise BadFrame(
+                f"its node {node} belongs to cluster {theirs:016x}, and this node to {ours:016x}; "
+                "check --peers and --data"
+            )
+        if holder is not channel:
+            if holder and holder.cluster and not theirs:
+                raise BadFrame(f"it is an empty node {node}, and a node {node} is connected")
+            self._attach(channel, node)
+        channel.cluster = theirs
+        self._strangers.pop(channel, None)
+
+    def _start_transfer(self, channel: "_Channel", greeting: Greeting, rest: bytes) -> None:
+        """Each holds a snapshot, so they are for peers only, and one at a time."""
+        node, peer = greeting.sender, self._channels.get(greeting.sender)
+        if rest:
+            raise BadFrame("it asked for the state, and then sent more")
+        if peer is None or peer.cluster is None:
+            raise BadFrame(f"it asked for the state as node {node}, which is not connected")
+        if greeting in self._transfers:
+            raise BadFrame(f"it asked for the state as node {node}, which is being sent it")
+        del self._strangers[channel]
+        self._transfers[greeting] = channel.transport
+        self._serve_state(greeting, channel.transport)
+
+    def _sweep(self, patience: float) -> None:
+        self._transfers = {key: it for key, it in self._transfers.items() if not it.is_closing()}
+        attached = set(self._channels.values())
+        for channel in attached | self._strangers.keys():
+            channel.silent_turns += 1
+            if channel.silent_turns <= patience:
+                continue
+            if channel in attached:
+                channel.transport.abort()
+            else:
+                self.drop(channel, "it sent no whole message in time")
+
+    def _complain(self, line: str) -> None:
+        """A misconfigured peer dials ten times a second, and a scanner more."""
+        now = time.monotonic()
+        recent = {
+            said: at for said, at in self._complaints.items() if now - at < _COMPLAINT_PERIOD_S
+        }
+        if line not in recent and len(recent) < _COMPLAINTS_MAX:
+            self._complaints = recent | {line: now}
             log.warning(line)
 
     async def _dial(self, node: int, address: Address) -> None:
@@ -131,7 +206,6 @@ class Peers:
         if old := self._channels.get(node):
             old.transport.abort()
             self.on_lost(old)
-        channel.node = node
         self._channels[node] = channel
 
 
@@ -139,42 +213,49 @@ class _Channel(asyncio.Protocol):
     def __init__(self, peers: Peers, node: int | None) -> None:
         self._peers = peers
         self.node = node  # None until the other side has said who it is.
+        self.cluster: int | None = None  # None until it has sent a message.
         self.silent_turns = 0
+        self._has_written = False
         self._greeting = b""
-        self._unpacker = frames.Unpacker()
+        self._unpacker = frames.Unpacker(frames.FIRST_MESSAGE_BYTES_MAX)
+
+    def write(self, stream: list[bytes]) -> None:
+        if not self._has_written:  # These are lost, as if the connection had come a moment later.
+            stream = list(dropwhile(lambda it: len(it) > frames.FIRST_MESSAGE_BYTES_MAX, stream))
+            self._has_written = bool(stream)
+        if self.transport.get_write_buffer_size() > _BACKLOG_BYTES_MAX:
+            self.transport.abort()
+        elif not self.transport.is_closing():
+            self.transport.writelines(stream)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self.host = (transport.get_extra_info("peername") or "?")[0]
         # With any room in its buffer, uvloop holds a write until the loop's turn ends, and so until
         # after the sync that it was meant to overlap.
         self.transport.set_write_buffer_limits(high=0)
         if self.node is None:
-            asyncio.get_running_loop().call_later(5 * _DIAL_TIMEOUT_S, self._drop_if_mute)
+            self._peers.on_accepted(self)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._peers.on_lost(self)
 
     def data_received(self, data: bytes) -> None:
-        self.silent_turns = 0
         try:
             if self.node is None:
                 data = self._read_greeting(data)
-            if self.node is None:
-                return
-            envelopes = [_decode(body) for body in self._unpacker.feed(data)]
-        except (BadFrame, msgspec.DecodeError) as error:
-            host = (self.transport.get_extra_info("peername") or "?")[0]
-            self._peers.complain(f"dropped a peer connection with {host}: {error}")
-            self.transport.abort()
-        else:
-            self._peers.listener.on_messages(self.node, envelopes)
+            if self.node is not None:
+                envelopes = [frames.decode(_ENVELOPE, body) for body in self._unpacker.feed(data)]
+                self._peers.on_messages(self, self.node, envelopes)
+        except BadFrame as error:
+            self._peers.drop(self, str(error))
+        if self.cluster is not None:  # A stranger cannot buy time by trickling.
+            self.silent_turns = 0
 
     def _read_greeting(self, data: bytes) -> bytes:
         self._greeting += data
+        rest = self._greeting[frames.GREETING.size :]
         if len(self._greeting) >= frames.GREETING.size:
-            self._peers.on_greeting(self, Greeting.unpack(self._greeting))
-        return self._greeting[frames.GREETING.size :]
-
-    def _drop_if_mute(self) -> None:
-        if len(self._greeting) < frames.GREETING.size:
-            self.transport.abort()
+            greeting, self._greeting = Greeting.unpack(self._greeting), b""
+            self._peers.on_greeting(self, greeting, rest)
+        return rest
