@@ -83,6 +83,9 @@ class Budget:
 
     def read(self, size: int) -> None:
         self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
+        self.check_reads()
+
+    def check_reads(self) -> None:
         if self.read_bytes > limits.READ_BYTES_MAX:
             raise TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
 
@@ -290,6 +293,7 @@ class Evaluation:
         return self._view.at(revision)
 
     def _load(self, view: View, found: Version) -> Record:
+        self._budget.check_reads()  # A batch goes on after a refusal, and must not go on loading.
         record = view.load(found)
         self._budget.read(json_size(record))
         return record
