@@ -116,7 +116,11 @@ class Wal(Generic[N]):
             last_offset = 0
             while (body := segment.body_at(segment.size, data, segment.size)) is not None:
                 last_offset = segment.size
-                yield from self._note(segment, self._decode(body), _HEADER.size + len(body))
+                try:
+                    records = self._decode(body)
+                except (ValueError, RecursionError) as error:
+                    raise Damaged(f"the log holds an unknown record: in {name}, {error}") from None
+                yield from self._note(segment, records, _HEADER.size + len(body))
             if name != names[-1]:
                 if not 0 < segment.size == len(data):
                     raise _damage(segment, segment.size)
