@@ -27,25 +27,25 @@ class _Read(NamedTuple):
 
 def check(operations):
     appends = defaultdict(dict)  # By list and transaction: its elements.
+    writers = defaultdict(dict)  # By list and element.
     for op in operations:
         for verb, key, element in op.value:
             if verb == "append":
                 appends[key].setdefault(op, []).append(element)
-    writers = {
-        key: {element: op for op, elements in by_op.items() for element in elements}
-        for key, by_op in appends.items()
-    }
+                writers[key][element] = op
     reads = [read for op in operations if op.ok for read in _reads(op)]
     longest = {read.key: read for read in sorted(reads, key=lambda read: len(read.found))}
     flaws = {}  # One for each list, since later reads repeat it.
     for read in reads:
-        flaw = _flaw(read, writers.get(read.key, {}), appends[read.key])
+        flaw = _flaw(read, writers[read.key], appends[read.key])
         if flaw := flaw or _disagreement(read, longest[read.key]):
             flaws.setdefault(read.key, flaw)
     if flaws:
         return list(flaws.values())
-    edges = _dependencies(reads, longest, writers)
-    _add_real_time(edges, {*edges, *(op for op in operations if op.ok)})
+    shown = {writers[key][element] for key, read in longest.items() for element in read.found}
+    edges = {op: {} for op in operations if op.ok or op in shown}  # Those known to have committed.
+    _add_dependencies(edges, reads, longest, writers)
+    _add_real_time(edges)
     return _cycles(edges)
 
 
@@ -86,18 +86,16 @@ def _disagreement(read, longest):
     return None
 
 
-def _dependencies(reads, longest, writers):
-    """Has each transaction that is known to have committed, since it said so or was read."""
-    edges, unread = {}, {}
+def _add_dependencies(edges, reads, longest, writers):
+    unread = {}  # By list: appenders that come after all the others, in an order that is unknown.
 
     def link(before, after, why):
         if before is not after:
-            edges.setdefault(before, {}).setdefault(after, why)
-            edges.setdefault(after, {})
+            edges[before].setdefault(after, why)
 
     for key, read in longest.items():
         order = [writers[key][element] for element in read.found]
-        unread[key] = [op for op in writers.get(key, {}).values() if op.ok and op not in order]
+        unread[key] = [op for op in writers[key].values() if op in edges and op not in order]
         last_to_unread = [(last, op) for last in order[-1:] for op in unread[key]]
         for before, after in [*pairwise(order), *last_to_unread]:
             link(before, after, f"ww {key}")
@@ -107,19 +105,17 @@ def _dependencies(reads, longest, writers):
             link(writers[key][order[seen - 1]], op, f"wr {key}")
         for missed in [writers[key][order[seen]]] if seen < len(order) else unread[key]:
             link(op, missed, f"rw {key}")
-    return edges
 
 
-def _add_real_time(edges, committed):
+def _add_real_time(edges):
     """Only from the latest to have completed: the earlier ones reach those."""
-    events = [(op.invoked, False, op) for op in committed]
-    events += [(op.completed, True, op) for op in committed if op.ok]
+    events = [(op.invoked, False, op) for op in edges]
+    events += [(op.completed, True, op) for op in edges if op.ok]
     latest = []
     for _, completes, op in sorted(events, key=lambda event: event[:2]):
         if completes:
             latest = [*(other for other in latest if other.completed >= op.invoked), op]
         else:
-            edges.setdefault(op, {})
             for other in latest:
                 edges[other].setdefault(op, "real time")
 
