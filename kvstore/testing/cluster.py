@@ -58,8 +58,8 @@ class LocalCluster:
         self.ids = list(range(1, nodes + 1))
         self._flags = flags
         self._first_port = first_port
-        self._join_flags: dict[int, list[str]] = {}
-        self._environments = environments or {}
+        self._joined: dict[int, tuple[int, bool]] = {}  # Through whom, and whether read-only.
+        self._environments = dict(environments or {})
         self._show_logs = show_logs
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._paused: set[int] = set()
@@ -69,10 +69,10 @@ class LocalCluster:
             self._data = Path(data) if data else self._scratch
             self._ports: dict[int, int] = {}
             self._peer_ports: dict[int, int] = {}
+            self._dialed_ports: dict[int, int] = {}
+            self._links = None if direct else self._exit.enter_context(contextlib.closing(Links()))
             for node in self.ids:
                 self._take_ports(node)
-            self._routes = {(a, b): self._peer_ports[b] for a in self.ids for b in self.ids}
-            self._links = None if direct else self._route_through_proxies()
             self._exit.callback(self._stop_all)
             self.start(*self.ids)
             self.wait_until_healthy()
@@ -93,6 +93,13 @@ class LocalCluster:
     @property
     def urls(self) -> list[str]:
         return [self.url(node) for node in self.ids]
+
+    @property
+    def links(self) -> Links:
+        """The proxies, for what `partition` cannot do: one-way cuts and delays."""
+        if not self._links:
+            raise ClusterError("a cluster with direct=True cannot be partitioned")
+        return self._links
 
     def url(self, node: int) -> str:
         return f"http://127.0.0.1:{self._ports[node]}"
@@ -115,6 +122,10 @@ class LocalCluster:
 
     def is_running(self, node: int) -> bool:
         return node in self._processes and self._processes[node].poll() is None
+
+    def exit_code(self, node: int) -> int | None:
+        """Of the node's last run. It is negative for a signal, and None while the node runs."""
+        return self._processes[node].poll()
 
     def status(self, node: int) -> dict[str, Any]:
         if (status := self._get(node, "/v1/status")) is None:
@@ -149,17 +160,26 @@ class LocalCluster:
         for node in nodes:
             self._wait_for_node(node, "/v1/status")
 
-    def join(self, *, through: int | None = None, read_only: bool = False) -> int:
+    def join(
+        self,
+        *,
+        through: int | None = None,
+        read_only: bool = False,
+        environment: Mapping[str, str] | None = None,
+        wait: bool = True,
+    ) -> int:
         """Start one more node with `--join`, wait until it serves, and return its id.
 
-        It gets its vote a moment later. A cluster that has grown cannot be partitioned.
+        It gets its vote a moment later. With `wait=False`, this returns once it listens.
         """
-        node, url = max(self._ports) + 1, self.url(through or self._awake()[0])
+        node = max(self._ports) + 1
         self._take_ports(node)
-        self._join_flags[node] = ["--join", url, *["--read-only"] * read_only]
+        self._joined[node] = through or self._awake()[0], read_only
+        self._environments.setdefault(node, environment or {})
         self.ids.append(node)
         self.start(node)
-        self._wait_for_node(node, "/health")
+        if wait:
+            self._wait_for_node(node, "/health")
         return node
 
     def kill(self, *nodes: int) -> None:
@@ -185,14 +205,10 @@ class LocalCluster:
 
     def partition(self, *groups: int | Collection[int]) -> None:
         """Let nodes reach only their own group. Those not named make one more group."""
-        if self._join_flags:
-            raise ClusterError("a cluster that has grown cannot be partitioned")
-        if not self._links:
-            raise ClusterError("a cluster with direct=True cannot be partitioned")
         sets = [{group} if isinstance(group, int) else set(group) for group in groups]
         sets.append(set(self.ids).difference(*sets))
         pairs = permutations(self.ids, 2)
-        self._links.cut_only({pair for pair in pairs if not any(s >= set(pair) for s in sets)})
+        self.links.cut_only({pair for pair in pairs if not any(s >= set(pair) for s in sets)})
 
     def heal(self) -> None:
         self.partition()
@@ -213,22 +229,28 @@ class LocalCluster:
             # Linux lets a node listen beside this socket, which keeps the port for its restarts.
             if sys.platform != "linux":
                 holder.close()
+        port = self._peer_ports[node]
+        self._dialed_ports[node] = self._links.add(node, port) if self._links else port
 
-    def _route_through_proxies(self) -> Links:
-        links = Links()
-        self._exit.callback(links.close)
-        for link in permutations(self.ids, 2):
-            self._routes[link] = links.add(link, self._routes[link])
-        return links
+    def _member_flags(self, node: int) -> list[str]:
+        def peers(*nodes: int) -> list[str]:
+            return ["--peers", ",".join(f"{n}=127.0.0.1:{self._dialed_ports[n]}" for n in nodes)]
+
+        if node not in self._joined:
+            return peers(*sorted({node, *self.ids}))
+        through, read_only = self._joined[node]
+        if through not in self.ids:
+            through = next((other for other in self.ids if other != node), through)
+        flags = ["--join", self.url(through), *["--read-only"] * read_only]
+        return flags + peers(node) if self._links else flags
 
     def _log_file(self, node: int) -> Path:
         return self._scratch / f"node{node}.log"
 
     def _launch(self, node: int) -> subprocess.Popen[bytes]:
-        peers = [f"{b}=127.0.0.1:{port}" for (a, b), port in self._routes.items() if a == node]
         command = [sys.executable, "-P", "-m", "kvstore", "serve", "--id", str(node)]
         command += ["--data", str(self.data(node))]
-        command += self._join_flags.get(node) or ["--peers", ",".join(peers)]
+        command += self._member_flags(node)
         command += ["--listen", f"127.0.0.1:{self._ports[node]}"]
         command += ["--peer-listen", f"127.0.0.1:{self._peer_ports[node]}"]
         command += ["--advertise-url", self.url(node), *self._flags]

@@ -1,4 +1,7 @@
-"""TCP proxies between nodes, so that a test can cut the network.
+"""TCP proxies between nodes, so that a test can cut the network or slow it down.
+
+Each node has one proxy in front of it, which learns from a connection's greeting who has dialed. So
+a node has one address for everyone, and nodes that join later need nothing special.
 
 A cut link swallows nothing and closes nothing: bytes just stop, as in a real partition.
 """
@@ -6,10 +9,11 @@ A cut link swallows nothing and closes nothing: bytes just stop, as in a real pa
 import asyncio
 import contextlib
 import threading
-from collections import defaultdict
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection, Coroutine, Mapping
 from functools import partial
 from typing import Any, TypeVar
+
+from kvstore.server.frames import GREETING, BadFrame, Greeting
 
 T = TypeVar("T")
 Link = tuple[int, int]  # From, to.
@@ -21,30 +25,36 @@ class Links:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._servers: list[asyncio.Server] = []
-        self._open: dict[Link, asyncio.Event] = defaultdict(asyncio.Event)
+        self._cut: dict[Link, asyncio.Event] = {}  # Each is set when its link is mended.
+        self._delays_s: Mapping[Link, float] = {}
 
-    def add(self, link: Link, port: int) -> int:
-        """Proxy a link to the receiver's `port`. Returns the port for the sender to dial."""
-        server = self._call(asyncio.start_server(partial(self._relay, link, port), "127.0.0.1", 0))
+    def add(self, node: int, port: int) -> int:
+        """Proxy the peer port of a node. Returns the port for the others to dial."""
+        server = self._call(asyncio.start_server(partial(self._relay, node, port), "127.0.0.1", 0))
         self._servers.append(server)
-        self._loop.call_soon_threadsafe(lambda: self._open[link].set())
         return int(server.sockets[0].getsockname()[1])
 
     def cut_only(self, cut: Collection[Link]) -> None:
         async def switch() -> None:
-            for link, is_open in self._open.items():
-                is_open.clear() if link in cut else is_open.set()
+            for link in self._cut.keys() - cut:
+                self._cut.pop(link).set()
+            for link in cut:
+                self._cut.setdefault(link, asyncio.Event())
 
         self._call(switch())
+
+    def delay_only(self, delays_s: Mapping[Link, float]) -> None:
+        """Bytes on these links take from one to two times their delay, and stay in order."""
+        self._delays_s = dict(delays_s)
 
     def close(self) -> None:
         async def stop() -> None:
             for server in self._servers:
                 server.close()
-            for is_open in self._open.values():
-                is_open.set()
             await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 
+        self.delay_only({})
+        self.cut_only(())
         self._call(stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -54,11 +64,14 @@ class Links:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _relay(
-        self, link: Link, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, node: int, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            await self._open[link].wait()
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, BadFrame):
+            greeting = await reader.readexactly(GREETING.size)
+            link = Greeting.unpack(greeting).sender, node
+            await self._cross(link)
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+            far_writer.write(greeting)
             await asyncio.gather(
                 self._pump(link, reader, far_writer), self._pump(link[::-1], far_reader, writer)
             )
@@ -69,7 +82,13 @@ class Links:
         with contextlib.closing(writer):
             with contextlib.suppress(OSError):
                 while data := await reader.read(1 << 18):
-                    await self._open[link].wait()
+                    await self._cross(link)
                     writer.write(data)
                     await writer.drain()
-            await self._open[link].wait()
+            await self._cross(link)
+
+    async def _cross(self, link: Link) -> None:
+        if delay_s := self._delays_s.get(link):
+            await asyncio.sleep(delay_s)
+        if mended := self._cut.get(link):
+            await mended.wait()
