@@ -228,3 +228,4 @@ class Envelope(Struct, array_like=True, gc=False):
     disk: int
     epoch: int
     message: Message
+    trace: Vector | None = None  # A driver that traces events puts its vector clock here.

@@ -36,7 +36,7 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Jso
 
     return {
         "id": local.id,
-        "role": _role(member),
+        "role": role_of(member),
         "primary": member.bully.primary,
         "epoch": standing.epoch,
         "revision": machine.revision,
@@ -72,7 +72,7 @@ def _seconds(ms: float | None) -> float | None:
     return None if ms is None else round(ms / 1000, 6)
 
 
-def _role(member: Member) -> str:
+def role_of(member: Member) -> str:
     if not (member.local.voting or member.local.id in member.log.membership.read_only):
         return "joining"
     if member.bully.primary is None:

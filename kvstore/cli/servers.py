@@ -36,6 +36,11 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 @option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
 @option("--ntp", type=options.ntp_servers, help="NTP servers to follow, as HOST[:PORT],...")
 @option("--ntp-poll", type=options.duration, default="16s", help="How often each is asked.")
+@option(
+    "--trace",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Append each change of role to this file, with a vector clock.",
+)
 @option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
 @option(
     "--election-timeout",
@@ -61,6 +66,7 @@ def serve(
     history_size: int,
     ntp: list[Address] | None,
     ntp_poll: float,
+    trace: Path | None,
     heartbeat: float,
     election_timeout: float,
 ) -> None:
@@ -86,6 +92,7 @@ def serve(
         insecure=insecure,
         ntp=tuple(ntp or ()),
         ntp_poll_ms=ntp_poll,
+        trace=trace,
         tuning=Tuning(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
         policy=Policy(history_ms=history, history_bytes_max=history_size),
     )

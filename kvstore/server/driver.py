@@ -29,6 +29,7 @@ from kvstore.server.frames import Greeting
 from kvstore.server.joining import ask_to_join
 from kvstore.server.peers import Peers
 from kvstore.server.settings import Settings, SettingsError
+from kvstore.server.trace import Trace
 from kvstore.server.volume import DiskVolume
 from kvstore.status import profile_of
 from kvstore.storage.directory import DataDirectory
@@ -74,6 +75,10 @@ class Driver:
             settings.policy,
             self._ntp,
         )
+        self._receive = node.member.receive
+        self._trace = Trace(settings.trace, node.member, self.send) if settings.trace else None
+        if self._trace:
+            self.send, self._receive = self._trace.send, self._trace.receive
         self._catch_up = CatchUp(self.dialable, node, ordered, sessions)
         self.backups = Backups(node, ordered, sessions, self.wake)
         ordered.attach(node.replica, self, self._catch_up.copy_keys)
@@ -152,11 +157,10 @@ class Driver:
         os._exit(1)
 
     def on_messages(self, node: int, envelopes: list[Envelope]) -> None:
-        member = self.node.member
         try:
-            member.presence.heard(node)
+            self.node.member.presence.heard(node)
             for envelope in envelopes:
-                member.receive(node, envelope)
+                self._receive(node, envelope)
         except Exception as error:
             self.fail(error)
         self.wake()
@@ -193,6 +197,8 @@ class Driver:
     async def _tick(self) -> None:
         while True:
             self.node.member.local.quick_disk = self._volumes[0].syncer.quick
+            if self._trace:  # A node that is alone sends nothing that would prompt it.
+                self._trace.observe()
             self.wake()
             await asyncio.sleep(self._settings.tuning.tick_ms / 1000)
 

@@ -41,6 +41,7 @@ class Settings:
     backup_keep: int = 24
     ntp: tuple[Address, ...] = ()
     ntp_poll_ms: float = 16_000
+    trace: Path | None = None
     tuning: Tuning = field(default_factory=Tuning)
     policy: Policy = field(default_factory=Policy)
 
