@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SEEDS ?= 2000
+MINUTES ?= 30
 
-.PHONY: run test check simulate clocks bench clean
+.PHONY: run test check simulate faults clocks bench clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -18,6 +19,9 @@ check: .venv/.dev  ## Lint, format, types and layers.
 
 simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
+
+faults: .venv/.dev  ## Real clusters under random faults, with their clients' histories checked.
+	$(BIN)/python -m tests.faults --minutes $(MINUTES)
 
 clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
 	$(BIN)/pytest --capture=no tests/clocks/real_time.py

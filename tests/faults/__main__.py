@@ -1,0 +1,69 @@
+"""`make faults`: real clusters under random faults, round after round. See docs/testing.md."""
+
+import os
+import signal
+import sys
+import time
+from itertools import count
+from pathlib import Path
+from random import randrange
+
+import click
+
+from tests.faults import kinds, workloads
+from tests.faults.injected.plants import PLANTS
+from tests.faults.report import summary
+from tests.faults.rounds import Plan, run_round
+
+_ROUND_S = 60
+
+
+def _some_of(flag, known):
+    def parse(context, parameter, text):
+        names = tuple(dict.fromkeys(text.replace(",", " ").split()))
+        if unknown := [name for name in names if name not in known]:
+            raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return names
+
+    help = f"With commas; all by default: {', '.join(known)}."
+    return click.option(flag, default=",".join(known), callback=parse, metavar="NAMES", help=help)
+
+
+@click.command()
+@click.option("--minutes", type=click.FloatRange(0, 10_000, min_open=True), default=30)
+@click.option("--seed", type=int, help="Of the first round. The next ones count up from it.")
+@click.option("--nodes", type=click.Choice([3, 5]), help="By default 3 for odd seeds, else 5.")
+@_some_of("--workloads", workloads.ALL)
+@_some_of("--faults", kinds.ALL)
+@click.option("--plant", type=click.Choice(list(PLANTS)), help="A bug that the run should catch.")
+@click.option("--keep-going", is_flag=True, help="Do not stop at the first round that fails.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="kvstore-faults",
+    help="Where rounds run, and where one that fails leaves its evidence.",
+)
+def main(minutes, seed, nodes, keep_going, out, **choices):
+    """Run real clusters under random faults, and check what their clients saw."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes are stopped.
+    for name in [name for name in os.environ if name.startswith("KVSTORE_")]:
+        del os.environ[name]
+    began, logs = time.monotonic(), []
+    for round_seed in count(randrange(10**6) if seed is None else seed):
+        left_s = began + 60 * minutes - time.monotonic()
+        if logs and (left_s <= 0 or (logs[-1].violations and not keep_going)):
+            break
+        plan = Plan(round_seed, nodes or (5, 3)[round_seed % 2], min(left_s, _ROUND_S), **choices)
+        folder = out.resolve() / f"{time.strftime('%Y%m%d-%H%M%S')}-seed-{round_seed}"
+        logs.append(log := run_round(plan, folder))
+        click.echo(log.headline())
+        if log.violations:
+            click.echo(f"{log.verdict(3)}\nSee {folder / 'timeline.txt'}")
+    click.echo(f"\n{summary(logs)}")
+    took_s = time.monotonic() - began
+    click.echo(f"{'took':<20}{took_s:.0f} s")
+    sys.exit(any(log.violations for log in logs))
+
+
+if __name__ == "__main__":
+    main()

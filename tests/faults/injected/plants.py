@@ -1,0 +1,42 @@
+"""Bugs to plant in real nodes, to show that a fault run can fail."""
+
+from itertools import count
+from unittest.mock import patch
+
+_DROP_EVERY = 100
+
+
+def plant(target, replacement):
+    """Unlike an assignment, this fails if the target has been renamed."""
+    patch(target, replacement).start()
+
+
+def local_read():
+    """A linearizable read looks at its node's state without waiting for a barrier."""
+    plant("kvstore.service.Service.barrier", lambda self, deadline, waiter: waiter.set_result(None))
+
+
+def skipped_validation():
+    """An interactive transaction commits without a check of what it read."""
+    for module in ("kvstore.state.commits", "kvstore.transactions.transaction"):
+        plant(f"{module}.validate", lambda observed, state: iter(()))
+
+
+def dropped_event():
+    """Now and then, a line of a watch lacks its last event."""
+    from kvstore.watches.lines import Format
+
+    line, lines = Format.line, count(1)
+
+    def lossy_line(self, revision, events):
+        drops = events and next(lines) % _DROP_EVERY == 0
+        return line(self, revision, events[:-1] if drops else events)
+
+    plant("kvstore.watches.lines.Format.line", lossy_line)
+
+
+PLANTS = {
+    "local-read": local_read,
+    "skipped-validation": skipped_validation,
+    "dropped-event": dropped_event,
+}
