@@ -65,6 +65,13 @@ class Locks:
         lock = self._lock(name)
         return self._claims_after(lock, 0) if lock else iter(())
 
+    def waiters_ahead(self, acquire: Acquire) -> int:
+        """How many it would queue behind. A lease that asks again does not queue anew."""
+        lock = self._lock(acquire.name)
+        if not (lock and acquire.wait_ms) or self._by_lease.get(_pair(acquire.lease, lock.id)):
+            return 0
+        return lock.waiters
+
     def acquire(self, acquire: Acquire, time_ms: int) -> Claim:
         """Take the lock or join its queue. A lease that asks again keeps its claim."""
         name = acquire.name

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cluster.records import Entry
 from kvstore.api import limits
+from kvstore.api.errors import Overloaded, quoted
 from kvstore.api.operations import Acquire, Grant, Release, Renew, Revoke, Tenure, Withdraw
 from kvstore.state.features import State
 from kvstore.state.leases import Lease
@@ -20,6 +21,15 @@ class Expire(Struct, array_like=True, tag=4, tag_field="op"):
     """End what is due: leases and waits by their entry's log time, and keys by the clock."""
 
     clock_ms: int
+
+
+def check_room(action: Grant | Acquire, state: State) -> None:
+    """Ask before the command is sent. At apply, a refusal would be stored as its outcome."""
+    makes_lease = isinstance(action, Grant) or not action.lease
+    if makes_lease and state.leases.counters.live >= limits.LEASES_MAX:
+        raise Overloaded(f"there are {limits.LEASES_MAX:,} leases; revoke some, or let them end")
+    if isinstance(action, Acquire) and state.locks.waiters_ahead(action) >= limits.LOCK_WAITERS_MAX:
+        raise Overloaded(f"{limits.LOCK_WAITERS_MAX:,} already wait for {quoted(action.name)}")
 
 
 def run(action: Tenure, state: State, entry: Entry) -> Steps[Json]:
