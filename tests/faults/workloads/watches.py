@@ -8,6 +8,7 @@ where the changes are each key's new value, or None.
 import asyncio
 import json
 from bisect import bisect_right
+from collections import deque
 
 import aiohttp
 
@@ -17,25 +18,29 @@ from tests.faults.workloads import receipts
 from tests.faults.workloads.base import LIBRARY, ONCE, REPEATING, Workload
 
 _KEYS = "a", "b", "c", "d", "e"
-_WRITERS = 2  # The first clients. The rest watch.
-_STAY_S = 0.2, 3
+_WRITERS = 3  # The first clients. The rest watch.
+_STAY_S = 0.2, 2
+_REWIND_MAX = 200
 _NO_LIMIT = aiohttp.ClientTimeout()
 
 
 class Watches(Workload):
     name = "watches"
     kinds = "write", "watch"
-    styles = ONCE, REPEATING, ONCE, ONCE, LIBRARY
+    styles = ONCE, REPEATING, LIBRARY, ONCE, ONCE, ONCE, ONCE, LIBRARY
 
     def __init__(self, history, urls, rng):
         super().__init__(history, urls, rng)
         self._places = {}  # By watcher: the revision that it has reached.
+        self._recent = deque(maxlen=_REWIND_MAX)  # Revisions of writes.
 
     async def step(self, client):
         if client in self.clients[:_WRITERS]:
             await self._write(client)
-        else:
-            await self._watch(client, client.name)
+            return
+        if (place := self._places.get(client.name)) and self._recent and self.rng.random() < 0.3:
+            self._places[client.name] = min(place, self.rng.choice(self._recent))  # From history.
+        await self._watch(client, client.name)
 
     async def conclude(self, client):
         """Takes over each watcher's place, and goes on to a write that is after all others."""
@@ -65,6 +70,7 @@ class Watches(Workload):
             done = await client.db.txn(then=[*then, {"op": "delete", "key": self.prefix + doomed}])
             deleted = {doomed: None} if done.results[-1]["deleted"] else {}
             op.result = {"revision": done.revision, "changes": dict.fromkeys(keys, name) | deleted}
+            self._recent.append(done.revision)
         return op
 
     async def _watch(self, client, watcher, until=None):
