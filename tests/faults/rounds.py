@@ -40,9 +40,11 @@ def run_round(plan, folder):
             workloads.ALL[name](history, stage.urls, Random(f"{plan.seed} {name}"))
             for name in plan.workloads
         ]
+        finished = []  # Without its final reads, a workload cannot be judged.
         with _reporting(log):
             _play(plan, stage, history, loads, log)
-    for load in loads if not log.violations else ():
+            finished = loads
+    for load in finished:
         with _reporting(log):
             log.violations += load.check()
     with _reporting(log):
@@ -73,6 +75,7 @@ def _play(plan, stage, history, loads, log):
         nemesis.errands.await_whole()
         with closing(_Clients(loads)) as clients:
             end = time.monotonic() + plan.seconds
+            nemesis.run_bout()
             while time.monotonic() < end and not clients.have_ended():
                 nemesis.run_bout()
             log.note("final reads")
