@@ -60,8 +60,7 @@ def main(minutes, seed, nodes, keep_going, out, **choices):
         if log.violations:
             click.echo(f"{log.verdict(3)}\nSee {folder / 'timeline.txt'}")
     click.echo(f"\n{summary(logs)}")
-    took_s = time.monotonic() - began
-    click.echo(f"{'took':<20}{took_s:.0f} s")
+    click.echo(f"{'took':<20}{time.monotonic() - began:.0f} s")
     sys.exit(any(log.violations for log in logs))
 
 

@@ -22,9 +22,8 @@ class Errands:
         self.revision = 0  # Of an acknowledged write.
         self.abandoned = False  # Tells those in other threads to give up.
 
-    def await_service(self):
-        """Returns once a write and then a linearizable read have succeeded at every member."""
-        nodes = list(self._stage.members)
+    def await_service(self, nodes):
+        """Returns once a write and then a linearizable read have succeeded at each of them."""
         with ThreadPoolExecutor(len(nodes)) as threads:
             self.revision = max(threads.map(self._write_and_read, nodes))
 

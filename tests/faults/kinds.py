@@ -5,7 +5,6 @@ for what it began once the cluster serves. If it cannot strike now it returns at
 it leaves down are started by the nemesis, all together.
 """
 
-import shutil
 import threading
 from itertools import permutations, product
 from random import Random
@@ -113,9 +112,7 @@ def wipe(nemesis):
     if nodes and nemesis.claim_membership():
         nemesis.announce(f"nodes {nodes}")
         nemesis.record_until_whole(DISK_LOST, nodes)
-        stage.kill(nodes)
-        for node in nodes:
-            shutil.rmtree(stage.cluster.data(node))
+        stage.wipe(nodes)
         yield
 
 

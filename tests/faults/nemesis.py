@@ -90,14 +90,17 @@ class Nemesis:
             log.starts_s.append(time.monotonic() - began)
             log.note("all nodes listen")
         healed = time.monotonic()
-        self.errands.await_service()
+        # An empty node first copies the data, and how long that takes depends on the data.
+        self.errands.await_service([node for node in stage.members if node not in stage.wiped])
         log.served_after(time.monotonic() - healed)
         for fault in faults:
             next(fault, None)
         self.errands.await_whole()
         if self._membership_is_claimed:
             stage.members = list(stage.cluster.ids)
-            self.errands.await_service()  # A later write commits the last change of members.
+            stage.wiped.clear()
+            self.errands.await_service(stage.members)  # That also commits the last change.
+            log.rebuilds_s.append(time.monotonic() - healed)
             log.note(f"whole again, with nodes {stage.members}")
         while self._until_whole:
             self._until_whole.pop().complete(Outcome.OK)

@@ -1,5 +1,6 @@
 """What happened in a round: its timeline, and the figures that rounds add up to."""
 
+import os
 import time
 from collections import Counter
 from statistics import median
@@ -14,7 +15,7 @@ class RoundLog:
         self.title = title
         self.began = time.monotonic()
         self.faults, self.backups, self.operations = Counter(), Counter(), Counter()
-        self.recoveries_s, self.starts_s = [], []
+        self.recoveries_s, self.starts_s, self.rebuilds_s = [], [], []
         self.role_changes = self.cuts = 0
         self.violations = []
         self._limit_s = limit_s
@@ -29,9 +30,10 @@ class RoundLog:
 
     def served_after(self, seconds):
         self.recoveries_s.append(seconds)
-        self.note(f"every member serves, after {seconds:.3f} s")
+        self.note(f"serving again, after {seconds:.3f} s")
         if seconds > self._limit_s:
-            self.fail(f"serving again took {seconds:.2f} s, and the limit is {self._limit_s:g} s")
+            load = f"the machine's load is {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores"
+            self.fail(f"serving again took {seconds:.2f} s, over {self._limit_s:g} s; {load}")
 
     def verdict(self, most=_SHOWN_MAX):
         lines = [violation.describe(self.began) for violation in self.violations[:most]]
@@ -79,6 +81,7 @@ def summary(logs):
             "",
             f"served again        {spread('recoveries_s')}",
             f"started processes   {spread('starts_s')}",
+            f"whole again         {spread('rebuilds_s')}",
             f"backups             {backups or 'none'}",
             f"traces              {changes:,} changes of role, {cuts:,} consistent cuts",
             f"rounds              {len(logs)}, of which {failed} failed",

@@ -1,6 +1,7 @@
 """The cluster of one round, and the levers that faults pull on it."""
 
 import os
+import shutil
 import struct
 import threading
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ class Stage:
         self.leaving = None  # A node that is being removed, and so may stop by itself.
         self.down = set()
         self.paused = set()
+        self.wiped = set()
         self._plant = plant
         self._cuts = []
         self._cuts_lock = threading.Lock()
@@ -70,6 +72,12 @@ class Stage:
         self.down.update(nodes)
         self.paused.difference_update(nodes)
         self.cluster.kill(*nodes)
+
+    def wipe(self, nodes):
+        self.kill(nodes)
+        self.wiped.update(nodes)
+        for node in nodes:
+            shutil.rmtree(self.cluster.data(node))
 
     def terminate(self, node):
         self.check_alive()
