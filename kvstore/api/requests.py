@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-from kvstore.api import limits, tokens, values
+from kvstore.api import limits, outline, tokens, values
 from kvstore.api import operations as ops
 from kvstore.api.errors import InvalidRequest, KVError, LeaseNotFound, TooLarge, quoted
 from kvstore.api.operations import END, Range, ValueType
@@ -234,6 +234,7 @@ def read_batch(body: bytes, cluster: int) -> ops.Batch:
 
 def decode(decoder: msgspec.json.Decoder[T], body: bytes | Raw) -> T:
     try:
+        outline.check(body)
         return decoder.decode(body)
     except msgspec.ValidationError as error:
         raise InvalidRequest(str(error)[:500]) from None
@@ -290,8 +291,7 @@ class Validator:
         self._operations += operations
         self._conditions += conditions
         if max(self._operations, self._conditions) > limits.OPERATIONS_MAX:
-            most = f"{limits.OPERATIONS_MAX:,}"
-            raise TooLarge(f"a request holds at most {most} operations and {most} conditions")
+            raise outline.too_many_parts()
 
     def txn(self, form: TxnBody, depth: int) -> ops.Txn:
         if depth > limits.TXN_DEPTH_MAX:

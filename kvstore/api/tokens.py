@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kvstore.api.errors import ForeignToken, InvalidRequest, Unavailable, quoted
+from kvstore.api.limits import INTEGER_MAX
 from kvstore.api.operations import END, Range
 
 # A cluster, a number, and a vector: `cluster.number.slot-count.slot-count`.
@@ -29,7 +30,7 @@ class Token(msgspec.Struct, frozen=True, gc=False):
 
 class Cursor(msgspec.Struct, array_like=True):
     cluster: int
-    revision: Annotated[int, msgspec.Meta(ge=0)]
+    revision: Annotated[int, msgspec.Meta(ge=0, le=INTEGER_MAX)]
     remaining: Range
     reverse: bool
 
@@ -73,10 +74,13 @@ def write_cursor(cursor: Cursor) -> str:
 def read_cursor(text: str, cluster: int) -> Cursor:
     try:
         cursor = msgspec.msgpack.decode(urlsafe_b64decode(text + "=="), type=Cursor)
+        keys = Range(cursor.remaining.start, cursor.remaining.end or END)
+        if keys.start > keys.end or max(len(keys.start), len(keys.end)) > len(END):
+            raise ValueError
     except (ValueError, RecursionError):
         raise InvalidRequest(f"cursor {quoted(text)} is not one that a reply gave") from None
     check_cluster("cursor", cursor.cluster, cluster)
-    return replace(cursor, remaining=Range(cursor.remaining.start, cursor.remaining.end or END))
+    return replace(cursor, remaining=keys)
 
 
 def write_history_cursor(cluster: int, serial: int) -> str:

@@ -68,8 +68,13 @@ def equal(stored: bytes, stored_type: ValueType, value: bytes, value_type: Value
     if stored_type is not ValueType.JSON or value_type is ValueType.BYTES:
         return False
     try:
-        other = _parse_exactly(value) if value_type is ValueType.JSON else value.decode()
-        return bool(_parse_exactly(stored) == other)
+        if value_type is ValueType.TEXT:
+            return stored.lstrip().startswith(b'"') and _parse_exactly(stored) == value.decode()
+        if _parse_exactly(stored) != _parse_exactly(value):
+            return False
+        # To Python, `1 == True`.
+        has_booleans = any(word in text for word in (b"true", b"false") for text in (stored, value))
+        return not has_booleans or _parse_without_numbers(stored) == _parse_without_numbers(value)
     except InvalidOperation:  # An exponent of more than 18 digits.
         return False
 
@@ -82,11 +87,14 @@ def text_or_base64(name: str, data: bytes) -> dict[str, Any]:
 
 
 def _parse_exactly(text: bytes) -> object:
-    return json.loads(text.decode(), parse_int=_number, parse_float=_number)
+    try:
+        return json.loads(text.decode(), parse_float=Decimal)
+    except ValueError:  # An integer of more digits than `int` takes.
+        return json.loads(text.decode(), parse_int=Decimal, parse_float=Decimal)
 
 
-def _number(text: str) -> tuple[Decimal]:
-    return (Decimal(text),)  # In a tuple, because `Decimal(1) == True`.
+def _parse_without_numbers(text: bytes) -> object:
+    return json.loads(text.decode(), parse_int=type, parse_float=type)
 
 
 def _depth(text: bytes) -> int:

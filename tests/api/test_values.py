@@ -33,6 +33,22 @@ def test_long_decimals_are_compared_exactly():
 
 
 @pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        (b'[1, true, {"a": false}]', b'[1.0,true,{"a":false}]', True),
+        (b"[1, true]", b"[true, 1]", False),
+        (b'{"a": 0.0}', b'{"a": false}', False),
+        (b"1" + b"0" * 5000, b"1e5000", True),
+        (b"-0", b"0e7", True),
+    ],
+    ids=range(5),
+)
+def test_numbers_equal_numbers_and_never_booleans(one, other, same):
+    assert values.equal(one, ValueType.JSON, other, ValueType.JSON) == same
+    assert values.equal(other, ValueType.JSON, one, ValueType.JSON) == same
+
+
+@pytest.mark.parametrize(
     ("prefix", "end"), [(b"a", b"b"), (b"a\xff\xff", b"b"), (b"\xff", END), (b"", END)]
 )
 def test_a_prefix_ends_after_all_its_keys(prefix, end):
@@ -45,6 +61,15 @@ def test_a_cursor_is_good_only_in_its_own_cluster():
     assert tokens.read_cursor(text, 5) == cursor
     with pytest.raises(errors.ForeignToken):
         tokens.read_cursor(text, 6)
+
+
+@pytest.mark.parametrize(
+    ("revision", "keys"), [(2**63, (b"a", b"b")), (1, (b"b", b"a")), (1, (b"a" * 513, b"b"))]
+)
+def test_a_cursor_is_held_to_the_limits_of_a_list(revision, keys):
+    text = tokens.write_cursor(tokens.Cursor(5, revision, Range(*keys), False))
+    with pytest.raises(errors.InvalidRequest):
+        tokens.read_cursor(text, 5)
 
 
 @pytest.mark.parametrize(
