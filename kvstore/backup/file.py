@@ -87,7 +87,7 @@ def _open(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[bytes, bytes]]]:
     frames = _frames(file)
     try:
         return msgspec.json.decode(_inflate(next(frames))[1], type=Manifest), frames
-    except (StopIteration, msgspec.DecodeError):
+    except (StopIteration, ValueError, RecursionError):
         raise BadBackup("it has no manifest") from None
 
 

@@ -191,9 +191,14 @@ def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> l
             images[kind] = stack.enter_context((volume.state / "data.mdb").open("wb"))
         for kind, data in frames:
             if kind is Kind.MESSAGE:
-                messages.append(msgspec.msgpack.decode(data, type=Stamped))
-            else:
+                try:
+                    messages.append(msgspec.msgpack.decode(data, type=Stamped))
+                except (ValueError, RecursionError):
+                    raise backup_file.BadBackup("a session message in it cannot be read") from None
+            elif kind in images:
                 images[kind].write(data)
+            else:
+                raise backup_file.BadBackup("it has two manifests")
     return messages
 
 

@@ -67,4 +67,6 @@ def _as_connection_error(reply: http.client.HTTPResponse) -> Iterator[None]:
         reply.close()
         if isinstance(error, http.client.HTTPException):
             raise ConnectionError(str(error)) from None
+        if isinstance(error, OverflowError | MemoryError):
+            raise ConnectionError("the reply claims a length that cannot be held") from None
         raise

@@ -81,7 +81,7 @@ async def receive_state(
             while data := await asyncio.wait_for(reader.read(1 << 20), _STALL_S):
                 for body in unpacker.feed(data):
                     if rows_ended:
-                        trailer = msgspec.msgpack.decode(body, type=Trailer)
+                        trailer = frames.decode(msgspec.msgpack.Decoder(Trailer), body)
                         if trailer.cluster != cluster:
                             raise BadTransfer("it is another cluster's")
                         yield trailer.totals
@@ -89,6 +89,6 @@ async def receive_state(
                     if body:
                         yield body
                     rows_ended = not body
-    except (OSError, frames.BadFrame, msgspec.DecodeError) as error:
+    except (OSError, frames.BadFrame) as error:
         raise BadTransfer(str(error) or "it stalled") from None
     raise BadTransfer("it ended early")

@@ -10,6 +10,7 @@ from itertools import count
 from types import SimpleNamespace
 
 import lmdb
+import msgspec
 import pytest
 
 from kvstore.backup import file, restore
@@ -205,3 +206,15 @@ def test_scheduled_backups_keep_the_newest_and_clear_what_a_crash_left(launch, t
     assert (kept, mine) == (ancient[-1], other)
     with new.open("rb") as taken:
         assert file.verify(taken).taken_by == 1
+
+
+@pytest.mark.parametrize("kind", [file.Kind.MANIFEST, file.Kind.MESSAGE])
+def test_a_part_that_passes_its_checksum_and_makes_no_sense_is_refused(old, tmp_path, kind):
+    manifest = msgspec.json.encode(file.verify(io.BytesIO(old.backup)))
+    parts, packer = (
+        [(file.Kind.MANIFEST, manifest), (kind, b"?"), (file.Kind.END, b"")],
+        file.Packer(),
+    )
+    data = file.FIRST_LINE + b"".join(packer.frame(*part) for part in parts)
+    with pytest.raises(BadBackup):
+        restore.from_backup(io.BytesIO(data), tmp_path / "node1", 1, None)
