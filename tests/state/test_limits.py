@@ -1,10 +1,13 @@
 """Limits that only apply can check. Reaching one is a reply, and never stops a node."""
 
+from unittest import mock
+
 import orjson
 
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.operations import Command, ValueType
+from kvstore.state.view import View
 from tests.state.rig import Rig
 
 
@@ -27,3 +30,11 @@ def test_the_read_budget_counts_a_value_as_it_is_in_json():
     rig.apply(Command(ops.Put(b"escaped", b"\1" * size, ValueType.TEXT)))  # Six bytes each.
     assert rig.apply(Command(ops.Txn([], [ops.Get(b"plain")] * 2))).status == 200
     assert code(rig.apply(Command(ops.Txn([], [ops.Get(b"escaped")] * 2)))) == "too_large"
+
+
+def test_a_batch_loads_nothing_once_it_has_read_its_limit():
+    rig, size = Rig(), limits.VALUE_BYTES_MAX
+    rig.apply(Command(ops.Put(b"k", b"x" * size, ValueType.BYTES)))
+    with mock.patch.object(View, "load", autospec=True, side_effect=View.load) as load:
+        assert rig.apply(Command(ops.Batch([ops.Get(b"k")] * 100))).status == 200
+    assert 0 < load.call_count <= limits.READ_BYTES_MAX // size

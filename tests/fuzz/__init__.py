@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers that this project wrote. `targets.py` has the table."""
