@@ -20,7 +20,8 @@ def test_a_short_round_breaks_no_promise(tmp_path):
 
 def test_a_failure_leaves_the_history_the_logs_and_a_timeline(tmp_path):
     plan = Plan(1, 3, seconds=0.1, workloads=("registers",), faults=("pause",), limit_s=0)
-    assert run_round(plan, folder := tmp_path / "round").violations
+    folder = tmp_path / "round"
+    assert run_round(plan, folder).violations
     timeline = (folder / "timeline.txt").read_text()
     for text in ("is primary in epoch", "FAULT pause", "HEAL", "FAILURE serving again took"):
         assert text in timeline
