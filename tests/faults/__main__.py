@@ -1,10 +1,11 @@
 """`make faults`: real clusters under random faults, round after round. See docs/testing.md."""
 
+import math
 import os
 import signal
 import sys
 import time
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from random import randrange
 
@@ -21,7 +22,7 @@ _ROUND_S = 60
 def _some_of(flag, known):
     def parse(context, parameter, text):
         names = tuple(dict.fromkeys(text.replace(",", " ").split()))
-        if unknown := [name for name in names if name not in known]:
+        if unknown := [name for name in names or [""] if name not in known]:
             raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}")
         return names
 
@@ -49,16 +50,16 @@ def main(minutes, seed, nodes, keep_going, out, **choices):
     for name in [name for name in os.environ if name.startswith("KVSTORE_")]:
         del os.environ[name]
     began, logs = time.monotonic(), []
-    for round_seed in count(randrange(10**6) if seed is None else seed):
-        left_s = began + 60 * minutes - time.monotonic()
-        if logs and (left_s <= 0 or (logs[-1].violations and not keep_going)):
-            break
-        plan = Plan(round_seed, nodes or (5, 3)[round_seed % 2], min(left_s, _ROUND_S), **choices)
+    rounds = math.ceil(60 * minutes / _ROUND_S)  # Of equal length: a stub is too short to judge.
+    for round_seed in islice(count(randrange(10**6) if seed is None else seed), rounds):
+        plan = Plan(round_seed, nodes or (5, 3)[round_seed % 2], 60 * minutes / rounds, **choices)
         folder = out.resolve() / f"{time.strftime('%Y%m%d-%H%M%S')}-seed-{round_seed}"
         logs.append(log := run_round(plan, folder))
         click.echo(log.headline())
         if log.violations:
             click.echo(f"{log.verdict(3)}\nSee {folder / 'timeline.txt'}")
+            if not keep_going:
+                break
     click.echo(f"\n{summary(logs)}")
     click.echo(f"{'took':<20}{time.monotonic() - began:.0f} s")
     sys.exit(any(log.violations for log in logs))
