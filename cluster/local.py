@@ -19,6 +19,7 @@ class Seed(NamedTuple):
 
     addresses: dict[int, str]  # Its own too.
     may_found: bool = True
+    cluster: int = 0  # The one that it is known to belong to, even if its log is gone.
 
 
 class Local:

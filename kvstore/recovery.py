@@ -21,7 +21,7 @@ def recover_log(
     if state.index and not log.standing.cluster:
         raise Damaged("the log is missing, and with it this node's promises")
     if not log.standing.disk:
-        log.write(Standing(node_id, disk=random.randrange(1, 1 << 63)))
+        log.write(Standing(node_id, disk=random.randrange(1, 1 << 63), cluster=seed.cluster))
     try:
         log.rest_on(state)
     except LogGap as gap:

@@ -64,6 +64,7 @@ class Flusher:
         self.index = index  # Of the last log record in the newest overlay that was frozen.
         self.moved_ms: float | None = None  # While a flush is in flight: when it last got on.
         self.held = False  # No applies or flushes, while a new snapshot is being put in place.
+        self.blocked = False  # Whether apply waits for the flush in flight.
         self._last_index = 0  # `index` before the flush in flight.
         self._due_ms = 0.0
 
@@ -73,7 +74,9 @@ class Flusher:
         fullness = max(
             state.tables.fresh_rows / policy.flush_rows, state.fresh_bytes / policy.flush_bytes
         )
-        return fullness < 1 or (may_flush and self.flush(state, index)) or fullness < 2
+        room = fullness < 1 or (may_flush and self.flush(state, index)) or fullness < 2
+        self.blocked = not room
+        return room
 
     @property
     def is_due(self) -> bool:

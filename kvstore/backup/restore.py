@@ -31,14 +31,19 @@ from kvstore.state import history
 from kvstore.state.machine import Machine
 from kvstore.state.steps import Steps
 from kvstore.storage import writer
+from kvstore.storage.aside import ASIDE
 from kvstore.storage.database import Database
-from kvstore.storage.directory import DataDirectory, VolumeDirectory, check_format
+from kvstore.storage.directory import CLUSTER, DataDirectory, VolumeDirectory, check_format
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import RealFiles, sync_path
+from kvstore.storage.log_files import END
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 
 S = TypeVar("S", Machine, SessionState)
+
+# With no seal every row is audited, and with no end noted a log is taken as far as it goes.
+_NOT_COPIED = "lost+found", "incoming", "SEAL", END, CLUSTER, ASIDE
 
 
 class RestoreError(Exception):
@@ -72,12 +77,13 @@ def from_backup(file: IO[bytes], target: Path, node: int, at: At | None = None) 
 
 
 def audit(file: IO[bytes]) -> Manifest:
-    """Unpack a backup in the temporary directory, and check every row as a starting node would."""
+    """Unpack a backup in the temporary directory, and check every row and LMDB's structure."""
     manifest, frames = backup_file.read(file)
     with (
         tempfile.TemporaryDirectory() as scratch,
         closing(DataDirectory(Path(scratch))) as directory,
     ):
+        directory.open_volumes()
         _unpack(frames, directory)
         try:
             _audit(directory)
@@ -165,9 +171,10 @@ def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirecto
             if copy_of:
                 with DataDirectory.lock_only(copy_of):
                     check_format(copy_of)
-                    skipped = shutil.ignore_patterns("lost+found", "incoming", scratch.name)
+                    skipped = shutil.ignore_patterns(*_NOT_COPIED, scratch.name)
                     shutil.copytree(copy_of, scratch, ignore=skipped, dirs_exist_ok=True)
             with closing(DataDirectory(scratch)) as directory:
+                directory.open_volumes()
                 yield directory
             for name in sorted(os.listdir(scratch), key="FORMAT".__eq__):
                 sync_path(target)  # So that FORMAT, which makes it a data directory, is last.

@@ -47,10 +47,15 @@ class Backups:
             manifest, messages = await self._checkpoint(images, now_ms() + 1000 * timeout_s)
             packer = Packer()
             yield file.FIRST_LINE + packer.frame(Kind.MANIFEST, msgspec.json.encode(manifest))
-            for kind in (Kind.KEYS, Kind.SESSIONS):
-                async with aclosing(_copy(*images.pop(0), kind, packer)) as frames:
+            for kind, volume in zip((Kind.KEYS, Kind.SESSIONS), self._volumes, strict=True):
+                database, snapshot = images.pop(0)
+                async with aclosing(_copy(database, snapshot, kind, packer)) as frames:
                     async for frame in frames:
                         yield frame
+                # The copy looked at no checksum. A backup with no end is refused by every reader.
+                await volume.check()
+                if volume.database is not database:
+                    raise ConnectionAbortedError("the state was replaced before it was checked")
             for message in messages:
                 yield packer.frame(Kind.MESSAGE, msgspec.msgpack.encode(message))
                 await asyncio.sleep(0)

@@ -1,11 +1,11 @@
 """Drive a `Node` from the event loop, with real sockets, disks and clocks.
 
 Any error in the node, a failed write or sync above all, stops the process on the spot. Carrying on
-could acknowledge what is not on disk; a restart recovers from what is.
+could acknowledge what is not on disk; a restart recovers from what is. Damage has the node start
+again by itself, to be repaired (see `disk`).
 """
 
 import asyncio
-import contextlib
 import logging
 import os
 import time
@@ -13,10 +13,7 @@ from collections.abc import Callable, Coroutine
 from random import SystemRandom
 from typing import Any, NoReturn
 
-import lmdb
-
 from cluster.clocks.ntp import NtpClient
-from cluster.digests import Diverged
 from cluster.messages import Envelope
 from cluster.roster import Evicted
 from kvstore.api import addresses
@@ -25,48 +22,36 @@ from kvstore.node import Node
 from kvstore.server import ntp
 from kvstore.server.backups import Backups
 from kvstore.server.catch_up import CatchUp
+from kvstore.server.disk import Disk
 from kvstore.server.frames import Greeting
 from kvstore.server.joining import ask_to_join
 from kvstore.server.peers import Peers
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
-from kvstore.server.volume import DiskVolume
-from kvstore.status import profile_of
-from kvstore.storage.directory import DataDirectory
-from kvstore.storage.errors import Damaged, StorageError
+from kvstore.storage.errors import StorageError
 from kvstore.system_clock import now_ms
 
 log = logging.getLogger("kvstore")
 
-DAMAGE_ADVICE = (
-    "Move the data directory aside. If the other nodes are a healthy majority, start this one "
-    "again: it will copy their data and take its place"
-)
-
 
 class Driver:
-    def __init__(
-        self,
-        settings: Settings,
-        directory: DataDirectory,
-        ordered: DiskVolume,
-        sessions: DiskVolume,
-    ) -> None:
+    def __init__(self, settings: Settings, disk: Disk) -> None:
         self._settings = settings
-        self._directory = directory
-        self._volumes = ordered, sessions
+        self._disk = disk
+        ordered, sessions = self._volumes = disk.volumes
+        seed = disk.seed
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._awake = False
         self._timer_set = False
-        self._told_on_joining: dict[int, str] = {}
+        self._told_on_joining = seed.addresses
         self.peers = Peers(settings.id, self.dialable, settings.tuning, self, self._serve_state)
         self.send = self.peers.send
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
         self._ntp = NtpClient(servers, settings.ntp_poll_ms, random) if servers else None
         self.node = node = Node(
             settings.id,
-            settings.seed,
+            seed,
             ordered,
             sessions,
             self,
@@ -105,10 +90,12 @@ class Driver:
 
     def start(self) -> None:
         settings = self._settings
-        self.spawn(self._watch_disk())
+        for work in self._disk.upkeep(self.node.member):
+            self.spawn(work)
         self.spawn(self._tick())
         self.spawn(self.peers.keep_connected())
-        if settings.join and not self.node.member.log.membership.index:
+        member = self.node.member
+        if settings.join and not (member.log.membership.index or member.local.seed.cluster):
             self.spawn(self._join())
         if directory := settings.backup_dir:
             every_s = settings.backup_every_ms / 1000
@@ -144,11 +131,8 @@ class Driver:
         task.add_done_callback(self._on_task_done)
 
     def fail(self, error: BaseException) -> NoReturn:
-        if isinstance(error, Damaged | Diverged | lmdb.CorruptedError | lmdb.PageNotFoundError):
-            with contextlib.suppress(OSError):
-                self._directory.mark_damaged(str(error))
-            log.error("stopping: %s. %s", error, DAMAGE_ADVICE)
-        elif isinstance(error, Evicted | SettingsError):
+        self._disk.start_again_if_damaged(error)
+        if isinstance(error, Evicted | SettingsError):
             log.error("stopping: %s", error)
         elif isinstance(error, StorageError | OSError):
             log.error("stopping: the disk failed: %s", error)
@@ -201,17 +185,6 @@ class Driver:
                 self._trace.observe()
             self.wake()
             await asyncio.sleep(self._settings.tuning.tick_ms / 1000)
-
-    async def _watch_disk(self) -> None:
-        settings = self._settings
-        while True:
-            for volume in self._volumes:
-                volume.check_writer()
-            has_room = self._directory.free_bytes() > settings.policy.reserve_bytes
-            if has_room != self.node.member.profile.has_room:
-                log.warning("the disk has room again" if has_room else "the disk is nearly full")
-            self.node.member.profile = profile_of(self.node.member, settings.url, has_room)
-            await asyncio.sleep(0.5)
 
     def _serve_state(self, greeting: Greeting, transport: asyncio.Transport) -> None:
         self.spawn(self._catch_up.serve(greeting, transport))

@@ -16,10 +16,9 @@ from cluster.handover import DRAIN, LEAVING_GRACE
 from kvstore import __version__
 from kvstore.api.addresses import Address
 from kvstore.http.app import make_server
-from kvstore.server.driver import DAMAGE_ADVICE, Driver
+from kvstore.server.disk import Disk
+from kvstore.server.driver import Driver
 from kvstore.server.settings import Settings, SettingsError
-from kvstore.server.volume import DiskVolume
-from kvstore.storage.directory import DataDirectory
 from kvstore.storage.errors import Damaged, StorageError
 
 log = logging.getLogger("kvstore")
@@ -35,15 +34,13 @@ def serve(settings: Settings) -> None:
     with contextlib.suppress(ValueError):  # Each client and watcher takes one.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        directory = DataDirectory(settings.data)
-        shared = directory.writer_lock, settings.policy.segment_bytes
-        with (
-            contextlib.closing(DiskVolume(directory.ordered, *shared)) as ordered,
-            contextlib.closing(DiskVolume(directory.sessions, *shared)) as sessions,
-        ):
-            uvloop.run(_run(settings, partial(Driver, settings, directory, ordered, sessions)))
-    except Damaged as error:
-        raise SettingsError(f"{settings.data}: {error}. {DAMAGE_ADVICE}") from None
+        with contextlib.closing(Disk(settings)) as disk:
+            try:
+                disk.open()
+                uvloop.run(_run(settings, partial(Driver, settings, disk)))
+            except Damaged as error:
+                disk.repair(error)
+            disk.note_clean_stop()
     except (StorageError, OSError) as error:
         raise SettingsError(str(error)) from None
 

@@ -6,12 +6,13 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, Protocol
 
-from kvstore.server.syncer import Syncer
+from kvstore.server.syncer import ROOM_RETRY_S, Pace, Syncer
 from kvstore.server.transfer import BadTransfer
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.directory import VolumeDirectory
-from kvstore.storage.errors import StorageError
-from kvstore.storage.files import RealFiles
+from kvstore.storage.errors import Full, StorageError
+from kvstore.storage.log_files import LogFiles
+from kvstore.storage.room import Room, is_full
 from kvstore.storage.tables import Changes
 from kvstore.storage.writer import Writer
 from kvstore.volume import Keeper
@@ -19,7 +20,7 @@ from kvstore.volume import Keeper
 log = logging.getLogger("kvstore")
 
 _COMMIT_BYTES = 32 << 20  # Bounds the writer's memory while it builds a whole state.
-_RETRY_S = 0.4
+_RETRY_S, _FULL_RETRY_S = 0.4, 5
 
 Parts = AsyncGenerator[bytes | Totals, None]  # Chunks of rows, then maybe what they must add up to.
 
@@ -30,16 +31,20 @@ class Runner(Protocol):
 
 
 class DiskVolume:
-    def __init__(self, directory: VolumeDirectory, lock_fd: int, segment_bytes: int) -> None:
+    def __init__(
+        self, directory: VolumeDirectory, lock_fd: int, segment_bytes: int, pace: Pace, room: Room
+    ) -> None:
         self._directory = directory
         self._lock_fd = lock_fd
+        self._room = room
+        self.files = LogFiles(directory.log, segment_bytes)
         self._writer = Writer(directory.state, lock_fd)
         self.database = Database(directory.state)
         self.snapshot = self.database.snapshot()
-        self.files = RealFiles(directory.log, segment_bytes)
-        self.syncer = Syncer(self._on_synced)
+        self.syncer = Syncer(self._on_synced, pace, room)
         self.sync = self.syncer.sync
         self._writing = asyncio.Lock()
+        self._sweeping = asyncio.Lock()
         self._fetching = False
 
     def attach(
@@ -60,9 +65,23 @@ class DiskVolume:
         if not self._writing.locked() and not self._writer.alive:
             raise StorageError("the process that writes the state has ended")
 
+    async def sweep(self) -> None:
+        """Check a little more of the state against its seal."""
+        async with self._sweeping:
+            await self._sweep(anew=False)
+
+    async def check(self) -> None:
+        """Check all of it. Damage stops the node, so if this returns there is none."""
+        async with self._sweeping:
+            done = await self._sweep(anew=True)
+            while not done:
+                done = await self._sweep(anew=False)
+
     async def replace(self, parts: Parts) -> bool:
         """Build a state beside this one, and switch to it if it is whole and further on."""
         directory, flusher = self._directory, self._keeper.flusher
+        if is_full(directory.path):
+            raise Full("the disk is full")
         writer = await asyncio.to_thread(Writer, directory.incoming, self._lock_fd)
         try:
             async with aclosing(parts):
@@ -85,15 +104,45 @@ class DiskVolume:
             await asyncio.to_thread(directory.remove_unused)
 
     def close(self) -> None:
+        self.syncer.close()
         self._writer.close()
 
     def _on_synced(self, done: asyncio.Future[None]) -> None:
         self._runner.report(done.result)
         self._runner.report(self._keeper.on_synced)
 
+    async def _sweep(self, anew: bool) -> bool:
+        async def ask() -> None:
+            async with self._writing:
+                swept.set_result(await asyncio.to_thread(self._writer.sweep, anew=anew))
+
+        # In a task of the node's: its errors are the node's, and a caller that goes away does not
+        # leave the writer with a question unanswered.
+        swept: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._runner.spawn(ask())
+        return await asyncio.shield(swept)
+
+    async def _commit(self, changes: Changes) -> None:
+        """With no room, keep trying. The node is stalled only once the overlay is full too."""
+        flusher, refused = self._keeper.flusher, False
+
+        def on_progress() -> None:
+            if not (refused and flusher.blocked):
+                flusher.on_progress()
+
+        while True:
+            try:
+                return await asyncio.to_thread(self._writer.flush, changes, on_progress)
+            except Full as error:
+                if not refused:
+                    log.warning("%s; waiting for room", error)
+                refused = True
+            await asyncio.to_thread(self._room.release_spare)
+            await asyncio.sleep(ROOM_RETRY_S)
+
     async def _flush(self, changes: Changes) -> None:
         async with self._writing:
-            await asyncio.to_thread(self._writer.flush, changes, self._keeper.flusher.on_progress)
+            await self._commit(changes)
             old, self.snapshot = self.snapshot, self.database.snapshot()
             self._keeper.on_flushed(self.snapshot)
             old.close()
@@ -103,6 +152,9 @@ class DiskVolume:
             await self._fetch(node)
         except BadTransfer as error:
             log.warning("could not copy the state of node %d: %s", node, error)
+        except Full as error:
+            log.warning("no room to copy the state of node %d: %s", node, error)
+            await asyncio.sleep(_FULL_RETRY_S)
         await asyncio.sleep(_RETRY_S)
         self._fetching = False
 

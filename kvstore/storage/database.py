@@ -2,13 +2,13 @@
 
 LMDB has no checksums, so every row starts with one of its key and value, and each table's sum of
 them is stored too. The first catches a changed row when it is read. The second catches a lost or
-stale one, when the whole file is audited at start-up or sent to another node.
+stale one, when the whole file is audited or sent to another node. A changed key could make a row
+seem absent, so a search that finds none checks the rows on either side of where it ended.
 
 One child process writes (see `writer`); the node opens the same file read-only.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import msgspec
 from xxhash import xxh3_64_digest
 
 from kvstore.api.limits import KEY_BYTES_MAX
-from kvstore.api.operations import Range
+from kvstore.api.operations import END, Range
 from kvstore.storage.errors import Damaged
 from kvstore.storage.tables import Rows
 
@@ -31,6 +31,7 @@ Totals = dict[str, int]  # By table: the sum of its rows' checksums.
 _TOTALS = b"totals"  # The name of a table, and of its only row.
 _SUM_MASK = (1 << 64) - 1
 _CHUNK_ROWS, _CHUNK_BYTES = 1024, 1 << 20
+_LARGE_ROW_BYTES = 16 << 10
 
 
 def _seal(key: bytes, row: bytes) -> bytes:
@@ -77,9 +78,25 @@ class LmdbSnapshot:
     def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
         self._txn = txn
         self._tables = tables
+        self._sound: set[tuple[str, bytes]] = set()  # Large rows, so that each is checked once.
 
     def getter(self, table: str) -> Callable[[bytes], bytes | None]:
-        return partial(_get, self._txn.get, self._tables[table])
+        get_sealed, rows = self._txn.get, self._tables[table]
+        cursor = self._txn.cursor(rows)
+        below = above = b""  # No row lies between these.
+
+        def get(key: bytes) -> bytes | None:
+            nonlocal below, above
+            if below < key < above:
+                return None
+            if (sealed := get_sealed(key, None, rows)) is not None:
+                return _unseal(key, sealed)
+            below, above = self._around(table, cursor, key)
+            if above == key:
+                raise _misplaced(table)
+            return None
+
+        return get
 
     def scan(self, table: str, keys: Range, reverse: bool, limit: int) -> Rows:
         rows: Rows = {}
@@ -89,21 +106,26 @@ class LmdbSnapshot:
                 rows[key] = _unseal(key, sealed)
                 if len(rows) == limit:
                     break
-            elif key < start if reverse else key >= end:
+                continue
+            _unseal(key, sealed)  # It may be outside the range only by a flip.
+            if key < start if reverse else key >= end:
                 break
         return rows
 
     def chunks(self) -> Iterator[tuple[str, Rows]]:
         """Every row, checked, a little at a time."""
+        totals = self.totals()
         for table in TABLES:
             rows: Rows = {}
-            size = 0
+            size = total = 0
             for key, sealed in self._txn.cursor(self._tables[table]):
                 rows[key] = _unseal(key, sealed)
                 size += len(sealed)
+                total += int.from_bytes(sealed[:8])
                 if size >= _CHUNK_BYTES or len(rows) >= _CHUNK_ROWS:
                     yield table, rows
                     rows, size = {}, 0
+            _check_total(table, total, totals[table])
             yield table, rows
 
     def totals(self) -> Totals:
@@ -117,10 +139,9 @@ class LmdbSnapshot:
                 _unseal(key, sealed)
                 # A lookup steers by the keys in branch pages, which a scan never reads.
                 if self._txn.get(key, None, rows) != sealed:
-                    raise Damaged(f"the state is damaged: table {table} has a misplaced row")
+                    raise _misplaced(table)
                 total += int.from_bytes(sealed[:8])
-            if total & _SUM_MASK != expected:
-                raise Damaged(f"the state is damaged: table {table} has lost or gained rows")
+            _check_total(table, total, expected)
 
     def close(self) -> None:
         # An aborted reader keeps its slot until it is freed, and a traceback may hold on to us.
@@ -131,15 +152,37 @@ class LmdbSnapshot:
     def _seek(self, table: str, bound: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         """Rows from `bound` on, give or take one: LMDB cannot seek to a key that is too long."""
         cursor = self._txn.cursor(self._tables[table])
+        # With a new cursor too, so that it searches alike: a used one takes short cuts.
+        self._around(table, self._txn.cursor(self._tables[table]), bound := bound[:KEY_BYTES_MAX])
         rows: Iterator[tuple[bytes, bytes]] = iter(())
-        if cursor.set_range(bound[:KEY_BYTES_MAX]) or (reverse and cursor.last()):
+        if cursor.set_range(bound) or (reverse and cursor.last()):
             rows = cursor.iterprev() if reverse else cursor.iternext()
         return rows
 
+    def _around(self, table: str, cursor: Any, key: bytes) -> tuple[bytes, bytes]:
+        """The last key below `key` and the first that is not, checked to be just that."""
+        found = cursor.set_range(key)
+        above = self._sound_key(table, cursor) if found else END
+        has_below = cursor.prev() if found else cursor.last()
+        below = self._sound_key(table, cursor) if has_below else b""
+        if above < key or (below and below >= key):
+            raise _misplaced(table)
+        return below, above
 
-def _get(get: Any, table: Any, key: bytes) -> bytes | None:
-    sealed = get(key, None, table)
-    return None if sealed is None else _unseal(key, sealed)
+    def _sound_key(self, table: str, cursor: Any) -> bytes:
+        key: bytes = cursor.key()
+        if (table, key) not in self._sound and len(_unseal(key, cursor.value())) > _LARGE_ROW_BYTES:
+            self._sound.add((table, key))
+        return key
+
+
+def _misplaced(table: str) -> Damaged:
+    return Damaged(f"the state is damaged: table {table} has a misplaced row")
+
+
+def _check_total(table: str, total: int, expected: int) -> None:
+    if total & _SUM_MASK != expected:
+        raise Damaged(f"the state is damaged: table {table} has lost or gained rows")
 
 
 class Update:
@@ -169,6 +212,9 @@ class Update:
         _, added = cursor.putmulti(appended, append=True)
         assert added == len(appended)
         self._totals[table] = (self._totals[table] + total) & _SUM_MASK
+
+    def abort(self) -> None:
+        self._txn.abort()
 
     def commit(self) -> Totals:
         row = _seal(_TOTALS, msgspec.msgpack.encode(self._totals))

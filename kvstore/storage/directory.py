@@ -3,26 +3,43 @@
 It holds:
     FORMAT      the format version; also the lock that keeps a second node out
     log/        write-ahead log segments
-    state-N/    LMDB. A state fetched from a peer is built in `incoming/` and becomes N + 1
-    sessions/   another `log/` and `state-N/`, for the session keyspace
-    DAMAGED     only if the node found its data to be wrong: why it will not start again
+    LOG_END     how far they reach (see `log_files`)
+    state-N/    LMDB, and its seal. A state fetched from a peer is built in `incoming/` and becomes
+                N + 1
+    sessions/   another log and state, for the session keyspace
+    CLUSTER     the cluster's id and members, for a node that has lost the rest to find them by
+    DAMAGED     only if the node found its data to be wrong: why it must not be used
+    damaged/    what a repair has set aside (see `aside`)
 """
 
 import fcntl
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from msgspec import Struct
+
+from kvstore.storage.aside import MARKER
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
+from kvstore.storage.slips import read_slip, write_slip
 
 FORMAT_VERSION = 1
+CLUSTER = "CLUSTER"
 
 _FORMAT = f"kvstore data format {FORMAT_VERSION}\n"
 _LOCK_WAIT_S = 1  # Enough for a node that was just killed to be gone.
+
+
+class Belonging(Struct, array_like=True):
+    node: int
+    cluster: int
+    addresses: dict[int, str]
+    format: int = FORMAT_VERSION
 
 
 class VolumeDirectory:
@@ -39,6 +56,11 @@ class VolumeDirectory:
     @property
     def state(self) -> Path:
         return self.path / f"state-{self._generation}"
+
+    @property
+    def has_state(self) -> bool:
+        file = self.state / "data.mdb"
+        return file.exists() and file.stat().st_size > 0
 
     @property
     def incoming(self) -> Path:
@@ -67,14 +89,17 @@ class DataDirectory:
         """Create or open the directory, and lock it until this process ends."""
         self.path = path
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.belonging = read_slip(path / CLUSTER, Belonging)
         self._claim()
         # Shared with the writer process, so this waits for one that an earlier node left.
         self.writer_lock = os.open(path, os.O_RDONLY)
         fcntl.flock(self.writer_lock, fcntl.LOCK_EX)
-        if (path / "DAMAGED").exists():
-            raise Damaged((path / "DAMAGED").read_text().strip())
-        self.ordered = VolumeDirectory(path)
-        self.sessions = VolumeDirectory(path / "sessions")
+
+    def open_volumes(self) -> None:
+        if (marker := self.path / MARKER).exists():
+            raise Damaged(marker.read_text(errors="replace").strip() or "the data is damaged")
+        self.ordered = VolumeDirectory(self.path)
+        self.sessions = VolumeDirectory(self.path / "sessions")
 
     @staticmethod
     @contextmanager
@@ -92,16 +117,15 @@ class DataDirectory:
         os.close(self.writer_lock)
         os.close(self._node_lock)
 
-    def free_bytes(self) -> int:
-        return shutil.disk_usage(self.path).free
-
-    def mark_damaged(self, reason: str) -> None:
-        (self.path / "DAMAGED").write_text(reason + "\n")
+    def remember(self, belonging: Belonging) -> None:
+        write_slip(self.path / CLUSTER, belonging)
+        self.belonging = belonging
 
     def _claim(self) -> None:
         marker = self.path / "FORMAT"
         others = sorted(set(os.listdir(self.path)) - {"FORMAT", "lost+found"})
-        if others and not marker.exists():
+        ours = self.belonging and self.belonging.format == FORMAT_VERSION
+        if others and not (marker.exists() or ours):
             raise StorageError(
                 f"{self.path} holds {others[0]!r} but is not a kvstore data directory; "
                 "give --data an empty one"
@@ -112,8 +136,9 @@ class DataDirectory:
             if time.monotonic() > deadline:
                 raise StorageError(f"{self.path} is in use by another kvstore node")
             time.sleep(0.05)
-        if not others:
-            os.write(fd, _FORMAT.encode())
+        if not others or (ours and not re.match(rb"kvstore data format \d+\s", os.read(fd, 99))):
+            os.pwrite(fd, _FORMAT.encode(), 0)
+            os.ftruncate(fd, len(_FORMAT))
             os.fsync(fd)
             sync_path(self.path)
         else:

@@ -58,7 +58,7 @@ class RealFiles:
         os.unlink(self._directory / name)
 
     def sync(self, name: str) -> None:
-        _sync_data(self._fd(name))
+        sync_data(self._fd(name))
 
     def sync_names(self) -> None:
         sync_path(self._directory)
@@ -78,7 +78,7 @@ def _sync_fully(fd: int) -> None:
 
 
 # On macOS a plain sync stops at the drive's cache.
-_sync_data = _sync_fully if hasattr(fcntl, "F_FULLFSYNC") else os.fdatasync
+sync_data = _sync_fully if hasattr(fcntl, "F_FULLFSYNC") else os.fdatasync
 
 
 def sync_path(path: Path) -> None:

@@ -1,19 +1,21 @@
 """The child process that writes LMDB, and the node's handle on it.
 
 A thread will not do: each LMDB call gives up the GIL, and beside a busy event loop it waits
-milliseconds to get it back. The child also audits the file before the node opens it, so damage
-that would crash LMDB is reported instead.
+milliseconds to get it back. The child also checks the file before the node opens it, so damage
+that would crash LMDB is reported instead: by its seal, or row by row if that does not hold.
 
-The child reads frames from a pipe: chunks of rows, then an empty frame to commit. It answers at
-start-up and after each commit. It holds the directory's lock, and ends when its pipe closes.
+The child reads frames from a pipe: chunks of rows, then an empty frame to commit; or a request to
+check a slice of the file. It answers at start-up and after each commit or check. It holds the
+directory's lock, and ends when its pipe closes.
 """
 
+import errno
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -21,19 +23,24 @@ from typing import IO
 import lmdb
 import lmdb.verify
 import msgspec
-from xxhash import xxh3_128
 
-from kvstore.storage.database import Database, Totals
-from kvstore.storage.errors import Damaged, StorageError
+from kvstore.storage.database import Database, Totals, Update
+from kvstore.storage.errors import Damaged, Full, StorageError, Suspect
 from kvstore.storage.files import sync_path
+from kvstore.storage.room import is_full
+from kvstore.storage.seal import Seal
 from kvstore.storage.tables import Changes, Rows
 
 _CHUNK_ROWS = 4096
+_COMMIT, _SWEEP, _SWEEP_ANEW = b"", b"s", b"S"  # No chunk is as short.
+_ERRORS = {kind.__name__: kind for kind in (StorageError, Damaged, Suspect, Full)}
 
 
 class _Answer(msgspec.Struct):
     totals: Totals = {}
+    swept: bool = False
     error: str = ""
+    kind: str = ""
 
 
 class Writer:
@@ -73,13 +80,19 @@ class Writer:
             self._read_answer()
 
     def commit(self) -> Totals:
-        self.send(b"")
-        return self._read_answer()
+        """After `Full`, nothing that was sent is kept, and it may all be sent again."""
+        self.send(_COMMIT)
+        return self._read_answer().totals
+
+    def sweep(self, *, anew: bool = False) -> bool:
+        """Check a slice of the file against its seal. Returns whether that ended a pass."""
+        self.send(_SWEEP_ANEW if anew else _SWEEP)
+        return self._read_answer().swept
 
     def close(self) -> None:
         self._process.communicate()
 
-    def _read_answer(self) -> Totals:
+    def _read_answer(self) -> _Answer:
         if (frame := _read_frame(self._answers)) is None:
             code = self._process.wait()
             if -code in (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT):
@@ -87,8 +100,8 @@ class Writer:
             raise StorageError(f"the process that writes the state ended with status {code}")
         answer = msgspec.msgpack.decode(frame, type=_Answer)
         if answer.error:
-            raise (Damaged if self._process.wait() == _EXIT_DAMAGED else StorageError)(answer.error)
-        return answer.totals
+            raise _ERRORS[answer.kind](answer.error)
+        return answer
 
 
 def encode_chunk(table: str, rows: Rows) -> bytes:
@@ -96,7 +109,6 @@ def encode_chunk(table: str, rows: Rows) -> bytes:
 
 
 decode_chunk = msgspec.msgpack.Decoder(tuple[str, Rows]).decode
-_EXIT_DAMAGED = 3
 
 
 def _write_frame(pipe: IO[bytes], body: bytes) -> None:
@@ -116,75 +128,98 @@ def _answer(answer: _Answer) -> None:
 
 
 def vouch_for(directory: Path) -> None:
-    """Spare the next start its audit, if it finds the file just as it is now."""
-    (directory / "VOUCHED").write_text(_fingerprint(directory))
+    """Seal a state that no process has open, which spares the next start its audit."""
     for path in (directory / "data.mdb", directory):
         sync_path(path)
+    with closing(Seal(directory)) as seal:
+        seal.affix()
 
 
-def _take_voucher(directory: Path) -> bool:
-    if not (voucher := directory / "VOUCHED").exists():
-        return False
-    holds = (directory / "data.mdb").exists() and voucher.read_bytes() == _fingerprint(
-        directory
-    ).encode()
-    voucher.unlink()
-    return holds
+def _verify_structure(directory: Path) -> None:
+    try:
+        problems = lmdb.verify.verify(str(directory))  # type: ignore[no-untyped-call]
+    except Exception as error:  # It parses damaged bytes, and can trip on them in any way.
+        problems = [str(error)]
+    if problems:
+        raise Damaged(f"the state is damaged: {problems[0]}")
 
 
-def _fingerprint(directory: Path) -> str:
-    digest = xxh3_128()
-    with (directory / "data.mdb").open("rb") as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
-    return digest.hexdigest()
-
-
-def _open(directory: Path) -> Database:
+def _open(directory: Path) -> tuple[Database, Seal]:
     file = directory / "data.mdb"
-    vouched = _take_voucher(directory)
-    if file.exists() and file.stat().st_size and not vouched:
-        try:
-            problems = lmdb.verify.verify(str(directory))  # type: ignore[no-untyped-call]
-        except Exception as error:  # It parses damaged bytes, and can trip on them in any way.
-            problems = [str(error)]
-        if problems:
-            raise Damaged(f"the state is damaged: {problems[0]}")
+    seal = Seal(directory) if file.exists() and file.stat().st_size else None
+    sealed = seal is not None and seal.holds()
+    if seal and not sealed:
+        _verify_structure(directory)
     database = Database(directory, writable=True)
-    if not vouched:
+    if not sealed:
         with closing(database.snapshot()) as snapshot:
             snapshot.audit()
-    for path in (file, directory, directory.parent):
+    for path in (file, directory, directory / ".."):
         sync_path(path)
-    return database
+    (seal := seal or Seal(directory)).affix()
+    return database, seal
+
+
+def _commit(database: Database, seal: Seal, frame: bytes | None, directory: Path) -> None:
+    """Write the chunks from `frame` on."""
+    seal.before_commit()
+    update: Update | None = None
+    try:
+        update = database.begin()
+        while frame:
+            update.write(*decode_chunk(frame))
+            frame = _read_frame(sys.stdin.buffer)
+        if frame is None:
+            return
+        totals = update.commit()
+    except lmdb.Error as error:
+        if (failure := _explain(error, directory)).kind != Full.__name__:
+            raise
+        if update:
+            update.abort()
+        while frame:
+            frame = _read_frame(sys.stdin.buffer)
+        _answer(failure)
+    else:
+        seal.after_commit()
+        _answer(_Answer(totals))
+
+
+def _explain(error: Exception, directory: Path) -> _Answer:
+    if isinstance(error, StorageError):
+        return _Answer(error=str(error), kind=type(error).__name__)
+    if isinstance(error, lmdb.CorruptedError | lmdb.InvalidError | lmdb.PageNotFoundError):
+        return _Answer(error=f"the state is damaged: {error}", kind=Damaged.__name__)
+    # LMDB reports a write that found room for only a part as an I/O error.
+    cut_short = os.strerror(errno.EIO) in str(error) and is_full(directory)
+    kind = Full if isinstance(error, lmdb.DiskError) or cut_short else StorageError
+    return _Answer(error=f"cannot write the state: {error}", kind=kind.__name__)
 
 
 def _serve(directory: Path) -> None:
-    database = _open(directory)
+    database, seal = _open(directory)
     _answer(_Answer())
-    update = None
     while (frame := _read_frame(sys.stdin.buffer)) is not None:
-        update = update or database.begin()
-        if frame:
-            update.write(*decode_chunk(frame))
+        if frame == _SWEEP_ANEW:
+            seal.restart_sweep()
+        if frame in (_SWEEP, _SWEEP_ANEW):
+            _answer(_Answer(swept=seal.sweep()))
         else:
-            _answer(_Answer(update.commit()))
-            update = None
+            _commit(database, seal, frame, directory)
 
 
 def _main() -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # The node decides when to stop, and closes the pipe.
-    try:
-        _serve(Path(sys.argv[1]))
-    except BrokenPipeError:
-        pass
-    except (Damaged, lmdb.CorruptedError, lmdb.InvalidError, lmdb.PageNotFoundError) as error:
-        _answer(_Answer(error=str(error)))
-        return _EXIT_DAMAGED
-    except (lmdb.Error, OSError, msgspec.DecodeError) as error:
-        _answer(_Answer(error=f"cannot write the state: {error}"))
-        return 1
+    directory = Path()  # It is renamed under us if it is `incoming/`.
+    with suppress(BrokenPipeError):
+        try:
+            Path(sys.argv[1]).mkdir(mode=0o700, exist_ok=True)
+            os.chdir(sys.argv[1])
+            _serve(directory)
+        except (StorageError, lmdb.Error, OSError, msgspec.DecodeError) as error:
+            _answer(_explain(error, directory))
+            return 1
     return 0
 
 

@@ -1,87 +1,67 @@
-"""A node's files are harmed while it is down."""
+"""A node's files are harmed. `bad_disks.py` does it to every file, and has the slower cases."""
 
 import shutil
 
 import pytest
 
 from kvstore.testing import ClusterError, LocalCluster
-from tests.wire import Http, eventually, put
-
-VALUES = {f"key{n:03d}": f"value{n:03d}" for n in range(300)}
-LOG, STATE = "log/0000000001.log", "state-1/data.mdb"
-
-
-def fill(cluster, node):
-    for key, value in VALUES.items():
-        assert Http(cluster.url(node)).put(key, value, timeout=60).ok
-    eventually(lambda: b"value299" in (cluster.data(node) / STATE).read_bytes())
+from tests.faults import harm
+from tests.faults.harm import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
+from tests.wire import Http, eventually
 
 
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
     data = tmp_path_factory.mktemp("healthy")
     with LocalCluster(1, data=data, direct=True) as cluster:
-        fill(cluster, 1)
+        fill(cluster)
     return data
 
 
 @pytest.fixture
-def harmed(healthy, tmp_path):
-    def harmed(name, harm):
-        shutil.copytree(healthy, tmp_path, dirs_exist_ok=True)
-        file = tmp_path / "node1" / name
-        file.write_bytes(harm(file.read_bytes()))
-        return tmp_path
-
-    return harmed
-
-
-def flip_in(text):
-    return lambda data: data.replace(text, text[:-1] + bytes([text[-1] ^ 0x40]))
+def data(healthy, tmp_path):
+    shutil.copytree(healthy, tmp_path, dirs_exist_ok=True)
+    return tmp_path
 
 
 @pytest.mark.parametrize(
-    ("name", "harm"),
+    ("name", "spoil"),
     [
         pytest.param(LOG, flip_in(b"value150"), id="a flip in the log"),
-        pytest.param(LOG, lambda data: b"", id="an emptied log"),
+        pytest.param(LOG, harm.cut, id="a cut log"),
         pytest.param(STATE, flip_in(b"value150"), id="a flip in a value"),
-        pytest.param(STATE, flip_in(b"history"), id="a flip in a table's name"),
-        pytest.param(STATE, flip_in(b"\xde\xc0\xef\xbe"), id="a flip in LMDB's magic"),
-        pytest.param(STATE, lambda data: data[: len(data) // 2], id="a cut state"),
+        pytest.param(f"sessions/{STATE}", harm.empty, id="emptied sessions"),
     ],
 )
-def test_damage_is_reported_and_the_node_does_not_start(harmed, launch, name, harm):
-    with pytest.raises(ClusterError, match=r"(damaged|missing).*Move the data directory aside"):
-        launch(1, data=harmed(name, harm), direct=True)
+def test_a_lone_node_reports_damage_and_changes_nothing(data, launch, name, spoil):
+    spoil(data / "node1" / name)
+    before = contents(data)
+    with pytest.raises(ClusterError, match=r"(damaged|missing).*Restore a backup"):
+        launch(1, data=data, direct=True)
+    assert contents(data) == before
 
 
-def test_an_emptied_state_is_rebuilt_from_a_log_that_still_has_everything(harmed, launch):
-    cluster = launch(1, data=harmed(STATE, lambda data: b""), direct=True)
-    assert Http(cluster.url(1)).values() == VALUES
-    assert "recovered revision 0 from the state" in cluster.log(1)
+def test_an_emptied_state_is_rebuilt_from_a_log_that_still_has_everything(data, launch):
+    harm.empty(data / "node1" / STATE)
+    assert_whole(cluster := launch(1, data=data, direct=True), 1)
+    assert "data.mdb is gone or empty: rebuilding it from the log" in cluster.log(1)
 
 
-def test_a_cut_log_loses_nothing_that_the_state_has(harmed, launch):
-    cluster = launch(1, data=harmed(LOG, lambda data: data[: len(data) // 2]), direct=True)
-    assert Http(cluster.url(1)).values() == VALUES
+def test_a_damaged_node_repairs_itself_once_there_is_a_healthy_majority(launch):
+    fill(cluster := launch(direct=True))
+    harm.hide_a_row(cluster.data(1) / STATE)  # Nothing reads it: the node has to look.
+    await_repair(cluster, 1)
+    assert "the state is damaged" in cluster.log(1)
 
+    cluster.kill(2, 3)
+    flip_in(b"value150")(cluster.data(3) / LOG)
+    damaged = contents(cluster.data(3))
+    cluster.start(3)
+    eventually(lambda: "waits for a majority of healthy nodes" in cluster.log(3))
+    assert Http(cluster.url(3)).put("k", "v", timeout=0.5).error[0] == 503
+    assert contents(cluster.data(3) / "damaged/1") == damaged
+    cluster.start(2)
+    await_repair(cluster, 3)
 
-def test_rot_under_a_running_node_stops_it_and_the_others_carry_on(launch):
-    cluster = launch(direct=True)
-    fill(cluster, 3)
-    cluster.stop(3)
-    cluster.start(3)  # So that it holds none of the values in memory.
-    with (cluster.data(3) / STATE).open("r+b") as file:
-        data, at = file.read(), 0
-        while (at := data.find(b"value000", at + 1)) != -1:
-            file.seek(at)
-            file.write(b"V")
-    with pytest.raises(ConnectionError):
-        Http(cluster.url(3)).get("key000", timeout=60)
-    eventually(lambda: not cluster.is_running(3))
-    assert "the state is damaged" in cluster.log(3)
-    with pytest.raises(ClusterError, match="damaged"):
-        cluster.start(3)
-    assert Http(cluster.url(1)).values(timeout=60) == VALUES
-    assert Http(cluster.url(2)).txn({"then": [put("k")]}, timeout=60).ok
+    cluster.kill(2)  # The two that were repaired are a majority.
+    assert Http(cluster.url(1)).put("k", "v", timeout=60).ok

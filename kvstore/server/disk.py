@@ -1,0 +1,180 @@
+"""A node's disk as a whole: open it, watch it, and have the node repaired if it is damaged.
+
+A repair is a fresh start: the files are set aside, and the process runs itself again. It comes back
+in its old cluster with an empty log and a new disk id, so it can neither vote nor found a cluster.
+It copies the data, and a majority of the others admits it. A lone node has nobody to copy from, so
+it stops and changes nothing.
+"""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import Coroutine
+from contextlib import ExitStack, closing, suppress
+from typing import Any, NoReturn
+
+import lmdb
+
+from cluster.digests import Diverged
+from cluster.local import Seed
+from cluster.member import Member
+from kvstore.server.settings import Settings, SettingsError
+from kvstore.server.syncer import Pace
+from kvstore.server.volume import DiskVolume
+from kvstore.status import profile_of
+from kvstore.storage import aside
+from kvstore.storage.directory import Belonging, DataDirectory
+from kvstore.storage.errors import Damaged, Suspect
+from kvstore.storage.room import Room
+
+log = logging.getLogger("kvstore")
+
+_WATCH_S, _SWEEP_S = 0.5, 1
+_PATIENCE_S, _REMIND_S = 1, 60  # Before a repair says that it waits, and says it again.
+_ALONE = (
+    "This node has no other to copy from, and has changed nothing. Restore a backup, or see "
+    '"Damaged data" in the runbook for what can be saved'
+)
+_WAITING = (
+    "this node's damaged files are in %s, and it waits for a majority of healthy nodes to copy "
+    "from. If there cannot be one, restore from a healthy node's directory or a backup: see "
+    '"Damaged data" in the runbook'
+)
+
+
+class Disk:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._directory = DataDirectory(settings.data)
+        self._room = Room(settings.data, settings.policy.reserve_bytes)
+        self._exit = ExitStack()
+        if (known := self._directory.belonging) and known.node != settings.id:
+            raise SettingsError(f"this data directory is node {known.node}'s, not {settings.id}'s")
+
+    def open(self) -> None:
+        """Raises `Damaged`."""
+        directory = self._directory
+        _reap_children()
+        directory.open_volumes()
+        self._check_for_lost_files()
+        shared = directory.writer_lock, self._settings.policy.segment_bytes, Pace(), self._room
+        self.volumes = [
+            self._exit.enter_context(closing(DiskVolume(volume, *shared)))
+            for volume in (directory.ordered, directory.sessions)
+        ]
+
+    def close(self) -> None:
+        self._exit.close()
+
+    def note_clean_stop(self) -> None:
+        self.close()
+        for volume in self.volumes:
+            volume.files.note_clean_stop()
+
+    @property
+    def seed(self) -> Seed:
+        """The flags' seed; but a node with no log goes back to the cluster that it was in."""
+        seed, known = self._settings.seed, self._directory.belonging
+        if aside.unrepaired(self._settings.data):
+            seed = seed._replace(may_found=False)
+        elif self.volumes[0].files.names():
+            return seed
+        return Seed(known.addresses | seed.addresses, False, known.cluster) if known else seed
+
+    def upkeep(self, member: Member) -> list[Coroutine[Any, Any, None]]:
+        """What must run for as long as the node does."""
+        return [self._watch(member), self._sweep(), self._keep_bearings(member)]
+
+    async def _watch(self, member: Member) -> None:
+        settings, has_room = self._settings, self._room.check()
+        while True:
+            for volume in self.volumes:
+                volume.check_writer()
+            if has_room != member.profile.has_room:
+                log.warning("the disk has room again" if has_room else "the disk is nearly full")
+            member.profile = profile_of(member, settings.url, has_room)
+            await asyncio.sleep(_WATCH_S)
+            has_room = await asyncio.to_thread(self._room.check)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_S)
+            for volume in self.volumes:
+                await volume.sweep()
+
+    async def _keep_bearings(self, member: Member) -> None:
+        """Keep what a repair needs up to date, and see one through."""
+        data, loop = self._settings.data, asyncio.get_running_loop()
+        kept, remind_at = aside.unrepaired(data), loop.time() + _PATIENCE_S
+        while True:
+            membership, standing = member.log.membership, member.log.synced_standing
+            now = Belonging(standing.node, standing.cluster, membership.addresses)
+            settled = standing.cluster and 0 < membership.index <= member.applied
+            with suppress(OSError):  # A full disk, say. If it is worse, the log finds out.
+                if settled and now != self._directory.belonging:
+                    await asyncio.to_thread(self._directory.remember, now)
+                if kept and settled and (member.local.voting or now.node in membership.read_only):
+                    await asyncio.to_thread(aside.mark_repaired, data)
+                    log.info("repaired. The damaged files in %s may be deleted", data / aside.ASIDE)
+                    kept = []
+            if kept and member.bully.primary is None and loop.time() >= remind_at:
+                log.warning(_WAITING, kept[0])
+                remind_at = loop.time() + _REMIND_S
+            await asyncio.sleep(_WATCH_S / 5)
+
+    def repair(self, damage: Damaged) -> NoReturn:
+        """Deal with what start-up has found."""
+        settings, known = self._settings, self._directory.belonging
+        alone = len(known.addresses) < 2 if known else len(settings.peers) < 2 and not settings.join
+        if alone:
+            raise SettingsError(f"{settings.data}: {damage}. {_ALONE}")
+        self.close()
+        kept = aside.set_aside(settings.data, str(damage))
+        log.error("%s. Moved the files to %s, to copy the other nodes' data", damage, kept)
+        _start_again()
+
+    def start_again_if_damaged(self, error: BaseException) -> None:
+        """Deal with an error of the running node. Start-up is the one place that repairs."""
+        if isinstance(error, Damaged | Diverged | lmdb.CorruptedError | lmdb.PageNotFoundError):
+            try:
+                aside.mark_damaged(self._settings.data, str(error))
+            except OSError as failure:
+                log.error("stopping: %s, and the disk failed: %s", error, failure)
+                os._exit(1)
+        elif not isinstance(error, Suspect | lmdb.Error):
+            return
+        log.error("starting again: %s", error)
+        _start_again()
+
+    def _check_for_lost_files(self) -> None:
+        """Both states are made before the log is, and `CLUSTER` is written after it."""
+        directory = self._directory
+        if not (known := directory.belonging):
+            return
+        if not any(directory.ordered.log.iterdir()):
+            if len(known.addresses) == 1:
+                raise Damaged("data is missing: the log is gone")
+        elif not directory.sessions.has_state:
+            # Their log is not their whole past: merges and restores do not pass through it.
+            raise Damaged(f"data is missing: {directory.sessions.state} is gone or empty")
+        elif not directory.ordered.has_state:
+            log.warning(
+                "%s is gone or empty: rebuilding it from the log, if that reaches back far enough",
+                directory.ordered.state / "data.mdb",
+            )
+
+
+def _start_again() -> NoReturn:
+    """Run this process's command anew. It keeps its id, so no supervisor has to notice."""
+    for name in os.listdir("/dev/fd"):
+        with suppress(OSError):
+            os.set_inheritable(int(name), int(name) <= 2)  # LMDB's would stay open.
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def _reap_children() -> None:
+    """The writers from before `_start_again`. They have let go of the directory's lock."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass

@@ -1,0 +1,107 @@
+"""Which pages of an LMDB 0.9 file a commit uses, read without LMDB, which damage could crash.
+
+A commit never changes a page that the one before it uses. It uses every page up to its last, except
+the two meta pages and those in its free list.
+"""
+
+import os
+import struct
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from kvstore.storage.errors import Suspect
+
+FIRST = 2  # The pages before it are the meta pages.
+
+_HEADER_BYTES = 16
+_PAGE = struct.Struct("=10xHH")  # Flags, and where the offsets of its nodes end.
+_NODE = struct.Struct("=IHH")  # Data size or child page, flags, key size.
+_META = struct.Struct("=24xI36xQ48xQQ")  # Page size, the free list's root, last page, commit.
+_BRANCH = _BIG_DATA = 1
+_NO_PAGE = (1 << 64) - 1
+_RUN_PAGES = 64  # Read at once: few enough to stay in the processor's cache.
+
+
+class Meta(NamedTuple):
+    raw: bytes
+    page_bytes: int
+    free_root: int
+    last_page: int
+    commit: int
+
+
+class Pages:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self.page_bytes = self._meta_at(0).page_bytes
+
+    def metas(self) -> tuple[Meta, Meta]:
+        """The one that LMDB goes by, and the other."""
+        first, second = self._meta_at(0), self._meta_at(self.page_bytes)
+        return (second, first) if second.commit > first.commit else (first, second)
+
+    def free(self, meta: Meta) -> set[int]:
+        free: set[int] = set()
+        try:
+            for numbers in self._free_lists(meta.free_root, set()):
+                free.update(numbers[1 : 1 + numbers[0]])
+        except (struct.error, ValueError, IndexError, OverflowError, RecursionError):
+            raise Suspect("the state's list of free pages cannot be read") from None
+        return free
+
+    def hash(self, numbers: Iterable[int]) -> int:
+        """The sum of these pages' hashes."""
+        fd, size = self._fd, self.page_bytes
+        return sum(xxh3_64_intdigest(os.pread(fd, size, n * size), n) for n in numbers)
+
+    def hash_range(self, start: int, end: int, free: set[int]) -> int:
+        """Like `hash` of the pages in a range that are not free, with far fewer reads."""
+        total, size = 0, self.page_bytes
+        for first in range(start, end, _RUN_PAGES):
+            run = range(first, min(first + _RUN_PAGES, end))
+            if used := [n for n in run if n not in free]:
+                data = memoryview(self._read(first * size, len(run) * size))
+                if len(data) < (used[-1] + 1 - first) * size:
+                    raise Suspect("the state's file has lost its end")
+                pages = [data[(n - first) * size : (n + 1 - first) * size] for n in used]
+                total += sum(map(xxh3_64_intdigest, pages, used))
+        return total
+
+    def undo_commit(self) -> None:
+        """Go back to the commit before the newest. No process may have the file open in LMDB."""
+        newest, older = self.metas()
+        # The same trees, numbered as the commit before them: each page has its own parity.
+        raw = older.raw[:-8] + struct.pack("=Q", older.commit - 1)
+        os.pwrite(self._fd, raw, newest.commit % 2 * self.page_bytes + _HEADER_BYTES)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        """A damaged offset or size may be huge."""
+        size = min(size, os.fstat(self._fd).st_size - offset)
+        return os.pread(self._fd, size, offset) if size > 0 else b""
+
+    def _meta_at(self, offset: int) -> Meta:
+        if len(raw := self._read(offset + _HEADER_BYTES, _META.size)) < _META.size:
+            raise Suspect("the state's file has lost its end")
+        return Meta(raw, *_META.unpack(raw))
+
+    def _free_lists(self, number: int, seen: set[int]) -> Iterator["array[int]"]:
+        if number == _NO_PAGE:
+            return
+        if number in seen:
+            raise ValueError("a cycle")
+        seen.add(number)
+        page = self._read(number * self.page_bytes, self.page_bytes)
+        page_flags, end = _PAGE.unpack_from(page)
+        for at in array("H", page[_HEADER_BYTES:end]):
+            size, flags, key_bytes = _NODE.unpack_from(page, at)
+            at += _NODE.size + key_bytes
+            if page_flags & _BRANCH:
+                yield from self._free_lists(flags << 32 | size, seen)
+            elif flags & _BIG_DATA:
+                (first,) = struct.unpack_from("=Q", page, at)
+                yield array("Q", self._read(first * self.page_bytes + _HEADER_BYTES, size))
+            else:
+                yield array("Q", page[at : at + size])

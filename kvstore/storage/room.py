@@ -1,0 +1,46 @@
+"""Room on the disk, and some held back for when there is none.
+
+Writes that add data are refused well before the disk is full, but anything else on the machine can
+still fill it. The spare is let go then, so that deletes and elections can be written.
+"""
+
+import os
+import shutil
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+_SPARE_BYTES = 32 << 20
+_FULL_BYTES = 1 << 20
+
+
+def is_full(path: Path) -> bool:
+    return shutil.disk_usage(path).free < _FULL_BYTES
+
+
+class Room:
+    """Any thread may call it."""
+
+    def __init__(self, path: Path, reserve_bytes: int) -> None:
+        self._path = path
+        self._reserve_bytes = reserve_bytes
+        self._spare: IO[bytes] | None = None  # It has no name, so it ends with the process.
+        self._lock = threading.Lock()
+
+    def check(self) -> bool:
+        """Whether there is room for more data. If there is, the spare is taken."""
+        with self._lock:
+            free = shutil.disk_usage(self._path).free + _SPARE_BYTES * bool(self._spare)
+            if free > self._reserve_bytes and not self._spare and hasattr(os, "posix_fallocate"):
+                with suppress(OSError):  # Not every file system can.
+                    self._spare = tempfile.TemporaryFile(dir=self._path)  # noqa: SIM115
+                    os.posix_fallocate(self._spare.fileno(), 0, _SPARE_BYTES)
+            return free > self._reserve_bytes
+
+    def release_spare(self) -> None:
+        with self._lock:
+            if self._spare:
+                self._spare.close()
+            self._spare = None

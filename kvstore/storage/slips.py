@@ -1,0 +1,39 @@
+"""Small files that say what the large ones should hold.
+
+A slip is overwritten in place, so a full disk does not stop that. One that is missing or fails its
+checksum reads as None: losing it costs a check, and never data.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from xxhash import xxh3_64_digest
+
+from kvstore.storage.files import sync_data, sync_path
+
+T = TypeVar("T")
+
+
+def read_slip(path: Path, kind: type[T]) -> T | None:
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        data = path.read_bytes()
+        body = data[12 : 12 + int.from_bytes(data[8:12])]
+        if xxh3_64_digest(body) == data[:8]:
+            return msgspec.msgpack.decode(body, type=kind)
+    return None
+
+
+def write_slip(path: Path, slip: msgspec.Struct, *, durably: bool = True) -> None:
+    body, is_new = msgspec.msgpack.encode(slip), not path.exists()
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        os.pwrite(fd, xxh3_64_digest(body) + len(body).to_bytes(4) + body, 0)
+        if durably:
+            sync_data(fd)
+    finally:
+        os.close(fd)
+    if is_new:
+        sync_path(path.parent)
