@@ -102,7 +102,8 @@ def test_a_node_comes_back_whole_whichever_file_is_harmed(cluster, spoil):
     assert found == set(FILES)
     for name in FILES + ["log", "state-1", "sessions"] * (spoil is harm.remove):
         cluster.stop(1)
-        spoil(data / name)
+        (path,) = data.glob(name.replace("state-1", "state-*"))  # A repair brings a new one.
+        spoil(path)
         cluster.start(1)
         assert_whole(cluster, 1)
         eventually(lambda: cluster.log(1).count("Moved the") == cluster.log(1).count(": repaired."))
@@ -173,12 +174,14 @@ def test_with_a_damaged_majority_nobody_founds_or_serves_and_a_survivor_restores
 
 def test_a_node_that_began_alone_finds_the_others_without_flags(launch):
     fill(cluster := launch(1, direct=True))
-    cluster.join(), cluster.join()
+    for _ in range(2):
+        cluster.join()
     eventually(lambda: cluster.status(1)["can_lose"] == 1)
-    for node in (1, 2):
-        flip_in(b"value150")(cluster.data(node) / STATE)
+    for node in (1, 2):  # The one has no --peers, and the other only --join.
+        file = cluster.data(node) / STATE
+        eventually(lambda file=file: b"value299" in file.read_bytes())
+        flip_in(b"value150")(file)
         await_repair(cluster, node)
-        eventually(lambda node=node: b"value299" in (cluster.data(node) / STATE).read_bytes())
 
 
 def test_a_lone_node_is_saved_as_the_runbook_says(launch, tmp_path):
