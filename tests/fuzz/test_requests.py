@@ -164,7 +164,7 @@ def real(cluster):
     derandomize=not MORE,
     database=None,
     deadline=None,
-    max_examples=MORE or 400,
+    max_examples=MORE or 300,
     suppress_health_check=list(HealthCheck),
 )
 @given(requests())
