@@ -137,11 +137,11 @@ def test_doing_nothing_does_not_pass(name):
 
 
 def test_only_successes_count_as_progress():
-    reads = [op(0, 1, "read", result=0) for _ in range(2)]
-    adds = [op(2, 3, "add", 1, total) for total in (1, 2)]
+    reads = [op(0, 1, "read", result=0) for _ in range(3)]
+    adds = [op(2, 3, "add", 1, total) for total in (1, 2, 3)]
     assert not workload_with("counters", reads + adds).check()
     adds[1].outcome = UNKNOWN
-    assert_verdict(workload_with("counters", reads + adds).check(), "1 of 2 add succeeded")
+    assert_verdict(workload_with("counters", reads + adds).check(), "2 of 3 add succeeded")
 
 
 @pytest.mark.parametrize(

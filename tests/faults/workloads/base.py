@@ -26,8 +26,7 @@ _REFUSALS = (
     errors.HistoryTrimmed,
 )
 _UNEXPECTED = "unexpected "
-_SECONDS_PER_SUCCESS_MAX = 10
-_SUCCESSES_MIN = 2
+_SUCCESSES_MIN = 3  # Of each kind. Few, because a round may keep the cluster down for most of it.
 
 
 class Client:
@@ -85,20 +84,17 @@ class Workload:
         self.prefix = f"{self.name}/"
         self.clients = []
         self._deadline = None
-        self._ran_s = 0
         self._unanswered = []
 
     async def setup(self):
         self.clients = [Client(self, f"{style}{n}", style) for n, style in enumerate(self.styles)]
 
     async def run(self, stop):
-        began = time.monotonic()
         try:
             async with asyncio.TaskGroup() as group:
                 for client in self.clients:
                     group.create_task(self._work(client, stop))
         finally:
-            self._ran_s = time.monotonic() - began
             for client in self.clients:
                 await client.close()
 
@@ -143,9 +139,8 @@ class Workload:
     def _idleness(self, operations):
         """A history in which next to nothing happened would pass any check."""
         done = Counter(op.kind for op in operations if op.ok and op.client != FINAL)
-        least = max(_SUCCESSES_MIN, int(self._ran_s / _SECONDS_PER_SUCCESS_MAX))
         for kind in self.kinds:
-            if done[kind] < least:
+            if done[kind] < _SUCCESSES_MIN:
                 tried = [op for op in operations if op.kind == kind]
                 message = f"too little done to judge: {done[kind]} of {len(tried)} {kind} succeeded"
                 yield Violation(message, tried[-3:])

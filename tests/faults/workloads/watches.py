@@ -28,6 +28,7 @@ class Watches(Workload):
     name = "watches"
     kinds = "write", "watch"
     styles = ONCE, REPEATING, LIBRARY, ONCE, ONCE, ONCE, ONCE, LIBRARY
+    pause_s = 0.05
 
     def __init__(self, history, urls, rng):
         super().__init__(history, urls, rng)
@@ -100,6 +101,7 @@ class Watches(Workload):
 
     async def _follow_over_http(self, db, after, on_line):
         query = {"prefix": self.prefix} | ({} if after is None else {"after": after})
+        query["previous"] = self.rng.choice(["true", "false"])  # A node serves these apart.
         async with db.open("GET", "/v1/watch", query, _NO_LIMIT) as reply:
             while (text := await reply.content.readline()).endswith(b"\n"):
                 line = json.loads(text)
