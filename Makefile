@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SEEDS ?= 2000
+FUZZ_SECONDS ?= 20
 MINUTES ?= 30
 
-.PHONY: run test check simulate faults clocks bench clean
+.PHONY: run test check simulate fuzz faults clocks bench clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -22,6 +23,9 @@ simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 
 faults: .venv/.dev  ## Real clusters under random faults, with their clients' histories checked.
 	$(BIN)/python -m tests.faults --minutes $(MINUTES)
+
+fuzz: .venv/.fuzz  ## Each parser under atheris. On Arm, it builds with clang and libclang-rt-dev.
+	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS)
 
 clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
 	$(BIN)/pytest --capture=no tests/clocks/real_time.py
@@ -45,4 +49,8 @@ $(BIN)/pip:
 
 .venv/.bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[bench]'
+	touch $@ .venv/.run
+
+.venv/.fuzz: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
 	touch $@ .venv/.run

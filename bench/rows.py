@@ -10,6 +10,7 @@ from bench import (
     leases,
     libraries,
     locks,
+    overload,
     sessions,
     startup,
     tellers,
@@ -63,6 +64,32 @@ _FAULTS = [
         elections(puts, connections=256),
         Never(),
         combine_rounds=max,  # A median would hide a round that had one.
+    ),
+]
+
+_SURGE = overload.survey(saturating=256)
+_OVERLOAD = [
+    Row(
+        "overload-put",
+        "put rate kept at 2,560 connections in 1 GiB, %",
+        Finding(_SURGE, "puts"),
+        Over(70),
+        ours_only=True,
+    ),
+    Row(
+        "overload-get",
+        "get rate kept, likewise, %",
+        Finding(_SURGE, "gets"),
+        Over(70),
+        ours_only=True,
+    ),
+    Row(
+        "overload-elections",
+        "elections meanwhile",
+        Finding(_SURGE, "elections"),
+        Never(),
+        combine_rounds=max,
+        ours_only=True,
     ),
 ]
 
@@ -239,6 +266,7 @@ def _backups(keys: int, suffix: str) -> list[Row]:
 GROUPS = {
     "basics": _BASICS,
     "faults": _FAULTS,
+    "overload": _OVERLOAD,
     "transfers": _TRANSFERS,
     "modes": _MODES,
     "clients": _CLIENTS,

@@ -37,6 +37,14 @@ HOLDER_CHARACTERS_MAX = 1024
 CLAIMS_SHOWN_MAX = 2000  # Of one lock's holders and waiters.
 WATCHERS_MAX = 100_000  # On one node.
 
+LINE_BYTES_MAX = 8190  # Of a request's path and query, and of each header.
+HEADERS_MAX, HEAD_BYTES_MAX = 128, 64 * 1024
+PIPELINED_MAX = 256  # Requests sent ahead of their answers, on one connection.
+CONNECTIONS_MAX = 120_000  # To one node, if it may open that many files.
+REQUESTS_BYTES_MAX, REPLIES_BYTES_MAX = 64 * MIB, 128 * MIB  # Of all in progress on one node.
+STALL_S, CROWDED_STALL_S = 10, 2  # For the next 16 KiB of a request, or to take any of a reply.
+IDLE_S = 3600
+
 TIMEOUT_S_DEFAULT = 5
 WRITE_TIMEOUT_S_MAX = 60
 READ_TIMEOUT_S_MAX = 3600

@@ -1,7 +1,6 @@
 """Route requests, and turn errors into replies.
 
-This uses aiohttp's low-level server. Its router would decode keys, and cannot tell `%FF` from
-`%25FF`; here a key is the rest of the raw path, percent-decoded exactly once.
+A key is the rest of the raw path, percent-decoded exactly once.
 """
 
 import logging
@@ -11,8 +10,6 @@ from typing import NoReturn, Protocol
 from urllib.parse import unquote_to_bytes
 
 import lmdb
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, quoted
 from kvstore.http.bridge import Bridge
@@ -20,7 +17,9 @@ from kvstore.http.guard import Guard
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.members import Backup, MemberHandlers, send_backup
 from kvstore.http.operating import OperatingHandlers
-from kvstore.http.response import error_response
+from kvstore.http.request import Request
+from kvstore.http.response import Response, error_response
+from kvstore.http.server import Server
 from kvstore.http.sessions import SessionHandlers
 from kvstore.http.tenure import TenureHandlers
 from kvstore.http.transactions import TransactionHandlers
@@ -30,7 +29,7 @@ from kvstore.storage.errors import Damaged
 
 log = logging.getLogger("kvstore")
 
-Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.StreamResponse]]
+Handler = Callable[[Request, bytes], Awaitable[Response | None]]
 
 
 class Runner(Protocol):
@@ -39,7 +38,7 @@ class Runner(Protocol):
     def fail(self, error: BaseException) -> NoReturn: ...
 
 
-def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backup) -> web.Server:
+def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backup) -> Server:
     bridge = Bridge(node.service, runner.wake)
     keys, operating = KeyHandlers(bridge), OperatingHandlers(node, bridge, runner.peer_addresses)
     transactions = TransactionHandlers(bridge)
@@ -68,50 +67,47 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
         "/v1/status": {"GET": operating.status},
         "/health": {"GET": operating.health},
     }
-    for methods in routes.values():
-        if "GET" in methods:
-            methods["HEAD"] = methods["GET"]
+    table = {path.encode(): _with_head(methods) for path, methods in routes.items()}
     check_origin = Guard(host_names).check
 
-    async def handle(request: web.BaseRequest) -> web.StreamResponse:
-        path = request.rel_url.raw_path
-        split = path.find("/", 4) + 1 or len(path)
+    async def handle(request: Request) -> Response | None:
+        path = request.path
+        split = path.find(b"/", 4) + 1 or len(path)
         try:
             check_origin(request.headers)
-            methods = routes.get(path[:split], _NO_METHODS)
+            methods = table.get(path[:split], _NO_METHODS)
             if (handler := methods.get(request.method)) is None:
                 raise _no_such_route(request.method, path, methods)
-            rest = path[split:].encode(errors="surrogateescape")
+            rest = path[split:]
             return await handler(request, unquote_to_bytes(rest) if b"%" in rest else rest)
         except KVError as error:
             token = b"" if isinstance(error, Forbidden) else _token_after_error(bridge, request)
-            response = error_response(error, token)
-            # A client that asked first may never send its body, and we cannot tell that from
-            # its next request.
-            response.keep_alive = "Expect" not in request.headers or request.content.is_eof()
-            return response
+            return error_response(error, token)
         except (Damaged, lmdb.Error) as error:
             runner.fail(error)
         except Exception:
-            log.exception("internal error in %s %s", request.method, quoted(path[:split]))
+            log.exception("internal error in %s %s", request.method.decode(), quoted(path[:split]))
             return error_response(KVError("internal error; the node's log has the details"))
 
-    # Handlers are never cancelled: each waits on a future that the node will resolve.
-    return web.Server(
-        handle, handler_cancellation=False, access_log=None, auto_decompress=False, logger=_logger()
-    )
+    return Server(handle)
 
 
-_NO_METHODS: dict[str, Handler] = {}
+_NO_METHODS: dict[bytes, Handler] = {}
 
 
-def _no_such_route(method: str, path: str, methods: dict[str, Handler]) -> NoSuchRoute:
+def _with_head(methods: dict[str, Handler]) -> dict[bytes, Handler]:
+    table = {method.encode(): handler for method, handler in methods.items()}
+    return table | {b"HEAD": methods["GET"]} if "GET" in methods else table
+
+
+def _no_such_route(method: bytes, path: bytes, methods: dict[bytes, Handler]) -> NoSuchRoute:
     if methods:
-        return NoSuchRoute(f"{quoted(path)} takes {', '.join(methods)}, not {method}")
+        taken = b", ".join(methods).decode()
+        return NoSuchRoute(f"{quoted(path)} takes {taken}, not {method.decode()}")
     return NoSuchRoute(f"there is nothing at {quoted(path)}; keys are under /v1/kv/")
 
 
-def _token_after_error(bridge: Bridge, request: web.BaseRequest) -> bytes:
+def _token_after_error(bridge: Bridge, request: Request) -> bytes:
     """So that a client can always replace its token with the reply's. A bad one gets none."""
     try:
         seen = bridge.seen_by(request)
@@ -119,10 +115,3 @@ def _token_after_error(bridge: Bridge, request: web.BaseRequest) -> bytes:
         return b""
     service = bridge.service
     return bridge.token_header(seen, service.revision) if service.cluster else b""
-
-
-def _logger() -> logging.Logger:
-    """aiohttp answers malformed HTTP with 400 itself. That is no cause for a traceback."""
-    logger = logging.getLogger("kvstore.http")
-    logger.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
-    return logger

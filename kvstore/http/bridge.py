@@ -1,10 +1,7 @@
 """Between async handlers and the synchronous node: waiting, failures and `KV-Token`."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
-
-from aiohttp import web
 
 from cluster.waiting import Failure, Waiter
 from kvstore.api import tokens
@@ -19,7 +16,9 @@ from kvstore.http.inputs import (
     query_of,
     refuse_preconditions,
 )
+from kvstore.http.request import Request
 from kvstore.http.response import JSON, Response
+from kvstore.http.turns import Pending, Seats, pause
 from kvstore.service import Service
 from kvstore.state.replies import Reply
 from kvstore.state.steps import SLICE, Steps
@@ -29,17 +28,19 @@ from kvstore.transactions import calls
 T = TypeVar("T")
 
 NOTHING_SEEN = Token()
+_SCANS_MAX = 4  # At once. Each may build a reply of many megabytes.
 
 
 class Bridge:
     def __init__(self, service: Service, wake: Callable[[], None]) -> None:
         self.service = service
         self._wake = wake
-        self._new_future = asyncio.get_running_loop().create_future
+        self._scans = Seats(_SCANS_MAX)
 
-    def seen_by(self, request: web.BaseRequest) -> Token:
-        token = request.headers.get("KV-Token")
-        return tokens.read_token(token, self.service.cluster) if token else NOTHING_SEEN
+    def seen_by(self, request: Request) -> Token:
+        if token := request.headers.get(b"kv-token"):
+            return tokens.read_token(token.decode("latin-1"), self.service.cluster)
+        return NOTHING_SEEN
 
     def token_header(self, seen: Token, revision: int = 0) -> bytes:
         """Covers what the request had seen, and the revision that its reply reflects."""
@@ -48,24 +49,24 @@ class Bridge:
 
     def wait_for(
         self, start: Callable[[T, float, Waiter], None], argument: T, deadline_ms: float
-    ) -> asyncio.Future[Any]:
-        """Make a call on the node, and return the future of its result or `Failure`."""
-        future = self._new_future()
-        start(argument, deadline_ms, future)
+    ) -> Pending[Any]:
+        """Make a call on the node, for its result or `Failure`."""
+        pending: Pending[Any] = Pending()
+        start(argument, deadline_ms, pending)
         self._wake()
-        return future
+        return pending
 
     async def next_turn(self) -> None:
         """Let the node advance, and so read its clocks."""
         self._wake()
-        await asyncio.sleep(0)
+        await pause()
 
-    def submit(self, command: Command, timeout_s: float) -> asyncio.Future[Reply | Failure]:
+    def submit(self, command: Command, timeout_s: float) -> Pending[Reply | Failure]:
         return self.wait_for(self.service.write, command, now_ms() + 1000 * timeout_s)
 
     async def write(
         self,
-        request: web.BaseRequest,
+        request: Request,
         action: Action,
         timeout_s: float,
         conditions: tuple[Condition, ...] = (),
@@ -80,7 +81,7 @@ class Bridge:
         etag = b'ETag: "%d"\r\n' % reply.revision if tagged and reply.status == 200 else b""
         return self.respond(reply, seen, etag)
 
-    async def run(self, request: web.BaseRequest, action: Txn | Batch) -> Response:
+    async def run(self, request: Request, action: Txn | Batch) -> Response:
         """Run a request of many operations: through the log only if one of them may write."""
         refuse_preconditions(request)
         query = query_of(request)
@@ -88,9 +89,9 @@ class Bridge:
             return await self.write(request, action, parse(query, WriteOptions).timeout)
         seen = self.seen_by(request)
         await self.catch_up(parse(query, ReadOptions), seen)
-        return self.respond(await in_slices(self.service.read(action)), seen)
+        return self.respond(await self.scan(self.service.read(action)), seen)
 
-    async def call(self, request: web.BaseRequest, call: calls.Call, timeout_s: float) -> Response:
+    async def call(self, request: Request, call: calls.Call, timeout_s: float) -> Response:
         seen = self.seen_by(request)
         answer = await self.wait_for(self.service.call, call, now_ms() + 1000 * timeout_s)
         if answer is Failure.UNKNOWN:
@@ -101,21 +102,26 @@ class Bridge:
 
     async def catch_up(self, options: ReadOptions, seen: Token, wanted: int | None = None) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""
-        future: asyncio.Future[Failure | None] = self._new_future()
+        pending: Pending[Failure | None] = Pending()
         deadline_ms = now_ms() + 1000 * options.timeout
         causal = options.consistency == "causal"
         if causal:
-            self.service.reach(max(seen.revision, wanted or 0), deadline_ms, future)
+            self.service.reach(max(seen.revision, wanted or 0), deadline_ms, pending)
         else:
-            self.service.barrier(deadline_ms, future)
+            self.service.barrier(deadline_ms, pending)
             self._wake()
-        if failure := await future:
+        if failure := await pending:
             if causal and failure is Failure.UNAVAILABLE and self.service.cluster:
                 raise BehindToken(
                     f"this node is at revision {self.service.revision}, behind what the request "
                     "has seen; try another node"
                 )
             raise error_for(failure)
+
+    async def scan(self, steps: Steps[T]) -> T:
+        """Run a read of many keys."""
+        async with self._scans:
+            return await in_slices(steps)
 
     def respond(self, reply: Reply, seen: Token, headers: bytes = b"") -> Response:
         if reply.replayed:
@@ -137,7 +143,7 @@ async def in_slices(steps: Steps[T]) -> T:
             return result
         if work >= SLICE:
             work = 0
-            await asyncio.sleep(0)
+            await pause()
 
 
 def error_for(failure: Failure) -> KVError:

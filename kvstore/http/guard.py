@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from multidict import CIMultiDictProxy
-
 from kvstore.api.errors import Forbidden, quoted
+from kvstore.http.request import Headers
 
 _REMEMBERED_MAX = 256
 
@@ -18,20 +17,20 @@ _REMEMBERED_MAX = 256
 class Guard:
     def __init__(self, names: Iterable[str]) -> None:
         self._names = {"localhost", *(name.lower() for name in names)}
-        self._allowed = {""}  # Whole `Host` headers. No browser leaves it out.
+        self._allowed = {b""}  # Whole `Host` headers. No browser leaves it out.
 
-    def check(self, headers: CIMultiDictProxy[str]) -> None:
-        host = headers.get("Host", "")
+    def check(self, headers: Headers) -> None:
+        host = headers.get(b"host", b"")
         if host not in self._allowed:
             self._check_host(host)
-        if "Origin" in headers and headers["Origin"].partition("://")[2] != host:
-            raise Forbidden(f"requests from the page {quoted(headers['Origin'])} are refused")
-        if headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+        if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
+            raise Forbidden(f"requests from the page {quoted(headers[b'origin'])} are refused")
+        if headers.get(b"sec-fetch-site", b"none") not in (b"none", b"same-origin"):
             raise Forbidden("requests made by another site's page are refused")
 
-    def _check_host(self, host: str) -> None:
+    def _check_host(self, host: bytes) -> None:
         try:
-            name = urlsplit(f"//{host}").hostname or ""
+            name = urlsplit(f"//{host.decode()}").hostname or ""
             if name not in self._names:
                 ip_address(name)  # An address cannot be rebound.
         except ValueError:

@@ -1,4 +1,4 @@
-"""Read the parts of a request: its query, body and conditional headers."""
+"""Read the parts of a request: its query, value type and conditional headers."""
 
 import re
 from base64 import b64encode
@@ -6,18 +6,16 @@ from typing import Annotated, Literal, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
-from multidict import CIMultiDictProxy
 
 from kvstore.api import limits, values
-from kvstore.api.errors import InvalidRequest, TooLarge, quoted
+from kvstore.api.errors import InvalidRequest, quoted
 from kvstore.api.operations import KeyCondition, ValueType
+from kvstore.http.request import Headers, Request
 
 T = TypeVar("T")
 
 _KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock")
-_ETAG = re.compile(r'"([0-9]{1,18})"|([0-9]{1,18})')
+_ETAG = re.compile(rb'"([0-9]{1,18})"|([0-9]{1,18})')
 
 
 class WriteOptions(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
@@ -33,12 +31,12 @@ class ReadOptions(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     consistency: Literal["linearizable", "causal"] = "linearizable"
 
 
-def query_of(request: web.BaseRequest) -> dict[str, str]:
+def query_of(request: Request) -> dict[str, str]:
     """The parameters. Keys may be any bytes, so they come under their `_base64` names."""
     query: dict[str, str] = {}
-    if not (raw := request.rel_url.raw_query_string):
+    if not (raw := request.query):
         return query
-    for name, value in parse_qsl(raw, keep_blank_values=True, encoding="latin-1"):
+    for name, value in parse_qsl(raw.decode("latin-1"), keep_blank_values=True, encoding="latin-1"):
         if name in _KEY_PARAMETERS:
             name, value = f"{name}_base64", b64encode(value.encode("latin-1")).decode()
         elif name == "op":  # The forms are shared with JSON, where this is their tag.
@@ -68,77 +66,44 @@ def take(query: dict[str, str], form: type[T]) -> T:
     return parse({name: query.pop(name) for name in names if name in query}, form)
 
 
-def ready_body(request: web.BaseRequest, bytes_max: int) -> bytes | None:
-    """The body, if it has all arrived. Most have, and so are spared a coroutine."""
-    if request.headers.get("Content-Encoding", "identity") != "identity":
-        raise InvalidRequest("Content-Encoding is not supported; send the body as it is")
-    content = request.content
-    if content.is_eof() and content.total_bytes <= bytes_max and not content.exception():
-        return content.read_nowait()
-    return None
-
-
-async def read_body(request: web.BaseRequest, bytes_max: int) -> bytes:
-    too_large = TooLarge(f"the body is over the limit of {bytes_max:,} bytes")
-    if (request.content_length or 0) > bytes_max:
-        raise too_large
-    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    chunks, size = [], 0
-    try:
-        while chunk := await request.content.readany():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > bytes_max:
-                raise too_large
-    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-        raise InvalidRequest("the body was cut short or malformed") from None
-    return b"".join(chunks)
-
-
-async def json_body(request: web.BaseRequest) -> bytes:
-    body = ready_body(request, limits.BODY_BYTES_MAX)
-    return await read_body(request, limits.BODY_BYTES_MAX) if body is None else body
-
-
-def type_of(value: bytes, content_type: str) -> ValueType:
-    media_type = content_type and content_type.partition(";")[0].strip().lower()
-    if media_type == "application/json":
+def type_of(value: bytes, content_type: bytes | None) -> ValueType:
+    media_type = content_type and content_type.partition(b";")[0].strip().lower()
+    if media_type == b"application/json":
         values.check_json(value)
         return ValueType.JSON
-    if media_type == "application/octet-stream" or not values.is_utf8(value):
+    if media_type == b"application/octet-stream" or not values.is_utf8(value):
         return ValueType.BYTES
     return ValueType.TEXT
 
 
-def conditions_of(headers: CIMultiDictProxy[str], key: bytes) -> tuple[KeyCondition, ...]:
+def conditions_of(headers: Headers, key: bytes) -> tuple[KeyCondition, ...]:
     conditions: tuple[KeyCondition, ...] = ()
-    if (tag := headers.get("If-Match")) is not None:
-        if tag == "*":
+    if (tag := headers.get(b"if-match")) is not None:
+        if tag == b"*":
             conditions = (KeyCondition(key, exists=True),)
         elif match := _ETAG.fullmatch(tag):
             conditions = (KeyCondition(key, revision=int(match[1] or match[2])),)
         else:
             raise InvalidRequest(f'If-Match takes one revision, such as "7", or *: {quoted(tag)}')
-    if (tag := headers.get("If-None-Match")) is not None:
-        if tag != "*":
+    if (tag := headers.get(b"if-none-match")) is not None:
+        if tag != b"*":
             raise InvalidRequest("on a write, If-None-Match takes only *")
         conditions += (KeyCondition(key, exists=False),)
     return conditions
 
 
-def has_preconditions(request: web.BaseRequest) -> bool:
-    return "If-Match" in request.headers or "If-None-Match" in request.headers
+def has_preconditions(request: Request) -> bool:
+    return b"if-match" in request.headers or b"if-none-match" in request.headers
 
 
-def refuse_preconditions(request: web.BaseRequest) -> None:
+def refuse_preconditions(request: Request) -> None:
     if has_preconditions(request):
         raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')
 
 
-def idempotency_key_of(headers: CIMultiDictProxy[str]) -> bytes:
-    if (text := headers.get("Idempotency-Key")) is None:
+def idempotency_key_of(headers: Headers) -> bytes:
+    if (key := headers.get(b"idempotency-key")) is None:
         return b""
-    key = text.encode(errors="surrogateescape")
     if not 0 < len(key) <= limits.IDEMPOTENCY_KEY_BYTES_MAX:
         raise InvalidRequest(
             f"Idempotency-Key must be 1 to {limits.IDEMPOTENCY_KEY_BYTES_MAX} bytes"

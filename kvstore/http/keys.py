@@ -1,7 +1,6 @@
 """Handlers for `/v1/kv`, `/v1/txn` and `/v1/batch`."""
 
 import orjson
-from aiohttp import web
 
 from kvstore.api import limits, requests, values
 from kvstore.api import operations as ops
@@ -9,6 +8,7 @@ from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quo
 from kvstore.http import inputs
 from kvstore.http.bridge import Bridge, in_slices
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of, take
+from kvstore.http.request import Request
 from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
 from kvstore.state.replies import entry_json
 
@@ -22,7 +22,7 @@ class _Fenced(WriteOptions, frozen=True):
     lock_base64: bytes | None = None
     fence: requests.Natural | None = None
 
-    def conditions(self, request: web.BaseRequest, key: bytes) -> tuple[ops.Condition, ...]:
+    def conditions(self, request: Request, key: bytes) -> tuple[ops.Condition, ...]:
         fence = requests.to_fence(self.lock_base64, self.fence)
         return inputs.conditions_of(request.headers, key) + fence
 
@@ -46,8 +46,8 @@ class KeyHandlers:
         self._bridge = bridge
         self._service = bridge.service
 
-    async def get(self, request: web.BaseRequest, key: bytes) -> Response:
-        bridge, has_query = self._bridge, request.rel_url.raw_query_string
+    async def get(self, request: Request, key: bytes) -> Response:
+        bridge, has_query = self._bridge, request.query
         options = parse(query_of(request), _GetOptions) if has_query else _PLAIN_GET
         requests.check_key(key)
         seen = bridge.seen_by(request)
@@ -65,26 +65,24 @@ class KeyHandlers:
             return Response(200, JSON + headers, orjson.dumps(entry_json(record)))
         return Response(200, CONTENT_TYPES[record.type] + headers, record.value)
 
-    async def put(self, request: web.BaseRequest, key: bytes) -> Response:
-        headers, has_query = request.headers, request.rel_url.raw_query_string
+    async def put(self, request: Request, key: bytes) -> Response:
+        headers, has_query = request.headers, request.query
         options = parse(query_of(request), _PutOptions) if has_query else _PLAIN_PUT
         requests.check_key(key)
-        value = inputs.ready_body(request, limits.VALUE_BYTES_MAX)
-        if value is None:
-            value = await inputs.read_body(request, limits.VALUE_BYTES_MAX)
-        put = ops.Put(key, value, inputs.type_of(value, headers.get("Content-Type", "")))
+        value = await request.read(limits.VALUE_BYTES_MAX)
+        put = ops.Put(key, value, inputs.type_of(value, headers.get(b"content-type")))
         if has_query:
             put.life = requests.to_life(options.ttl, options.lease, options.keep_ttl)
         conditions = options.conditions(request, key)
         return await self._bridge.write(request, put, options.timeout, conditions, tagged=True)
 
-    async def delete(self, request: web.BaseRequest, key: bytes) -> Response:
+    async def delete(self, request: Request, key: bytes) -> Response:
         options = parse(query_of(request), _Fenced)
         delete = ops.Delete(requests.check_key(key))
         conditions = options.conditions(request, key)
         return await self._bridge.write(request, delete, options.timeout, conditions)
 
-    async def add(self, request: web.BaseRequest, key: bytes) -> Response:
+    async def add(self, request: Request, key: bytes) -> Response:
         options = parse(query_of(request), _AddOptions)
         if (by := values.to_integer(options.add.encode())) is None:
             raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
@@ -92,38 +90,38 @@ class KeyHandlers:
         conditions = options.conditions(request, key)
         return await self._bridge.write(request, add, options.timeout, conditions, tagged=True)
 
-    async def list(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def list(self, request: Request, _: bytes) -> Response:
         query, bridge = query_of(request), self._bridge
         options = take(query, ReadOptions)
         listing = parse(query, requests.List).to_operation(self._service.cluster)
         seen = bridge.seen_by(request)
         await bridge.catch_up(options, seen, listing.revision)
-        return bridge.respond(await in_slices(self._service.page(listing)), seen)
+        return bridge.respond(await bridge.scan(self._service.page(listing)), seen)
 
-    async def delete_range(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def delete_range(self, request: Request, _: bytes) -> Response:
         inputs.refuse_preconditions(request)
         query = query_of(request)
         options = take(query, WriteOptions)
         delete = parse(query, requests.Delete).to_operation()
         return await self._bridge.write(request, delete, options.timeout)
 
-    async def txn(self, request: web.BaseRequest, _: bytes) -> Response:
-        body = await inputs.json_body(request)
+    async def txn(self, request: Request, _: bytes) -> Response:
+        body = await request.read()
         return await self._bridge.run(request, requests.read_txn(body, self._service.cluster))
 
-    async def batch(self, request: web.BaseRequest, _: bytes) -> Response:
-        body = await inputs.json_body(request)
+    async def batch(self, request: Request, _: bytes) -> Response:
+        body = await request.read()
         return await self._bridge.run(request, requests.read_batch(body, self._service.cluster))
 
 
-def _unmet(request: web.BaseRequest, revision: int, headers: bytes) -> Response | None:
-    def matches(header: str) -> bool:
-        tags = {tag.strip(' "') for tag in request.headers[header].split(",")}
-        return not tags.isdisjoint(("*", str(revision)))
+def _unmet(request: Request, revision: int, headers: bytes) -> Response | None:
+    def matches(header: bytes) -> bool:
+        tags = {tag.strip(b' "') for tag in request.headers[header].split(b",")}
+        return not tags.isdisjoint((b"*", b"%d" % revision))
 
-    if "If-Match" in request.headers and not matches("If-Match"):
+    if b"if-match" in request.headers and not matches(b"if-match"):
         error = ConditionFailed(f"the key is at revision {revision}", failed=[0])
         return error_response(error, headers)
-    if "If-None-Match" in request.headers and matches("If-None-Match"):
+    if b"if-none-match" in request.headers and matches(b"if-none-match"):
         return Response(304, headers, b"")
     return None

@@ -1,22 +1,21 @@
 """Handlers for `/v1/members` and `/v1/backup`."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
 from typing import Annotated
 
 import msgspec
-from aiohttp import web
 
 from cluster.member import Member
 from cluster.total_order import reconfiguration
 from cluster.waiting import Failure
 from kvstore.api import addresses, requests
 from kvstore.api.errors import InvalidRequest, OutcomeUnknown, WouldLoseMajority, quoted
-from kvstore.http import inputs
+from kvstore.api.operations import ValueType
 from kvstore.http.bridge import Bridge, error_for
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
-from kvstore.http.response import COMMON_HEADERS, Response, json_response
+from kvstore.http.request import Request
+from kvstore.http.response import CONTENT_TYPES, Response, json_response
+from kvstore.http.turns import in_task
 from kvstore.system_clock import now_ms
 
 _STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.
@@ -41,8 +40,8 @@ class MemberHandlers:
         self._bridge = bridge
         self._peer_addresses = peer_addresses
 
-    async def add(self, request: web.BaseRequest, _: bytes) -> Response:
-        form = requests.decode(_NEW_MEMBER, await inputs.json_body(request))
+    async def add(self, request: Request, _: bytes) -> Response:
+        form = requests.decode(_NEW_MEMBER, await request.read())
         try:
             address = addresses.parse(form.peer)
         except ValueError as error:
@@ -51,13 +50,13 @@ class MemberHandlers:
             request, reconfiguration.Add(form.id, str(address), form.read_only)
         )
 
-    async def remove(self, request: web.BaseRequest, node: bytes) -> Response:
+    async def remove(self, request: Request, node: bytes) -> Response:
         if not (node.isdigit() and len(node) <= 16):
             raise InvalidRequest(f"{quoted(node)} is not a node's id")
         return await self._change(request, reconfiguration.Remove(int(node)))
 
     async def _change(
-        self, request: web.BaseRequest, change: reconfiguration.Add | reconfiguration.Remove
+        self, request: Request, change: reconfiguration.Add | reconfiguration.Remove
     ) -> Response:
         deadline_ms = now_ms() + 1000 * parse(query_of(request), WriteOptions).timeout
         answer = await self._bridge.wait_for(self._member.change_members, change, deadline_ms)
@@ -81,20 +80,22 @@ class MemberHandlers:
         return json_response({"members": members})
 
 
-async def send_backup(backup: Backup, request: web.BaseRequest, _: bytes) -> web.StreamResponse:
+async def send_backup(backup: Backup, request: Request, _: bytes) -> None:
     options = parse({"timeout": "60"} | query_of(request), ReadOptions)
     if options.consistency != "linearizable":
         raise InvalidRequest("a backup is always linearizable")
-    response = web.StreamResponse(headers=COMMON_HEADERS)
-    response.content_type = "application/octet-stream"
-    if request.method == "HEAD":
-        return response
-    async with aclosing(backup(options.timeout)) as pieces:
-        try:
-            async for piece in pieces:
-                await response.prepare(request)
-                await asyncio.wait_for(response.write(piece), _STALL_S)
-        except (ConnectionError, TimeoutError):
-            if request.transport:
-                request.transport.abort()
-    return response
+    connection, pieces = request.connection, backup(options.timeout)
+    try:
+        piece = None if request.method == b"HEAD" else await in_task(_next(pieces))
+        connection.open_stream(CONTENT_TYPES[ValueType.BYTES], _STALL_S)
+        while piece is not None and connection.is_open:
+            connection.send(piece)
+            while connection.blocked:
+                await connection.change()
+            piece = await in_task(_next(pieces))
+    finally:
+        await in_task(pieces.aclose())
+
+
+async def _next(pieces: AsyncGenerator[bytes, None]) -> bytes | None:
+    return await anext(pieces, None)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from aiohttp import web
 from msgspec import Struct
 
 from kvstore import status
 from kvstore.api.errors import Unavailable
 from kvstore.http.bridge import NOTHING_SEEN, Bridge
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
+from kvstore.http.request import Request
 from kvstore.http.response import Response, json_response
 from kvstore.node import Node
 
@@ -29,7 +29,7 @@ class OperatingHandlers:
         self._bridge = bridge
         self._peer_addresses = peer_addresses
 
-    async def health(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def health(self, request: Request, _: bytes) -> Response:
         # Shorter than the second after which probes commonly give up.
         options = parse({"timeout": "0.8"} | query_of(request), _HealthOptions)
         member = self._node.member
@@ -41,12 +41,12 @@ class OperatingHandlers:
             raise Unavailable("this node has not joined a cluster yet")
         return json_response({"healthy": True})
 
-    async def time(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def time(self, request: Request, _: bytes) -> Response:
         parse(query_of(request), _NoOptions)
         await self._bridge.next_turn()
         return json_response(status.describe_time(self._node.member))
 
-    async def status(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def status(self, request: Request, _: bytes) -> Response:
         parse(query_of(request), _NoOptions)
         node = self._node
         return json_response(

@@ -1,13 +1,9 @@
-"""Responses that go out in one write, from bytes.
-
-aiohttp's own `Response` builds a header dict, a date and a payload writer for each reply, which is
-a quarter of a small request's cost. This overrides the three members that its server calls.
-"""
+"""Replies, as bytes that go out in one write."""
 
 from http import HTTPStatus
 
 import orjson
-from aiohttp import HttpVersion11, web
+from msgspec import Struct
 
 from kvstore.api.errors import KVError, Unavailable
 from kvstore.api.operations import ValueType
@@ -20,46 +16,21 @@ CONTENT_TYPES = {
 }
 
 # A stored value is someone's input: a browser must neither guess its type nor run it.
-COMMON_HEADERS = {
-    "Cache-Control": "no-store",
-    "X-Content-Type-Options": "nosniff",
-    "Content-Security-Policy": "sandbox",
-}
-_ALWAYS = "".join(f"{name}: {value}\r\n" for name, value in COMMON_HEADERS.items()).encode()
-_STARTS = {
+_ALWAYS = (
+    b"Cache-Control: no-store\r\n"
+    b"X-Content-Type-Options: nosniff\r\n"
+    b"Content-Security-Policy: sandbox\r\n"
+)
+STARTS = {
     status.value: b"HTTP/1.1 %d %s\r\n%s" % (status, status.phrase.encode(), _ALWAYS)
     for status in HTTPStatus
 }
 
 
-class Response(web.StreamResponse):
-    keep_alive = True
-
-    def __init__(self, status: int, headers: bytes, body: bytes) -> None:
-        """`headers` are whole lines, and must hold no user's text."""
-        self._parts = status, headers, body
-
-    async def prepare(self, request: web.BaseRequest) -> None:
-        status, headers, body = self._parts
-        if not (request.keep_alive and self.keep_alive):
-            self.keep_alive = False
-            headers += b"Connection: close\r\n"
-        elif request.version != HttpVersion11:
-            headers += b"Connection: keep-alive\r\n"
-        length = len(body)
-        if request.method == "HEAD" or status == 304:
-            body = b""
-        protocol = request.protocol
-        if (transport := protocol.transport) is None or transport.is_closing():
-            raise ConnectionResetError
-        transport.write(
-            b"%s%sContent-Length: %d\r\n\r\n%s" % (_STARTS[status], headers, length, body)
-        )
-        if protocol.writing_paused:
-            await request.writer.drain()
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        pass
+class Response(Struct, gc=False):
+    status: int
+    headers: bytes  # Whole lines. They must hold no user's text.
+    body: bytes
 
 
 def json_response(value: object, status: int = 200) -> Response:

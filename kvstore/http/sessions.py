@@ -5,7 +5,6 @@ from typing import Annotated
 from urllib.parse import unquote_to_bytes
 
 import orjson
-from aiohttp import web
 from msgspec import Meta
 
 from cluster.clocks.vector import Vector, join
@@ -23,8 +22,9 @@ from kvstore.api.errors import (
 from kvstore.api.operations import Range
 from kvstore.api.tokens import Token
 from kvstore.http import inputs
-from kvstore.http.bridge import Bridge, error_for, in_slices
+from kvstore.http.bridge import Bridge, error_for
 from kvstore.http.inputs import WriteOptions, parse, query_of
+from kvstore.http.request import Request
 from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
 from kvstore.sessions.service import SessionService, version_json
 from kvstore.sessions.state import Write, key_of, place_of
@@ -54,7 +54,7 @@ class SessionHandlers:
         self._bridge = bridge
         self._sessions = sessions
 
-    async def get(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def get(self, request: Request, _: bytes) -> Response:
         if not key_of(place := _place(request)):
             return await self._list(request, place)
         query = query_of(request)
@@ -73,24 +73,22 @@ class SessionHandlers:
             return Response(200, JSON + headers, body)
         return Response(200, CONTENT_TYPES[versions[0].type] + headers, versions[0].value)
 
-    async def put(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def put(self, request: Request, _: bytes) -> Response:
         place, query = _place(request), query_of(request)
         options = parse(query, _PutOptions) if query else _PLAIN_PUT
         if not key_of(place):
             raise InvalidRequest("a PUT needs a key: /v1/sessions/{session}/{key}")
-        value = inputs.ready_body(request, limits.VALUE_BYTES_MAX)
-        if value is None:
-            value = await inputs.read_body(request, limits.VALUE_BYTES_MAX)
-        write = Write(place, value, inputs.type_of(value, request.headers.get("Content-Type", "")))
+        value = await request.read(limits.VALUE_BYTES_MAX)
+        write = Write(place, value, inputs.type_of(value, request.headers.get(b"content-type")))
         if options.ttl:
             write.ttl_ms = requests.to_ms(options.ttl)
         return await self._write(request, write, options.timeout)
 
-    async def delete(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def delete(self, request: Request, _: bytes) -> Response:
         options = parse(query_of(request), WriteOptions)
         return await self._write(request, Write(_place(request)), options.timeout)
 
-    async def _list(self, request: web.BaseRequest, place: bytes) -> Response:
+    async def _list(self, request: Request, place: bytes) -> Response:
         options, seen = parse(query_of(request), _ListOptions), self._seen(request)
         places = Range.of_prefix(place)
         if options.cursor is not None:
@@ -98,20 +96,20 @@ class SessionHandlers:
         await self._reach(seen.vector, options.timeout)
         context = self._sessions.applied
         limit = min(options.limit, limits.PAGE_ENTRIES_MAX)
-        entries, last = await in_slices(self._sessions.page(places, limit))
+        entries, last = await self._bridge.scan(self._sessions.page(places, limit))
         cursor = last and urlsafe_b64encode(last).decode().rstrip("=")
         body = orjson.dumps({"entries": entries, "cursor": cursor})
         return Response(200, JSON + self._read_headers(seen, place, context), body)
 
-    async def _write(self, request: web.BaseRequest, write: Write, timeout_s: float) -> Response:
+    async def _write(self, request: Request, write: Write, timeout_s: float) -> Response:
         headers, seen, bridge = request.headers, self._seen(request), self._bridge
-        if "Idempotency-Key" in headers or inputs.has_preconditions(request):
+        if b"idempotency-key" in headers or inputs.has_preconditions(request):
             raise InvalidRequest(
                 "sessions work without a majority, so they cannot honour If-Match, If-None-Match "
                 "or Idempotency-Key; use KV-Context"
             )
         needed, deadline_ms = seen.vector, now_ms() + 1000 * timeout_s
-        if (text := headers.get("KV-Context")) is not None:
+        if (text := request.header(b"kv-context")) is not None:
             write.context = tokens.read_context(text, bridge.service.cluster, write.place)
             needed = join(needed, write.context)
         if needed and not self._sessions.has(needed):
@@ -126,7 +124,7 @@ class SessionHandlers:
         token = bridge.token_header(Token(seen.revision, written.clock))
         return Response(200, JSON + token, b'{"copies":%d}' % written.copies)
 
-    def _seen(self, request: web.BaseRequest) -> Token:
+    def _seen(self, request: Request) -> Token:
         if not self._bridge.service.cluster:
             raise Unavailable("this node has not joined a cluster yet")
         return self._bridge.seen_by(request)
@@ -148,9 +146,9 @@ class SessionHandlers:
         return token + b"KV-Context: %s\r\n" % tokens.write_context(cluster, place, context)
 
 
-def _place(request: web.BaseRequest) -> bytes:
+def _place(request: Request) -> bytes:
     """Split before decoding, so that a session's name can hold an escaped slash."""
-    path = request.rel_url.raw_path[_PREFIX:].encode(errors="surrogateescape")
+    path = request.path[_PREFIX:]
     session, slash, key = path.partition(b"/")
     if b"%" in path:
         session, key = unquote_to_bytes(session), unquote_to_bytes(key)

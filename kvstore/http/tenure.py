@@ -1,9 +1,6 @@
 """Handlers for `/v1/leases` and `/v1/locks`."""
 
-import asyncio
-
 import orjson
-from aiohttp import web
 
 from cluster.waiting import Failure
 from kvstore.api import limits, requests, tenure
@@ -13,7 +10,9 @@ from kvstore.api.tokens import Token
 from kvstore.http import inputs
 from kvstore.http.bridge import Bridge, error_for
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
+from kvstore.http.request import Request
 from kvstore.http.response import Response
+from kvstore.http.turns import Pending
 from kvstore.state.replies import Json, Reply
 from kvstore.system_clock import now_ms
 
@@ -30,37 +29,37 @@ class TenureHandlers:
         self._bridge = bridge
         self._service = bridge.service
 
-    async def grant(self, request: web.BaseRequest, _: bytes) -> Response:
-        form = requests.decode(tenure.GRANT, await inputs.json_body(request))
+    async def grant(self, request: Request, _: bytes) -> Response:
+        form = requests.decode(tenure.GRANT, await request.read())
         return await self._write(request, ops.Grant(requests.to_ms(form.ttl)))
 
-    async def renew(self, request: web.BaseRequest, rest: bytes) -> Response:
+    async def renew(self, request: Request, rest: bytes) -> Response:
         lease, _, verb = rest.partition(b"/")
         if verb != b"renew":
             raise NoSuchRoute("to renew a lease, POST to /v1/leases/{id}/renew")
         return await self._write(request, ops.Renew(requests.lease_id(lease)))
 
-    async def revoke(self, request: web.BaseRequest, lease: bytes) -> Response:
+    async def revoke(self, request: Request, lease: bytes) -> Response:
         return await self._write(request, ops.Revoke(requests.lease_id(lease)))
 
-    async def lease(self, request: web.BaseRequest, lease: bytes) -> Response:
+    async def lease(self, request: Request, lease: bytes) -> Response:
         lease_id, seen = requests.lease_id(lease), self._bridge.seen_by(request)
         await self._bridge.catch_up(parse(query_of(request), ReadOptions), seen)
         return self._respond(self._service.lease(lease_id), seen)
 
-    async def lock(self, request: web.BaseRequest, name: bytes) -> Response:
+    async def lock(self, request: Request, name: bytes) -> Response:
         name, seen = requests.check_key(name, "lock's name"), self._bridge.seen_by(request)
         await self._bridge.catch_up(parse(query_of(request), ReadOptions), seen)
         return self._respond(self._service.lock(name), seen)
 
-    async def release(self, request: web.BaseRequest, name: bytes) -> Response:
+    async def release(self, request: Request, name: bytes) -> Response:
         options = parse(query_of(request), _ReleaseOptions)
         release = ops.Release(requests.check_key(name, "lock's name"), options.fence)
         return await self._bridge.write(request, release, options.timeout)
 
-    async def acquire(self, request: web.BaseRequest, name: bytes) -> Response:
+    async def acquire(self, request: Request, name: bytes) -> Response:
         bridge, options = self._bridge, parse(query_of(request), WriteOptions)
-        form = requests.decode(tenure.ACQUIRE, await inputs.json_body(request))
+        form = requests.decode(tenure.ACQUIRE, await request.read())
         acquire, seen = form.to_operation(name), bridge.seen_by(request)
         timeout_s = max(options.timeout, min(form.wait, limits.WRITE_TIMEOUT_S_MAX))
         deadline_ms = now_ms() + 1000 * (form.wait + _OVERTIME_S)
@@ -72,24 +71,24 @@ class TenureHandlers:
         return bridge.respond(reply, seen)
 
     async def _wait(
-        self, request: web.BaseRequest, acquire: ops.Acquire, queued: Json, deadline_ms: float
+        self, request: Request, acquire: ops.Acquire, queued: Json, deadline_ms: float
     ) -> Json:
         service, name, fence = self._service, acquire.name, queued["fence"]
         while (grant := service.grant_of(name, fence, acquire.lease)) is None:
-            if request.transport is None:
+            if not request.connection.is_open:
                 withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
                 await self._bridge.submit(withdraw, limits.TIMEOUT_S_DEFAULT)
-            if request.transport is None or service.closing or now_ms() > deadline_ms:
+            if not request.connection.is_open or service.closing or now_ms() > deadline_ms:
                 raise OutcomeUnknown(
                     "this node cannot tell whether the lock will be granted; ask any node again "
                     "with the same lease, which keeps your place"
                 )
-            future = asyncio.get_running_loop().create_future()
-            service.await_lock(fence, now_ms() + 1000 * _LOOK_S, future)
-            await future
+            look: Pending[object] = Pending()
+            service.await_lock(fence, now_ms() + 1000 * _LOOK_S, look)
+            await look
         return grant
 
-    async def _write(self, request: web.BaseRequest, action: ops.Tenure) -> Response:
+    async def _write(self, request: Request, action: ops.Tenure) -> Response:
         options = parse(query_of(request), WriteOptions)
         return await self._bridge.write(request, action, options.timeout)
 

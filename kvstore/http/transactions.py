@@ -1,9 +1,7 @@
 """Handlers for `/v1/transactions`. They check a step, and relay it to the primary."""
 
-import contextlib
 from random import SystemRandom
 
-from aiohttp import web
 from msgspec.structs import replace
 
 from kvstore.api import limits, requests, tokens
@@ -12,7 +10,9 @@ from kvstore.api.errors import KVError
 from kvstore.http import inputs
 from kvstore.http.bridge import Bridge
 from kvstore.http.inputs import WriteOptions, parse, query_of
+from kvstore.http.request import Request
 from kvstore.http.response import Response
+from kvstore.system_clock import now_ms
 from kvstore.transactions import calls
 
 _random_bits = SystemRandom().getrandbits
@@ -23,8 +23,8 @@ class TransactionHandlers:
         self._bridge = bridge
         self._service = bridge.service
 
-    async def begin(self, request: web.BaseRequest, _: bytes) -> Response:
-        form = requests.decode(forms.BEGIN, await inputs.json_body(request))
+    async def begin(self, request: Request, _: bytes) -> Response:
+        form = requests.decode(forms.BEGIN, await request.read())
         mode, step, locks = calls.Mode(form.to_mode()), self._step(form), form.lock or []
         spans = list(zip(forms.to_spans(locks), locks, strict=True))
         if form.commit:  # Nobody can see it in between, so it needs no locks and no primary.
@@ -40,23 +40,25 @@ class TransactionHandlers:
         )
         return await self._relay(request, begin)
 
-    async def step(self, request: web.BaseRequest, name: bytes) -> Response:
+    async def step(self, request: Request, name: bytes) -> Response:
         transaction = self._id(name)
         try:
-            step = self._step(requests.decode(forms.STEP, await inputs.json_body(request)))
+            step = self._step(requests.decode(forms.STEP, await request.read()))
             timeout_s = _timeout_of(request)
+            self._bridge.seen_by(request)
         except KVError as error:
             if not error.retryable:  # Or else a commit could go through without this step.
-                abort = calls.Abort(transaction)
-                with contextlib.suppress(KVError):
-                    await self._bridge.call(request, abort, limits.TIMEOUT_S_DEFAULT)
+                deadline_ms = now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
+                await self._bridge.wait_for(
+                    self._service.call, calls.Abort(transaction), deadline_ms
+                )
             raise
         return await self._bridge.call(request, calls.Continue(transaction, step), timeout_s)
 
-    async def abort(self, request: web.BaseRequest, name: bytes) -> Response:
+    async def abort(self, request: Request, name: bytes) -> Response:
         return await self._relay(request, calls.Abort(self._id(name)))
 
-    async def inspect(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def inspect(self, request: Request, _: bytes) -> Response:
         return await self._relay(request, calls.Inspect())
 
     def _id(self, name: bytes) -> calls.TransactionId:
@@ -70,11 +72,11 @@ class TransactionHandlers:
         number = -1 - _random_bits(62) if form.step is None else form.step
         return calls.Step(number, work, forms.to_spans(form.release), form.commit)
 
-    async def _relay(self, request: web.BaseRequest, call: calls.Call) -> Response:
+    async def _relay(self, request: Request, call: calls.Call) -> Response:
         return await self._bridge.call(request, call, _timeout_of(request))
 
 
-def _timeout_of(request: web.BaseRequest) -> float:
+def _timeout_of(request: Request) -> float:
     """Checks the request's other options too."""
     inputs.refuse_preconditions(request)
     return parse(query_of(request), WriteOptions).timeout

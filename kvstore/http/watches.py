@@ -1,24 +1,26 @@
 """Handlers for `/v1/watch` and `/v1/history`."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Annotated
 
-from aiohttp import HttpVersion11, web
 from msgspec import Meta
 
 from kvstore.api import limits, requests
 from kvstore.api.errors import InvalidRequest, Unavailable, quoted
 from kvstore.api.operations import END, Range
-from kvstore.http.bridge import Bridge, in_slices
+from kvstore.http.bridge import Bridge
+from kvstore.http.connection import Connection
 from kvstore.http.inputs import ReadOptions, parse, query_of, take
-from kvstore.http.response import COMMON_HEADERS, Response
+from kvstore.http.request import Request
+from kvstore.http.response import Response
 from kvstore.service import Service
 from kvstore.watches.lines import Format
 from kvstore.watches.watcher import Subject, Watcher
 
-_CONTENT_TYPES = {Format.LINES: "application/x-ndjson", Format.EVENT_STREAM: "text/event-stream"}
-_EVENT_STREAM = b"Content-Type: text/event-stream\r\n"
+_CONTENT_TYPES = {
+    Format.LINES: b"Content-Type: application/x-ndjson\r\n",
+    Format.EVENT_STREAM: b"Content-Type: text/event-stream\r\n",
+}
 
 
 class _Watch(requests.Keys, kw_only=True):
@@ -36,33 +38,20 @@ class _TimeOptions(ReadOptions, frozen=True, kw_only=True):
     at: Annotated[float, Meta(ge=0, le=1e11)]
 
 
-class _Connection:
-    """A watcher's sink. The hub writes straight to the socket: no task wakes for an event."""
+class _Sink:
+    """The hub writes straight to the socket: no handler wakes for an event."""
 
-    def __init__(self, request: web.BaseRequest, service: Service) -> None:
+    def __init__(self, connection: Connection, service: Service) -> None:
+        self._connection = connection
         self._service = service
-        self._protocol = request.protocol
-        self._chunked = request.version >= HttpVersion11
-        self.attention = asyncio.Event()
+        self.send = connection.send
         self.ended = False
-
-    def send(self, data: bytes) -> bool:
-        transport = self._protocol.transport
-        if transport is None or transport.is_closing():
-            self.end()
-            return False
-        transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._chunked else data)
-        if self._protocol.writing_paused:
-            self.attention.set()
-            return False
-        return True
 
     def end(self) -> None:
         self.ended = True
-        self.attention.set()
-        protocol = self._protocol
-        if self._service.closing and protocol.writing_paused and protocol.transport:
-            protocol.transport.abort()  # Or a reader that has stalled would hold up the shutdown.
+        self._connection.poke()
+        if self._service.closing and self._connection.blocked:
+            self._connection.abort()  # Or a reader that has stalled would hold up the shutdown.
 
 
 class WatchHandlers:
@@ -71,17 +60,18 @@ class WatchHandlers:
         self._service = bridge.service
         self._wake = wake
 
-    async def watch(self, request: web.BaseRequest, _: bytes) -> web.StreamResponse:
+    async def watch(self, request: Request, _: bytes) -> Response | None:
         query = query_of(request)
         options, form = take(query, ReadOptions), parse(query, _Watch)
-        if last := request.headers.get("Last-Event-ID"):
+        if last := request.header(b"last-event-id"):
             if not (last.isascii() and last.isdigit() and len(last) <= 18):
                 raise InvalidRequest(f"Last-Event-ID is a revision, not {quoted(last)}")
             form.after, form.initial = int(last), False
-        as_events = "text/event-stream" in request.headers.get("Accept", "")
+        as_events = b"text/event-stream" in request.headers.get(b"accept", b"")
         span = form.to_key() or form.to_range() or Range(b"", END)
         subject = Subject(span, form.previous, Format.EVENT_STREAM if as_events else Format.LINES)
-        sink = _Connection(request, self._service)
+        connection = request.connection
+        sink = _Sink(connection, self._service)
         try:
             await self._bridge.catch_up(options, self._bridge.seen_by(request), form.after)
             after = self._service.revision if form.after is None else form.after
@@ -91,35 +81,28 @@ class WatchHandlers:
             if not as_events:
                 raise
             # A browser tries again when a stream ends, but never after any other status.
-            return Response(200, _EVENT_STREAM, subject.format.error(error))
+            return Response(200, _CONTENT_TYPES[subject.format], subject.format.error(error))
 
-        response = web.StreamResponse(headers=COMMON_HEADERS)
-        response.content_type = _CONTENT_TYPES[subject.format]
-        try:
-            await response.prepare(request)
-            while not sink.ended and request.method != "HEAD":
-                await request.writer.drain()
-                sink.attention.clear()
+        # It may stall for as long as it likes, since it then catches up from the history.
+        connection.open_stream(_CONTENT_TYPES[subject.format])
+        while connection.is_open and not sink.ended and request.method != b"HEAD":
+            if watcher.full and not connection.blocked:
                 self._service.hub.resume(watcher)
                 self._wake()
-                if not sink.ended:
-                    await sink.attention.wait()
-        except ConnectionError:
-            pass
-        finally:
-            self._service.hub.remove(watcher)
-        return response
+            await connection.change()
+        self._service.hub.remove(watcher)
+        return None
 
-    async def history(self, request: web.BaseRequest, key: bytes) -> Response:
+    async def history(self, request: Request, key: bytes) -> Response:
         options, seen = parse(query_of(request), _HistoryOptions), self._bridge.seen_by(request)
         requests.check_key(key)
         await self._bridge.catch_up(options, seen)
         page = self._service.history(
             key, min(options.limit, limits.PAGE_ENTRIES_MAX), options.cursor
         )
-        return self._bridge.respond(await in_slices(page), seen)
+        return self._bridge.respond(await self._bridge.scan(page), seen)
 
-    async def revision_at(self, request: web.BaseRequest, _: bytes) -> Response:
+    async def revision_at(self, request: Request, _: bytes) -> Response:
         options, seen = parse(query_of(request), _TimeOptions), self._bridge.seen_by(request)
         await self._bridge.catch_up(options, seen)
         return self._bridge.respond(self._service.revision_at(options.at * 1000), seen)

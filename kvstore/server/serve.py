@@ -75,9 +75,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     await _give_up_role(driver, settings)
     clients.close()
     driver.node.service.close()
-    await asyncio.sleep(0.05)  # aiohttp would ignore, yet wait for, a connection just accepted.
-    http.pre_shutdown()
-    await http.shutdown(_DRAIN_S / 2)  # It waits this long twice.
+    await http.shut_down(_DRAIN_S)
     await driver.stop()
 
 

@@ -1,0 +1,167 @@
+"""Cut a connection's bytes into requests. llhttp, through httptools, does the parsing."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+import httptools
+
+from kvstore.api import limits
+from kvstore.api.errors import InvalidRequest, KVError, Overloaded, TooLarge
+
+if TYPE_CHECKING:
+    from kvstore.http.connection import Connection
+
+Headers = dict[bytes, bytes]  # Names are in lower case.
+
+
+class Request:
+    """It is handed over when its head has come. `path` and `query` are still escaped."""
+
+    __slots__ = ("body", "connection", "error", "headers", "keep_alive", "method", "old", "path",
+                 "query")  # fmt: skip
+
+    def __init__(
+        self, connection: "Connection", method: bytes, target: bytes, headers: Headers
+    ) -> None:
+        self.connection = connection
+        self.method = method
+        self.path, _, self.query = target.partition(b"?")
+        self.headers = headers
+        self.body: bytes | None = None  # Until all of it has come.
+        self.error: KVError | None = None  # Why it never will.
+        self.keep_alive = False
+        self.old = False  # HTTP/1.0.
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1")
+
+    async def read(self, bytes_max: int = limits.BODY_BYTES_MAX) -> bytes:
+        headers = self.headers
+        if headers.get(b"content-encoding", b"identity") != b"identity":
+            raise InvalidRequest("Content-Encoding is not supported; send the body as it is")
+        if self.body is None:
+            _check_size(int(headers.get(b"content-length", b"").lstrip(b"0") or 0), bytes_max)
+            if headers.get(b"expect", b"").lower() == b"100-continue":
+                self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while self.body is None:
+            if self.error:
+                raise self.error
+            await self.connection.change()
+        _check_size(len(self.body), bytes_max)
+        return self.body
+
+
+def _check_size(size: int, bytes_max: int) -> None:
+    if size > bytes_max:
+        raise TooLarge(f"the body is over the limit of {bytes_max:,} bytes")
+
+
+class Reader:
+    """The `on_` methods are the parser's callbacks."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self._parser = httptools.HttpRequestParser(self)
+        self.requests: deque[Request] = deque()
+        self.partial = False  # Some of a request has come, and not all.
+        self.stopped = False
+        self._target = b""
+        self._fields: list[tuple[bytes, bytes]] = []
+        self._request: Request | None = None  # Whose body is coming.
+        self._body = bytearray()
+        self._other_bytes = 0  # Since the last progress; the parser keeps unfinished lines.
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._body) + sum([len(request.body or b"") for request in self.requests])
+
+    def feed(self, data: bytes) -> None:
+        self._other_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            cause = error.__context__
+            self.stop(cause if isinstance(cause, KVError) else _malformed(error))
+        if self._other_bytes > limits.HEAD_BYTES_MAX:
+            self.stop(_head_too_large())
+
+    def stop(self, error: KVError) -> None:
+        """Read no more. The request that is coming, or else the next, gets `error`."""
+        if not self.stopped:
+            if self._request is None:
+                self._request = Request(self._connection, b"", b"", {})
+                self.requests.append(self._request)
+            self._request.error = error
+            self.stopped, self.partial = True, False
+            self._body.clear()
+            del self._parser  # It refers back to us.
+
+    def on_message_begin(self) -> None:
+        self.partial, self._target, self._fields = True, b"", []
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if (
+            len(name) + len(value) > limits.LINE_BYTES_MAX
+            or len(self._fields) >= limits.HEADERS_MAX
+        ):
+            raise _head_too_large()
+        self._fields.append((name.lower(), value.rstrip()))
+
+    def on_headers_complete(self) -> None:
+        parser, target, fields = self._parser, self._target, self._fields
+        if len(target) > limits.LINE_BYTES_MAX:
+            raise _head_too_large()
+        if parser.should_upgrade():
+            return
+        if len(self.requests) >= limits.PIPELINED_MAX:
+            raise Overloaded(f"more than {limits.PIPELINED_MAX} requests were sent ahead")
+        if len(headers := dict(fields)) < len(fields):
+            headers = {name: b", ".join(v for n, v in fields if n == name) for name in headers}
+        if not target.startswith((b"/", b"*")):  # As to a proxy.
+            url = httptools.parse_url(target)
+            target = b"%s?%s" % (url.path or b"/", url.query or b"")
+        self._request = request = Request(self._connection, parser.get_method(), target, headers)
+        request.keep_alive = parser.should_keep_alive()
+        request.old = parser.get_http_version() != "1.1"
+        self.requests.append(request)
+        self._other_bytes = 0
+
+    def on_body(self, piece: bytes) -> None:
+        self._body += piece
+        self._other_bytes = 0
+        _check_size(len(self._body), limits.BODY_BYTES_MAX)
+
+    def on_message_complete(self) -> None:
+        if request := self._request:
+            request.body = bytes(self._body)
+            self._body.clear()
+            self._request, self.partial = None, False
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """The parser takes an offer as accepted, and skips the body. So parse it again without."""
+        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        if method == b"CONNECT":
+            return self.stop(InvalidRequest("this is not a proxy"))
+        lines = [b"%s: %s\r\n" % field for field in self._fields if field[0] != b"upgrade"]
+        self._parser = httptools.HttpRequestParser(self)
+        self._other_bytes = 0
+        self._parser.feed_data(b"%s %s HTTP/%s\r\n" % (method, self._target, version))
+        self.feed(b"%s\r\n%s" % (b"".join(lines), rest))
+
+
+def _malformed(error: Exception) -> InvalidRequest:
+    reason = error.__context__ or error
+    return InvalidRequest(f"this is not well-formed HTTP/1.1: {str(reason)[:100]}")
+
+
+def _head_too_large() -> TooLarge:
+    return TooLarge(
+        f"a request may have {limits.HEADERS_MAX} headers and {limits.HEAD_BYTES_MAX:,} bytes of "
+        f"them; its path, and each header, may have {limits.LINE_BYTES_MAX:,}"
+    )

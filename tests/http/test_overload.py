@@ -1,0 +1,237 @@
+"""Clients that stall, vanish or crowd in. The server is real, and its seconds are called out."""
+
+import asyncio
+import socket
+import time
+from unittest.mock import patch
+
+import pytest
+import uvloop
+
+from kvstore.api import limits
+from kvstore.api.errors import KVError
+from kvstore.http.response import Response, error_response
+from kvstore.http.server import Server
+from kvstore.http.turns import Pending, Seats, Turns, pause
+
+KIB = 1024
+LARGE = 8 * KIB * KIB  # More than the kernel buffers.
+
+
+async def handle(request):
+    """PUT answers with its body's size, and GET /N with N bytes."""
+    try:
+        if request.method == b"PUT":
+            return Response(200, b"", b"%d" % len(await request.read()))
+    except KVError as error:
+        return error_response(error)
+    if request.path == b"/stream":
+        request.connection.open_stream(b"")
+        request.connection.send(bytes(LARGE))
+        while request.connection.is_open:
+            await request.connection.change()
+        return None
+    return Response(200, b"", bytes(int(request.path[1:])))
+
+
+def get(size):
+    return f"GET /{size} HTTP/1.1\r\n\r\n".encode()
+
+
+def put(size, sent=None):
+    head = b"PUT / HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % size
+    return head + bytes(size if sent is None else sent)
+
+
+class Rig:
+    def __init__(self, server, port):
+        self.server, self.port, self.writers = server, port, []
+
+    async def send(self, data):
+        link = socket.create_connection(("127.0.0.1", self.port))
+        reader, writer = await asyncio.open_connection(sock=link)
+        writer.write(data)
+        self.writers.append(writer)
+        return reader
+
+    async def ask(self, data):
+        return await reply(await self.send(data))
+
+    async def until(self, holds):
+        while not holds():
+            await asyncio.sleep(0.002)
+
+    def let_pass(self, seconds):
+        for _ in range(seconds):
+            self.server.check()
+
+
+async def reply(reader):
+    head = await reader.readuntil(b"\r\n\r\n")
+    length = int(head.partition(b"Content-Length: ")[2].split()[0])
+    return int(head.split()[1]), head, await reader.readexactly(length)
+
+
+def with_server(test):
+    async def run():
+        server = Server(handle)
+        server._timer.cancel()
+        listener = await asyncio.get_running_loop().create_server(server, "127.0.0.1", 0)
+        rig = Rig(server, listener.sockets[0].getsockname()[1])
+        async with asyncio.timeout(60):
+            await test(rig)
+            for writer in rig.writers:
+                writer.transport.abort()
+            # Whatever happened, clients that have gone hold nothing.
+            await rig.until(lambda: not server.connections and not server.room.request_bytes)
+        assert not server.room._reply_bytes
+        listener.close()
+
+    return lambda: uvloop.run(run())
+
+
+@with_server
+async def test_a_request_that_stalls_is_told_so(rig):
+    readers = [await rig.send(part) for part in (b"PUT / HT", put(10, sent=5))]
+    await rig.until(lambda: rig.server.room.request_bytes == 8 + len(put(10, sent=5)))
+    rig.let_pass(limits.STALL_S + 1)
+    for reader in readers:
+        status, _, body = await reply(reader)
+        assert status == 400 and b"stalled" in body
+        assert await reader.read() == b""
+
+
+@with_server
+async def test_a_slow_upload_lives_but_a_trickle_does_not(rig):
+    slow, trickle = await rig.send(put(96 * KIB, sent=0)), await rig.send(put(100, sent=0))
+    room = rig.server.room
+    await rig.until(lambda: room.request_bytes == len(put(96 * KIB, 0) + put(100, 0)))
+    for _ in range(2):
+        expected = room.request_bytes + 32 * KIB + 1
+        rig.writers[0].write(bytes(32 * KIB))
+        rig.writers[1].write(b"x")
+        await rig.until(lambda expected=expected: room.request_bytes == expected)
+        rig.let_pass(limits.STALL_S - 1)
+    rig.writers[0].write(bytes(32 * KIB))
+    assert (await reply(slow))[0] == 200 and (await reply(trickle))[0] == 400
+
+
+@with_server
+async def test_a_mute_connection_is_closed_long_before_an_idle_one(rig):
+    mute, idle = await rig.send(b""), await rig.send(get(1))
+    await reply(idle)
+    rig.let_pass(limits.STALL_S + 1)
+    assert await mute.read() == b""
+    rig.writers[1].write(get(1))
+    assert (await reply(idle))[0] == 200
+    rig.let_pass(limits.IDLE_S + 1)
+    assert await idle.read() == b""
+
+
+@patch.object(limits, "REQUESTS_BYTES_MAX", 100 * KIB)
+@with_server
+async def test_past_the_bound_uploads_get_429_and_small_requests_go_on(rig):
+    await rig.send(put(LARGE, sent=100 * KIB))
+    await rig.until(lambda: rig.server.room.requests_overflow)
+    status, head, _ = await rig.ask(put(LARGE))
+    assert status == 429 and b"Retry-After" in head
+    assert (await rig.ask(put(100)))[0] == 200
+    rig.let_pass(limits.CROWDED_STALL_S + 1)
+    await rig.until(lambda: not rig.server.room.requests_overflow)
+    assert (await rig.ask(put(50 * KIB)))[0] == 200
+
+
+@patch.object(limits, "REPLIES_BYTES_MAX", KIB)
+@with_server
+async def test_replies_that_nobody_reads_are_bounded_and_then_dropped(rig):
+    await rig.send(get(4 * LARGE))
+    await rig.until(lambda: rig.server.room.replies_overflow)
+    assert (await rig.ask(get(LARGE)))[0] == 429
+    assert (await rig.ask(get(100)))[0] == 200
+    await rig.until(lambda: rig.let_pass(1) or not rig.server.room.replies_overflow)
+    assert (await rig.ask(get(LARGE)))[0] == 200
+
+
+@with_server
+async def test_a_stream_may_stall_until_its_memory_is_needed(rig):
+    await rig.send(get("stream"))
+    await rig.until(lambda: any(each.blocked for each in rig.server.connections))
+    rig.let_pass(limits.IDLE_S + 2)
+    assert all(each.is_open for each in rig.server.connections)
+    with patch.object(limits, "REPLIES_BYTES_MAX", KIB):
+        await rig.until(lambda: rig.let_pass(1) or not rig.server.connections)
+
+
+@with_server
+async def test_a_connection_too_many_gets_429_and_idle_ones_make_room(rig):
+    rig.server.connections_max = 2
+    assert [(await rig.ask(get(1)))[0] for _ in range(3)] == [200, 200, 429]
+    rig.let_pass(limits.CROWDED_STALL_S + 1)
+    await rig.until(lambda: not rig.server.connections)
+    assert (await rig.ask(get(1)))[0] == 200
+
+
+@with_server
+async def test_requests_sent_too_far_ahead_get_429_after_the_rest_are_answered(rig):
+    reader = await rig.send(get(1) * (limits.PIPELINED_MAX + 50))
+    statuses = [(await reply(reader))[0] for _ in range(limits.PIPELINED_MAX + 1)]
+    assert statuses == [200] * limits.PIPELINED_MAX + [429]
+
+
+@with_server
+async def test_an_endless_head_or_body_is_refused_early(rig):
+    start, chunked = b"PUT / HTTP/1.1\r\n", b"Transfer-Encoding: chunked\r\n\r\n"
+    for data in [
+        start + b"X: " + b"x" * LARGE,
+        start + b"X: x\r\n" * 1000,
+        b"PUT /" + b"x" * LARGE,
+        start + chunked + b"1\r\nx\r\n0\r\nTrailer: " + b"x" * LARGE,
+        start + chunked + b"ffffffff\r\n" + bytes(limits.BODY_BYTES_MAX + 1),
+        put(2**63, sent=0),
+    ]:
+        assert (await rig.ask(data))[0] == 413
+
+
+def test_a_crowd_of_handlers_lets_the_event_loop_turn():
+    async def main():
+        turns, order = Turns(), []
+
+        async def handler():
+            time.sleep(0.006)
+            order.append("handler")
+
+        async def pausing():
+            time.sleep(0.006)
+            await pause()
+
+        for job in (pausing(), handler(), handler()):
+            turns.run(job)
+        while order.count("handler") < 2:
+            await asyncio.sleep(0)
+            order.append("loop")
+        return order
+
+    assert uvloop.run(main())[:4] == ["loop", "handler", "loop", "handler"]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_seats_admit_only_so_many_in_order(count):
+    async def main():
+        turns, seats, entered = Turns(), Seats(count), []
+        gates = [Pending() for _ in range(5)]
+
+        async def handler(number):
+            async with seats:
+                entered.append(number)
+                await gates[number]
+
+        for number in range(5):
+            turns.run(handler(number))
+        for left, gate in enumerate(gates):
+            for _ in range(10):
+                await asyncio.sleep(0)
+            assert entered == list(range(5))[: count + left]
+            gate.set_result(None)
+        await asyncio.sleep(0)
+
+    uvloop.run(main())
