@@ -9,7 +9,7 @@ import orjson
 from cluster.member import Member
 from cluster.waiting import Failure, Waiter
 from kvstore.api.errors import DiskFull, KVError, Unavailable
-from kvstore.api.operations import Action, Batch, Command, List, Operation, may_grow
+from kvstore.api.operations import Acquire, Action, Batch, Command, Grant, List, Operation, may_grow
 from kvstore.api.tokens import Cursor, read_history_cursor, write_cursor, write_history_cursor
 from kvstore.replica import Replica
 from kvstore.state import history, tenure
@@ -45,6 +45,8 @@ class Service:
     def write(self, command: Command, deadline_ms: float, waiter: Waiter) -> None:
         """Put a command through the log. The result is a `Reply`."""
         self.refuse_growth_if_full(command.action)
+        if isinstance(command.action, (Grant, Acquire)):
+            tenure.check_room(command.action, self._replica.machine)
         self._member.forwarder.submit(encode_command(command), deadline_ms, waiter)
 
     def call(self, call: calls.Call, deadline_ms: float, waiter: Waiter) -> None:

@@ -4,8 +4,9 @@ import orjson
 import pytest
 
 from cluster.waiting import Failure
+from kvstore.api import limits
 from kvstore.api import operations as ops
-from kvstore.api.errors import LeaseNotFound, LockBusy
+from kvstore.api.errors import LeaseNotFound, LockBusy, Overloaded
 from kvstore.api.operations import Command, Life, Put, Txn, ValueType
 from kvstore.state.leases import GRACE_MS
 from kvstore.transactions import calls
@@ -201,3 +202,14 @@ def test_expiry_aborts_a_transaction_that_holds_the_key(by_lease):
     sim.run_for(100)
     assert writing.done  # The transaction's locks have gone.
     assert commit(one, transaction, text(b"report")) == "conflict"
+
+
+def test_a_node_refuses_a_lease_or_a_waiter_past_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "LEASES_MAX", 3)
+    monkeypatch.setattr(limits, "LOCK_WAITERS_MAX", 1)
+    _, one, *_ = cluster()
+    holder, waiter, late = (grant(one) for _ in range(3))
+    assert acquire(one, holder) < acquire(one, waiter)
+    for action in ops.Grant(LONG_MS), ops.Acquire(LOCK, late, wait_ms=LONG_MS):
+        with pytest.raises(Overloaded):
+            one.node.service.write(Command(action), 0, None)
