@@ -1,9 +1,9 @@
 """Bugs to plant in real nodes, to show that a fault run can fail."""
 
-from itertools import count
+from random import random
 from unittest.mock import patch
 
-_DROP_EVERY = 100
+_DROPPED = 0.02  # By chance: a count would start again with each kill, and seldom be reached.
 
 
 def plant(target, replacement):
@@ -26,10 +26,10 @@ def dropped_event():
     """Now and then, a line of a watch lacks its last event."""
     from kvstore.watches.lines import Format
 
-    line, lines = Format.line, count(1)
+    line = Format.line
 
     def lossy_line(self, revision, events):
-        drops = events and next(lines) % _DROP_EVERY == 0
+        drops = events and random() < _DROPPED
         return line(self, revision, events[:-1] if drops else events)
 
     plant("kvstore.watches.lines.Format.line", lossy_line)
