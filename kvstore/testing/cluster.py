@@ -41,6 +41,7 @@ class LocalCluster:
         flags: More flags for `kvstore serve`.
         environments: More environment variables, by node.
         direct: Connect the nodes without proxies: faster, but it rules out `partition`.
+        make_links: Makes the proxies. By default they run on a thread of this process.
         show_logs: Let the nodes log to standard error, in place of keeping it for `log`.
     """
 
@@ -53,6 +54,7 @@ class LocalCluster:
         flags: Sequence[str] = (),
         environments: Mapping[int, Mapping[str, str]] | None = None,
         direct: bool = False,
+        make_links: Callable[[], Links] = Links,
         show_logs: bool = False,
     ) -> None:
         self.ids = list(range(1, nodes + 1))
@@ -70,7 +72,9 @@ class LocalCluster:
             self._ports: dict[int, int] = {}
             self._peer_ports: dict[int, int] = {}
             self._dialed_ports: dict[int, int] = {}
-            self._links = None if direct else self._exit.enter_context(contextlib.closing(Links()))
+            self._links = None if direct else make_links()
+            if self._links:
+                self._exit.callback(self._links.close)
             for node in self.ids:
                 self._take_ports(node)
             self._exit.callback(self._stop_all)

@@ -4,11 +4,14 @@ import os
 import shutil
 import struct
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing import get_context
+from multiprocessing.managers import BaseManager
 from pathlib import Path
 
 from kvstore.server import trace
 from kvstore.testing import ClusterError, LocalCluster
+from kvstore.testing.links import Links
 
 _INJECTED = Path(__file__).resolve().parent / "injected"
 _ROOT = _INJECTED.parents[2]
@@ -16,6 +19,13 @@ _ROOT = _INJECTED.parents[2]
 
 class Failure(Exception):
     """The cluster broke a promise."""
+
+
+class _Network(BaseManager):
+    """A process for the proxies. Beside the workloads, they would stall waiting for the GIL."""
+
+
+_Network.register("Links", Links)
 
 
 class Stage:
@@ -32,14 +42,21 @@ class Stage:
         self._cuts = []
         self._cuts_lock = threading.Lock()
         environments = {node: self._environment(node) for node in self.everyone}
-        self.cluster = LocalCluster(size, data=folder / "data", environments=environments)
+        with ExitStack() as stack:
+            network = stack.enter_context(_Network(ctx=get_context("spawn")))
+            self.cluster = stack.enter_context(
+                LocalCluster(
+                    size, data=folder / "data", environments=environments, make_links=network.Links
+                )
+            )
+            self._exit = stack.pop_all()
 
     def close(self):
         """Kills the nodes, and leaves their logs in the folder."""
-        self.cluster.kill(*self.everyone)
-        for node in self.everyone:
-            (self.folder / f"node{node}.log").write_text(self.cluster.log(node))
-        self.cluster.close()
+        with self._exit:
+            self.cluster.kill(*self.everyone)
+            for node in self.everyone:
+                (self.folder / f"node{node}.log").write_text(self.cluster.log(node))
 
     def urls(self):
         return {node: self.cluster.url(node) for node in list(self.members)}

@@ -12,7 +12,7 @@ from tests.wire import Http, eventually
 
 
 def test_a_short_round_breaks_no_promise(tmp_path):
-    log = run_round(Plan(seed=1, nodes=3, seconds=5, limit_s=math.inf), tmp_path / "round")
+    log = run_round(Plan(seed=1, nodes=3, seconds=4, limit_s=math.inf), tmp_path / "round")
     # How much gets done in so short a time depends on the machine.
     assert [str(it) for it in log.violations if "too little done" not in it.message] == []
     assert log.faults and log.operations and log.recoveries_s and log.cuts
