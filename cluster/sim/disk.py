@@ -1,9 +1,11 @@
 """One directory of files on a disk that promises only what a sync promises.
 
 When the power goes, each page, file length and file name that was changed since its last sync
-keeps either its old state or its new one, whatever became of the others.
+keeps either its old state or its new one, whatever became of the others. A sync that fails
+leaves its pages readable but marked clean, as Linux does: no later sync writes them.
 """
 
+import errno
 from dataclasses import dataclass, field
 from random import Random
 
@@ -18,6 +20,17 @@ class PowerCut(Exception):
 class _File:
     data: bytearray = field(default_factory=bytearray)
     synced: bytes = b""
+    dirty: set[int] = field(default_factory=set)  # Where the pages that a sync would write begin.
+    skipped: set[int] = field(default_factory=set)  # Those that a failed sync gave up on.
+
+    def sync(self) -> None:
+        synced = bytearray(self.data)
+        for start in self.skipped - self.dirty:
+            end = min(start + _PAGE_BYTES, len(synced))
+            synced[start:end] = self.synced[start:end].ljust(end - start, b"\0")
+        self.synced = bytes(synced)
+        self.skipped -= self.dirty
+        self.dirty.clear()
 
     def remains(self, random: Random) -> bytes:
         if self.data == self.synced:
@@ -35,6 +48,7 @@ class _File:
 
 class Disk:
     def __init__(self, contents: dict[str, bytes] | None = None) -> None:
+        self.failing = False  # Whether syncs of data fail.
         self._restore(contents or {})
 
     def names(self) -> list[str]:
@@ -51,6 +65,7 @@ class Disk:
         file = self._files.setdefault(name, _File())
         file.data += bytes(max(0, offset - len(file.data)))
         file.data[offset : offset + len(data)] = data
+        file.dirty.update(range(offset - offset % _PAGE_BYTES, offset + len(data), _PAGE_BYTES))
 
     def truncate(self, name: str, size: int) -> None:
         self._burn_fuse()
@@ -63,7 +78,12 @@ class Disk:
 
     def sync(self, name: str) -> None:
         self._burn_fuse()
-        self._files[name].synced = bytes(self._files[name].data)
+        file = self._files[name]
+        if self.failing:
+            file.skipped |= file.dirty
+            file.dirty.clear()
+            raise OSError(errno.EIO, "the sync failed")
+        file.sync()
 
     def sync_names(self) -> None:
         self._burn_fuse()

@@ -82,6 +82,25 @@ async def slow_disk(sim):
     setattr(server, speed, getattr(server, speed) - extra_ms)
 
 
+async def full_disks(sim):
+    servers = [server for server in sim if sim.random.random() < 0.6]
+    for server in servers:
+        server.has_room = False
+    await _a_while(sim)
+    for server in servers:
+        server.has_room = True
+
+
+async def failed_sync(sim):
+    """The node stops, and is started again with its page cache as the failure left it."""
+    server = _victim(sim)
+    (files := sim.random.choice([server.ordered, server.sessions]).files).failing = True
+    await sim.scheduler.when(lambda: not server.up, sim.tuning.timeout_ms)
+    files.failing = False
+    if not server.up:
+        await _restart(sim, server)
+
+
 async def clock_jump(sim):
     """Never undone: nothing may depend on the wall clocks."""
     _victim(sim).clock.wall_offset_ms += sim.random.choice([1e3, 1e6, 1e10]) * sim.random.gauss()
@@ -115,6 +134,13 @@ async def wipe(sim):
         await _restart(sim, server)
 
 
+async def damage(sim):
+    server = _victim(sim)
+    if server.up and server.member.applied and can_spare(sim, server):
+        server.set_files_aside()
+        await _restart(sim, server)
+
+
 async def grow(sim):
     if sim.referee.membership and not sim.changing and len(sim.servers) < _MEMBERS_MAX:
         await add_member(sim, read_only=sim.random.random() < 0.25)
@@ -135,12 +161,15 @@ FAULTS = [
     pause,
     hung_disk,
     slow_disk,
+    full_disks,
+    failed_sync,
     clock_jump,
     shutdown,
     kill,
     power_cut,
     blackout,
     wipe,
+    damage,
     grow,
     shrink,
 ]
@@ -195,5 +224,6 @@ async def _restart(sim, server):
             volume.files.fuse = sim.random.randrange(4)  # It dies again, as it recovers.
         server.start()
         server.ordered.files.fuse = server.sessions.files.fuse = None
-        if not server.up:
+        while not server.up:
             server.start()
+            await sim.scheduler.when(lambda: server.up, sim.tuning.heartbeat_ms)

@@ -13,7 +13,7 @@ from cluster.sim.network import Packet
 from cluster.sim.scheduler import Clock, Future, Process
 from cluster.total_order.reconfiguration import decode_outcome
 from cluster.waiting import Failure
-from kvstore.api.errors import HistoryTrimmed, KVError
+from kvstore.api.errors import DiskFull, HistoryTrimmed, KVError
 from kvstore.node import Node
 from kvstore.transactions.calls import decode_reply
 from tests.simulation.volume import OrderedVolume, SessionVolume
@@ -37,6 +37,7 @@ class Server:
         self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
         self.sync_ms_max = 2  # At 0 the log is synced in place, as on a very quick disk.
         self.flush_ms_max = 10
+        self.has_room = True
         self.time_servers = None  # As with --ntp.
         self.node = None  # While it is down.
         self.notes = []
@@ -92,6 +93,12 @@ class Server:
         self.sim.disks_lost += 1
         self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
 
+    def set_files_aside(self):
+        """As on finding damage: it keeps only what it knew of its cluster."""
+        log = self.member.log
+        self.seed = Seed(log.membership.addresses, False, log.standing.cluster)
+        self.wipe()
+
     def shut_down(self):
         """As on SIGTERM: hand the role over, finish the open requests, and exit."""
 
@@ -136,7 +143,7 @@ class Server:
     def _on_error(self, error):
         if isinstance(error, PowerCut):
             self.cut_power()
-        elif isinstance(error, Evicted) and self.dismissed:
+        elif isinstance(error, OSError) or (isinstance(error, Evicted) and self.dismissed):
             self._stop(f"stopping: {error}", silently=False)
         else:
             self._stop(f"stopping: {error!r}", silently=False)
@@ -146,7 +153,10 @@ class Server:
 
     def write(self, command, timeout_ms=TIMEOUT_MS):
         async def handle(service):
-            return await self._call(timeout_ms, service.write, command)
+            try:
+                return await self._call(timeout_ms, service.write, command)
+            except DiskFull:
+                return Failure.UNAVAILABLE
 
         return self._serve(handle, if_lost=Failure.UNKNOWN)
 
@@ -304,6 +314,10 @@ class Server:
 
     def _tick(self):
         self.member.local.quick_disk = not self.sync_ms_max
+        if self.member.profile.has_room != self.has_room:
+            self.member.profile = msgspec.structs.replace(
+                self.member.profile, has_room=self.has_room
+            )
         self._wake()
         self.process.after(self.sim.tuning.tick_ms, self._tick)
 
@@ -316,7 +330,7 @@ class Server:
         self._awake = False
         try:
             more = self.node.advance(self.clock.monotonic_ms, self.clock.wall_ms)
-        except PowerCut:
+        except (PowerCut, OSError):
             self.sim.referee.observe(self)  # It may have announced a commit first.
             raise
         self.sim.referee.observe(self)
