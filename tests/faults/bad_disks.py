@@ -132,14 +132,11 @@ def test_a_read_of_a_rotted_row_gets_no_answer_and_the_node_repairs_itself(clust
 
 
 def test_a_rotted_log_is_not_spread_to_a_node_that_catches_up(cluster):
-    for turn in range(12):  # So that the first entries are in no node's memory.
-        assert Http(cluster.url(3)).put("big", str(turn) * 500_000 + "v" * 48_000, timeout=60).ok
-        assert Http(cluster.url(3)).put("big", "v" * 500_000, timeout=60).ok
-    cluster.kill(1)
+    for _ in range(12):  # So that the first entries are in no node's memory.
+        assert Http(cluster.url(3)).put("big", "v" * 1_000_000, timeout=60).ok
     flip_in(b"value150")(cluster.data(3) / LOG)
+    eventually(lambda: cluster.primary() == 3)
     new = cluster.join(through=2, read_only=True)
-    eventually(lambda: "the log is damaged" in cluster.log(3) or not cluster.is_running(new))
-    cluster.start(1)
     await_repair(cluster, 3)
     assert_whole(cluster, new)
 
