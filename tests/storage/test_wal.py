@@ -1,6 +1,7 @@
 import pytest
 
 from cluster.records import Batch, Entry, Record, Standing
+from cluster.sim.disk import Disk
 from kvstore.storage.errors import Damaged
 from kvstore.storage.files import RealFiles
 from kvstore.storage.wal import Wal
@@ -148,3 +149,16 @@ def test_cutting_frees_old_segments_and_keeps_the_promise(tmp_path):
     wal, recovered = reopen(tmp_path)
     assert recovered[:2] == [Standing(1, 2, epoch=3, promised=2), entry(3)]
     assert wal.cut(5, keep_bytes=0) == 4
+
+
+def test_a_frame_whose_sync_failed_is_durable_once_a_restart_has_read_it():
+    wal, _ = reopen(disk := Disk(), files=lambda disk: disk)
+    append(wal, entry(1))
+    disk.failing = True
+    with pytest.raises(OSError):
+        append(wal, entry(2, payload=b"x" * 200))
+    disk.failing = False
+    wal, seen = reopen(disk, files=lambda disk: disk)  # From the page cache.
+    append(wal, entry(3))
+    assert len(seen) == 2
+    assert reopen(disk.synced(), files=Disk)[1] == [*seen, entry(3)]
