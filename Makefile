@@ -4,7 +4,7 @@ SEEDS ?= 2000
 FUZZ_SECONDS ?= 20
 MINUTES ?= 30
 
-.PHONY: run test check simulate fuzz faults clocks bench clean
+.PHONY: run test check simulate fuzz faults clocks bench load clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -32,6 +32,11 @@ clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime 
 
 bench: .venv/.bench  ## Side by side with etcd. Needs etcd and wrk on PATH. ROWS picks rows or groups.
 	$(BIN)/python -m bench $(ROWS)
+
+load: .venv/.bench  ## Checked load on URL, or on a local cluster. WEB=1 serves locust's page.
+	$(BIN)/locust -f bench/locustfile.py --html kvstore-load.html --processes $(or $(WORKERS),2) \
+		--users $(or $(USERS),28) --spawn-rate 100 $(if $(URL),--host '$(URL)') \
+		$(if $(WEB),--class-picker,--headless --only-summary --run-time $(or $(TIME),30s)) $(FLAGS)
 
 clean:
 	rm -rf .venv
