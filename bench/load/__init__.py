@@ -1,0 +1,1 @@
+"""The parts of `bench/locustfile.py`. Importing locust patches sockets for the whole process."""
