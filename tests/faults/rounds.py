@@ -113,7 +113,9 @@ class _Clients:
                 await asyncio.gather(*(load.setup() for load in loads))
         finally:
             self._ready.set()
-        await asyncio.gather(self._stop.wait(), *(load.run(self._stop) for load in loads))
+        async with asyncio.TaskGroup() as group:  # If cancelled, it lets each close its clients.
+            for load in loads:
+                group.create_task(load.run(self._stop))
         await asyncio.gather(*(load.finish() for load in loads))
 
 
