@@ -39,6 +39,7 @@ class LocalCluster:
         data: Keep the data here. By default it is temporary.
         first_port: Serve clients from this port up, and peers 100 higher. By default, free ones.
         flags: More flags for `kvstore serve`.
+        prefix: A command to run each node under. It must become the node, as `nice` does.
         environments: More environment variables, by node.
         direct: Connect the nodes without proxies: faster, but it rules out `partition`.
         make_links: Makes the proxies. By default they run on a thread of this process.
@@ -52,6 +53,7 @@ class LocalCluster:
         data: str | os.PathLike[str] | None = None,
         first_port: int | None = None,
         flags: Sequence[str] = (),
+        prefix: Sequence[str] = (),
         environments: Mapping[int, Mapping[str, str]] | None = None,
         direct: bool = False,
         make_links: Callable[[], Links] = Links,
@@ -59,6 +61,7 @@ class LocalCluster:
     ) -> None:
         self.ids = list(range(1, nodes + 1))
         self._flags = flags
+        self._prefix = prefix
         self._first_port = first_port
         self._joined: dict[int, tuple[int, bool]] = {}  # Through whom, and whether read-only.
         self._environments = dict(environments or {})
@@ -260,7 +263,7 @@ class LocalCluster:
         command += ["--advertise-url", self.url(node), *self._flags]
         with self._log_file(node).open("ab") as log:
             return subprocess.Popen(
-                command,
+                [*self._prefix, *command],
                 env={**os.environ, **self._environments.get(node, {})},
                 stdin=subprocess.DEVNULL,
                 stderr=None if self._show_logs else log,
