@@ -17,5 +17,5 @@ __all__ = [
     "YcsbA", "YcsbB", "YcsbC", "YcsbD", "YcsbE", "YcsbF",
 ]  # fmt: skip
 
-events.init_command_line_parser.add_listener(add_flags)
-events.init.add_listener(attach)
+events.init_command_line_parser.add_listener(add_flags)  # type: ignore[no-untyped-call]
+events.init.add_listener(attach)  # type: ignore[no-untyped-call]

@@ -12,11 +12,10 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import RLock
+from threading import RLock, Thread
 from typing import Any
 from uuid import uuid4
 
-import gevent
 from locust.exception import StopTest
 from locust.runners import MasterRunner, WorkerRunner
 
@@ -101,6 +100,7 @@ class Leader:
         self._data: Dataset | None = None
         self._owing: set[str] = set()  # Workers that have yet to hand in.
         self._users_done = 0
+        self._user_counts: dict[str, int] = {}
         self._incomplete = False
 
         runner.register_message(_BEGAN, lambda msg, **_: self._owing.add(msg.node_id))
@@ -109,6 +109,7 @@ class Leader:
         environment.events.worker_report.add_listener(self._count_violations)
         environment.events.test_start.add_listener(self._begin)
         environment.events.test_stopping.add_listener(self._end)
+        environment.events.test_stop.add_listener(self._restore_user_counts)
         environment.events.quitting.add_listener(self._judge)
         try:
             check_flags(self._options)
@@ -123,7 +124,17 @@ class Leader:
         except StopTest:
             pass
         if self._incomplete:
+            self._dismiss_workers()
             sys.exit(EXIT_INCOMPLETE)
+
+    def _dismiss_workers(self) -> None:
+        """A forked one that has yet to connect would go on trying for five minutes."""
+        deadline = time.monotonic() + _GRACE_S
+        while self._options.processes and time.monotonic() < deadline:
+            if self._runner.worker_count >= self._options.processes:
+                break
+            time.sleep(0.02)
+        self._runner.quit()
 
     def _begin(self, **_: object) -> None:
         with self._changing:
@@ -153,9 +164,12 @@ class Leader:
         with self._changing:
             if not (data := self._data):
                 return
-            _stop_users(self._environment)
             if isinstance(self._runner, MasterRunner):
+                self._user_counts = self._runner.reported_user_classes_count
                 self._collect()
+            else:
+                self._user_counts = self._runner.user_classes_count
+                _stop_users(self._environment)
             if not self._runner.stats.total.num_requests:
                 self._give_up("No operation ran")
             if self._recorder.run("audit", "Final", data.audit):
@@ -168,7 +182,7 @@ class Leader:
     def _collect(self) -> None:
         def alive() -> set[str]:
             clients = self._runner.clients
-            return clients.keys() - {worker.id for worker in clients.missing}
+            return set(clients) - {worker.id for worker in clients.missing}
 
         self._owing |= alive()
         self._runner.send_message(_HAND_IN)
@@ -178,6 +192,10 @@ class Leader:
         if self._owing:
             self._give_up(f"No last report came from {', '.join(sorted(self._owing))}")
             self._owing.clear()
+
+    def _restore_user_counts(self, **_: object) -> None:
+        """For the report's ratios. Locust counted the users after we had stopped them."""
+        self._runner.final_user_classes_count = self._user_counts
 
     def _clean_up(self, data: Dataset) -> None:
         try:
@@ -189,7 +207,8 @@ class Leader:
     def _count_user(self, **_: object) -> None:
         self._users_done += 1
         if self._users_done == self._runner.target_user_count:
-            gevent.spawn(self._runner.quit if self._options.headless else self._runner.stop)
+            end = self._runner.quit if self._options.headless else self._runner.stop
+            Thread(target=end, daemon=True).start()  # It waits for messages, so this one returns.
 
     def _count_violations(self, data: dict[str, Any], **_: object) -> None:
         self._recorder.violations += data["violations"]

@@ -28,9 +28,9 @@ class Locks(CheckingUser):
 
     def _sign(self, key: str, held: Held[bool]) -> object:
         """Returns the last signature, or None if the lock has passed to another."""
-        swap = [{"op": "get", "key": key}, {"op": "put", "key": key, "value": held.fence}]
+        get, put = {"op": "get", "key": key}, {"op": "put", "key": key, "value": held.fence}
         try:
-            last = self.db.txn(then=swap, fence=held).results[0]["entry"]
+            last = self.db.txn(then=[get, put], fence=held).results[0]["entry"]
         except ConditionFailed:
             return None
         return last.value if last else 0

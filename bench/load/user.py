@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from typing import ClassVar
 
-import gevent
 from locust import User, task
 from locust.env import Environment
 from locust.exception import StopUser
@@ -74,7 +73,7 @@ class CheckingUser(User):
     def operate(self) -> None:
         limit = self.data.options.operations
         if limit and self._done >= limit:
-            gevent.sleep(0.1)  # Until the others are done too.
+            time.sleep(0.1)  # Until the others are done too.
             return
         if not self._round:
             self._round = [name for name, share in self.mix.items() for _ in range(share)]

@@ -84,11 +84,16 @@ def test_every_user_runs_on_two_workers_and_leaves_only_the_report(cluster, db, 
     assert [entry.key for entry in db.list("load/")] == ["load/mine"]
 
 
-def test_a_wrong_value_that_only_a_worker_sees_fails_the_run(cluster, db):
+def test_violations_that_only_a_worker_sees_fail_the_run(cluster, db):
     flags = ["--prefix", "value/", "--keys", "uniform", "--exit-code-on-error", "0"]
-    with locust(cluster, *flags, "--processes", "1", "YcsbC") as process:
+    flags += ["--processes", "1", "--users", "2", "--locks", "1"]
+    with locust(cluster, *flags, "YcsbC", "Locks") as process:
         wait_for(process, "Sending spawn jobs")
         first, second = db.list("value/", reverse=True, limit=2)
+        lock = first.key.partition("records/")[0] + "locks/0"
+        with db.lock(lock):
+            db.put(lock, 2**62)
+        wait_for(process, "a fence did not rise")
         db.put(first.key, second.value)
         wait_for(process, "a value does not match its key")
         process.terminate()
