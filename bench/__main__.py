@@ -1,35 +1,28 @@
-"""The command line: take each row on each system in turn, then print the table.
+"""The command line: take the rows, set-up by set-up, save each as it ends, and print a table."""
 
-Every sample has a new cluster and the machine to itself, so no row inherits the history or the
-faults of another, and the two figures of a ratio are taken moments apart. The rows of a survey
-are the exception: they share a cluster.
-"""
-
+import os
+import platform
 import resource
 import shutil
 import signal
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import cache
-from itertools import product
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
 
 import click
 
-from bench import report
+from bench import report, results
 from bench.errors import BenchError
-from bench.measures import Finding, Sample, Settings, Survey
-from bench.report import ETCD, OURS, Outcome
-from bench.rows import GROUPS, ROWS, Row, select
-from bench.systems import etcd, ours
-from bench.systems.base import settle
-from bench.workloads import fill
-from kvstore import KVError
-from kvstore.testing import ClusterError
+from bench.results import Record
+from bench.rows import GROUPS, ROWS, select
+from bench.rows.row import Row, Share
+from bench.runner import LAUNCHERS, Stage
+from bench.setups import ETCD, Settings
+from bench.systems import etcd_nodes
 
-LAUNCHERS = {OURS: ours.launch, ETCD: etcd.launch}
-REST_S = 1  # Lets a store finish writing the fill to disk before it is timed.
-FAILURES = BenchError, KVError, OSError, ClusterError
 POSITIVE = click.IntRange(min=1)
 
 
@@ -43,19 +36,29 @@ POSITIVE = click.IntRange(min=1)
     type=click.Choice(list(LAUNCHERS)),
     help="Which store to measure.",
 )
-@click.option("--seconds", default=5, type=POSITIVE, help="Length of a rate or latency row.")
-@click.option("--rounds", default=1, type=POSITIVE, help="Take each row this often, for a median.")
-@click.option("--trials", default=5, type=POSITIVE, help="Faults in a failover row.")
-@click.option("--soak-seconds", default=60, type=POSITIVE, help="Length of the elections row.")
+@click.option(
+    "--seconds", default=1, type=POSITIVE, help="Length of a round; some rows take 2 or 3x."
+)
+@click.option("--rounds", default=3, type=POSITIVE, help="For a median, and a spread.")
+@click.option("--soak-seconds", default=10, type=POSITIVE, help="Length of a round of `elections`.")
+@click.option("--level-seconds", default=600, type=click.IntRange(min=4), help="Length of `level`.")
+@click.option(
+    "--shrink",
+    default=1,
+    type=click.Choice([1, 10, 100]),
+    help="Divide the counts of keys by this, to see that rows work.",
+)
+@click.option(
+    "--results",
+    "file",
+    default=results.DEFAULT_FILE,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Each row replaces its earlier result here.",
+)
 def main(
-    names: Sequence[str],
-    systems: Sequence[str],
-    seconds: int,
-    rounds: int,
-    trials: int,
-    soak_seconds: int,
+    names: Sequence[str], systems: Sequence[str], rounds: int, file: Path, **options: int
 ) -> None:
-    """Compare three nodes of kvstore with three of etcd, on the rows and groups named, or on all.
+    """Compare kvstore with etcd on the rows and groups named, or on all but `level`.
 
     Exits with 1 if a row could not be measured. A missed target is only reported.
     """
@@ -63,73 +66,60 @@ def main(
     _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # Each watcher takes one, here and in the nodes, which inherit it.
         resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
-    require("wrk", package="wrk")
-    if ETCD in systems:
-        require("etcd", package="etcd-server")
-        if any(row in GROUPS["backups"] for row in select(names)):
-            require("etcdctl", package="etcd-client")
-    settings = Settings(seconds, trials, soak_seconds)
-    conditions = report.conditions(settings, rounds, etcd.version() if ETCD in systems else None)
+    rows = select(names)
+    require_programs(rows, systems)
+    results.load(file)  # A bad file is refused before any time is spent.
+    settings = Settings(
+        options["seconds"], options["soak_seconds"], options["level_seconds"], options["shrink"]
+    )
+    conditions = describe(settings, rounds, systems)
 
-    outcomes = [compare(row, systems, rounds, settings) for row in select(names)]
+    records: dict[str, Record] = {}
+    measured = [row for row in rows if not isinstance(row.measure, Share)]
+    for setup in dict.fromkeys(row.setup for row in measured):
+        began, sharing = time.monotonic(), [row for row in measured if row.setup is setup]
+        with closing(Stage(replace(settings, setup=setup))) as stage:
+            for row in sharing:
+                peaks = records[row.paced_by].figures(ETCD) if row.paced_by else []
+                record = stage.compare(row, systems, rounds, median(peaks) if peaks else None)
+                record.conditions, records[row.name] = conditions, record
+                results.save(file, row.name, record)
+        click.echo(f"That set-up and its rows took {time.monotonic() - began:.0f} s.", err=True)
 
-    click.echo(f"\n{conditions}\n\n{report.table(outcomes)}")
+    click.echo(f"\n{conditions}\n\n{report.table(results.outcomes(rows, records))}")
     failures = [
-        f"{outcome.row.name} on {system}: {reason}"
-        for outcome in outcomes
-        for system, reason in outcome.failures.items()
+        f"{name} on {system}: {reason}"
+        for name, record in records.items()
+        for system, reason in record.failures.items()
     ]
     if failures:
-        raise click.ClickException("\n".join(failures))
+        raise BenchError("\n".join(failures))
 
 
-def require(program: str, *, package: str) -> None:
-    if shutil.which(program) is None:
-        raise click.ClickException(f"{program} is not on PATH; Debian's package is {package}.")
+def require_programs(rows: Sequence[Row], systems: Sequence[str]) -> None:
+    def wanted(*groups: str) -> bool:
+        return ETCD in systems and any(row in GROUPS[group] for group in groups for row in rows)
+
+    for program, package, needed in [
+        ("wrk", "wrk", True),
+        ("etcd", "etcd-server", ETCD in systems),
+        ("etcdctl", "etcd-client", wanted("backups", "commands")),
+        ("h2load", "nghttp2-client", wanted("grpc")),
+        ("strace", "strace", any(row.setup.sync_ms for row in rows)),
+    ]:
+        if needed and shutil.which(program) is None:
+            raise BenchError(f"{program} is not on PATH; Debian's package is {package}.")
 
 
-def compare(row: Row, systems: Sequence[str], rounds: int, settings: Settings) -> Outcome:
-    outcome = Outcome(row)
-    measured = [name for name in systems if name == OURS or not row.ours_only]
-    for round_, system in product(range(rounds), measured):
-        try:
-            sample = take_sample(row, system, settings, round_)
-        except FAILURES as error:
-            outcome.failures[system] = str(error)
-            click.echo(f"{row.name} on {system}: FAILED: {error}", err=True)
-        else:
-            outcome.samples[system].append(sample)
-            remark = sample.remark and f" ({sample.remark})"
-            click.echo(f"{row.name} on {system}: {sample.figure:,.0f}{remark}", err=True)
-    return outcome
-
-
-def take_sample(row: Row, system_name: str, settings: Settings, round_: int) -> Sample:
-    if isinstance(row.measure, Finding):
-        found = take_survey(row.measure.survey, system_name, settings, round_)
-        if isinstance(found, Exception):
-            raise found
-        return found[row.measure.name]
-    with LAUNCHERS[system_name]() as system:
-        settle(system)
-        if row.filled:
-            fill(system)
-            time.sleep(REST_S)
-            settle(system)
-        return row.measure(system, settings)
-
-
-@cache
-def take_survey(
-    survey: Survey, system_name: str, settings: Settings, round_: int
-) -> Mapping[str, Sample] | Exception:
-    """Once a round. A failure is kept too, so that each row does not wait for it again."""
-    try:
-        with LAUNCHERS[system_name]() as system:
-            settle(system)
-            return survey(system, settings)
-    except FAILURES as error:
-        return error
+def describe(settings: Settings, rounds: int, systems: Sequence[str]) -> str:
+    parts = [
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        f"Python {platform.python_version()}",
+        ETCD in systems and f"etcd {etcd_nodes.version()}",
+        f"`--rounds {rounds} --seconds {settings.seconds}`",
+        settings.shrink > 1 and f"a trial with 1/{settings.shrink} of the keys",
+    ]
+    return ", ".join(part for part in parts if part)
 
 
 if __name__ == "__main__":

@@ -11,24 +11,25 @@ from threading import Event
 
 from bench import memory, wrk
 from bench.errors import BenchError
-from bench.measures import Sample, Settings, Survey
+from bench.measures import Sample, Survey, await_quiet
 from bench.records import PREFIX, records
+from bench.setups import Settings
 from bench.systems.base import System, settle, urls
 from bench.workloads import Load
 
 RUNS = 3
-REST_S = 3  # Lets a store finish writing the import to disk.
 CONNECTIONS = 64
 KEYS_REWRITTEN = 30_000
 
 
-def survey(*, keys: int) -> Survey:
+def survey(*, size: int) -> Survey:
     def take(system: System, settings: Settings) -> dict[str, Sample]:
+        keys = settings.scaled(size)
         with TemporaryDirectory(prefix="bench-backups-") as directory:
             scratch = Path(directory)
             file, spare = scratch / "backup", scratch / "spare"
             found = {"import": Sample(keys / system.import_s(records(keys), scratch / "input"))}
-            time.sleep(REST_S)
+            await_quiet(system)
             node = settle(system)  # The primary, where a backup is most likely to do harm.
             _check_count(system, node, keys)
             found["memory"] = _memory_added_mib(system, node, spare)
@@ -63,7 +64,7 @@ def _under_load(system: System, settings: Settings, node: int, file: Path) -> tu
 
     The rate without them is taken before and after, since a store slows as its history grows.
     """
-    load = Load([system.put(key, value) for key, value in records(KEYS_REWRITTEN)])
+    load = Load([system.put(key, value) for key, value in records(settings.scaled(KEYS_REWRITTEN))])
 
     def rate() -> float:
         results = wrk.run(urls(system), load, connections=CONNECTIONS, seconds=settings.seconds)

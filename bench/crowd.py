@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from threading import Event
 from time import monotonic
 
+from bench.latency import Latency
+
 
 @dataclass(frozen=True)
 class Tally:
     steps: int
     seconds: float
     step_s_max: float
+    latency: Latency
 
 
 def repeat(clients: Sequence[Callable[[], object]], seconds: float) -> Tally:
@@ -35,4 +38,4 @@ def repeat(clients: Sequence[Callable[[], object]], seconds: float) -> Tally:
             stop.set()
     elapsed_s = monotonic() - began
     durations_s = [duration_s for done in runs for duration_s in done.result()]
-    return Tally(len(durations_s), elapsed_s, max(durations_s))
+    return Tally(len(durations_s), elapsed_s, max(durations_s), Latency.of_seconds(durations_s))

@@ -14,7 +14,7 @@ import aiohttp
 
 from bench.errors import BenchError
 from bench.systems.base import Request, System, settle
-from bench.workloads import KEYS, VALUE
+from bench.workloads import KEY, VALUE
 
 PUT_INTERVAL_S = 0.005  # Also the shortest gap that can be seen.
 PUT_TIMEOUT_S = 1  # Bounds the connections left open by puts that will never be answered.
@@ -33,7 +33,7 @@ def freeze_gap_s(system: System) -> float:
 def _trial(system: System, fault: Callable[[int], None], repair: Callable[[int], None]) -> float:
     primary = settle(system)
     survivors = [system.nodes.url(node) for node in system.nodes.ids if node != primary]
-    writer = Writer(survivors, system.put(KEYS[0], VALUE))
+    writer = Writer(survivors, system.put(KEY, VALUE))
     gap_s = asyncio.run(longest_gap_s(writer, lambda: fault(primary)))
     repair(primary)
     return gap_s

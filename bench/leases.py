@@ -1,7 +1,8 @@
-"""Leases that outlast a row, and the load of renewing them."""
+"""Leases that outlast a row, and the loads of granting and renewing them."""
 
 from contextlib import ExitStack
 
+from bench.setups import Settings
 from bench.systems.base import System, settle
 from bench.wire import Connection
 from bench.workloads import Load
@@ -23,5 +24,9 @@ def grant(system: System, count: int) -> list[str]:
     return leases
 
 
-def renewals(system: System) -> Load:
+def grants(system: System, settings: Settings) -> Load:
+    return Load([system.grant(TTL_S)] * len(system.nodes.ids))
+
+
+def renewals(system: System, settings: Settings) -> Load:
     return Load([system.renew(lease) for lease in grant(system, RENEWED_LEASES)])

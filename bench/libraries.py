@@ -8,21 +8,23 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from importlib import import_module
-from itertools import count
+from itertools import cycle
 from time import monotonic
 from types import ModuleType
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from bench.errors import BenchError
-from bench.measures import Measure, Sample, Settings, cpu_us
+from bench.latency import Latency
+from bench.measures import Measure, Sample, cpu_us
+from bench.setups import Settings
 from bench.systems.base import REPLY_TIMEOUT_S, System, settle
 from bench.systems.etcd import Etcd
-from bench.workloads import KEY_COUNT, KEYS, VALUE
+from bench.workloads import VALUE, fill
 from kvstore import AsyncClient, Client
 
-Operation = Literal["put", "get"]
-Calls = dict[Operation, Callable[[str], Any]]  # Each takes a key. A get returns the value.
+Operation = Literal["put", "get", "list"]
+Calls = dict[Operation, Callable[[str], Any]]  # Each takes a key. A read returns what it found.
 AsyncCalls = dict[Operation, Callable[[str], Awaitable[Any]]]
 
 OLD, NEW = VALUE.encode(), VALUE[::-1].encode()
@@ -35,8 +37,8 @@ def blocking(operation: Operation) -> Measure:
     def measure(system: System, settings: Settings) -> Sample:
         url = system.nodes.url(settle(system))
         with (_etcd3gw if isinstance(system, Etcd) else _client)(url) as calls:
-            calls["get"](KEYS[0])
-            run = _Run(system, operation, settings.seconds)
+            calls["get"](settings.keys[0])
+            run = _Run(system, operation, settings)
             for key in run.until_deadline():
                 run.check(calls[operation](key))
             return run.finish()
@@ -54,8 +56,8 @@ def concurrent(operation: Operation, *, tasks: int) -> Measure:
 
         url = system.nodes.url(settle(system))
         async with (_aetcd if isinstance(system, Etcd) else _async_client)(url) as calls:
-            await calls["get"](KEYS[0])
-            run = _Run(system, operation, settings.seconds)
+            await calls["get"](settings.keys[0])
+            run = _Run(system, operation, settings)
             await asyncio.gather(*(work() for _ in range(tasks)))
             return run.finish()
 
@@ -65,41 +67,54 @@ def concurrent(operation: Operation, *, tasks: int) -> Measure:
 class _Run:
     """Hands out keys until the time is up, and checks what was done with them."""
 
-    def __init__(self, system: System, operation: Operation, seconds: int) -> None:
+    def __init__(self, system: System, operation: Operation, settings: Settings) -> None:
         self._system, self._operation = system, operation
-        self._numbers = count()
+        self._keys, self._durations_s = settings.drawn(), list[float]()
+        self._next_keys = cycle(self._keys)
         self._cpu_us_before = cpu_us(system)
         self._began = monotonic()
-        self._deadline = self._began + seconds
+        self._deadline = self._began + settings.seconds
 
     def until_deadline(self) -> Iterator[str]:
-        while monotonic() < self._deadline:
-            yield KEYS[next(self._numbers) % KEY_COUNT]
+        while (began := monotonic()) < self._deadline:
+            yield next(self._next_keys)
+            self._durations_s.append(monotonic() - began)
 
-    def check(self, result: object) -> None:
+    def check(self, result: Any) -> None:
         if self._operation == "get" and result not in (VALUE, OLD):
             raise BenchError(f"a get returned {result!r:.200}")
+        if self._operation == "list" and len(result) != 10:
+            raise BenchError(f"a list returned {result!r:.200}")
 
     def finish(self) -> Sample:
-        seconds, system, calls = monotonic() - self._began, self._system, next(self._numbers)
-        sample = Sample(calls / seconds, (cpu_us(system) - self._cpu_us_before) / calls)
+        seconds, system, calls = monotonic() - self._began, self._system, len(self._durations_s)
+        cost_us = cpu_us(system) - self._cpu_us_before
         if self._operation == "put":
-            written = KEYS[:calls]
+            written = self._keys[:calls]
             for key in written[:: -(len(written) // READ_BACK_KEYS + 1)]:
                 system.get(key, NEW.decode()).send(system.nodes.url(system.nodes.ids[0]))
-        return sample
+            fill(system, written)  # The next row expects the old value.
+        latency = Latency.of_seconds(self._durations_s)
+        return Sample(calls / seconds, cost_us / calls, latency=latency)
 
 
 @contextmanager
 def _client(url: str) -> Iterator[Calls]:
     with Client(url) as db:
-        yield {"put": lambda key: db.put(key, NEW), "get": db.get}
+        yield {
+            "put": lambda key: db.put(key, NEW),
+            "get": db.get,
+            "list": lambda key: list(db.list(key[:-1])),
+        }
 
 
 @asynccontextmanager
 async def _async_client(url: str) -> AsyncIterator[AsyncCalls]:
+    async def list_ten(key: str) -> object:
+        return [entry async for entry in db.list(key[:-1])]
+
     async with AsyncClient(url) as db:
-        yield {"put": lambda key: db.put(key, NEW), "get": db.get}
+        yield {"put": lambda key: db.put(key, NEW), "get": db.get, "list": list_ten}
 
 
 @contextmanager
@@ -108,7 +123,11 @@ def _etcd3gw(url: str) -> Iterator[Calls]:
     db = library.client(parts.hostname, parts.port, timeout=REPLY_TIMEOUT_S)
     db.session.trust_env = False  # Or else it looks for a proxy on every call; ours never does.
     try:
-        yield {"put": lambda key: db.put(key, NEW), "get": lambda key: b"".join(db.get(key))}
+        yield {
+            "put": lambda key: db.put(key, NEW),
+            "get": lambda key: b"".join(db.get(key)),
+            "list": lambda key: db.get_prefix(key[:-1]),
+        }
     except library.exceptions.Etcd3Exception as error:
         raise BenchError(f"etcd3gw: {error!r}") from error
     finally:
@@ -126,7 +145,11 @@ async def _aetcd(url: str) -> AsyncIterator[AsyncCalls]:
         async with library.Client(
             parts.hostname, parts.port, timeout=REPLY_TIMEOUT_S, options=options
         ) as db:
-            yield {"put": lambda key: db.put(key.encode(), NEW), "get": get}
+            yield {
+                "put": lambda key: db.put(key.encode(), NEW),
+                "get": get,
+                "list": lambda key: db.get_prefix(key[:-1].encode()),
+            }
     except library.ClientError as error:
         raise BenchError(f"aetcd: {error!r}") from error
 

@@ -8,13 +8,14 @@ from itertools import cycle
 
 from bench import crowd, leases
 from bench.errors import BenchError
-from bench.measures import Measure, Sample, Settings, cpu_us
+from bench.measures import Measure, Sample, cpu_us
+from bench.setups import Settings
 from bench.systems.base import System, urls
 from bench.wire import Connection
 
 NAME = "contended"
 # Holders that leave at once would seldom be caught together. So first, untimed, they linger.
-CHECK_S = 1
+CHECK_S = 0.3
 CHECK_HOLD_S = 0.005
 
 
@@ -58,6 +59,8 @@ def hand_overs(*, contenders: int) -> Measure:
             room, cpu_us_before = Room(hold_s=0), cpu_us(system)
             tally = crowd.repeat(turns, settings.seconds)
         cost_us = cpu_us(system) - cpu_us_before
-        return Sample(room.hand_overs / tally.seconds, cost_us / room.hand_overs)
+        return Sample(
+            room.hand_overs / tally.seconds, cost_us / room.hand_overs, latency=tally.latency
+        )
 
     return measure

@@ -1,20 +1,21 @@
 """Ways to get one figure out of a running cluster."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from statistics import mean, median
+from statistics import mean
 
 from bench import cpu, wrk
+from bench.latency import Latency
+from bench.setups import Settings
 from bench.systems.base import System, urls
+from bench.systems.etcd import Etcd
 from bench.workloads import Workload
 
-
-@dataclass(frozen=True)
-class Settings:
-    seconds: int
-    trials: int
-    soak_seconds: int
+QUIET_LOOK_S = 0.1
+QUIET_CORES = 0.25
+QUIET_WAIT_S_MAX = 5
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Sample:
     figure: float
     cpu_us_per_operation: float | None = None
     remark: str = ""  # Printed beside the figure as it is taken.
+    latency: Latency | None = None
+    memory_mib: float | None = None  # These two are of the mean node, just afterwards.
+    disk_mib: float | None = None
 
 
 Measure = Callable[[System, Settings], Sample]
@@ -30,22 +34,31 @@ Survey = Callable[[System, Settings], Mapping[str, Sample]]
 
 @dataclass(frozen=True)
 class Finding:
-    """One figure of a survey, which is taken once for all its rows: its cluster is slow to fill."""
+    """One figure of a survey, which is taken once a round for all its rows."""
 
     survey: Survey
     name: str
 
 
-def throughput(workload: Workload, *, connections: int) -> Measure:
-    """Keys read or written per second, with the connections spread over all nodes."""
+def versus(ours: Measure, etcd: Measure) -> Measure:
+    """For a row in which the stores are driven in different ways."""
+    return lambda system, settings: (etcd if isinstance(system, Etcd) else ours)(system, settings)
+
+
+def throughput(workload: Workload, connections: int = 64) -> Measure:
+    """Operations per second, with the connections spread over all nodes.
+
+    The CPU time includes the work that a store has put off until the load is over.
+    """
 
     def measure(system: System, settings: Settings) -> Sample:
-        load = workload(system)
-        cpu_us_before = cpu_us(system)
+        load = workload(system, settings)
+        cpu_us_before = await_quiet(system)
         results = wrk.run(urls(system), load, connections=connections, seconds=settings.seconds)
         keys = load.keys_per_request * sum(result.requests for result in results)
-        seconds = mean(result.seconds for result in results)
-        return Sample(keys / seconds, (cpu_us(system) - cpu_us_before) / keys)
+        seconds = max(result.seconds for result in results)
+        cost_us = await_quiet(system) - cpu_us_before
+        return Sample(keys / seconds, cost_us / keys, latency=wrk.latency(results))
 
     return measure
 
@@ -58,31 +71,26 @@ def latency_us(workload: Workload) -> Measure:
     """
 
     def measure(system: System, settings: Settings) -> Sample:
-        load = workload(system)
+        load = workload(system, settings)
         seconds = math.ceil(settings.seconds / len(system.nodes.ids))
         cpu_us_before = cpu_us(system)
         results = [wrk.run([url], load, connections=1, seconds=seconds)[0] for url in urls(system)]
-        requests = sum(result.requests for result in results)
-        figure = mean(result.latency_us_median for result in results)
-        return Sample(figure, (cpu_us(system) - cpu_us_before) / requests)
+        cost_us = (cpu_us(system) - cpu_us_before) / sum(result.requests for result in results)
+        figure = mean(wrk.latency([result]).median_us for result in results)
+        return Sample(figure, cost_us, latency=Latency(figure, wrk.latency(results).p99_us))
 
     return measure
 
 
 def gap_ms(trial: Callable[[System], float]) -> Measure:
-    """The median of several failover trials."""
-
-    def measure(system: System, settings: Settings) -> Sample:
-        return Sample(1000 * median(trial(system) for _ in range(settings.trials)))
-
-    return measure
+    return lambda system, settings: Sample(1000 * trial(system))
 
 
 def elections(workload: Workload, *, connections: int) -> Measure:
     """How far the epoch rises under a long load with no faults."""
 
     def measure(system: System, settings: Settings) -> Sample:
-        load, epoch_before = workload(system), system.epoch()
+        load, epoch_before = workload(system, settings), system.epoch()
         wrk.run(urls(system), load, connections=connections, seconds=settings.soak_seconds)
         return Sample(system.epoch() - epoch_before)
 
@@ -92,3 +100,13 @@ def elections(workload: Workload, *, connections: int) -> Measure:
 def cpu_us(system: System) -> float:
     """The CPU time that the nodes have used so far. The load generator's is left out."""
     return 1e6 * cpu.seconds_used(system.nodes.pid(node) for node in system.nodes.ids)
+
+
+def await_quiet(system: System) -> float:
+    """Wait for the nodes to finish their work in the background. Returns `cpu_us`."""
+    deadline, used_us = time.monotonic() + QUIET_WAIT_S_MAX, cpu_us(system)
+    while True:
+        time.sleep(QUIET_LOOK_S)
+        before_us, used_us = used_us, cpu_us(system)
+        if used_us - before_us < 1e6 * QUIET_LOOK_S * QUIET_CORES or time.monotonic() > deadline:
+            return used_us

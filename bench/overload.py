@@ -3,23 +3,23 @@
 import resource
 
 from bench import wrk
-from bench.measures import Sample, Settings, Survey
+from bench.measures import Sample, Survey
+from bench.setups import Settings
 from bench.systems.base import System, settle
-from bench.workloads import fill, gets, puts
+from bench.workloads import gets, puts
 
 MEMORY_BYTES_MAX = 1 << 30
 
 
 def survey(*, saturating: int) -> Survey:
     def take(system: System, settings: Settings) -> dict[str, Sample]:
-        fill(system)
         url, epoch = system.nodes.url(settle(system)), system.epoch()
         for node in system.nodes.ids:  # This limit counts the heap and stacks, but no mapped file.
             cap = MEMORY_BYTES_MAX, MEMORY_BYTES_MAX
             resource.prlimit(system.nodes.pid(node), resource.RLIMIT_DATA, cap)
         found = {}
         for workload in (puts, gets):
-            load, rates = workload(system), []
+            load, rates = workload(system, settings), []
             for connections in (saturating, 10 * saturating):
                 (result,) = wrk.run([url], load, connections=connections, seconds=settings.seconds)
                 rates.append(result.requests / result.seconds)

@@ -1,60 +1,19 @@
-"""Turn samples into verdicts, and lay them out as a Markdown table."""
+"""Lay outcomes out as a Markdown table. A cell with two figures has ours first."""
 
-import os
-import platform
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import median
+from collections.abc import Callable, Sequence
 
-from bench.measures import Sample, Settings
-from bench.rows import Row
-from bench.systems.base import NODES
-from bench.workloads import KEY_COUNT, VALUE_BYTES
+from bench.measures import Sample
+from bench.results import Outcome, median_us, p99_us
+from bench.setups import ETCD, OURS
 
-OURS, ETCD = "kvstore", "etcd"
-HEADINGS = ["row", OURS, ETCD, "ratio", "target", "verdict", f"CPU us/op, {OURS} / {ETCD}"]
-
-
-@dataclass
-class Outcome:
-    """Every round of one row, by system. One failed round leaves its system without a figure."""
-
-    row: Row
-    samples: dict[str, list[Sample]] = field(default_factory=lambda: {OURS: [], ETCD: []})
-    failures: dict[str, str] = field(default_factory=dict)
-
-    def figure(self, system: str) -> float | None:
-        figures = [sample.figure for sample in self._trusted(system)]
-        return self.row.combine_rounds(figures) if figures else None
-
-    def cpu_us_per_operation(self, system: str) -> float | None:
-        costs = [cost for sample in self._trusted(system) if (cost := sample.cpu_us_per_operation)]
-        return median(costs) if costs else None
-
-    def verdict(self) -> str:
-        if self.failures:
-            return "FAILED"
-        ours = self.figure(OURS)
-        met = None if ours is None else self.row.target.met(ours, self.figure(ETCD))
-        return {True: "met", False: "MISSED", None: "-"}[met]
-
-    def _trusted(self, system: str) -> list[Sample]:
-        return [] if system in self.failures else self.samples[system]
-
-
-def conditions(settings: Settings, rounds: int, etcd_version: str | None) -> str:
-    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    etcd = f", etcd {etcd_version}" if etcd_version else ""
-    return (
-        f"{machine}, Python {platform.python_version()}{etcd}\n"
-        f"{NODES} nodes, {VALUE_BYTES}-byte values, {KEY_COUNT:,} keys in rows of puts and gets\n"
-        f"rounds: {rounds}, failover trials: {settings.trials}, "
-        f"{settings.seconds} s a row, {settings.soak_seconds} s for elections"
-    )
+NOTHING = "-"
 
 
 def table(outcomes: Sequence[Outcome]) -> str:
-    lines = [HEADINGS, *map(_cells, outcomes)]
+    """What misses its target is in bold. A column with nothing in it is left out."""
+    rows = [_cells(outcome) for outcome in outcomes]
+    headings = [name for name in rows[0] if any(row[name] != NOTHING for row in rows)]
+    lines = [headings, *([row[name] for name in headings] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(
@@ -63,18 +22,45 @@ def table(outcomes: Sequence[Outcome]) -> str:
     )
 
 
-def _cells(outcome: Outcome) -> list[str]:
-    ours, etcd = outcome.figure(OURS), outcome.figure(ETCD)
-    return [
-        outcome.row.title,
-        _number(ours),
-        _number(etcd),
-        f"{ours / etcd:.2f}x" if ours is not None and etcd else "-",
-        str(outcome.row.target),
-        outcome.verdict(),
-        " / ".join(_number(outcome.cpu_us_per_operation(system)) for system in (OURS, ETCD)),
-    ]
+def number(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2f}" if value % 1 else f"{value:.0f}"
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}"
+def _cells(outcome: Outcome) -> dict[str, str]:
+    def pair(read: Callable[[Sample], float | None], unit: float = 1) -> str:
+        values = [outcome.typical(system, read) for system in (OURS, ETCD)]
+        if values[1] is None:
+            values.pop()
+        return " / ".join(number(value and value / unit) for value in values)
+
+    def figure(system: str) -> str:
+        """With no ratio to carry the spread, the figure does."""
+        return _spread(outcome.figure(system), [] if ratios else outcome.record.figures(system))
+
+    ratios = outcome.ratios()
+    return {
+        "row": outcome.row.title,
+        OURS: figure(OURS),
+        ETCD: figure(ETCD),
+        "ratio (spread)": _spread(outcome.ratio(), ratios),
+        "target": str(outcome.row.target),
+        "verdict": _stressed(outcome.verdict()),
+        "median ms": pair(median_us, 1000),
+        "p99 ms": pair(p99_us, 1000),
+        "no slower": _stressed(outcome.latency_verdict()),
+        "CPU µs/op": pair(lambda sample: sample.cpu_us_per_operation),
+        "memory MiB": pair(lambda sample: sample.memory_mib),
+        "disk MiB": pair(lambda sample: sample.disk_mib),
+    }
+
+
+def _spread(value: float | None, rounds: Sequence[float]) -> str:
+    if len(set(rounds)) < 2:
+        return number(value)
+    return f"{number(value)} ({number(min(rounds))} to {number(max(rounds))})"
+
+
+def _stressed(verdict: str) -> str:
+    return f"**{verdict}**" if verdict.isupper() else verdict

@@ -5,13 +5,12 @@ import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPException
 from pathlib import Path
 from threading import Lock
-from urllib.parse import urlsplit
 
 from bench.errors import BenchError
-from bench.systems.base import REPLY_TIMEOUT_S, Request
+from bench.systems.base import Request, connect
 
 
 def sending_s(requests: Iterable[Request], urls: Sequence[str], path: Path) -> float:
@@ -31,7 +30,7 @@ def sending_s(requests: Iterable[Request], urls: Sequence[str], path: Path) -> f
                 return request
 
         def send(url: str) -> None:
-            with closing(HTTPConnection(urlsplit(url).netloc, timeout=REPLY_TIMEOUT_S)) as link:
+            with closing(connect(url)) as link:
                 while request := take():
                     try:
                         link.request(request.method, request.path, request.body)

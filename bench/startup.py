@@ -1,27 +1,34 @@
-"""Time the command line, from starting its process to its exit."""
+"""Time the command lines, `kvstore` and `etcdctl`, from starting the process to its exit."""
 
-import subprocess
-from statistics import median
 from time import monotonic
 
 from bench.errors import BenchError
-from bench.measures import Sample, Settings
-from bench.programs import KVSTORE
-from bench.systems.base import System, urls
-from bench.workloads import KEYS, VALUE
+from bench.latency import Latency
+from bench.measures import Measure, Sample
+from bench.setups import Settings
+from bench.systems.base import System, Verb, settle
+from bench.workloads import VALUE, fill
 
-RUNS = 21
+RUNS_PER_SECOND = 7
 
 
-def get_ms(system: System, settings: Settings) -> Sample:
-    """The median of a whole `kvstore get` into a pipe. `--help` would skip the client's imports."""
-    url = urls(system)[0]
-    system.put(KEYS[0], VALUE).send(url)
-    durations_s = []
-    for _ in range(RUNS):
-        began = monotonic()
-        done = subprocess.run([KVSTORE, "get", KEYS[0], "--url", url], capture_output=True)
-        durations_s.append(monotonic() - began)
-        if done.returncode or done.stdout != VALUE.encode():
-            raise BenchError(f"kvstore get printed {(done.stderr or done.stdout)[:200]!r}")
-    return Sample(1000 * median(durations_s))
+def command_ms(verb: Verb) -> Measure:
+    """The median of whole commands that write into a pipe. A list is of ten keys."""
+
+    def measure(system: System, settings: Settings) -> Sample:
+        primary, durations_s = settle(system), []
+        for run in range(RUNS_PER_SECOND * settings.seconds):
+            prefix = f"command/{verb}/{settings.round}/{run}/"
+            keys = [f"{prefix}{number}" for number in range(10)]
+            fill(system, keys[verb == "put" :])
+            arguments = {"put": [keys[0], VALUE], "list": [prefix]}.get(verb, keys[:1])
+            began = monotonic()
+            printed = system.command(primary, verb, *arguments)
+            durations_s.append(monotonic() - began)
+            found = printed.count(VALUE.encode()), system.count(primary, prefix)
+            if found != ({"get": 1, "list": 10}.get(verb, 0), 9 if verb == "delete" else 10):
+                raise BenchError(f"{verb} left {found[1]} keys, and printed {printed[:200]!r}")
+        latency = Latency.of_seconds(durations_s)
+        return Sample(latency.median_us / 1000, latency=latency)
+
+    return measure

@@ -65,4 +65,18 @@ class NoTarget:
         return "-"
 
 
-Target = AtLeast | AtMost | Never | Under | Over | NoTarget
+@dataclass(frozen=True)
+class Both:
+    """A limit of our own, and a ratio to etcd."""
+
+    limit: Under | Over
+    ratio: AtLeast | AtMost
+
+    def met(self, ours: float, etcd: float | None) -> bool | None:
+        return self.limit.met(ours, etcd) and self.ratio.met(ours, etcd)
+
+    def __str__(self) -> str:
+        return f"{self.limit}, {self.ratio}"
+
+
+Target = AtLeast | AtMost | Never | Under | Over | Both | NoTarget

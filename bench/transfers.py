@@ -7,7 +7,8 @@ from contextlib import ExitStack
 
 from bench import crowd
 from bench.errors import BenchError
-from bench.measures import Measure, Sample, Settings, cpu_us
+from bench.measures import Measure, Sample, cpu_us
+from bench.setups import Settings
 from bench.systems.base import System, settle
 from bench.systems.etcd import Etcd
 from bench.tellers import Teller, Transfer, compare_and_swap
@@ -22,9 +23,9 @@ def rate(teller: Teller, *, accounts: int) -> Measure:
     """Committed transfers per second."""
 
     def measure(system: System, settings: Settings) -> Sample:
-        tally, cost_us = _run(system, teller, accounts, settings.seconds)
+        tally, cost_us = _run(system, teller, settings.scaled(accounts), settings.seconds)
         remark = f"the slowest took {1000 * tally.step_s_max:,.0f} ms"
-        return Sample(tally.steps / tally.seconds, cost_us / tally.steps, remark)
+        return Sample(tally.steps / tally.seconds, cost_us / tally.steps, remark, tally.latency)
 
     return measure
 
@@ -33,7 +34,7 @@ def worst_ms(teller: Teller, *, accounts: int) -> Measure:
     """The longest that one transfer took, with all its retries."""
 
     def measure(system: System, settings: Settings) -> Sample:
-        tally, _ = _run(system, teller, accounts, settings.seconds)
+        tally, _ = _run(system, teller, settings.scaled(accounts), settings.seconds)
         return Sample(1000 * tally.step_s_max)
 
     return measure

@@ -7,11 +7,13 @@ from statistics import mean, median
 from time import monotonic, process_time
 
 from bench.errors import BenchError
+from bench.latency import Latency
 from bench.leases import grant
-from bench.measures import Measure, Sample, Settings, cpu_us, throughput
+from bench.measures import Measure, Sample, cpu_us, throughput
+from bench.setups import Settings, numbered
 from bench.systems.base import System, urls
 from bench.wire import Connection, Watch
-from bench.workloads import KEYS, VALUE, fill, puts
+from bench.workloads import VALUE, fill, puts
 
 PREFIX = "watched/"
 BURST_PUTS = 64  # Their events fit in a socket's buffer, so no watcher holds a store back.
@@ -27,9 +29,9 @@ def fan_out(*, watchers: int) -> Measure:
     """
 
     def measure(system: System, settings: Settings) -> Sample:
-        burst = [system.put(PREFIX + key, VALUE) for key in KEYS[:BURST_PUTS]]
+        burst = [system.put(key, VALUE) for key in numbered(PREFIX, BURST_PUTS)]
         with ExitStack() as stack:
-            watches = _open(stack, system, [PREFIX] * watchers)
+            watches = _open(stack, system, [PREFIX] * settings.scaled(watchers))
             writers = [
                 stack.enter_context(Connection(url))
                 for url in islice(cycle(urls(system)), BURST_PUTS)
@@ -45,7 +47,7 @@ def fan_out(*, watchers: int) -> Measure:
                 for writer in writers:
                     writer.reply()
             reader_s, cost_us = process_time() - reader_s_before, cpu_us(system) - cpu_us_before
-        events, busy = sent * watchers, reader_s / seconds
+        events, busy = sent * len(watches), reader_s / seconds
         remark = f"the reader was {busy:.0%} busy, {1e6 * reader_s / events:.2f} us an event"
         if busy > READER_BUSY_MAX:
             raise BenchError(f"{remark}: it set the pace, not the store")
@@ -56,7 +58,7 @@ def fan_out(*, watchers: int) -> Measure:
 
 def latency_us(system: System, settings: Settings) -> Sample:
     """The median from sending a put to its event on the same node, averaged over the nodes."""
-    medians_s = []
+    medians_s, all_s = [], []
     for node in system.nodes.ids:
         url, key = system.nodes.url(node), f"{PREFIX}{node}"
         put, delays_s = system.put(key, VALUE), list[float]()
@@ -68,7 +70,9 @@ def latency_us(system: System, settings: Settings) -> Sample:
                 delays_s.append(monotonic() - began)
                 writer.reply()
         medians_s.append(median(delays_s))
-    return Sample(1e6 * mean(medians_s))
+        all_s += delays_s
+    figure = 1e6 * mean(medians_s)
+    return Sample(figure, latency=Latency(figure, Latency.of_seconds(all_s).p99_us))
 
 
 def put_rate_kept(*, watchers: int, leases: int) -> Measure:
@@ -81,7 +85,8 @@ def put_rate_kept(*, watchers: int, leases: int) -> Measure:
     def measure(system: System, settings: Settings) -> Sample:
         put_rate(system, settings)  # A cold start would lower the first figure and hide a cost.
         without = put_rate(system, settings).figure
-        granted, prefixes = grant(system, leases), [f"{key}/" for key in KEYS[:watchers]]
+        granted = grant(system, settings.scaled(leases))
+        prefixes = [f"{key}/" for key in settings.drawn(settings.scaled(watchers))]
         with ExitStack() as stack:
             watches = _open(stack, system, prefixes)
             burdened = put_rate(system, settings)

@@ -4,14 +4,13 @@ It keeps its connection, sends a request in one write, and retries nothing.
 """
 
 import re
-import socket
 from contextlib import suppress
 from time import monotonic
 from typing import Self
 from urllib.parse import urlsplit
 
 from bench.errors import BenchError
-from bench.systems.base import REPLY_TIMEOUT_S, Request
+from bench.systems.base import REPLY_TIMEOUT_S, Request, connect
 
 _RECEIVE_BYTES = 64 * 1024
 _EVENTS_WAIT_S_MAX = 60  # Silence times out sooner, but progress lines are not silence.
@@ -20,10 +19,10 @@ _CONTENT_LENGTH = re.compile(rb"\r\nContent-Length: (\d+)")
 
 class _Link:
     def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        self._host = parts.netloc
-        self._socket = socket.create_connection((parts.hostname, parts.port or 80), REPLY_TIMEOUT_S)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link = connect(url)
+        link.connect()
+        self._host, self._socket = urlsplit(url).netloc, link.sock
+        self._socket.settimeout(REPLY_TIMEOUT_S)
         self._unread = b""
 
     def __enter__(self) -> Self:
@@ -31,6 +30,9 @@ class _Link:
 
     def __exit__(self, *_: object) -> None:
         self._socket.close()
+
+    def fileno(self) -> int:
+        return int(self._socket.fileno())
 
     def _receive(self) -> None:
         if not (data := self._socket.recv(_RECEIVE_BYTES)):

@@ -14,6 +14,7 @@ from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
 from bench.errors import BenchError
+from bench.latency import Latency
 from bench.systems.base import REPLY_TIMEOUT_S
 from bench.workloads import Load
 
@@ -26,7 +27,7 @@ class Result:
 
     requests: int
     seconds: float
-    latency_us_median: int
+    percentiles_us: Sequence[int]  # At even steps.
 
 
 def run(urls: Sequence[str], load: Load, *, connections: int, seconds: int) -> list[Result]:
@@ -42,20 +43,30 @@ def run(urls: Sequence[str], load: Load, *, connections: int, seconds: int) -> l
         return [parse(process.communicate()[0]) for process in processes]
 
 
+def latency(results: Sequence[Result]) -> Latency:
+    """Over all nodes. For a stall, `wrk` adds the requests that it would have sent meanwhile."""
+    return Latency.of_weighted(
+        (duration_us, result.requests / len(result.percentiles_us))
+        for result in results
+        for duration_us in result.percentiles_us
+    )
+
+
 def parse(output: str) -> Result:
     """Read the line that the script prints last, and refuse a run in which anything failed."""
     _, found, line = output.partition("\nresult\t")
     if not found:
         raise BenchError(f"wrk gave no result: {output.strip()}")
     *numbers, first_rejected = line.rstrip("\n").split("\t")
-    requests, duration_us, latency_us_median, socket_errors, rejected = map(int, numbers)
+    percentiles_us = [int(each) for each in numbers.pop(2).split(",")]
+    requests, duration_us, socket_errors, rejected = map(int, numbers)
     if rejected:
         raise BenchError(f"{rejected} of {requests} replies failed, the first: {first_rejected}")
     if socket_errors:
         raise BenchError(f"{socket_errors} socket errors or timeouts in {requests} requests")
     if not requests:
         raise BenchError("a node answered no request")
-    return Result(requests, duration_us / 1e6, latency_us_median)
+    return Result(requests, duration_us / 1e6, percentiles_us)
 
 
 @contextmanager
@@ -75,8 +86,10 @@ def _ready(url: str, load: Load, connections: int, seconds: int) -> Iterator[sub
             url,
             "--",
             file.name,
+            str(load.requests[0].status),
             load.requests[0].expect.decode(),
             load.requests[0].shun.decode(),
+            "once" if load.once else "repeat",
         ]
         if load.idempotency_keys:
             command.append(secrets.token_hex(6))

@@ -1,11 +1,5 @@
-"""The `etcd` on PATH, with its default settings, through its JSON gateway."""
+"""etcd, through its JSON gateway."""
 
-import os
-import platform
-import signal
-import socket
-import subprocess
-import time
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,85 +10,32 @@ from typing import Any
 
 import orjson
 
-from bench import programs, spool
-from bench.errors import BenchError
-from bench.systems.base import NODES, SETTLE_TIMEOUT_S, Request, System, urls
-from bench.workloads import PUTS_PER_TRANSACTION
+from bench import spool
+from bench.setups import Setup
+from bench.slowness import DelayedLinks
+from bench.systems.base import PROOF_BYTES, Request, System, Verb, await_reply, urls
+from bench.systems.etcd_nodes import EtcdNodes, etcdctl
+from bench.workloads import OPERATIONS_PER_REQUEST
 
 _IMPORT_CONNECTIONS_PER_NODE = 2  # As in the row on transactions.
 
 
 @contextmanager
-def launch() -> Iterator[System]:
+def launch(setup: Setup) -> Iterator[System]:
     with TemporaryDirectory(prefix="bench-etcd-") as directory, ExitStack() as cleanup:
-        nodes = EtcdNodes(Path(directory))
+        links = DelayedLinks(setup.delay_ms) if setup.delay_ms else None
+        if links:
+            cleanup.callback(links.close)
+        nodes = EtcdNodes(Path(directory), setup, links)
         for node in nodes.ids:
             nodes.start(node)
             cleanup.callback(nodes.kill, node)
         yield Etcd(nodes)
 
 
-def version() -> str:
-    output = subprocess.check_output(
-        ["etcd", "--version"], env=_environment(), stderr=subprocess.DEVNULL, text=True
-    )
-    return output.partition("etcd Version:")[2].split()[0]
-
-
-class EtcdNodes:
-    def __init__(self, directory: Path, count: int = NODES) -> None:
-        self.ids = range(1, count + 1)
-        free = _free_urls(2 * count)
-        self._client_urls = dict(zip(self.ids, free[:count], strict=True))
-        self._peer_urls = dict(zip(self.ids, free[count:], strict=True))
-        self._directory = directory
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
-
-    def url(self, node: int) -> str:
-        return self._client_urls[node]
-
-    def pid(self, node: int) -> int:
-        return self._processes[node].pid
-
-    def identity(self, node: int) -> list[str]:
-        """The flags that `etcd` and `etcdctl snapshot restore` share."""
-        members = ",".join(f"{member}={url}" for member, url in self._peer_urls.items())
-        return [
-            f"--name={node}",
-            f"--data-dir={self._directory / str(node)}",
-            f"--initial-advertise-peer-urls={self._peer_urls[node]}",
-            f"--initial-cluster={members}",
-        ]
-
-    def start(self, node: int) -> None:
-        command = [
-            "etcd",
-            *self.identity(node),
-            f"--listen-client-urls={self.url(node)}",
-            f"--advertise-client-urls={self.url(node)}",
-            f"--listen-peer-urls={self._peer_urls[node]}",
-        ]
-        self._processes[node] = subprocess.Popen(
-            command,
-            env=_environment(),
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            process_group=0,  # Memory is read by group.
-        )
-
-    def kill(self, node: int) -> None:
-        self._processes[node].kill()
-        self._processes[node].wait()
-
-    def pause(self, node: int) -> None:
-        self._processes[node].send_signal(signal.SIGSTOP)
-
-    def resume(self, node: int) -> None:
-        self._processes[node].send_signal(signal.SIGCONT)
-
-
 class Etcd:
     has_idempotency_keys = False
+    puts_per_fill = 128  # The most that it takes by default.
     event_marker = b'"mod_revision"'
 
     def __init__(self, nodes: EtcdNodes) -> None:
@@ -108,10 +49,57 @@ class Etcd:
         puts = [{"request_put": _pair(key, value) | life} for key in keys]
         return _call("kv/txn", {"success": puts}, expect='"succeeded"')  # Left out when false.
 
-    def get(self, key: str, value: str, *, serializable: bool = False) -> Request:
-        local = {"serializable": True} if serializable else {}
+    def get(
+        self, key: str, value: str, *, revision: int | None = None, serializable: bool = False
+    ) -> Request:
+        how = {"revision": revision} if revision else {"serializable": True} if serializable else {}
         # A missing key is a 200 too, so only the value proves that it was found.
-        return _call("kv/range", {"key": _base64(key), **local}, expect=_base64(value))
+        return _call("kv/range", {"key": _base64(key), **how}, _base64(value[:PROOF_BYTES]))
+
+    def miss(self, key: str) -> Request:
+        return _call("kv/range", {"key": _base64(key)}, expect='"revision"', shun='"kvs"')
+
+    def create(self, key: str, value: str) -> Request:
+        return _put_if(
+            {"key": _base64(key), "target": "CREATE", "create_revision": 0}, [key], value
+        )
+
+    def delete(self, key: str) -> Request:
+        return _call("kv/deleterange", {"key": _base64(key)}, expect='"deleted":"1"')
+
+    def add(self, key: str) -> Request:
+        """It cannot add. A bare put is less work than the read and swap that it would need."""
+        return self.put(key, "1")
+
+    def append(self, prefix: str, number: int, value: str) -> Request:
+        """It cannot append either, so it gets a bare put here too."""
+        return self.put(f"{prefix}{number:020}", value)
+
+    def swap(self, keys: Sequence[str], value: str) -> Request:
+        return _put_if(_pair(keys[0], value) | {"target": "VALUE"}, keys, value)
+
+    def put_batch(self, keys: Sequence[str], value: str) -> Request:
+        return self.put_many(keys, value)
+
+    def get_batch(self, keys: Sequence[str], value: str) -> Request:
+        gets = [{"request_range": {"key": _base64(key)}} for key in keys]
+        return _call("kv/txn", {"success": gets}, expect=_base64(value[:PROOF_BYTES]))
+
+    def list_all(self, prefix: str, count: int) -> Request:
+        return _call("kv/range", _span(prefix), expect=f'"count":"{count}"')
+
+    def count_all(self, prefix: str, count: int) -> Request:
+        return _call("kv/range", _span(prefix) | {"count_only": True}, expect=f'"count":"{count}"')
+
+    def delete_all(self, prefix: str, count: int) -> Request:
+        return _call("kv/deleterange", _span(prefix), expect=f'"deleted":"{count}"')
+
+    def command(self, node: int, verb: Verb, *arguments: str) -> bytes:
+        words = {"delete": ["del"], "list": ["get", "--prefix"]}.get(verb, [verb])
+        return etcdctl(*words, *arguments, f"--endpoints={self.nodes.url(node)}")
+
+    def revision(self) -> int:
+        return int(self._range(self.nodes.ids[0], "none")["header"]["revision"])
 
     def count(self, node: int, prefix: str) -> int:
         return int(self._range(node, prefix, count_only=True).get("count", 0))
@@ -141,7 +129,7 @@ class Etcd:
     def import_s(self, records: Iterable[tuple[str, str]], scratch: Path) -> float:
         def transactions() -> Iterator[Request]:
             pairs = iter(records)
-            while batch := list(islice(pairs, PUTS_PER_TRANSACTION)):
+            while batch := list(islice(pairs, OPERATIONS_PER_REQUEST)):
                 puts = [{"request_put": _pair(key, value)} for key, value in batch]
                 yield _call("kv/txn", {"success": puts}, expect='"succeeded"')
 
@@ -149,15 +137,15 @@ class Etcd:
 
     def back_up(self, node: int, file: Path) -> None:
         # The gateway's snapshot is base64, which would be unfair to it.
-        _etcdctl("snapshot", "save", file, f"--endpoints={self.nodes.url(node)}")
+        etcdctl("snapshot", "save", file, f"--endpoints={self.nodes.url(node)}")
 
     @contextmanager
     def restored(self, file: Path, directory: Path) -> Iterator[System]:
-        nodes = EtcdNodes(directory, count=1)
-        _etcdctl("snapshot", "restore", file, *nodes.identity(1))
+        nodes = EtcdNodes(directory, Setup(nodes=1))
+        etcdctl("snapshot", "restore", file, *nodes.identity(1))
         nodes.start(1)
         try:
-            _wait_for_a_read(nodes.url(1))
+            await_reply(self.miss("any"), nodes.url(1))
             yield Etcd(nodes)
         finally:
             nodes.kill(1)
@@ -182,24 +170,13 @@ class Etcd:
         return orjson.loads(_call("maintenance/status", {}).send(self.nodes.url(node)))
 
 
-def _etcdctl(*arguments: str | Path) -> None:
-    programs.run("etcdctl", *arguments, environment=_environment() | {"ETCDCTL_API": "3"})
+def _call(method: str, arguments: object, expect: str = "", shun: str = "") -> Request:
+    return Request("POST", f"/v3/{method}", orjson.dumps(arguments), expect.encode(), shun.encode())
 
 
-def _wait_for_a_read(url: str) -> None:
-    deadline = time.monotonic() + SETTLE_TIMEOUT_S
-    while True:
-        try:
-            _call("kv/range", {"key": _base64("any")}).send(url)
-            return
-        except BenchError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)  # As often as `LocalCluster` looks.
-
-
-def _call(method: str, arguments: object, expect: str = "") -> Request:
-    return Request("POST", f"/v3/{method}", orjson.dumps(arguments), expect.encode())
+def _put_if(condition: object, keys: Sequence[str], value: str) -> Request:
+    puts = [{"request_put": _pair(key, value)} for key in keys]
+    return _call("kv/txn", {"compare": [condition], "success": puts}, expect='"succeeded"')
 
 
 def _pair(key: str, value: str) -> dict[str, str]:
@@ -212,17 +189,3 @@ def _span(prefix: str) -> dict[str, str]:
 
 def _base64(text: str) -> str:
     return b64encode(text.encode()).decode()
-
-
-def _environment() -> dict[str, str]:
-    """Drop the caller's etcd settings, and let releases before 3.5 start on Arm."""
-    environment = {name: text for name, text in os.environ.items() if not name.startswith("ETCD")}
-    if platform.machine() in ("aarch64", "arm64"):
-        environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"
-    return environment
-
-
-def _free_urls(count: int) -> list[str]:
-    with ExitStack() as held:  # Holding every port until the last is chosen keeps them distinct.
-        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"http://127.0.0.1:{server.getsockname()[1]}" for server in servers]

@@ -1,4 +1,4 @@
-"""kvstore, with its default settings, through its own HTTP API."""
+"""kvstore through its own HTTP API."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,19 +8,31 @@ from typing import Any
 
 import orjson
 
+from bench.errors import BenchError
 from bench.programs import KVSTORE, run
-from bench.systems.base import NODES, REPLY_TIMEOUT_S, Request, System
+from bench.setups import OURS, Setup
+from bench.slowness import DelayedLinks, slow_syncs
+from bench.systems.base import PROOF_BYTES, REPLY_TIMEOUT_S, Request, System, Verb
 from kvstore.testing import LocalCluster
 
 
 @contextmanager
-def launch() -> Iterator[System]:
-    with LocalCluster(direct=True, nodes=NODES) as nodes:
+def launch(setup: Setup) -> Iterator[System]:
+    with LocalCluster(
+        setup.nodes,
+        flags=setup.flags.get(OURS, ()),
+        prefix=slow_syncs(setup.sync_ms),
+        direct=not setup.delay_ms,
+        make_links=lambda: DelayedLinks(setup.delay_ms),
+    ) as nodes:
+        if not nodes.url(1).startswith(f"{setup.scheme}:"):
+            raise BenchError(f"the flags did not make the nodes serve {setup.scheme}")
         yield Kvstore(nodes)
 
 
 class Kvstore:
     has_idempotency_keys = True
+    puts_per_fill = 1000
     event_marker = b'"event":"put"'
 
     def __init__(self, nodes: LocalCluster) -> None:
@@ -41,8 +53,58 @@ class Kvstore:
         puts = [{"op": "put", "key": key, "value": value, **life} for key in keys]
         return Request("POST", "/v1/txn", orjson.dumps({"then": puts}), expect=b'"revision"')
 
-    def get(self, key: str, value: str) -> Request:
-        return Request("GET", f"/v1/kv/{key}", expect=value.encode())
+    def get(self, key: str, value: str, *, revision: int | None = None) -> Request:
+        query = f"?revision={revision}" if revision else ""
+        return Request("GET", f"/v1/kv/{key}{query}", expect=value[:PROOF_BYTES].encode())
+
+    def miss(self, key: str) -> Request:
+        return Request("GET", f"/v1/kv/{key}", expect=b"key_not_found", status=404)
+
+    def create(self, key: str, value: str) -> Request:
+        condition = "If-None-Match: *\r\n"
+        return Request("PUT", f"/v1/kv/{key}", value.encode(), b'"revision"', headers=condition)
+
+    def delete(self, key: str) -> Request:
+        return Request("DELETE", f"/v1/kv/{key}", expect=b'"deleted":1')
+
+    def add(self, key: str) -> Request:
+        return Request("POST", f"/v1/kv/{key}?add=1", expect=b'"value"')
+
+    def append(self, prefix: str, number: int, value: str) -> Request:
+        body = {"then": [{"op": "append", "prefix": prefix, "value": value}]}
+        return Request("POST", "/v1/txn", orjson.dumps(body), expect=b'"key"')
+
+    def swap(self, keys: Sequence[str], value: str) -> Request:
+        puts = [{"op": "put", "key": key, "value": value} for key in keys]
+        body = {"if": [{"key": keys[0], "equals": value}], "then": puts}
+        return Request("POST", "/v1/txn", orjson.dumps(body), expect=b'"ok":true')
+
+    def put_batch(self, keys: Sequence[str], value: str) -> Request:
+        body = orjson.dumps({"ops": [{"op": "put", "key": key, "value": value} for key in keys]})
+        return Request("POST", "/v1/batch", body, expect=b'"revision"', shun=b'"error"')
+
+    def get_batch(self, keys: Sequence[str], value: str) -> Request:
+        body = orjson.dumps({"ops": [{"op": "get", "key": key} for key in keys]})
+        return Request("POST", "/v1/batch", body, value[:PROOF_BYTES].encode(), shun=b'"error"')
+
+    def list_all(self, prefix: str, count: int) -> Request:
+        last = f'{count - 1}",'.encode()  # The end of the last key, so no page was cut short.
+        path = f"/v1/kv?prefix={prefix}&limit={count}"
+        return Request("GET", path, expect=last, shun=b'"cursor":"')
+
+    def count_all(self, prefix: str, count: int) -> Request:
+        path = f"/v1/kv?prefix={prefix}&count_only=true"
+        return Request("GET", path, expect=b'"count":%d' % count)
+
+    def delete_all(self, prefix: str, count: int) -> Request:
+        return Request("DELETE", f"/v1/kv?prefix={prefix}", expect=b'"deleted":%d' % count)
+
+    def command(self, node: int, verb: Verb, *arguments: str) -> bytes:
+        whole = ["--json"] if verb == "list" else []
+        return run(KVSTORE, verb, *arguments, *whole, "--url", self.nodes.url(node))
+
+    def revision(self) -> int:
+        return int(self._list(self.nodes.ids[0], "prefix=none")["revision"])
 
     def count(self, node: int, prefix: str) -> int:
         return int(self._list(node, f"prefix={prefix}&count_only=true")["count"])

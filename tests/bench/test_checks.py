@@ -7,7 +7,7 @@ from threading import Thread
 
 import pytest
 
-from bench import crowd, transfers, wire
+from bench import crowd, grpc, paced, transfers, wire
 from bench.errors import BenchError
 from bench.locks import Room
 from bench.systems.base import Request
@@ -58,6 +58,31 @@ def test_a_missing_or_extra_event_is_refused(events: int, monkeypatch: pytest.Mo
         pytest.raises(BenchError, match=f"got {events} events, not 2"),
     ):
         watch.await_total(2)
+
+
+def test_an_open_loop_counts_the_wait_for_a_connection(monkeypatch: pytest.MonkeyPatch) -> None:
+    class Slow:
+        """Takes a second of a made-up clock over each reply."""
+
+        now = 0
+
+        def send(self, request): ...
+
+        def reply(self):
+            self.now += 1
+
+    slow = Slow()
+    monkeypatch.setattr(paced, "monotonic", lambda: slow.now)
+    monkeypatch.setattr(paced.select, "select", lambda busy, *_: (busy, [], []))
+    assert paced.delays_s([slow], [REQUEST] * 3, rate=2) == [1, 1.5, 2]
+
+
+def test_grpc_calls_that_failed_or_found_nothing_are_refused() -> None:
+    output = "requests: 10 succeeded, {} failed, 0 errored, 0 timeout\ntraffic: 3KB ({}) data"
+    assert grpc.parse(output.format(0, 3000), 256) == 10
+    for failed, size in (1, 3000), (0, 300):
+        with pytest.raises(BenchError):
+            grpc.parse(output.format(failed, size), 256)
 
 
 def test_a_lost_transfer_fails_the_audit_though_the_total_is_right() -> None:

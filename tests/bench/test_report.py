@@ -1,31 +1,38 @@
 """The table says that a target is met only when the figures show it."""
 
 from collections.abc import Sequence
+from xml.etree import ElementTree
 
 import pytest
 
+from bench import chart, page, results
+from bench.errors import BenchError
+from bench.latency import Latency
 from bench.measures import Sample
-from bench.report import ETCD, OURS, Outcome, table
-from bench.rows import ROWS
+from bench.report import table
+from bench.results import Outcome, Record
+from bench.rows import ROWS, select
+from bench.setups import ETCD, OURS
 
 
 def outcome(name: str, ours: Sequence[float], etcd: Sequence[float]) -> Outcome:
     row = next(row for row in ROWS if row.name == name)
-    return Outcome(row, {OURS: list(map(Sample, ours)), ETCD: list(map(Sample, etcd))})
+    return Outcome(row, Record({OURS: list(map(Sample, ours)), ETCD: list(map(Sample, etcd))}))
 
 
 @pytest.mark.parametrize(
     ("name", "ours", "etcd", "verdict"),
     [
-        ("put-64", [200], [100], "met"),
-        ("put-64", [199], [100], "MISSED"),
+        ("put-64", [250], [100], "met"),
+        ("put-64", [249], [100], "MISSED"),
         ("put-64", [150, 900, 190], [100, 100, 1], "MISSED"),  # One lucky round does not count.
-        ("put-64", [200], [], "-"),
+        ("put-64", [250], [], "-"),
         ("put-64", [], [100], "-"),
         ("kill", [250], [1000], "met"),
         ("kill", [251], [1000], "MISSED"),
-        ("cli", [149], [], "met"),
-        ("cli", [150], [], "MISSED"),
+        ("cli-get", [149], [149], "met"),
+        ("cli-get", [149], [30], "MISSED"),
+        ("cli-get", [150], [], "MISSED"),
         ("idle", [91], [99], "met"),
         ("idle", [90], [50], "MISSED"),
         ("2pl-10", [500], [], "-"),
@@ -39,14 +46,44 @@ def test_verdicts(name: str, ours: list[float], etcd: list[float], verdict: str)
 
 def test_one_failed_round_voids_the_good_ones() -> None:
     puts = outcome("put-64", [900, 900], [100, 100, 100])
-    puts.failures[OURS] = "1 of 9000 replies failed"
+    puts.record.failures[OURS] = "1 of 9000 replies failed"
     assert (puts.verdict(), puts.figure(OURS), puts.figure(ETCD)) == ("FAILED", None, 100)
 
 
-def test_the_table_has_both_figures_and_a_ratio_where_there_is_one() -> None:
-    puts = Outcome(ROWS[0], {OURS: [Sample(15_000, 110)], ETCD: [Sample(6_000, 300)]})
-    lines = table([puts, outcome("elections", [0], [0])]).splitlines()
-    assert [[cell.strip() for cell in line.split("|")[2:-1]] for line in lines[2:]] == [
-        ["15,000", "6,000", "2.50x", ">= 2x", "met", "110 / 300"],
-        ["0", "0", "-", "none", "met", "- / -"],
+def test_the_table_has_the_spread_and_a_verdict_on_latency() -> None:
+    ours = [Sample(rate, 110, latency=Latency(2000, 31_000)) for rate in (15_000, 18_000, 12_000)]
+    etcd = [Sample(6000, 300, latency=Latency(9000, 30_000))] * 3
+    line = table([Outcome(ROWS[0], Record({OURS: ours, ETCD: etcd}))]).splitlines()[2]
+    assert "|".join(cell.strip() for cell in line.split("|")[2:-1]) == (
+        "15,000|6,000|2.50 (2 to 3)|>= 2.5x|met|2 / 9|31 / 30|**MISSED**|110 / 300"
+    )
+
+
+def test_a_rerun_replaces_only_its_row_and_what_follows_from_it(tmp_path) -> None:
+    file = tmp_path / "results.json"
+    for name, rate in ("put-100k", 1000), ("put-1m", 900), ("put-1m", 700):
+        results.save(file, name, outcome(name, [rate], [500]).record)
+    found = results.outcomes(select(["scale"]), results.load(file))
+    assert {it.row.name: it.figure(OURS) for it in found} == {
+        "put-100k": 1000,
+        "put-1m": 700,
+        "put-kept": 70,
+    }
+
+
+def test_the_page_keeps_its_prose() -> None:
+    text = "Before.\n<!-- bench a -->\nold\n<!-- /bench -->\nAfter.\n"
+    assert page.filled(text, {"a": "new"}) == text.replace("old", "\nnew\n")
+    with pytest.raises(BenchError, match="has no"):
+        page.filled("<!-- bench b -->\n" + text, {"b": "new"})
+
+
+def test_the_chart_puts_half_the_time_where_it_puts_twice_the_rate() -> None:
+    rows = [
+        outcome("put-64", [200], [100]),
+        outcome("kill", [50], [100]),
+        outcome("get-64", [9], [1]),
     ]
+    dots = ElementTree.fromstring(chart.svg({"group": rows})).findall("{*}circle")
+    rate, time, best = (float(dot.get("cx")) for dot in dots)
+    assert rate == time < best

@@ -10,5 +10,10 @@ def test_no_name_means_two_things() -> None:
 
 def test_groups_and_rows_mix_and_each_row_is_taken_once() -> None:
     chosen = [row.name for row in select(["lock", "faults", "kill"])]
-    assert chosen == ["kill", "freeze", "elections", "lock"]
-    assert select([]) == ROWS
+    assert chosen == ["lock", "kill", "freeze", "elections"]
+    assert select([]) == [row for row in ROWS if row not in GROUPS["level"]]
+
+
+def test_a_row_brings_those_that_it_needs_before_it() -> None:
+    assert [row.name for row in select(["put-paced"])] == ["put-256", "put-paced"]
+    assert [row.name for row in select(["get-kept"])] == ["get-100k", "get-1m", "get-kept"]

@@ -3,6 +3,8 @@
 import shutil
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -10,6 +12,7 @@ import pytest
 
 from bench import wrk
 from bench.errors import BenchError
+from bench.latency import Latency
 from bench.systems.base import Request
 from bench.workloads import Load
 
@@ -21,8 +24,13 @@ def output(*fields: object) -> str:
 
 
 def test_a_clean_run_is_read() -> None:
-    result = wrk.parse(output(5000, 2_500_000, 340, 0, 0, ""))
-    assert result == wrk.Result(requests=5000, seconds=2.5, latency_us_median=340)
+    result = wrk.parse(output(5000, 2_500_000, "340,900", 0, 0, ""))
+    assert result == wrk.Result(requests=5000, seconds=2.5, percentiles_us=[340, 900])
+
+
+def test_latency_weighs_each_node_by_its_requests() -> None:
+    results = [wrk.Result(980, 1, [10, 20]), wrk.Result(20, 1, [500, 900])]
+    assert wrk.latency(results) == Latency(median_us=20, p99_us=500)
 
 
 @pytest.mark.parametrize(
@@ -75,17 +83,27 @@ def node() -> Iterator[Node]:
 
 
 @needs_wrk
-@pytest.mark.parametrize(
-    "path", ["/307/value", "/200/nothing", "/200/value-again", "/200/bad-value"]
-)
-def test_redirects_misses_replays_and_shunned_replies_are_not_successes(
-    node: Node, path: str
-) -> None:
+def test_redirects_misses_replays_and_shunned_replies_are_not_successes(node: Node) -> None:
+    paths = ["/307/value", "/200/nothing", "/200/value-again", "/200/bad-value"]
+    with ThreadPoolExecutor(len(paths)) as pool:
+        list(pool.map(partial(check_refused, node), paths))
+
+
+def check_refused(node: Node, path: str) -> None:
     load = Load(
         [Request("GET", each, expect=b"value", shun=b"bad") for each in ("/200/value", path)]
     )
     with pytest.raises(BenchError, match="the first: " + path[1:].replace("/", " ")):
         wrk.run([node.url], load, connections=1, seconds=1)
+
+
+@needs_wrk
+def test_a_load_to_send_once_is_not_repeated(node: Node) -> None:
+    requests = [
+        Request("GET", "/404/no", headers=f"Idempotency-Key: {n}\r\n", status=404) for n in range(5)
+    ]
+    wrk.run([node.url], Load(requests, once=True), connections=2, seconds=1)
+    assert 0 < len(node.idempotency_keys) == len(set(node.idempotency_keys))
 
 
 @needs_wrk
