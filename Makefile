@@ -30,7 +30,7 @@ fuzz: .venv/.fuzz  ## Each parser under atheris. On Arm, it builds with clang an
 clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
 	$(BIN)/pytest --capture=no tests/clocks/real_time.py
 
-bench: .venv/.bench  ## Side by side with etcd. Needs etcd and wrk on PATH. ROWS picks rows or groups.
+bench: .venv/.bench  ## Side by side with etcd. ROWS picks rows or groups; docs/performance.md has the rest.
 	$(BIN)/python -m bench $(ROWS)
 
 load: .venv/.bench  ## Checked load on URL, or on a local cluster. WEB=1 serves locust's page.

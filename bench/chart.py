@@ -11,7 +11,7 @@ from bench.results import Outcome
 from bench.targets import AtLeast, AtMost, Both
 
 INK, MET, MISSED = "#767f89", "#2f81f7", "#d9600f"
-WIDTH, LEFT, RIGHT, TOP, LINE = 900, 400, 840, 60, 18
+WIDTH, LEFT, RIGHT, TOP, LINE = 920, 420, 860, 60, 18
 TICKS = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16]  # What lies beyond is drawn at the edge.
 LEGEND = "Times better than etcd. Line: range over rounds. Tick: target. Hollow: target missed."
 

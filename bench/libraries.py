@@ -1,6 +1,6 @@
 """Each store through its Python libraries: `Client` and etcd3gw, `AsyncClient` and aetcd.
 
-All talk to the primary. Every get must find its value, and a sample of the puts is read back.
+All talk to the primary. Reads must find their values, and writes are checked afterwards.
 etcd's libraries are imported only when a row needs them, because they are an optional extra.
 """
 
@@ -23,7 +23,7 @@ from bench.systems.etcd import Etcd
 from bench.workloads import VALUE, fill
 from kvstore import AsyncClient, Client
 
-Operation = Literal["put", "get", "list"]
+Operation = Literal["put", "get", "list", "swap", "delete"]
 Calls = dict[Operation, Callable[[str], Any]]  # Each takes a key. A read returns what it found.
 AsyncCalls = dict[Operation, Callable[[str], Awaitable[Any]]]
 
@@ -70,14 +70,15 @@ class _Run:
     def __init__(self, system: System, operation: Operation, settings: Settings) -> None:
         self._system, self._operation = system, operation
         self._keys, self._durations_s = settings.drawn(), list[float]()
-        self._next_keys = cycle(self._keys)
+        self._next_keys = iter(self._keys) if operation == "delete" else cycle(self._keys)
+        self._total = len(settings.keys)
         self._cpu_us_before = cpu_us(system)
         self._began = monotonic()
         self._deadline = self._began + settings.seconds
 
     def until_deadline(self) -> Iterator[str]:
-        while (began := monotonic()) < self._deadline:
-            yield next(self._next_keys)
+        while (began := monotonic()) < self._deadline and (key := next(self._next_keys, None)):
+            yield key
             self._durations_s.append(monotonic() - began)
 
     def check(self, result: Any) -> None:
@@ -85,14 +86,19 @@ class _Run:
             raise BenchError(f"a get returned {result!r:.200}")
         if self._operation == "list" and len(result) != 10:
             raise BenchError(f"a list returned {result!r:.200}")
+        if self._operation == "swap" and not getattr(result, "ok", result):
+            raise BenchError("a swap was refused")
 
     def finish(self) -> Sample:
         seconds, system, calls = monotonic() - self._began, self._system, len(self._durations_s)
         cost_us = cpu_us(system) - self._cpu_us_before
+        written = self._keys[:calls]
+        if self._operation == "delete" and system.count(1, "key-") != self._total - calls:
+            raise BenchError(f"{calls} deletes did not remove as many keys")
         if self._operation == "put":
-            written = self._keys[:calls]
             for key in written[:: -(len(written) // READ_BACK_KEYS + 1)]:
                 system.get(key, NEW.decode()).send(system.nodes.url(system.nodes.ids[0]))
+        if self._operation in ("put", "delete"):
             fill(system, written)  # The next row expects the old value.
         latency = Latency.of_seconds(self._durations_s)
         return Sample(calls / seconds, cost_us / calls, latency=latency)
@@ -104,6 +110,8 @@ def _client(url: str) -> Iterator[Calls]:
         yield {
             "put": lambda key: db.put(key, NEW),
             "get": db.get,
+            "delete": db.delete,
+            "swap": lambda key: db.txn(**_swap(key)),
             "list": lambda key: list(db.list(key[:-1])),
         }
 
@@ -114,7 +122,13 @@ async def _async_client(url: str) -> AsyncIterator[AsyncCalls]:
         return [entry async for entry in db.list(key[:-1])]
 
     async with AsyncClient(url) as db:
-        yield {"put": lambda key: db.put(key, NEW), "get": db.get, "list": list_ten}
+        yield {
+            "put": lambda key: db.put(key, NEW),
+            "get": db.get,
+            "delete": db.delete,
+            "swap": lambda key: db.txn(**_swap(key)),
+            "list": list_ten,
+        }
 
 
 @contextmanager
@@ -126,6 +140,8 @@ def _etcd3gw(url: str) -> Iterator[Calls]:
         yield {
             "put": lambda key: db.put(key, NEW),
             "get": lambda key: b"".join(db.get(key)),
+            "delete": db.delete,
+            "swap": lambda key: db.replace(key, OLD, OLD),
             "list": lambda key: db.get_prefix(key[:-1]),
         }
     except library.exceptions.Etcd3Exception as error:
@@ -148,10 +164,17 @@ async def _aetcd(url: str) -> AsyncIterator[AsyncCalls]:
             yield {
                 "put": lambda key: db.put(key.encode(), NEW),
                 "get": get,
+                "delete": lambda key: db.delete(key.encode()),
+                "swap": lambda key: db.replace(key.encode(), OLD, OLD),
                 "list": lambda key: db.get_prefix(key[:-1].encode()),
             }
     except library.ClientError as error:
         raise BenchError(f"aetcd: {error!r}") from error
+
+
+def _swap(key: str) -> dict[str, Any]:
+    put = {"op": "put", "key": key, "value": VALUE}
+    return {"if_": [{"key": key, "equals": VALUE}], "then": [put]}
 
 
 def _load(name: str) -> ModuleType:

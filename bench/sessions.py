@@ -75,8 +75,8 @@ def memory_kept(*, count: int, connections: int) -> Measure:
         down = next(node for node in nodes.ids if node != primary)
         nodes.kill(down)
         up = [node for node in nodes.ids if node != down]
-        total = settings.scaled(count)
-        looks = _watch_memory(system, settings, up, total, connections)
+        looks = _watch_memory(system, settings, up, settings.scaled(count), connections)
+        total = looks[-1][0]
         early = [mib for done, mib in looks if 0.2 * total <= done < 0.4 * total]
         late = [mib for done, mib in looks if done >= 0.8 * total]
         if not (early and late and all(early)):

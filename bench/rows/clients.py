@@ -16,9 +16,13 @@ _CLIENTS = on(
     Row("client-put", "puts/s, Client / etcd3gw", blocking("put"), AtLeast(2)),
     Row("client-get", "gets/s, Client / etcd3gw", blocking("get"), AtLeast(2)),
     Row("client-list", "lists/s of 10, Client / etcd3gw", blocking("list")),
+    Row("client-swap", "one-shot txns/s, Client / etcd3gw", blocking("swap")),
+    Row("client-delete", "deletes/s, Client / etcd3gw", blocking("delete")),
     Row("async-put", f"puts/s, {_ASYNC}", concurrent("put", tasks=64), AtLeast(3)),
     Row("async-get", f"gets/s, {_ASYNC}", concurrent("get", tasks=64), AtLeast(3)),
     Row("async-list", f"lists/s of 10, {_ASYNC}", concurrent("list", tasks=64)),
+    Row("async-swap", f"one-shot txns/s, {_ASYNC}", concurrent("swap", tasks=64)),
+    Row("async-delete", f"deletes/s, {_ASYNC}", concurrent("delete", tasks=64)),
 )
 
 _COMMANDS = on(

@@ -67,7 +67,7 @@ _SCALE = [
 _CLUSTERS = [  # Three plain nodes are `put-10k` and `get-10k`.
     *_rates("1-node", "one node", Setup(keys=10_000, nodes=1)),
     *_rates("5-nodes", "five nodes", Setup(keys=10_000, nodes=5)),
-    *_slowed("far", "2 ms each way between nodes", Setup(keys=10_000, delay_ms=2)),
+    *_slowed("far", "nodes 2 ms apart", Setup(keys=10_000, delay_ms=2)),
     *_slowed("slow-disk", "5 ms more a sync", Setup(keys=10_000, sync_ms=5)),
 ]
 
