@@ -31,6 +31,7 @@ from kvstore.state.steps import Steps
 from kvstore.state.view import Version, View
 
 _ENTRY_OVERHEAD_BYTES = 128
+_ROW_BYTES = 2048  # Reading this much takes about as long as a small row.
 
 
 def evaluate(
@@ -67,19 +68,24 @@ def evaluate(
                 results.append((yield from atomically(operation)))
         except KVError as error:
             results.append(error.to_json())
-        yield 1
+        yield budget.work()
     return {"results": results}
 
 
 class Budget:
     """Bounds the work of one request. It counts only what is the same on every node."""
 
-    __slots__ = ("deleted", "examined", "read_bytes")
+    __slots__ = ("_reported_bytes", "deleted", "examined", "read_bytes")
 
     def __init__(self) -> None:
         self.deleted = 0
         self.examined = 0
-        self.read_bytes = 0
+        self.read_bytes = self._reported_bytes = 0
+
+    def work(self) -> int:
+        """What to yield after a step: one row, and more for the bytes read since the last."""
+        size, self._reported_bytes = self.read_bytes - self._reported_bytes, self.read_bytes
+        return 1 + size // _ROW_BYTES
 
     def read(self, size: int) -> None:
         self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
@@ -168,6 +174,7 @@ class Evaluation:
         found = yield from view.find(get.key)
         self._budget.examined += view.walked if view is not self._view else 0
         record = found and self._load(view, found)
+        yield self._budget.work()
         return {"entry": entry_json(record) if record and not self._quiet else None}
 
     def _list(self, listing: List) -> Steps[Json]:
@@ -198,6 +205,7 @@ class Evaluation:
             return True
 
         yield from view.each(listing.range, visit, listing.reverse, listing.limit + 1)
+        yield budget.work()
         return {"entries": entries, "more": more}
 
     def _count(self, view: View, keys: Range, most: int = limits.INTEGER_MAX) -> Steps[int]:
@@ -246,7 +254,7 @@ class Evaluation:
                 holds = self._view.holds(condition)
             if not holds:
                 failed.append(index)
-            yield 1
+            yield self._budget.work()
         return failed
 
     def _key_holds(self, condition: KeyCondition) -> Steps[bool]:
