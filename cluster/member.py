@@ -247,6 +247,7 @@ class Member:
         self.causal.on_heartbeat()
         self._send_pulses(self.local.peers)
         self.forwarder.expire()
+        self.forwarder.pace(self.applied)
         self.forwarder.resend(unanswered_ms=2 * self.local.tuning.timeout_ms)
         self.caller.expire()
         self.caller.resend(unanswered_ms=self.local.tuning.timeout_ms)

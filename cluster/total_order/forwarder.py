@@ -15,6 +15,7 @@ from cluster.waiting import Failure, Waiter
 
 # In log time. Whatever the application remembers for longer than this outlives any straggler.
 COMMAND_AGE_MS_MAX = 5 * 60 * 1000
+_LAG_MS, _LAG_MS_MAX = 1000, 5000
 
 
 def takes_effect(batch: Batch, entry: Entry) -> bool:
@@ -40,6 +41,8 @@ class Forwarder:
         self._next_number = 0
         self._to_send: deque[int] = deque()
         self._applied_epoch = 0
+        self._bytes_max = local.tuning.queue_bytes_max
+        self._backlog = 0, 0.0  # The commit index at some moment, and that moment.
 
     @property
     def has_unsent(self) -> bool:
@@ -47,7 +50,7 @@ class Forwarder:
 
     def submit(self, payload: bytes, deadline_ms: float, waiter: Waiter) -> None:
         tuning = self._local.tuning
-        if len(self._commands) >= tuning.waiters_max or self._bytes >= tuning.queue_bytes_max:
+        if len(self._commands) >= tuning.waiters_max or self._bytes >= self._bytes_max:
             waiter.set_result(Failure.OVERLOADED)
             return
         number = self._next_number
@@ -69,6 +72,17 @@ class Forwarder:
                 if 0 < command.epoch < epoch:
                     command.epoch = 0
                     self._to_send.append(number)
+
+    def pace(self, applied: int) -> None:
+        """Take less while apply lags. Commits never wait for it, so it could lag without end."""
+        local = self._local
+        if applied >= min(self._backlog[0], local.log.commit):
+            self._backlog = local.log.commit, local.awake_ms
+        lag_ms = local.awake_ms - self._backlog[1]
+        if lag_ms < _LAG_MS:
+            self._bytes_max = local.tuning.queue_bytes_max
+        else:
+            self._bytes_max = local.tuning.batch_bytes_max if lag_ms < _LAG_MS_MAX else 0
 
     def on_skipped_entries(self) -> None:
         """State was installed in place of entries, and any command sent may have been in them."""
