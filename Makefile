@@ -4,6 +4,9 @@ SEEDS ?= 2000
 FUZZ_SECONDS ?= 20
 MINUTES ?= 30
 
+# Or each of the many nodes that the tests start would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test check simulate fuzz faults clocks bench load clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.

@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from kvstore.http.server import Server
 
 _SMALL_BYTES = 16 * 1024  # A request or reply below this is never refused for its size.
-_BULK_BYTES = 128 * 1024
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     def __init__(self, server: "Server") -> None:
         self._server = server
         self._reader = Reader(self)
@@ -29,6 +28,7 @@ class Connection(asyncio.Protocol):
         self._stall_s: float = limits.STALL_S
         self._used = False
         self._reading = True
+        self._buffer = server.small_buffer
         self._held_bytes = 0
         self._unsent: bytes | None = None
         self._unsent_bytes = 0  # At the last check.
@@ -110,7 +110,8 @@ class Connection(asyncio.Protocol):
             elif crowded or not self._used or self._quiet_s > limits.IDLE_S:
                 self.close_if_idle()
 
-    def read_on(self) -> None:
+    def read_on(self, buffer: memoryview) -> None:
+        self._buffer = buffer
         if self.is_open and not self._reading and not self.transport.is_closing():
             self._reading = True
             self.transport.resume_reading()
@@ -124,17 +125,20 @@ class Connection(asyncio.Protocol):
             self._reader.stop(Overloaded("this node has too many connections"))
         self._server.turns.run(self._serve())
 
-    def data_received(self, data: bytes) -> None:
-        reader, size = self._reader, len(data)
+    def get_buffer(self, size_hint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, size: int) -> None:
+        reader, buffer, self._buffer = self._reader, self._buffer, self._server.small_buffer
         if self._held_bytes + size >= _SMALL_BYTES and self._server.room.requests_overflow:
             reader.stop(Overloaded("too many large requests are in progress on this node"))
         if not reader.stopped:
-            reader.feed(data)
+            reader.feed(buffer[:size])
             if reader.partial or size >= _SMALL_BYTES:
                 self._hold(self._held_bytes + size)
         if len(reader.requests) > 1 and not reader.stopped:
             self._stop_reading()  # Until those are answered.
-        elif size >= _BULK_BYTES:
+        elif size >= len(self._buffer) and (reader.partial or reader.stopped):
             self._stop_reading()
             self._server.read_later(self)
         self.poke()
@@ -175,7 +179,7 @@ class Connection(asyncio.Protocol):
             if requests:
                 await pause()
             elif not self._reading:
-                self.read_on()
+                self.read_on(self._server.small_buffer)
         self._close()
 
     def _finish(self, request: Request, response: Response | None) -> None:
@@ -225,7 +229,7 @@ class Connection(asyncio.Protocol):
             # Closing with bytes unread would reset the connection, and could lose the reply.
             if self.transport.can_write_eof():
                 self.transport.write_eof()
-            self.read_on()
+            self.read_on(self._server.small_buffer)
         else:
             self.transport.close()
 

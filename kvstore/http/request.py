@@ -76,7 +76,7 @@ class Reader:
     def held_bytes(self) -> int:
         return len(self._body) + sum([len(request.body or b"") for request in self.requests])
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes | memoryview) -> None:
         self._other_bytes += len(data)
         try:
             self._parser.feed_data(data)
@@ -143,7 +143,7 @@ class Reader:
             self._body.clear()
             self._request, self.partial = None, False
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _decline_upgrade(self, rest: bytes | memoryview) -> None:
         """The parser takes an offer as accepted, and skips the body. So parse it again without."""
         method, version = self._parser.get_method(), self._parser.get_http_version().encode()
         if method == b"CONNECT":

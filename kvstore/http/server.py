@@ -13,7 +13,7 @@ from kvstore.http.response import Response
 from kvstore.http.room import Room
 from kvstore.http.turns import Turns
 
-_BULK_READS_PER_TURN = 16
+_BULK_READS_PER_TURN = 8
 
 
 class Server:
@@ -24,6 +24,9 @@ class Server:
         self.turns = Turns()
         self.room = Room()
         self.closing = False
+        # All connections read into these, and the parser copies what it keeps.
+        self.small_buffer = memoryview(bytearray(32 * 1024))
+        self._bulk_buffer = memoryview(bytearray(512 * 1024))
         self.connections: set[Connection] = set()
         # Some files are left for refusals, the log and the peers.
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -77,6 +80,6 @@ class Server:
 
     def _read_some(self) -> None:
         for _ in range(min(len(self._to_read), _BULK_READS_PER_TURN)):
-            self._to_read.popleft().read_on()
+            self._to_read.popleft().read_on(self._bulk_buffer)
         if self._to_read:
             self._loop.call_soon(self._read_some)
