@@ -27,6 +27,7 @@ from kvstore.api.errors import (
     Overloaded,
     TooLarge,
     TransactionLost,
+    Unauthenticated,
     Unavailable,
 )
 from kvstore.client.errors import LockLost
@@ -68,6 +69,7 @@ __all__ = [
     "Transaction",
     "TransactionLost",
     "TxnResult",
+    "Unauthenticated",
     "Unavailable",
     "Update",
     "Version",

@@ -36,6 +36,12 @@ class IdempotencyMismatch(InvalidRequest):
     code, status = "idempotency_mismatch", 422
 
 
+class Unauthenticated(KVError):
+    """The access token is missing, unknown, revoked or expired."""
+
+    code, status = "unauthenticated", 401
+
+
 class Forbidden(KVError):
     code, status = "forbidden", 403
 

@@ -47,10 +47,19 @@ def _connected(
     @option("--url", default=DEFAULT_URLS, metavar="URL[,URL]", help="Nodes to try, in order.")
     @option("--json", "as_json", is_flag=True, help="Print JSON.")
     @option("--timeout", type=options.duration, default="10s", help="How long to keep trying.")
+    @option("--token", help="The access token. Prefer KVSTORE_TOKEN: others can see a flag.")
+    @option("--ca", metavar="FILE", help="The CA that signed the nodes' certificates.")
     @wraps(command)
-    def run(url: str, as_json: bool, timeout: float, **arguments: object) -> None:
+    def run(
+        url: str,
+        as_json: bool,
+        timeout: float,
+        token: str | None,
+        ca: str | None,
+        **arguments: object,
+    ) -> None:
         try:
-            client = load_class()(url, timeout=timeout / 1000)
+            client = load_class()(url, timeout=timeout / 1000, token=token, ca=ca)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         try:

@@ -69,6 +69,12 @@ def url(text: str) -> str:
     return text.rstrip("/")
 
 
+def token_hash(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", text := text.strip().lower()):  # It may be the token.
+        raise ValueError("give the token's SHA-256, as 64 hex digits, and not the token")
+    return text
+
+
 def _quantity(text: str, units: dict[str, int], example: str) -> float:
     match = _QUANTITY.fullmatch(text.strip().lower())
     if not match or match[2] not in units or not float(match[1]):

@@ -31,6 +31,11 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 @option("--backup-keep", type=click.IntRange(1), default=24, help="How many of them to keep.")
 @option("--advertise-url", type=options.url, help="The URL that clients are told for this node.")
 @option("--allow-host", default="", help="More names that clients may call it by, with commas.")
+@option(
+    "--admin-token-hash",
+    type=options.token_hash,
+    help="The SHA-256 of the first admin token, in hex. It turns access control on.",
+)
 @option("--insecure", is_flag=True, help="Listen beyond loopback, with no access control.")
 @option("--history", type=options.duration, default="24h", help="How long the past is kept.")
 @option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
@@ -61,6 +66,7 @@ def serve(
     backup_keep: int,
     advertise_url: str | None,
     allow_host: str,
+    admin_token_hash: str | None,
     insecure: bool,
     history: float,
     history_size: int,
@@ -89,6 +95,7 @@ def serve(
         backup_keep=backup_keep,
         advertise_url=advertise_url,
         allowed_hosts=tuple(allow_host.replace(",", " ").split()),
+        admin_token_hash=admin_token_hash,
         insecure=insecure,
         ntp=tuple(ntp or ()),
         ntp_poll_ms=ntp_poll,

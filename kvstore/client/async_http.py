@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from kvstore.client.credentials import Credentials
 from kvstore.client.effects import NoAnswer, Response, Send, Silence
 
 
@@ -15,11 +16,13 @@ class _Dropped(Exception):
 
 
 class Connections:
-    def __init__(self) -> None:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
         self._session = aiohttp.ClientSession(
             # No limit: with every connection waiting for a lock, its holder could not commit.
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
+            headers=credentials.headers,
             middlewares=(_never_resend,),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
             timeout=aiohttp.ClientTimeout(),
@@ -34,6 +37,7 @@ class Connections:
                     data=send.body,
                     headers=send.headers,
                     allow_redirects=False,
+                    ssl=self._credentials.tls if send.url.startswith("https:") else True,
                 )
                 if send.streams and response.status == 200:
                     return Response(200, b"", None, None, _Stream(send.url, response))

@@ -12,6 +12,7 @@ from kvstore.client import transactions
 from kvstore.client.async_http import Connections
 from kvstore.client.attempt import Attempt
 from kvstore.client.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
+from kvstore.client.credentials import Credentials, File
 from kvstore.client.effects import Await, Call, Effect, Join, Plan, Read, Send, Spawn
 from kvstore.client.encoding import Key
 from kvstore.client.feed import Feed
@@ -175,9 +176,16 @@ class AsyncClient(BaseClient):
     """
 
     def __init__(
-        self, urls: str | Iterable[str], *, discover: bool = True, timeout: float = 10
+        self,
+        urls: str | Iterable[str],
+        *,
+        discover: bool = True,
+        timeout: float = 10,
+        token: str | None = None,
+        ca: File | None = None,
     ) -> None:
         super().__init__(urls, discover, timeout, joins=True)
+        self._credentials = Credentials(token, ca)
         self._links: dict[tuple[int, asyncio.AbstractEventLoop], _Link] = {}
 
     async def __aenter__(self) -> Self:
@@ -338,7 +346,7 @@ class AsyncClient(BaseClient):
         # A parent's live link is kept: closing it would take its sockets out of a shared selector.
         self._links = {at: link for at, link in self._links.items() if not at[1].is_closed()}
         joiner = Joiner(lambda *batch: self._run(self._plans.run_encoded(*batch)))
-        return self._links.setdefault(place, _Link(Connections(), joiner, set()))
+        return self._links.setdefault(place, _Link(Connections(self._credentials), joiner, set()))
 
 
 _Runner = AsyncClient | AsyncTransaction | AsyncSession

@@ -12,6 +12,7 @@ from kvstore.client.attempt import Attempt
 from kvstore.client.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
 from kvstore.client.blocking_http import Connections
 from kvstore.client.blocking_jobs import ThreadJob
+from kvstore.client.credentials import Credentials, File
 from kvstore.client.effects import Await, Call, Effect, Plan, Read, Send, Sleep, Spawn
 from kvstore.client.encoding import Key
 from kvstore.client.feed import Feed
@@ -153,13 +154,22 @@ class Client(BaseClient):
         urls: One or more nodes, as a list or with commas. Nothing is sent until the first call.
         discover: Learn the other members from these, and prefer the primary.
         timeout: The seconds that a call may take, with all its retries.
+        token: The access token. By default, `KVSTORE_TOKEN`.
+        ca: The file of the CA that signed the nodes' certificates. By default `KVSTORE_CA`, or
+            else the system's CAs.
     """
 
     def __init__(
-        self, urls: str | Iterable[str], *, discover: bool = True, timeout: float = 10
+        self,
+        urls: str | Iterable[str],
+        *,
+        discover: bool = True,
+        timeout: float = 10,
+        token: str | None = None,
+        ca: File | None = None,
     ) -> None:
         super().__init__(urls, discover, timeout, joins=False)
-        self._connections = Connections()
+        self._connections = Connections(Credentials(token, ca))
         self._jobs: set[ThreadJob] = set()
 
     def __enter__(self) -> Self:

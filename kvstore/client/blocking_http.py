@@ -2,20 +2,24 @@
 
 A request goes out in one write, and a reply of the shape that nodes send is read with one pattern:
 urllib3's `urlopen` was nine tenths of a call's CPU, most of it in parsing headers. Any other reply
-is left to `http.client`, and TLS to urllib3. Both are imported only when they are needed, because
-they would be a third of a command's start-up.
+is left to `http.client`. That and `ssl` are imported only when they are needed, because they
+would be a third of a command's start-up.
 """
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader
-from socket import IPPROTO_TCP, MSG_PEEK, SHUT_RDWR, TCP_NODELAY, create_connection, socket
+from socket import IPPROTO_TCP, SHUT_RDWR, TCP_NODELAY, create_connection, socket
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from kvstore.client.blocking_jobs import ThreadJob
+from kvstore.client.credentials import Credentials
 from kvstore.client.effects import NoAnswer, Response, Send, Silence
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 _IDLE_CONNECTIONS_MAX = 256  # For each node. Busier moments open more, and close them again.
 
@@ -30,7 +34,8 @@ _NODE_HEAD = re.compile(
 class Connections:
     """Threads share this without a lock: taking from a list and adding to it are atomic."""
 
-    def __init__(self) -> None:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
         self._pid = os.getpid()
         self._idle: dict[str, list[Connection]] = {}
 
@@ -39,7 +44,7 @@ class Connections:
             self.close()
             self._pid = os.getpid()
         idle = self._idle.setdefault(send.url, [])
-        connection = _take(idle) or Connection(send.url, send.timeout_s)
+        connection = _take(idle) or Connection(send.url, send.timeout_s, self._credentials)
         try:
             if job is None:
                 response = connection.exchange(send)
@@ -65,12 +70,15 @@ class Connections:
 
 
 class Connection:
-    def __init__(self, url: str, timeout_s: float) -> None:
+    def __init__(self, url: str, timeout_s: float, credentials: Credentials) -> None:
         parts = urlsplit(url)
-        self._root, self._host = parts.path, parts.netloc
-        dial, port = (_dial_tls, 443) if parts.scheme == "https" else (_dial, 80)
+        self._root = parts.path
+        headers = {"Host": parts.netloc} | credentials.headers
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self._tls = credentials.tls if parts.scheme == "https" else None
+        port = 443 if self._tls else 80
         try:
-            self.socket, self.is_open = dial(parts.hostname or "", parts.port or port, timeout_s)
+            self.socket = _dial(parts.hostname or "", parts.port or port, timeout_s, self._tls)
         except (OSError, ValueError) as error:
             late = isinstance(error, TimeoutError)
             raise NoAnswer(url, Silence.UNREACHED if late else Silence.REFUSED, error) from None
@@ -80,14 +88,29 @@ class Connection:
         self._reader.close()
         self.socket.close()
 
+    def is_open(self) -> bool:
+        """After lying idle, when there should be nothing to read."""
+        try:
+            self.socket.settimeout(0)
+            self.socket.recv(1)
+        except OSError as error:
+            if not self._tls:
+                return isinstance(error, BlockingIOError)
+            from ssl import SSLWantReadError
+
+            return isinstance(error, SSLWantReadError)
+        return False
+
     def interrupt(self) -> None:
         """Wake a thread that is blocked on it."""
+        # A TLS socket's own method turns TLS off first, so that thread could send in the clear.
+        link: Any = super(type(self.socket), self.socket) if self._tls else self.socket
         with suppress(OSError):
-            self.socket.shutdown(SHUT_RDWR)
+            link.shutdown(SHUT_RDWR)
 
     def exchange(self, send: Send) -> Response:
         body = send.body or b""
-        head = f"{send.method} {self._root}{send.target} HTTP/1.1\r\nHost: {self._host}\r\n"
+        head = f"{send.method} {self._root}{send.target} HTTP/1.1\r\n{self._headers}"
         for name, value in send.headers.items():
             head += f"{name}: {value}\r\n"
         try:
@@ -124,37 +147,10 @@ class Connection:
         )
 
 
-def _dial(host: str, port: int, timeout_s: float) -> tuple[socket, Callable[[], bool]]:
-    """Returns the socket, and a way to tell whether it is still open after lying idle."""
+def _dial(host: str, port: int, timeout_s: float, tls: "SSLContext | None") -> socket:
     link = create_connection((host, port), timeout_s)
     link.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
-
-    def is_open() -> bool:
-        try:
-            link.settimeout(0)
-            link.recv(1, MSG_PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-    return link, is_open
-
-
-def _dial_tls(host: str, port: int, timeout_s: float) -> tuple[socket, Callable[[], bool]]:
-    from http.client import InvalidURL
-
-    from urllib3.connection import HTTPSConnection
-    from urllib3.exceptions import ConnectTimeoutError, HTTPError
-
-    try:
-        link = HTTPSConnection(host, port, timeout=timeout_s)
-        link.connect()
-    except (HTTPError, InvalidURL) as error:
-        raise (TimeoutError if type(error) is ConnectTimeoutError else ConnectionError)(
-            str(error)
-        ) from error
-    secure: socket = link.sock
-    return secure, lambda: secure.fileno() >= 0 and link.is_connected
+    return tls.wrap_socket(link, server_hostname=host) if tls else link
 
 
 def _take(idle: list[Connection]) -> Connection | None:

@@ -1,7 +1,8 @@
 """Choose the node to talk to: the primary if it can be reached, since that saves a hop.
 
 The URLs that the user gave are trusted. One that a node advertised is used only once it has shown
-the same cluster id: seen from here, that address may be something else altogether.
+the same cluster id: seen from here, that address may be something else altogether. A client that
+was given https never follows an advertisement to plain http, where its token could be read.
 
 Threads share this without a lock. Every field is a hint, and is replaced whole.
 """
@@ -16,7 +17,9 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
+from kvstore.api.errors import Unauthenticated
 from kvstore.client.effects import NoAnswer, Plan, Response, Send, Silence
+from kvstore.client.results import decode_object, to_error
 
 _REFRESH_S = 5  # How long a change of primary may go unnoticed when nothing fails.
 _SHUN_S = 30  # How long a silent node is asked last.
@@ -52,6 +55,8 @@ class Members:
         self.given = list(dict.fromkeys(_checked(url) for url in listed if url.strip()))
         if not self.given:
             raise ValueError("give at least one URL, such as http://db1.example:7400")
+        secure = any(url.startswith("https:") for url in self.given)
+        self._scheme = "https:" if secure else ""  # What an advertised URL must start with.
         self.discover = discover
         self.ever_answered = False
         self.current = Node(self.given[0])
@@ -115,7 +120,10 @@ class Members:
         if url not in self.given:
             cluster = cluster or self.current.cluster
         try:
-            status = _read_status(url, (yield Send(url, "GET", "/v1/status", max(timeout_s, 0.05))))
+            response = yield Send(url, "GET", "/v1/status", max(timeout_s, 0.05))
+            if response.status == 401 and url in self.given:
+                _raise_if_unauthenticated(response)
+            status = _read_status(url, response)
             if cluster not in (None, status.cluster):
                 raise NoAnswer(url, Silence.REFUSED, "it is not a member of this cluster")
         except NoAnswer:
@@ -123,13 +131,19 @@ class Members:
             raise
         self.ever_answered = True
         self._shunned_until.pop(url, None)
-        urls = {member.id: member.url for member in status.members if member.url}
+        urls = {m.id: m.url for m in status.members if m.url and m.url.startswith(self._scheme)}
         urls[status.id] = url
         if status.cluster:
             self._urls = list(dict.fromkeys([*self.given, *urls.values()]))
         return Node(
             url, status.cluster, None if status.primary is None else urls.get(status.primary)
         )
+
+
+def _raise_if_unauthenticated(response: Response) -> None:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):  # A proxy's page, say.
+        if isinstance(error := to_error(decode_object(response.body)["error"]), Unauthenticated):
+            raise error
 
 
 def _read_status(url: str, response: Response) -> _Status:
@@ -147,5 +161,5 @@ def _checked(url: str) -> str:
         parts = urlsplit(url)
         extras = parts.query or parts.fragment or parts.username or " " in url
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not extras:
-            return url
+            return parts.scheme + url[len(parts.scheme) :]  # In lower case.
     raise ValueError(f"{url!r} is not a URL such as http://db1.example:7400")

@@ -79,7 +79,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     await driver.stop()
 
 
-async def _listen(protocol: Callable[[], asyncio.Protocol], address: Address) -> asyncio.Server:
+async def _listen(protocol: Callable[[], asyncio.BaseProtocol], address: Address) -> asyncio.Server:
     try:
         return await asyncio.get_running_loop().create_server(protocol, *address, backlog=4096)
     except OSError as error:

@@ -33,6 +33,7 @@ class Settings:
     peers: dict[int, Address] = field(default_factory=dict)  # Every member, this one too.
     advertise_url: str | None = None
     allowed_hosts: tuple[str, ...] = ()
+    admin_token_hash: str | None = None  # Access control is on exactly when this is set.
     insecure: bool = False
     join: str | None = None
     read_only: bool = False

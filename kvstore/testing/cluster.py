@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kvstore.api.addresses import PEER_PORT_OFFSET
+from kvstore.api.secrets import new_token, token_hash
 from kvstore.testing.links import Links
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class LocalCluster:
         direct: Connect the nodes without proxies: faster, but it rules out `partition`.
         make_links: Makes the proxies. By default they run on a thread of this process.
         show_logs: Let the nodes log to standard error, in place of keeping it for `log`.
+        secure: Turn access control on. `token` is then the admin token, which `client` uses.
     """
 
     def __init__(
@@ -58,9 +60,13 @@ class LocalCluster:
         direct: bool = False,
         make_links: Callable[[], Links] = Links,
         show_logs: bool = False,
+        secure: bool = False,
     ) -> None:
         self.ids = list(range(1, nodes + 1))
-        self._flags = flags
+        self.token = new_token() if secure else None
+        self._flags = (
+            [*flags, "--admin-token-hash", token_hash(self.token)] if self.token else flags
+        )
         self._prefix = prefix
         self._first_port = first_port
         self._joined: dict[int, tuple[int, bool]] = {}  # Through whom, and whether read-only.
@@ -115,6 +121,7 @@ class LocalCluster:
         """A `Client` of every node, which is closed with the cluster."""
         from kvstore import Client
 
+        options.setdefault("token", self.token)
         return self._exit.enter_context(Client(self.urls, **options))
 
     def pid(self, node: int) -> int:
@@ -303,7 +310,8 @@ class LocalCluster:
             contextlib.closing(connection),
             contextlib.suppress(OSError, http.client.HTTPException),
         ):
-            connection.request("GET", path)
+            headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+            connection.request("GET", path, headers=headers)
             response = connection.getresponse()
             return dict(json.load(response)) if response.status == 200 else None
         return None

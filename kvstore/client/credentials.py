@@ -1,0 +1,38 @@
+"""What a client shows to nodes, and how it knows them: its access token, and their CA."""
+
+import os
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+File = str | os.PathLike[str]
+
+
+class Credentials:
+    """None stands for what the environment says, and "" for none at all."""
+
+    def __init__(self, token: str | None, ca: File | None) -> None:
+        token = (os.environ.get("KVSTORE_TOKEN", "") if token is None else token).strip()
+        if not re.fullmatch(r"[!-~]{0,512}", token):  # The message must not repeat it.
+            raise ValueError("that is not an access token: one is a single word that starts kv_")
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._ca = os.environ.get("KVSTORE_CA", "") if ca is None else ca
+        if self._ca:
+            _ = self.tls  # A bad file is reported now, and not as a node that does not answer.
+
+    @cached_property
+    def tls(self) -> "SSLContext":
+        """Trusts only the given CA, or without one the system's."""
+        import ssl
+
+        if not self._ca:
+            return ssl.create_default_context()
+        try:
+            return ssl.create_default_context(cafile=self._ca)
+        except OSError as error:
+            bad = isinstance(error, ssl.SSLError)
+            reason = "it holds no PEM certificate" if bad else error.strerror
+            raise ValueError(f"cannot use {os.fspath(self._ca)!r} as a CA: {reason}") from None
