@@ -1,0 +1,56 @@
+"""Fixtures for users' own tests. pytest finds them through an entry point.
+
+Every pytest run loads this file, so it imports nothing more until a fixture is used. It is outside
+`kvstore.testing` because that loads `ssl` and `asyncio`, too early for those who patch with gevent.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from kvstore import Client
+    from kvstore.testing import LocalCluster
+
+
+@pytest.fixture(scope="session")
+def kvstore_cluster() -> Iterator["LocalCluster"]:
+    """A kvstore cluster of one node, shared by all tests. Define your own to have another."""
+    from kvstore.testing import LocalCluster
+
+    # These may describe a real cluster. An empty variable counts as not set.
+    unset = {name: "" for name in os.environ if name.startswith("KVSTORE_")}
+    with LocalCluster(1, direct=True, environments={1: unset}) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def kvstore_client(kvstore_cluster: "LocalCluster") -> Iterator["Client"]:
+    """A `kvstore.Client` of `kvstore_cluster`, which has been emptied of keys and sessions."""
+    cluster = kvstore_cluster
+    if not all(map(cluster.is_running, cluster.ids)) or _has_had_sessions(cluster):
+        _found_anew(cluster)
+    with cluster.client() as client:
+        client.delete(all=True)
+        yield client
+
+
+def _has_had_sessions(cluster: "LocalCluster") -> bool:
+    """Sessions cannot be listed, but a read's token counts the writes to all of them."""
+    from kvstore.api.tokens import parse_token
+
+    with cluster.client() as client:
+        session = client.session("any")
+        session.get("any")
+        return bool(session.token and parse_token(session.token)[1].vector)
+
+
+def _found_anew(cluster: "LocalCluster") -> None:
+    cluster.kill(*cluster.ids)
+    for node in cluster.ids:
+        shutil.rmtree(cluster.data(node))
+    cluster.start(*cluster.ids)
+    cluster.wait_until_healthy()
