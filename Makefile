@@ -7,7 +7,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz faults clocks bench load clean
+.PHONY: run test check simulate fuzz faults disks clocks bench load clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -26,6 +26,9 @@ simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 
 faults: .venv/.dev  ## Real clusters under random faults, with their clients' histories checked.
 	$(BIN)/python -m tests.faults --minutes $(MINUTES)
+
+disks: .venv/.dev  ## Real nodes on slow, hung, full and damaged disks.
+	$(BIN)/pytest tests/faults/bad_disks.py
 
 fuzz: .venv/.fuzz  ## Each parser under atheris. On Arm, it builds with clang and libclang-rt-dev.
 	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS)
