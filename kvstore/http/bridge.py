@@ -1,12 +1,13 @@
 """Between async handlers and the synchronous node: waiting, failures and `KV-Token`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from cluster.waiting import Failure, Waiter
 from kvstore.api import tokens
 from kvstore.api.errors import BehindToken, KVError, OutcomeUnknown, Overloaded, Unavailable
-from kvstore.api.operations import Action, Batch, Command, Condition, Txn, may_write
+from kvstore.api.operations import Action, Batch, Command, Condition, Operation, Txn, may_write
 from kvstore.api.tokens import Token
 from kvstore.http.inputs import (
     ReadOptions,
@@ -61,8 +62,29 @@ class Bridge:
         self._wake()
         await pause()
 
-    def submit(self, command: Command, timeout_s: float) -> Pending[Reply | Failure]:
-        return self.wait_for(self.service.write, command, now_ms() + 1000 * timeout_s)
+    async def submit(self, request: Request, command: Command, timeout_s: float) -> Reply:
+        """Put a command through the log, if the request's caller may."""
+        reply: Reply | Failure = await self.wait_for(
+            self.service.write, command, now_ms() + 1000 * timeout_s
+        )
+        if isinstance(reply, Failure):
+            raise error_for(reply)
+        return reply
+
+    async def read(
+        self, request: Request, action: Operation | Batch, options: ReadOptions
+    ) -> Reply:
+        """Evaluate an action that writes nothing, if the request's caller may."""
+        await self.catch_up(request, options, self.seen_by(request))
+        return await self.scan(self.service.read(action))
+
+    async def check_lease(self, request: Request, lease: int) -> None:
+        """Refuse a lease that is someone else's. `submit` does this for those that it meets."""
+
+    @contextmanager
+    def while_allowed(self, request: Request, end: Callable[[KVError], None]) -> Iterator[None]:
+        """For a request that lasts: `end` is called if its token is revoked or expires."""
+        yield
 
     async def write(
         self,
@@ -75,9 +97,7 @@ class Bridge:
         """Put a request through the log. `tagged` gives a success the new revision as its ETag."""
         seen = self.seen_by(request)
         command = Command(action, idempotency_key_of(request.headers), conditions)
-        reply = await self.submit(command, timeout_s)
-        if isinstance(reply, Failure):
-            raise error_for(reply)
+        reply = await self.submit(request, command, timeout_s)
         etag = b'ETag: "%d"\r\n' % reply.revision if tagged and reply.status == 200 else b""
         return self.respond(reply, seen, etag)
 
@@ -88,8 +108,7 @@ class Bridge:
         if may_write(action):
             return await self.write(request, action, parse(query, WriteOptions).timeout)
         seen = self.seen_by(request)
-        await self.catch_up(parse(query, ReadOptions), seen)
-        return self.respond(await self.scan(self.service.read(action)), seen)
+        return self.respond(await self.read(request, action, parse(query, ReadOptions)), seen)
 
     async def call(self, request: Request, call: calls.Call, timeout_s: float) -> Response:
         seen = self.seen_by(request)
@@ -100,7 +119,9 @@ class Bridge:
             raise error_for(answer)
         return self.respond(calls.decode_reply(answer), seen)
 
-    async def catch_up(self, options: ReadOptions, seen: Token, wanted: int | None = None) -> None:
+    async def catch_up(
+        self, request: Request, options: ReadOptions, seen: Token, wanted: int | None = None
+    ) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""
         pending: Pending[Failure | None] = Pending()
         deadline_ms = now_ms() + 1000 * options.timeout

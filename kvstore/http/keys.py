@@ -51,7 +51,7 @@ class KeyHandlers:
         options = parse(query_of(request), _GetOptions) if has_query else _PLAIN_GET
         requests.check_key(key)
         seen = bridge.seen_by(request)
-        await bridge.catch_up(options, seen, options.revision)
+        await bridge.catch_up(request, options, seen, options.revision)
         record = await in_slices(self._service.get(key, options.revision))
         headers = bridge.token_header(seen, self._service.revision)
         if record is None:
@@ -95,7 +95,7 @@ class KeyHandlers:
         options = take(query, ReadOptions)
         listing = parse(query, requests.List).to_operation(self._service.cluster)
         seen = bridge.seen_by(request)
-        await bridge.catch_up(options, seen, listing.revision)
+        await bridge.catch_up(request, options, seen, listing.revision)
         return bridge.respond(await bridge.scan(self._service.page(listing)), seen)
 
     async def delete_range(self, request: Request, _: bytes) -> Response:

@@ -36,7 +36,7 @@ class OperatingHandlers:
         if member.leaving:
             raise Unavailable("this node is shutting down")
         if not options.local:
-            await self._bridge.catch_up(ReadOptions(options.timeout), NOTHING_SEEN)
+            await self._bridge.catch_up(request, ReadOptions(options.timeout), NOTHING_SEEN)
         elif not self._node.service.cluster:
             raise Unavailable("this node has not joined a cluster yet")
         return json_response({"healthy": True})

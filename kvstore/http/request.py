@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import httptools
 
+from kvstore.access.caller import ANYONE
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, KVError, Overloaded, TooLarge
 
@@ -17,8 +18,8 @@ Headers = dict[bytes, bytes]  # Names are in lower case.
 class Request:
     """It is handed over when its head has come. `path` and `query` are still escaped."""
 
-    __slots__ = ("body", "connection", "error", "headers", "keep_alive", "method", "old", "path",
-                 "query")  # fmt: skip
+    __slots__ = ("body", "caller", "connection", "error", "headers", "keep_alive", "method", "old",
+                 "path", "query")  # fmt: skip
 
     def __init__(
         self, connection: "Connection", method: bytes, target: bytes, headers: Headers
@@ -27,6 +28,7 @@ class Request:
         self.method = method
         self.path, _, self.query = target.partition(b"?")
         self.headers = headers
+        self.caller = ANYONE
         self.body: bytes | None = None  # Until all of it has come.
         self.error: KVError | None = None  # Why it never will.
         self.keep_alive = False

@@ -2,13 +2,12 @@
 
 import orjson
 
-from cluster.waiting import Failure
 from kvstore.api import limits, requests, tenure
 from kvstore.api import operations as ops
 from kvstore.api.errors import NoSuchRoute, OutcomeUnknown
 from kvstore.api.tokens import Token
 from kvstore.http import inputs
-from kvstore.http.bridge import Bridge, error_for
+from kvstore.http.bridge import Bridge
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
 from kvstore.http.request import Request
 from kvstore.http.response import Response
@@ -44,12 +43,12 @@ class TenureHandlers:
 
     async def lease(self, request: Request, lease: bytes) -> Response:
         lease_id, seen = requests.lease_id(lease), self._bridge.seen_by(request)
-        await self._bridge.catch_up(parse(query_of(request), ReadOptions), seen)
+        await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
         return self._respond(self._service.lease(lease_id), seen)
 
     async def lock(self, request: Request, name: bytes) -> Response:
         name, seen = requests.check_key(name, "lock's name"), self._bridge.seen_by(request)
-        await self._bridge.catch_up(parse(query_of(request), ReadOptions), seen)
+        await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
         return self._respond(self._service.lock(name), seen)
 
     async def release(self, request: Request, name: bytes) -> Response:
@@ -64,8 +63,7 @@ class TenureHandlers:
         timeout_s = max(options.timeout, min(form.wait, limits.WRITE_TIMEOUT_S_MAX))
         deadline_ms = now_ms() + 1000 * (form.wait + _OVERTIME_S)
         command = ops.Command(acquire, inputs.idempotency_key_of(request.headers))
-        if isinstance(reply := await bridge.submit(command, timeout_s), Failure):
-            raise error_for(reply)
+        reply = await bridge.submit(request, command, timeout_s)
         if reply.status == 200 and "until" in (queued := orjson.loads(reply.body)):
             return self._respond(await self._wait(request, acquire, queued, deadline_ms), seen)
         return bridge.respond(reply, seen)
@@ -77,7 +75,8 @@ class TenureHandlers:
         while (grant := service.grant_of(name, fence, acquire.lease)) is None:
             if not request.connection.is_open:
                 withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
-                await self._bridge.submit(withdraw, limits.TIMEOUT_S_DEFAULT)
+                deadline = now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
+                await self._bridge.wait_for(service.write, withdraw, deadline)
             if not request.connection.is_open or service.closing or now_ms() > deadline_ms:
                 raise OutcomeUnknown(
                     "this node cannot tell whether the lock will be granted; ask any node again "

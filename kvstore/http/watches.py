@@ -73,7 +73,7 @@ class WatchHandlers:
         connection = request.connection
         sink = _Sink(connection, self._service)
         try:
-            await self._bridge.catch_up(options, self._bridge.seen_by(request), form.after)
+            await self._bridge.catch_up(request, options, self._bridge.seen_by(request), form.after)
             after = self._service.revision if form.after is None else form.after
             # It counts as full until the headers are out, so that a refusal can still be a status.
             self._service.watch(watcher := Watcher(subject, sink, after, form.initial, full=True))
@@ -96,7 +96,7 @@ class WatchHandlers:
     async def history(self, request: Request, key: bytes) -> Response:
         options, seen = parse(query_of(request), _HistoryOptions), self._bridge.seen_by(request)
         requests.check_key(key)
-        await self._bridge.catch_up(options, seen)
+        await self._bridge.catch_up(request, options, seen)
         page = self._service.history(
             key, min(options.limit, limits.PAGE_ENTRIES_MAX), options.cursor
         )
@@ -104,5 +104,5 @@ class WatchHandlers:
 
     async def revision_at(self, request: Request, _: bytes) -> Response:
         options, seen = parse(query_of(request), _TimeOptions), self._bridge.seen_by(request)
-        await self._bridge.catch_up(options, seen)
+        await self._bridge.catch_up(request, options, seen)
         return self._bridge.respond(self._service.revision_at(options.at * 1000), seen)

@@ -1,0 +1,1 @@
+"""Who is asking, and what they may touch. `kvstore/state/access.py` stores the tokens."""

@@ -1,0 +1,93 @@
+"""Every route, and who may use it.
+
+A path that ends in `{name}` hands the rest to its handler, percent-decoded exactly once. After two
+segments, as in `/v1/kv/{key}`, the rest may hold slashes. Elsewhere it is one segment.
+"""
+
+from collections.abc import Awaitable, Callable
+from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple, NoReturn, Protocol
+
+from kvstore.api.errors import KVError
+from kvstore.http.bridge import Bridge
+from kvstore.http.keys import KeyHandlers
+from kvstore.http.members import Backup, MemberHandlers, send_backup
+from kvstore.http.operating import OperatingHandlers
+from kvstore.http.request import Request
+from kvstore.http.response import Response
+from kvstore.http.sessions import SessionHandlers
+from kvstore.http.tenure import TenureHandlers
+from kvstore.http.transactions import TransactionHandlers
+from kvstore.http.watches import WatchHandlers
+from kvstore.node import Node
+
+Handler = Callable[[Request, bytes], Awaitable[Response | None]]
+
+
+class Runner(Protocol):
+    def wake(self) -> None: ...
+    def peer_addresses(self) -> dict[int, str]: ...
+    def fail(self, error: BaseException) -> NoReturn: ...
+
+
+class Handlers:
+    def __init__(self, node: Node, runner: Runner, bridge: Bridge, backup: Backup) -> None:
+        self.keys = KeyHandlers(bridge)
+        self.transactions = TransactionHandlers(bridge)
+        self.watches = WatchHandlers(bridge, runner.wake)
+        self.tenure = TenureHandlers(bridge)
+        self.sessions = SessionHandlers(bridge, node.sessions)
+        self.members = MemberHandlers(node.member, bridge, runner.peer_addresses)
+        self.backup = partial(send_backup, backup)
+        self.operating = OperatingHandlers(node, bridge, runner.peer_addresses)
+
+
+class Rule(Enum):
+    PUBLIC = auto()
+    TOKEN = auto()  # Any valid one.
+    KEYS = auto()  # A valid token, which the handler or `Bridge` checks against what is touched.
+    ADMIN = auto()
+
+
+class Route(NamedTuple):
+    method: str  # GET takes HEAD too.
+    path: str
+    rule: Rule
+    handler: Callable[[Handlers], Handler]
+    render_error: Callable[[KVError], Response] | None = None  # If errors have another shape.
+
+
+ROUTES = [
+    Route("GET", "/v1/kv/{key}", Rule.KEYS, lambda h: h.keys.get),
+    Route("PUT", "/v1/kv/{key}", Rule.KEYS, lambda h: h.keys.put),
+    Route("DELETE", "/v1/kv/{key}", Rule.KEYS, lambda h: h.keys.delete),
+    Route("POST", "/v1/kv/{key}", Rule.KEYS, lambda h: h.keys.add),
+    Route("GET", "/v1/kv", Rule.KEYS, lambda h: h.keys.list),
+    Route("DELETE", "/v1/kv", Rule.KEYS, lambda h: h.keys.delete_range),
+    Route("POST", "/v1/txn", Rule.KEYS, lambda h: h.keys.txn),
+    Route("POST", "/v1/batch", Rule.KEYS, lambda h: h.keys.batch),
+    Route("POST", "/v1/transactions", Rule.KEYS, lambda h: h.transactions.begin),
+    Route("GET", "/v1/transactions", Rule.ADMIN, lambda h: h.transactions.inspect),
+    Route("POST", "/v1/transactions/{id}", Rule.KEYS, lambda h: h.transactions.step),
+    Route("DELETE", "/v1/transactions/{id}", Rule.KEYS, lambda h: h.transactions.abort),
+    Route("GET", "/v1/watch", Rule.KEYS, lambda h: h.watches.watch),
+    Route("GET", "/v1/history", Rule.TOKEN, lambda h: h.watches.revision_at),
+    Route("GET", "/v1/history/{key}", Rule.KEYS, lambda h: h.watches.history),
+    Route("POST", "/v1/leases", Rule.KEYS, lambda h: h.tenure.grant),
+    Route("POST", "/v1/leases/{id}", Rule.KEYS, lambda h: h.tenure.renew),
+    Route("GET", "/v1/leases/{id}", Rule.KEYS, lambda h: h.tenure.lease),
+    Route("DELETE", "/v1/leases/{id}", Rule.KEYS, lambda h: h.tenure.revoke),
+    Route("POST", "/v1/locks/{name}", Rule.KEYS, lambda h: h.tenure.acquire),
+    Route("GET", "/v1/locks/{name}", Rule.KEYS, lambda h: h.tenure.lock),
+    Route("DELETE", "/v1/locks/{name}", Rule.KEYS, lambda h: h.tenure.release),
+    Route("GET", "/v1/sessions/{place}", Rule.KEYS, lambda h: h.sessions.get),
+    Route("PUT", "/v1/sessions/{place}", Rule.KEYS, lambda h: h.sessions.put),
+    Route("DELETE", "/v1/sessions/{place}", Rule.KEYS, lambda h: h.sessions.delete),
+    Route("POST", "/v1/members", Rule.ADMIN, lambda h: h.members.add),
+    Route("DELETE", "/v1/members/{id}", Rule.ADMIN, lambda h: h.members.remove),
+    Route("GET", "/v1/backup", Rule.ADMIN, lambda h: h.backup),
+    Route("GET", "/v1/time", Rule.TOKEN, lambda h: h.operating.time),
+    Route("GET", "/v1/status", Rule.TOKEN, lambda h: h.operating.status),
+    Route("GET", "/health", Rule.PUBLIC, lambda h: h.operating.health),
+]
