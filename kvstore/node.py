@@ -23,6 +23,7 @@ from kvstore.sessions.service import SessionService
 from kvstore.state.machine import Machine
 from kvstore.storage.wal import Wal
 from kvstore.transactions.coordinator import Coordinator
+from kvstore.transactions.tally import Tally
 from kvstore.volume import Volume
 
 
@@ -61,6 +62,7 @@ class Node:
         self.service = Service(self.member, self.replica)
         self.session_keeper = SessionKeeper(self.member, sessions, policy)
         self.sessions = SessionService(self.member, self.session_keeper)
+        self.transaction_tally = Tally()
         self._chores = Chores(self.member, policy)
         self._coordinator: Coordinator | None = None
         self._keeping_up = False
@@ -89,9 +91,12 @@ class Node:
         """Interactive transactions cost nothing until the first, and end with their primary."""
         leading = self.member.leading
         if self._coordinator and self._coordinator.primary is not leading:
+            self._coordinator.on_deposed()
             self._coordinator = None
         if leading and leading.calls and not self._coordinator:
-            self._coordinator = Coordinator(self.member, leading, self.replica)
+            self._coordinator = Coordinator(
+                self.member, leading, self.replica, self.transaction_tally
+            )
         if vanished := self.replica.machine.vanished:
             if self._coordinator:
                 self._coordinator.on_vanished(vanished)

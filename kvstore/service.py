@@ -11,6 +11,7 @@ from cluster.waiting import Failure, Waiter
 from kvstore.api.errors import DiskFull, KVError, Unavailable
 from kvstore.api.operations import Acquire, Action, Batch, Command, Grant, List, Operation, may_grow
 from kvstore.api.tokens import Cursor, read_history_cursor, write_cursor, write_history_cursor
+from kvstore.metrics.measures import Histogram
 from kvstore.replica import Replica
 from kvstore.state import history, tenure
 from kvstore.state.evaluation import Budget, Evaluation, evaluate
@@ -32,6 +33,7 @@ class Service:
         self._replica = replica
         self._full_nodes: list[int] = []
         self.hub = Hub(lambda: replica.machine)
+        self.lock_waits = Histogram()
         self.closing = False
 
     @property

@@ -36,6 +36,7 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
             if (found := methods.get(request.method)) is None:
                 raise _no_such_route(request.method, path, methods)
             (route, handler), rest = found, path[split:]
+            request.route = route.path
             return await handler(request, unquote_to_bytes(rest) if b"%" in rest else rest)
         except KVError as error:
             return _refusal(bridge, request, route, error)

@@ -18,7 +18,7 @@ _SMALL_BYTES = 16 * 1024  # A request or reply below this is never refused for i
 
 class Connection(asyncio.BufferedProtocol):
     def __init__(self, server: "Server") -> None:
-        self._server = server
+        self.server = server
         self._reader = Reader(self)
         self._request: Request | None = None  # Being answered.
         self._change: Pending[None] | None = None
@@ -55,7 +55,7 @@ class Connection(asyncio.BufferedProtocol):
         self.transport.writelines((before, data, after))  # Watchers share `data`: no copy.
         if self.blocked and self._unsent is None:
             self._unsent = data
-            self._server.room.hold_reply(data)
+            self.server.room.hold_reply(data)
 
     def open_stream(self, headers: bytes, stall_s: float = inf) -> None:
         """Begin a reply of unknown length. Its handler then calls `send`, and returns None."""
@@ -66,6 +66,7 @@ class Connection(asyncio.BufferedProtocol):
         else:
             headers += b"Transfer-Encoding: chunked\r\n"
         self._streaming, self._stall_s = True, stall_s
+        self.server.traffic.count(request, 200)
         self.write(b"%s%s%s\r\n" % (STARTS[200], headers, self._fate(request)))
 
     def send(self, data: bytes) -> bool:
@@ -75,7 +76,7 @@ class Connection(asyncio.BufferedProtocol):
             self.write(data)
         elif data:
             self.write(data, b"%x\r\n" % len(data), b"\r\n")
-        if self._unsent is data and self._server.room.replies_overflow:
+        if self._unsent is data and self.server.room.replies_overflow:
             self.abort()
         return self.is_open and not self.blocked
 
@@ -121,16 +122,16 @@ class Connection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.transport.set_write_buffer_limits(high=1, low=0)
-        if not self._server.admit(self):
+        if not self.server.admit(self):
             self._reader.stop(Overloaded("this node has too many connections"))
-        self._server.turns.run(self._serve())
+        self.server.turns.run(self._serve())
 
     def get_buffer(self, size_hint: int) -> memoryview:
         return self._buffer
 
     def buffer_updated(self, size: int) -> None:
-        reader, buffer, self._buffer = self._reader, self._buffer, self._server.small_buffer
-        if self._held_bytes + size >= _SMALL_BYTES and self._server.room.requests_overflow:
+        reader, buffer, self._buffer = self._reader, self._buffer, self.server.small_buffer
+        if self._held_bytes + size >= _SMALL_BYTES and self.server.room.requests_overflow:
             reader.stop(Overloaded("too many large requests are in progress on this node"))
         if not reader.stopped:
             reader.feed(buffer[:size])
@@ -140,7 +141,7 @@ class Connection(asyncio.BufferedProtocol):
             self._stop_reading()  # Until those are answered.
         elif size >= len(self._buffer) and (reader.partial or reader.stopped):
             self._stop_reading()
-            self._server.read_later(self)
+            self.server.read_later(self)
         self.poke()
 
     def pause_writing(self) -> None:
@@ -149,20 +150,20 @@ class Connection(asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self.blocked, self._quiet_s = False, 0
         if self._unsent is not None:
-            self._server.room.free_reply(self._unsent)
+            self.server.room.free_reply(self._unsent)
             self._unsent = None
         self.poke()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
         self._reader.stop(InvalidRequest("the body was cut short"))
-        self._server.on_lost(self)
+        self.server.on_lost(self)
         self.resume_writing()
 
     # Answering.
 
     async def _serve(self) -> None:
-        requests, handle = self._reader.requests, self._server.handle
+        requests, handle = self._reader.requests, self.server.handle
         while self.is_open:
             if self.blocked or not requests:
                 await self.change()
@@ -179,7 +180,7 @@ class Connection(asyncio.BufferedProtocol):
             if requests:
                 await pause()
             elif not self._reading:
-                self.read_on(self._server.small_buffer)
+                self.read_on(self.server.small_buffer)
         self._close()
 
     def _finish(self, request: Request, response: Response | None) -> None:
@@ -196,11 +197,12 @@ class Connection(asyncio.BufferedProtocol):
             self._hold(self._reader.held_bytes)
 
     def _respond(self, request: Request, response: Response) -> None:
-        if len(response.body) >= _SMALL_BYTES and self._server.room.replies_overflow:
+        if len(response.body) >= _SMALL_BYTES and self.server.room.replies_overflow:
             why = "too many large replies are waiting for their clients on this node"
             refusal = Overloaded if request.method in (b"GET", b"HEAD") else OutcomeUnknown
             response = error_response(refusal(why))
         status, body = response.status, response.body
+        self.server.traffic.count(request, status)
         head = b"%s%s%sContent-Length: %d\r\n\r\n" % (
             STARTS[status],
             response.headers,
@@ -212,7 +214,7 @@ class Connection(asyncio.BufferedProtocol):
     def _fate(self, request: Request) -> bytes:
         """Settles whether the connection lives on, and returns the header that says so."""
         # A body that was not wanted may never be sent, and we cannot tell it from a next request.
-        if request.keep_alive and request.body is not None and not self._server.closing:
+        if request.keep_alive and request.body is not None and not self.server.closing:
             return b"Connection: keep-alive\r\n" if request.old else b""
         request.keep_alive = False
         return b"Connection: close\r\n"
@@ -225,18 +227,18 @@ class Connection(asyncio.BufferedProtocol):
         self._hold(0)
         if not self.is_open or self.transport.is_closing():
             return
-        if may_send_more and not self._server.closing:
+        if may_send_more and not self.server.closing:
             # Closing with bytes unread would reset the connection, and could lose the reply.
             if self.transport.can_write_eof():
                 self.transport.write_eof()
-            self.read_on(self._server.small_buffer)
+            self.read_on(self.server.small_buffer)
         else:
             self.transport.close()
 
     def _hold(self, size: int) -> None:
         if size // _SMALL_BYTES != self._held_bytes // _SMALL_BYTES:
             self._quiet_s = 0  # A trickle does not count as progress.
-        self._server.room.request_bytes += size - self._held_bytes
+        self.server.room.request_bytes += size - self._held_bytes
         self._held_bytes = size
 
     def _stop_reading(self) -> None:

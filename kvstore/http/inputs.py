@@ -18,6 +18,10 @@ _KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock")
 _ETAG = re.compile(rb'"([0-9]{1,18})"|([0-9]{1,18})')
 
 
+class NoOptions(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
 class WriteOptions(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=limits.WRITE_TIMEOUT_S_MAX)] = (
         limits.TIMEOUT_S_DEFAULT

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from msgspec import Struct
-
 from kvstore import status
 from kvstore.api.errors import Unavailable
 from kvstore.http.bridge import NOTHING_SEEN, Bridge
-from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of
+from kvstore.http.inputs import NoOptions, ReadOptions, WriteOptions, parse, query_of
 from kvstore.http.request import Request
 from kvstore.http.response import Response, json_response
 from kvstore.node import Node
@@ -15,10 +13,6 @@ from kvstore.node import Node
 
 class _HealthOptions(WriteOptions, frozen=True):
     local: bool = False
-
-
-class _NoOptions(Struct, forbid_unknown_fields=True):
-    pass
 
 
 class OperatingHandlers:
@@ -42,12 +36,12 @@ class OperatingHandlers:
         return json_response({"healthy": True})
 
     async def time(self, request: Request, _: bytes) -> Response:
-        parse(query_of(request), _NoOptions)
+        parse(query_of(request), NoOptions)
         await self._bridge.next_turn()
         return json_response(status.describe_time(self._node.member))
 
     async def status(self, request: Request, _: bytes) -> Response:
-        parse(query_of(request), _NoOptions)
+        parse(query_of(request), NoOptions)
         node = self._node
         return json_response(
             status.describe(node.member, node.replica.machine, self._peer_addresses())

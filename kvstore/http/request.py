@@ -1,6 +1,7 @@
 """Cut a connection's bytes into requests. llhttp, through httptools, does the parsing."""
 
 from collections import deque
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import httptools
@@ -18,8 +19,8 @@ Headers = dict[bytes, bytes]  # Names are in lower case.
 class Request:
     """It is handed over when its head has come. `path` and `query` are still escaped."""
 
-    __slots__ = ("body", "caller", "connection", "error", "headers", "keep_alive", "method", "old",
-                 "path", "query")  # fmt: skip
+    __slots__ = ("began_s", "body", "caller", "connection", "error", "headers", "keep_alive",
+                 "method", "old", "path", "query", "route")  # fmt: skip
 
     def __init__(
         self, connection: "Connection", method: bytes, target: bytes, headers: Headers
@@ -33,6 +34,8 @@ class Request:
         self.error: KVError | None = None  # Why it never will.
         self.keep_alive = False
         self.old = False  # HTTP/1.0.
+        self.route = ""  # Its path in the table of routes, once it is found there.
+        self.began_s = monotonic()
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)

@@ -13,6 +13,7 @@ from kvstore.api.errors import KVError
 from kvstore.http.bridge import Bridge
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.members import Backup, MemberHandlers, send_backup
+from kvstore.http.metrics import MetricsHandler
 from kvstore.http.operating import OperatingHandlers
 from kvstore.http.request import Request
 from kvstore.http.response import Response
@@ -20,6 +21,7 @@ from kvstore.http.sessions import SessionHandlers
 from kvstore.http.tenure import TenureHandlers
 from kvstore.http.transactions import TransactionHandlers
 from kvstore.http.watches import WatchHandlers
+from kvstore.metrics.measures import Metric
 from kvstore.node import Node
 
 Handler = Callable[[Request, bytes], Awaitable[Response | None]]
@@ -28,6 +30,7 @@ Handler = Callable[[Request, bytes], Awaitable[Response | None]]
 class Runner(Protocol):
     def wake(self) -> None: ...
     def peer_addresses(self) -> dict[int, str]: ...
+    def measure(self) -> list[Metric]: ...
     def fail(self, error: BaseException) -> NoReturn: ...
 
 
@@ -40,6 +43,7 @@ class Handlers:
         self.sessions = SessionHandlers(bridge, node.sessions)
         self.members = MemberHandlers(node.member, bridge, runner.peer_addresses)
         self.backup = partial(send_backup, backup)
+        self.metrics = MetricsHandler(runner.measure)
         self.operating = OperatingHandlers(node, bridge, runner.peer_addresses)
 
 
@@ -89,5 +93,6 @@ ROUTES = [
     Route("GET", "/v1/backup", Rule.ADMIN, lambda h: h.backup),
     Route("GET", "/v1/time", Rule.TOKEN, lambda h: h.operating.time),
     Route("GET", "/v1/status", Rule.TOKEN, lambda h: h.operating.status),
+    Route("GET", "/metrics", Rule.TOKEN, lambda h: h.metrics.scrape),
     Route("GET", "/health", Rule.PUBLIC, lambda h: h.operating.health),
 ]

@@ -11,6 +11,7 @@ from kvstore.http.connection import Connection
 from kvstore.http.request import Request
 from kvstore.http.response import Response
 from kvstore.http.room import Room
+from kvstore.http.traffic import Traffic
 from kvstore.http.turns import Turns
 
 _BULK_READS_PER_TURN = 8
@@ -23,6 +24,7 @@ class Server:
         self.handle = handle
         self.turns = Turns()
         self.room = Room()
+        self.traffic = Traffic()
         self.closing = False
         # All connections read into these, and the parser copies what it keeps.
         self.small_buffer = memoryview(bytearray(32 * 1024))

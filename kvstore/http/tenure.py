@@ -1,5 +1,7 @@
 """Handlers for `/v1/leases` and `/v1/locks`."""
 
+from time import monotonic
+
 import orjson
 
 from kvstore.api import limits, requests, tenure
@@ -65,7 +67,12 @@ class TenureHandlers:
         command = ops.Command(acquire, inputs.idempotency_key_of(request.headers))
         reply = await bridge.submit(request, command, timeout_s)
         if reply.status == 200 and "until" in (queued := orjson.loads(reply.body)):
-            return self._respond(await self._wait(request, acquire, queued, deadline_ms), seen)
+            queued_s = monotonic()
+            try:
+                return self._respond(await self._wait(request, acquire, queued, deadline_ms), seen)
+            finally:
+                self._service.lock_waits.add(waited_s := monotonic() - queued_s)
+                request.began_s += waited_s  # It says nothing of how fast this node is.
         return bridge.respond(reply, seen)
 
     async def _wait(

@@ -36,6 +36,7 @@ class Backups:
         self._volumes = ordered, sessions
         self._wake = wake
         self._running = 0
+        self.newest_s: float | None = None  # When the last scheduled one was written; 0 if none.
 
     async def stream(self, timeout_s: float) -> AsyncGenerator[bytes, None]:
         """The bytes of a backup file. Any `KVError` comes before the first of them."""
@@ -66,9 +67,11 @@ class Backups:
 
     async def on_schedule(self, directory: Path, every_s: float, keep: int) -> None:
         """Take one whenever the newest in the directory is old enough, so restarts skip none."""
+        self.newest_s = 0
         while True:
             try:
                 age_s = await asyncio.to_thread(_age_of_newest, directory)
+                self.newest_s = max(time.time() - age_s, 0)
                 await asyncio.sleep(min(max(every_s - age_s, 0), every_s))
                 path = await self._save(directory)
                 await asyncio.to_thread(_prune, path, keep)

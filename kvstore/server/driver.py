@@ -18,6 +18,8 @@ from cluster.messages import Envelope
 from cluster.roster import Evicted
 from kvstore.api import addresses
 from kvstore.api.addresses import Address
+from kvstore.metrics import of_node
+from kvstore.metrics.measures import Metric, gauge, histogram
 from kvstore.node import Node
 from kvstore.server import ntp
 from kvstore.server.backups import Backups
@@ -28,6 +30,7 @@ from kvstore.server.joining import ask_to_join
 from kvstore.server.peers import Peers
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
+from kvstore.server.vitals import Vitals
 from kvstore.storage.errors import StorageError
 from kvstore.system_clock import now_ms
 
@@ -42,6 +45,7 @@ class Driver:
         seed = disk.seed
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._vitals = Vitals(settings.data)
         self._awake = False
         self._timer_set = False
         self._told_on_joining = seed.addresses
@@ -88,11 +92,30 @@ class Driver:
         )
         return {node: addresses.parse(known[node]) for node in nodes if known.get(node)}
 
+    def measure(self) -> list[Metric]:
+        ordered, sessions = self._volumes
+        return [
+            *of_node.measure(self.node),
+            *self._vitals.measure(),
+            histogram(
+                "fsync_seconds",
+                "Time to write to a log and sync it.",
+                {("ordered",): ordered.syncer.times, ("sessions",): sessions.syncer.times},
+                "log",
+            ),
+            gauge(
+                "last_backup_timestamp_seconds",
+                "When the newest file in --backup-dir was written; 0 if there is none.",
+                self.backups.newest_s,
+            ),
+        ]
+
     def start(self) -> None:
         settings = self._settings
         for work in self._disk.upkeep(self.node.member):
             self.spawn(work)
         self.spawn(self._tick())
+        self.spawn(self._vitals.watch_disk())
         self.spawn(self.peers.keep_connected())
         member = self.node.member
         if settings.join and not (member.log.membership.index or member.local.seed.cluster):
@@ -184,7 +207,7 @@ class Driver:
             if self._trace:  # A node that is alone sends nothing that would prompt it.
                 self._trace.observe()
             self.wake()
-            await asyncio.sleep(self._settings.tuning.tick_ms / 1000)
+            await self._vitals.sleep(self._settings.tuning.tick_ms / 1000)
 
     def _serve_state(self, greeting: Greeting, transport: asyncio.Transport) -> None:
         self.spawn(self._catch_up.serve(greeting, transport))

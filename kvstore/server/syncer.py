@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from kvstore.metrics.measures import Histogram
 from kvstore.storage.errors import Full
 from kvstore.storage.room import Room
 from kvstore.storage.wal import Write
@@ -48,6 +49,7 @@ class Syncer:
         self._room = room
         self._thread = ThreadPoolExecutor(1, "log")
         self._closed = threading.Event()
+        self.times = Histogram()  # One write runs at a time, so the threads need no lock for it.
 
     @property
     def quick(self) -> bool:
@@ -80,8 +82,9 @@ class Syncer:
                 return False
             raise
         write.sync()
+        self.times.add(took_s := time.monotonic() - began)
         if _is_plain(write):
-            self._pace.record(time.monotonic() - began)
+            self._pace.record(took_s)
         return True
 
 

@@ -34,6 +34,7 @@ from kvstore.transactions.endings import Endings
 from kvstore.transactions.gate import Gate
 from kvstore.transactions.locks import LockTable, Owner
 from kvstore.transactions.stamps import Stamps
+from kvstore.transactions.tally import Cause, Tally
 from kvstore.transactions.transaction import PARKED, Context, Transaction, pass_barrier
 
 _RETURN_TRIP_MS = 150  # A wait ends this much early, so that its caller hears why.
@@ -41,12 +42,14 @@ _STEP_OVERHEAD_BYTES = 256
 
 
 class Coordinator:
-    def __init__(self, member: Member, primary: Primary, replica: Replica) -> None:
+    def __init__(self, member: Member, primary: Primary, replica: Replica, tally: Tally) -> None:
         self.primary = primary
         self._member = member
         self._local = member.local
         self._replica = replica
-        self._locks, self._stamps = LockTable(), Stamps()
+        self._tally = tally
+        self._locks = LockTable(lambda: member.local.now_ms, tally.lock_waits)
+        self._stamps = Stamps()
         gate = Gate(member.local, primary.sequencer, self._locks, self._stamps)
         self._context = Context(member, replica, self._locks, self._stamps, gate, self._on_wait)
         self._open: dict[int, Conversation] = {}  # By nonce, oldest first.
@@ -78,8 +81,15 @@ class Coordinator:
         for key in keys if self._open else ():
             for owner in dict.fromkeys(self._locks.holders(key)):
                 error = Conflict.over(key, None, f"{quoted(key)} expired, or its lease ended")
-                self._abort(self._by_owner[owner], error)
+                self._abort(self._by_owner[owner], Cause.CONFLICT, error)
                 self._sweep_at_ms = 0
+
+    def on_deposed(self) -> None:
+        """A commit that is in the log may yet take effect, so it counts as neither."""
+        for conversation in self._open.values():
+            if not conversation.transaction.sequenced:
+                self._tally.on_end(conversation.transaction.mode, Cause.FAILOVER)
+        self._tally.open = 0
 
     def _on_call(self, caller: Caller, message: Call) -> None:
         call = calls.decode_call(message.payload)
@@ -111,6 +121,7 @@ class Coordinator:
             )
             conversation = Conversation(transaction, begin, self._local.now_ms)
             self._open[begin.nonce] = self._by_owner[transaction.owner] = conversation
+            self._tally.open += 1
             self._on_step(caller, message, conversation, begin.step, transaction.begin(begin))
 
     def _on_continue(self, caller: Caller, message: Call, call: Continue | Abort) -> None:
@@ -121,7 +132,9 @@ class Coordinator:
         elif isinstance(call, Continue):
             self._on_step(caller, message, conversation, call.step, None)
         elif not conversation.transaction.sequenced:
-            self._abort(conversation, Conflict("the transaction was aborted by its client"))
+            self._abort(
+                conversation, Cause.CLIENT, Conflict("the transaction was aborted by its client")
+            )
             self._look_up_ending(caller, call)
         else:  # Too late. The answer is whatever the commit's is.
             self._context.gate.after_applied(partial(self._look_up_ending, caller, call))
@@ -144,7 +157,7 @@ class Coordinator:
             reason = "another step is still running" if task else "its number has been used"
             error = InvalidRequest(f"the transaction cannot take this step: {reason}")
             if not conversation.transaction.sequenced:
-                self._abort(conversation, Conflict(f"the transaction was aborted: {reason}"))
+                self._abort(conversation, Cause.ERROR, _aborted(reason))
             raise error
         else:
             conversation.task = task = Task(
@@ -161,8 +174,10 @@ class Coordinator:
 
     def _on_step_done(self, conversation: Conversation, reply: Reply) -> None:
         assert conversation.task
-        if reply.status != 200 or conversation.task.commits:
-            self._end(conversation, reply)
+        if reply.status != 200:
+            self._end(conversation, Cause.of_step(reply.status), reply)
+        elif conversation.task.commits:
+            self._end(conversation, None, reply)
         elif self._grow(conversation, len(reply.body)):
             task, conversation.task = conversation.task, None
             conversation.replies[task.number] = reply
@@ -224,7 +239,8 @@ class Coordinator:
                 victim = deadlocks.victim_of(cycle)
                 winner, key = cycle[victim][0], first_key(cycle[victim][1])
                 message = f"deadlock: it waited for {winner} on {quoted(key)}, and is the youngest"
-                self._abort(self._by_owner[victim], Deadlock.over(key, winner.transaction, message))
+                error = Deadlock.over(key, winner.transaction, message)
+                self._abort(self._by_owner[victim], Cause.DEADLOCK, error)
 
     def _sweep(self) -> None:
         now_ms = self._local.now_ms
@@ -233,16 +249,16 @@ class Coordinator:
             if conversation.transaction.sequenced:
                 continue
             if reason := conversation.overdue(now_ms, partial(self._locks.is_awaited, owner)):
-                self._abort(conversation, Conflict(f"the transaction was aborted: {reason}"))
+                self._abort(conversation, Cause.ABANDONED, _aborted(reason))
             elif task and now_ms >= task.deadline_ms:
-                self._abort(conversation, self._timed_out(owner))
+                self._abort(conversation, Cause.TIMEOUT, self._timed_out(owner))
         while oldest := self._stamps.prune():
-            message = "the transaction was aborted: too many keys were touched since it began"
-            self._abort(self._by_owner[oldest], Conflict(message))
+            error = _aborted("too many keys were touched since it began")
+            self._abort(self._by_owner[oldest], Cause.LIMIT, error)
 
     def _timed_out(self, owner: Owner) -> KVError:
         if not (blocker := owner.request and next(self._locks.blockers(owner.request), None)):
-            return Conflict("the transaction was aborted: its step ran out of time")
+            return _aborted("its step ran out of time")
         other, key = blocker[0], first_key(blocker[1])
         return Conflict.over(
             key, other.transaction, f"timed out waiting for {other} on {quoted(key)}"
@@ -258,18 +274,19 @@ class Coordinator:
         self._size += charge - conversation.charge
         conversation.charge = charge
         if conversation.size > limits.TRANSACTION_BYTES_MAX:
-            most = limits.TRANSACTION_BYTES_MAX
-            self._abort(conversation, TooLarge(f"its steps and replies exceed {most:,} bytes"))
+            error = TooLarge(f"its steps and replies exceed {limits.TRANSACTION_BYTES_MAX:,} bytes")
+            self._abort(conversation, Cause.LIMIT, error)
         elif self._size > 2 * limits.OPEN_BYTES_MAX:
-            self._abort(conversation, Conflict("the transaction was aborted: memory is short"))
+            self._abort(conversation, Cause.LIMIT, _aborted("memory is short"))
         return transaction.id.nonce in self._open
 
-    def _abort(self, conversation: Conversation, error: KVError) -> None:
+    def _abort(self, conversation: Conversation, cause: Cause, error: KVError) -> None:
         assert not conversation.transaction.sequenced
-        self._end(conversation, Reply.of_error(error, self._replica.machine.revision))
+        self._end(conversation, cause, Reply.of_error(error, self._replica.machine.revision))
 
-    def _end(self, conversation: Conversation, reply: Reply) -> None:
+    def _end(self, conversation: Conversation, cause: Cause | None, reply: Reply) -> None:
         transaction = conversation.transaction
+        self._tally.on_end(transaction.mode, cause)
         transaction.let_go()
         del self._open[transaction.id.nonce], self._by_owner[transaction.owner]
         self._size -= conversation.charge
@@ -283,3 +300,7 @@ class Coordinator:
 
     def _answer(self, caller: Caller, reply: Reply) -> None:
         self._local.send(caller[0], Return(caller[1], calls.encode(reply)))
+
+
+def _aborted(reason: str) -> Conflict:
+    return Conflict(f"the transaction was aborted: {reason}")

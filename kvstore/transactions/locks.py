@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from kvstore.metrics.measures import Histogram
 from kvstore.state.spans import Span, SpanIndex, covers, first_key
 from kvstore.transactions.footprint import merged
 
@@ -53,6 +54,7 @@ class Request:
     final: bool
     on_grant: Callable[[], None]
     order: int = 0
+    queued_ms: float = 0
 
     @property
     def passing(self) -> bool:
@@ -76,7 +78,9 @@ def wants_of(shared: Iterable[Span], *exclusive: Iterable[Span]) -> dict[Span, H
 
 
 class LockTable:
-    def __init__(self) -> None:
+    def __init__(self, now_ms: Callable[[], float], waits: Histogram) -> None:
+        self._now_ms = now_ms
+        self._waits = waits
         self._held: SpanIndex[tuple[Owner, Span]] = SpanIndex()
         self._sequenced: SpanIndex[tuple[Owner, Span]] = SpanIndex()
         self._queued: SpanIndex[tuple[Request, Span]] = SpanIndex()
@@ -90,7 +94,7 @@ class LockTable:
         if not self._is_blocked(request):
             self._grant(request)
             return True
-        request.owner.request = request
+        request.owner.request, request.queued_ms = request, self._now_ms()
         if request.final:  # It keeps no locks, so their bounds need not be the ones it named.
             shared, exclusive = (
                 merged(span for span, want in request.wants.items() if want is hold)
@@ -211,6 +215,7 @@ class LockTable:
 
     def _dequeue(self, request: Request) -> None:
         request.owner.request = None
+        self._waits.add((self._now_ms() - request.queued_ms) / 1000)
         for span in request.wants:
             self._queue_of(request).remove(span, (request, span))
         if request.final:  # It leaves no locks behind for those who queued after it to wait on.

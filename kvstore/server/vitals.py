@@ -1,0 +1,49 @@
+"""What only a real process can measure: its event loop's stalls, and its use of the disk."""
+
+import asyncio
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+
+from kvstore.metrics.measures import Histogram, Metric, gauge, histogram
+
+_WEIGH_EVERY_S = 10
+
+
+class Vitals:
+    def __init__(self, data: Path) -> None:
+        self._data = data
+        self._stalls = Histogram()
+        self._of_disk: list[Metric] = []
+
+    async def sleep(self, seconds: float) -> None:
+        """Sleep, and note how much longer than that the loop took to come back."""
+        due = monotonic() + seconds
+        await asyncio.sleep(seconds)
+        self._stalls.add(max(monotonic() - due, 0))
+
+    async def watch_disk(self) -> None:
+        """Not at each scrape: a disk that hangs must not take the metrics with it."""
+        while True:
+            with suppress(OSError):  # If it matters, the log finds out.
+                self._of_disk = await asyncio.to_thread(_weigh, self._data)
+            await asyncio.sleep(_WEIGH_EVERY_S)
+
+    def measure(self) -> list[Metric]:
+        about = "How late the event loop was for each tick."
+        return [histogram("loop_stall_seconds", about, {(): self._stalls}), *self._of_disk]
+
+
+def _weigh(data: Path) -> list[Metric]:
+    usage, used = shutil.disk_usage(data), 0
+    for folder, _, names in os.walk(data):
+        for name in names:
+            with suppress(FileNotFoundError):
+                used += os.lstat(os.path.join(folder, name)).st_blocks * 512
+    return [
+        gauge("data_bytes", "The space that the data directory takes.", used),
+        gauge("disk_free_bytes", "Free space on its file system.", usage.free),
+        gauge("disk_size_bytes", "The size of its file system.", usage.total),
+    ]
