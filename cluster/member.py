@@ -1,7 +1,7 @@
 """One node's protocols, wired together.
 
 A driver feeds in what happens (`receive`, `heard`, `disconnected`, `submit`, `barrier`) and then
-calls `advance` with the time, at least once a tick. After each call it
+calls `advance` with the time, and at `heartbeat_due_ms` at the latest. After each call it
   - sends what is in `local.outbox`,
   - makes `log.begin_sync()` durable, and calls `log.end_sync()` when it is,
   - applies the entries up to `log.commit`, and reports each with `on_applied`,
@@ -94,7 +94,7 @@ class Member:
         self._role: tuple[int, int | None] = (0, None)  # The epoch and primary that parts are for.
         self._timed_tip: object = None
         self._time_offset_ms = 0
-        self._next_heartbeat_ms = 0.0
+        self.heartbeat_due_ms = 0.0
         self.readers.on_applied(state.epoch, state.index)
         self._founding.report_standing()
 
@@ -205,9 +205,9 @@ class Member:
             self._timed_tip = self.log.tip
             self._time_offset_ms = self.log.tip.time_ms - int(now_ms)
         self.time_ms = int(now_ms) + self._time_offset_ms
-        if now_ms >= self._next_heartbeat_ms:
-            # Half a tick early, so that a tick that is a hair early does not skip a beat.
-            self._next_heartbeat_ms = now_ms + local.tuning.heartbeat_ms - local.tuning.tick_ms / 2
+        # A little early, so that a timer that is a hair early does not skip a beat.
+        if now_ms >= self.heartbeat_due_ms - local.tuning.tick_ms / 8:
+            self.heartbeat_due_ms = now_ms + local.tuning.heartbeat_ms
             self._on_heartbeat()
         local.release_synced()
         self._advance_parts()

@@ -21,7 +21,7 @@ class Tuning:
 
     @property
     def tick_ms(self) -> float:
-        """The driver must call `advance` at least this often."""
+        """How far a timer may be off."""
         return self.heartbeat_ms / 2
 
     @property

@@ -69,7 +69,7 @@ class Node:
         self._next_tick_ms = 0.0
 
     def advance(self, now_ms: float, wall_ms: float) -> bool:
-        """Do what there is to do. Call it each tick, and again soon if it returns True."""
+        """Do what there is to do. Call it for each heartbeat, and again soon if it returns True."""
         member = self.member
         member.advance(now_ms, wall_ms)
         self._send()  # Before our own sync, so that the replicas' can overlap it.

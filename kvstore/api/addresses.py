@@ -1,5 +1,6 @@
 """Where a node listens: `HOST:PORT`."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 NODE_ID_MAX = (1 << 53) - 1
@@ -14,6 +15,7 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+@lru_cache(maxsize=64)
 def parse(text: str) -> Address:
     host, _, port = text.strip().rpartition(":")
     host = host.strip("[]")

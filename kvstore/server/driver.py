@@ -26,7 +26,6 @@ from kvstore.server.backups import Backups
 from kvstore.server.catch_up import CatchUp
 from kvstore.server.disk import Disk
 from kvstore.server.frames import Greeting
-from kvstore.server.joining import ask_to_join
 from kvstore.server.peers import Peers
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
@@ -49,6 +48,7 @@ class Driver:
         self._awake = False
         self._timer_set = False
         self._told_on_joining = seed.addresses
+        self._flagged = settings.seed.addresses
         self.peers = Peers(settings.id, self.dialable, settings.tuning, self, self._serve_state)
         self.send = self.peers.send
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
@@ -83,7 +83,7 @@ class Driver:
         heard = [peer.pulse.membership for peer in member.presence.peers.values() if peer.pulse]
         for membership in sorted([*heard, member.log.membership], key=lambda it: it.index):
             known |= {node: address for node, address in membership.addresses.items() if address}
-        return known | self._settings.seed.addresses
+        return known | self._flagged
 
     def dialable(self) -> dict[int, Address]:
         member, known = self.node.member, self.peer_addresses()
@@ -199,15 +199,20 @@ class Driver:
             self.report(task.result)
 
     async def _join(self) -> None:
+        from kvstore.server.joining import ask_to_join  # Its HTTP client is slow to load.
+
         self._told_on_joining = await ask_to_join(self._settings)
 
     async def _tick(self) -> None:
+        """Wake the node only when a heartbeat is due: waking is most of what idling costs."""
+        member = self.node.member
         while True:
-            self.node.member.local.quick_disk = self._volumes[0].syncer.quick
+            member.local.quick_disk = self._volumes[0].syncer.quick
             if self._trace:  # A node that is alone sends nothing that would prompt it.
                 self._trace.observe()
-            self.wake()
-            await self._vitals.sleep(self._settings.tuning.tick_ms / 1000)
+            if not self._awake:
+                self._advance()
+            await self._vitals.sleep(max(member.heartbeat_due_ms - now_ms(), 1) / 1000)
 
     def _serve_state(self, greeting: Greeting, transport: asyncio.Transport) -> None:
         self.spawn(self._catch_up.serve(greeting, transport))
