@@ -69,7 +69,8 @@ class WatchHandlers:
             form.after, form.initial = int(last), False
         as_events = b"text/event-stream" in request.headers.get(b"accept", b"")
         span = form.to_key() or form.to_range() or Range(b"", END)
-        subject = Subject(span, form.previous, Format.EVENT_STREAM if as_events else Format.LINES)
+        style = Format.EVENT_STREAM if as_events else Format.LINES
+        subject = Subject(span, form.previous, style)
         connection = request.connection
         sink = _Sink(connection, self._service)
         try:
@@ -81,10 +82,10 @@ class WatchHandlers:
             if not as_events:
                 raise
             # A browser tries again when a stream ends, but never after any other status.
-            return Response(200, _CONTENT_TYPES[subject.format], subject.format.error(error))
+            return Response(200, _CONTENT_TYPES[style], style.error(error))
 
         # It may stall for as long as it likes, since it then catches up from the history.
-        connection.open_stream(_CONTENT_TYPES[subject.format])
+        connection.open_stream(_CONTENT_TYPES[style])
         while connection.is_open and not sink.ended and request.method != b"HEAD":
             if watcher.full and not connection.blocked:
                 self._service.hub.resume(watcher)

@@ -14,7 +14,6 @@ from kvstore.state.keys import Keys
 from kvstore.state.spans import as_range, contains
 from kvstore.state.steps import SLICE, Steps
 from kvstore.state.view import Version, View
-from kvstore.watches.lines import encode_event
 from kvstore.watches.watcher import Watcher
 
 _PIECE_BYTES = 128 * 1024
@@ -60,9 +59,9 @@ def _send_piece(watcher: Watcher, keys: Keys, serial: int, target: int) -> tuple
             break
         serial += 1
         work += 1 + len(record.value) // 4096
-        if contains(span, record.key):
+        if contains(span, record.key) and (event := form.encode(keys, record, with_previous)):
             piece += b"," if watcher.mid_line else form.opening(record.revision)
-            piece += encode_event(keys, record, with_previous)
+            piece += event
             watcher.mid_line = True
     if piece:
         watcher.send(bytes(piece))
@@ -77,7 +76,7 @@ def _send_initial(watcher: Watcher, state: Callable[[], State]) -> Steps[None]:
     def visit(key: bytes, found: Version) -> bool:
         nonlocal size
         record = replace(view.load(found), previous=0)  # For this watcher it replaces nothing.
-        events.append(encode_event(state().keys, record, watcher.subject.previous))
+        events.append(form.encode(state().keys, record, watcher.subject.previous))
         size += len(events[-1])
         return size < _PIECE_BYTES
 

@@ -15,7 +15,7 @@ from kvstore.state.features import State
 from kvstore.state.spans import SpanIndex
 from kvstore.state.steps import SLICE, Steps
 from kvstore.watches.catch_up import catch_up
-from kvstore.watches.lines import encode_event
+from kvstore.watches.lines import Encoder
 from kvstore.watches.watcher import Subject, Watcher
 
 PROGRESS_MS = 5000
@@ -139,8 +139,7 @@ class Hub:
             self.end([watcher for watcher in self.watchers if watcher not in self._behind], error)
             return
         for group, events in chunks.items():
-            form = group.subject.format
-            data = b"".join([form.line(*line) for line in (events or {}).items()])
+            data = group.subject.format.lines(events) if events else b""
             for watcher in list(group.watchers):
                 if watcher not in group.watchers:
                     continue
@@ -165,16 +164,18 @@ class Hub:
                     break
                 last = revision
             serial, work = serial + 1, work + 1
-            encoded: dict[bool, bytes] = {}
+            encoded: dict[tuple[Encoder, bool], bytes] = {}
             for group in find(key):
                 work += 1
                 if size >= 4 * _CHUNK_BYTES or (events := chunks.setdefault(group, {})) is None:
                     chunks[group] = None
                     continue
-                if (previous := group.subject.previous) not in encoded:
-                    encoded[previous] = encode_event(keys, keys.record(serial), previous)
-                    size += len(encoded[previous])
-                events.setdefault(revision, []).append(encoded[previous])
+                encode, previous = way = group.subject.format.encode, group.subject.previous
+                if (event := encoded.get(way)) is None:
+                    event = encoded[way] = encode(keys, keys.record(serial), previous)
+                    size += len(event)
+                if event:
+                    events.setdefault(revision, []).append(event)
             if work >= 256:
                 yield work // 2
                 work = 0

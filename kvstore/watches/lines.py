@@ -1,6 +1,8 @@
 """How a watch is written: a JSON line for each revision, or the same as server-sent events."""
 
+from collections.abc import Callable
 from enum import Enum
+from typing import Protocol
 
 import orjson
 
@@ -20,12 +22,29 @@ def encode_event(keys: Keys, record: Record, with_previous: bool) -> bytes:
     return orjson.dumps(event).translate(_ONE_LINE)
 
 
+Encoder = Callable[[Keys, Record, bool], bytes]  # An event that it leaves out is empty.
+
+
+class Style(Protocol):
+    """What the hub needs of a format. Equal styles, and equal encoders, must write alike."""
+
+    @property
+    def encode(self) -> Encoder: ...
+    def opening(self, revision: int) -> bytes: ...
+    def closing(self, revision: int) -> bytes: ...
+    def line(self, revision: int, events: list[bytes]) -> bytes: ...
+    def lines(self, events: dict[int, list[bytes]]) -> bytes: ...
+    def initial(self, events: list[bytes]) -> bytes: ...
+    def error(self, error: KVError) -> bytes: ...
+
+
 class Format(Enum):
     LINES = (b"", b"\n")
     EVENT_STREAM = (b"data: ", b"\n\n")
 
     def __init__(self, start: bytes, end: bytes) -> None:
         self._start, self._end = start, end
+        self.encode: Encoder = encode_event
 
     def opening(self, revision: int) -> bytes:
         return b'%s{"revision":%d,"events":[' % (self._start, revision)
@@ -36,6 +55,9 @@ class Format(Enum):
 
     def line(self, revision: int, events: list[bytes]) -> bytes:
         return self.opening(revision) + b",".join(events) + self.closing(revision)
+
+    def lines(self, events: dict[int, list[bytes]]) -> bytes:
+        return b"".join([self.line(*line) for line in events.items()])
 
     def initial(self, events: list[bytes]) -> bytes:
         return b'%s{"initial":true,"events":[%s]}%s' % (self._start, b",".join(events), self._end)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from kvstore.state.spans import Span
-from kvstore.watches.lines import Format
+from kvstore.watches.lines import Format, Style
 
 
 class Sink(Protocol):
@@ -19,7 +19,7 @@ class Subject(NamedTuple):
 
     span: Span
     previous: bool = False
-    format: Format = Format.LINES
+    format: Style = Format.LINES
 
 
 @dataclass(eq=False, slots=True)
