@@ -14,6 +14,7 @@ from kvstore.state.machine import Tidy, encode_command
 _SLACK_MS = 1000  # Trimming waits this long, so that one command does a second's worth.
 _LEASE_ENTRY_MS = 900  # A restart loses the log time since the last entry, and so prolongs leases.
 _GATHER_MS = 20
+_COMPACTED_KEPT_MS = 10_000  # After it was written, for the watchers that have yet to be sent it.
 _TIMEOUT_MS = 10_000
 
 
@@ -62,6 +63,8 @@ class Chores:
     def _trimming(self, state: State) -> Tidy | None:
         member, policy = self._member, self._policy
         horizon_ms = max(0, member.local.clock_ms - policy.history_ms)
+        compacted_ms = hybrid.wall_ms(state.keys.counters.compacted_hlc)
+        horizon_ms = max(horizon_ms, min(compacted_ms, member.local.clock_ms - _COMPACTED_KEPT_MS))
         oldest = state.keys.oldest_above_floor()
         if (
             state.keys.counters.history_bytes > policy.history_bytes_max

@@ -4,6 +4,8 @@ A call that waits takes a `Waiter`, which is told the result or a `Failure`. A r
 wait for `barrier` or `reach`, then look.
 """
 
+from collections.abc import Iterable
+
 import orjson
 
 from cluster.member import Member
@@ -123,6 +125,12 @@ class Service:
 
     def lease(self, lease_id: int) -> Json:
         return tenure.lease_json(self._replica.machine.leases.get(lease_id), self._member.time_ms)
+
+    def lease_ids(self) -> Iterable[int]:
+        return self._replica.machine.leases.ids()
+
+    def keys_of_lease(self, lease_id: int) -> Iterable[bytes]:
+        return self._replica.machine.keys.of_lease(lease_id)
 
     def lock(self, name: bytes) -> Json:
         return tenure.lock_json(self._replica.machine, name)

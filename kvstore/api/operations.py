@@ -60,7 +60,34 @@ class FenceCondition(_Stored, tag=3):
     fence: int
 
 
-Condition = KeyCondition | RangeCondition | FenceCondition
+class Field(IntEnum):
+    VERSION = 0
+    CREATED = 1
+    REVISION = 2
+    VALUE = 3
+    LEASE = 4
+
+
+class Relation(IntEnum):
+    EQUAL = 0
+    GREATER = 1
+    LESS = 2
+    NOT_EQUAL = 3
+
+
+class Compare(_Stored, tag=4):
+    """Holds for every key of `span`, as it was before the request wrote anything.
+
+    If there is no key, each number is 0, and nothing holds of the value.
+    """
+
+    span: bytes | Range
+    field: Field
+    relation: Relation
+    operand: int | bytes
+
+
+Condition = KeyCondition | RangeCondition | FenceCondition | Compare
 
 
 class Life(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
@@ -129,7 +156,25 @@ class Refused(_Stored, tag=9):
     message: str
 
 
-Operation = Get | List | Put | Delete | DeleteRange | Add | Append | Txn | Refused
+class Scan(_Stored, tag=30):
+    """Count the keys of `span`, and read the first `limit` of them, or all, as plain bytes."""
+
+    span: bytes | Range
+    limit: int | None = None
+    reverse: bool = False
+    keys_only: bool = False
+    revision: int | None = None
+    paged: bool = False  # Stop reading, and counting, when a page's bytes are reached.
+
+
+class Touch(_Stored, tag=31):
+    """Write again the value that a key has, with a new life."""
+
+    key: bytes
+    life: Life | None = None
+
+
+Operation = Get | List | Put | Delete | DeleteRange | Add | Append | Txn | Refused | Scan | Touch
 
 
 class Batch(_Stored, tag=10):
@@ -138,6 +183,7 @@ class Batch(_Stored, tag=10):
 
 class Grant(_Stored, tag=11):
     ttl_ms: int
+    id: int = 0  # Or 0, to have one chosen.
 
 
 class Renew(_Stored, tag=12):
@@ -155,11 +201,13 @@ class Acquire(_Stored, tag=14):
     wait_ms: int = 0
     shared: bool = False
     holder: str = ""
+    marked: bool = False  # The key `mark_of(name, lease)` shows the claim.
 
 
 class Release(_Stored, tag=15):
     name: bytes
     fence: int
+    lease: int = 0  # In place of a fence: this lease's claim, and its mark in any case.
 
 
 class Withdraw(_Stored, tag=16):
@@ -171,7 +219,15 @@ class Withdraw(_Stored, tag=16):
 
 
 Tenure = Grant | Renew | Revoke | Acquire | Release | Withdraw
-Action = Operation | Batch | Tenure
+
+
+class Compact(_Stored, tag=32):
+    """Give up the history before a revision."""
+
+    revision: int
+
+
+Action = Operation | Batch | Tenure | Compact
 
 
 class Command(_Stored, tag=1):
@@ -180,6 +236,10 @@ class Command(_Stored, tag=1):
     action: Action
     idempotency_key: bytes = b""
     conditions: tuple[Condition, ...] = ()
+
+
+def mark_of(lock: bytes, lease: int) -> bytes:
+    return b"%s/%x" % (lock, lease)
 
 
 def leaves(action: Action) -> Iterator[Action]:
@@ -196,8 +256,8 @@ def leaves(action: Action) -> Iterator[Action]:
 
 
 def may_write(action: Action) -> bool:
-    return not all(isinstance(leaf, Get | List | Refused) for leaf in leaves(action))
+    return not all(isinstance(leaf, Get | List | Scan | Refused) for leaf in leaves(action))
 
 
 def may_grow(action: Action) -> bool:
-    return any(isinstance(leaf, Put | Add | Append) for leaf in leaves(action))
+    return any(isinstance(leaf, Put | Add | Append | Touch) for leaf in leaves(action))

@@ -254,7 +254,8 @@ def check_key(key: bytes, what: str = "key") -> bytes:
 
 
 def lease_id(text: str | bytes) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) <= 18 and int(text)):
+    digits = text.isascii() and text.isdigit() and len(text) <= 19
+    if not (digits and 0 < int(text) <= limits.INTEGER_MAX):
         raise LeaseNotFound(f"{quoted(text)} is not a lease's id")
     return int(text)
 

@@ -63,17 +63,24 @@ class TenureHandlers:
         form = requests.decode(tenure.ACQUIRE, await request.read())
         acquire, seen = form.to_operation(name), bridge.seen_by(request)
         timeout_s = max(options.timeout, min(form.wait, limits.WRITE_TIMEOUT_S_MAX))
-        deadline_ms = now_ms() + 1000 * (form.wait + _OVERTIME_S)
-        command = ops.Command(acquire, inputs.idempotency_key_of(request.headers))
-        reply = await bridge.submit(request, command, timeout_s)
+        key = inputs.idempotency_key_of(request.headers)
+        return bridge.respond(await self.claim(request, acquire, timeout_s, key), seen)
+
+    async def claim(
+        self, request: Request, acquire: ops.Acquire, timeout_s: float, idempotency_key: bytes = b""
+    ) -> Reply:
+        """Ask for a lock, and wait in its queue if need be."""
+        deadline_ms = now_ms() + acquire.wait_ms + 1000 * _OVERTIME_S
+        reply = await self._bridge.submit(request, ops.Command(acquire, idempotency_key), timeout_s)
         if reply.status == 200 and "until" in (queued := orjson.loads(reply.body)):
             queued_s = monotonic()
             try:
-                return self._respond(await self._wait(request, acquire, queued, deadline_ms), seen)
+                grant = await self._wait(request, acquire, queued, deadline_ms)
+                return Reply(200, self._service.revision, orjson.dumps(grant))
             finally:
                 self._service.lock_waits.add(waited_s := monotonic() - queued_s)
                 request.began_s += waited_s  # It says nothing of how fast this node is.
-        return bridge.respond(reply, seen)
+        return reply
 
     async def _wait(
         self, request: Request, acquire: ops.Acquire, queued: Json, deadline_ms: float

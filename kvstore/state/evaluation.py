@@ -3,11 +3,20 @@
 from collections.abc import Sequence
 
 from kvstore.api import limits, values
-from kvstore.api.errors import ConditionFailed, KVError, NotANumber, TooLarge, error_class, quoted
+from kvstore.api.errors import (
+    ConditionFailed,
+    KeyNotFound,
+    KVError,
+    NotANumber,
+    TooLarge,
+    error_class,
+    quoted,
+)
 from kvstore.api.operations import (
     Add,
     Append,
     Batch,
+    Compare,
     Condition,
     Delete,
     DeleteRange,
@@ -21,12 +30,16 @@ from kvstore.api.operations import (
     Range,
     RangeCondition,
     Refused,
+    Scan,
+    Touch,
     Txn,
     ValueType,
 )
+from kvstore.state import scans
 from kvstore.state.features import State
 from kvstore.state.keys import Record
 from kvstore.state.replies import Json, entry_json, escaped_size, json_size, key_json
+from kvstore.state.spans import first_key
 from kvstore.state.steps import Steps
 from kvstore.state.view import Version, View
 
@@ -139,6 +152,10 @@ class Evaluation:
                 return (yield from self._delete_range(operation.range))
             case Append():
                 return (yield from self._view.append(operation))
+            case Scan():
+                return (yield from self._scan(operation))
+            case Touch():
+                return (yield from self._touch(operation))
             case Refused():
                 raise error_class(operation.code)(operation.message)
 
@@ -185,6 +202,21 @@ class Evaluation:
             result = yield from self._page(view, listing)
         self._budget.examined += view.walked if view is not self._view else 0
         return result
+
+    def _scan(self, scan: Scan) -> Steps[Json]:
+        view = self._past(scan.revision)
+        if scan.revision is not None:
+            view.check_not_compacted()
+        result = yield from scans.scan(view, scan, self._budget, self._quiet)
+        self._budget.examined += view.walked if view is not self._view else 0
+        return result
+
+    def _touch(self, touch: Touch) -> Steps[Json]:
+        if not (found := (yield from self._view.find(touch.key))):
+            raise KeyNotFound(f"there is no key {quoted(touch.key)}")
+        record = self._load(self._view, found)
+        self._view.put(Put(touch.key, record.value, record.type, touch.life))
+        return {}
 
     def _page(self, view: View, listing: List) -> Steps[Json]:
         budget = self._budget
@@ -250,6 +282,9 @@ class Evaluation:
                 holds = yield from self._key_holds(condition)
             elif isinstance(condition, RangeCondition):
                 holds = yield from self._range_holds(condition)
+            elif isinstance(condition, Compare):
+                before = self._view.at(self._view.revision)
+                holds = yield from scans.holds(before, condition, self._budget)
             else:
                 holds = self._view.holds(condition)
             if not holds:
@@ -310,5 +345,8 @@ class Evaluation:
 def _why_false(condition: Condition, index: int) -> str:
     if isinstance(condition, FenceCondition):
         return f"fence {condition.fence} no longer holds the lock {quoted(condition.lock)}"
-    about = condition.key if isinstance(condition, KeyCondition) else condition.range.start
+    if isinstance(condition, Compare):
+        about = first_key(condition.span)
+    else:
+        about = condition.key if isinstance(condition, KeyCondition) else condition.range.start
     return f"condition {index}, on {quoted(about)}, is false"

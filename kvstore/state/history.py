@@ -1,4 +1,4 @@
-"""Reading the history: one key's versions, and where a revision or a time falls in it."""
+"""The history: one key's versions, where a revision or a time falls in it, and compaction."""
 
 from bisect import bisect_right
 
@@ -6,7 +6,7 @@ from cluster.clocks import hybrid
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.state.keys import Keys, Record
-from kvstore.state.replies import json_size
+from kvstore.state.replies import Json, json_size
 from kvstore.state.steps import Steps
 
 
@@ -28,6 +28,20 @@ def revision_at(keys: Keys, wall_ms: float) -> int:
         message = f"that time has been trimmed; the oldest revision kept is {counters.floor}"
         raise HistoryTrimmed(message, oldest_revision=counters.floor)
     return counters.floor
+
+
+def compact(keys: Keys, revision: int) -> Steps[Json]:
+    """This frees nothing itself: the primary's trimming does, once watchers have had their turn."""
+    counters = keys.counters
+    keys.check_readable(revision)
+    if revision <= counters.compacted:
+        message = f"the history is compacted to revision {counters.compacted}"
+        raise HistoryTrimmed(message, oldest_revision=counters.compacted)
+    counters.compacted = revision
+    if revision > counters.floor:
+        counters.compacted_hlc = keys.record(serial_at(keys, revision)).hlc
+    yield 32
+    return {"revision": counters.revision}
 
 
 def versions(

@@ -71,6 +71,8 @@ class Counters(Struct, array_like=True):
     history_bytes: int = 0  # Of the records above the floor.
     last_delete: int = 0  # Reads at this revision or later need not look at the graves.
     digest: int = 0  # Of every change ever made.
+    compacted: int = -1  # A `Scan` reads nothing before this revision, and trimming follows.
+    compacted_hlc: int = 0
 
 
 class _Peek(Struct, array_like=True, gc=False):
@@ -186,6 +188,9 @@ class Keys:
         rows = self._leased.items(Range.of_prefix(lease.to_bytes(8)))
         doomed = ((key, Head(int.from_bytes(at[8:]), 0, 0, 1, 0, lease)) for at, key in rows)
         return self._delete_all(doomed, hlc, expired)
+
+    def of_lease(self, lease: int) -> Iterable[bytes]:
+        return self._leased.values(Range.of_prefix(lease.to_bytes(8)))
 
     def leases_in_use(self) -> list[int]:
         rows = self._leased.items(Range(b"", END))

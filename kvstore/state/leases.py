@@ -4,10 +4,13 @@ leases[id]                -> Lease
 lease_deadlines[time, id]    when to look at it next. A renewal leaves this as it is
 """
 
+from collections.abc import Iterator
+
 import msgspec
 from msgspec import Struct
 
-from kvstore.api.errors import LeaseNotFound
+from kvstore.api.errors import ConditionFailed, LeaseNotFound
+from kvstore.api.operations import END, Range
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Tables
@@ -52,10 +55,13 @@ class Leases:
             raise LeaseNotFound(f"lease {lease_id} has ended, or never was")
         return _decode(row)
 
-    def grant(self, ttl_ms: int, from_ms: int) -> Lease:
+    def ids(self) -> Iterator[int]:
+        return (int.from_bytes(key) for key, _ in self._leases.items(Range(b"", END)))
+
+    def grant(self, ttl_ms: int, from_ms: int, chosen: int = 0) -> Lease:
         deadline_ms = _deadline(from_ms, ttl_ms)
         counters = self.counters
-        lease = Lease(counters.next_number(), ttl_ms, deadline_ms, deadline_ms, counters.epoch)
+        lease = Lease(self._new_id(chosen), ttl_ms, deadline_ms, deadline_ms, counters.epoch)
         counters.live += 1
         self.deadlines.add(deadline_ms, lease.id, b".")
         self._save(lease)
@@ -92,6 +98,14 @@ class Leases:
                 self._save(lease)
             yield 1
         return ended
+
+    def _new_id(self, chosen: int) -> int:
+        lease_id = chosen or self.counters.next_number()
+        while self._leases.get(lease_id.to_bytes(8)):
+            if chosen:
+                raise ConditionFailed(f"lease {chosen} already exists")
+            lease_id = self.counters.next_number()
+        return lease_id
 
     def _reschedule(self, lease: Lease) -> None:
         self.deadlines.remove(lease.scheduled_ms, lease.id)

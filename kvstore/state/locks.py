@@ -36,6 +36,7 @@ class Claim(Struct, array_like=True, gc=False):
     holder: str
     own_lease: bool  # The lease was made for this claim, and starts at the grant.
     give_up_ms: int = 0  # In log time; 0 once it holds the lock.
+    marked: bool = False
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -55,6 +56,11 @@ class Locks:
     def claim(self, name: bytes, fence: int) -> Claim | None:
         lock = self._lock(name)
         return self._claim(lock, fence) if lock else None
+
+    def claim_of(self, name: bytes, lease: int) -> Claim | None:
+        lock = self._lock(name)
+        row = lock and self._by_lease.get(_pair(lease, lock.id))
+        return self.claim(name, int.from_bytes(row[:8])) if row else None
 
     def is_held(self, name: bytes, fence: int) -> bool:
         claim = self.claim(name, fence)
@@ -88,6 +94,7 @@ class Locks:
         fence = self._leases.counters.next_number()
         lock.id = lock.id or fence
         claim = Claim(fence, lease, acquire.shared, acquire.holder, not acquire.lease)
+        claim.marked = acquire.marked
         self._by_lease.rows[_pair(lease, lock.id)] = fence.to_bytes(8) + name
         if free:
             self._grant(lock, claim, time_ms)
@@ -146,6 +153,9 @@ class Locks:
         if claim.shared != acquire.shared:
             how = "shared" if claim.shared else "exclusive"
             raise InvalidRequest(f"this lease has asked for the lock as {how}; release that first")
+        if acquire.marked and not claim.marked:
+            claim.marked = True
+            self._claims.rows[_pair(lock.id, fence)] = _encode(claim)
         if claim.give_up_ms:
             self.waits.remove(claim.give_up_ms, fence)
             self._wait(acquire.name, lock, claim, give_up_ms)

@@ -15,8 +15,8 @@ from cluster.records import Entry, Position
 from cluster.total_order.forwarder import takes_effect
 from cluster.waiting import Failure
 from kvstore.api.errors import KVError
-from kvstore.api.operations import Command, Put, Tenure
-from kvstore.state import tenure
+from kvstore.api.operations import Command, Compact, Put, Tenure
+from kvstore.state import history, tenure
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
 from kvstore.state.features import State
@@ -80,6 +80,8 @@ class Machine(State):
         action, conditions = command.action, command.conditions
         if type(action) is Put and not (conditions or action.life):
             return _put_reply(self.keys.put(action.key, action.value, action.type, entry.hlc))
+        if isinstance(action, Compact):
+            return (yield from self._reply(history.compact(self.keys, action.revision), quiet))
         if isinstance(action, Tenure):
             return (yield from self._reply(tenure.run(action, self, entry), quiet))
         return (yield from self._reply(evaluate(action, self, conditions, entry.hlc, quiet), quiet))

@@ -7,12 +7,25 @@ from msgspec import Struct
 from cluster.records import Entry
 from kvstore.api import limits
 from kvstore.api.errors import Overloaded, quoted
-from kvstore.api.operations import Acquire, Grant, Release, Renew, Revoke, Tenure, Withdraw
+from kvstore.api.operations import (
+    Acquire,
+    Grant,
+    Life,
+    Put,
+    Release,
+    Renew,
+    Revoke,
+    Tenure,
+    ValueType,
+    Withdraw,
+    mark_of,
+)
 from kvstore.state.features import State
 from kvstore.state.leases import Lease
 from kvstore.state.locks import Claim, busy
 from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
+from kvstore.state.view import View
 
 _EXPIRIES_MAX = 5000  # Of each kind in one command, so that writes get their turn in between.
 
@@ -38,25 +51,29 @@ def run(action: Tenure, state: State, entry: Entry) -> Steps[Json]:
         case Renew():
             return lease_json(leases.renew(action.lease, time_ms), time_ms)
         case Grant():
-            return lease_json(leases.grant(action.ttl_ms, time_ms), time_ms)
+            return lease_json(leases.grant(action.ttl_ms, time_ms, action.id), time_ms)
         case Revoke():
             lease = leases.get(action.lease)
             yield from _end([lease], [], state, entry, expired=False)
             return lease_json(lease, lease.deadline_ms) | {"revision": state.revision}
         case Acquire():
             claim = locks.acquire(action, time_ms)
+            if action.marked:
+                yield from _mark(action.name, claim.lease, state, entry)
             return grant_json(claim) | ({"until": claim.give_up_ms} if claim.give_up_ms else {})
         case Release():
-            held = locks.is_held(action.name, action.fence)
-            if locks.drop(action.name, action.fence):
-                yield from locks.pass_on(action.name, time_ms)
-            return {"released": held}
+            name, owner = action.name, action.lease
+            found = locks.claim_of(name, owner) if owner else locks.claim(name, action.fence)
+            if found:
+                yield from _drop(name, found, state, entry)
+            if owner:
+                yield from _unmark(name, owner, state, entry)
+            return {"released": found is not None and not found.give_up_ms}
         case Withdraw():
             # Not if it was granted, or has asked again: its client may be back on another node.
             waiting = locks.claim(action.name, action.fence)
             if waiting and 0 < waiting.give_up_ms == action.give_up_ms:
-                locks.drop(action.name, action.fence)
-                yield from locks.pass_on(action.name, time_ms)
+                yield from _drop(action.name, waiting, state, entry)
             return {}
 
 
@@ -99,6 +116,28 @@ def lock_json(state: State, name: bytes) -> Json:
         shown = grant_json(claim) | {"shared": claim.shared, "holder": claim.holder}
         lists["waiters" if claim.give_up_ms else "holders"].append(shown)
     return lists
+
+
+def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:
+    if claim.marked:
+        yield from _unmark(name, claim.lease, state, entry)
+    state.locks.drop(name, claim.fence)
+    yield from state.locks.pass_on(name, entry.time_ms)
+
+
+def _mark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
+    view, key = View(state, state.revision, entry.hlc), mark_of(name, lease)
+    if not (yield from view.find(key)):
+        view.put(Put(key, b"", ValueType.TEXT, Life(lease=lease)))
+        yield from view.commit()
+
+
+def _unmark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
+    view, key = View(state, state.revision, entry.hlc), mark_of(name, lease)
+    if found := (yield from view.find(key)):
+        view.delete(key, found)
+        state.vanished.append(key)  # As with expiry, no transaction's lock was asked for it.
+        yield from view.commit()
 
 
 def _end(

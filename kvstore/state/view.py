@@ -6,7 +6,7 @@ Writes are staged. `commit` stores them at the next revision; dropping the view 
 from collections.abc import Callable, Mapping
 
 from cluster.clocks import hybrid
-from kvstore.api.errors import TooLarge, quoted
+from kvstore.api.errors import HistoryTrimmed, TooLarge, quoted
 from kvstore.api.operations import Append, FenceCondition, Life, Put, Range
 from kvstore.api.values import text_or_base64
 from kvstore.state.features import State
@@ -37,6 +37,10 @@ class View:
             return self
         self._keys.check_readable(revision)
         return View(self._state, revision)
+
+    def check_not_compacted(self) -> None:
+        if self.revision < (oldest := self._keys.counters.compacted):
+            raise HistoryTrimmed(f"revision {self.revision} is compacted", oldest_revision=oldest)
 
     def find(self, key: bytes) -> Steps[Version | None]:
         found: Version | None = self._staged.rows.get(key)

@@ -29,6 +29,15 @@ class Footprint:
                 self.writes.append(span)
             case ops.Append():
                 self.appends.append(appended_range(action.prefix))
+            case ops.Scan() if action.revision is None:
+                self.reads.append(action.span)
+            case ops.Touch():
+                self.reads.append(action.key)
+                self.writes.append(action.key)
+            case ops.Acquire() if action.marked:
+                self.writes.append(ops.mark_of(action.name, action.lease))
+            case ops.Release() if action.lease:
+                self.writes.append(ops.mark_of(action.name, action.lease))
             case ops.Txn():
                 self.add_conditions(action.conditions)
                 for part in (*action.then, *(action.otherwise or ())):
@@ -44,6 +53,8 @@ class Footprint:
                 self.reads.append(condition.key)
             elif isinstance(condition, ops.RangeCondition):
                 self.reads.append(condition.range)
+            elif isinstance(condition, ops.Compare):
+                self.reads.append(condition.span)
         return self
 
 

@@ -1,0 +1,85 @@
+"""`Scan` and `Compare`: reading and testing keys as plain bytes, whatever their types."""
+
+import operator
+from binascii import b2a_base64
+from typing import TYPE_CHECKING
+
+from kvstore.api import limits
+from kvstore.api.operations import Compare, Field, Relation, Scan
+from kvstore.state.replies import Json
+from kvstore.state.steps import Steps
+from kvstore.state.view import Version, View
+
+if TYPE_CHECKING:
+    from kvstore.state.evaluation import Budget
+
+Row = tuple[str, int, int, int, str, int]  # Key, created, revision, version, value, lease.
+
+_RELATIONS = {
+    Relation.EQUAL: operator.eq,
+    Relation.GREATER: operator.gt,
+    Relation.LESS: operator.lt,
+    Relation.NOT_EQUAL: operator.ne,
+}
+
+
+def row_of(key: bytes, found: Version, value: bytes) -> Row:
+    """The key and the value are in base64."""
+    return (
+        b2a_base64(key, newline=False).decode(),
+        found.created,
+        found.revision,
+        found.version,
+        b2a_base64(value, newline=False).decode(),
+        found.lease,
+    )
+
+
+def scan(view: View, asked: Scan, budget: "Budget", quiet: bool) -> Steps[Json]:
+    rows: list[Row] = []
+    count, limit, keys_only = 0, asked.limit, asked.keys_only
+    full_at_bytes = budget.read_bytes + limits.PAGE_BYTES_MAX if asked.paged else None
+
+    def visit(key: bytes, found: Version) -> bool:
+        nonlocal count
+        if limit is None or count < limit:
+            if full_at_bytes and budget.read_bytes >= full_at_bytes:
+                return False
+            value = b"" if keys_only else view.load(found).value
+            budget.read((len(key) + len(value)) * 4 // 3)
+            if not quiet:
+                rows.append(row_of(key, found, value))
+        count += 1
+        return True
+
+    stop = None
+    if not isinstance(asked.span, bytes):
+        budget.start_scan()
+        stop = yield from view.each(asked.span, visit, asked.reverse)
+    elif found := (yield from view.find(asked.span)):
+        visit(asked.span, found)
+    budget.examined += count
+    yield budget.work()
+    return {"rows": rows, "count": count, "more": stop is not None}
+
+
+def holds(view: View, compare: Compare, budget: "Budget") -> Steps[bool]:
+    relates, field, operand = _RELATIONS[compare.relation], compare.field, compare.operand
+    seen = False
+
+    def visit(key: bytes, found: Version) -> bool:
+        nonlocal seen
+        seen = True
+        budget.examined += 1
+        if field is not Field.VALUE:
+            return bool(relates(getattr(found, field.name.lower()), operand))
+        budget.read(len(value := view.load(found).value))
+        return bool(relates(value, operand))
+
+    if not isinstance(compare.span, bytes):
+        budget.start_scan()
+        if (yield from view.each(compare.span, visit)) is not None:
+            return False
+    elif found := (yield from view.find(compare.span)):
+        return visit(compare.span, found)
+    return seen or (field is not Field.VALUE and bool(relates(0, operand)))
