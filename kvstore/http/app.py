@@ -32,7 +32,7 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
             split = len(path) if path in exact else path.rfind(b"/") + 1
             methods = exact.get(path) or stems.get(path[:split], {})
         try:
-            check_origin(request.headers)
+            check_origin(request)
             if (found := methods.get(request.method)) is None:
                 raise _no_such_route(request.method, path, methods)
             (route, handler), rest = found, path[split:]

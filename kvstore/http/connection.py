@@ -204,7 +204,7 @@ class Connection(asyncio.BufferedProtocol):
         status, body = response.status, response.body
         self.server.traffic.count(request, status)
         head = b"%s%s%sContent-Length: %d\r\n\r\n" % (
-            STARTS[status],
+            response.start or STARTS[status],
             response.headers,
             self._fate(request),
             len(body),

@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from kvstore.api.errors import Forbidden, quoted
-from kvstore.http.request import Headers
+from kvstore.http.request import Request
 
 _REMEMBERED_MAX = 256
 
@@ -19,13 +19,15 @@ class Guard:
         self._names = {"localhost", *(name.lower() for name in names)}
         self._allowed = {b""}  # Whole `Host` headers. No browser leaves it out.
 
-    def check(self, headers: Headers) -> None:
+    def check(self, request: Request) -> None:
+        headers = request.headers
         host = headers.get(b"host", b"")
         if host not in self._allowed:
             self._check_host(host)
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
             raise Forbidden(f"requests from the page {quoted(headers[b'origin'])} are refused")
-        if headers.get(b"sec-fetch-site", b"none") not in (b"none", b"same-origin"):
+        site = headers.get(b"sec-fetch-site", b"none")
+        if site not in (b"none", b"same-origin") and not _is_link_to_dashboard(request):
             raise Forbidden("requests made by another site's page are refused")
 
     def _check_host(self, host: bytes) -> None:
@@ -38,3 +40,8 @@ class Guard:
             raise Forbidden(message) from None
         if len(self._allowed) < _REMEMBERED_MAX:
             self._allowed.add(host)
+
+
+def _is_link_to_dashboard(request: Request) -> bool:
+    """Opening the page changes nothing, and the site that linked to it cannot read it."""
+    return request.path == b"/" and request.headers.get(b"sec-fetch-dest") == b"document"

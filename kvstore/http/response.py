@@ -15,22 +15,33 @@ CONTENT_TYPES = {
     ValueType.BYTES: b"Content-Type: application/octet-stream\r\n",
 }
 
-# A stored value is someone's input: a browser must neither guess its type nor run it.
-_ALWAYS = (
-    b"Cache-Control: no-store\r\n"
-    b"X-Content-Type-Options: nosniff\r\n"
-    b"Content-Security-Policy: sandbox\r\n"
+# The dashboard runs its own files and nothing else. No string can become markup or script.
+_PAGE_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    b"require-trusted-types-for 'script'; trusted-types 'none'"
 )
-STARTS = {
-    status.value: b"HTTP/1.1 %d %s\r\n%s" % (status, status.phrase.encode(), _ALWAYS)
-    for status in HTTPStatus
-}
+
+
+def _start(status: HTTPStatus, policy: bytes) -> bytes:
+    return (
+        b"HTTP/1.1 %d %s\r\n"
+        b"Cache-Control: no-store\r\n"
+        b"X-Content-Type-Options: nosniff\r\n"
+        b"Content-Security-Policy: %s\r\n"
+    ) % (status, status.phrase.encode(), policy)
+
+
+# A stored value is someone's input: a browser must neither guess its type nor run it.
+STARTS = {status.value: _start(status, b"sandbox") for status in HTTPStatus}
+PAGE_START = _start(HTTPStatus.OK, _PAGE_POLICY)
 
 
 class Response(Struct, gc=False):
     status: int
     headers: bytes  # Whole lines. They must hold no user's text.
     body: bytes
+    start: bytes = b""  # In place of the one in `STARTS`.
 
 
 def json_response(value: object, status: int = 200) -> Response:

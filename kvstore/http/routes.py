@@ -10,7 +10,9 @@ from functools import partial
 from typing import NamedTuple, NoReturn, Protocol
 
 from kvstore.api.errors import KVError
+from kvstore.http import dashboard
 from kvstore.http.bridge import Bridge
+from kvstore.http.census import CensusHandlers
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.members import Backup, MemberHandlers, send_backup
 from kvstore.http.metrics import MetricsHandler
@@ -40,6 +42,7 @@ class Handlers:
         self.transactions = TransactionHandlers(bridge)
         self.watches = WatchHandlers(bridge, runner.wake)
         self.tenure = TenureHandlers(bridge)
+        self.census = CensusHandlers(node, bridge)
         self.sessions = SessionHandlers(bridge, node.sessions)
         self.members = MemberHandlers(node.member, bridge, runner.peer_addresses)
         self.backup = partial(send_backup, backup)
@@ -78,10 +81,12 @@ ROUTES = [
     Route("GET", "/v1/watch", Rule.KEYS, lambda h: h.watches.watch),
     Route("GET", "/v1/history", Rule.TOKEN, lambda h: h.watches.revision_at),
     Route("GET", "/v1/history/{key}", Rule.KEYS, lambda h: h.watches.history),
+    Route("GET", "/v1/leases", Rule.ADMIN, lambda h: h.census.leases),
     Route("POST", "/v1/leases", Rule.KEYS, lambda h: h.tenure.grant),
     Route("POST", "/v1/leases/{id}", Rule.KEYS, lambda h: h.tenure.renew),
     Route("GET", "/v1/leases/{id}", Rule.KEYS, lambda h: h.tenure.lease),
     Route("DELETE", "/v1/leases/{id}", Rule.KEYS, lambda h: h.tenure.revoke),
+    Route("GET", "/v1/locks", Rule.ADMIN, lambda h: h.census.locks),
     Route("POST", "/v1/locks/{name}", Rule.KEYS, lambda h: h.tenure.acquire),
     Route("GET", "/v1/locks/{name}", Rule.KEYS, lambda h: h.tenure.lock),
     Route("DELETE", "/v1/locks/{name}", Rule.KEYS, lambda h: h.tenure.release),
@@ -95,4 +100,6 @@ ROUTES = [
     Route("GET", "/v1/status", Rule.TOKEN, lambda h: h.operating.status),
     Route("GET", "/metrics", Rule.TOKEN, lambda h: h.metrics.scrape),
     Route("GET", "/health", Rule.PUBLIC, lambda h: h.operating.health),
+    Route("GET", "/", Rule.PUBLIC, lambda h: dashboard.page),
+    Route("GET", "/dashboard/{file}", Rule.PUBLIC, lambda h: dashboard.asset),
 ]

@@ -54,7 +54,7 @@ class Locks:
         self._by_lease = tables.open("lease_locks")
 
     def claim(self, name: bytes, fence: int) -> Claim | None:
-        lock = self._lock(name)
+        lock = self.lock(name)
         return self._claim(lock, fence) if lock else None
 
     def claim_of(self, name: bytes, lease: int) -> Claim | None:
@@ -68,12 +68,12 @@ class Locks:
 
     def claims(self, name: bytes) -> Iterator[Claim]:
         """Holders, then waiters."""
-        lock = self._lock(name)
+        lock = self.lock(name)
         return self._claims_after(lock, 0) if lock else iter(())
 
     def waiters_ahead(self, acquire: Acquire) -> int:
         """How many it would queue behind. A lease that asks again does not queue anew."""
-        lock = self._lock(acquire.name)
+        lock = self.lock(acquire.name)
         if not (lock and acquire.wait_ms) or self._by_lease.get(_pair(acquire.lease, lock.id)):
             return 0
         return lock.waiters
@@ -81,7 +81,7 @@ class Locks:
     def acquire(self, acquire: Acquire, time_ms: int) -> Claim:
         """Take the lock or join its queue. A lease that asks again keeps its claim."""
         name = acquire.name
-        lock = self._lock(name) or Lock(0)
+        lock = self.lock(name) or Lock(0)
         give_up_ms = time_ms + acquire.wait_ms + 1
         if acquire.lease:
             self._leases.get(acquire.lease)
@@ -106,7 +106,7 @@ class Locks:
 
     def drop(self, name: bytes, fence: int) -> bool:
         """Remove a holder or a waiter, if it is there. `pass_on` must follow."""
-        if not (lock := self._lock(name)) or not (claim := self._claim(lock, fence)):
+        if not (lock := self.lock(name)) or not (claim := self._claim(lock, fence)):
             return False
         self._claims.delete(_pair(lock.id, fence))
         self._by_lease.delete(_pair(claim.lease, lock.id))
@@ -136,7 +136,7 @@ class Locks:
 
     def pass_on(self, name: bytes, time_ms: int) -> Steps[None]:
         """Grant the lock to those at the head of its queue who can now have it."""
-        if not (lock := self._lock(name)):
+        if not (lock := self.lock(name)):
             return
         for claim in self._claims_after(lock, lock.served_to) if lock.waiters else ():
             if lock.holders and not (lock.shared and claim.shared):
@@ -178,7 +178,7 @@ class Locks:
         if claim.own_lease:
             self._leases.renew(claim.lease, time_ms)
 
-    def _lock(self, name: bytes) -> Lock | None:
+    def lock(self, name: bytes) -> Lock | None:
         row = self._locks.get(name)
         return _decode_lock(row) if row else None
 

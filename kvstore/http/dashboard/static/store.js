@@ -1,0 +1,79 @@
+// Reading and writing keys. Here a key or value is always bytes, and every write is guarded.
+//
+// Keys go in a transaction's body where they can: no browser will send `.` or `..` in a path.
+
+import { Failure, json } from "./api.js";
+import { endOfPrefix, field, same, textOf, toBase64, toUrl, utf8 } from "./bytes.js";
+
+const named = (key) => ({ key_base64: toBase64(key) });
+const fitsInPath = (key) => ![".", ".."].includes(textOf(key));
+const transact = (body) => json("v1/txn", { method: "POST", body: JSON.stringify(body) });
+
+function entryOf(raw) {
+  if (raw.type === "text") raw.value = JSON.parse(raw.value);
+  return { ...raw, key: field(raw, "key"), value: field(raw, "value") };
+}
+
+/** A key that is absent has revision 0, and no value. */
+export async function get(key) {
+  const { results } = await transact({ then: [{ op: "get", ...named(key) }] });
+  return results[0].entry ? entryOf(results[0].entry) : { key, revision: 0 };
+}
+
+/** Pages go by key and not by cursor, which would hold them all to the first one's snapshot. */
+export async function list(prefix, start, limit) {
+  const range = start ? { start, end: endOfPrefix(prefix) } : { prefix };
+  const page = await json("v1/kv", { query: { ...range, limit } });
+  const entries = page.entries.map(entryOf);
+  return { entries, next: page.cursor && Uint8Array.of(...entries.at(-1).key, 0) };
+}
+
+export async function history(key, cursor, limit) {
+  if (!fitsInPath(key)) throw new Failure(400, "a browser cannot ask for this key's history");
+  const page = await json(`v1/history/${toUrl(key)}`, { query: { cursor, limit } });
+  return { ...page, versions: page.versions.map(entryOf) };
+}
+
+/** These resolve to the new revision, or to null if the key is no longer at `revision`. */
+export function remove({ key, revision }) {
+  return guarded(key, revision, { op: "delete" });
+}
+
+export async function put({ key, revision }, { type, value }, ttl) {
+  const life = ttl ? { ttl } : { keep_ttl: true };
+  if (type === "json" && fitsInPath(key)) return putJson(key, revision, value, life);
+  return guarded(key, revision, { op: "put", type, ...life }, valueField(type, value));
+}
+
+function valueField(type, value) {
+  if (type === "bytes") return `,"value_base64":"${toBase64(value)}"`;
+  const text = checkedText(value);
+  if (type === "json") JSON.parse(text); // Or it could be more than a value.
+  return `,"value":${type === "json" ? text : JSON.stringify(text)}`;
+}
+
+function checkedText(value) {
+  const text = textOf(value);
+  if (!same(utf8(text), value)) throw new SyntaxError("text must be UTF-8");
+  return text;
+}
+
+async function guarded(key, revision, operation, moreFields = "") {
+  const condition = JSON.stringify({ ...named(key), revision });
+  const write = `${JSON.stringify({ ...operation, ...named(key) }).slice(0, -1)}${moreFields}}`;
+  const body = `{"if":[${condition}],"then":[${write}],"else":[]}`;
+  const reply = await json("v1/txn", { method: "POST", body });
+  return reply.ok ? reply.revision : null;
+}
+
+/** Only a PUT keeps the white space around a JSON value. */
+async function putJson(key, revision, body, query) {
+  const guard = revision ? { "If-Match": `"${revision}"` } : { "If-None-Match": "*" };
+  const headers = { "Content-Type": "application/json", ...guard };
+  try {
+    return (await json(`v1/kv/${toUrl(key)}`, { method: "PUT", headers, body, query })).revision;
+  } catch (error) {
+    if (error.status === 412) return null;
+    throw error;
+  }
+}
