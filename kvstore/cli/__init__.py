@@ -7,6 +7,7 @@ from kvstore.cli.backups import backup, restore, verify
 from kvstore.cli.changes import history, watch
 from kvstore.cli.exporting import export
 from kvstore.cli.importing import import_
+from kvstore.cli.init import init
 from kvstore.cli.keys import add, delete, get, list_, put, txn
 from kvstore.cli.lock import lock
 from kvstore.cli.members import member
@@ -19,7 +20,19 @@ _ON_DATA = [get, put, delete, list_, add, txn, watch, history, revert, lock, ses
 
 
 @click.group(
-    commands=[serve, dev, status, member, backup, verify, restore, *_ON_DATA, export, import_],
+    commands=[
+        init,
+        serve,
+        dev,
+        status,
+        member,
+        backup,
+        verify,
+        restore,
+        *_ON_DATA,
+        export,
+        import_,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

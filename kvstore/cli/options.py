@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -25,6 +26,29 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     """`click.option`, which is also read from its `KVSTORE_*` variable."""
     variable = "KVSTORE_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, show_default=True, **settings)
+
+
+def defaults_from_file(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    """Take the command's defaults from a settings file. Paths in it start from its directory."""
+    if path is None:
+        return
+    from difflib import get_close_matches
+
+    from kvstore.setup import settings_file
+
+    flags = {str(it.envvar): it for it in context.command.params if it.envvar and it.expose_value}
+    try:
+        variables = settings_file.read(path)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    context.default_map = {}
+    for name, text in variables.items():
+        if not (flag := flags.get(name)):
+            hints = "".join(f"; try {it}" for it in get_close_matches(name.upper(), flags, 1, 0.8))
+            raise click.UsageError(f"{path}: {name[:80]!r} is not a setting of a node{hints}")
+        if text:
+            is_path = isinstance(flag.type, click.Path)
+            context.default_map[str(flag.name)] = str(path.parent / text) if is_path else text
 
 
 def duration(text: str) -> float:
@@ -67,6 +91,12 @@ def url(text: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError(f"{text!r} is not a URL such as http://db1.example:7400")
     return text.rstrip("/")
+
+
+def token(text: str) -> str:
+    from kvstore.client.credentials import checked_token
+
+    return checked_token(text)
 
 
 def token_hash(text: str) -> str:

@@ -12,9 +12,18 @@ from kvstore.cli.backups import at_option
 from kvstore.cli.options import option
 
 _DIRECTORY = click.Path(file_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
+@option(
+    "--settings",
+    type=_FILE,
+    is_eager=True,
+    expose_value=False,
+    callback=options.defaults_from_file,
+    help="A file of KVSTORE_*=value lines, as `kvstore init` makes. Flags and variables win.",
+)
 @option("--id", "node", type=click.IntRange(0, addresses.NODE_ID_MAX), default=1, help="This node.")
 @option("--data", type=_DIRECTORY, default="kvstore-data", help="Where it keeps its data.")
 @option("--listen", type=addresses.parse, default="127.0.0.1:7400", help="HOST:PORT for clients.")
@@ -25,6 +34,7 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 )
 @option("--peers", type=options.members, help="Every member, as 1=HOST:PORT,2=HOST:PORT,...")
 @option("--join", type=options.url, help="The URL of any node of a cluster to join.")
+@option("--token", type=options.token, help="An admin token, for --join. Prefer KVSTORE_TOKEN.")
 @option("--read-only", is_flag=True, help="Join as a member that serves clients and never votes.")
 @option("--backup-dir", type=_DIRECTORY, help="Take backups into this directory, on a schedule.")
 @option("--backup-every", type=options.duration, default="1h", help="How often.")
@@ -36,14 +46,17 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
     type=options.token_hash,
     help="The SHA-256 of the first admin token, in hex. It turns access control on.",
 )
-@option("--insecure", is_flag=True, help="Listen beyond loopback, with no access control.")
+@option("--tls-cert", type=_FILE, help="This node's certificate. It turns TLS on, on both ports.")
+@option("--tls-key", type=_FILE, help="The key of that certificate.")
+@option("--tls-ca", type=_FILE, help="The CA that signs the nodes' certificates.")
+@option("--insecure", is_flag=True, help="Listen beyond loopback without TLS or access tokens.")
 @option("--history", type=options.duration, default="24h", help="How long the past is kept.")
 @option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
 @option("--ntp", type=options.ntp_servers, help="NTP servers to follow, as HOST[:PORT],...")
 @option("--ntp-poll", type=options.duration, default="16s", help="How often each is asked.")
 @option(
     "--trace",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=_FILE,
     help="Append each change of role to this file, with a vector clock.",
 )
 @option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
@@ -60,6 +73,7 @@ def serve(
     peer_listen: Address | None,
     peers: dict[int, Address] | None,
     join: str | None,
+    token: str | None,
     read_only: bool,
     backup_dir: Path | None,
     backup_every: float,
@@ -67,6 +81,9 @@ def serve(
     advertise_url: str | None,
     allow_host: str,
     admin_token_hash: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_ca: Path | None,
     insecure: bool,
     history: float,
     history_size: int,
@@ -89,6 +106,7 @@ def serve(
         peer_listen=peer_listen,
         peers=peers or {},
         join=join,
+        token=token,
         read_only=read_only,
         backup_dir=backup_dir,
         backup_every_ms=backup_every,
@@ -96,6 +114,9 @@ def serve(
         advertise_url=advertise_url,
         allowed_hosts=tuple(allow_host.replace(",", " ").split()),
         admin_token_hash=admin_token_hash,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_ca=tls_ca,
         insecure=insecure,
         ntp=tuple(ntp or ()),
         ntp_poll_ms=ntp_poll,

@@ -11,13 +11,17 @@ if TYPE_CHECKING:
 File = str | os.PathLike[str]
 
 
+def checked_token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]{0,512}", token := text.strip()):  # The message must not repeat it.
+        raise ValueError("that is not an access token: one is a single word that starts kv_")
+    return token
+
+
 class Credentials:
     """None stands for what the environment says, and "" for none at all."""
 
     def __init__(self, token: str | None, ca: File | None) -> None:
-        token = (os.environ.get("KVSTORE_TOKEN", "") if token is None else token).strip()
-        if not re.fullmatch(r"[!-~]{0,512}", token):  # The message must not repeat it.
-            raise ValueError("that is not an access token: one is a single word that starts kv_")
+        token = checked_token(os.environ.get("KVSTORE_TOKEN", "") if token is None else token)
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._ca = os.environ.get("KVSTORE_CA", "") if ca is None else ca
         if self._ca:

@@ -71,6 +71,8 @@ class NoAnswer(Exception):
         while isinstance(cause, BaseException) and cause.__cause__:
             cause = cause.__cause__
         reason = getattr(cause, "strerror", None) or str(cause) or "timed out"
+        if distrust := getattr(cause, "verify_message", None):
+            reason = f"its certificate is refused ({distrust}); check ca=, --ca or KVSTORE_CA"
         super().__init__(f"{url}: {reason}")
         self.silence = silence
 

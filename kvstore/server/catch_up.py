@@ -9,6 +9,7 @@ from kvstore.api.addresses import Address
 from kvstore.node import Node
 from kvstore.server import frames
 from kvstore.server.frames import Greeting
+from kvstore.server.peer_links import PeerLinks
 from kvstore.server.transfer import BadTransfer, receive_state, send_state
 from kvstore.server.volume import DiskVolume, Parts
 from kvstore.sessions.merge import Merge
@@ -21,11 +22,13 @@ class CatchUp:
     def __init__(
         self,
         addresses: Callable[[], dict[int, Address]],
+        links: PeerLinks,
         node: Node,
         ordered: DiskVolume,
         sessions: DiskVolume,
     ) -> None:
         self._addresses = addresses
+        self._links = links
         self._node = node
         self._ordered = ordered
         self._sessions = sessions
@@ -55,7 +58,7 @@ class CatchUp:
         greeting = Greeting(purpose, self._node.member.local.id, peer)
         if (address := self._addresses().get(peer)) is None:
             raise BadTransfer("its address is not known here; name it in --peers")
-        return receive_state(address, greeting, self._node.service.cluster)
+        return receive_state(self._links, address, greeting, self._node.service.cluster)
 
 
 async def _merged(merge: Merge, theirs: Parts) -> Parts:

@@ -26,6 +26,7 @@ from kvstore.server.backups import Backups
 from kvstore.server.catch_up import CatchUp
 from kvstore.server.disk import Disk
 from kvstore.server.frames import Greeting
+from kvstore.server.peer_links import PeerLinks
 from kvstore.server.peers import Peers
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
@@ -49,7 +50,10 @@ class Driver:
         self._timer_set = False
         self._told_on_joining = seed.addresses
         self._flagged = settings.seed.addresses
-        self.peers = Peers(settings.id, self.dialable, settings.tuning, self, self._serve_state)
+        links = PeerLinks(settings.certificates)
+        self.peers = Peers(
+            settings.id, self.dialable, settings.tuning, self, self._serve_state, links
+        )
         self.send = self.peers.send
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
         self._ntp = NtpClient(servers, settings.ntp_poll_ms, random) if servers else None
@@ -68,7 +72,7 @@ class Driver:
         self._trace = Trace(settings.trace, node.member, self.send) if settings.trace else None
         if self._trace:
             self.send, self._receive = self._trace.send, self._trace.receive
-        self._catch_up = CatchUp(self.dialable, node, ordered, sessions)
+        self._catch_up = CatchUp(self.dialable, links, node, ordered, sessions)
         self.backups = Backups(node, ordered, sessions, self.wake)
         ordered.attach(node.replica, self, self._catch_up.copy_keys)
         sessions.attach(node.session_keeper, self, self._catch_up.merge_sessions)

@@ -5,6 +5,7 @@ import logging
 
 import aiohttp
 
+from kvstore.client.credentials import Credentials
 from kvstore.server.settings import Settings, SettingsError
 
 log = logging.getLogger("kvstore")
@@ -16,16 +17,25 @@ async def ask_to_join(settings: Settings) -> dict[int, str]:
     """Keep asking until this node is a member. Returns where each member is."""
     request = {"id": settings.id, "peer": settings.own_peer, "read_only": settings.read_only}
     url, last_problem = f"{settings.join}/v1/members", None
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+    headers = Credentials(settings.token or "", "").headers
+    timeout, certificates = aiohttp.ClientTimeout(total=10), settings.certificates
+    async with aiohttp.ClientSession(timeout=timeout, headers=headers) as session:
         while True:
+            tls = certificates.current.dialing if certificates else True
             try:
-                async with session.post(url, json=request) as response:
+                async with session.post(
+                    url, json=request, ssl=tls, allow_redirects=False
+                ) as response:
                     reply = await response.json()
                 if response.ok:
                     return {member["id"]: member["peer"] for member in reply["members"]}
                 problem = reply["error"]["message"]
+                if response.status == 401:
+                    problem += "; a node's first start needs an admin token in KVSTORE_TOKEN"
                 if not reply["error"]["retryable"]:
                     raise SettingsError(f"cannot join {settings.join}: {problem}")
+            except aiohttp.ClientSSLError as error:
+                raise SettingsError(f"cannot join {settings.join}: {error}") from None
             except (aiohttp.ContentTypeError, ValueError, LookupError, TypeError):
                 raise SettingsError(
                     f"cannot join {settings.join}: it is not a kvstore node"

@@ -7,7 +7,8 @@ expect loss, and send again.
 
 Anything may connect: a scanner, a client, a node of another cluster. So a connection is a stranger
 until it has sent one whole message. Strangers get little time and memory, and never displace a
-peer's connection. This guards against accidents; it is not authentication.
+peer's connection. That guards against accidents. With TLS, its certificate must also be for the id
+that it claims.
 """
 
 import asyncio
@@ -24,11 +25,12 @@ from cluster.tuning import Tuning
 from kvstore.api.addresses import Address
 from kvstore.server import frames
 from kvstore.server.frames import BadFrame, Greeting
+from kvstore.server.peer_links import PeerLinks
+from kvstore.server.tls import TlsError
 
 log = logging.getLogger("kvstore")
 
 _BACKLOG_BYTES_MAX = 256 << 20
-_DIAL_TIMEOUT_S = 1
 _STRANGERS_MAX = 256
 _COMPLAINTS_MAX, _COMPLAINT_PERIOD_S = 10, 60
 _SILENT_TIMEOUTS_MAX = 3  # Then a new connection beats waiting for TCP's retransmissions.
@@ -55,7 +57,9 @@ class Peers:
         tuning: Tuning,
         listener: Listener,
         serve_state: Callable[[Greeting, asyncio.Transport], None],
+        links: PeerLinks | None = None,
     ) -> None:
+        self._links = links or PeerLinks()
         self._id = node_id
         self._addresses = addresses
         self._tuning = tuning
@@ -66,8 +70,8 @@ class Peers:
         self._transfers: dict[Greeting, asyncio.Transport] = {}
         self._complaints: dict[str, float] = {}  # When each was logged.
 
-    def accept(self) -> asyncio.Protocol:
-        return _Channel(self, None)
+    def accept(self) -> asyncio.BaseProtocol:
+        return self._links.accept(_Channel(self, None))
 
     def send(self, messages: list[tuple[int, Envelope]]) -> None:
         streams: dict[int, list[bytes]] = {}
@@ -106,6 +110,8 @@ class Peers:
             self.drop(oldest, f"over {_STRANGERS_MAX} connections have yet to send a message")
 
     def on_greeting(self, channel: "_Channel", greeting: Greeting, rest: bytes) -> None:
+        if not self._links.may_be(greeting.sender, channel.transport):
+            raise BadFrame(f"it says it is node {greeting.sender}, and its certificate does not")
         if greeting.receiver != self._id or greeting.sender == self._id:
             raise BadFrame(
                 f"node {greeting.sender} meant it for node {greeting.receiver}; check --peers"
@@ -188,13 +194,9 @@ class Peers:
             log.warning(line)
 
     async def _dial(self, node: int, address: Address) -> None:
-        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(_DIAL_TIMEOUT_S):
-                transport, channel = await loop.create_connection(
-                    lambda: _Channel(self, node), *address
-                )
-        except (OSError, UnicodeError):
+            transport = await self._links.dial(node, address, channel := _Channel(self, node))
+        except OSError:
             return
         if node in self._channels:  # It dialed us in the meantime.
             transport.abort()
@@ -238,7 +240,10 @@ class _Channel(asyncio.Protocol):
             self._peers.on_accepted(self)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._peers.on_lost(self)
+        if isinstance(error, TlsError):
+            self._peers.drop(self, f"TLS failed: {error}")
+        else:
+            self._peers.on_lost(self)
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -254,6 +259,8 @@ class _Channel(asyncio.Protocol):
 
     def _read_greeting(self, data: bytes) -> bytes:
         self._greeting += data
+        if self._greeting.startswith(b"\x16\x03"):
+            raise BadFrame("it uses TLS, and this node has no --tls-cert")
         rest = self._greeting[frames.GREETING.size :]
         if len(self._greeting) >= frames.GREETING.size:
             greeting, self._greeting = Greeting.unpack(self._greeting), b""

@@ -15,15 +15,19 @@ import uvloop
 from cluster.handover import DRAIN, LEAVING_GRACE
 from kvstore import __version__
 from kvstore.api.addresses import Address
+from kvstore.api.errors import InvalidRequest
 from kvstore.http.app import make_server
+from kvstore.http.response import STARTS, error_response
 from kvstore.server.disk import Disk
 from kvstore.server.driver import Driver
 from kvstore.server.settings import Settings, SettingsError
+from kvstore.server.tls import Port, Tls
 from kvstore.storage.errors import Damaged, StorageError
 
 log = logging.getLogger("kvstore")
 
 _DRAIN_S = 6  # A little over a request's default timeout.
+_Factory = Callable[[], asyncio.BaseProtocol]
 
 
 def serve(settings: Settings) -> None:
@@ -51,7 +55,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
     http = make_server(driver.node, driver, settings.host_names, driver.backups.stream)
-    clients = await _listen(http, settings.listen)
+    clients = await _listen(_for_clients(http, settings), settings.listen)
     try:
         await _listen(driver.peers.accept, settings.peer_address)
     except SettingsError as error:
@@ -65,6 +69,8 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
         driver.node.member.local.address = ""
         log.warning("no other node can join this one: %s", error)
     driver.start()
+    if settings.certificates:
+        driver.spawn(settings.certificates.keep_fresh())
     # Start-up objects live for ever, and requests make no cycles: collect rarely.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
@@ -79,7 +85,17 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     await driver.stop()
 
 
-async def _listen(protocol: Callable[[], asyncio.BaseProtocol], address: Address) -> asyncio.Server:
+def _for_clients(http: _Factory, settings: Settings) -> _Factory:
+    if not (certificates := settings.certificates):
+        return http
+    refusal = error_response(InvalidRequest("this port uses TLS: start the URL with https://"))
+    head = b"Connection: close\r\nContent-Length: %d\r\n\r\n" % len(refusal.body)
+    reply = STARTS[refusal.status] + refusal.headers + head + refusal.body
+    port = Port(lambda: certificates.current.for_clients, reply)
+    return lambda: Tls(port, http())
+
+
+async def _listen(protocol: _Factory, address: Address) -> asyncio.Server:
     try:
         return await asyncio.get_running_loop().create_server(protocol, *address, backlog=4096)
     except OSError as error:

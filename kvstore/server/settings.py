@@ -2,6 +2,7 @@
 
 import socket
 from dataclasses import dataclass, field
+from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from cluster.local import Seed
 from cluster.tuning import Tuning
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address
 from kvstore.policy import Policy
+from kvstore.server.certificates import BadCertificate, Certificates
 
 
 class SettingsError(Exception):
@@ -34,8 +36,12 @@ class Settings:
     advertise_url: str | None = None
     allowed_hosts: tuple[str, ...] = ()
     admin_token_hash: str | None = None  # Access control is on exactly when this is set.
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_ca: Path | None = None
     insecure: bool = False
     join: str | None = None
+    token: str | None = field(default=None, repr=False)  # An admin's, to join with.
     read_only: bool = False
     backup_dir: Path | None = None
     backup_every_ms: float = 3_600_000
@@ -50,7 +56,16 @@ class Settings:
     def url(self) -> str:
         if self.advertise_url:
             return self.advertise_url
-        return f"http://{self._reachable(self.listen)}"
+        return f"{'https' if self.tls_cert else 'http'}://{self._reachable(self.listen)}"
+
+    @cached_property
+    def certificates(self) -> Certificates | None:
+        if not (self.tls_cert and self.tls_key and self.tls_ca):
+            return None
+        try:
+            return Certificates(self.id, self.tls_cert, self.tls_key, self.tls_ca)
+        except BadCertificate as error:
+            raise SettingsError(str(error)) from None
 
     @property
     def host_names(self) -> list[str]:
@@ -87,10 +102,27 @@ class Settings:
             raise SettingsError("--read-only is for a node that joins; give --join too")
         if self.tuning.timeout_ms < 4 * self.tuning.heartbeat_ms:
             raise SettingsError("--election-timeout must be at least four times --heartbeat")
+        self._check_tls()
+        if self.insecure or (self.tls_cert and self.admin_token_hash):
+            return
         for address in (self.listen, self.peer_address):
-            if not self.insecure and not _is_loopback(address):
+            if not _is_loopback(address):
+                lacking = {
+                    "TLS (--tls-cert, --tls-key, --tls-ca)": not self.tls_cert,
+                    "access tokens (--admin-token-hash)": not self.admin_token_hash,
+                }
                 raise SettingsError(
-                    f"{address} is not a loopback address, and kvstore has no access control: "
-                    "whoever reaches it can read and change everything. "
-                    "Add --insecure to accept that"
+                    f"{address} is not a loopback address, so it needs "
+                    f"{' and '.join(filter(lacking.get, lacking))}. "
+                    "`kvstore init DIR HOST...` makes all that; then start each node with "
+                    "--settings DIR/nodeN/settings.env. Or add --insecure, to accept that "
+                    "whoever is on the network may read and change everything"
                 )
+
+    def _check_tls(self) -> None:
+        files = self.tls_cert, self.tls_key, self.tls_ca
+        if any(files) and not all(files):
+            raise SettingsError("--tls-cert, --tls-key and --tls-ca go together; give all three")
+        for flag, url in ("--join", self.join), ("--advertise-url", self.advertise_url):
+            if self.certificates and url and urlsplit(url).scheme != "https":
+                raise SettingsError(f"this node uses TLS, so {flag} must start with https://")

@@ -12,6 +12,7 @@ import msgspec
 
 from kvstore.api.addresses import Address
 from kvstore.server import frames
+from kvstore.server.peer_links import PeerLinks
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.writer import encode_chunk
 
@@ -69,14 +70,15 @@ async def send_state(database: Database, cluster: int, transport: asyncio.Transp
 
 
 async def receive_state(
-    address: Address, greeting: frames.Greeting, cluster: int
+    links: PeerLinks, address: Address, greeting: frames.Greeting, cluster: int
 ) -> AsyncGenerator[bytes | Totals, None]:
     """Yield the chunks and then the totals, or raise `BadTransfer`."""
     try:
-        connecting = asyncio.open_connection(*address, limit=1 << 20)
-        reader, writer = await asyncio.wait_for(connecting, _STALL_S)
-        with contextlib.closing(writer):
-            writer.write(greeting.pack())
+        reader = asyncio.StreamReader(limit=1 << 20)
+        connecting = links.dial(greeting.receiver, address, asyncio.StreamReaderProtocol(reader))
+        transport = await asyncio.wait_for(connecting, _STALL_S)
+        with contextlib.closing(transport):
+            transport.write(greeting.pack())
             unpacker, rows_ended = frames.Unpacker(), False
             while data := await asyncio.wait_for(reader.read(1 << 20), _STALL_S):
                 for body in unpacker.feed(data):

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -16,11 +17,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kvstore.api.addresses import PEER_PORT_OFFSET
-from kvstore.api.secrets import new_token, token_hash
 from kvstore.testing.links import Links
+from kvstore.testing.tls_links import TlsLinks
 
 if TYPE_CHECKING:
     from kvstore import Client
+    from kvstore.testing.secrets import Secrets
 
 T = TypeVar("T")
 
@@ -29,6 +31,12 @@ _WAIT_S = 60
 
 class ClusterError(Exception):
     pass
+
+
+def _make_secrets(directory: Path) -> "Secrets":
+    from kvstore.testing.secrets import Secrets  # Most clusters can do without `cryptography`.
+
+    return Secrets(directory)
 
 
 class LocalCluster:
@@ -45,7 +53,7 @@ class LocalCluster:
         direct: Connect the nodes without proxies: faster, but it rules out `partition`.
         make_links: Makes the proxies. By default they run on a thread of this process.
         show_logs: Let the nodes log to standard error, in place of keeping it for `log`.
-        secure: Turn access control on. `token` is then the admin token, which `client` uses.
+        secure: Use TLS and access control. `ca` and the admin's `token` are then set.
     """
 
     def __init__(
@@ -58,15 +66,12 @@ class LocalCluster:
         prefix: Sequence[str] = (),
         environments: Mapping[int, Mapping[str, str]] | None = None,
         direct: bool = False,
-        make_links: Callable[[], Links] = Links,
+        make_links: Callable[[], Links] | None = None,
         show_logs: bool = False,
         secure: bool = False,
     ) -> None:
         self.ids = list(range(1, nodes + 1))
-        self.token = new_token() if secure else None
-        self._flags = (
-            [*flags, "--admin-token-hash", token_hash(self.token)] if self.token else flags
-        )
+        self._flags = flags
         self._prefix = prefix
         self._first_port = first_port
         self._joined: dict[int, tuple[int, bool]] = {}  # Through whom, and whether read-only.
@@ -78,10 +83,14 @@ class LocalCluster:
         try:
             self._scratch = Path(self._exit.enter_context(tempfile.TemporaryDirectory("-kvstore")))
             self._data = Path(data) if data else self._scratch
+            self._secrets = _make_secrets(self._scratch) if secure else None
+            self.token = self._secrets.token if self._secrets else None
+            self.ca = self._secrets.ca if self._secrets else None
+            self._tls = ssl.create_default_context(cafile=self.ca) if secure else None
             self._ports: dict[int, int] = {}
             self._peer_ports: dict[int, int] = {}
             self._dialed_ports: dict[int, int] = {}
-            self._links = None if direct else make_links()
+            self._links = None if direct else (make_links or (TlsLinks if secure else Links))()
             if self._links:
                 self._exit.callback(self._links.close)
             for node in self.ids:
@@ -115,13 +124,13 @@ class LocalCluster:
         return self._links
 
     def url(self, node: int) -> str:
-        return f"http://127.0.0.1:{self._ports[node]}"
+        return f"{'https' if self.ca else 'http'}://127.0.0.1:{self._ports[node]}"
 
     def client(self, **options: Any) -> "Client":
         """A `Client` of every node, which is closed with the cluster."""
         from kvstore import Client
 
-        options.setdefault("token", self.token)
+        options = {"token": self.token, "ca": self.ca, **options}
         return self._exit.enter_context(Client(self.urls, **options))
 
     def pid(self, node: int) -> int:
@@ -267,11 +276,13 @@ class LocalCluster:
         command += self._member_flags(node)
         command += ["--listen", f"127.0.0.1:{self._ports[node]}"]
         command += ["--peer-listen", f"127.0.0.1:{self._peer_ports[node]}"]
-        command += ["--advertise-url", self.url(node), *self._flags]
+        command += ["--advertise-url", self.url(node)]
+        command += [*(self._secrets.flags(node) if self._secrets else ()), *self._flags]
+        joining = {"KVSTORE_TOKEN": self.token} if self.token and node in self._joined else {}
         with self._log_file(node).open("ab") as log:
             return subprocess.Popen(
                 [*self._prefix, *command],
-                env={**os.environ, **self._environments.get(node, {})},
+                env={**os.environ, **joining, **self._environments.get(node, {})},
                 stdin=subprocess.DEVNULL,
                 stderr=None if self._show_logs else log,
                 process_group=0,
@@ -305,7 +316,12 @@ class LocalCluster:
         return found
 
     def _get(self, node: int, path: str) -> dict[str, Any] | None:
-        connection = http.client.HTTPConnection("127.0.0.1", self._ports[node], timeout=5)
+        address = "127.0.0.1", self._ports[node]
+        connection = (
+            http.client.HTTPSConnection(*address, timeout=5, context=self._tls)
+            if self._tls
+            else http.client.HTTPConnection(*address, timeout=5)
+        )
         with (
             contextlib.closing(connection),
             contextlib.suppress(OSError, http.client.HTTPException),

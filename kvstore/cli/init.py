@@ -1,0 +1,118 @@
+"""`kvstore init`."""
+
+import re
+import shlex
+from datetime import timedelta
+from ipaddress import ip_address
+from pathlib import Path
+
+import click
+
+from kvstore.api import addresses
+from kvstore.api.addresses import PEER_PORT_OFFSET, Address
+from kvstore.cli import options
+
+_PORT = 7400
+_DAYS_MAX = 10 * 365
+_HOST_NAME = re.compile(r"(?=.{1,253}$)([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z_0-9][a-z0-9_-]{0,62}")
+
+
+def _host(text: str) -> str:
+    host = text.strip().lower()
+    try:
+        if not (address := ip_address(host)).is_unspecified:
+            return str(address)
+    except ValueError:
+        if _HOST_NAME.fullmatch(host) and not host.rpartition(".")[2].isdigit():
+            if host.startswith("kvstore-node-") and host.removeprefix("kvstore-node-").isdigit():
+                message = f"{host} stands for a node's id in certificates; give the full host name"
+                raise ValueError(message) from None
+            return host
+    raise ValueError(f"{text!r} is not a host's name or address, such as db1.example or 10.0.0.1")
+
+
+def _place(text: str) -> Address:
+    if text.count(":") != 1 and "]:" not in text:
+        return Address(_host(text.strip("[]")), _PORT)
+    host, port = addresses.parse(text)
+    if port + PEER_PORT_OFFSET > 65535:
+        raise ValueError(f"{text!r} leaves no port for peers, which is {PEER_PORT_OFFSET} higher")
+    return Address(_host(host), port)
+
+
+@click.command()
+@click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("hosts", nargs=-1, type=_place, metavar="[HOST[:PORT]]...")
+@click.option("--add", type=_place, metavar="HOST[:PORT]", help="Add a node that will join.")
+@click.option("--renew", is_flag=True, help="Replace every node's certificate.")
+@click.option(
+    "--name",
+    "names",
+    type=_host,
+    multiple=True,
+    metavar="HOST",
+    help="Another name for every node, such as a load balancer's. May be repeated.",
+)
+@options.option(
+    "--valid-for", type=options.duration, default="730d", help="The life of nodes' certificates."
+)
+def init(
+    directory: Path,
+    hosts: tuple[Address, ...],
+    add: Address | None,
+    renew: bool,
+    names: tuple[str, ...],
+    valid_for: float,
+) -> None:
+    """Make a CA, an admin token, and each node's certificate and settings.
+
+    \b
+      kvstore init cluster db1.example db2.example db3.example
+      kvstore init cluster --add db4.example
+      kvstore init cluster --renew
+    """
+    from kvstore.setup import directory as setup
+
+    if [bool(hosts), bool(add), renew].count(True) != 1:
+        raise click.UsageError("give the nodes' hosts, or --add HOST, or --renew")
+    if renew and names:
+        raise click.UsageError("--renew keeps each certificate's names; leave out --name")
+    if valid_for > _DAYS_MAX * 86_400_000:
+        raise click.UsageError(f"--valid-for may be at most {_DAYS_MAX}d")
+    life = timedelta(milliseconds=valid_for)
+    try:
+        if add:
+            _say_added(directory, setup.add(directory, add, names, life), add)
+        elif renew:
+            for node in setup.renew(directory, life):
+                click.echo(f"Renewed {directory}/node{node}/cert.pem")
+            click.echo("Copy each over its node's cert.pem. No restart is needed.")
+        else:
+            setup.create(directory, hosts, names, life)
+            _say_created(directory, hosts)
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        raise click.ClickException(f"{error.filename or directory}: {error.strerror}") from None
+
+
+def _say_created(directory: Path, hosts: tuple[Address, ...]) -> None:
+    click.echo("Copy each node's folder to its machine, and start the node there:\n")
+    for node, host in enumerate(hosts, 1):
+        click.echo(f"  kvstore serve --settings node{node}/settings.env  # On {host.host}")
+    root = shlex.quote(str(directory.absolute()))
+    urls = shlex.quote(",".join(f"https://{host}" for host in hosts))
+    click.echo(
+        "\nThen, for clients:\n\n"
+        f"  export KVSTORE_URL={urls}\n"
+        f"  export KVSTORE_CA={root}/ca.pem\n"
+        f"  export KVSTORE_TOKEN=$(cat {root}/admin.token)\n\n"
+        f"Keep ca-key.pem and admin.token in {directory} private. No node needs them."
+    )
+
+
+def _say_added(directory: Path, node: int, host: Address) -> None:
+    click.echo(
+        f"Copy {directory}/node{node} to {host.host}. Its first start needs an admin token:\n\n"
+        f"  KVSTORE_TOKEN=... kvstore serve --settings node{node}/settings.env"
+    )

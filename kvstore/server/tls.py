@@ -1,0 +1,282 @@
+"""TLS between a socket's transport and a protocol, which sees the same flow control as without it.
+
+The event loop's own TLS transport cannot stand in. It does not count what it has handed to the
+socket's transport, so a large reply that nobody reads never pauses its writer. It encrypts all of a
+write at once, so each stalled watcher would hold its own copy. It runs every handshake that is
+ready in one turn, keeps connections from their protocol's limits until then, hides why one failed,
+and fixes the certificate when the port is opened.
+"""
+
+import asyncio
+import ssl
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, cast
+
+from kvstore.server.certificates import reason_of
+
+_PIECE_BYTES = 64 * 1024  # OpenSSL's buffers never shrink, so each is given this much at a time.
+_RECORD_BYTES = 16 * 1024
+_HANDSHAKES_S_PER_TURN = 0.002
+_HANDSHAKE = 0x16  # The first byte of every TLS connection.
+
+Bytes = bytes | bytearray | memoryview
+
+
+class TlsError(ConnectionError):
+    """Given to the protocol's `connection_lost`."""
+
+
+class Port:
+    """What the connections of one port, or one dialer, share."""
+
+    def __init__(self, context: Callable[[], ssl.SSLContext], plain_reply: bytes = b"") -> None:
+        self.context = context
+        self.plain_reply = plain_reply  # For whoever does not speak TLS.
+        self.buffer = memoryview(bytearray(_PIECE_BYTES))
+        self._handshakes: deque[Callable[[], None]] = deque()
+
+    def shake_later(self, step: Callable[[], None]) -> None:
+        """Handshakes take turns, so that a crowd of new clients cannot hold up the event loop."""
+        self._handshakes.append(step)
+        if len(self._handshakes) == 1:
+            asyncio.get_running_loop().call_soon(self._shake_some)
+
+    def _shake_some(self) -> None:
+        until = time.monotonic() + _HANDSHAKES_S_PER_TURN
+        try:
+            while self._handshakes and time.monotonic() < until:
+                self._handshakes.popleft()()
+        finally:
+            if self._handshakes:
+                asyncio.get_running_loop().call_soon(self._shake_some)
+
+
+class Tls(asyncio.BufferedProtocol, asyncio.Transport):
+    """The socket's protocol, and the transport of `protocol`. With `expected`, it is the dialer.
+
+    `protocol` is connected at once, so its limits and timeouts cover the handshake. It is given no
+    byte, and none of its own is sent, until that has succeeded.
+    """
+
+    def __init__(
+        self, port: Port, protocol: asyncio.BaseProtocol, expected: str | None = None
+    ) -> None:
+        self._port = port
+        self._protocol = protocol
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._ssl = port.context().wrap_bio(self._incoming, self._outgoing, not expected, expected)
+        self.settled = asyncio.Event()  # The handshake has succeeded, or the connection is lost.
+        self._secure = False
+        self._begun = bool(expected)
+        self._reading = True
+        self._blocked = False  # The socket's transport has asked for a pause.
+        self._unsent: deque[memoryview] = deque()  # Encrypted only as the socket takes it.
+        self._unsent_bytes = 0
+        self._ending: Callable[[], None] | None = None  # What follows the last byte.
+        self._closing = False
+        self._error: TlsError | None = None
+
+    # What the protocol calls.
+
+    def write(self, data: Bytes) -> None:
+        if self._ending or not data:
+            return
+        if self._secure and not self._blocked and not self._unsent and len(data) <= _PIECE_BYTES:
+            self._send(data)
+        else:
+            self._unsent.append(memoryview(data))
+            self._unsent_bytes += len(data)
+            self._flush()
+
+    def writelines(self, pieces: Iterable[Bytes]) -> None:
+        small: list[Bytes] = []  # Joined, so that they share a record and a system call.
+        for piece in pieces:
+            if len(piece) < _RECORD_BYTES:
+                small.append(piece)
+            else:
+                self.write(b"".join(small))
+                self.write(piece)
+                small.clear()
+        self.write(b"".join(small))
+
+    def get_write_buffer_size(self) -> int:
+        return self._unsent_bytes + self._raw.get_write_buffer_size()
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        self._raw.set_write_buffer_limits(high, low)
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def write_eof(self) -> None:
+        if not self._ending:
+            self._ending = self._raw.write_eof
+            self._flush()
+
+    def close(self) -> None:
+        if not self._closing:
+            self._closing, self._ending = True, self._raw.close
+            self._flush()
+        if not self._secure:
+            self._raw.close()
+
+    def abort(self) -> None:
+        self._raw.abort()
+
+    def is_closing(self) -> bool:
+        return self._closing or self._raw.is_closing()
+
+    def pause_reading(self) -> None:
+        self._reading = False
+        self._raw.pause_reading()
+
+    def resume_reading(self) -> None:
+        self._reading = True
+        asyncio.get_running_loop().call_soon(self._read_on)
+
+    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
+        self._protocol = protocol
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        if name == "peercert":
+            return self._ssl.getpeercert() if self._secure else default
+        return self._raw.get_extra_info(name, default)
+
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._raw = cast(asyncio.Transport, transport)
+        self._protocol.connection_made(self)
+        if self._begun:
+            self._shake()
+
+    def get_buffer(self, size_hint: int) -> memoryview:
+        return self._port.buffer
+
+    def buffer_updated(self, size: int) -> None:
+        data = self._port.buffer[:size]
+        if self._ending and self._secure:
+            return
+        if not self._begun and data[0] != _HANDSHAKE:
+            self._fail("it does not use TLS", self._port.plain_reply)
+            return
+        self._begun = True
+        self._incoming.write(data)
+        if self._secure:
+            self._deliver()
+        else:
+            self._raw.pause_reading()
+            self._port.shake_later(self._shake)
+
+    def eof_received(self) -> bool:
+        self.close()
+        return True
+
+    def pause_writing(self) -> None:
+        self._blocked = True
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._blocked = False
+        self._flush()
+        if not self._blocked:
+            self._protocol.resume_writing()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._unsent.clear()
+        self._unsent_bytes, self._ending = 0, None
+        self.settled.set()
+        # The two refer to each other, and the collector runs rarely.
+        protocol, self._protocol = self._protocol, asyncio.Protocol()
+        protocol.connection_lost(self._error or error)
+
+    # Between the two.
+
+    def _shake(self) -> None:
+        if self.is_closing():
+            return
+        try:
+            with suppress(ssl.SSLWantReadError):
+                self._ssl.do_handshake()
+                self._secure = True
+        except ssl.SSLError as error:
+            self._fail(reason_of(error), self._outgoing.read())
+            return
+        self._raw.write(self._outgoing.read())
+        if self._secure:
+            self.settled.set()
+            self._flush()
+        self._read_on()
+
+    def _read_on(self) -> None:
+        if self._secure:
+            self._deliver()
+        if self._reading and not self._raw.is_closing():
+            self._raw.resume_reading()
+
+    def _deliver(self) -> None:
+        """Hand over all that has arrived, unless the protocol asks for a pause."""
+        while self._reading and not self._ending and not self._raw.is_closing():
+            protocol = self._protocol
+            buffered = protocol if isinstance(protocol, asyncio.BufferedProtocol) else None
+            buffer = memoryview(buffered.get_buffer(-1)) if buffered else self._port.buffer
+            size, ended = self._decrypt_into(buffer)
+            if size and buffered:
+                buffered.buffer_updated(size)
+            elif size:
+                cast(asyncio.Protocol, protocol).data_received(bytes(buffer[:size]))
+            if ended:
+                self.close()
+            if size < len(buffer):
+                break
+
+    def _decrypt_into(self, buffer: memoryview) -> tuple[int, bool]:
+        """Returns the size, and whether the other side has said that it is done."""
+        size = 0
+        try:
+            # Asking first spares an exception for each request.
+            while size < len(buffer) and (self._incoming.pending or self._ssl.pending()):
+                read: Any = self._ssl.read  # Given a buffer, it returns a count.
+                if not (count := read(len(buffer) - size, buffer[size:])):
+                    return size, True
+                size += count
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            self._fail(reason_of(error), self._outgoing.read())
+            return 0, False
+        return size, False
+
+    def _flush(self) -> None:
+        unsent = self._unsent
+        while self._secure and unsent and not self._blocked and not self._raw.is_closing():
+            data = unsent.popleft()
+            if len(data) > _PIECE_BYTES:
+                unsent.appendleft(data[_PIECE_BYTES:])
+            self._unsent_bytes -= len(piece := data[:_PIECE_BYTES])
+            self._send(piece)
+        if self._secure and self._ending and not unsent and not self._raw.is_closing():
+            with suppress(ssl.SSLError):  # It would wait for the other side's goodbye.
+                self._ssl.unwrap()
+            if goodbye := self._outgoing.read():
+                self._raw.write(goodbye)
+            if not self._raw.is_closing():
+                self._ending()
+
+    def _send(self, data: Bytes) -> None:
+        if self._raw.is_closing():
+            return
+        try:
+            self._ssl.write(data)
+        except ssl.SSLError as error:
+            self._fail(reason_of(error), b"")
+        else:
+            self._raw.write(self._outgoing.read())
+
+    def _fail(self, reason: str, last_words: bytes) -> None:
+        self._error = TlsError(reason)
+        self._raw.write(last_words)
+        self._raw.close()

@@ -1,0 +1,156 @@
+"""The directory that `kvstore init` keeps: a CA, an admin token, and a folder for each node.
+
+Each function makes all its files in memory first, so that bad input leaves nothing behind. They
+raise `ValueError` or `OSError`.
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from ipaddress import ip_address
+from pathlib import Path
+from secrets import token_hex
+
+from kvstore.api.addresses import PEER_PORT_OFFSET, Address
+from kvstore.api.secrets import new_token, token_hash
+from kvstore.setup import settings_file
+from kvstore.setup.authority import Authority, hosts_of, new_key
+
+_SECRETS = ("ca-key.pem", "admin.token", "key.pem")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")  # For a health check on the node's own machine.
+
+
+def create(root: Path, hosts: Sequence[Address], names: Sequence[str], life: timedelta) -> None:
+    """The nodes get the ids from 1 up. `hosts` are where they serve clients."""
+    if root.exists() and any(root.iterdir()):
+        raise ValueError(f"{root} is not empty; name a new directory, or give --add or --renew")
+    _check_distinct([*hosts, *map(_peer_address, hosts)])
+    authority, token = Authority.create(), new_token()
+    files = {
+        "ca.pem": authority.certificate,
+        "ca-key.pem": authority.key,
+        "admin.token": f"{token}\n".encode(),
+    }
+    shared = {
+        "KVSTORE_PEERS": ",".join(f"{n}={_peer_address(at)}" for n, at in enumerate(hosts, 1)),
+        "KVSTORE_ADMIN_TOKEN_HASH": token_hash(token),
+    }
+    for node, host in enumerate(hosts, 1):
+        files |= _node_files(authority, node, host, names, life, shared)
+    _write_new(root, files)
+
+
+def add(root: Path, host: Address, names: Sequence[str], life: timedelta) -> int:
+    """Make the folder of a node that joins through the newest one before it. Returns its id."""
+    authority, folders = _open(root)
+    known = [settings_file.read(folder / "settings.env") for folder in folders.values()]
+    try:
+        urls = [settings["KVSTORE_ADVERTISE_URL"] for settings in known]
+        admin = known[-1]["KVSTORE_ADMIN_TOKEN_HASH"]
+    except KeyError as error:
+        raise ValueError(f"the settings of a node in {root} lack {error}") from None
+    node = max(folders) + 1
+    # A node that replaces another has its address, and cannot join through itself.
+    if not (others := [url for url in urls if url != f"https://{host}"]):
+        raise ValueError(f"{host} is the address of the only node")
+    shared = {
+        "KVSTORE_PEERS": f"{node}={_peer_address(host)}",
+        "KVSTORE_JOIN": others[-1],
+        "KVSTORE_ADMIN_TOKEN_HASH": admin,
+    }
+    names = [*filter(None, known[-1].get("KVSTORE_ALLOW_HOST", "").split(",")), *names]
+    _write_new(root, _node_files(authority, node, host, names, life, shared))
+    return node
+
+
+def renew(root: Path, life: timedelta) -> list[int]:
+    """Keys are kept, so a node never finds a certificate and a key that do not match."""
+    authority, folders = _open(root)
+    renewed = {}
+    for node, folder in folders.items():
+        path, key = folder / "cert.pem", (folder / "key.pem").read_bytes()
+        try:
+            renewed[path] = authority.issue(node, hosts_of(path.read_bytes()), key, life)
+        except ValueError as error:
+            raise ValueError(f"cannot renew {path}: {error}") from None
+    for path, certificate in renewed.items():
+        _write(draft := path.with_name(f".cert-{token_hex(4)}"), certificate)
+        draft.replace(path)
+    return list(folders)
+
+
+def _open(root: Path) -> tuple[Authority, dict[int, Path]]:
+    found = [re.fullmatch(r"node([0-9]{1,15})", path.name) for path in root.iterdir()]
+    folders = {int(match[1]): root / match[0] for match in found if match}
+    if not folders:
+        raise ValueError(f"{root} was not made by `kvstore init`: it has no node's folder")
+    authority = Authority((root / "ca.pem").read_bytes(), (root / "ca-key.pem").read_bytes())
+    return authority, dict(sorted(folders.items()))
+
+
+def _node_files(
+    authority: Authority,
+    node: int,
+    host: Address,
+    names: Sequence[str],
+    life: timedelta,
+    shared: Mapping[str, str],
+) -> dict[str, bytes]:
+    listen = Address(_interface(host.host), host.port)
+    settings = {
+        "KVSTORE_ID": node,
+        "KVSTORE_DATA": "data",
+        "KVSTORE_LISTEN": listen,
+        "KVSTORE_PEER_LISTEN": _peer_address(listen),
+        "KVSTORE_ADVERTISE_URL": f"https://{host}",
+        **({"KVSTORE_ALLOW_HOST": ",".join(dict.fromkeys(names))} if names else {}),
+        **shared,
+        "KVSTORE_TLS_CERT": "cert.pem",
+        "KVSTORE_TLS_KEY": "key.pem",
+        "KVSTORE_TLS_CA": "ca.pem",
+    }
+    key = new_key()
+    files = {
+        "settings.env": settings_file.render(settings),
+        "cert.pem": authority.issue(node, [host.host, *names, *_LOOPBACK], key, life),
+        "key.pem": key,
+        "ca.pem": authority.certificate,
+    }
+    return {f"node{node}/{name}": content for name, content in files.items()}
+
+
+def _interface(host: str) -> str:
+    """Every one, since a name may move, and an address may be a router's. Loopback stays so."""
+    with suppress(ValueError):
+        if ip_address(host).is_loopback:
+            return host
+    return "127.0.0.1" if host == "localhost" else "::" if ":" in host else "0.0.0.0"
+
+
+def _peer_address(host: Address) -> Address:
+    return Address(host.host, host.port + PEER_PORT_OFFSET)
+
+
+def _check_distinct(addresses: Sequence[Address]) -> None:
+    for address in addresses:
+        if addresses.count(address) > 1:
+            raise ValueError(
+                f"two nodes would use {address}; each takes its port, and that + {PEER_PORT_OFFSET}"
+            )
+
+
+def _write_new(root: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        _write(root / name, content)
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Never over another file, and a secret is private from its first byte."""
+    mode = 0o600 if path.name in _SECRETS else 0o644
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
