@@ -254,19 +254,21 @@ class Evaluation:
         return count
 
     def _delete_range(self, keys: Range) -> Steps[Json]:
-        deleted = 0
+        doomed: list[tuple[bytes, Version]] = []
 
         def visit(key: bytes, found: Version) -> bool:
-            nonlocal deleted
-            deleted += 1
             self._budget.delete()
-            self._view.delete(key, found)
+            doomed.append((key, found))
             return True
 
         self._budget.start_scan()
         yield from self._view.each(keys, visit)
-        self._budget.examined += deleted
-        return {"deleted": deleted}
+        for start in range(0, len(doomed), 512):  # Afterwards, or the scan would sort each one in.
+            for key, found in doomed[start : start + 512]:
+                self._view.delete(key, found)
+            yield 256
+        self._budget.examined += len(doomed)
+        return {"deleted": len(doomed)}
 
     def _add(self, add: Add) -> Steps[Json]:
         total = (yield from self._number(add.key)) + add.by

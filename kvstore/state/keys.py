@@ -133,7 +133,7 @@ class Keys:
         if since < self.counters.last_delete:
             scans.append(self._graves.scan(keys, reverse, limit))
         rows, rest = merge(scans, reverse)
-        return {key: _decode_head(row) for key, row in rows.items()}, rest
+        return dict(zip(rows, map(_decode_head, rows.values()), strict=True)), rest
 
     def record(self, serial: int) -> Record:
         return _decode_record(self._history.get(serial.to_bytes(8)) or _missing(serial))

@@ -8,7 +8,10 @@ seem absent, so a search that finds none checks the rows on either side of where
 One child process writes (see `writer`); the node opens the same file read-only.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from itertools import filterfalse
+from operator import add, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +35,7 @@ _TOTALS = b"totals"  # The name of a table, and of its only row.
 _SUM_MASK = (1 << 64) - 1
 _CHUNK_ROWS, _CHUNK_BYTES = 1024, 1 << 20
 _LARGE_ROW_BYTES = 16 << 10
+_checksum_of = itemgetter(slice(8))
 
 
 def _seal(key: bytes, row: bytes) -> bytes:
@@ -194,23 +198,19 @@ class Update:
         self._totals = LmdbSnapshot(txn, tables).totals()
 
     def write(self, table: str, rows: Rows) -> None:
+        """Every node pays for each row, so the loops over them are `map`'s, not Python's."""
         cursor = self._txn.cursor(self._tables[table])
-        last = cursor.key() if cursor.last() else b""
-        total, appended = 0, []
-        for key in sorted(rows):
-            if not (row := rows[key]):
-                old = cursor.pop(key)
-            else:
-                sealed = _seal(key, row)
-                total += int.from_bytes(sealed[:8])
-                if key > last:
-                    appended.append((key, sealed))
-                    continue
-                old = cursor.replace(key, sealed)
-            if old:
-                total -= int.from_bytes(old[:8])
-        _, added = cursor.putmulti(appended, append=True)
-        assert added == len(appended)
+        keys = sorted(filter(rows.get, rows))
+        kept = list(map(rows.__getitem__, keys))
+        checksums = list(map(xxh3_64_digest, map(add, keys, kept)))
+        sealed = list(map(add, checksums, kept))
+        olds = list(map(cursor.pop, sorted(filterfalse(rows.get, rows))))
+        inside = bisect_right(keys, cursor.key()) if cursor.last() else 0
+        olds += map(cursor.replace, keys[:inside], sealed)
+        _, added = cursor.putmulti(zip(keys[inside:], sealed[inside:], strict=True), append=True)
+        assert added == len(keys) - inside
+        gone = map(_checksum_of, filter(None, olds))
+        total = sum(map(int.from_bytes, checksums)) - sum(map(int.from_bytes, gone))
         self._totals[table] = (self._totals[table] + total) & _SUM_MASK
 
     def abort(self) -> None:

@@ -96,7 +96,9 @@ class Table:
     def delete(self, key: bytes) -> None:
         self.rows[key] = b""
 
-    def scan(self, keys: Range, reverse: bool, limit: int) -> tuple[Rows, Range | None]:
+    def scan(
+        self, keys: Range, reverse: bool, limit: int
+    ) -> tuple[Mapping[bytes, bytes], Range | None]:
         """About `limit` rows, or fewer or none, and the range that is left, if any."""
         layers = (
             self._snapshot.scan(self.name, keys, reverse, limit),
@@ -104,9 +106,11 @@ class Table:
             self._fresh.scan(keys, reverse, limit),
         )
         rows, rest = merge([with_rest(layer, keys, reverse, limit) for layer in layers], reverse)
+        if all(rows.values()):
+            return rows, rest
         return {key: row for key, row in rows.items() if row}, rest
 
-    def chunks(self, keys: Range) -> Iterator[Rows]:
+    def chunks(self, keys: Range) -> Iterator[Mapping[bytes, bytes]]:
         """Every row of a range. The chunks start small, and stay so while the rows are large."""
         rest: Range | None = keys
         limit = 2
