@@ -29,13 +29,23 @@ def kvstore_cluster() -> Iterator["LocalCluster"]:
 
 @pytest.fixture
 def kvstore_client(kvstore_cluster: "LocalCluster") -> Iterator["Client"]:
-    """A `kvstore.Client` of `kvstore_cluster`, which has been emptied of keys and sessions."""
+    """A `kvstore.Client` of `kvstore_cluster`, which has no keys, sessions, leases or locks."""
     cluster = kvstore_cluster
-    if not all(map(cluster.is_running, cluster.ids)) or _has_had_sessions(cluster):
+    if _has_lost_a_node(cluster) or _has_leases(cluster) or _has_had_sessions(cluster):
         _found_anew(cluster)
     with cluster.client() as client:
         client.delete(all=True)
         yield client
+
+
+def _has_lost_a_node(cluster: "LocalCluster") -> bool:
+    return not all(map(cluster.is_running, cluster.ids))
+
+
+def _has_leases(cluster: "LocalCluster") -> bool:
+    """Every lock is held under a lease."""
+    page = cluster._get(cluster.ids[0], "/v1/leases?limit=1")
+    return page is None or bool(page["leases"])
 
 
 def _has_had_sessions(cluster: "LocalCluster") -> bool:
