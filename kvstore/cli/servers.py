@@ -59,6 +59,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     type=_FILE,
     help="Append each change of role to this file, with a vector clock.",
 )
+@option("--log-format", type=click.Choice(["text", "json"]), default="text", help="How it logs.")
 @option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
 @option(
     "--election-timeout",
@@ -90,12 +91,14 @@ def serve(
     ntp: list[Address] | None,
     ntp_poll: float,
     trace: Path | None,
+    log_format: str,
     heartbeat: float,
     election_timeout: float,
 ) -> None:
     """Run one node, alone or as a member of a cluster."""
     from cluster.tuning import Tuning
     from kvstore.policy import Policy
+    from kvstore.server import logs
     from kvstore.server import serve as server
     from kvstore.server.settings import Settings, SettingsError
 
@@ -124,9 +127,13 @@ def serve(
         tuning=Tuning(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
         policy=Policy(history_ms=history, history_bytes_max=history_size),
     )
+    log = logs.start(node, as_json=log_format == "json")
     try:
         server.serve(settings)
     except SettingsError as error:
+        if log_format == "json":
+            log.error("stopping: %s", error)
+            raise SystemExit(1) from None
         raise click.ClickException(str(error)) from None
 
 

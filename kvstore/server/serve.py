@@ -33,7 +33,6 @@ _Factory = Callable[[], asyncio.BaseProtocol]
 def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises `SettingsError` if the node cannot start."""
     settings.check()
-    logging.basicConfig(format=f"%(asctime)s node {settings.id}: %(message)s", level=logging.INFO)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # Each client and watcher takes one.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
