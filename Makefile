@@ -7,7 +7,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz faults disks clocks bench load clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks bench load clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -32,6 +32,9 @@ disks: .venv/.dev  ## Real nodes on slow, hung, full and damaged disks.
 
 fuzz: .venv/.fuzz  ## Each parser under atheris. On Arm, it builds with clang and libclang-rt-dev.
 	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS)
+
+openapi: .venv/.dev  ## Schemathesis against a node, with more requests than `make test` has time for.
+	OPENAPI_REQUESTS=$(or $(REQUESTS),200) $(BIN)/pytest tests/observing/test_openapi.py
 
 clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
 	$(BIN)/pytest --capture=no tests/clocks/real_time.py

@@ -139,13 +139,15 @@ class OutcomeUnknown(KVError):
     code, status, retryable = "outcome_unknown", 504, True
 
 
-def error_class(code: str) -> type[KVError]:
+def error_classes() -> list[type[KVError]]:
     classes = [KVError]
     for known in classes:
-        if known.code == code:
-            return known
         classes += known.__subclasses__()
-    return KVError
+    return classes
+
+
+def error_class(code: str) -> type[KVError]:
+    return next((known for known in error_classes() if known.code == code), KVError)
 
 
 def quoted(text: bytes | str) -> str:

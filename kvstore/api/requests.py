@@ -19,7 +19,6 @@ Integer = Annotated[int, Meta(ge=limits.INTEGER_MIN, le=limits.INTEGER_MAX)]
 Natural = Annotated[int, Meta(ge=0, le=limits.INTEGER_MAX)]
 Ttl = Annotated[float, Meta(gt=0, le=limits.TTL_S_MAX)]
 
-_ABSENT = Raw()
 _decode_text = msgspec.json.Decoder(str).decode
 
 
@@ -111,7 +110,7 @@ class List(Keys, tag="list", tag_field="op", kw_only=True):
 
 
 class Put(_Keyed, tag="put", tag_field="op", kw_only=True):
-    value: Raw = _ABSENT
+    value: Raw = field(default_factory=Raw)
     value_base64: bytes | None = None
     type: Literal["text", "json", "bytes"] | None = None
     ttl: Ttl | None = None
@@ -143,7 +142,7 @@ class Add(_Keyed, tag="add", tag_field="op", kw_only=True):
 class Append(Form, tag="append", tag_field="op", kw_only=True):
     prefix: str | None = None
     prefix_base64: bytes | None = None
-    value: Raw = _ABSENT
+    value: Raw = field(default_factory=Raw)
     value_base64: bytes | None = None
     type: Literal["text", "json", "bytes"] | None = None
     ttl: Ttl | None = None
@@ -162,7 +161,7 @@ class Append(Form, tag="append", tag_field="op", kw_only=True):
 class Condition(Keys, kw_only=True):
     exists: bool | None = None
     revision: Natural | None = None
-    equals: Raw = _ABSENT
+    equals: Raw = field(default_factory=Raw)
     equals_base64: bytes | None = None
     at_least: Integer | None = None
     at_most: Integer | None = None

@@ -18,6 +18,7 @@ from kvstore.http.response import CONTENT_TYPES, Response, json_response
 from kvstore.http.turns import in_task
 from kvstore.system_clock import now_ms
 
+BACKUP_TIMEOUT_S = 60
 _STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.
 
 Backup = Callable[[float], AsyncGenerator[bytes, None]]
@@ -81,7 +82,7 @@ class MemberHandlers:
 
 
 async def send_backup(backup: Backup, request: Request, _: bytes) -> None:
-    options = parse({"timeout": "60"} | query_of(request), ReadOptions)
+    options = parse({"timeout": str(BACKUP_TIMEOUT_S)} | query_of(request), ReadOptions)
     if options.consistency != "linearizable":
         raise InvalidRequest("a backup is always linearizable")
     connection, pieces = request.connection, backup(options.timeout)

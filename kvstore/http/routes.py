@@ -16,6 +16,7 @@ from kvstore.http.census import CensusHandlers
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.members import Backup, MemberHandlers, send_backup
 from kvstore.http.metrics import MetricsHandler
+from kvstore.http.openapi import OpenApiHandler
 from kvstore.http.operating import OperatingHandlers
 from kvstore.http.request import Request
 from kvstore.http.response import Response
@@ -47,6 +48,7 @@ class Handlers:
         self.members = MemberHandlers(node.member, bridge, runner.peer_addresses)
         self.backup = partial(send_backup, backup)
         self.metrics = MetricsHandler(runner.measure)
+        self.openapi = OpenApiHandler()
         self.operating = OperatingHandlers(node, bridge, runner.peer_addresses)
 
 
@@ -99,6 +101,7 @@ ROUTES = [
     Route("GET", "/v1/time", Rule.TOKEN, lambda h: h.operating.time),
     Route("GET", "/v1/status", Rule.TOKEN, lambda h: h.operating.status),
     Route("GET", "/metrics", Rule.TOKEN, lambda h: h.metrics.scrape),
+    Route("GET", "/openapi.json", Rule.PUBLIC, lambda h: h.openapi.get),
     Route("GET", "/health", Rule.PUBLIC, lambda h: h.operating.health),
     Route("GET", "/", Rule.PUBLIC, lambda h: dashboard.page),
     Route("GET", "/dashboard/{file}", Rule.PUBLIC, lambda h: dashboard.asset),
