@@ -1,0 +1,34 @@
+# For `promtool test rules`: the rules whose labels must line up fire, and only when they should.
+rule_files: [../../deploy/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="kvstore", instance="a"}', values: "1x20 0x10"}
+      - {series: 'kvstore_role{job="kvstore", instance="a", role="primary"}', values: "1x20 stale"}
+      - {series: 'kvstore_can_lose{job="kvstore", instance="a"}', values: "1x9 0x10"}
+      - {series: 'kvstore_voters{job="kvstore", instance="a"}', values: "3x20"}
+      - {series: 'kvstore_can_lose{job="kvstore-lone", instance="b"}', values: "0x20"}
+      - {series: 'kvstore_voters{job="kvstore-lone", instance="b"}', values: "1x20"}
+      - {series: 'kvstore_loop_stall_seconds_count{instance="a"}', values: "0+2400x20"}
+      - series: 'kvstore_loop_stall_seconds_bucket{instance="a", le="0.25"}'
+        values: "0+2400x9 23999+2399x10"
+    alert_rule_test:
+      - {eval_time: 9m, alertname: KvstoreNoPrimary}
+      - {eval_time: 9m, alertname: KvstoreCannotLoseANode}
+      - {eval_time: 9m, alertname: KvstoreLoopStalls}
+      - eval_time: 19m
+        alertname: KvstoreCannotLoseANode
+        exp_alerts:
+          - exp_labels: {job: kvstore, severity: critical}
+            exp_annotations: {summary: One more failure would stop writes to kvstore.}
+      - eval_time: 19m
+        alertname: KvstoreLoopStalls
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: a keeps pausing for over 250 ms. It may be short of CPU.}
+      - eval_time: 24m
+        alertname: KvstoreNoPrimary
+        exp_alerts:
+          - exp_labels: {job: kvstore, severity: critical}
+            exp_annotations:
+              summary: kvstore has no primary, so writes and linearizable reads fail.
