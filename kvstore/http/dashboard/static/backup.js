@@ -22,7 +22,8 @@ function report(...content) {
     notify(notice);
     control.focus();
   };
-  notify(notice, ...content, h("span", { class: "actions" }, button("Dismiss", dismiss)));
+  notify(notice, ...content);
+  notice.prepend(h("span", { class: "actions" }, button("Dismiss", dismiss)));
 }
 
 async function backUp() {

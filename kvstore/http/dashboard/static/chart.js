@@ -30,10 +30,18 @@ export function chart({ label, width, span, least, format, lines }) {
 
   const level = (value) => [
     svg("line", { x1: x(span), x2: x(0), y1: y(value), y2: y(value) }),
-    svg("text", { x: LEFT - 8, y: y(value), dy: 4, "text-anchor": "end" }, value ? format(value) : "0"),
+    svg(
+      "text",
+      { x: LEFT - 8, y: y(value), dy: 4, "text-anchor": "end" },
+      value ? format(value) : "0",
+    ),
   ];
   const time = (age, anchor) =>
-    svg("text", { x: x(age), y: HEIGHT - 11, "text-anchor": anchor }, age ? `${duration(age)} ago` : "now");
+    svg(
+      "text",
+      { x: x(age), y: HEIGHT - 11, "text-anchor": anchor },
+      age ? `${duration(age)} ago` : "now",
+    );
   const trace = (tone, run) => {
     const d = `M${run.map(({ age, value }) => `${x(age)},${y(value)}`).join("L")}h0`;
     return [

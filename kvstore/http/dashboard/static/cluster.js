@@ -83,7 +83,11 @@ function tiles(status, { tone, name, detail, can_lose }) {
   const spare = can_lose === undefined ? UNKNOWN : counted(can_lose, "node");
   return [
     tile("Cluster", dot(tone, name), detail),
-    tile("Primary", status.primary === null ? "None" : `Node ${status.primary}`, `epoch ${status.epoch}`),
+    tile(
+      "Primary",
+      status.primary === null ? "None" : `Node ${status.primary}`,
+      `epoch ${status.epoch}`,
+    ),
     tile("Can lose", spare, "and still take writes"),
     tile("Revision", count(status.revision), `history from ${count(status.oldest_revision)}`),
   ];
@@ -104,7 +108,10 @@ function members(status) {
   const lag = ({ lag }) => (lag === null ? UNKNOWN : counted(lag, "entry", "entries"));
   const clock = ({ reachable, clock_offset, clock_uncertainty }) =>
     reachable && clock_offset !== null
-      ? [offset(clock_offset), clock_uncertainty !== null && quiet(` ± ${duration(clock_uncertainty)}`)]
+      ? [
+          offset(clock_offset),
+          clock_uncertainty !== null && quiet(` ± ${duration(clock_uncertainty)}`),
+        ]
       : UNKNOWN;
   return table(
     [

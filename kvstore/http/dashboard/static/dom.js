@@ -36,7 +36,11 @@ export function table(columns, rows) {
     "table",
     {},
     h("thead", {}, h("tr", {}, columns.map(heading))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, cells(row)))),
+    h(
+      "tbody",
+      {},
+      rows.map((row) => h("tr", {}, cells(row))),
+    ),
   );
 }
 

@@ -5,7 +5,7 @@ import { Failure, NO_ANSWER, explain } from "./api.js";
 import { fromEscaped, toEscaped } from "./bytes.js";
 import { confirm } from "./dialogs.js";
 import { $, button, code, h, notify, oneAtATime } from "./dom.js";
-import { count, moment, size, timestamp } from "./format.js";
+import { count, moment, sentence, size, timestamp } from "./format.js";
 import * as history from "./history.js";
 import { latestOnly } from "./pager.js";
 import * as store from "./store.js";
@@ -55,8 +55,8 @@ function show(found) {
   $("#editor").reset();
   $("#editor").hidden = false;
   $("#no-key").hidden = true;
-  $("#new-fields").hidden = $("#delete").hidden = false;
-  $(entry.value ? "#new-fields" : "#delete").hidden = true;
+  $("#new-fields").hidden = Boolean(entry.value);
+  $("#delete").hidden = !entry.value;
   $("#key").parentElement.hidden = Boolean(entry.key);
   $("#save").textContent = entry.value ? "Save" : "Create";
   title.textContent = openKey() ?? "New key";
@@ -87,39 +87,50 @@ function facts() {
   ].filter(Boolean);
 }
 
-/** Run `change` on `target`, and say how it went. `again` is the verb for insisting. */
-async function write(target, change, { done, again }) {
+/** Run `change` on `target`, and say how it went. `words.again` is the verb for insisting. */
+async function write(target, change, words) {
   const from = entry;
-  let revision;
+  box.readOnly = true; // What was typed now would be replaced by what was saved.
   try {
-    revision = await change(target);
+    const revision = await change(target);
+    dispatchEvent(new Event("key-written"));
+    const now = await store.get(target.key).catch(() => null); // A token may write and not read.
+    if (entry !== from) {
+      const text = [code(toEscaped(target.key)), " had changed since you opened it."];
+      if (!revision) notify(notice, "warn", "Nothing was written.", text);
+    } else if (revision) {
+      succeed(now, `${words.done} at revision ${count(revision)}.`);
+    } else {
+      conflict(target, now, () => write(now, change, words), words.again);
+    }
   } catch (error) {
-    return complain(error);
+    complain(error);
+  } finally {
+    box.readOnly = false;
   }
-  dispatchEvent(new Event("key-written"));
-  const now = await store.get(target.key).catch(() => null); // A token may write and not read.
-  if (entry !== from && revision) return; // Another key was opened meanwhile.
-  if (!revision) return conflict(target, now, () => write(now, change, { done, again }), again);
-  const hadFocus = document.activeElement;
+}
+
+function succeed(now, headline) {
+  const focused = document.activeElement;
   if (now) show(now);
   else unedited = box.value;
-  if (!hadFocus.checkVisibility() || hadFocus === document.body) title.focus();
-  notify(notice, "good", `${done} at revision ${count(revision)}.`);
+  if (focused === document.body || !focused.checkVisibility()) title.focus();
+  notify(notice, "good", headline);
 }
 
 function conflict(target, now, insist, verb) {
-  const headline = `Nothing was written: ${
-    target.revision ? "this key changed after you opened it" : "that key already exists"
-  }.`;
+  const cause = target.revision ? "this key changed after you opened it" : "that key exists";
+  const headline = `Nothing was written: ${cause}.`;
   if (!now) return notify(notice, "warn", headline);
   const state = now.value
     ? [`At revision ${count(now.revision)} it holds `, code(preview(now))]
-    : ["It has been deleted, or has expired."];
+    : ["It was deleted or has expired. If you write it anyway, it has no ttl or lease."];
   const choices = [
     button(isEdited() ? "Discard mine and load it" : "Load it", () => load(now.key)),
-    button(`${verb} anyway`, oneAtATime(insist)),
+    (now.value || verb !== "Delete") && button(`${verb} anyway`, oneAtATime(insist)),
   ];
   notify(notice, "warn", headline, state, h("div", { class: "actions" }, choices));
+  if (entry.key) history.show(now, revert);
 }
 
 function complain(error) {
@@ -128,7 +139,7 @@ function complain(error) {
     const advice = "It is safe to try again: if it was, you will see a conflict.";
     return notify(notice, "warn", "It is not known whether that was written.", advice);
   }
-  notify(notice, "bad", "Nothing was written.", error.message || "Sign in first.");
+  notify(notice, "bad", "Nothing was written.", sentence(error.message || "sign in first"));
 }
 
 function save() {
@@ -157,8 +168,10 @@ async function revert(version) {
 
 $("#editor").addEventListener("submit", oneAtATime(save));
 $("#delete").addEventListener("click", oneAtATime(remove));
+$("#key").addEventListener("input", () => notify(notice)); // A conflict was about the old name.
 $("#type").addEventListener("change", showHint);
 box.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("#editor").requestSubmit($("#save"));
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey))
+    $("#editor").requestSubmit($("#save"));
 });
 addEventListener("beforeunload", (event) => isEdited() && event.preventDefault());

@@ -9,8 +9,19 @@ export const counted = (number, one, many = `${one}s`) =>
 export const rate = (perSecond) => `${compact.format(perSecond)}/s`;
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1).replace(/\.$/, "")}.`;
 
-const TIMES = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1], ["ms", 1e-3]];
-const SIZES = [["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]];
+const TIMES = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+  ["ms", 1e-3],
+];
+const SIZES = [
+  ["GiB", 2 ** 30],
+  ["MiB", 2 ** 20],
+  ["KiB", 2 ** 10],
+  ["B", 1],
+];
 
 function scaled(amount, units) {
   const [name, unit] = units.find(([, unit]) => amount >= unit) ?? units.at(-1);

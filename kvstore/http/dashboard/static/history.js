@@ -15,7 +15,9 @@ const refresh = latestOnly(
   () => store.history(shown.entry.key, pager.start, PAGE),
   ({ versions, cursor, complete }) => {
     const trimmed = !cursor && !complete && empty("Anything older has been trimmed.");
-    const list = versions.length ? h("ol", {}, versions.map(row)) : !trimmed && empty("It has none.");
+    const list = versions.length
+      ? h("ol", {}, versions.map(row))
+      : !trimmed && empty("It has none.");
     body.replaceChildren(h("div", {}, list, trimmed));
     pager.offer(cursor);
   },

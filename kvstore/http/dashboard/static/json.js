@@ -24,7 +24,7 @@ function endOfString(text, at) {
 }
 
 function endOfValue(text, at) {
-  for (let depth = 0; at < text.length; ) {
+  for (let depth = 0; at < text.length;) {
     const character = text[at];
     if (depth === 0 && ",}".includes(character)) break;
     if ("[{".includes(character)) depth++;

@@ -21,7 +21,9 @@ export const refresh = latestOnly(
     const focused = body.contains(document.activeElement) && document.activeElement.dataset.key;
     const list = entries.length ? h("ul", {}, entries.map(row)) : none();
     body.replaceChildren(list, ...formerKey(entries));
-    rows().find(({ dataset }) => dataset.key === focused)?.focus();
+    rows()
+      .find(({ dataset }) => dataset.key === focused)
+      ?.focus();
     markOpenKey();
     pager.offer(next);
   },
@@ -38,7 +40,11 @@ function row(entry) {
     quiet(`${entry.type} · ${size(entry.value.length)}`),
     h("span", { class: "preview quiet" }, preview(entry)),
   ];
-  return h("li", {}, button(content, () => editor.open(entry.key), { class: "key", "data-key": name }));
+  return h(
+    "li",
+    {},
+    button(content, () => editor.open(entry.key), { class: "key", "data-key": name }),
+  );
 }
 
 function none() {
@@ -55,7 +61,8 @@ function formerKey(entries) {
 }
 
 function markOpenKey() {
-  for (const each of rows()) each.setAttribute("aria-current", each.dataset.key === editor.openKey());
+  for (const each of rows())
+    each.setAttribute("aria-current", each.dataset.key === editor.openKey());
 }
 
 $("#prefix").addEventListener("input", () => {

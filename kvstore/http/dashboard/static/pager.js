@@ -18,8 +18,14 @@ export class Pager {
       load();
     };
     this.#foot = foot;
-    this.#back = button(back, turn(() => this.#starts.pop()));
-    this.#forward = button(forward, turn(() => this.#starts.push(this.#next)));
+    this.#back = button(
+      back,
+      turn(() => this.#starts.pop()),
+    );
+    this.#forward = button(
+      forward,
+      turn(() => this.#starts.push(this.#next)),
+    );
     foot.append(this.#number, h("div", { class: "actions" }, this.#back, this.#forward));
     this.reset();
   }

@@ -14,14 +14,20 @@ const CHARTS = [
     label: "Requests a second",
     format: rate,
     least: 10,
-    series: [["requests", "all", "accent"], ["failed", "failed", "bad"]],
+    series: [
+      ["requests", "all", "accent"],
+      ["failed", "failed", "bad"],
+    ],
   },
   {
     card: "#latency",
     label: "Latency",
     format: duration,
     least: 0.001,
-    series: [["p99", "99th percentile", "warn"], ["median", "median", "accent"]],
+    series: [
+      ["p99", "99th percentile", "warn"],
+      ["median", "median", "accent"],
+    ],
   },
 ];
 
@@ -47,7 +53,8 @@ export async function refresh() {
 
 export function draw() {
   const end = points.at(-1)?.at;
-  const span = SPANS_S.find((each) => !points.length || end - points[0].at <= each) ?? SPANS_S.at(-1);
+  const span =
+    SPANS_S.find((each) => !points.length || end - points[0].at <= each) ?? SPANS_S.at(-1);
   for (const { card, series, ...options } of CHARTS) {
     const body = $(`${card} .body`);
     if (!body.clientWidth) continue; // Another view is on show.
@@ -60,6 +67,9 @@ export function draw() {
       return dot(tone, `${text} `, h("b", {}, value === undefined ? "–" : options.format(value)));
     });
     update($(`${card} .legend`), failure ? [] : legend);
-    update(body, failure?.cloneNode(true) ?? chart({ ...options, width: body.clientWidth, span, lines }));
+    update(
+      body,
+      failure?.cloneNode(true) ?? chart({ ...options, width: body.clientWidth, span, lines }),
+    );
   }
 }

@@ -6,6 +6,9 @@ import { $, code, empty, h, pill, quiet, table, update } from "./dom.js";
 import { count, duration } from "./format.js";
 
 const HOLDS_SHOWN = 5;
+const NICKNAME = 6; // The last characters of an id, which are random. The rest all look alike.
+
+const nickname = (id) => h("b", {}, code(id.slice(-NICKNAME)));
 
 export async function refresh() {
   try {
@@ -20,7 +23,10 @@ function show({ open, transactions }) {
   const waits = transactions.flatMap(({ id, waits_for }) => waits_for.map((on) => ({ id, on })));
   const some = open > transactions.length ? `the oldest ${transactions.length} of ` : "";
   update($("#open-count"), `${some}${count(open)} open`);
-  update($("#waits .body"), waits.length ? table(WAITS, waits) : empty("No transaction is waiting."));
+  update(
+    $("#waits .body"),
+    waits.length ? table(WAITS, waits) : empty("No transaction is waiting."),
+  );
   update($("#open .body"), open ? table(OPEN, transactions) : empty("No transaction is open."));
 }
 
@@ -46,13 +52,16 @@ function state({ committing, waits_for }) {
 }
 
 const WAITS = [
-  ["Transaction", ({ id }) => code(id)],
-  ["Waits for", ({ on }) => (on.transaction ? code(on.transaction) : "a plain write")],
+  ["Transaction", ({ id }) => nickname(id)],
+  ["Waits for", ({ on }) => (on.transaction ? nickname(on.transaction) : "a plain write")],
   ["On", ({ on }) => keysOf(on)],
 ];
 
 const OPEN = [
-  ["Transaction", ({ id }) => code(id)],
+  [
+    "Transaction",
+    ({ id }) => [h("code", { class: "quiet" }, id.slice(0, -NICKNAME)), nickname(id)],
+  ],
   ["Mode", ({ mode }) => mode],
   ["State", state],
   ["Holds", holds],
