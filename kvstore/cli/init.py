@@ -20,7 +20,7 @@ _HOST_NAME = re.compile(r"(?=.{1,253}$)([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z_0-9][a
 def _host(text: str) -> str:
     host = text.strip().lower()
     try:
-        if not (address := ip_address(host)).is_unspecified:
+        if not (address := ip_address(host)).is_unspecified and "%" not in host:
             return str(address)
     except ValueError:
         if _HOST_NAME.fullmatch(host) and not host.rpartition(".")[2].isdigit():

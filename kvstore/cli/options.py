@@ -46,9 +46,14 @@ def defaults_from_file(context: click.Context, _: click.Parameter, path: Path | 
         if not (flag := flags.get(name)):
             hints = "".join(f"; try {it}" for it in get_close_matches(name.upper(), flags, 1, 0.8))
             raise click.UsageError(f"{path}: {name[:80]!r} is not a setting of a node{hints}")
-        if text:
-            is_path = isinstance(flag.type, click.Path)
-            context.default_map[str(flag.name)] = str(path.parent / text) if is_path else text
+        if not text:
+            continue
+        text = str(path.parent / text) if isinstance(flag.type, click.Path) else text
+        try:
+            flag.type.convert(text, flag, context)
+        except click.BadParameter as error:
+            raise click.UsageError(f"{path}: {name}: {error.message}") from None
+        context.default_map[str(flag.name)] = text
 
 
 def duration(text: str) -> float:

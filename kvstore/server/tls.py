@@ -47,8 +47,10 @@ class Port:
     def _shake_some(self) -> None:
         until = time.monotonic() + _HANDSHAKES_S_PER_TURN
         try:
-            while self._handshakes and time.monotonic() < until:
+            while self._handshakes:
                 self._handshakes.popleft()()
+                if time.monotonic() >= until:
+                    break
         finally:
             if self._handshakes:
                 asyncio.get_running_loop().call_soon(self._shake_some)

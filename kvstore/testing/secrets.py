@@ -14,12 +14,17 @@ class Secrets:
         self.ca = directory / "ca.pem"
         self.ca.write_bytes(self._authority.certificate)
 
-    def flags(self, node: int) -> list[str]:
-        """For `kvstore serve`. The node's certificate is made the first time."""
+    def files(self, node: int) -> tuple[Path, Path]:
+        """The node's certificate and key, which are made the first time."""
         cert, key = (self.ca.with_name(f"node{node}-{kind}.pem") for kind in ("cert", "key"))
         if not cert.exists():
             key.write_bytes(secret := new_key())
             hosts = ["127.0.0.1", "localhost"]
             cert.write_bytes(self._authority.issue(node, hosts, secret, timedelta(days=365)))
+        return cert, key
+
+    def flags(self, node: int) -> list[str]:
+        """For `kvstore serve`."""
+        cert, key = self.files(node)
         flags = ["--tls-cert", cert, "--tls-key", key, "--tls-ca", self.ca]
         return [*map(str, flags), "--admin-token-hash", token_hash(self.token)]

@@ -1,0 +1,57 @@
+"""Where a client sends its token. No node is needed: the test answers the plan itself."""
+
+import json
+from time import monotonic
+
+import pytest
+
+import kvstore
+from kvstore.client.effects import NoAnswer, Response, Silence
+from kvstore.client.members import Members, NoNode
+
+
+def asked(members, answer):
+    """The URLs that a search for the primary tries."""
+    plan, urls = members.locate(None, 1, monotonic() + 60), []
+    try:
+        send = next(plan)
+        while True:
+            urls.append(send.url)
+            silence = NoAnswer(send.url, Silence.REFUSED, "refused")
+            send = plan.send(answer) if answer else plan.throw(silence)
+    except (StopIteration, NoNode):
+        return urls
+
+
+@pytest.mark.parametrize(
+    ("given", "advertised", "followed"),
+    [
+        ("https", "https", True),
+        ("http", "http", True),
+        ("https", "http", False),
+        ("HTTPS", "http", False),
+    ],
+)
+def test_a_client_that_was_given_https_never_follows_a_member_to_http(given, advertised, followed):
+    primary = f"{advertised}://b.test"
+    status = {"id": 1, "primary": 2, "cluster": "c", "members": [{"id": 2, "url": primary}]}
+    members = Members(f"{given}://a.test", discover=True)
+    assert (primary in asked(members, Response(200, json.dumps(status).encode(), None))) == followed
+    assert (primary in asked(members, None)) == followed
+
+
+def test_a_refused_token_is_not_mistaken_for_an_outage():
+    body = json.dumps(kvstore.Unauthenticated("it is unknown").to_json()).encode()
+    with pytest.raises(kvstore.Unauthenticated, match="it is unknown"):
+        asked(Members("https://a.test", discover=True), Response(401, body, None))
+
+
+@pytest.mark.parametrize("kind", [kvstore.Client, kvstore.AsyncClient])
+def test_bad_credentials_are_named_at_once(kind, tmp_path):
+    with pytest.raises(ValueError, match="not an access token") as raised:
+        kind("https://a.test", token="kv_secret\r\nHost: b")
+    assert "kv_secret" not in str(raised.value)
+    with pytest.raises(ValueError, match="No such file"):
+        kind("https://a.test", ca=tmp_path / "ca.pem")
+    with pytest.raises(ValueError, match="holds no PEM certificate"):
+        kind("https://a.test", ca=__file__)
