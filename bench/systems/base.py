@@ -16,6 +16,8 @@ REPLY_TIMEOUT_S = 10
 SETTLE_TIMEOUT_S = 60
 PROOF_BYTES = 255  # How much of a value a reply is searched for. It is whole in base64 too.
 
+TOKENS: dict[str, str] = {}  # By `HOST:PORT`, for the running nodes that need one.
+
 Verb = Literal["get", "put", "delete", "list"]
 
 
@@ -37,14 +39,17 @@ class Request:
 
     def encode(self, host: str) -> bytes:
         length = f"Content-Length: {len(self.body)}\r\n" if self.body else ""
-        head = f"{self.method} {self.path} HTTP/1.1\r\nHost: {host}\r\n{self.headers}{length}\r\n"
+        headers = self.headers + "".join(f"{k}: {v}\r\n" for k, v in _authorization(host).items())
+        head = f"{self.method} {self.path} HTTP/1.1\r\nHost: {host}\r\n{headers}{length}\r\n"
         return head.encode() + self.body
 
     def send(self, url: str) -> bytes:
         """Return the body of a successful reply. This is for setting up, not for timing."""
         connection = connect(url)
         try:
-            connection.request(self.method, self.path, self.body)
+            connection.request(
+                self.method, self.path, self.body, _authorization(urlsplit(url).netloc)
+            )
             reply = connection.getresponse()
             body = reply.read()
         except (OSError, HTTPException) as error:
@@ -53,6 +58,10 @@ class Request:
             connection.close()
         self.check(reply.status, body)
         return body
+
+
+def _authorization(host: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {TOKENS[host]}"} if host in TOKENS else {}
 
 
 def connect(url: str) -> HTTPConnection:

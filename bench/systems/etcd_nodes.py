@@ -11,6 +11,7 @@ from pathlib import Path
 from bench import programs
 from bench.setups import ETCD, Setup
 from bench.slowness import DelayedLinks, slow_syncs
+from kvstore.testing.secrets import Secrets
 
 
 def version() -> str:
@@ -29,8 +30,9 @@ class EtcdNodes:
                 client, peer = _free_port(held), _free_port(held)
                 dialed = links.add(node, peer) if links else peer
                 self._client_urls[node] = f"{setup.scheme}://127.0.0.1:{client}"
-                self._peer_urls[node] = f"http://127.0.0.1:{peer}"
-                self._dialed_urls[node] = f"http://127.0.0.1:{dialed}"
+                self._peer_urls[node] = f"{setup.scheme}://127.0.0.1:{peer}"
+                self._dialed_urls[node] = f"{setup.scheme}://127.0.0.1:{dialed}"
+        self._secrets = Secrets(directory) if setup.scheme == "https" else None
         self._setup = setup
         self._directory = directory
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -60,6 +62,7 @@ class EtcdNodes:
             "etcd",
             *self._setup.flags.get(ETCD, ()),
             *self.identity(node),
+            *self._tls_flags(node),
             f"--listen-client-urls={self.url(node)}",
             f"--advertise-client-urls={self.url(node)}",
             f"--listen-peer-urls={self._peer_urls[node]}",
@@ -85,6 +88,20 @@ class EtcdNodes:
 
     def resume(self, node: int) -> None:
         self._processes[node].send_signal(signal.SIGCONT)
+
+    def _tls_flags(self, node: int) -> list[str]:
+        """The same kind of certificates as ours have, and peers must show theirs."""
+        if not self._secrets:
+            return []
+        (cert, key), ca = self._secrets.files(node), self._secrets.ca
+        # With `--trusted-ca-file`, it would ask clients for certificates too.
+        flags = [f"--cert-file={cert}", f"--key-file={key}", f"--peer-trusted-ca-file={ca}"]
+        return [
+            *flags,
+            f"--peer-cert-file={cert}",
+            f"--peer-key-file={key}",
+            "--peer-client-cert-auth",
+        ]
 
 
 def etcdctl(*arguments: str | Path) -> bytes:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import orjson
 
-from bench.errors import BenchError
 from bench.programs import KVSTORE, run
 from bench.setups import OURS, Setup
 from bench.slowness import DelayedLinks, slow_syncs
-from bench.systems.base import PROOF_BYTES, REPLY_TIMEOUT_S, Request, System, Verb
+from bench.systems.base import PROOF_BYTES, REPLY_TIMEOUT_S, TOKENS, Request, System, Verb
 from kvstore.testing import LocalCluster
 
 
@@ -24,10 +24,15 @@ def launch(setup: Setup) -> Iterator[System]:
         prefix=slow_syncs(setup.sync_ms),
         direct=not setup.delay_ms,
         make_links=lambda: DelayedLinks(setup.delay_ms),
+        secure=setup.scheme == "https",
     ) as nodes:
-        if not nodes.url(1).startswith(f"{setup.scheme}:"):
-            raise BenchError(f"the flags did not make the nodes serve {setup.scheme}")
-        yield Kvstore(nodes)
+        tokens = {urlsplit(url).netloc: nodes.token for url in nodes.urls if nodes.token}
+        TOKENS.update(tokens)
+        try:
+            yield Kvstore(nodes)
+        finally:
+            for host in tokens:
+                del TOKENS[host]
 
 
 class Kvstore:
