@@ -39,7 +39,6 @@ WATCHERS_MAX = 100_000  # On one node.
 
 LINE_BYTES_MAX = 8190  # Of a request's path and query, and of each header.
 HEADERS_MAX, HEAD_BYTES_MAX = 128, 64 * 1024
-PIPELINED_MAX = 256  # Requests sent ahead of their answers, on one connection.
 CONNECTIONS_MAX = 120_000  # To one node, if it may open that many files.
 REQUESTS_BYTES_MAX, REPLIES_BYTES_MAX = 64 * MIB, 128 * MIB  # Of all in progress on one node.
 STALL_S, CROWDED_STALL_S = 10, 2  # For the next 16 KiB of a request, or to take any of a reply.

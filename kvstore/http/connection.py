@@ -112,6 +112,8 @@ class Connection(asyncio.BufferedProtocol):
                 self.close_if_idle()
 
     def read_on(self, buffer: memoryview) -> None:
+        if self._reader.unparsed:
+            return
         self._buffer = buffer
         if self.is_open and not self._reading and not self.transport.is_closing():
             self._reading = True
@@ -134,11 +136,14 @@ class Connection(asyncio.BufferedProtocol):
         if self._held_bytes + size >= _SMALL_BYTES and self.server.room.requests_overflow:
             reader.stop(Overloaded("too many large requests are in progress on this node"))
         if not reader.stopped:
+            was_partial = reader.partial
             reader.feed(buffer[:size])
+            if reader.partial and not was_partial:
+                self._quiet_s = 0  # Until now it was idle, not stalled.
             if reader.partial or size >= _SMALL_BYTES:
                 self._hold(self._held_bytes + size)
         if len(reader.requests) > 1 and not reader.stopped:
-            self._stop_reading()  # Until those are answered.
+            self._stop_reading()  # Until the last of those is taken.
         elif size >= len(self._buffer) and (reader.partial or reader.stopped):
             self._stop_reading()
             self.server.read_later(self)
@@ -169,18 +174,25 @@ class Connection(asyncio.BufferedProtocol):
                 await self.change()
                 continue
             self._request = request = requests.popleft()
-            if request.error and not request.method:
-                response: Response | None = error_response(request.error)
-            else:
-                response = await handle(request)
-            self._finish(request, response)
+            if not (self._reading or requests):  # Some of its own body may be still to come.
+                self._reader.feed(memoryview(self._reader.unparsed))
+                self.read_on(self.server.small_buffer)
+            try:
+                if request.error and not request.method:
+                    response: Response | None = error_response(request.error)
+                else:
+                    response = await handle(request)
+                self._finish(request, response)
+            except Exception:
+                self.abort()
+                self._close()
+                raise
             if not request.keep_alive:
+                request.error = None  # Once raised, it refers back to the request.
                 break
             del request, response  # An idle connection must not keep their bytes.
             if requests:
                 await pause()
-            elif not self._reading:
-                self.read_on(self.server.small_buffer)
         self._close()
 
     def _finish(self, request: Request, response: Response | None) -> None:
@@ -203,11 +215,11 @@ class Connection(asyncio.BufferedProtocol):
             response = error_response(refusal(why))
         status, body = response.status, response.body
         self.server.traffic.count(request, status)
-        head = b"%s%s%sContent-Length: %d\r\n\r\n" % (
+        head = b"%s%s%s%s\r\n" % (
             response.start or STARTS[status],
             response.headers,
             self._fate(request),
-            len(body),
+            b"" if status == 304 else b"Content-Length: %d\r\n" % len(body),
         )
         self.write(b"" if request.method == b"HEAD" else body, head)
 
@@ -224,6 +236,7 @@ class Connection(asyncio.BufferedProtocol):
         may_send_more = reader.stopped or reader.partial or reader.requests
         reader.stop(InvalidRequest("the connection is closing"))
         reader.requests.clear()
+        self._request = None
         self._hold(0)
         if not self.is_open or self.transport.is_closing():
             return

@@ -8,12 +8,14 @@ import httptools
 
 from kvstore.access.caller import ANYONE
 from kvstore.api import limits
-from kvstore.api.errors import InvalidRequest, KVError, Overloaded, TooLarge
+from kvstore.api.errors import InvalidRequest, KVError, TooLarge
 
 if TYPE_CHECKING:
     from kvstore.http.connection import Connection
 
 Headers = dict[bytes, bytes]  # Names are in lower case.
+
+_SLICE_BYTES = 4096  # Parsed at once. A parsed request is many times the size of its bytes.
 
 
 class Request:
@@ -41,13 +43,18 @@ class Request:
         value = self.headers.get(name)
         return None if value is None else value.decode("latin-1")
 
+    @property
+    def length(self) -> int:
+        """Of the body, if the head says."""
+        return int(self.headers.get(b"content-length", b"").lstrip(b"0") or 0)
+
     async def read(self, bytes_max: int = limits.BODY_BYTES_MAX) -> bytes:
         headers = self.headers
         if headers.get(b"content-encoding", b"identity") != b"identity":
             raise InvalidRequest("Content-Encoding is not supported; send the body as it is")
         if self.body is None:
-            _check_size(int(headers.get(b"content-length", b"").lstrip(b"0") or 0), bytes_max)
-            if headers.get(b"expect", b"").lower() == b"100-continue":
+            _check_size(self.length, bytes_max)
+            if headers.get(b"expect", b"").lower() == b"100-continue" and not self.old:
                 self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         while self.body is None:
             if self.error:
@@ -71,6 +78,7 @@ class Reader:
         self.requests: deque[Request] = deque()
         self.partial = False  # Some of a request has come, and not all.
         self.stopped = False
+        self.unparsed = b""  # Sent ahead. It is fed again when `requests` have been taken.
         self._target = b""
         self._fields: list[tuple[bytes, bytes]] = []
         self._request: Request | None = None  # Whose body is coming.
@@ -79,9 +87,19 @@ class Reader:
 
     @property
     def held_bytes(self) -> int:
-        return len(self._body) + sum([len(request.body or b"") for request in self.requests])
+        bodies = sum([len(request.body or b"") for request in self.requests])
+        return bodies + len(self._body) + len(self.unparsed)
 
-    def feed(self, data: bytes | memoryview) -> None:
+    def feed(self, data: memoryview) -> None:
+        while data and len(self.requests) < 2 and not self.stopped:
+            size = _SLICE_BYTES
+            if self._request:
+                size = max(size, self._request.length - len(self._body))
+            self._parse(data[:size])
+            data = data[size:]
+        self.unparsed = bytes(data) if data and not self.stopped else b""
+
+    def _parse(self, data: bytes | memoryview) -> None:
         self._other_bytes += len(data)
         try:
             self._parser.feed_data(data)
@@ -99,10 +117,11 @@ class Reader:
             if self._request is None:
                 self._request = Request(self._connection, b"", b"", {})
                 self.requests.append(self._request)
-            self._request.error = error
-            self.stopped, self.partial = True, False
+            self._request.error = error.with_traceback(None)
+            self.stopped, self.partial, self.unparsed = True, False, b""
             self._body.clear()
-            del self._parser  # It refers back to us.
+            # These refer back to us, and the collector runs rarely.
+            del self._parser, self._connection, self._request
 
     def on_message_begin(self) -> None:
         self.partial, self._target, self._fields = True, b"", []
@@ -124,8 +143,6 @@ class Reader:
             raise _head_too_large()
         if parser.should_upgrade():
             return
-        if len(self.requests) >= limits.PIPELINED_MAX:
-            raise Overloaded(f"more than {limits.PIPELINED_MAX} requests were sent ahead")
         if len(headers := dict(fields)) < len(fields):
             headers = {name: b", ".join(v for n, v in fields if n == name) for name in headers}
         if not target.startswith((b"/", b"*")):  # As to a proxy.
@@ -157,7 +174,7 @@ class Reader:
         self._parser = httptools.HttpRequestParser(self)
         self._other_bytes = 0
         self._parser.feed_data(b"%s %s HTTP/%s\r\n" % (method, self._target, version))
-        self.feed(b"%s\r\n%s" % (b"".join(lines), rest))
+        self._parse(b"%s\r\n%s" % (b"".join(lines), rest))
 
 
 def _malformed(error: Exception) -> InvalidRequest:

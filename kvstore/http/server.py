@@ -18,7 +18,7 @@ _BULK_READS_PER_TURN = 8
 
 
 class Server:
-    """Call it for each new connection's protocol. `handle` must not raise."""
+    """Call it for each new connection's protocol. If `handle` raises, that one is dropped."""
 
     def __init__(self, handle: Callable[[Request], Awaitable[Response | None]]) -> None:
         self.handle = handle

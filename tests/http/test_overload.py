@@ -1,8 +1,10 @@
 """Clients that stall, vanish or crowd in. The server is real, and its seconds are called out."""
 
 import asyncio
+import gc
 import socket
 import time
+import weakref
 from unittest.mock import patch
 
 import pytest
@@ -172,10 +174,65 @@ async def test_a_connection_too_many_gets_429_and_idle_ones_make_room(rig):
 
 
 @with_server
-async def test_requests_sent_too_far_ahead_get_429_after_the_rest_are_answered(rig):
-    reader = await rig.send(get(1) * (limits.PIPELINED_MAX + 50))
-    statuses = [(await reply(reader))[0] for _ in range(limits.PIPELINED_MAX + 1)]
-    assert statuses == [200] * limits.PIPELINED_MAX + [429]
+async def test_any_number_of_requests_may_be_sent_ahead_and_few_are_parsed_ahead(rig):
+    waiting = []
+
+    async def counting(request):
+        waiting.append(len(request.connection._reader.requests))
+        return await handle(request)
+
+    rig.server.handle = counting
+    reader = await rig.send((put(100 * KIB) + (get(1) + get(2)) * 1000) * 2)
+    bodies = [(await reply(reader))[2] for _ in range(4002)]
+    assert bodies == [b"102400", *[bytes(1), bytes(2)] * 1000] * 2
+    assert max(waiting) < 256
+
+
+@with_server
+async def test_requests_sent_ahead_may_be_cut_at_any_byte(rig):
+    offer = b"PUT / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: h2c\r\n"
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\nX: y\r\n\r\n"
+    data, reader = get(1) * 2 + put(3) + offer + chunked, await rig.send(b"")
+    for cut in range(len(get(1)), len(data)):
+        rig.writers[0].write(data[:cut])
+        await reply(reader)
+        rig.writers[0].write(data[cut:])
+        assert [(await reply(reader))[2] for _ in range(3)] == [bytes(1), b"3", b"2"]
+
+
+@with_server
+async def test_time_spent_idle_does_not_count_against_the_next_request(rig):
+    await reply(reader := await rig.send(get(1)))
+    rig.let_pass(limits.STALL_S + 1)
+    rig.writers[0].write(put(5, sent=0))
+    await rig.until(lambda: rig.server.room.request_bytes)
+    rig.let_pass(1)
+    rig.writers[0].write(bytes(5))
+    assert (await reply(reader))[0] == 200
+
+
+@with_server
+async def test_a_connection_that_has_ended_is_freed_without_the_collector(rig):
+    endless = b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nffffffff\r\n"
+    gc.disable()
+    try:
+        for data in (get(1), put(9, sent=1), b"PUT /" + b"x" * 99_999, endless + bytes(3 * LARGE)):
+            await rig.send(data)
+            await rig.until(lambda: rig.server.connections)
+            [connection] = map(weakref.ref, rig.server.connections)
+            await rig.writers[-1].drain()
+            rig.writers[-1].close()
+            await rig.until(lambda: not (rig.server.connections or rig.server.turns._due))
+            assert connection() is None
+    finally:
+        gc.enable()
+
+
+@with_server
+async def test_a_handler_that_raises_ends_its_connection(rig):
+    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+    reader = await rig.send(b"GET /no-number HTTP/1.1\r\nContent-Length: 1\r\n\r\n")
+    assert await reader.read() == b""
 
 
 @with_server

@@ -87,6 +87,12 @@ def test_head_has_the_headers_of_get_and_no_body(a, p, suffix, status):
     assert b"Content-Length: %d\r\n" % len(a.get(p + suffix).body) in data
 
 
+def test_not_modified_does_not_give_the_value_a_length_of_zero(a, p):
+    assert a.put(p, "hello").ok
+    reply = a.get(p, {"If-None-Match": "*"})
+    assert reply.status == 304 and "Content-Length" not in reply.headers
+
+
 def test_pipelined_requests_are_answered_in_order(a, p):
     path = f"/v1/kv/{p}"
     with a.connect() as link:
@@ -115,6 +121,15 @@ def test_a_client_that_expects_100_continue_gets_it(a, b, p):
         link.sendall(b"hello")
         assert read_reply(link).ok
     assert b.get(p).body == b"hello"
+
+
+def test_http_1_0_is_never_sent_100_continue(a, p):
+    data = head("PUT", f"/v1/kv/{p}", "Content-Length: 1", "Expect: 100-continue")
+    with a.connect() as link:
+        link.sendall(data.replace(b"HTTP/1.1", b"HTTP/1.0"))
+        assert a.get(p).status == 404  # By now the head has been handled.
+        link.sendall(b"v")
+        assert read_to_end(link).split()[1] == b"200"
 
 
 def test_a_body_refused_unsent_ends_the_connection(a, p):
