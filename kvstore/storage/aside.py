@@ -25,24 +25,33 @@ def set_aside(data: Path, reason: str) -> Path:
     """Leave the directory with no log or state. After a crash the marker has this run again."""
     if not (data / MARKER).exists():
         mark_damaged(data, reason)
-    (partial := data / ASIDE / "partial").mkdir(mode=0o700, parents=True, exist_ok=True)
-    for path in (data / "log", data / END, data / "sessions", *data.glob("state-*")):
-        if path.exists():
-            path.rename(partial / path.name)
-    for name in ("FORMAT", MARKER):
-        shutil.copy(data / name, partial)
-    earlier = _sets(data)
-    kept = partial.with_name(str(int(earlier[-1].name) + 1 if earlier else 1))
-    partial.rename(kept)
+    partial, discarded = data / ASIDE / "partial", data / ASIDE / "discarded"
+    ours = (data / "log", data / END, data / "sessions", *data.glob("state-*"))
+    left = [path for path in ours if path.exists()]
+    if left or partial.exists() or not _sets(data):
+        _finish_set(data, partial, left)
+    *earlier, kept = _sets(data)
     for path in (kept, kept.parent, data):
         sync_path(path)
     needed = unrepaired(data)[:1]
+    discarded.mkdir(exist_ok=True)
     for old in earlier:
         if old not in needed:
-            shutil.rmtree(old)
+            old.rename(discarded / old.name)  # Half deleted, it could pass for one that is needed.
+    shutil.rmtree(discarded)
     (data / MARKER).unlink()
     sync_path(data)
     return kept
+
+
+def _finish_set(data: Path, partial: Path, left: list[Path]) -> None:
+    partial.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in left:
+        path.rename(partial / path.name)
+    for name in ("FORMAT", MARKER):
+        shutil.copy(data / name, partial)
+    earlier = _sets(data)
+    partial.rename(partial.with_name(str(int(earlier[-1].name) + 1 if earlier else 1)))
 
 
 def unrepaired(data: Path) -> list[Path]:

@@ -64,7 +64,8 @@ class LogFiles(RealFiles):
     def note_clean_stop(self) -> None:
         """No write may be in flight."""
         if self._noted:
-            self._note(_End(self._noted, self._end.size, self._synced))
+            # Not the allocated size: a release that keeps no slip may trim the zeros meanwhile.
+            self._note(_End(self._noted, self._synced, self._synced))
 
     def _note(self, end: _End) -> None:
         write_slip(self._slip, end)

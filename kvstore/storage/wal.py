@@ -18,7 +18,7 @@ from msgspec.msgpack import Decoder, Encoder
 from xxhash import xxh3_64_intdigest
 
 from cluster.records import Standing
-from kvstore.storage.errors import Damaged
+from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import Files
 
 _MAGIC = b"\xf5kv\x01"
@@ -119,7 +119,11 @@ class Wal(Generic[N]):
                 try:
                     records = self._decode(body)
                 except (ValueError, RecursionError) as error:
-                    raise Damaged(f"the log holds an unknown record: in {name}, {error}") from None
+                    # Its checksum holds, so this is no damage, and a repair must not discard it.
+                    raise StorageError(
+                        f"the log holds an unknown record: in {name}, {error}; "
+                        "run the release that wrote it, or a later one"
+                    ) from None
                 yield from self._note(segment, records, _HEADER.size + len(body))
             if name != names[-1]:
                 if not 0 < segment.size == len(data):

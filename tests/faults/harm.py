@@ -56,7 +56,8 @@ def hide_a_row(file):
 
 
 def cut(file):
-    os.truncate(file, file.stat().st_size // 2)
+    """In half, not counting the zeros at its end."""
+    os.truncate(file, len(file.read_bytes().rstrip(b"\0")) // 2)
 
 
 def empty(file):

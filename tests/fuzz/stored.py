@@ -15,7 +15,7 @@ from cluster.sim.disk import Disk
 from kvstore.backup import file as backup
 from kvstore.backup.file import BadBackup, Kind
 from kvstore.backup.manifest import Manifest, NodeState
-from kvstore.storage.errors import Damaged
+from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.wal import Wal
 
 CUT = b"<cut>"  # Separates the frames in an input.
@@ -61,10 +61,10 @@ def log_segment(data):
 
 
 def log_records(data):
-    """Sealed frames are all read or are damage: none passes for a torn write."""
+    """Sealed frames are all read or are refused: none passes for a torn write."""
     parts = data.split(CUT)
     disk = Disk({_SEGMENT: _write_log([[msgspec.Raw(part)] for part in parts])})
-    with suppress(Damaged):
+    with suppress(StorageError):
         wal, records = _open_log(disk)
         assert records == [msgspec.msgpack.decode(part, type=Record) for part in parts]
         for last in [record for record in records if isinstance(record, Entry)][-1:]:
