@@ -134,7 +134,7 @@ class Disk:
         log.error("%s. Moved the files to %s, to copy the other nodes' data", damage, kept)
         _start_again()
 
-    def start_again_if_damaged(self, error: BaseException) -> None:
+    def start_again_if_damaged(self, error: BaseException, leaving: bool) -> None:
         """Deal with an error of the running node. Start-up is the one place that repairs."""
         if isinstance(error, Damaged | Diverged | lmdb.CorruptedError | lmdb.PageNotFoundError):
             try:
@@ -144,6 +144,9 @@ class Disk:
                 os._exit(1)
         elif not isinstance(error, Suspect | lmdb.Error):
             return
+        if leaving:  # The new process would not know that it was told to stop.
+            log.error("stopping: %s. The next start deals with it", error)
+            os._exit(1)
         log.error("starting again: %s", error)
         _start_again()
 

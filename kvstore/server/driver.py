@@ -158,7 +158,7 @@ class Driver:
         task.add_done_callback(self._on_task_done)
 
     def fail(self, error: BaseException) -> NoReturn:
-        self._disk.start_again_if_damaged(error)
+        self._disk.start_again_if_damaged(error, self.node.member.leaving)
         if isinstance(error, Evicted | SettingsError):
             log.error("stopping: %s", error)
         elif isinstance(error, StorageError | OSError):

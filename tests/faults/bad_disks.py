@@ -190,6 +190,7 @@ def test_a_lone_node_is_saved_as_the_runbook_says(launch, tmp_path):
         launch(1, data=data.parent, direct=True)
     shutil.move(data / "state-1", tmp_path)
     assert_whole(cluster := launch(1, data=data.parent, direct=True), 1)
+    eventually(lambda: b"value299" in (data / STATE).read_bytes())
     cluster.stop(1)
 
     harm.cut(data / LOG)

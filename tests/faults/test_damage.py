@@ -1,13 +1,16 @@
 """A node's files are harmed. `bad_disks.py` does it to every file, and has the slower cases."""
 
+import os
 import shutil
+import signal
+from contextlib import suppress
 
 import pytest
 
 from kvstore.testing import ClusterError, LocalCluster
 from tests.faults import harm
 from tests.faults.harm import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
-from tests.wire import Http, eventually
+from tests.wire import Http, eventually, read_reply
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +48,20 @@ def test_an_emptied_state_is_rebuilt_from_a_log_that_still_has_everything(data, 
     harm.empty(data / "node1" / STATE)
     assert_whole(cluster := launch(1, data=data, direct=True), 1)
     assert "data.mdb is gone or empty: rebuilding it from the log" in cluster.log(1)
+
+
+def test_a_node_that_finds_damage_while_it_stops_does_not_start_again(data, launch):
+    cluster = launch(1, data=data, direct=True)
+    with Http(cluster.url(1)).connect() as link:
+        link.sendall(b"GET /health HTTP/1.1\r\n\r\nGET /v1/kv/key150 HTTP/1.1\r\n")
+        assert read_reply(link).ok
+        os.kill(cluster.pid(1), signal.SIGTERM)
+        eventually(lambda: "shutting down" in cluster.log(1))
+        flip_in(b"value150")(cluster.data(1) / STATE)
+        with suppress(ConnectionError):  # The sweep may find it first.
+            link.sendall(b"\r\n")
+        eventually(lambda: not cluster.is_running(1))
+    assert "starting again" not in cluster.log(1) and (cluster.data(1) / "DAMAGED").exists()
 
 
 def test_a_damaged_node_repairs_itself_once_there_is_a_healthy_majority(launch):
