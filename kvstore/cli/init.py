@@ -1,7 +1,6 @@
 """`kvstore init`."""
 
 import re
-import shlex
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -14,7 +13,7 @@ from kvstore.cli import options
 
 _PORT = 7400
 _DAYS_MAX = 10 * 365
-_HOST_NAME = re.compile(r"(?=.{1,253}$)([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z_0-9][a-z0-9_-]{0,62}")
+_HOST_NAME = r"(?=.{1,253}$)([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}"
 
 
 def _host(text: str) -> str:
@@ -23,7 +22,7 @@ def _host(text: str) -> str:
         if not (address := ip_address(host)).is_unspecified and "%" not in host:
             return str(address)
     except ValueError:
-        if _HOST_NAME.fullmatch(host) and not host.rpartition(".")[2].isdigit():
+        if re.fullmatch(_HOST_NAME, host) and not host.rpartition(".")[2].isdigit():
             if host.startswith("kvstore-node-") and host.removeprefix("kvstore-node-").isdigit():
                 message = f"{host} stands for a node's id in certificates; give the full host name"
                 raise ValueError(message) from None
@@ -97,6 +96,8 @@ def init(
 
 
 def _say_created(directory: Path, hosts: tuple[Address, ...]) -> None:
+    import shlex
+
     click.echo("Copy each node's folder to its machine, and start the node there:\n")
     for node, host in enumerate(hosts, 1):
         click.echo(f"  kvstore serve --settings node{node}/settings.env  # On {host.host}")

@@ -19,7 +19,7 @@ from kvstore.server.certificates import reason_of
 
 _PIECE_BYTES = 64 * 1024  # OpenSSL's buffers never shrink, so each is given this much at a time.
 _RECORD_BYTES = 16 * 1024
-_HANDSHAKES_S_PER_TURN = 0.002
+_HANDSHAKES_S_MIN, _HANDSHAKES_S_MAX = 0.002, 0.02  # In one turn of the event loop.
 _HANDSHAKE = 0x16  # The first byte of every TLS connection.
 
 Bytes = bytes | bytearray | memoryview
@@ -42,10 +42,12 @@ class Port:
         """Handshakes take turns, so that a crowd of new clients cannot hold up the event loop."""
         self._handshakes.append(step)
         if len(self._handshakes) == 1:
-            asyncio.get_running_loop().call_soon(self._shake_some)
+            asyncio.get_running_loop().call_soon(self._shake_some, time.monotonic())
 
-    def _shake_some(self) -> None:
-        until = time.monotonic() + _HANDSHAKES_S_PER_TURN
+    def _shake_some(self, since: float) -> None:
+        """For as long as other work has just taken, so that a busy node still lets clients in."""
+        now = time.monotonic()
+        until = now + min(max(now - since, _HANDSHAKES_S_MIN), _HANDSHAKES_S_MAX)
         try:
             while self._handshakes:
                 self._handshakes.popleft()()
@@ -53,7 +55,7 @@ class Port:
                     break
         finally:
             if self._handshakes:
-                asyncio.get_running_loop().call_soon(self._shake_some)
+                asyncio.get_running_loop().call_soon(self._shake_some, time.monotonic())
 
 
 class Tls(asyncio.BufferedProtocol, asyncio.Transport):

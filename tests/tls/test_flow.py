@@ -124,7 +124,7 @@ def test_a_client_over_the_limit_is_told_so(site):
 
 
 def test_a_crowd_of_handshakes_is_spread_over_turns_of_the_loop(site, monkeypatch):
-    monkeypatch.setattr(tls, "_HANDSHAKES_S_PER_TURN", 0)
+    monkeypatch.setattr(tls, "_HANDSHAKES_S_MAX", 0)
     hello = ssl.MemoryBIO()
     with suppress(ssl.SSLWantReadError):
         site.context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="localhost").do_handshake()
