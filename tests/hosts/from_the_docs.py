@@ -43,7 +43,7 @@ def test_a_cluster_set_up_from_the_docs_fails_no_call(machines):
         return (machines.root / f"{host}.log").read_text().count(words)
 
     def await_whole():
-        eventually(lambda: "can lose 1" in admin("kvstore status || true"))
+        eventually(lambda: re.search(r'"can_lose": ?1', admin("kvstore status --json || true")))
 
     def await_load():
         before = admin(look := "kvstore get blocking/0 || true")
@@ -65,7 +65,7 @@ def test_a_cluster_set_up_from_the_docs_fails_no_call(machines):
     nodes = {host: start(host) for host in HOSTS}
     await_whole()
     assert "hello" in machines.run(ADMIN, use)
-    assert "token" in admin("! KVSTORE_TOKEN= kvstore get greeting || exit 1")
+    assert "token" in admin("! KVSTORE_TOKEN= kvstore get greeting")
     assert "401" in admin("curl -si --cacert $KVSTORE_CA https://db1:7400/v1/kv/greeting")
 
     load = machines.start(ADMIN, f"{exports}python {LOAD}", "load.log")
