@@ -26,6 +26,7 @@ from kvstore.storage.errors import Damaged, StorageError
 
 log = logging.getLogger("kvstore")
 
+_BACKLOG, _ACCEPTS_PER_TURN = 4096, 16
 _DRAIN_S = 6  # A little over a request's default timeout.
 _Factory = Callable[[], asyncio.BaseProtocol]
 
@@ -54,7 +55,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
     http = make_server(driver.node, driver, settings.host_names, driver.backups.stream)
-    clients = await _listen(_for_clients(http, settings), settings.listen)
+    clients = await _listen_widely(_for_clients(http, settings), settings.listen)
     try:
         await _listen(driver.peers.accept, settings.peer_address)
     except SettingsError as error:
@@ -78,7 +79,8 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     await stopping.wait()
     log.info("shutting down")
     await _give_up_role(driver, settings)
-    clients.close()
+    for listener in clients:
+        listener.close()
     driver.node.service.close()
     await http.shut_down(_DRAIN_S)
     await driver.stop()
@@ -96,10 +98,21 @@ def _for_clients(http: _Factory, settings: Settings) -> _Factory:
 
 async def _listen(protocol: _Factory, address: Address) -> asyncio.Server:
     try:
-        return await asyncio.get_running_loop().create_server(protocol, *address, backlog=4096)
+        return await asyncio.get_running_loop().create_server(protocol, *address, backlog=_BACKLOG)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise SettingsError(f"cannot listen on {address}: {reason}") from None
+
+
+async def _listen_widely(protocol: _Factory, address: Address) -> list[asyncio.Server]:
+    """libuv accepts one connection in each turn of the loop, which on a busy node leaves a crowd
+    waiting for a minute. It does so for each listener, so we give it copies."""
+    first, loop = await _listen(protocol, address), asyncio.get_running_loop()
+    return [first] + [
+        await loop.create_server(protocol, sock=listening.dup(), backlog=_BACKLOG)
+        for listening in first.sockets
+        for _ in range(_ACCEPTS_PER_TURN - 1)
+    ]
 
 
 async def _give_up_role(driver: Driver, settings: Settings) -> None:
