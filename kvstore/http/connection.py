@@ -101,6 +101,8 @@ class Connection(asyncio.BufferedProtocol):
                 self.abort()
         elif self._request and (self._request.body is not None or self._streaming):
             self._quiet_s = 0
+        elif not self._reading:  # It is we who keep it waiting.
+            self._quiet_s = 0
         elif self._quiet_s > stall_s:
             if self._reader.partial:
                 self._reader.stop(InvalidRequest(f"the request stalled for {stall_s} s"))

@@ -11,3 +11,17 @@ T = TypeVar("T")
 Steps = Generator[int, None, T]
 
 SLICE = 1500  # Rows between pauses: 5 to 10 ms.
+
+
+def seldom_pausing(steps: Steps[T]) -> Steps[T]:
+    """Pause only after whole slices. For work that holds much memory, and that many do at once."""
+    work = 0
+    while True:
+        try:
+            work += next(steps)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        if work >= SLICE:
+            yield work
+            work = 0

@@ -12,7 +12,7 @@ from kvstore.state import history
 from kvstore.state.features import State
 from kvstore.state.keys import Keys
 from kvstore.state.spans import as_range, contains
-from kvstore.state.steps import SLICE, Steps
+from kvstore.state.steps import SLICE, Steps, seldom_pausing
 from kvstore.state.view import Version, View
 from kvstore.watches.watcher import Watcher
 
@@ -82,11 +82,12 @@ def _send_initial(watcher: Watcher, state: Callable[[], State]) -> Steps[None]:
 
     while True:
         view = View(state(), watcher.revision)
-        stop = yield from view.each(rest, visit)
+        stop = yield from seldom_pausing(view.each(rest, visit))
         if events:
             watcher.send(form.initial(events))
-        yield len(events) + size // 2048
+        work = 32 + len(events) + size // 2048
+        events.clear()  # Now, since a watcher that stalls stays at the next line.
+        yield work
         if stop is None:
             return
         rest, size = rest.beyond(stop, reverse=False), 0
-        events.clear()

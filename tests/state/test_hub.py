@@ -1,5 +1,7 @@
 """What the hub costs, counted in sends and bytes."""
 
+import tracemalloc
+
 import pytest
 
 from kvstore.api import limits
@@ -61,3 +63,16 @@ def test_a_watcher_past_the_limit_is_refused_until_one_leaves(monkeypatch):
     hub.remove(next(iter(hub.watchers)))
     hub.add(extra, 0)
     assert extra in hub.watchers
+
+
+def test_watchers_that_stall_in_the_initial_entries_keep_none_of_them():
+    put(rig := Rig(), b"v" * MIB)
+    hub, sinks = start(rig, 20, revision=1, owed_initial=True)
+    for sink in sinks:
+        sink.send = lambda data: False
+    tracemalloc.start()
+    while hub.advance(0, keeping_up=True):
+        pass
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert all(watcher.full for watcher in hub.watchers) and kept < MIB

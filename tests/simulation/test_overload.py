@@ -1,0 +1,21 @@
+"""A node takes fewer writes while it cannot keep up with applying them."""
+
+from cluster.tuning import MIB
+from cluster.waiting import Failure
+from tests.simulation.story import cluster, get, put, send_put
+
+
+def test_a_node_whose_apply_lags_takes_less_then_nothing_then_all_again():
+    sim, a, b, _ = cluster()
+    a.node.replica.flusher.held = True
+    put(b, b"door", b"open")
+    sim.wait(sim.sleep(1500))
+    taken = send_put(a, b"large", bytes(MIB))
+    assert sim.wait(send_put(a, b"refused", b"")) is Failure.OVERLOADED
+    assert sim.wait(taken) is Failure.UNKNOWN
+    assert sim.wait(send_put(a, b"refused", b"")) is Failure.OVERLOADED
+    a.node.replica.flusher.held = False
+    sim.settle()
+    sim.wait(sim.sleep(100))
+    put(a, b"door", b"shut")
+    assert get(b, b"refused") is None
