@@ -48,6 +48,7 @@ class Digests:
             self._dissenters.discard(voter)
             return
         self._dissenters.add(voter)
+        self._dissenters &= self._local.log.membership.disks.keys()
         if len(self._dissenters) >= self._local.log.membership.majority:
             raise Diverged(
                 f"this node's data differs from that of nodes {sorted(self._dissenters)} "

@@ -99,9 +99,7 @@ class Connection(asyncio.BufferedProtocol):
                 self._unsent_bytes, self._quiet_s = unsent, 0
             elif self._quiet_s > stall_s:
                 self.abort()
-        elif self._request and (self._request.body is not None or self._streaming):
-            self._quiet_s = 0
-        elif not self._reading:  # It is we who keep it waiting.
+        elif self._is_waiting_for_us:
             self._quiet_s = 0
         elif self._quiet_s > stall_s:
             if self._reader.partial:
@@ -112,6 +110,11 @@ class Connection(asyncio.BufferedProtocol):
                 self.abort()
             elif crowded or not self._used or self._quiet_s > limits.IDLE_S:
                 self.close_if_idle()
+
+    @property
+    def _is_waiting_for_us(self) -> bool:
+        asked = self._request is not None and self._request.body is not None
+        return asked or self._streaming or not self._reading
 
     def read_on(self, buffer: memoryview) -> None:
         if self._reader.unparsed:

@@ -58,7 +58,7 @@ class Locks:
         return self._claim(lock, fence) if lock else None
 
     def claim_of(self, name: bytes, lease: int) -> Claim | None:
-        lock = self._lock(name)
+        lock = self.lock(name)
         row = lock and self._by_lease.get(_pair(lease, lock.id))
         return self.claim(name, int.from_bytes(row[:8])) if row else None
 

@@ -9,13 +9,14 @@ def test_a_node_whose_apply_lags_takes_less_then_nothing_then_all_again():
     sim, a, b, _ = cluster()
     a.node.replica.flusher.held = True
     put(b, b"door", b"open")
-    sim.wait(sim.sleep(1500))
+    sim.run_for(1500)
     taken = send_put(a, b"large", bytes(MIB))
+    sim.run_for(10)
     assert sim.wait(send_put(a, b"refused", b"")) is Failure.OVERLOADED
     assert sim.wait(taken) is Failure.UNKNOWN
     assert sim.wait(send_put(a, b"refused", b"")) is Failure.OVERLOADED
     a.node.replica.flusher.held = False
     sim.settle()
-    sim.wait(sim.sleep(100))
+    sim.run_for(100)
     put(a, b"door", b"shut")
     assert get(b, b"refused") is None
