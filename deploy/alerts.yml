@@ -129,3 +129,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has no scheduled backup from the last three hours."
+
+      - alert: KvstoreCertificateExpires
+        expr: kvstore_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within two weeks."

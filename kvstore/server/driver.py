@@ -97,7 +97,7 @@ class Driver:
         return {node: addresses.parse(known[node]) for node in nodes if known.get(node)}
 
     def measure(self) -> list[Metric]:
-        ordered, sessions = self._volumes
+        (ordered, sessions), certificates = self._volumes, self._settings.certificates
         return [
             *of_node.measure(self.node),
             *self._vitals.measure(),
@@ -111,6 +111,11 @@ class Driver:
                 "last_backup_timestamp_seconds",
                 "When the newest file in --backup-dir was written; 0 if there is none.",
                 self.backups.newest_s,
+            ),
+            gauge(
+                "certificate_expiry_timestamp_seconds",
+                "When the certificate that this node has loaded expires.",
+                certificates.current.expires if certificates else None,
             ),
         ]
 

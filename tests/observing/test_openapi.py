@@ -3,6 +3,7 @@
 `make openapi` has schemathesis send more requests, and new ones each time.
 """
 
+import copy
 import json
 import os
 import socket
@@ -34,6 +35,8 @@ OPERATIONS = {
 }
 # A watch never ends, and a new member's address would be dialled. The tour covers both.
 NOT_FUZZED = {"watch", "add_member"}
+# Random ones are always refused, which would hide the rest of the request. tests/fuzz sends them.
+OPAQUE = {"KV-Token", "KV-Context", "cursor"}
 CONFORMANCE = [
     checks.status_code_conformance,
     checks.content_type_conformance,
@@ -62,6 +65,12 @@ def document(node):
 
 @pytest.fixture(scope="module")
 def schema(node, document):
+    document = copy.deepcopy(document)
+    for methods in document["paths"].values():
+        for operation in methods.values():
+            operation["parameters"] = [
+                p for p in operation["parameters"] if p["name"] not in OPAQUE
+            ]
     schema = schemathesis.openapi.from_dict(document)
     schema.config.update(base_url=node.url)
     return schema
@@ -219,10 +228,11 @@ def test_generated_requests_get_the_replies_described(node, schema, name):
     @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in modes]))
     def send(case):
         shorten_waits(case)
-        # A batch answers 200, with an error in the place of each bad operation.
-        refusal = [] if name == "batch" else [checks.negative_data_rejection]
-        response = case.call_and_validate(checks=CONFORMANCE + refusal)
+        response = case.call_and_validate(checks=CONFORMANCE)
         assert response.status_code != 500
+        # A batch answers 200, with an error in the place of each bad operation.
+        if response.status_code < 400 and name != "batch":
+            case.validate_response(response, checks=[checks.negative_data_rejection])
         if name == "begin" and "id" in response.json():  # Or its locks would hold up the rest.
             assert node.request("DELETE", f"/v1/transactions/{response.json()['id']}").ok
 
