@@ -56,11 +56,11 @@ groups:
       - alert: KvstoreRequestsSlow
         expr: >
           histogram_quantile(0.99, sum by (job, instance, le)
-          (rate(kvstore_request_seconds_bucket{route="/v1/kv/{key}"}[5m]))) > 0.25
+          (rate(kvstore_request_seconds_bucket{route=~"/v1/(kv/.+|txn|batch)"}[5m]))) > 0.25
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "On {{ $labels.instance }}, 1% of single-key requests take over 250 ms."
+          summary: "On {{ $labels.instance }}, 1% of reads and writes take over 250 ms."
 
       - alert: KvstoreSyncsSlow
         expr: histogram_quantile(0.99, rate(kvstore_fsync_seconds_bucket[5m])) > 0.1

@@ -4,11 +4,14 @@ import json
 import logging
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
 import pytest
@@ -16,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kvstore.server.logs import JsonLines
 from kvstore.testing import LocalCluster
-from tests.wire import Http, eventually, get, put
+from tests.wire import Http, Reply, eventually, get, put
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy/alerts.yml"
@@ -24,8 +27,13 @@ KEY = "/v1/kv/{key}"
 
 
 class Scrape:
-    def __init__(self, node):
-        reply = node.request("GET", "/metrics")
+    def __init__(self, node, token=None, ca=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        tls = ca and ssl.create_default_context(cafile=ca)
+        link = HTTPSConnection(*node.address, context=tls) if ca else HTTPConnection(*node.address)
+        with closing(link):
+            link.request("GET", "/metrics", headers=headers)
+            reply = Reply.read(link.getresponse())
         assert reply.status == 200
         self.text = reply.body.decode()
         families = text_string_to_metric_families(self.text)
@@ -48,11 +56,9 @@ def post(node, path, **body):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster():
     flags = ["--election-timeout", "2s", "--log-format", "json"]
-    backups = tmp_path_factory.mktemp("backups")
-    environments = {3: {"KVSTORE_BACKUP_DIR": str(backups)}}
-    with LocalCluster(direct=True, flags=flags, environments=environments) as cluster:
+    with LocalCluster(direct=True, flags=flags) as cluster:
         eventually(lambda: cluster.primary() == 3)
         yield cluster
 
@@ -60,6 +66,20 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def node(cluster):
     return Http(cluster.url(3))
+
+
+@pytest.fixture(scope="module")
+def full_scrape(tmp_path_factory):
+    """Of a node with TLS and scheduled backups, which has every metric."""
+    flags = ["--backup-dir", str(tmp_path_factory.mktemp("backups"))]
+    with LocalCluster(1, direct=True, secure=True, flags=flags) as cluster:
+
+        def whole():
+            scrape = Scrape(Http(cluster.url(1)), cluster.token, cluster.ca)
+            has_clock = "\nkvstore_clock_uncertainty_seconds " in scrape.text
+            return has_clock and scrape("last_backup_timestamp_seconds") and scrape
+
+        return eventually(whole)
 
 
 def test_requests_are_counted_by_route_and_never_by_their_text(node):
@@ -138,22 +158,21 @@ def test_transactions_are_counted_by_mode_and_by_how_they_end(node):
     assert scrape("lock_wait_seconds_count", kind="transaction") >= 2
 
 
-def test_the_alerts_and_the_docs_name_what_exists(node):
-    assert node.put("a", "1").ok
-    eventually(lambda: Scrape(node)("last_backup_timestamp_seconds") > time.time() - 3600)
-    eventually(lambda: "\nkvstore_clock_uncertainty_seconds " in Scrape(node).text)
-    scrape, rules = Scrape(node), ALERTS.read_text()
+def test_the_alerts_and_the_docs_name_what_exists(full_scrape):
+    scrape, rules = full_scrape, ALERTS.read_text()
     assert set(re.findall(r"kvstore_\w+", rules)) <= {sample.name for sample in scrape.samples}
     for name, label, value in re.findall(r'(kvstore_\w+){(\w+)="(.*?)"', rules):
         assert any(s.name == name and s.labels[label] == value for s in scrape.samples), name
     documented = re.findall(r"`(kvstore_\w+)", (ROOT / "docs/monitoring.md").read_text())
     assert set(documented) == set(re.findall(r"# TYPE (kvstore_\w+)", scrape.text))
     assert 0 < scrape("data_bytes") < scrape("disk_size_bytes") > scrape("disk_free_bytes") > 0
+    assert 0 < time.time() - scrape("last_backup_timestamp_seconds") < 3600
+    assert 360 < (scrape("certificate_expiry_timestamp_seconds") - time.time()) / 86_400 < 366
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
-def test_promtool_accepts_the_metrics_and_the_rules(node):
-    subprocess.run(["promtool", "check", "metrics"], input=Scrape(node).text, text=True, check=True)
+def test_promtool_accepts_the_metrics_and_the_rules(full_scrape):
+    subprocess.run(["promtool", "check", "metrics"], input=full_scrape.text, text=True, check=True)
     subprocess.run(["promtool", "check", "rules", ALERTS], check=True)
     cases = Path(__file__).with_name("alerts_test.yml")
     subprocess.run(["promtool", "test", "rules", cases], check=True)
