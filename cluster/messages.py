@@ -24,6 +24,7 @@ class Profile(Struct, array_like=True, frozen=True):
     has_room: bool = True
     clock_offset_ms: float | None = None  # The cluster's time less its wall clock's.
     clock_error_ms: float | None = None
+    needs_tokens: bool = False
 
 
 class Pulse(_Message):

@@ -13,6 +13,7 @@ from cluster.member import Member
 from cluster.messages import Envelope
 from cluster.records import Entry, Record
 from cluster.tuning import Tuning
+from kvstore.access.doorkeeper import Doorkeeper
 from kvstore.chores import Chores
 from kvstore.policy import Policy
 from kvstore.recovery import recover_log
@@ -47,6 +48,7 @@ class Node:
         tuning: Tuning,
         policy: Policy,
         ntp: NtpClient | None = None,
+        admin_token_hash: str | None = None,
     ) -> None:
         self._host = host
         wal = Wal(ordered.files, policy.segment_bytes, Entry, Record)
@@ -59,7 +61,8 @@ class Node:
             )
         self.member = Member(log, machine.position, machine.digest, seed, tuning, random, ntp)
         self.replica = Replica(self.member, machine, wal, ordered, policy)
-        self.service = Service(self.member, self.replica)
+        self._doorkeeper = Doorkeeper(self.member, self.replica, admin_token_hash)
+        self.service = Service(self.member, self.replica, self._doorkeeper)
         self.session_keeper = SessionKeeper(self.member, sessions, policy)
         self.sessions = SessionService(self.member, self.session_keeper)
         self.transaction_tally = Tally()
@@ -79,6 +82,7 @@ class Node:
         if now_ms >= self._next_tick_ms:
             self._tick(now_ms)
         more = self.replica.advance()
+        self._doorkeeper.advance()
         if self.session_keeper.has_work:
             more |= self.session_keeper.advance()
             self._send()
@@ -116,4 +120,5 @@ class Node:
         self.replica.on_tick()
         self.session_keeper.on_tick()
         self.service.check_room()
+        self._doorkeeper.on_tick()
         self._keeping_up = self.member.is_keeping_up()

@@ -7,15 +7,19 @@ wait for `barrier` or `reach`, then look.
 from collections.abc import Iterable
 
 import orjson
+from msgspec import Raw
 
 from cluster.member import Member
 from cluster.waiting import Failure, Waiter
+from kvstore.access.doorkeeper import Doorkeeper
 from kvstore.api.errors import DiskFull, KVError, Unavailable
 from kvstore.api.operations import Acquire, Action, Batch, Command, Grant, List, Operation, may_grow
 from kvstore.api.tokens import Cursor, read_history_cursor, write_cursor, write_history_cursor
 from kvstore.metrics.measures import Histogram
+from kvstore.releases import require_release
 from kvstore.replica import Replica
 from kvstore.state import history, tenure
+from kvstore.state.access import Signed
 from kvstore.state.evaluation import Budget, Evaluation, evaluate
 from kvstore.state.keys import Record
 from kvstore.state.machine import encode_command
@@ -30,7 +34,8 @@ _CLOSING = "this node is shutting down; resume on another"
 
 
 class Service:
-    def __init__(self, member: Member, replica: Replica) -> None:
+    def __init__(self, member: Member, replica: Replica, doorkeeper: Doorkeeper) -> None:
+        self.doorkeeper = doorkeeper
         self._member = member
         self._replica = replica
         self._full_nodes: list[int] = []
@@ -46,12 +51,26 @@ class Service:
     def revision(self) -> int:
         return self._replica.machine.keys.counters.revision
 
-    def write(self, command: Command, deadline_ms: float, waiter: Waiter) -> None:
-        """Put a command through the log. The result is a `Reply`."""
+    def write(
+        self,
+        command: Command,
+        deadline_ms: float,
+        waiter: Waiter,
+        token: int = 0,
+        leases: tuple[int, ...] = (),
+    ) -> None:
+        """Put a command through the log. The result is a `Reply`. See `Signed` for the rest."""
         self.refuse_growth_if_full(command.action)
         if isinstance(command.action, (Grant, Acquire)):
             tenure.check_room(command.action, self._replica.machine)
-        self._member.forwarder.submit(encode_command(command), deadline_ms, waiter)
+        payload = encode_command(command)
+        if token:
+            payload = encode_command(Signed(token, Raw(payload), leases))
+        self._member.forwarder.submit(payload, deadline_ms, waiter)
+
+    def require_release(self, release: str, what: str) -> None:
+        """Ask before sending a kind of command that came with `release`."""
+        require_release(self._member, release, what)
 
     def call(self, call: calls.Call, deadline_ms: float, waiter: Waiter) -> None:
         """Relay a call about a transaction. The result is for `calls.decode_reply`."""
@@ -131,6 +150,9 @@ class Service:
 
     def keys_of_lease(self, lease_id: int) -> Iterable[bytes]:
         return self._replica.machine.keys.of_lease(lease_id)
+
+    def check_owner(self, lease_id: int, token: int) -> None:
+        self._replica.machine.leases.check_owner([lease_id], token)
 
     def lock(self, name: bytes) -> Json:
         return tenure.lock_json(self._replica.machine, name)

@@ -63,9 +63,8 @@ def describe_time(member: Member) -> Json:
 def profile_of(member: Member, url: str, has_room: bool) -> Profile:
     local, interval = member.local, member.discipline.interval()
     offset_ms = local.clock_ms - local.wall_ms if local.clock_is_set else None
-    return Profile(
-        url, __version__, has_room, offset_ms, interval and (interval[1] - interval[0]) / 2
-    )
+    error_ms = interval and (interval[1] - interval[0]) / 2
+    return Profile(url, __version__, has_room, offset_ms, error_ms, member.profile.needs_tokens)
 
 
 def _seconds(ms: float | None) -> float | None:

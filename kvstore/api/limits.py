@@ -37,6 +37,11 @@ HOLDER_CHARACTERS_MAX = 1024
 CLAIMS_SHOWN_MAX = 2000  # Of one lock's holders and waiters.
 WATCHERS_MAX = 100_000  # On one node.
 
+TOKENS_MAX = 10_000
+TOKEN_NAME_CHARACTERS_MAX = 200
+GRANTS_MAX, GRANTS_BYTES_MAX = 200, 8192  # Of one token; and of all its prefixes.
+UNKNOWN_TOKENS_MAX = 2000  # Requests on one node that wait to learn whether their token is new.
+
 LINE_BYTES_MAX = 8190  # Of a request's path and query, and of each header.
 HEADERS_MAX, HEAD_BYTES_MAX = 128, 64 * 1024
 CONNECTIONS_MAX = 120_000  # To one node, if it may open that many files.

@@ -218,6 +218,32 @@ class Withdraw(_Stored, tag=16):
     give_up_ms: int
 
 
+class Permit(Struct, array_like=True, frozen=True, gc=False):
+    """To read, or else to write, what begins with a prefix."""
+
+    prefix: bytes
+    write: bool
+
+
+class CreateToken(_Stored, tag=20):
+    hash: bytes
+    name: str
+    admin: bool
+    permits: list[Permit]
+    ttl_ms: int = 0
+
+
+class RevokeToken(_Stored, tag=21):
+    id: int
+
+
+class SeedToken(_Stored, tag=22):
+    """Make the admin token that a node's setting names, unless that was ever done."""
+
+    hash: bytes
+
+
+TokenChange = CreateToken | RevokeToken | SeedToken
 Tenure = Grant | Renew | Revoke | Acquire | Release | Withdraw
 
 
@@ -227,7 +253,7 @@ class Compact(_Stored, tag=32):
     revision: int
 
 
-Action = Operation | Batch | Tenure | Compact
+Action = Operation | Batch | Tenure | TokenChange | Compact
 
 
 class Command(_Stored, tag=1):

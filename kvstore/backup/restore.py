@@ -195,7 +195,8 @@ def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> l
         images = {}
         for kind, volume in ((Kind.KEYS, directory.ordered), (Kind.SESSIONS, directory.sessions)):
             volume.state.mkdir(mode=0o700)
-            images[kind] = stack.enter_context((volume.state / "data.mdb").open("wb"))
+            (image := volume.state / "data.mdb").touch(mode=0o600)
+            images[kind] = stack.enter_context(image.open("wb"))
         for kind, data in frames:
             if kind is Kind.MESSAGE:
                 try:

@@ -15,6 +15,7 @@ from kvstore.cli.revert import revert
 from kvstore.cli.servers import dev, serve
 from kvstore.cli.session import session
 from kvstore.cli.status import status
+from kvstore.cli.tokens import token
 
 _ON_DATA = [get, put, delete, list_, add, txn, watch, history, revert, lock, session]
 
@@ -26,6 +27,7 @@ _ON_DATA = [get, put, delete, list_, add, txn, watch, history, revert, lock, ses
         dev,
         status,
         member,
+        token,
         backup,
         verify,
         restore,

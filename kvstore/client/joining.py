@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from copy import copy
 from typing import Any
 
-from kvstore.api.errors import DiskFull, InvalidRequest, TooLarge
+from kvstore.api.errors import DiskFull, Forbidden, InvalidRequest, TooLarge
 from kvstore.api.limits import MIB
 from kvstore.client.effects import Join, Kind
 from kvstore.client.results import Result
@@ -95,7 +95,7 @@ def _answer(calls: list[_Call], results: list[Result]) -> list[_Call]:
 
 def _fail(calls: list[_Call], error: Exception) -> list[_Call]:
     """Returns the calls to run again, alone."""
-    if isinstance(error, InvalidRequest | DiskFull) and len(calls) > 1:
+    if isinstance(error, InvalidRequest | DiskFull | Forbidden) and len(calls) > 1:
         return calls  # Nothing was applied, and the cause may lie with just one of them.
     for _, future in calls:
         if not future.done():

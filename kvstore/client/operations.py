@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.api.limits import MIB
 from kvstore.client import encoding, results
+from kvstore.client.access import TokenPlans
 from kvstore.client.effects import Join, Kind, Plan
 from kvstore.client.encoding import Fence, Form, Json, Key, LeaseRef, encode
 from kvstore.client.feed import Feed
@@ -26,7 +27,7 @@ _READS = {"linearizable": Kind.READ, "causal": Kind.CAUSAL_READ}
 _INLINE_VALUE_MAX = MIB  # A longer one goes as a body: escaped, it might not fit in a request.
 
 
-class Operations:
+class Operations(TokenPlans):
     def __init__(self, sender: Sender, joins: bool) -> None:
         self.sender = sender
         self._joins = joins

@@ -7,17 +7,19 @@ import lmdb
 
 from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, quoted
 from kvstore.http.bridge import Bridge
+from kvstore.http.entrance import Entrance
 from kvstore.http.guard import Guard
 from kvstore.http.members import Backup
 from kvstore.http.request import Request
 from kvstore.http.response import Response, error_response
-from kvstore.http.routes import ROUTES, Handler, Handlers, Route, Runner
+from kvstore.http.routes import ROUTES, Handler, Handlers, Route, Rule, Runner
 from kvstore.http.server import Server
 from kvstore.node import Node
 from kvstore.storage.errors import Damaged
 
 log = logging.getLogger("kvstore")
 
+_PUBLIC, _ADMIN = Rule.PUBLIC, Rule.ADMIN  # Looking one up is slow.
 _Methods = dict[bytes, tuple[Route, Handler]]
 
 
@@ -25,6 +27,7 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
     bridge = Bridge(node.service, runner.wake)
     exact, stems = _index(Handlers(node, runner, bridge, backup))
     check_origin = Guard(host_names).check
+    doorkeeper, entrance = node.service.doorkeeper, Entrance(bridge)
 
     async def handle(request: Request) -> Response | None:
         path, route = request.path, None
@@ -32,11 +35,17 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
             split = len(path) if path in exact else path.rfind(b"/") + 1
             methods = exact.get(path) or stems.get(path[:split], {})
         try:
-            check_origin(request)
+            check_origin(request, needs_token := doorkeeper.is_on)
             if (found := methods.get(request.method)) is None:
                 raise _no_such_route(request.method, path, methods)
             (route, handler), rest = found, path[split:]
             request.route = route.path
+            if needs_token and (rule := route.rule) is not _PUBLIC:
+                header = request.headers.get(b"authorization", b"")
+                caller = doorkeeper.find(header) or await entrance.admit(header, rule is Rule.TOKEN)
+                request.caller = caller
+                if rule is _ADMIN:
+                    caller.check_admin()
             return await handler(request, unquote_to_bytes(rest) if b"%" in rest else rest)
         except KVError as error:
             return _refusal(bridge, request, route, error)
@@ -74,8 +83,9 @@ def _no_such_route(method: bytes, path: bytes, methods: _Methods) -> NoSuchRoute
 def _refusal(bridge: Bridge, request: Request, route: Route | None, error: KVError) -> Response:
     if route and route.render_error:
         return route.render_error(error)
-    token = b"" if isinstance(error, Forbidden) else _token_after_error(bridge, request)
-    return error_response(error, token)
+    if isinstance(error, Forbidden) or not bridge.service.doorkeeper.allows(request.caller):
+        return error_response(error)
+    return error_response(error, _token_after_error(bridge, request))
 
 
 def _token_after_error(bridge: Bridge, request: Request) -> bytes:

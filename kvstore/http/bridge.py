@@ -1,13 +1,28 @@
-"""Between async handlers and the synchronous node: waiting, failures and `KV-Token`."""
+"""Between async handlers and the synchronous node: waiting, failures, access and `KV-Token`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from cluster.waiting import Failure, Waiter
 from kvstore.api import tokens
-from kvstore.api.errors import BehindToken, KVError, OutcomeUnknown, Overloaded, Unavailable
-from kvstore.api.operations import Action, Batch, Command, Condition, Operation, Txn, may_write
+from kvstore.api.errors import (
+    BehindToken,
+    KVError,
+    OutcomeUnknown,
+    Overloaded,
+    Unavailable,
+)
+from kvstore.api.operations import (
+    Action,
+    Batch,
+    Command,
+    Condition,
+    Operation,
+    Put,
+    Txn,
+    may_write,
+)
 from kvstore.api.tokens import Token
 from kvstore.http.inputs import (
     ReadOptions,
@@ -36,6 +51,7 @@ class Bridge:
     def __init__(self, service: Service, wake: Callable[[], None]) -> None:
         self.service = service
         self._wake = wake
+        self._doorkeeper = service.doorkeeper
         self._scans = Seats(_SCANS_MAX)
 
     def seen_by(self, request: Request) -> Token:
@@ -57,6 +73,12 @@ class Bridge:
         self._wake()
         return pending
 
+    def barrier(self, deadline_ms: float) -> Pending[Failure | None]:
+        pending: Pending[Failure | None] = Pending()
+        self.service.barrier(deadline_ms, pending)
+        self._wake()
+        return pending
+
     async def next_turn(self) -> None:
         """Let the node advance, and so read its clocks."""
         self._wake()
@@ -64,10 +86,19 @@ class Bridge:
 
     async def submit(self, request: Request, command: Command, timeout_s: float) -> Reply:
         """Put a command through the log, if the request's caller may."""
-        reply: Reply | Failure = await self.wait_for(
-            self.service.write, command, now_ms() + 1000 * timeout_s
-        )
-        if isinstance(reply, Failure):
+        caller, action = request.caller, command.action
+        leases: tuple[int, ...] = ()
+        if not caller.admin:
+            if type(action) is Put and not (command.conditions or action.life):
+                caller.check_write(action.key)  # The commonest request is spared a footprint.
+            else:
+                leases = caller.check(action, command.conditions)
+        if caller.token and caller.token.expires_ms:  # Its body may have been slow to come.
+            self.check(request)
+        pending: Pending[Reply | Failure] = Pending()
+        self.service.write(command, now_ms() + 1000 * timeout_s, pending, caller.id, leases)
+        self._wake()
+        if isinstance(reply := await pending, Failure):
             raise error_for(reply)
         return reply
 
@@ -75,16 +106,29 @@ class Bridge:
         self, request: Request, action: Operation | Batch, options: ReadOptions
     ) -> Reply:
         """Evaluate an action that writes nothing, if the request's caller may."""
+        request.caller.check(action)
         await self.catch_up(request, options, self.seen_by(request))
         return await self.scan(self.service.read(action))
 
     async def check_lease(self, request: Request, lease: int) -> None:
-        """Refuse a lease that is someone else's. `submit` does this for those that it meets."""
+        """For a read that has caught up: refuse a lease that is someone else's."""
+        if not request.caller.admin:
+            self.service.check_owner(lease, request.caller.id)
 
-    @contextmanager
-    def while_allowed(self, request: Request, end: Callable[[KVError], None]) -> Iterator[None]:
+    def check(self, request: Request) -> None:
+        """Refuse a request whose token has ended since it came, as far as this node knows."""
+        self._doorkeeper.check(request.caller)
+
+    async def confirm(self, request: Request, timeout_s: float) -> None:
+        """Likewise, as far as any node knows: for what neither reads nor writes keys."""
+        if self._doorkeeper.is_on:
+            await self.catch_up(request, ReadOptions(timeout_s), NOTHING_SEEN)
+
+    def while_allowed(
+        self, request: Request, end: Callable[[KVError], None]
+    ) -> AbstractContextManager[None]:
         """For a request that lasts: `end` is called if its token is revoked or expires."""
-        yield
+        return self._doorkeeper.following(request.caller, end)
 
     async def write(
         self,
@@ -123,14 +167,13 @@ class Bridge:
         self, request: Request, options: ReadOptions, seen: Token, wanted: int | None = None
     ) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""
-        pending: Pending[Failure | None] = Pending()
         deadline_ms = now_ms() + 1000 * options.timeout
         causal = options.consistency == "causal"
         if causal:
+            pending: Pending[Failure | None] = Pending()
             self.service.reach(max(seen.revision, wanted or 0), deadline_ms, pending)
         else:
-            self.service.barrier(deadline_ms, pending)
-            self._wake()
+            pending = self.barrier(deadline_ms)
         if failure := await pending:
             if causal and failure is Failure.UNAVAILABLE and self.service.cluster:
                 raise BehindToken(
@@ -138,6 +181,7 @@ class Bridge:
                     "has seen; try another node"
                 )
             raise error_for(failure)
+        self._doorkeeper.check(request.caller)
 
     async def scan(self, steps: Steps[T]) -> T:
         """Run a read of many keys."""

@@ -1,7 +1,8 @@
-"""Keep other sites' pages away from a store that has no access control.
+"""Keep other sites' pages away from the store.
 
 A page can make its visitor's browser send requests to loopback. Those carry the page's `Origin`,
-or, if it has pointed its own name at us (DNS rebinding), that name as `Host`.
+or, if it has pointed its own name at us (DNS rebinding), that name as `Host`. Such a page has no
+access token, so where one is needed any `Host` will do.
 """
 
 from collections.abc import Iterable
@@ -19,10 +20,10 @@ class Guard:
         self._names = {"localhost", *(name.lower() for name in names)}
         self._allowed = {b""}  # Whole `Host` headers. No browser leaves it out.
 
-    def check(self, request: Request) -> None:
+    def check(self, request: Request, any_host: bool = False) -> None:
         headers = request.headers
         host = headers.get(b"host", b"")
-        if host not in self._allowed:
+        if not (any_host or host in self._allowed):
             self._check_host(host)
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
             raise Forbidden(f"requests from the page {quoted(headers[b'origin'])} are refused")

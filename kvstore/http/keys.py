@@ -49,7 +49,7 @@ class KeyHandlers:
     async def get(self, request: Request, key: bytes) -> Response:
         bridge, has_query = self._bridge, request.query
         options = parse(query_of(request), _GetOptions) if has_query else _PLAIN_GET
-        requests.check_key(key)
+        request.caller.check_read(requests.check_key(key))
         seen = bridge.seen_by(request)
         await bridge.catch_up(request, options, seen, options.revision)
         record = await in_slices(self._service.get(key, options.revision))
@@ -94,6 +94,7 @@ class KeyHandlers:
         query, bridge = query_of(request), self._bridge
         options = take(query, ReadOptions)
         listing = parse(query, requests.List).to_operation(self._service.cluster)
+        request.caller.check_read(listing.range)
         seen = bridge.seen_by(request)
         await bridge.catch_up(request, options, seen, listing.revision)
         return bridge.respond(await bridge.scan(self._service.page(listing)), seen)

@@ -59,7 +59,9 @@ class MemberHandlers:
     async def _change(
         self, request: Request, change: reconfiguration.Add | reconfiguration.Remove
     ) -> Response:
-        deadline_ms = now_ms() + 1000 * parse(query_of(request), WriteOptions).timeout
+        timeout_s = parse(query_of(request), WriteOptions).timeout
+        deadline_ms = now_ms() + 1000 * timeout_s
+        await self._bridge.confirm(request, timeout_s)
         answer = await self._bridge.wait_for(self._member.change_members, change, deadline_ms)
         if answer is Failure.UNKNOWN:
             raise OutcomeUnknown("the change was not confirmed in time; it is safe to ask again")
@@ -81,15 +83,17 @@ class MemberHandlers:
         return json_response({"members": members})
 
 
-async def send_backup(backup: Backup, request: Request, _: bytes) -> None:
+async def send_backup(bridge: Bridge, backup: Backup, request: Request, _: bytes) -> None:
     options = parse({"timeout": str(BACKUP_TIMEOUT_S)} | query_of(request), ReadOptions)
     if options.consistency != "linearizable":
         raise InvalidRequest("a backup is always linearizable")
     connection, pieces = request.connection, backup(options.timeout)
     try:
         piece = None if request.method == b"HEAD" else await in_task(_next(pieces))
+        bridge.check(request)  # The first piece comes after a barrier.
         connection.open_stream(CONTENT_TYPES[ValueType.BYTES], _STALL_S)
         while piece is not None and connection.is_open:
+            bridge.check(request)
             connection.send(piece)
             while connection.blocked:
                 await connection.change()

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from kvstore import status
 from kvstore.api.errors import Unavailable
-from kvstore.http.bridge import NOTHING_SEEN, Bridge
-from kvstore.http.inputs import NoOptions, ReadOptions, WriteOptions, parse, query_of
+from kvstore.http.bridge import Bridge, error_for
+from kvstore.http.inputs import NoOptions, WriteOptions, parse, query_of
 from kvstore.http.request import Request
 from kvstore.http.response import Response, json_response
 from kvstore.node import Node
+from kvstore.system_clock import now_ms
 
 
 class _HealthOptions(WriteOptions, frozen=True):
@@ -30,7 +31,8 @@ class OperatingHandlers:
         if member.leaving:
             raise Unavailable("this node is shutting down")
         if not options.local:
-            await self._bridge.catch_up(request, ReadOptions(options.timeout), NOTHING_SEEN)
+            if failure := await self._bridge.barrier(now_ms() + 1000 * options.timeout):
+                raise error_for(failure)
         elif not self._node.service.cluster:
             raise Unavailable("this node has not joined a cluster yet")
         return json_response({"healthy": True})

@@ -5,7 +5,7 @@ from http import HTTPStatus
 import orjson
 from msgspec import Struct
 
-from kvstore.api.errors import KVError, Unavailable
+from kvstore.api.errors import KVError, Unauthenticated, Unavailable
 from kvstore.api.operations import ValueType
 
 JSON = b"Content-Type: application/json\r\n"
@@ -51,4 +51,6 @@ def json_response(value: object, status: int = 200) -> Response:
 def error_response(error: KVError, headers: bytes = b"") -> Response:
     if isinstance(error, Unavailable):
         headers += b"Retry-After: 1\r\n"
+    elif isinstance(error, Unauthenticated):
+        headers += b"WWW-Authenticate: Bearer\r\n"
     return Response(error.status, JSON + headers, orjson.dumps(error.to_json()))

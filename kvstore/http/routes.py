@@ -22,6 +22,7 @@ from kvstore.http.request import Request
 from kvstore.http.response import Response
 from kvstore.http.sessions import SessionHandlers
 from kvstore.http.tenure import TenureHandlers
+from kvstore.http.tokens import TokenHandlers
 from kvstore.http.transactions import TransactionHandlers
 from kvstore.http.watches import WatchHandlers
 from kvstore.metrics.measures import Metric
@@ -46,7 +47,8 @@ class Handlers:
         self.census = CensusHandlers(node, bridge)
         self.sessions = SessionHandlers(bridge, node.sessions)
         self.members = MemberHandlers(node.member, bridge, runner.peer_addresses)
-        self.backup = partial(send_backup, backup)
+        self.backup = partial(send_backup, bridge, backup)
+        self.tokens = TokenHandlers(bridge)
         self.metrics = MetricsHandler(runner.measure)
         self.openapi = OpenApiHandler()
         self.operating = OperatingHandlers(node, bridge, runner.peer_addresses)
@@ -97,6 +99,9 @@ ROUTES = [
     Route("DELETE", "/v1/sessions/{place}", Rule.KEYS, lambda h: h.sessions.delete),
     Route("POST", "/v1/members", Rule.ADMIN, lambda h: h.members.add),
     Route("DELETE", "/v1/members/{id}", Rule.ADMIN, lambda h: h.members.remove),
+    Route("POST", "/v1/tokens", Rule.ADMIN, lambda h: h.tokens.create),
+    Route("GET", "/v1/tokens", Rule.ADMIN, lambda h: h.tokens.list),
+    Route("DELETE", "/v1/tokens/{id}", Rule.ADMIN, lambda h: h.tokens.revoke),
     Route("GET", "/v1/backup", Rule.ADMIN, lambda h: h.backup),
     Route("GET", "/v1/time", Rule.TOKEN, lambda h: h.operating.time),
     Route("GET", "/v1/status", Rule.TOKEN, lambda h: h.operating.status),

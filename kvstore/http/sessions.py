@@ -1,6 +1,7 @@
 """Handlers for `/v1/sessions`."""
 
 from base64 import b64decode, urlsafe_b64encode
+from collections.abc import Callable
 from typing import Annotated
 from urllib.parse import unquote_to_bytes
 
@@ -55,12 +56,12 @@ class SessionHandlers:
         self._sessions = sessions
 
     async def get(self, request: Request, _: bytes) -> Response:
-        if not key_of(place := _place(request)):
+        if not key_of(place := _place(request, request.caller.check_read)):
             return await self._list(request, place)
         query = query_of(request)
         options, seen = parse(query, _GetOptions) if query else _PLAIN_GET, self._seen(request)
         if not self._sessions.has(seen.vector):
-            await self._reach(seen.vector, options.timeout)
+            await self._reach(request, seen.vector, options.timeout)
         versions, context = self._sessions.get(place)
         headers = self._read_headers(seen, place, context)
         if not versions:
@@ -74,7 +75,7 @@ class SessionHandlers:
         return Response(200, CONTENT_TYPES[versions[0].type] + headers, versions[0].value)
 
     async def put(self, request: Request, _: bytes) -> Response:
-        place, query = _place(request), query_of(request)
+        place, query = _place(request, request.caller.check_write), query_of(request)
         options = parse(query, _PutOptions) if query else _PLAIN_PUT
         if not key_of(place):
             raise InvalidRequest("a PUT needs a key: /v1/sessions/{session}/{key}")
@@ -86,14 +87,15 @@ class SessionHandlers:
 
     async def delete(self, request: Request, _: bytes) -> Response:
         options = parse(query_of(request), WriteOptions)
-        return await self._write(request, Write(_place(request)), options.timeout)
+        place = _place(request, request.caller.check_write)
+        return await self._write(request, Write(place), options.timeout)
 
     async def _list(self, request: Request, place: bytes) -> Response:
         options, seen = parse(query_of(request), _ListOptions), self._seen(request)
         places = Range.of_prefix(place)
         if options.cursor is not None:
             places = places.beyond(place + _read_cursor(options.cursor), reverse=False)
-        await self._reach(seen.vector, options.timeout)
+        await self._reach(request, seen.vector, options.timeout)
         context = self._sessions.applied
         limit = min(options.limit, limits.PAGE_ENTRIES_MAX)
         entries, last = await self._bridge.scan(self._sessions.page(places, limit))
@@ -113,7 +115,8 @@ class SessionHandlers:
             write.context = tokens.read_context(text, bridge.service.cluster, write.place)
             needed = join(needed, write.context)
         if needed and not self._sessions.has(needed):
-            await self._reach(needed, timeout_s)
+            await self._reach(request, needed, timeout_s)
+        bridge.check(request)  # Its body may have been slow to come.
         written = await bridge.wait_for(self._sessions.write, write, deadline_ms)
         if written is Failure.UNKNOWN:
             raise OutcomeUnknown("this node's disk did not take the write in time; it may yet")
@@ -129,7 +132,7 @@ class SessionHandlers:
             raise Unavailable("this node has not joined a cluster yet")
         return self._bridge.seen_by(request)
 
-    async def _reach(self, vector: Vector, timeout_s: float) -> None:
+    async def _reach(self, request: Request, vector: Vector, timeout_s: float) -> None:
         deadline_ms = now_ms() + 1000 * timeout_s
         while not self._sessions.has(vector):  # A merge may land before this task resumes.
             failure = await self._bridge.wait_for(self._sessions.reach, vector, deadline_ms)
@@ -139,6 +142,7 @@ class SessionHandlers:
                 )
             if failure:
                 raise error_for(failure)
+            self._bridge.check(request)
 
     def _read_headers(self, seen: Token, place: bytes, context: Vector) -> bytes:
         token = self._bridge.token_header(Token(seen.revision, self._sessions.shown))
@@ -146,7 +150,7 @@ class SessionHandlers:
         return token + b"KV-Context: %s\r\n" % tokens.write_context(cluster, place, context)
 
 
-def _place(request: Request) -> bytes:
+def _place(request: Request, check_access: Callable[[bytes], None]) -> bytes:
     """Split before decoding, so that a session's name can hold an escaped slash."""
     path = request.path[_PREFIX:]
     session, slash, key = path.partition(b"/")
@@ -159,6 +163,7 @@ def _place(request: Request) -> bytes:
             f"a session's name is at most {limits.SESSION_BYTES_MAX} bytes, and "
             f"{limits.KEY_BYTES_MAX - 1} with a key"
         )
+    check_access(session)
     return place_of(session, key)
 
 

@@ -46,10 +46,12 @@ class TenureHandlers:
     async def lease(self, request: Request, lease: bytes) -> Response:
         lease_id, seen = requests.lease_id(lease), self._bridge.seen_by(request)
         await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
+        await self._bridge.check_lease(request, lease_id)
         return self._respond(self._service.lease(lease_id), seen)
 
     async def lock(self, request: Request, name: bytes) -> Response:
         name, seen = requests.check_key(name, "lock's name"), self._bridge.seen_by(request)
+        request.caller.check_read(name)
         await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
         return self._respond(self._service.lock(name), seen)
 
@@ -87,10 +89,11 @@ class TenureHandlers:
     ) -> Json:
         service, name, fence = self._service, acquire.name, queued["fence"]
         while (grant := service.grant_of(name, fence, acquire.lease)) is None:
-            if not request.connection.is_open:
+            if not (request.connection.is_open and service.doorkeeper.allows(request.caller)):
                 withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
                 deadline = now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
                 await self._bridge.wait_for(service.write, withdraw, deadline)
+                self._bridge.check(request)
             if not request.connection.is_open or service.closing or now_ms() > deadline_ms:
                 raise OutcomeUnknown(
                     "this node cannot tell whether the lock will be granted; ask any node again "
@@ -99,6 +102,7 @@ class TenureHandlers:
             look: Pending[object] = Pending()
             service.await_lock(fence, now_ms() + 1000 * _LOOK_S, look)
             await look
+        self._bridge.check(request)
         return grant
 
     async def _write(self, request: Request, action: ops.Tenure) -> Response:

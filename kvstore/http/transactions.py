@@ -25,8 +25,10 @@ class TransactionHandlers:
 
     async def begin(self, request: Request, _: bytes) -> Response:
         form = requests.decode(forms.BEGIN, await request.read())
-        mode, step, locks = calls.Mode(form.to_mode()), self._step(form), form.lock or []
+        mode, step, locks = calls.Mode(form.to_mode()), self._step(request, form), form.lock or []
         spans = list(zip(forms.to_spans(locks), locks, strict=True))
+        for span, lock in spans:
+            (request.caller.check_read if lock.shared else request.caller.check_update)(span)
         if form.commit:  # Nobody can see it in between, so it needs no locks and no primary.
             return await self._bridge.run(request, replace(step.work, as_commit=True))
         begin = calls.Begin(
@@ -37,28 +39,31 @@ class TransactionHandlers:
             exclusive=[span for span, lock in spans if not lock.shared],
             timeout_ms=form.timeout and 1000 * form.timeout,
             idle_timeout_ms=form.idle_timeout and 1000 * form.idle_timeout,
+            token=request.caller.id,
         )
         return await self._relay(request, begin)
 
     async def step(self, request: Request, name: bytes) -> Response:
-        transaction = self._id(name)
+        transaction, token = self._id(name), request.caller.id
         try:
-            step = self._step(requests.decode(forms.STEP, await request.read()))
+            step = self._step(request, requests.decode(forms.STEP, await request.read()))
             timeout_s = _timeout_of(request)
             self._bridge.seen_by(request)
         except KVError as error:
             if not error.retryable:  # Or else a commit could go through without this step.
                 deadline_ms = now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
                 await self._bridge.wait_for(
-                    self._service.call, calls.Abort(transaction), deadline_ms
+                    self._service.call, calls.Abort(transaction, token), deadline_ms
                 )
             raise
-        return await self._bridge.call(request, calls.Continue(transaction, step), timeout_s)
+        return await self._bridge.call(request, calls.Continue(transaction, step, token), timeout_s)
 
     async def abort(self, request: Request, name: bytes) -> Response:
-        return await self._relay(request, calls.Abort(self._id(name)))
+        caller = request.caller
+        return await self._relay(request, calls.Abort(self._id(name), caller.id, caller.admin))
 
     async def inspect(self, request: Request, _: bytes) -> Response:
+        await self._bridge.confirm(request, _timeout_of(request))
         return await self._relay(request, calls.Inspect())
 
     def _id(self, name: bytes) -> calls.TransactionId:
@@ -66,11 +71,12 @@ class TransactionHandlers:
         tokens.check_cluster("transaction", transaction.cluster, self._service.cluster)
         return transaction
 
-    def _step(self, form: forms.Step) -> calls.Step:
+    def _step(self, request: Request, form: forms.Step) -> calls.Step:
         work = form.to_txn(self._service.cluster)
+        leases = request.caller.check(work)
         self._service.refuse_growth_if_full(work)
         number = -1 - _random_bits(62) if form.step is None else form.step
-        return calls.Step(number, work, forms.to_spans(form.release), form.commit)
+        return calls.Step(number, work, forms.to_spans(form.release), form.commit, leases)
 
     async def _relay(self, request: Request, call: calls.Call) -> Response:
         return await self._bridge.call(request, call, _timeout_of(request))

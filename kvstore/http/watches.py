@@ -1,12 +1,13 @@
 """Handlers for `/v1/watch` and `/v1/history`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
 from kvstore.api import limits, requests
-from kvstore.api.errors import InvalidRequest, Unavailable, quoted
+from kvstore.api.errors import InvalidRequest, KVError, Unavailable, quoted
 from kvstore.api.operations import END, Range
 from kvstore.http.bridge import Bridge
 from kvstore.http.connection import Connection
@@ -70,6 +71,7 @@ class WatchHandlers:
         as_events = b"text/event-stream" in request.headers.get(b"accept", b"")
         span = form.to_key() or form.to_range() or Range(b"", END)
         style = Format.EVENT_STREAM if as_events else Format.LINES
+        request.caller.check_read(span)
         subject = Subject(span, form.previous, style)
         connection = request.connection
         sink = _Sink(connection, self._service)
@@ -86,17 +88,22 @@ class WatchHandlers:
 
         # It may stall for as long as it likes, since it then catches up from the history.
         connection.open_stream(_CONTENT_TYPES[style])
-        while connection.is_open and not sink.ended and request.method != b"HEAD":
-            if watcher.full and not connection.blocked:
-                self._service.hub.resume(watcher)
-                self._wake()
-            await connection.change()
+        with self._bridge.while_allowed(request, partial(self._end, watcher)):
+            while connection.is_open and not sink.ended and request.method != b"HEAD":
+                if watcher.full and not connection.blocked:
+                    self._service.hub.resume(watcher)
+                    self._wake()
+                await connection.change()
         self._service.hub.remove(watcher)
         return None
 
+    def _end(self, watcher: Watcher, error: KVError) -> None:
+        if watcher in self._service.hub.watchers:
+            self._service.hub.end([watcher], error)
+
     async def history(self, request: Request, key: bytes) -> Response:
         options, seen = parse(query_of(request), _HistoryOptions), self._bridge.seen_by(request)
-        requests.check_key(key)
+        request.caller.check_read(requests.check_key(key))
         await self._bridge.catch_up(request, options, seen)
         page = self._service.history(
             key, min(options.limit, limits.PAGE_ENTRIES_MAX), options.cursor

@@ -67,6 +67,7 @@ class Driver:
             settings.tuning,
             settings.policy,
             self._ntp,
+            settings.admin_token_hash,
         )
         self._receive = node.member.receive
         self._trace = Trace(settings.trace, node.member, self.send) if settings.trace else None

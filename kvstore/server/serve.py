@@ -34,6 +34,7 @@ _Factory = Callable[[], asyncio.BaseProtocol]
 def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises `SettingsError` if the node cannot start."""
     settings.check()
+    os.umask(0o077)  # Whatever this process and its writers make is private.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # Each client and watcher takes one.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

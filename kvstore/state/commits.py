@@ -25,6 +25,8 @@ class Commit(Struct, array_like=True, tag=3, tag_field="op"):
     writes: list[Operation]  # Those of the earlier steps, in order.
     last_step: Txn  # Not run before: it runs here, at the commit's place in the order.
     fences: list[tuple[FenceCondition, bool]] = []  # Those it checked, and whether each held.
+    token: int = 0  # The access token that began it, if any.
+    leases: list[int] = []  # Those that it uses, and that must be the token's own.
 
 
 def outcome_key(transaction: str) -> bytes:
@@ -32,6 +34,8 @@ def outcome_key(transaction: str) -> bytes:
 
 
 def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Json]:
+    state.access.check_transaction(commit.token)
+    state.leases.check_owner(commit.leases, commit.token)
     if commit.fences:
         yield from validate_fences(commit.fences, state)
     yield from validate(commit.observed, state)

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 
 from cluster.records import Position
 from kvstore.state import keys, leases, outcomes
+from kvstore.state.access import Access
 from kvstore.state.locks import Locks
 from kvstore.storage.tables import Changes, Snapshot, Tables
 
@@ -30,6 +31,7 @@ class State:
         self.outcomes = outcomes.Outcomes(tables, saved.of_outcomes)
         self.leases = leases.Leases(tables, saved.of_leases, saved.schedule_starts)
         self.locks = Locks(tables, self.leases, saved.schedule_starts)
+        self.access = Access(self._meta)
         self.vanished: list[bytes] = []  # Keys that expiry took. The node takes them from here.
         self.fresh_bytes = 0  # Roughly what was written since the last freeze.
 

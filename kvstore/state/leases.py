@@ -4,12 +4,12 @@ leases[id]                -> Lease
 lease_deadlines[time, id]    when to look at it next. A renewal leaves this as it is
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import Struct
 
-from kvstore.api.errors import ConditionFailed, LeaseNotFound
+from kvstore.api.errors import ConditionFailed, Forbidden, LeaseNotFound
 from kvstore.api.operations import END, Range
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
@@ -27,6 +27,7 @@ class Lease(Struct, array_like=True, gc=False):
     deadline_ms: int
     scheduled_ms: int
     renewed_in: int  # An epoch; 0 once it has had its grace.
+    owner: int = 0  # The access token that asked for it, if any.
 
 
 class Counters(Struct, array_like=True):
@@ -58,10 +59,18 @@ class Leases:
     def ids(self) -> Iterator[int]:
         return (int.from_bytes(key) for key, _ in self._leases.items(Range(b"", END)))
 
-    def grant(self, ttl_ms: int, from_ms: int, chosen: int = 0) -> Lease:
+    def check_owner(self, lease_ids: Iterable[int], token: int, only_renews: bool = False) -> None:
+        """One from before access control has no owner, and its holder must be able to renew it."""
+        for lease_id in lease_ids:
+            row = self._leases.get(lease_id.to_bytes(8))
+            if row and (owner := _decode(row).owner) != token and (owner or not only_renews):
+                raise Forbidden(f"lease {lease_id} does not belong to this token")
+
+    def grant(self, ttl_ms: int, from_ms: int, chosen: int = 0, owner: int = 0) -> Lease:
         deadline_ms = _deadline(from_ms, ttl_ms)
         counters = self.counters
         lease = Lease(self._new_id(chosen), ttl_ms, deadline_ms, deadline_ms, counters.epoch)
+        lease.owner = owner
         counters.live += 1
         self.deadlines.add(deadline_ms, lease.id, b".")
         self._save(lease)

@@ -78,7 +78,7 @@ class Locks:
             return 0
         return lock.waiters
 
-    def acquire(self, acquire: Acquire, time_ms: int) -> Claim:
+    def acquire(self, acquire: Acquire, time_ms: int, token: int = 0) -> Claim:
         """Take the lock or join its queue. A lease that asks again keeps its claim."""
         name = acquire.name
         lock = self.lock(name) or Lock(0)
@@ -90,7 +90,7 @@ class Locks:
         free = not lock.holders or (lock.shared and acquire.shared and not lock.waiters)
         if not (free or acquire.wait_ms):
             raise busy(name)
-        lease = acquire.lease or self._leases.grant(acquire.ttl_ms, give_up_ms).id
+        lease = acquire.lease or self._leases.grant(acquire.ttl_ms, give_up_ms, token).id
         fence = self._leases.counters.next_number()
         lock.id = lock.id or fence
         claim = Claim(fence, lease, acquire.shared, acquire.holder, not acquire.lease)

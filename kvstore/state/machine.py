@@ -15,8 +15,18 @@ from cluster.records import Entry, Position
 from cluster.total_order.forwarder import takes_effect
 from cluster.waiting import Failure
 from kvstore.api.errors import KVError
-from kvstore.api.operations import Command, Compact, Put, Tenure
+from kvstore.api.operations import (
+    Command,
+    Compact,
+    Put,
+    Renew,
+    SeedToken,
+    Tenure,
+    TokenChange,
+    Withdraw,
+)
 from kvstore.state import history, tenure
+from kvstore.state.access import Signed, refusal
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
 from kvstore.state.features import State
@@ -35,7 +45,14 @@ class Tidy(Struct, array_like=True, tag=2, tag_field="op"):
 
 encode_command = msgspec.msgpack.Encoder().encode
 _Payload = Command | Commit | Tidy | tenure.Expire
-decode_command: Callable[[bytes], _Payload] = msgspec.msgpack.Decoder(_Payload).decode
+_decode = msgspec.msgpack.Decoder(_Payload | Signed).decode
+_NEED_NO_TOKEN = SeedToken, Withdraw  # A node sends them for itself.
+
+
+def decode_command(payload: bytes) -> _Payload:
+    command: _Payload | Signed = _decode(payload)
+    unsigned: _Payload = _decode(command.command) if isinstance(command, Signed) else command
+    return unsigned
 
 
 class Machine(State):
@@ -45,6 +62,8 @@ class Machine(State):
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
         put, hlc = self.keys.put, entry.hlc
+        tokens, seeded = self.access.tokens, self.access.seeded
+        leases: tuple[int, ...]
         for batch in entry.batches:
             ours = batch.boot == boot
             if not takes_effect(batch, entry):
@@ -52,20 +71,25 @@ class Machine(State):
                     answer(number, Failure.UNAVAILABLE)
                 continue
             for count, (number, payload) in enumerate(zip(batch.numbers, batch.payloads), 1):  # noqa: B905
-                command = decode_command(payload)
-                reply = None
+                command, token, leases, reply = _decode(payload), 0, (), None
+                if type(command) is Signed:
+                    token, payload, leases = command.token, command.command, command.leases
+                    command = _decode(payload)
                 if not isinstance(command, Command):
                     yield from self._run_internal(command, entry)
+                elif seeded and not (token in tokens or isinstance(command.action, _NEED_NO_TOKEN)):
+                    reply = Reply.of_error(refusal(token), self.revision)
                 elif command.idempotency_key:
                     key, fingerprint = command.idempotency_key, xxh3_64_intdigest(payload)
-                    reply = yield from self._once(key, fingerprint, self._run(command, entry))
+                    run = self._run(command, entry, token, leases)
+                    reply = yield from self._once(key, fingerprint, token, run)
                 elif type(action := command.action) is Put and not (
                     command.conditions or action.life
                 ):
                     revision = put(action.key, action.value, action.type, hlc)
                     reply = _put_reply(revision) if ours else None
                 else:
-                    reply = yield from self._run(command, entry, quiet=not ours)
+                    reply = yield from self._run(command, entry, token, leases, quiet=not ours)
                 if ours:
                     answer(number, reply)
                 if count % 64 == 0:
@@ -76,20 +100,38 @@ class Machine(State):
         membership = entry.membership or self.position.membership
         self.position = Position(entry.index, entry.epoch, hlc, entry.time_ms, membership)
 
-    def _run(self, command: Command, entry: Entry, quiet: bool = False) -> Steps[Reply]:
+    def _run(
+        self,
+        command: Command,
+        entry: Entry,
+        token: int,
+        leases: tuple[int, ...],
+        quiet: bool = False,
+    ) -> Steps[Reply]:
         action, conditions = command.action, command.conditions
         if type(action) is Put and not (conditions or action.life):
             return _put_reply(self.keys.put(action.key, action.value, action.type, entry.hlc))
+        if leases:
+            try:
+                self.leases.check_owner(leases, token, only_renews=isinstance(action, Renew))
+            except KVError as error:
+                return Reply.of_error(error, self.revision)
         if isinstance(action, Compact):
             return (yield from self._reply(history.compact(self.keys, action.revision), quiet))
         if isinstance(action, Tenure):
-            return (yield from self._reply(tenure.run(action, self, entry), quiet))
+            return (yield from self._reply(tenure.run(action, self, entry, token), quiet))
+        if isinstance(action, TokenChange):
+            return (yield from self._reply(self._change_tokens(action, entry), quiet))
         return (yield from self._reply(evaluate(action, self, conditions, entry.hlc, quiet), quiet))
+
+    def _change_tokens(self, change: TokenChange, entry: Entry) -> Steps[Json]:
+        yield 1
+        return self.access.run(change, entry.hlc)
 
     def _run_internal(self, command: Commit | Tidy | tenure.Expire, entry: Entry) -> Steps[None]:
         if isinstance(command, Commit):
             run = self._reply(evaluate_commit(command, self, entry.hlc))
-            yield from self._once(outcome_key(command.transaction), 0, run)
+            yield from self._once(outcome_key(command.transaction), 0, command.token, run)
         elif isinstance(command, tenure.Expire):
             yield from tenure.expire(command, self, entry)
         else:
@@ -103,14 +145,14 @@ class Machine(State):
             return Reply.of_error(error, self.revision)
         return Reply(200, self.revision, b"" if quiet else orjson.dumps(result))
 
-    def _once(self, key: bytes, fingerprint: int, run: Steps[Reply]) -> Steps[Reply]:
+    def _once(self, key: bytes, fingerprint: int, token: int, run: Steps[Reply]) -> Steps[Reply]:
         try:
-            if reply := self.outcomes.recall(key, fingerprint):
+            if reply := self.outcomes.recall(key, fingerprint, token):
                 return reply
         except KVError as error:
             return Reply.of_error(error, self.revision)
         reply = yield from run
-        self.fresh_bytes += self.outcomes.remember(key, fingerprint, reply)
+        self.fresh_bytes += self.outcomes.remember(key, fingerprint, reply, token)
         return reply
 
 

@@ -1,6 +1,6 @@
 """The outcomes of writes that carried an `Idempotency-Key`, so that a repeat changes nothing.
 
-    outcomes[key]        -> the request's fingerprint, and its reply
+    outcomes[key]        -> the request's fingerprint, its reply, and its access token if it had one
     outcome_ages[serial] -> the keys that one entry stored, with its log time
 
 They expire by log time, and never sooner: at the bound in bytes, new keyed writes are refused.
@@ -33,8 +33,16 @@ class _Age(Struct, array_like=True):
     keys: list[bytes]
 
 
+class _Outcome(Struct, array_like=True, gc=False):
+    fingerprint: int
+    status: int
+    revision: int
+    body: bytes
+    token: int = 0
+
+
 _encode = msgspec.msgpack.Encoder().encode
-_decode_outcome = msgspec.msgpack.Decoder(tuple[int, int, int, bytes]).decode
+_decode_outcome = msgspec.msgpack.Decoder(_Outcome).decode
 _decode_age = msgspec.msgpack.Decoder(_Age).decode
 
 
@@ -45,24 +53,29 @@ class Outcomes:
         self._ages = tables.open("outcome_ages")
         self._new = _Age(0, 0, [])
 
-    def recall(self, key: bytes, fingerprint: int) -> Reply | None:
+    def recall(self, key: bytes, fingerprint: int, token: int = 0) -> Reply | None:
         """The first reply to this request, or None if it is new and there is room for it."""
         if (row := self._outcomes.get(key)) is None:
             if self.counters.size >= BYTES_MAX:
                 raise Overloaded("too many idempotency keys in the last ten minutes; slow down")
             return None
-        first, status, revision, body = _decode_outcome(row)
-        if first != fingerprint:
+        first = _decode_outcome(row)
+        # Another token is refused, and not run anew: it may be the same client, retrying.
+        if first.fingerprint != fingerprint or first.token not in (0, token):
             raise IdempotencyMismatch(f"Idempotency-Key {quoted(key)} was used for another request")
-        return Reply(status, revision, body, replayed=True)
+        return Reply(first.status, first.revision, first.body, replayed=True)
 
     def find(self, key: bytes) -> Reply | None:
-        row = self._outcomes.get(key)
-        return Reply(*_decode_outcome(row)[1:]) if row else None
+        first = self._first(key)
+        return Reply(first.status, first.revision, first.body) if first else None
 
-    def remember(self, key: bytes, fingerprint: int, reply: Reply) -> int:
+    def token_of(self, key: bytes) -> int:
+        return first.token if (first := self._first(key)) else 0
+
+    def remember(self, key: bytes, fingerprint: int, reply: Reply, token: int = 0) -> int:
         """Returns the bytes that this takes."""
-        self._outcomes.rows[key] = _encode((fingerprint, reply.status, reply.revision, reply.body))
+        row = fingerprint, reply.status, reply.revision, reply.body
+        self._outcomes.rows[key] = _encode((*row, token) if token else row)  # As 0.1 reads it.
         size = 2 * len(key) + len(reply.body) + _OVERHEAD_BYTES
         self.counters.size += size
         self._new.size += size
@@ -101,6 +114,10 @@ class Outcomes:
             if kept != age.keys:
                 self._ages.rows[serial] = _encode(_Age(age.time_ms, age.size, kept))
             yield len(age.keys)
+
+    def _first(self, key: bytes) -> _Outcome | None:
+        row = self._outcomes.get(key)
+        return _decode_outcome(row) if row else None
 
     def _oldest_expired(self, time_ms: int) -> _Age | None:
         row = self._ages.get((self.counters.expired + 1).to_bytes(8))

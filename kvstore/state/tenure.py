@@ -45,19 +45,19 @@ def check_room(action: Grant | Acquire, state: State) -> None:
         raise Overloaded(f"{limits.LOCK_WAITERS_MAX:,} already wait for {quoted(action.name)}")
 
 
-def run(action: Tenure, state: State, entry: Entry) -> Steps[Json]:
+def run(action: Tenure, state: State, entry: Entry, token: int = 0) -> Steps[Json]:
     leases, locks, time_ms = state.leases, state.locks, entry.time_ms
     match action:
         case Renew():
             return lease_json(leases.renew(action.lease, time_ms), time_ms)
         case Grant():
-            return lease_json(leases.grant(action.ttl_ms, time_ms, action.id), time_ms)
+            return lease_json(leases.grant(action.ttl_ms, time_ms, action.id, token), time_ms)
         case Revoke():
             lease = leases.get(action.lease)
             yield from _end([lease], [], state, entry, expired=False)
             return lease_json(lease, lease.deadline_ms) | {"revision": state.revision}
         case Acquire():
-            claim = locks.acquire(action, time_ms)
+            claim = locks.acquire(action, time_ms, token)
             if action.marked:
                 yield from _mark(action.name, claim.lease, state, entry)
             return grant_json(claim) | ({"until": claim.give_up_ms} if claim.give_up_ms else {})
@@ -82,10 +82,12 @@ def any_due(state: State, clock_ms: int, time_ms: int) -> bool:
         state.keys.expiries.any_due(clock_ms)
         or state.leases.deadlines.any_due(time_ms)
         or state.locks.waits.any_due(time_ms)
+        or state.access.next_expiry_ms <= clock_ms
     )
 
 
 def expire(command: Expire, state: State, entry: Entry) -> Steps[None]:
+    state.access.expire(command.clock_ms)
     state.vanished += yield from state.keys.expire(command.clock_ms, entry.hlc, _EXPIRIES_MAX)
     stirred = yield from state.locks.drop_overdue(entry.time_ms, _EXPIRIES_MAX)
     ended = yield from state.leases.due(entry.time_ms, _EXPIRIES_MAX)

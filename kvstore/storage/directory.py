@@ -18,7 +18,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -91,6 +91,8 @@ class DataDirectory:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.belonging = read_slip(path / CLUSTER, Belonging)
         self._claim()
+        with suppress(PermissionError):  # It may be a mount point that is someone else's.
+            path.chmod(path.stat().st_mode & ~0o077)
         # Shared with the writer process, so this waits for one that an earlier node left.
         self.writer_lock = os.open(path, os.O_RDONLY)
         fcntl.flock(self.writer_lock, fcntl.LOCK_EX)

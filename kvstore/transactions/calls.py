@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from kvstore.api.errors import InvalidRequest, quoted
+from kvstore.api.errors import Forbidden, InvalidRequest, quoted
 from kvstore.api.operations import Range, Txn
 from kvstore.state.replies import Reply
 
@@ -45,6 +45,7 @@ class Step(Struct, array_like=True):
     work: Txn
     release: list[bytes | Range] = []
     commit: bool = False
+    leases: tuple[int, ...] = ()  # Those that it uses, and that must be the token's own.
 
 
 class Begin(Struct, array_like=True, tag=True):
@@ -55,15 +56,19 @@ class Begin(Struct, array_like=True, tag=True):
     exclusive: list[bytes | Range] = []
     timeout_ms: float | None = None
     idle_timeout_ms: float | None = None
+    token: int = 0  # The id of the access token, if any. The transaction belongs to it.
 
 
 class Continue(Struct, array_like=True, tag=True):
     transaction: TransactionId
     step: Step
+    token: int = 0
 
 
 class Abort(Struct, array_like=True, tag=True):
     transaction: TransactionId
+    token: int = 0
+    by_admin: bool = False
 
 
 class Inspect(Struct, array_like=True, tag=True):
@@ -71,6 +76,13 @@ class Inspect(Struct, array_like=True, tag=True):
 
 
 Call = Begin | Continue | Abort | Inspect
+
+
+def check_owner(call: Continue | Abort, token: int) -> None:
+    """`token` is the one that began the transaction."""
+    if token not in (0, call.token) and not (isinstance(call, Abort) and call.by_admin):
+        raise Forbidden("the transaction belongs to another token")
+
 
 encode = msgspec.msgpack.Encoder().encode
 decode_call = msgspec.msgpack.Decoder(Call).decode

@@ -24,6 +24,7 @@ from kvstore.api.errors import (
     quoted,
 )
 from kvstore.replica import Replica
+from kvstore.state.access import refusal
 from kvstore.state.replies import Reply
 from kvstore.state.spans import first_key
 from kvstore.state.steps import SLICE, Steps
@@ -117,7 +118,7 @@ class Coordinator:
                 standing.cluster, standing.epoch, self._member.time_ms, begin.nonce
             )
             transaction = Transaction(
-                self._context, name, begin.mode, partial(self._wake, name.nonce)
+                self._context, name, begin.mode, begin.token, partial(self._wake, name.nonce)
             )
             conversation = Conversation(transaction, begin, self._local.now_ms)
             self._open[begin.nonce] = self._by_owner[transaction.owner] = conversation
@@ -129,7 +130,9 @@ class Coordinator:
         if not conversation or conversation.transaction.id != call.transaction:
             if call.transaction.epoch <= self._local.log.standing.epoch:  # Or else we are deposed.
                 self._look_up_ending(caller, call)
-        elif isinstance(call, Continue):
+            return
+        calls.check_owner(call, conversation.transaction.token)
+        if isinstance(call, Continue):
             self._on_step(caller, message, conversation, call.step, None)
         elif not conversation.transaction.sequenced:
             self._abort(
@@ -248,7 +251,9 @@ class Coordinator:
             owner, task = conversation.transaction.owner, conversation.task
             if conversation.transaction.sequenced:
                 continue
-            if reason := conversation.overdue(now_ms, partial(self._locks.is_awaited, owner)):
+            if not self._replica.machine.access.admits(token := conversation.transaction.token):
+                self._abort(conversation, Cause.ERROR, _aborted(refusal(token).message))
+            elif reason := conversation.overdue(now_ms, partial(self._locks.is_awaited, owner)):
                 self._abort(conversation, Cause.ABANDONED, _aborted(reason))
             elif task and now_ms >= task.deadline_ms:
                 self._abort(conversation, Cause.TIMEOUT, self._timed_out(owner))
@@ -290,7 +295,8 @@ class Coordinator:
         transaction.let_go()
         del self._open[transaction.id.nonce], self._by_owner[transaction.owner]
         self._size -= conversation.charge
-        self._endings.remember(transaction.id.nonce, reply)  # Also stops a late copy of its begin.
+        # This also stops a late copy of its begin.
+        self._endings.remember(transaction.id.nonce, transaction.token, reply)
         if task := conversation.task:
             conversation.task = None
             self._runnable.pop(task, None)

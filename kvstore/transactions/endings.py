@@ -15,7 +15,7 @@ from kvstore.api.limits import MIB
 from kvstore.state.commits import outcome_key
 from kvstore.state.outcomes import RETENTION_MS, Outcomes
 from kvstore.state.replies import Reply
-from kvstore.transactions.calls import Abort, Continue, TransactionId
+from kvstore.transactions.calls import Abort, Continue, TransactionId, check_owner
 
 _BYTES_MAX = 32 * MIB
 _OVERHEAD_BYTES = 256
@@ -24,19 +24,24 @@ _OVERHEAD_BYTES = 256
 class Endings:
     def __init__(self) -> None:
         self._replies: OrderedDict[int, Reply] = OrderedDict()  # By nonce.
+        self._tokens: dict[int, int] = {}  # Likewise.
         self._size = 0
 
-    def remember(self, nonce: int, reply: Reply) -> None:
-        self._replies[nonce] = reply
+    def remember(self, nonce: int, token: int, reply: Reply) -> None:
+        self._replies[nonce], self._tokens[nonce] = reply, token
         self._size += len(reply.body) + _OVERHEAD_BYTES
         while self._size > _BYTES_MAX:
-            self._size -= len(self._replies.popitem(last=False)[1].body) + _OVERHEAD_BYTES
+            nonce, reply = self._replies.popitem(last=False)
+            self._size -= len(reply.body) + _OVERHEAD_BYTES
+            del self._tokens[nonce]
 
     def of_nonce(self, nonce: int) -> Reply | None:
         return self._replies.get(nonce)
 
     def answer(self, call: Continue | Abort, outcomes: Outcomes, time_ms: int) -> Reply:
         """Call this only once an entry of this primary's epoch has been applied."""
+        check_owner(call, outcomes.token_of(outcome_key(str(call.transaction))))
+        check_owner(call, self._tokens.get(call.transaction.nonce, 0))
         ending = self._find(call.transaction, outcomes, time_ms)
         if isinstance(call, Abort):
             committed = ending.status == 200

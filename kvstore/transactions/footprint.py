@@ -13,15 +13,21 @@ class Footprint:
     writes: list[Span] = field(default_factory=list)
     for_update: list[Span] = field(default_factory=list)  # Reads that announce a write.
     appends: list[Span] = field(default_factory=list)  # Writes whose keys the commit will name.
+    # These conflict with nothing, and matter only to access control.
+    past_reads: list[Span] = field(default_factory=list)
+    fenced: list[bytes] = field(default_factory=list)  # The names of locks.
+    leases: list[int] = field(default_factory=list)  # 0 for a key that has only a `ttl`.
 
     def add(self, action: ops.Action) -> "Footprint":
         match action:
             case ops.Put():
                 self.writes.append(action.key)
-            case ops.Get() | ops.List() if action.revision is None:  # The past cannot change.
+                if action.life:
+                    self.leases.append(action.life.lease)
+            case ops.Get() | ops.List():
                 span = action.key if isinstance(action, ops.Get) else action.range
-                self.reads.append(span)
-                if action.for_update:
+                (self.reads if action.revision is None else self.past_reads).append(span)
+                if action.for_update and action.revision is None:
                     self.for_update.append(span)
             case ops.Add() | ops.Delete() | ops.DeleteRange():  # Their results tell what was there.
                 span = action.range if isinstance(action, ops.DeleteRange) else action.key
@@ -29,11 +35,15 @@ class Footprint:
                 self.writes.append(span)
             case ops.Append():
                 self.appends.append(appended_range(action.prefix))
-            case ops.Scan() if action.revision is None:
-                self.reads.append(action.span)
+                if action.life:
+                    self.leases.append(action.life.lease)
+            case ops.Scan():
+                (self.reads if action.revision is None else self.past_reads).append(action.span)
             case ops.Touch():
                 self.reads.append(action.key)
                 self.writes.append(action.key)
+                if action.life:
+                    self.leases.append(action.life.lease)
             case ops.Acquire() if action.marked:
                 self.writes.append(ops.mark_of(action.name, action.lease))
             case ops.Release() if action.lease:
@@ -55,6 +65,8 @@ class Footprint:
                 self.reads.append(condition.range)
             elif isinstance(condition, ops.Compare):
                 self.reads.append(condition.span)
+            else:
+                self.fenced.append(condition.lock)
         return self
 
 

@@ -87,15 +87,17 @@ def pass_barrier(member: Member, wake: Callable[[], None]) -> Steps[None]:
 
 class Transaction:
     def __init__(
-        self, context: Context, id: TransactionId, mode: Mode, wake: Callable[[], None]
+        self, context: Context, id: TransactionId, mode: Mode, token: int, wake: Callable[[], None]
     ) -> None:
         self.id = id
         self.mode = mode
+        self.token = token
         self.owner = context.gate.new_owner(str(id))
         self.sequenced = False  # Its commit is on its way through the log: nothing can abort it.
         self._context = context
         self._wake = wake
         self._budget = Budget()
+        self._leases: set[int] = set()
         self._has_workspace = self._shrinking = False
         self._takes_locks = mode is not Mode.OPTIMISTIC
         if self._takes_locks:
@@ -117,11 +119,14 @@ class Transaction:
             if workspace.writes or touched.writes or touched.appends:
                 return (yield from self._commit(step, touched))
         result = yield from self._work(step)
+        fences = self._workspace.fences
+        validates = step.commit and (self._takes_locks or fences)
+        # Locks count only if this node was primary all along, and a token only if it still holds.
+        if validates or self.token:
+            yield from pass_barrier(self._context.member, self._wake)
         if not step.commit:
             return self._reply(result)
-        fences = self._workspace.fences
-        if self._takes_locks or fences:  # Locks count only if this node was primary all along.
-            yield from pass_barrier(self._context.member, self._wake)
+        if validates:
             yield from validate_fences(fences, self._context.replica.machine)
             yield from self._validate()
         return self._reply({"committed": True, "revision": self._workspace.revision} | result)
@@ -147,6 +152,7 @@ class Transaction:
 
     def _work(self, step: Step) -> Steps[Json]:
         workspace = self._workspace
+        self._leases.update(step.leases)
         if self._takes_locks:
             yield from self._admit(Footprint().add(step.work))
             workspace.catch_up()
@@ -230,7 +236,10 @@ class Transaction:
         if not self._takes_locks:
             yield from self._validate()  # Spares the log a commit that is sure to fail.
         name, observed = str(self.owner.transaction), list(workspace.observed.items())
-        commit = Commit(name, observed, workspace.writes, step.work, workspace.fences)
+        leases = sorted(self._leases.union(step.leases))
+        commit = Commit(
+            name, observed, workspace.writes, step.work, workspace.fences, self.token, leases
+        )
         if context.gate.is_open:
             self._sequence(commit, None)
         else:
@@ -288,6 +297,7 @@ class Transaction:
         self.let_go()
 
     def _reply(self, body: Json) -> Reply:
+        self._context.replica.machine.access.check_transaction(self.token)
         return Reply(200, self._workspace.revision, orjson.dumps(body))
 
 

@@ -1,0 +1,99 @@
+"""`kvstore token`."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kvstore.api.errors import InvalidRequest
+from kvstore.cli import options
+from kvstore.cli.connecting import connected
+from kvstore.cli.output import Output
+
+if TYPE_CHECKING:
+    from kvstore import Client
+
+_PREFIXES: dict[str, Any] = {"multiple": True, "metavar": "PREFIX"}
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke access tokens. These need an admin token."""
+
+
+# No variables for these flags: one that was left set would grant what nobody asked for.
+@token.command()
+@click.argument("name")
+@click.option("--read-write", help="It may read and write under this prefix.", **_PREFIXES)
+@click.option("--read", help="It may read under this prefix.", **_PREFIXES)
+@click.option("--write", help="It may put and append under this prefix.", **_PREFIXES)
+@click.option("--admin", is_flag=True, help="It may do anything.")
+@click.option("--ttl", type=options.duration, help="It expires after this long, such as 30d.")
+@connected
+def create(
+    db: Client,
+    out: Output,
+    name: str,
+    read_write: tuple[str, ...],
+    read: tuple[str, ...],
+    write: tuple[str, ...],
+    admin: bool,
+    ttl: float | None,
+) -> None:
+    """Print a new token. It cannot be shown again.
+
+    Flags may be repeated. With none, the token can see only the status, the time and the metrics.
+    """
+    made = db.create_token(
+        name,
+        read=map(os.fsencode, read + read_write),
+        write=map(os.fsencode, write + read_write),
+        admin=admin,
+        ttl=ttl and ttl / 1000,
+    )
+    if out.as_json:
+        out.json(made)
+    else:
+        out.line([made["token"]])
+
+
+@token.command("list")
+@connected
+def list_(db: Client, out: Output) -> None:
+    """Show the tokens, oldest first."""
+    if out.as_json:
+        for each in db.tokens():
+            out.json(each)
+    else:
+        out.rows(["id", "name", "may", "created", "expires"], map(_row, db.tokens()))
+
+
+@token.command()
+@click.argument("token_id", metavar="ID")
+@connected
+def revoke(db: Client, out: Output, token_id: str) -> None:
+    """End a token on every node, with its watches and transactions."""
+    if not db.revoke_token(token_id):
+        raise InvalidRequest(f"there is no token {token_id}; see `kvstore token list`")
+    if out.as_json:
+        out.json({"revoked": True})
+    else:
+        out.line([f"Revoked token {token_id}."])
+
+
+def _row(each: dict[str, Any]) -> list[object]:
+    grants = ", ".join(
+        f"{grant['access']} {grant['prefix']!r}"
+        if "prefix" in grant
+        else f"{grant['access']} base64:{grant['prefix_base64']}"
+        for grant in each["grants"]
+    )
+    may = "admin" if each["admin"] else grants or "-"
+    return [each["id"], each["name"], may, _time(each["created"]), _time(each["expires"])]
+
+
+def _time(seconds: float | None) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)) if seconds else "never"

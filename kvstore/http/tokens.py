@@ -1,0 +1,52 @@
+"""Handlers for `/v1/tokens`."""
+
+import re
+
+import orjson
+
+from kvstore.api import access, requests
+from kvstore.api.errors import InvalidRequest
+from kvstore.api.operations import RevokeToken, TokenChange
+from kvstore.api.secrets import new_token, token_hash
+from kvstore.http.bridge import NOTHING_SEEN, Bridge
+from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of, refuse_preconditions
+from kvstore.http.request import Request
+from kvstore.http.response import Response, json_response
+
+
+class TokenHandlers:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._doorkeeper = bridge.service.doorkeeper
+
+    async def create(self, request: Request, _: bytes) -> Response:
+        form = requests.decode(access.NEW_TOKEN, await request.read())
+        if form.hash:
+            return await self._change(request, form.to_operation(form.hash))
+        if b"idempotency-key" in request.headers:
+            raise InvalidRequest(
+                "a token is never stored, so a repeat could not show it; to use Idempotency-Key, "
+                "make the token yourself and send its SHA-256 as hash"
+            )
+        secret = new_token()
+        response = await self._change(request, form.to_operation(token_hash(secret)))
+        if response.status == 200:
+            response.body = orjson.dumps({"token": secret} | orjson.loads(response.body))
+        return response
+
+    async def list(self, request: Request, _: bytes) -> Response:
+        await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), NOTHING_SEEN)
+        return json_response({"tokens": [token.to_json() for token in self._doorkeeper.tokens()]})
+
+    async def revoke(self, request: Request, token_id: bytes) -> Response:
+        if not re.fullmatch(b"[0-9a-f]{16}", token_id):  # Not quoted: it may be the token itself.
+            raise InvalidRequest("a token's id is 16 hex digits, as the list of tokens shows it")
+        return await self._change(request, RevokeToken(int(token_id, 16)))
+
+    async def _change(self, request: Request, change: TokenChange) -> Response:
+        refuse_preconditions(request)
+        options = parse(query_of(request), WriteOptions)
+        if not request.caller.token:
+            raise InvalidRequest("access control is off; turn it on with --admin-token-hash")
+        self._doorkeeper.check_release()
+        return await self._bridge.write(request, change, options.timeout)

@@ -1,0 +1,135 @@
+"""Access tokens. They are few, and every request needs one, so all are also kept in memory.
+
+    meta["token/", id]    -> AccessToken
+    meta["seeded/", hash] -> that a node's setting has had its one turn at making an admin token
+
+They share `meta` so that a state of format 1 needs no new table. Once a token has been seeded,
+access control is on for good.
+"""
+
+from math import inf
+
+import msgspec
+from msgspec import Raw, Struct
+
+from cluster.clocks import hybrid
+from kvstore.api import limits
+from kvstore.api.errors import Conflict, InvalidRequest, KVError, Unauthenticated, Unavailable
+from kvstore.api.operations import CreateToken, Permit, Range, RevokeToken, SeedToken, TokenChange
+from kvstore.api.values import text_or_base64
+from kvstore.state.replies import Json
+from kvstore.storage.tables import Table
+
+_TOKEN, _SEEDED = b"token/", b"seeded/"
+
+
+class AccessToken(Struct, array_like=True, frozen=True):
+    hash: bytes
+    name: str
+    admin: bool
+    permits: list[Permit]
+    created_ms: int
+    expires_ms: int = 0  # In Unix time, like `created_ms`.
+
+    def has_expired(self, clock_ms: float) -> bool:
+        return 0 < self.expires_ms <= clock_ms
+
+    def to_json(self) -> Json:
+        return {
+            "id": f"{id_of(self.hash):016x}",
+            "name": self.name,
+            "admin": self.admin,
+            "grants": [
+                text_or_base64("prefix", permit.prefix)
+                | {"access": "write" if permit.write else "read"}
+                for permit in self.permits
+            ],
+            "created": self.created_ms / 1000,
+            "expires": self.expires_ms / 1000 or None,
+        }
+
+
+class Signed(Struct, array_like=True, tag=20, tag_field="op", gc=False):
+    """An encoded `Command`, which takes effect only if its token has not ended by then."""
+
+    token: int
+    command: Raw
+    leases: tuple[int, ...] = ()  # Those that it uses, and that must be the token's own.
+
+
+def id_of(token_hash: bytes) -> int:
+    return int.from_bytes(token_hash[:8]) or 1  # 0 stands for no token.
+
+
+def refusal(token_id: int) -> KVError:
+    """For a request that was let in, with that token or none, and now would not be."""
+    if token_id:
+        return Unauthenticated("the access token has been revoked, or has expired")
+    return Unavailable("access control has just been turned on; ask again, with a token")
+
+
+class Access:
+    def __init__(self, meta: Table) -> None:
+        self._meta = meta
+        decode = msgspec.msgpack.Decoder(AccessToken).decode
+        stored = map(decode, meta.values(Range.of_prefix(_TOKEN)))
+        self.tokens = {id_of(token.hash): token for token in stored}
+        self.seeded = {key[len(_SEEDED) :] for key, _ in meta.items(Range.of_prefix(_SEEDED))}
+        self.changes = 0
+        self.next_expiry_ms = self._first_expiry_ms()
+
+    def admits(self, token_id: int) -> bool:
+        return token_id in self.tokens or not self.seeded
+
+    def check_transaction(self, token_id: int) -> None:
+        if not self.admits(token_id):
+            raise Conflict(f"the transaction was aborted: {refusal(token_id).message}")
+
+    def run(self, change: TokenChange, hlc: int) -> Json:
+        now_ms = hybrid.wall_ms(hlc)
+        match change:
+            case CreateToken():
+                return self._create(change, now_ms).to_json()
+            case RevokeToken():
+                if existed := change.id in self.tokens:
+                    self._remove([change.id])
+                return {"revoked": existed}
+            case SeedToken():
+                if change.hash not in self.seeded:
+                    self.seeded.add(change.hash)
+                    self._meta.rows[_SEEDED + change.hash] = b"."
+                    if id_of(change.hash) not in self.tokens:
+                        self._add(AccessToken(change.hash, "admin", True, [], now_ms))
+                return {}
+
+    def expire(self, clock_ms: int) -> None:
+        if self.next_expiry_ms <= clock_ms:
+            self._remove([id for id, token in self.tokens.items() if token.has_expired(clock_ms)])
+
+    def _create(self, create: CreateToken, now_ms: int) -> AccessToken:
+        if id_of(create.hash) in self.tokens:
+            raise InvalidRequest("there is already a token with that hash")
+        if len(self.tokens) >= limits.TOKENS_MAX:
+            raise InvalidRequest(f"there are {limits.TOKENS_MAX:,} tokens; revoke some")
+        expires_ms = create.ttl_ms and now_ms + create.ttl_ms
+        token = AccessToken(
+            create.hash, create.name, create.admin, create.permits, now_ms, expires_ms
+        )
+        self._add(token)
+        return token
+
+    def _add(self, token: AccessToken) -> None:
+        self.tokens[token_id := id_of(token.hash)] = token
+        self._meta.rows[_TOKEN + token_id.to_bytes(8)] = msgspec.msgpack.encode(token)
+        self.changes += 1
+        self.next_expiry_ms = min(self.next_expiry_ms, token.expires_ms or inf)
+
+    def _remove(self, token_ids: list[int]) -> None:
+        for token_id in token_ids:
+            del self.tokens[token_id]
+            self._meta.delete(_TOKEN + token_id.to_bytes(8))
+        self.changes += 1
+        self.next_expiry_ms = self._first_expiry_ms()
+
+    def _first_expiry_ms(self) -> float:
+        return min((token.expires_ms or inf for token in self.tokens.values()), default=inf)
