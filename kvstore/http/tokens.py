@@ -8,10 +8,11 @@ from kvstore.api import access, requests
 from kvstore.api.errors import InvalidRequest
 from kvstore.api.operations import RevokeToken, TokenChange
 from kvstore.api.secrets import new_token, token_hash
-from kvstore.http.bridge import NOTHING_SEEN, Bridge
+from kvstore.http.bridge import Bridge
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of, refuse_preconditions
 from kvstore.http.request import Request
-from kvstore.http.response import Response, json_response
+from kvstore.http.response import Response
+from kvstore.state.replies import Reply
 
 
 class TokenHandlers:
@@ -35,8 +36,10 @@ class TokenHandlers:
         return response
 
     async def list(self, request: Request, _: bytes) -> Response:
-        await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), NOTHING_SEEN)
-        return json_response({"tokens": [token.to_json() for token in self._doorkeeper.tokens()]})
+        bridge, seen = self._bridge, self._bridge.seen_by(request)
+        await bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
+        body = orjson.dumps({"tokens": [token.to_json() for token in self._doorkeeper.tokens()]})
+        return bridge.respond(Reply(200, bridge.service.revision, body), seen)
 
     async def revoke(self, request: Request, token_id: bytes) -> Response:
         if not re.fullmatch(b"[0-9a-f]{16}", token_id):  # Not quoted: it may be the token itself.

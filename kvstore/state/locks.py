@@ -90,7 +90,7 @@ class Locks:
         free = not lock.holders or (lock.shared and acquire.shared and not lock.waiters)
         if not (free or acquire.wait_ms):
             raise busy(name)
-        lease = acquire.lease or self._leases.grant(acquire.ttl_ms, give_up_ms, token).id
+        lease = acquire.lease or self._leases.grant(acquire.ttl_ms, give_up_ms, owner=token).id
         fence = self._leases.counters.next_number()
         lock.id = lock.id or fence
         claim = Claim(fence, lease, acquire.shared, acquire.holder, not acquire.lease)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from kvstore.api import requests, tenure, transactions
+from kvstore.api import access, requests, tenure, transactions
 from kvstore.http import census, keys, members, operating, sessions, watches
 from kvstore.http import tenure as tenure_handlers
 from kvstore.http.inputs import NoOptions, ReadOptions, WriteOptions
@@ -138,6 +138,14 @@ CALLS: dict[tuple[str, str], list[Call]] = {
     ("DELETE", "/v1/members/{id}"): [Call(
         "remove_member", "Remove a member", (WriteOptions,), replies.Members,
         statuses=(409, 504))],
+    ("POST", "/v1/tokens"): [Call(
+        "create_token", "Make an access token", (WriteOptions,), replies.MadeToken,
+        access.NewToken, _ONCE, statuses=_WRITE)],
+    ("GET", "/v1/tokens"): [Call(
+        "list_tokens", "List the access tokens", (ReadOptions,), replies.Tokens, headers=_SEEN)],
+    ("DELETE", "/v1/tokens/{id}"): [Call(
+        "revoke_token", "Revoke an access token", (WriteOptions,), replies.Revoked,
+        headers=_ONCE, statuses=_WRITE)],
     ("GET", "/v1/backup"): [Call(
         "backup", "Stream a backup file", (ReadOptions,), {"application/octet-stream": None},
         unused=("consistency",), defaults=(("timeout", members.BACKUP_TIMEOUT_S),))],

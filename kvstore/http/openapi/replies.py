@@ -269,3 +269,32 @@ class Time(TypedDict):
 
 class Health(TypedDict):
     healthy: bool
+
+
+class _Grant(TypedDict):
+    prefix: NotRequired[str]
+    prefix_base64: NotRequired[bytes]
+    access: Literal["read", "write"]
+
+
+class AccessToken(TypedDict):
+    id: str
+    name: str
+    admin: bool
+    grants: list[_Grant]
+    created: float
+    expires: float | None
+
+
+class MadeToken(AccessToken):
+    """It has the `token` itself unless the request gave a `hash`."""
+
+    token: NotRequired[str]
+
+
+class Tokens(TypedDict):
+    tokens: list[AccessToken]
+
+
+class Revoked(TypedDict):
+    revoked: bool
