@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from kvstore.api.errors import KVError, Unavailable
+from kvstore.api.errors import Forbidden, KVError, Unauthenticated, Unavailable
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import PIECE_BYTES, BadBackup
 from kvstore.backup.manifest import Manifest
@@ -45,6 +45,8 @@ def fetch(db: "Admin", path: Path) -> Manifest:
                 return backup_file.verify(_reader(next_piece, lambda it: advance(file.write(it))))
         except NoAnswer as error:
             problems.append(str(error))
+        except (Unauthenticated, Forbidden):
+            raise  # Every node would say the same.
         except KVError as error:
             problems.append(f"{url}: {error.message}")
         except BadBackup as error:

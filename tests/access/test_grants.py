@@ -5,6 +5,7 @@ import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
@@ -14,6 +15,7 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import Forbidden, Unauthenticated
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.cli import main
+from kvstore.http.openapi import replies
 from kvstore.state.access import AccessToken
 from tests.access.holders import FORBIDDEN, UNAUTHENTICATED, Holder
 from tests.http.streams import brief, watch
@@ -273,6 +275,7 @@ def test_a_token_of_ones_own_making_can_be_asked_for_twice(admin, p):
     assert post(admin, "/v1/tokens", {"name": p}, key).status == 400
     form = {"name": p, "hash": token_hash(secret)}
     made = post(admin, "/v1/tokens", form, key).ok
+    assert msgspec.convert(made, replies.MadeToken) == made
     assert post(admin, "/v1/tokens", form, key).ok == made
     assert post(admin, "/v1/tokens", form | {"admin": True}).status == 400
     assert [token for token in admin.tokens() if token["name"] == p] == [made]

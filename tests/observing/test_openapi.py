@@ -175,6 +175,10 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
     call("delete_session_key", session="s", key="k")
     call("delete_session", session="s")
 
+    call("create_token", {"name": "n"}, status=400)  # This node has no access control.
+    call("revoke_token", status=400, id="0" * 16)
+    call("list_tokens")
+
     with closing(HTTPConnection(*node.address)) as link:
         link.request("GET", "/v1/watch?after=1&initial=true&previous=true")
         stream, last = link.getresponse(), call("status")["revision"]
