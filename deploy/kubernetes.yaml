@@ -74,7 +74,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: kvstore
-          image: registry.example/kvstore:0.1.0  # Where you pushed deploy/Dockerfile's image.
+          image: registry.example/kvstore:VERSION  # Where you pushed deploy/Dockerfile's image.
           args:
             - serve
             - --settings=/etc/kvstore/node$(KVSTORE_ID)/settings.env
