@@ -13,12 +13,12 @@ from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
 from kvstore.state.replies import entry_json
 
 
-class _GetOptions(ReadOptions, frozen=True):
+class GetOptions(ReadOptions, frozen=True):
     revision: requests.Natural | None = None
     entry: bool = False
 
 
-class _Fenced(WriteOptions, frozen=True):
+class FencedOptions(WriteOptions, frozen=True):
     lock_base64: bytes | None = None
     fence: requests.Natural | None = None
 
@@ -27,18 +27,18 @@ class _Fenced(WriteOptions, frozen=True):
         return inputs.conditions_of(request.headers, key) + fence
 
 
-class _PutOptions(_Fenced, frozen=True):
+class PutOptions(FencedOptions, frozen=True):
     ttl: requests.Ttl | None = None
     lease: str | None = None
     keep_ttl: bool = False
 
 
-class _AddOptions(_Fenced, frozen=True, kw_only=True):
+class AddOptions(FencedOptions, frozen=True, kw_only=True):
     add: str
     ttl: requests.Ttl | None = None
 
 
-_PLAIN_GET, _PLAIN_PUT = _GetOptions(), _PutOptions()
+_PLAIN_GET, _PLAIN_PUT = GetOptions(), PutOptions()
 
 
 class KeyHandlers:
@@ -48,7 +48,7 @@ class KeyHandlers:
 
     async def get(self, request: Request, key: bytes) -> Response:
         bridge, has_query = self._bridge, request.query
-        options = parse(query_of(request), _GetOptions) if has_query else _PLAIN_GET
+        options = parse(query_of(request), GetOptions) if has_query else _PLAIN_GET
         request.caller.check_read(requests.check_key(key))
         seen = bridge.seen_by(request)
         await bridge.catch_up(request, options, seen, options.revision)
@@ -67,7 +67,7 @@ class KeyHandlers:
 
     async def put(self, request: Request, key: bytes) -> Response:
         headers, has_query = request.headers, request.query
-        options = parse(query_of(request), _PutOptions) if has_query else _PLAIN_PUT
+        options = parse(query_of(request), PutOptions) if has_query else _PLAIN_PUT
         requests.check_key(key)
         value = await request.read(limits.VALUE_BYTES_MAX)
         put = ops.Put(key, value, inputs.type_of(value, headers.get(b"content-type")))
@@ -77,13 +77,13 @@ class KeyHandlers:
         return await self._bridge.write(request, put, options.timeout, conditions, tagged=True)
 
     async def delete(self, request: Request, key: bytes) -> Response:
-        options = parse(query_of(request), _Fenced)
+        options = parse(query_of(request), FencedOptions)
         delete = ops.Delete(requests.check_key(key))
         conditions = options.conditions(request, key)
         return await self._bridge.write(request, delete, options.timeout, conditions)
 
     async def add(self, request: Request, key: bytes) -> Response:
-        options = parse(query_of(request), _AddOptions)
+        options = parse(query_of(request), AddOptions)
         if (by := values.to_integer(options.add.encode())) is None:
             raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
         add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl or 0))

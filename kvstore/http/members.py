@@ -24,13 +24,13 @@ _STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.
 Backup = Callable[[float], AsyncGenerator[bytes, None]]
 
 
-class _NewMember(requests.Form, kw_only=True):
+class NewMember(requests.Form, kw_only=True):
     id: Annotated[int, msgspec.Meta(ge=0, le=addresses.NODE_ID_MAX)]
     peer: Annotated[str, msgspec.Meta(max_length=300)]
     read_only: bool = False
 
 
-_NEW_MEMBER = msgspec.json.Decoder(_NewMember)
+_NEW_MEMBER = msgspec.json.Decoder(NewMember)
 
 
 class MemberHandlers:

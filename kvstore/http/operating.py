@@ -11,8 +11,10 @@ from kvstore.http.response import Response, json_response
 from kvstore.node import Node
 from kvstore.system_clock import now_ms
 
+HEALTH_TIMEOUT_S = 0.8  # Shorter than the second after which probes commonly give up.
 
-class _HealthOptions(WriteOptions, frozen=True):
+
+class HealthOptions(WriteOptions, frozen=True):
     local: bool = False
 
 
@@ -25,8 +27,7 @@ class OperatingHandlers:
         self._peer_addresses = peer_addresses
 
     async def health(self, request: Request, _: bytes) -> Response:
-        # Shorter than the second after which probes commonly give up.
-        options = parse({"timeout": "0.8"} | query_of(request), _HealthOptions)
+        options = parse({"timeout": str(HEALTH_TIMEOUT_S)} | query_of(request), HealthOptions)
         member = self._node.member
         if member.leaving:
             raise Unavailable("this node is shutting down")

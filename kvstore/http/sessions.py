@@ -34,20 +34,20 @@ from kvstore.system_clock import now_ms
 _PREFIX = len("/v1/sessions/")
 
 
-class _PutOptions(WriteOptions, frozen=True):
+class PutOptions(WriteOptions, frozen=True):
     ttl: requests.Ttl | None = None
 
 
-class _GetOptions(WriteOptions, frozen=True):
+class GetOptions(WriteOptions, frozen=True):
     all: bool = False
 
 
-class _ListOptions(WriteOptions, frozen=True):
+class ListOptions(WriteOptions, frozen=True):
     limit: Annotated[int, Meta(ge=1)] = limits.PAGE_ENTRIES_DEFAULT
     cursor: str | None = None
 
 
-_PLAIN_PUT, _PLAIN_GET = _PutOptions(), _GetOptions()
+_PLAIN_PUT, _PLAIN_GET = PutOptions(), GetOptions()
 
 
 class SessionHandlers:
@@ -59,7 +59,7 @@ class SessionHandlers:
         if not key_of(place := _place(request, request.caller.check_read)):
             return await self._list(request, place)
         query = query_of(request)
-        options, seen = parse(query, _GetOptions) if query else _PLAIN_GET, self._seen(request)
+        options, seen = parse(query, GetOptions) if query else _PLAIN_GET, self._seen(request)
         if not self._sessions.has(seen.vector):
             await self._reach(request, seen.vector, options.timeout)
         versions, context = self._sessions.get(place)
@@ -76,7 +76,7 @@ class SessionHandlers:
 
     async def put(self, request: Request, _: bytes) -> Response:
         place, query = _place(request, request.caller.check_write), query_of(request)
-        options = parse(query, _PutOptions) if query else _PLAIN_PUT
+        options = parse(query, PutOptions) if query else _PLAIN_PUT
         if not key_of(place):
             raise InvalidRequest("a PUT needs a key: /v1/sessions/{session}/{key}")
         value = await request.read(limits.VALUE_BYTES_MAX)
@@ -91,7 +91,7 @@ class SessionHandlers:
         return await self._write(request, Write(place), options.timeout)
 
     async def _list(self, request: Request, place: bytes) -> Response:
-        options, seen = parse(query_of(request), _ListOptions), self._seen(request)
+        options, seen = parse(query_of(request), ListOptions), self._seen(request)
         places = Range.of_prefix(place)
         if options.cursor is not None:
             places = places.beyond(place + _read_cursor(options.cursor), reverse=False)

@@ -21,7 +21,7 @@ _LOOK_S = 0.25  # How often a request that waits for a lock checks that its clie
 _OVERTIME_S = 3  # The primary ends a wait. This is how long after that its word may take.
 
 
-class _ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
+class ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
     fence: requests.Natural
 
 
@@ -56,7 +56,7 @@ class TenureHandlers:
         return self._respond(self._service.lock(name), seen)
 
     async def release(self, request: Request, name: bytes) -> Response:
-        options = parse(query_of(request), _ReleaseOptions)
+        options = parse(query_of(request), ReleaseOptions)
         release = ops.Release(requests.check_key(name, "lock's name"), options.fence)
         return await self._bridge.write(request, release, options.timeout)
 

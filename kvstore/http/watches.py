@@ -24,18 +24,18 @@ _CONTENT_TYPES = {
 }
 
 
-class _Watch(requests.Keys, kw_only=True):
+class WatchOptions(requests.Keys, kw_only=True):
     after: requests.Natural | None = None
     initial: bool = False
     previous: bool = False
 
 
-class _HistoryOptions(ReadOptions, frozen=True):
+class HistoryOptions(ReadOptions, frozen=True):
     limit: Annotated[int, Meta(ge=1)] = limits.PAGE_ENTRIES_DEFAULT
     cursor: str | None = None
 
 
-class _TimeOptions(ReadOptions, frozen=True, kw_only=True):
+class TimeOptions(ReadOptions, frozen=True, kw_only=True):
     at: Annotated[float, Meta(ge=0, le=1e11)]
 
 
@@ -63,7 +63,7 @@ class WatchHandlers:
 
     async def watch(self, request: Request, _: bytes) -> Response | None:
         query = query_of(request)
-        options, form = take(query, ReadOptions), parse(query, _Watch)
+        options, form = take(query, ReadOptions), parse(query, WatchOptions)
         if last := request.header(b"last-event-id"):
             if not (last.isascii() and last.isdigit() and len(last) <= 18):
                 raise InvalidRequest(f"Last-Event-ID is a revision, not {quoted(last)}")
@@ -102,7 +102,7 @@ class WatchHandlers:
             self._service.hub.end([watcher], error)
 
     async def history(self, request: Request, key: bytes) -> Response:
-        options, seen = parse(query_of(request), _HistoryOptions), self._bridge.seen_by(request)
+        options, seen = parse(query_of(request), HistoryOptions), self._bridge.seen_by(request)
         request.caller.check_read(requests.check_key(key))
         await self._bridge.catch_up(request, options, seen)
         page = self._service.history(
@@ -111,6 +111,6 @@ class WatchHandlers:
         return self._bridge.respond(await self._bridge.scan(page), seen)
 
     async def revision_at(self, request: Request, _: bytes) -> Response:
-        options, seen = parse(query_of(request), _TimeOptions), self._bridge.seen_by(request)
+        options, seen = parse(query_of(request), TimeOptions), self._bridge.seen_by(request)
         await self._bridge.catch_up(request, options, seen)
         return self._bridge.respond(self._service.revision_at(options.at * 1000), seen)

@@ -23,9 +23,7 @@ class Call(NamedTuple):
     statuses: tuple[int, ...] = ()  # Besides 200, and the errors that any request can get.
     path: str = ""  # If it is more exact than the route's.
     unused: tuple[str, ...] = ()  # Fields of the query's forms that have no meaning here.
-    defaults: tuple[
-        tuple[str, object], ...
-    ] = ()  # Where the handler's differ. None for no default.
+    defaults: tuple[tuple[str, object], ...] = ()  # In place of the forms'. None removes one.
 
 
 _VALUE = {"text/plain": str, JSON: Any, "application/octet-stream": None}
@@ -41,16 +39,16 @@ _SESSION, _SESSION_KEY = "/v1/sessions/{session}", "/v1/sessions/{session}/{key}
 # fmt: off
 CALLS: dict[tuple[str, str], list[Call]] = {
     ("GET", "/v1/kv/{key}"): [Call(
-        "get", "Read a value, or with `entry` its Entry", (keys._GetOptions,), _VALUE,
+        "get", "Read a value, or with `entry` its Entry", (keys.GetOptions,), _VALUE,
         headers=_SEEN + _CONDITIONAL, reply_headers=("ETag",), statuses=(304, 412))],
     ("PUT", "/v1/kv/{key}"): [Call(
-        "put", "Write a value", (keys._PutOptions,), replies.Revision, _VALUE,
+        "put", "Write a value", (keys.PutOptions,), replies.Revision, _VALUE,
         _ONCE + _CONDITIONAL, ("ETag",), _GUARDED)],
     ("DELETE", "/v1/kv/{key}"): [Call(
-        "delete", "Delete a key", (keys._Fenced,), replies.Deleted,
+        "delete", "Delete a key", (keys.FencedOptions,), replies.Deleted,
         headers=_ONCE + _CONDITIONAL, statuses=_GUARDED)],
     ("POST", "/v1/kv/{key}"): [Call(
-        "add", "Add to a counter", (keys._AddOptions,), replies.Sum, None,
+        "add", "Add to a counter", (keys.AddOptions,), replies.Sum, None,
         _ONCE + _CONDITIONAL, ("ETag",), _GUARDED)],
     ("GET", "/v1/kv"): [Call(
         "list", "List a range of keys", (requests.List, ReadOptions), replies.Page,
@@ -80,14 +78,14 @@ CALLS: dict[tuple[str, str], list[Call]] = {
         headers=_SEEN, statuses=(504,))],
 
     ("GET", "/v1/watch"): [Call(
-        "watch", "Stream changes, a line for each revision", (watches._Watch, ReadOptions),
+        "watch", "Stream changes, a line for each revision", (watches.WatchOptions, ReadOptions),
         {"application/x-ndjson": replies.WatchLine, "text/event-stream": str},
         headers=(*_SEEN, "Last-Event-ID"))],
     ("GET", "/v1/history"): [Call(
-        "revision_at", "Find the revision at a time", (watches._TimeOptions,), replies.Revision,
+        "revision_at", "Find the revision at a time", (watches.TimeOptions,), replies.Revision,
         headers=_SEEN)],
     ("GET", "/v1/history/{key}"): [Call(
-        "history", "List a key's changes, newest first", (watches._HistoryOptions,),
+        "history", "List a key's changes, newest first", (watches.HistoryOptions,),
         replies.History, headers=_SEEN)],
 
     ("GET", "/v1/leases"): [Call(
@@ -114,17 +112,17 @@ CALLS: dict[tuple[str, str], list[Call]] = {
         "get_lock", "Show who holds a lock and who waits", (ReadOptions,), replies.Claims,
         headers=_SEEN)],
     ("DELETE", "/v1/locks/{name}"): [Call(
-        "release_lock", "Release a lock", (tenure_handlers._ReleaseOptions,), replies.Released,
+        "release_lock", "Release a lock", (tenure_handlers.ReleaseOptions,), replies.Released,
         headers=_ONCE, statuses=_WRITE)],
 
     ("GET", "/v1/sessions/{place}"): [
         Call("get_session_key", "Read a value, or with `all` its SessionVersions",
-             (sessions._GetOptions,), _VALUE, None, _SEEN, ("KV-Context", "KV-Conflicts"),
+             (sessions.GetOptions,), _VALUE, None, _SEEN, ("KV-Context", "KV-Conflicts"),
              path=_SESSION_KEY),
-        Call("list_session", "List a session's keys", (sessions._ListOptions,),
+        Call("list_session", "List a session's keys", (sessions.ListOptions,),
              replies.SessionPage, None, _SEEN, ("KV-Context",), path=_SESSION)],
     ("PUT", "/v1/sessions/{place}"): [Call(
-        "put_session_key", "Write a value", (sessions._PutOptions,), replies.Copies, _VALUE,
+        "put_session_key", "Write a value", (sessions.PutOptions,), replies.Copies, _VALUE,
         (*_SEEN, "KV-Context"), statuses=(504, 507), path=_SESSION_KEY)],
     ("DELETE", "/v1/sessions/{place}"): [
         Call("delete_session_key", "Delete a key", (WriteOptions,), replies.Copies,
@@ -134,7 +132,7 @@ CALLS: dict[tuple[str, str], list[Call]] = {
 
     ("POST", "/v1/members"): [Call(
         "add_member", "Add a member, or change its address", (WriteOptions,), replies.Members,
-        members._NewMember, statuses=(409, 504))],
+        members.NewMember, statuses=(409, 504))],
     ("DELETE", "/v1/members/{id}"): [Call(
         "remove_member", "Remove a member", (WriteOptions,), replies.Members,
         statuses=(409, 504))],
@@ -153,7 +151,8 @@ CALLS: dict[tuple[str, str], list[Call]] = {
     ("GET", "/v1/status"): [Call(
         "status", "Show the cluster as this node sees it", (NoOptions,), replies.Status)],
     ("GET", "/health"): [Call(
-        "health", "Say whether this node can serve", (operating._HealthOptions,), replies.Health)],
+        "health", "Say whether this node can serve", (operating.HealthOptions,), replies.Health,
+        defaults=(("timeout", operating.HEALTH_TIMEOUT_S),))],
     ("GET", "/metrics"): [Call(
         "metrics", "Give metrics for Prometheus", (NoOptions,), {"text/plain": str})],
     ("GET", "/openapi.json"): [Call("openapi", "Describe this API", (NoOptions,), {JSON: dict})],

@@ -271,7 +271,7 @@ class Health(TypedDict):
     healthy: bool
 
 
-class _Grant(TypedDict):
+class Permit(TypedDict):
     prefix: NotRequired[str]
     prefix_base64: NotRequired[bytes]
     access: Literal["read", "write"]
@@ -281,7 +281,7 @@ class AccessToken(TypedDict):
     id: str
     name: str
     admin: bool
-    grants: list[_Grant]
+    grants: list[Permit]
     created: float
     expires: float | None
 
