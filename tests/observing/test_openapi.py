@@ -24,7 +24,7 @@ from kvstore.http.openapi import replies
 from kvstore.http.openapi.calls import CALLS
 from kvstore.http.openapi.document import build
 from kvstore.http.routes import ROUTES
-from kvstore.testing import LocalCluster
+from tests.access.holders import Guarded
 from tests.wire import Http, eventually
 
 MORE = int(os.environ.get("OPENAPI_REQUESTS", 0))
@@ -48,15 +48,15 @@ BRIEF_S = 0.05
 
 @pytest.fixture(scope="module")
 def node():
-    with LocalCluster(1, direct=True) as cluster:
-        yield Http(cluster.url(1))
+    with Guarded(1, direct=True) as cluster:
+        yield cluster.admin()
         assert "Traceback" not in cluster.log(1)
 
 
 @pytest.fixture(scope="module")
 def document(node):
     """Replies may gain fields, but here none may come that the document lacks."""
-    document = node.request("GET", "/openapi.json").ok
+    document = Http(node.url).request("GET", "/openapi.json").ok
     for name, schema in document["components"]["schemas"].items():
         if hasattr(replies, name):
             schema["additionalProperties"] = False
@@ -72,7 +72,7 @@ def schema(node, document):
                 p for p in operation["parameters"] if p["name"] not in OPAQUE
             ]
     schema = schemathesis.openapi.from_dict(document)
-    schema.config.update(base_url=node.url)
+    schema.config.update(base_url=node.url, headers=node.header)
     return schema
 
 
@@ -122,7 +122,7 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
         path, method = OPERATIONS[name]
         with_body = {} if body is None else {"body": body, "media_type": "application/json"}
         case = schema[path][method].Case(path_parameters=in_path, query=query, **with_body)
-        response = case.call_and_validate(checks=CONFORMANCE)
+        response = case.call_and_validate(checks=CONFORMANCE, headers=node.header)
         assert response.status_code == status, response.text
         toured.add(name)
         return response.json() if "json" in response.headers["content-type"][0] else None
@@ -175,12 +175,13 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
     call("delete_session_key", session="s", key="k")
     call("delete_session", session="s")
 
-    call("create_token", {"name": "n"}, status=400)  # This node has no access control.
-    call("revoke_token", status=400, id="0" * 16)
+    made = call("create_token", {"name": "n", "grants": [{"prefix": "", "access": "read"}]})
     call("list_tokens")
+    call("revoke_token", id=made["id"])
+    check("Error", Http(node.url).request("GET", "/v1/status").json)
 
     with closing(HTTPConnection(*node.address)) as link:
-        link.request("GET", "/v1/watch?after=1&initial=true&previous=true")
+        link.request("GET", "/v1/watch?after=1&initial=true&previous=true", headers=node.header)
         stream, last = link.getresponse(), call("status")["revision"]
         while (line := json.loads(stream.readline())).get("revision") != last:
             check("WatchLine", line)
@@ -233,7 +234,7 @@ def test_generated_requests_get_the_replies_described(node, schema, name):
     def send(case):
         shorten_waits(case)
         response = case.call_and_validate(checks=CONFORMANCE)
-        assert response.status_code != 500
+        assert response.status_code not in (401, 500)
         # A batch answers 200, with an error in the place of each bad operation.
         if response.status_code < 400 and name != "batch":
             case.validate_response(response, checks=[checks.negative_data_rejection])
