@@ -81,7 +81,8 @@ def test_it_is_valid_openapi(schema):
 
 
 def test_it_has_every_route_and_no_other():
-    routes = {(route.method, route.path) for route in ROUTES if not route.path.startswith("/v3/")}
+    of_etcd = "/v3/", "/v3beta/", "/version"
+    routes = {(route.method, route.path) for route in ROUTES if not route.path.startswith(of_etcd)}
     assert set(CALLS) == routes
     assert len(OPERATIONS) == sum(map(len, CALLS.values()))
 
