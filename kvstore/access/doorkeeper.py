@@ -48,6 +48,10 @@ class Doorkeeper:
     def is_on(self) -> bool:
         return self._told or bool(self._replica.machine.access.seeded)
 
+    @property
+    def is_seeded(self) -> bool:
+        return bool(self._replica.machine.access.seeded)
+
     def tokens(self) -> list[AccessToken]:
         stored = self._replica.machine.access.tokens.values()
         live = (token for token in stored if not token.has_expired(self._local.clock_ms))
@@ -99,7 +103,8 @@ class Doorkeeper:
 
     def advance(self) -> None:
         """Call this after apply, and before watchers are told of what was applied."""
-        if not self._told:  # Sessions can reach a new node before the tokens do.
+        if not self._seed:  # Sessions can reach a new node before the tokens do.
+            self._told = False
             for peer in self._member.presence.peers.values():
                 if peer.pulse and peer.pulse.profile.needs_tokens:
                     self._told = True

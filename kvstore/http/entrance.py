@@ -44,10 +44,11 @@ class Entrance:
 
     async def _catch_up(self, token_hash: bytes, timeout_s: float) -> None:
         deadline_ms = now_ms() + 1000 * timeout_s
-        while self._doorkeeper.awaits_seeding(token_hash):
+        # Word that tokens are needed can come before the first of them, which this may be.
+        while not self._doorkeeper.is_seeded or self._doorkeeper.awaits_seeding(token_hash):
             if now_ms() >= deadline_ms:
                 self._doorkeeper.check_release()
-                raise Unavailable("the admin token works once this node has reached a majority")
+                raise Unavailable("the admin token is not stored yet; that takes a majority")
             await in_task(asyncio.sleep(_LOOK_S))
         pending = self._bridge.barrier(max(deadline_ms, now_ms() + 1000 * _BRIEF_S))
         if await pending:

@@ -71,10 +71,10 @@ def refusal(token_id: int) -> KVError:
 class Access:
     def __init__(self, meta: Table) -> None:
         self._meta = meta
-        decode = msgspec.msgpack.Decoder(AccessToken).decode
-        stored = map(decode, meta.values(Range.of_prefix(_TOKEN)))
-        self.tokens = {id_of(token.hash): token for token in stored}
         self.seeded = {key[len(_SEEDED) :] for key, _ in meta.items(Range.of_prefix(_SEEDED))}
+        decode = msgspec.msgpack.Decoder(AccessToken).decode
+        stored = map(decode, meta.values(Range.of_prefix(_TOKEN)) if self.seeded else ())
+        self.tokens = {id_of(token.hash): token for token in stored}
         self.changes = 0
         self.next_expiry_ms = self._first_expiry_ms()
 
