@@ -55,8 +55,8 @@ def accept_any_fence(plant):
 def let_a_shared_claim_pass_the_queue(plant):
     acquire = locks.Locks.acquire
 
-    def barge(self, request, time_ms):
-        claim, lock = acquire(self, request, time_ms), self._lock(request.name)
+    def barge(self, request, time_ms, token):
+        claim, lock = acquire(self, request, time_ms, token), self.lock(request.name)
         if claim.give_up_ms and claim.shared and lock.shared:
             self._stop_waiting(lock, claim)
             self._grant(lock, claim, time_ms)
@@ -71,7 +71,7 @@ def leave_a_dropped_claim_in_its_lease(plant):
 
     def leak(self, name, fence):
         if claim := self.claim(name, fence):
-            at = locks._pair(claim.lease, self._lock(name).id)
+            at = locks._pair(claim.lease, self.lock(name).id)
             row = self._by_lease.get(at)
             drop(self, name, fence)
             self._by_lease.rows[at] = row
