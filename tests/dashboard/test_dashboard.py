@@ -101,14 +101,24 @@ def test_an_edit_changes_only_what_was_edited(visit, node):
         assert all(after.get(kept) == before.get(kept) for kept in ("type", "expires", "lease"))
 
 
-def test_keys_come_a_page_at_a_time(visit, node):
+def test_keys_come_a_page_at_a_time_and_part_of_a_value_cannot_be_saved(visit, node):
     node.run(*({"op": "put", "key": f"p/{n:02}", "value": ""} for n in range(17)))
+    revision = node.put("p/16", "\n" * 5000 + "end").ok["revision"]
     node.put("p0", "just past the prefix")
     page = visit(node.url, "keys")
     page.get_by_label("Key prefix").fill("p/")
     expect(page.locator(".key code")).to_have_text([f"p/{n:02}" for n in range(15)])
     press(page, "Next")
     expect(page.locator(".key code")).to_have_text(["p/15", "p/16"])
+
+    open_key(page, "p/16")
+    value = page.get_by_label("Value")
+    assert not value.is_editable() and "end" not in value.input_value()
+    value.press("Control+Enter")
+    press(page, "Show all and edit")
+    press(page, "Save")
+    expect_notice(page, f"Saved at revision {revision + 2}.")
+    assert node.get("p/16").body == b"\n" * 5000 + b"end"
 
 
 def test_html_stays_text_in_every_view_and_fits_a_phone(visit, node):
@@ -156,6 +166,31 @@ def test_the_charts_follow_the_traffic_and_a_backup_verifies(visit, node):
 
     eventually(charted)
     expect(page.locator("#latency path.line").first).to_be_attached()
+
+
+def test_it_asks_for_a_token_and_says_what_that_may_not_see(visit, launch):
+    cluster = launch(1, direct=True, secure=True)
+    page = visit(cluster.url(1), failures="status of 40[13]")
+
+    def sign_in(token):
+        expect(page.get_by_label("Token")).to_be_focused()
+        page.keyboard.insert_text(token)
+        page.keyboard.press("Enter")
+
+    sign_in("wrong")
+    expect(page.get_by_role("dialog")).to_contain_text("That token was refused")
+    reader = {"name": "reader", "grants": [{"prefix": "r/", "access": "read"}]}
+    admin = {"Authorization": f"Bearer {cluster.token}"}
+    made = page.request.post(f"{cluster.url(1)}/v1/tokens", data=reader, headers=admin)
+    sign_in(made.json()["token"])
+    expect(page.locator("#summary")).to_contain_text("Healthy")
+    page.get_by_role("link", name="Locks").press("Enter")
+    expect(page.locator("#held")).to_contain_text("Your token may not see this")
+    assert page.evaluate("[sessionStorage.length, localStorage.length]") == [1, 0]
+
+    press(page, "Sign out")
+    sign_in(cluster.token)
+    expect(page.locator("#held")).to_contain_text("No lock is held")
 
 
 def test_a_failover_appears_and_so_does_the_loss_of_the_majority_and_the_node(visit, launch):

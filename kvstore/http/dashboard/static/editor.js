@@ -9,7 +9,7 @@ import { count, moment, sentence, size, timestamp } from "./format.js";
 import * as history from "./history.js";
 import { latestOnly } from "./pager.js";
 import * as store from "./store.js";
-import { preview, spellingOf } from "./values.js";
+import { excerpt, preview, spellingOf } from "./values.js";
 
 const NOTHING = new Uint8Array();
 const [box, notice, title] = [$("#value"), $("#editor-notice"), $("#editor-title")];
@@ -18,6 +18,7 @@ let unedited = "";
 
 export const openKey = () => entry?.key && toEscaped(entry.key);
 const isEdited = () => box.value !== unedited;
+const isPartial = () => $("#save").hidden;
 const typeOf = () => entry.type ?? $("#type").value;
 const spelling = () => spellingOf({ type: typeOf(), value: entry.value ?? NOTHING });
 
@@ -62,16 +63,25 @@ function show(found) {
   title.textContent = openKey() ?? "New key";
   title.className = entry.key ? "code" : "";
   $("#facts").replaceChildren(...facts());
-  box.value = spelling().write(entry.value ?? NOTHING);
-  unedited = box.value;
-  showHint();
+  fill(entry.value ? excerpt(entry) : NOTHING);
   notify(notice);
   history.show(entry, revert);
   dispatchEvent(new Event("key-shown"));
 }
 
+/** Part of a value can be read, but neither edited nor saved. */
+function fill(bytes) {
+  const partial = bytes.length < entry.value?.length;
+  box.value = spelling().write(bytes);
+  unedited = box.value;
+  box.readOnly = $("#save").hidden = partial;
+  $("#show-all").hidden = !partial;
+  showHint();
+}
+
 function showHint() {
-  $("#spelling").textContent = spelling().hint;
+  const partial = "This is only its start. Showing it all can keep this tab busy for a minute.";
+  $("#spelling").textContent = isPartial() ? partial : spelling().hint;
 }
 
 function facts() {
@@ -106,7 +116,7 @@ async function write(target, change, words) {
   } catch (error) {
     complain(error);
   } finally {
-    box.readOnly = false;
+    box.readOnly = isPartial();
   }
 }
 
@@ -143,6 +153,7 @@ function complain(error) {
 }
 
 function save() {
+  if (isPartial()) return;
   const target = { key: entry.key ?? fromEscaped($("#key").value), revision: entry.revision };
   if (!target.key.length) return notify(notice, "bad", "Give the key a name.");
   const put = (at) =>
@@ -169,6 +180,10 @@ async function revert(version) {
 $("#editor").addEventListener("submit", oneAtATime(save));
 $("#delete").addEventListener("click", oneAtATime(remove));
 $("#key").addEventListener("input", () => notify(notice)); // A conflict was about the old name.
+$("#show-all").addEventListener("click", () => {
+  fill(entry.value);
+  box.focus();
+});
 $("#type").addEventListener("change", showHint);
 box.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey))

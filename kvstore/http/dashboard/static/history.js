@@ -5,7 +5,7 @@ import { $, button, code, empty, h, pill, quiet } from "./dom.js";
 import { count, timestamp } from "./format.js";
 import { Pager, latestOnly } from "./pager.js";
 import * as store from "./store.js";
-import { preview, spellingOf } from "./values.js";
+import { excerpt, preview, spellingOf } from "./values.js";
 
 const PAGE = 10;
 const body = $("#history .body");
@@ -51,6 +51,10 @@ function valueOf(version) {
   const start = preview(version);
   if (!start.endsWith("…")) return code(start);
   const whole = code("");
-  const ontoggle = () => (whole.textContent ||= spellingOf(version).write(version.value));
+  const ontoggle = () => {
+    const part = excerpt(version);
+    const more = part.length < version.value.length ? "…" : "";
+    whole.textContent ||= spellingOf(version).write(part) + more;
+  };
   return h("details", { ontoggle }, h("summary", {}, code(start)), whole);
 }

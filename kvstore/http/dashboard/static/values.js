@@ -24,6 +24,18 @@ export function spellingOf({ type, value }) {
   return /[\0-\x08\x0a-\x1f]/.test(text.replaceAll("\r\n", "")) ? ESCAPED : CRLF;
 }
 
+const LINES_AT_ONCE = 5000; // A browser can take minutes to lay out all that a value may have.
+
+/** As much of a value as can be shown without a wait. */
+export function excerpt({ type, value }) {
+  if (type === "bytes") return value.subarray(0, 16 * LINES_AT_ONCE);
+  let end = 0;
+  for (let line = 0; line < LINES_AT_ONCE; line++) {
+    end = value.indexOf(0x0a, end) + 1 || value.length;
+  }
+  return value.subarray(0, end);
+}
+
 const PREVIEW_BYTES = 120;
 
 /** The start of a value, on one line. */
