@@ -80,7 +80,7 @@ function fill(bytes) {
 }
 
 function showHint() {
-  const partial = "This is only its start. Showing it all can keep this tab busy for a minute.";
+  const partial = "This is only its start. Showing several megabytes can keep this tab very busy.";
   $("#spelling").textContent = isPartial() ? partial : spelling().hint;
 }
 
