@@ -7,7 +7,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks hosts bench load clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks hosts etcd patroni bench load clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -42,6 +42,14 @@ clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime 
 hosts: .venv/.dev  ## Follows docs/security.md on network namespaces, under load. Needs root.
 	$(BIN)/pytest --capture=no tests/hosts/from_the_docs.py
 
+etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, and a long comparison with etcd.
+	@command -v etcd > /dev/null || { echo 'etcd is not on PATH'; exit 1; }
+	SUITES_PYTHON=.venv/etcd/bin/python ETCD_SEEDS=$(or $(ETCD_SEEDS),10) ETCD_REQUESTS=2000 \
+		$(BIN)/pytest tests/etcd/outside_suites.py tests/etcd/lost_majority.py tests/etcd/test_differential.py
+
+patroni: .venv/.dev  ## Patroni on kvstore, through failovers. Needs Debian's patroni, python3-etcd and postgresql.
+	$(BIN)/pytest --capture=no tests/etcd/real_patroni.py
+
 bench: .venv/.bench  ## Side by side with etcd. ROWS picks rows or groups; docs/performance.md has the rest.
 	$(BIN)/python -m bench $(ROWS)
 
@@ -67,6 +75,11 @@ $(BIN)/pip:
 .venv/.bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@ .venv/.run
+
+.venv/etcd/.installed: tests/etcd/suites.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/etcd
+	.venv/etcd/bin/pip install --quiet --requirement $<
+	touch $@
 
 .venv/.fuzz: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[fuzz]'

@@ -20,6 +20,7 @@ class Setup:
     sync_ms: int = 0  # Added to each fsync and fdatasync.
     flags: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By store.
     scheme: str = "http"
+    gateway: bool = False  # kvstore is sent etcd's requests.
 
 
 @dataclass(frozen=True)

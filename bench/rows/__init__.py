@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from bench.rows import clients, coordination, keys, safety, sizes, tls
+from bench.rows import clients, coordination, gateway, keys, safety, sizes, tls
 from bench.rows.row import Row
 
 GROUPS = keys.GROUPS | clients.GROUPS | sizes.GROUPS | coordination.GROUPS | safety.GROUPS
-GROUPS |= tls.GROUPS
+GROUPS |= tls.GROUPS | gateway.GROUPS
 ROWS = [row for rows in GROUPS.values() for row in rows]
 ON_REQUEST = {"level"}
 

@@ -13,7 +13,7 @@ import orjson
 from bench import spool
 from bench.setups import Setup
 from bench.slowness import DelayedLinks
-from bench.systems.base import PROOF_BYTES, Request, System, Verb, await_reply, urls
+from bench.systems.base import PROOF_BYTES, Nodes, Request, System, Verb, await_reply, urls
 from bench.systems.etcd_nodes import EtcdNodes, etcdctl
 from bench.workloads import OPERATIONS_PER_REQUEST
 
@@ -38,7 +38,7 @@ class Etcd:
     puts_per_fill = 128  # The most that it takes by default.
     event_marker = b'"mod_revision"'
 
-    def __init__(self, nodes: EtcdNodes) -> None:
+    def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
 
     def put(self, key: str, value: str) -> Request:

@@ -13,6 +13,7 @@ from bench.programs import KVSTORE, run
 from bench.setups import OURS, Setup
 from bench.slowness import DelayedLinks, slow_syncs
 from bench.systems.base import PROOF_BYTES, REPLY_TIMEOUT_S, TOKENS, Request, System, Verb
+from bench.systems.gateway import Gateway
 from kvstore.testing import LocalCluster
 
 
@@ -29,7 +30,7 @@ def launch(setup: Setup) -> Iterator[System]:
         tokens = {urlsplit(url).netloc: nodes.token for url in nodes.urls if nodes.token}
         TOKENS.update(tokens)
         try:
-            yield Kvstore(nodes)
+            yield Gateway(Kvstore(nodes)) if setup.gateway else Kvstore(nodes)
         finally:
             for host in tokens:
                 del TOKENS[host]

@@ -6,13 +6,14 @@ segments, as in `/v1/kv/{key}`, the rest may hold slashes. Elsewhere it is one s
 
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
-from functools import partial
-from typing import NamedTuple, NoReturn, Protocol
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 from kvstore.api.errors import KVError
 from kvstore.http import dashboard
 from kvstore.http.bridge import Bridge
 from kvstore.http.census import CensusHandlers
+from kvstore.http.etcd import errors as etcd_errors
 from kvstore.http.keys import KeyHandlers
 from kvstore.http.members import Backup, MemberHandlers, send_backup
 from kvstore.http.metrics import MetricsHandler
@@ -27,6 +28,9 @@ from kvstore.http.transactions import TransactionHandlers
 from kvstore.http.watches import WatchHandlers
 from kvstore.metrics.measures import Metric
 from kvstore.node import Node
+
+if TYPE_CHECKING:
+    from kvstore.http.etcd.gateway import Gateway
 
 Handler = Callable[[Request, bytes], Awaitable[Response | None]]
 
@@ -53,6 +57,14 @@ class Handlers:
         self.openapi = OpenApiHandler()
         self.operating = OperatingHandlers(node, bridge, runner.peer_addresses)
 
+        @cache
+        def etcd() -> "Gateway":
+            from kvstore.http.etcd.gateway import Gateway  # Most nodes are never asked for it.
+
+            return Gateway(node, bridge, self.tenure, runner.wake, runner.peer_addresses)
+
+        self.etcd = etcd
+
 
 class Rule(Enum):
     PUBLIC = auto()
@@ -68,6 +80,39 @@ class Route(NamedTuple):
     handler: Callable[[Handlers], Handler]
     render_error: Callable[[KVError], Response] | None = None  # If errors have another shape.
 
+
+def _etcd(method: str, path: str, rule: Rule, pick: Callable[["Gateway"], Handler]) -> Route:
+    def handler(handlers: Handlers) -> Handler:
+        return lambda request, rest: pick(handlers.etcd())(request, rest)
+
+    return Route(method, path, rule, handler, etcd_errors.render)
+
+
+_ETCD_CALLS: list[tuple[str, Rule, Callable[["Gateway"], Handler]]] = [
+    ("kv/range", Rule.KEYS, lambda g: g.keys.range),
+    ("kv/put", Rule.KEYS, lambda g: g.keys.put),
+    ("kv/deleterange", Rule.KEYS, lambda g: g.keys.delete),
+    ("kv/txn", Rule.KEYS, lambda g: g.keys.txn),
+    ("kv/compaction", Rule.ADMIN, lambda g: g.keys.compact),
+    ("watch", Rule.KEYS, lambda g: g.watches.watch),
+    ("lease/grant", Rule.KEYS, lambda g: g.tenure.grant),
+    ("lease/keepalive", Rule.KEYS, lambda g: g.tenure.keep_alive),
+    ("lease/revoke kv/lease/revoke", Rule.KEYS, lambda g: g.tenure.revoke),
+    ("lease/timetolive kv/lease/timetolive", Rule.KEYS, lambda g: g.tenure.time_to_live),
+    ("lease/leases kv/lease/leases", Rule.ADMIN, lambda g: g.tenure.leases),
+    ("lock/lock", Rule.KEYS, lambda g: g.tenure.lock),
+    ("lock/unlock", Rule.KEYS, lambda g: g.tenure.unlock),
+    ("maintenance/status", Rule.TOKEN, lambda g: g.cluster.status),
+    ("cluster/member/list", Rule.PUBLIC, lambda g: g.cluster.members),
+    ("auth/authenticate", Rule.PUBLIC, lambda g: g.cluster.authenticate),
+    (
+        "auth/enable auth/disable auth/user/{call} auth/role/{call} election/{call} "
+        "cluster/member/{call} maintenance/alarm maintenance/defragment maintenance/hash "
+        "maintenance/snapshot maintenance/transfer-leadership",
+        Rule.TOKEN,
+        lambda g: g.cluster.unimplemented,
+    ),
+]
 
 ROUTES = [
     Route("GET", "/v1/kv/{key}", Rule.KEYS, lambda h: h.keys.get),
@@ -110,4 +155,11 @@ ROUTES = [
     Route("GET", "/health", Rule.PUBLIC, lambda h: h.operating.health),
     Route("GET", "/", Rule.PUBLIC, lambda h: dashboard.page),
     Route("GET", "/dashboard/{file}", Rule.PUBLIC, lambda h: dashboard.asset),
+    _etcd("GET", "/version", Rule.PUBLIC, lambda g: g.cluster.version),
+    *(
+        _etcd("POST", f"/{version}/{path}", rule, pick)
+        for version in ("v3", "v3beta")
+        for paths, rule, pick in _ETCD_CALLS
+        for path in paths.split()
+    ),
 ]

@@ -1,6 +1,5 @@
 """How a watch is written: a JSON line for each revision, or the same as server-sent events."""
 
-from collections.abc import Callable
 from enum import Enum
 from typing import Protocol
 
@@ -22,7 +21,9 @@ def encode_event(keys: Keys, record: Record, with_previous: bool) -> bytes:
     return orjson.dumps(event).translate(_ONE_LINE)
 
 
-Encoder = Callable[[Keys, Record, bool], bytes]  # An event that it leaves out is empty.
+class Encoder(Protocol):
+    def __call__(self, keys: Keys, record: Record, with_previous: bool, /) -> bytes:
+        """An event that it leaves out is empty."""
 
 
 class Style(Protocol):

@@ -67,7 +67,38 @@ CASES = {
     "GET /": Case(PUBLIC),
     "GET /dashboard/{file}": Case(PUBLIC, "/dashboard/absent", allowed=404),
 }
-MAKES_A_LEASE = {"POST /v1/leases"}  # They name no key, and any token that writes may.
+UNIMPLEMENTED = Case(TOKEN, allowed=501)
+ETCD_CASES = {
+    **{f"kv/{call}": Case(KEYS, body={"key": KEY}) for call in ("range", "put", "deleterange")},
+    "kv/txn": Case(KEYS, body={"compare": [{"key": KEY}]}),
+    "kv/compaction": Case(ADMIN, body={"revision": 1 << 60}, allowed=400),
+    "watch": Case(KEYS, body={"create_request": {"key": KEY}}),
+    "lease/grant": Case(KEYS, body={"TTL": 60}),
+    "lease/keepalive": Case(KEYS, body={"ID": "LEASE"}),
+    **{
+        f"{alias}lease/{call}": Case(rule, body={"ID": "LEASE"})
+        for alias in ("", "kv/")
+        for call, rule in [("revoke", KEYS), ("timetolive", KEYS), ("leases", ADMIN)]
+    },
+    "lock/lock": Case(KEYS, body={"name": KEY, "lease": "LEASE"}),
+    "lock/unlock": Case(KEYS, body={"key": KEY}),
+    "maintenance/status": Case(TOKEN),
+    "cluster/member/list": Case(PUBLIC),
+    "auth/authenticate": Case(PUBLIC, body={"password": "wrong"}, allowed=400),
+    **{f"auth/{call}": UNIMPLEMENTED for call in ("enable", "disable")},
+    **{
+        f"{of}/{{call}}": UNIMPLEMENTED
+        for of in ("auth/user", "auth/role", "cluster/member", "election")
+    },
+    **{
+        f"maintenance/{call}": UNIMPLEMENTED
+        for call in ("alarm", "defragment", "hash", "snapshot", "transfer-leadership")
+    },
+}
+CASES["GET /version"] = Case(PUBLIC)
+CASES |= {f"POST /{v}/{path}": case for v in ("v3", "v3beta") for path, case in ETCD_CASES.items()}
+# They name no key, and any token that writes may.
+MAKES_A_LEASE = {"POST /v1/leases", "POST /v3/lease/grant", "POST /v3beta/lease/grant"}
 
 
 def name_of(route):
@@ -118,3 +149,5 @@ def test_a_route_keeps_its_rule(route, admin, holders):
 
     entitled = {PUBLIC: None, TOKEN: reader.token, KEYS: owner.token, ADMIN: admin.token}
     assert status(entitled[case.rule]) == case.allowed
+    if route.path.endswith("/lock/lock"):  # Or its alias would wait for it.
+        admin.request("DELETE", f"/v1/leases/{body['lease']}")
