@@ -15,22 +15,25 @@ FLAGS = [
 
 
 @pytest.fixture(scope="module")  # Playwright's event loop must be gone before other tests run.
-def browser():
+def tab():
+    """Shared, since each new one starts a process."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("the dashboard's tests need `chromium` on PATH: apt-get install chromium")
     expect.set_options(timeout=1000 * PATIENCE_S)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        tab = browser.new_page(ignore_https_errors=True)  # A test cluster has its own CA.
+        tab.set_default_timeout(1000 * PATIENCE_S)
+        yield tab
+        browser.close()
 
 
 @pytest.fixture
-def visit(browser):
+def visit(tab, launch):  # Asking for `launch` makes its clusters outlive the page.
     """Opens a node's dashboard. `failures` matches the requests that the test means to fail."""
-    context = browser.new_context(ignore_https_errors=True)  # A test cluster has its own CA.
-    context.set_default_timeout(1000 * PATIENCE_S)
-    problems = []
+    problems, listeners = [], {}
 
-    def visit(url, view="", failures=None):
+    def visit(url, view="", failures=None, width=1200):
         def on_console(message):
             meant = failures and re.match(f"Failed to load resource: .*({failures})", message.text)
             if message.type in ("error", "warning") and not meant:
@@ -40,13 +43,18 @@ def visit(browser):
             if not request.url.removeprefix("blob:").startswith(f"{url}/"):
                 problems.append(f"a request for {request.url}")
 
-        page = context.new_page()
-        page.on("console", on_console)
-        page.on("request", on_request)
-        page.on("pageerror", problems.append)
-        page.goto(f"{url}/#{view}")
-        return page
+        def on_error(error):
+            problems.append(error)
+
+        listeners.update(console=on_console, request=on_request, pageerror=on_error)
+        for event, listener in listeners.items():
+            tab.on(event, listener)
+        tab.set_viewport_size({"width": width, "height": 700})
+        tab.goto(f"{url}/#{view}")
+        return tab
 
     yield visit
-    context.close()
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert not problems

@@ -17,7 +17,7 @@ HTML = "<img src=//elsewhere.example/x onerror=alert(1)><script>alert(1)</script
 
 
 @pytest.fixture(scope="module")
-def node(browser):
+def node(tab):
     with LocalCluster(1, direct=True) as cluster:
         yield Http(cluster.url(1))
 
@@ -126,8 +126,7 @@ def test_html_stays_text_in_every_view_and_fits_a_phone(visit, node):
     post(node, lock_path(HTML), {"ttl": 600, "holder": HTML})
     begin = {"lock": [{"key": HTML}], "idle_timeout": 200, "timeout": 200}
     holder = post(node, "/v1/transactions", begin).ok["id"]
-    page = visit(node.url, "keys")
-    page.set_viewport_size({"width": 360, "height": 700})
+    page = visit(node.url, "keys", width=360)
 
     def expect_text(selector, count):
         expect(page.locator(selector).get_by_text(HTML, exact=True)).to_have_count(count)
