@@ -40,6 +40,8 @@ async def ask_to_join(settings: Settings) -> dict[int, str]:
                 raise SettingsError(
                     f"cannot join {settings.join}: it is not a kvstore node"
                 ) from None
+            except aiohttp.ClientConnectorError as error:  # Its own text has a context's repr.
+                problem = str(error.os_error)
             except (aiohttp.ClientError, TimeoutError) as error:
                 problem = str(error) or "it does not answer"
             if problem != last_problem:
