@@ -38,11 +38,13 @@ class Founding:
         self._empty_disks.pop(node, None)
         listed = pulse.membership.disks.get(local.id)
         member = local.id in pulse.membership.addresses
+        # An addition that is undone would strand the session writes that this node had taken.
+        committed = pulse.applied >= pulse.membership.index
         if not (local.log.standing.cluster or member or local.seed.may_found):
             return  # It is waiting to be added.
         if local.log.standing.cluster or (not member and pulse.leading):
             self._report_foreign(node, envelope.cluster)
-        elif listed == local.log.standing.disk or pulse.leading:
+        elif listed == local.log.standing.disk or (pulse.leading and committed):
             self._join(envelope.cluster, pulse.membership, "joined")
 
     def report_standing(self) -> None:

@@ -38,7 +38,8 @@ def lock(
 ) -> None:
     """Run a command under a lock: kvstore lock NAME -- COMMAND [ARGUMENT]...
 
-    The command gets KVSTORE_LOCK, KVSTORE_FENCE and KVSTORE_URL, and its exit code is passed on.
+    The command gets KVSTORE_LOCK, KVSTORE_FENCE and KVSTORE_URL, and any token and CA.
+    Its exit code is passed on.
     If the lock is lost, it and its children are stopped, and the exit code is 8.
     """
     from kvstore.cli.child import Child
@@ -49,10 +50,11 @@ def lock(
         Child() as child,
         db.lock(name, ttl, wait=wait, shared=shared, holder=holder) as held,
     ):
+        flags = click.get_current_context().params
         variables = {
             "KVSTORE_LOCK": os.fsdecode(name),
             "KVSTORE_FENCE": str(held.fence),
-            "KVSTORE_URL": click.get_current_context().params["url"],
+            **{f"KVSTORE_{f.upper()}": flags[f] for f in ("url", "token", "ca") if flags[f]},
         }
         # Half the margin, so that even a command which must be killed is gone in time.
         code = child.run(command, variables, held.lost.wait, grace_s=MARGIN / 2 * ttl)

@@ -251,3 +251,18 @@ def test_a_story_ends_well_and_catches_its_planted_bug(story, bug, promise, monk
     bug(monkeypatch.setattr)
     with pytest.raises(Violation, match=f"^{promise}:"):
         story()
+
+
+def test_a_newcomer_takes_no_session_write_until_its_addition_has_committed():
+    """The addition may yet be undone, and no backup would know of the node."""
+    sim, a, _, _ = cluster()
+    with sim.network.drop(lambda packet: packet.kind == "Ack"):
+        joining = sim.spawn(add_member(sim))
+        sim.run_until(lambda: 4 in sim.primary.member.log.membership.addresses)
+        newcomer = sim.servers[4]
+        with sim.network.drop(lambda packet: packet.kind == "Append"):
+            written = sim.wait(newcomer.write_session(Write(CART, b"apple"), 500))
+        assert written is Failure.UNAVAILABLE
+    sim.wait(joining)
+    sim.settle()
+    assert read_cart(a, write_cart(newcomer)) == [b"apple"]
