@@ -80,7 +80,8 @@ function tiles(status, { tone, name, detail, can_lose }) {
       h("dd", { class: "figure" }, figure),
       h("dd", { class: "quiet" }, note),
     );
-  const spare = can_lose === undefined ? UNKNOWN : counted(can_lose, "node");
+  const spare =
+    can_lose === undefined ? [UNKNOWN] : [counted(can_lose, "node"), "and still take writes"];
   return [
     tile("Cluster", dot(tone, name), detail),
     tile(
@@ -88,7 +89,7 @@ function tiles(status, { tone, name, detail, can_lose }) {
       status.primary === null ? "None" : `Node ${status.primary}`,
       `epoch ${status.epoch}`,
     ),
-    tile("Can lose", spare, "and still take writes"),
+    tile("Can lose", ...spare),
     tile("Revision", count(status.revision), `history from ${count(status.oldest_revision)}`),
   ];
 }
