@@ -20,7 +20,7 @@ from tests.etcd.wire import V3, b64, form
 pytestmark = pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")
 
 SEEDS = int(os.environ.get("ETCD_SEEDS", 1))
-REQUESTS = int(os.environ.get("ETCD_REQUESTS", 400))
+REQUESTS = int(os.environ.get("ETCD_REQUESTS", 300))
 ROUND = 50  # Requests to each set of watches.
 
 

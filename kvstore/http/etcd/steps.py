@@ -99,7 +99,11 @@ def _range(form: Form) -> Step:
 
 
 def txn(form: Form) -> Step:
-    return _Nest().txn(form)
+    nest = _Nest()
+    step = nest.txn(form)
+    if nest.clashes:  # Only now, as etcd names any other fault first.
+        raise refusal("duplicate key given in txn request")
+    return step
 
 
 class _Nest:
@@ -107,6 +111,7 @@ class _Nest:
 
     def __init__(self) -> None:
         self._depth = self._operations = self._compares = 0
+        self.clashes = False
 
     def txn(self, form: Form) -> Step:
         compare, *branches = (forms.items(form, name) for name in ("compare", "success", "failure"))
@@ -130,10 +135,11 @@ class _Nest:
             return reply | {"responses": responses} if responses else reply
 
         then, otherwise = [step for _, step in success], [step for _, step in failure]
+        self.clashes |= _clash(then) or _clash(otherwise)
         return Step(
             ops.Txn(conditions, [s.operation for s in then], [s.operation for s in otherwise]),
             answer,
-            [*_puts_in(then), *_puts_in(otherwise)],
+            [key for step in then + otherwise for key in step.puts],
             [span for step in then + otherwise for span in step.deletes],
         )
 
@@ -165,13 +171,13 @@ def _compare(form: Form) -> ops.Compare:
     return ops.Compare(span_in(form), field, relation, operand)
 
 
-def _puts_in(branch: list[Step]) -> list[bytes]:
-    """The keys that a branch may put. No other of its steps may put or delete one of them."""
+def _clash(branch: list[Step]) -> bool:
+    """Whether one step may put a key that another may put or delete."""
     owners: dict[bytes, int] = {}
     for number, step in enumerate(branch):
         for key in step.puts:
             if owners.setdefault(key, number) != number:
-                raise refusal("duplicate key given in txn request")
+                return True
     deletes = [(n, as_range(span)) for n, step in enumerate(branch) for span in step.deletes]
     if owners and deletes:
         keys = sorted(owners)
@@ -179,8 +185,8 @@ def _puts_in(branch: list[Step]) -> list[bytes]:
         for number, span in deletes:
             first, last = bisect_left(keys, span.start), bisect_left(keys, span.end) - 1
             if first <= last and (owners[keys[first]] != number or runs[first] != runs[last]):
-                raise refusal("duplicate key given in txn request")
-    return list(owners)
+                return True
+    return False
 
 
 def _answer_put(result: Json, progress: Progress) -> Steps[Json]:
