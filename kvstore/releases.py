@@ -1,6 +1,7 @@
 """Keep a new kind of command out of the log while a member would stop on it."""
 
 import re
+from functools import lru_cache
 
 from cluster.member import Member
 from kvstore.api.errors import Unavailable
@@ -22,5 +23,6 @@ def require_release(member: Member, release: str, what: str) -> None:
             raise Unavailable(f"this node has just started, and has yet to hear from node {node}")
 
 
+@lru_cache(maxsize=16)  # Each write through etcd's API asks.
 def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]

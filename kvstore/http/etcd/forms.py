@@ -26,6 +26,7 @@ _NAMES = """
     request_txn sort_order sort_target start_revision watch_id
 """
 _SNAKE = {re.sub("_(.)", lambda found: found[1].upper(), name): name for name in _NAMES.split()}
+_decode_next = json.JSONDecoder().raw_decode
 _all_snake = _SNAKE.keys().isdisjoint
 
 
@@ -44,11 +45,11 @@ def read_stream(body: bytes) -> list[Form]:
     _check_size(body)
     forms: list[Form] = []
     try:
-        text, end, decode = body.decode(), 0, json.JSONDecoder().raw_decode
+        text, end = body.decode(), 0
         while (space := _SPACE.match(text, end)) and space.end() < len(text):
             if len(forms) == _MESSAGES_MAX:
                 raise TooLarge(f"a body holds at most {_MESSAGES_MAX:,} requests")
-            value, end = decode(text, space.end())
+            value, end = _decode_next(text, space.end())
             forms.append(form_of(value, "a request"))
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"the body is not JSON: {error}") from None
