@@ -59,6 +59,8 @@ class Network:
     def __init__(self, scheduler: Scheduler) -> None:
         self.weather = Weather()
         self.sent: Counter[str] = Counter()  # By kind.
+        # The least that a packet takes, by sender and receiver. The weather's delay comes on top.
+        self.transit_ms: Callable[[int, int], float] | None = None
         self._scheduler = scheduler
         self._endpoints: dict[int, Endpoint] = {}
         self._rules: list[Rule] = []
@@ -114,6 +116,8 @@ class Network:
         scheduler, weather, link = self._scheduler, self.weather, packet[:2]
         chance = scheduler.random.random
         arrival_ms = scheduler.now_ms + chance() * weather.delay_ms_max
+        if self.transit_ms:
+            arrival_ms += self.transit_ms(*link)
         if chance() < weather.stragglers:
             arrival_ms += chance() * weather.straggle_ms_max
         else:
