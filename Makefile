@@ -7,7 +7,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks hosts etcd patroni bench load clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks hosts etcd patroni bench load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -57,6 +57,9 @@ load: .venv/.bench  ## Checked load on URL, or on a local cluster. WEB=1 serves 
 	$(BIN)/locust -f bench/locustfile.py --html kvstore-load.html --processes $(or $(WORKERS),2) \
 		--users $(or $(USERS),28) --spawn-rate 100 $(if $(URL),--host '$(URL)') \
 		$(if $(WEB),--class-picker,--headless --only-summary --run-time $(or $(TIME),30s)) $(FLAGS)
+
+lab: .venv/.run  ## The classic algorithms beside ours, on the simulator. Writes kvstore-lab.html.
+	$(BIN)/python -m bench.lab
 
 clean:
 	rm -rf .venv
