@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kvstore.api.addresses import PEER_PORT_OFFSET
 from kvstore.testing.links import Links
-from kvstore.testing.tls_links import TlsLinks
 
 if TYPE_CHECKING:
     from kvstore import Client
@@ -66,7 +65,7 @@ class LocalCluster:
         prefix: Sequence[str] = (),
         environments: Mapping[int, Mapping[str, str]] | None = None,
         direct: bool = False,
-        make_links: Callable[[], Links] | None = None,
+        make_links: Callable[[], Links] = Links,
         show_logs: bool = False,
         secure: bool = False,
     ) -> None:
@@ -90,7 +89,7 @@ class LocalCluster:
             self._ports: dict[int, int] = {}
             self._peer_ports: dict[int, int] = {}
             self._dialed_ports: dict[int, int] = {}
-            self._links = None if direct else (make_links or (TlsLinks if secure else Links))()
+            self._links = None if direct else make_links()
             if self._links:
                 self._exit.callback(self._links.close)
             for node in self.ids:

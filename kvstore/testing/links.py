@@ -1,13 +1,14 @@
 """TCP proxies between nodes, so that a test can cut the network or slow it down.
 
-Each node has one proxy in front of it, which learns from a connection's greeting who has dialed. So
-a node has one address for everyone, and nodes that join later need nothing special.
+Each node has one proxy in front of it, which learns from a connection's first bytes who has dialed.
+So a node has one address for everyone, and nodes that join later need nothing special.
 
 A cut link swallows nothing and closes nothing: bytes just stop, as in a real partition.
 """
 
 import asyncio
 import contextlib
+import re
 import threading
 from collections.abc import Collection, Coroutine, Mapping
 from functools import partial
@@ -17,6 +18,9 @@ from kvstore.server.frames import GREETING, BadFrame, Greeting
 
 T = TypeVar("T")
 Link = tuple[int, int]  # From, to.
+
+_TLS_HANDSHAKE, _TLS_HEADER_BYTES = 0x16, 5
+_TLS_DIALER = re.compile(rb"kvstore-node-([0-9]+)/peer")
 
 
 class Links:
@@ -67,11 +71,10 @@ class Links:
         self, node: int, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, BadFrame):
-            greeting = await reader.readexactly(GREETING.size)
-            link = Greeting.unpack(greeting).sender, node
-            await self._cross(link)
+            dialer, opening = await _read_opening(reader)
+            await self._cross(link := (dialer, node))
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-            far_writer.write(greeting)
+            far_writer.write(opening)
             await asyncio.gather(
                 self._pump(link, reader, far_writer), self._pump(link[::-1], far_reader, writer)
             )
@@ -92,3 +95,15 @@ class Links:
             await asyncio.sleep(delay_s)
         if mended := self._cut.get(link):
             await mended.wait()
+
+
+async def _read_opening(reader: asyncio.StreamReader) -> tuple[int, bytes]:
+    """Who has dialed, and the bytes that said so: the greeting, or the first record of TLS."""
+    opening = await reader.readexactly(_TLS_HEADER_BYTES)
+    if opening[0] != _TLS_HANDSHAKE:
+        opening += await reader.readexactly(GREETING.size - len(opening))
+        return Greeting.unpack(opening).sender, opening
+    opening += await reader.readexactly(int.from_bytes(opening[3:]))
+    if not (dialer := _TLS_DIALER.search(opening)):
+        raise BadFrame("it is not a kvstore node")
+    return int(dialer[1]), opening
