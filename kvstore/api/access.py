@@ -8,6 +8,7 @@ from msgspec import Meta, field
 from kvstore.api import limits, requests
 from kvstore.api import operations as ops
 from kvstore.api.errors import InvalidRequest, TooLarge
+from kvstore.api.secrets import check_hash
 
 
 class TokenGrant(requests.Form, kw_only=True):
@@ -34,6 +35,10 @@ class NewToken(requests.Form, kw_only=True):
     def to_operation(self, token_hash: str) -> ops.CreateToken:
         if self.admin and self.grants:
             raise InvalidRequest("an admin token may do anything, so grants would not limit it")
+        try:
+            check_hash(token_hash)
+        except ValueError as error:
+            raise InvalidRequest(f"hash: {error}") from None
         permits = list(dict.fromkeys(grant.to_permit() for grant in self.grants))
         if sum(len(permit.prefix) for permit in permits) > limits.GRANTS_BYTES_MAX:
             raise TooLarge(f"a token's prefixes are at most {limits.GRANTS_BYTES_MAX:,} bytes")

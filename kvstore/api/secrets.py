@@ -11,3 +11,9 @@ def new_token() -> str:
 def token_hash(token: str) -> str:
     """A token is 256 random bits, so it needs no salt and no slow hash."""
     return hashlib.sha256(token.encode()).hexdigest()
+
+
+def check_hash(text: str) -> None:
+    """A script that hashes a variable which is not set would let in whoever sends no token."""
+    if text == token_hash(""):
+        raise ValueError("that is the SHA-256 of an empty token, which would let anyone in")

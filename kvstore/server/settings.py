@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from cluster.local import Seed
 from cluster.tuning import Tuning
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address
+from kvstore.api.secrets import check_hash
 from kvstore.policy import Policy
 from kvstore.server.certificates import BadCertificate, Certificates
 
@@ -35,7 +36,7 @@ class Settings:
     peers: dict[int, Address] = field(default_factory=dict)  # Every member, this one too.
     advertise_url: str | None = None
     allowed_hosts: tuple[str, ...] = ()
-    admin_token_hash: str | None = None  # Access control is on exactly when this is set.
+    admin_token_hash: str | None = None  # It turns access control on, for good.
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_ca: Path | None = None
@@ -102,6 +103,10 @@ class Settings:
             raise SettingsError("--read-only is for a node that joins; give --join too")
         if self.tuning.timeout_ms < 4 * self.tuning.heartbeat_ms:
             raise SettingsError("--election-timeout must be at least four times --heartbeat")
+        try:
+            check_hash(self.admin_token_hash or "")
+        except ValueError as error:
+            raise SettingsError(f"--admin-token-hash: {error}") from None
         self._check_tls()
         if self.insecure or (self.tls_cert and self.admin_token_hash):
             return

@@ -262,6 +262,7 @@ def test_any_host_will_do_but_no_foreign_origin(admin):
         ({"grants": [{"prefix": "a", "access": "read"}], "admin": True}, "would not limit"),
         ({"grants": [{"prefix": f"{n:500}", "access": "read"} for n in range(20)]}, "8,192"),
         ({"hash": "kv_secret"}, "hash"),
+        ({"hash": token_hash("")}, "empty token"),
         ({"ttl": 0}, "ttl"),
     ],
 )

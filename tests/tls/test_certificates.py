@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kvstore.api.addresses import Address
+from kvstore.api.secrets import token_hash
 from kvstore.server import certificates as module
 from kvstore.server.certificates import BadCertificate, Certificates
 from kvstore.server.peer_links import PeerLinks
@@ -60,6 +61,7 @@ def test_beyond_loopback_takes_both_tls_and_tokens(issuer):
     for settings, words in [
         (settings_with(*files, listen=beyond), r"needs access tokens.*kvstore init"),
         (Settings(1, Path(), beyond, admin_token_hash=hash_), r"needs TLS.*kvstore init"),
+        (settings_with(*files, listen=beyond, admin_token_hash=token_hash("")), "empty token"),
         (settings_with(files[0], None, None, insecure=True), "give all three"),
         (settings_with(*files, join="http://db1:7400"), "--join must start with https"),
         (settings_with(*files, advertise_url="http://db1"), "--advertise-url must start with"),
