@@ -108,7 +108,7 @@ class Bridge:
         """Evaluate an action that writes nothing, if the request's caller may."""
         request.caller.check(action)
         await self.catch_up(request, options, self.seen_by(request))
-        return await self.scan(self.service.read(action))
+        return await self.scan_for(request, self.service.read(action))
 
     async def check_lease(self, request: Request, lease: int) -> None:
         """For a read that has caught up: refuse a lease that is someone else's."""
@@ -187,6 +187,12 @@ class Bridge:
         """Run a read of many keys."""
         async with self._scans:
             return await in_slices(steps)
+
+    async def scan_for(self, request: Request, steps: Steps[T]) -> T:
+        """Likewise, for one that may come to see what is written after its token has ended."""
+        found = await self.scan(steps)
+        self._doorkeeper.check(request.caller)
+        return found
 
     def respond(self, reply: Reply, seen: Token, headers: bytes = b"") -> Response:
         if reply.replayed:

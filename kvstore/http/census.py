@@ -50,7 +50,7 @@ class CensusHandlers:
         if options.cursor is not None:
             keys = read_cursor(options.cursor, service.cluster).remaining
         await bridge.catch_up(request, options, seen)
-        found, rest = await bridge.scan(read(keys, min(options.limit, _PAGE_MAX)))
+        found, rest = await bridge.scan_for(request, read(keys, min(options.limit, _PAGE_MAX)))
         cursor = rest and write_cursor(Cursor(service.cluster, 0, rest, reverse=False))
         body = orjson.dumps({name: found, "cursor": cursor})
         return bridge.respond(Reply(200, service.revision, body), seen)

@@ -97,7 +97,7 @@ class KeyHandlers:
         request.caller.check_read(listing.range)
         seen = bridge.seen_by(request)
         await bridge.catch_up(request, options, seen, listing.revision)
-        return bridge.respond(await bridge.scan(self._service.page(listing)), seen)
+        return bridge.respond(await bridge.scan_for(request, self._service.page(listing)), seen)
 
     async def delete_range(self, request: Request, _: bytes) -> Response:
         inputs.refuse_preconditions(request)

@@ -98,7 +98,7 @@ class SessionHandlers:
         await self._reach(request, seen.vector, options.timeout)
         context = self._sessions.applied
         limit = min(options.limit, limits.PAGE_ENTRIES_MAX)
-        entries, last = await self._bridge.scan(self._sessions.page(places, limit))
+        entries, last = await self._bridge.scan_for(request, self._sessions.page(places, limit))
         cursor = last and urlsafe_b64encode(last).decode().rstrip("=")
         body = orjson.dumps({"entries": entries, "cursor": cursor})
         return Response(200, JSON + self._read_headers(seen, place, context), body)

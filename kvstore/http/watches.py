@@ -108,7 +108,7 @@ class WatchHandlers:
         page = self._service.history(
             key, min(options.limit, limits.PAGE_ENTRIES_MAX), options.cursor
         )
-        return self._bridge.respond(await self._bridge.scan(page), seen)
+        return self._bridge.respond(await self._bridge.scan_for(request, page), seen)
 
     async def revision_at(self, request: Request, _: bytes) -> Response:
         options, seen = parse(query_of(request), TimeOptions), self._bridge.seen_by(request)

@@ -21,7 +21,7 @@ from tests.access.holders import FORBIDDEN, UNAUTHENTICATED, Holder
 from tests.http.streams import brief, watch
 from tests.http.tenure import grant, lock_path, post, revoke
 from tests.session_wire import Session
-from tests.wire import Http, add, eventually, get, put
+from tests.wire import Http, add, eventually, get, put, read_reply
 
 BEGIN = "/v1/transactions"
 
@@ -215,6 +215,21 @@ def test_revoking_ends_watches_lock_waits_and_transactions(admin, p):
         assert brief(goes_on.change()) == [("put", p + "k", "after")]
         assert waiting.result().error == UNAUTHENTICATED
     assert admin.request("GET", lock).ok["waiters"] == []
+
+
+def test_a_long_read_shows_nothing_that_was_written_after_the_revocation(admin, p):
+    holder = admin.issue(p)
+    assert admin.run(*(put(f"{p}{n}") for n in range(1000))).ok
+    counts = [{"op": "list", "prefix": p, "count_only": True}] * 300
+    body = json.dumps({"ops": [*counts, get(p + "k")]})
+    head = f"POST /v1/batch HTTP/1.1\r\nAuthorization: {holder.token}\r\n"
+    with holder.connect() as link:
+        link.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        assert admin.get(p + "0").status == 200  # By now the batch has begun.
+        admin.revoke(holder)
+        assert admin.put(p + "k", "too late").ok
+        reply = read_reply(link)
+    assert reply.status == 401 or reply.ok["results"][-1]["entry"] is None
 
 
 def test_expiry_ends_a_token_and_its_watch(admin, guarded, p):
