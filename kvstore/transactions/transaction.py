@@ -156,6 +156,7 @@ class Transaction:
         if self._takes_locks:
             yield from self._admit(Footprint().add(step.work))
             workspace.catch_up()
+        self._context.replica.machine.access.check_transaction(self.token)  # Errors tell, too.
         try:
             result = yield from Evaluation(workspace, self._budget).run(step.work)
         except HistoryTrimmed as error:

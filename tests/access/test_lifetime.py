@@ -64,6 +64,7 @@ def test_a_node_that_lags_honours_a_new_token_and_a_revocation_at_once(three, p)
             ("POST /v1/txn", {"then": [get(p + "k")]}),
             ("POST /v1/leases", {"ttl": 9}),
             ("POST /v1/transactions", {"ops": [get(p + "k")]}),
+            ("POST /v1/transactions", {"if": [{"key": p + "k", "equals": "a guess"}]}),
             (f"POST /v1/transactions/{begun[0]}", {"ops": [get(p + "k")]}),
             (f"POST /v1/transactions/{begun[1]}", {"ops": [put(p + "k")], "commit": True}),
         ]
