@@ -2,6 +2,7 @@
 
     meta["token/", id]    -> AccessToken
     meta["seeded/", hash] -> that a node's setting has had its one turn at making an admin token
+    meta["revoked/", id]  -> that it may never come back
 
 They share `meta` so that a state of format 1 needs no new table. Once a token has been seeded,
 access control is on for good.
@@ -20,7 +21,7 @@ from kvstore.api.values import text_or_base64
 from kvstore.state.replies import Json
 from kvstore.storage.tables import Table
 
-_TOKEN, _SEEDED = b"token/", b"seeded/"
+_TOKEN, _SEEDED, _REVOKED = b"token/", b"seeded/", b"revoked/"
 
 
 class AccessToken(Struct, array_like=True, frozen=True):
@@ -93,12 +94,13 @@ class Access:
             case RevokeToken():
                 if existed := change.id in self.tokens:
                     self._remove([change.id])
+                    self._meta.rows[_REVOKED + change.id.to_bytes(8)] = b"."
                 return {"revoked": existed}
             case SeedToken():
                 if change.hash not in self.seeded:
                     self.seeded.add(change.hash)
                     self._meta.rows[_SEEDED + change.hash] = b"."
-                    if id_of(change.hash) not in self.tokens:
+                    if not (id_of(change.hash) in self.tokens or self._was_revoked(change.hash)):
                         self._add(AccessToken(change.hash, "admin", True, [], now_ms))
                 return {}
 
@@ -109,6 +111,8 @@ class Access:
     def _create(self, create: CreateToken, now_ms: int) -> AccessToken:
         if id_of(create.hash) in self.tokens:
             raise InvalidRequest("there is already a token with that hash")
+        if self._was_revoked(create.hash):  # A node that lags would give it its old grants.
+            raise InvalidRequest("the token with that hash was revoked; make a new one")
         if len(self.tokens) >= limits.TOKENS_MAX:
             raise InvalidRequest(f"there are {limits.TOKENS_MAX:,} tokens; revoke some")
         expires_ms = create.ttl_ms and now_ms + create.ttl_ms
@@ -117,6 +121,9 @@ class Access:
         )
         self._add(token)
         return token
+
+    def _was_revoked(self, token_hash: bytes) -> bool:
+        return bool(self._meta.get(_REVOKED + id_of(token_hash).to_bytes(8)))
 
     def _add(self, token: AccessToken) -> None:
         self.tokens[token_id := id_of(token.hash)] = token

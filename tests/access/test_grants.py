@@ -296,6 +296,8 @@ def test_a_token_of_ones_own_making_can_be_asked_for_twice(admin, p):
     assert post(admin, "/v1/tokens", form | {"admin": True}).status == 400
     assert [token for token in admin.tokens() if token["name"] == p] == [made]
     assert Holder(admin.url, secret).request("GET", "/v1/time").status == 200
+    admin.revoke(Holder(admin.url, secret, made["id"]))
+    assert "was revoked" in post(admin, "/v1/tokens", form).body.decode()
 
 
 def test_calls_that_share_a_request_each_get_their_own_answer(admin, p):

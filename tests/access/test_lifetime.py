@@ -131,10 +131,12 @@ def test_from_open_to_guarded_to_restored(tmp_path):
         second.revoke(first)
         backup = second.request("GET", "/v1/backup").body
 
-        cluster.kill(1)
         cluster.admin_token = second.token
-        cluster.start(1)
-        assert [each.get("app/k").status for each in (first, gone, app)] == [401, 401, 200]
+        for revoked in first, gone:  # One that the setting has named before, and one that is new.
+            cluster.kill(1)
+            cluster.settings[1][SETTING] = token_hash(revoked.token)
+            cluster.start(1)
+            assert [each.get("app/k").status for each in (first, gone, app)] == [401, 401, 200]
         log = cluster.log(1)
 
     (tmp_path / "backup").write_bytes(backup)
