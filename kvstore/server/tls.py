@@ -244,13 +244,17 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
             # Asking first spares an exception for each request.
             while size < len(buffer) and (self._incoming.pending or self._ssl.pending()):
                 read: Any = self._ssl.read  # Given a buffer, it returns a count.
-                if not (count := read(len(buffer) - size, buffer[size:])):
+                if not (count := read(len(buffer) - size, buffer[size:] if size else buffer)):
                     return size, True
                 size += count
         except ssl.SSLWantReadError:
             pass
         except ssl.SSLError as error:
             self._fail(reason_of(error), self._outgoing.read())
+            return 0, False
+        # Only a refusal to renegotiate. Left there, each would take memory and never be heard.
+        if self._outgoing.pending and self._ssl.version() != "TLSv1.3":
+            self._fail("it asked to renegotiate", self._outgoing.read())
             return 0, False
         return size, False
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import ssl
 from contextlib import asynccontextmanager, suppress
+from random import Random
 
 import pytest
 import uvloop
@@ -97,6 +99,55 @@ def test_a_large_upload_and_the_requests_behind_it_are_answered_in_order(site):
                 return (await asyncio.to_thread(file.read)).split(b"HTTP/1.1 200")[1:]
 
     assert [reply.partition(b"\r\n\r\n")[2] for reply in uvloop.run(work())] == [*bodies, b"end"]
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_records_may_be_cut_anywhere_and_a_goodbye_is_answered(site, version):
+    site.context.maximum_version = version
+    incoming, outgoing, random = ssl.MemoryBIO(), ssl.MemoryBIO(), Random(1)
+    client = site.context.wrap_bio(incoming, outgoing, server_hostname="localhost")
+
+    async def trickling(reader, writer, call):
+        while True:
+            with suppress(ssl.SSLWantReadError):
+                return call()
+            while outgoing.pending:
+                writer.write(outgoing.read(random.choice([1, 1, 2, 5, outgoing.pending // 8 + 1])))
+                await asyncio.sleep(0)
+            incoming.write(data := await reader.read(1 << 16))
+            assert data
+
+    async def work():
+        async with site.serving() as http:
+            reader, writer = link = await asyncio.open_connection(*site.address)
+            await trickling(*link, client.do_handshake)
+            for body in b"small", LARGE[:70_000]:
+                client.write(b"PUT / HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+                reply = b""
+                while not reply.endswith(body):
+                    reply += await trickling(*link, client.read)
+            await trickling(*link, client.unwrap)
+            assert await reader.read() == b""
+            await until(lambda: not http.connections)
+            writer.close()
+
+    uvloop.run(work())
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="Python cannot ask to renegotiate")
+def test_a_client_that_asks_to_renegotiate_is_told_no(site, monkeypatch):
+    monkeypatch.setattr(limits, "STALL_S", 2 * PATIENCE_S)  # Or that would end it, in the end.
+
+    async def work():
+        async with site.serving():
+            line = "s_client", "-tls1_2", "-connect", f"127.0.0.1:{site.address[1]}"
+            pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
+            client = await asyncio.create_subprocess_exec("openssl", *line, **pipes)
+            client.stdin.write(b"R\n")
+            await client.wait()
+            return await client.stderr.read()
+
+    assert b"no renegotiation" in uvloop.run(work())
 
 
 def test_a_stalled_reader_and_a_stalled_handshake_are_dropped(site):
