@@ -162,18 +162,19 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
 
     def buffer_updated(self, size: int) -> None:
         data = self._port.buffer[:size]
-        if self._ending and self._secure:
-            return
-        if not self._begun and data[0] != _HANDSHAKE:
-            self._fail("it does not use TLS", self._port.plain_reply)
-            return
-        self._begun = True
-        self._incoming.write(data)
         if self._secure:
-            self._deliver()
-        else:
+            if not self._ending:
+                self._incoming.write(data)
+                self._deliver()
+        elif self._error:
+            return
+        elif self._begun or data[0] == _HANDSHAKE:
+            self._begun = True
+            self._incoming.write(data)
             self._raw.pause_reading()
             self._port.shake_later(self._shake)
+        else:
+            self._refuse_plain()
 
     def eof_received(self) -> bool:
         self.close()
@@ -283,6 +284,15 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
             self._fail(reason_of(error), b"")
         else:
             self._raw.write(self._outgoing.read())
+
+    def _refuse_plain(self) -> None:
+        self._error = TlsError("it does not use TLS")
+        if self._port.plain_reply:  # Closing with its body unread would reset the connection.
+            self._raw.write(self._port.plain_reply)
+            if not self._raw.is_closing():
+                self._raw.write_eof()
+        else:
+            self._raw.close()
 
     def _fail(self, reason: str, last_words: bytes) -> None:
         self._error = TlsError(reason)

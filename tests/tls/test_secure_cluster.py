@@ -64,9 +64,10 @@ def test_clients_refuse_a_node_of_another_ca(cluster, tmp_path):
 
 
 def test_plain_http_is_told_to_use_https(cluster):
-    reply = Http(cluster.url(1)).get("a")
-    assert reply.error == (400, "invalid_request")
-    assert "https://" in reply.json["error"]["message"]
+    plain = Http(cluster.url(1))
+    for reply in plain.get("a"), plain.put("a", LARGE * 4):
+        assert reply.error == (400, "invalid_request")
+        assert "https://" in reply.json["error"]["message"]
 
 
 def test_a_request_that_is_refused_unread_gets_its_reply_and_a_clean_end(cluster):
