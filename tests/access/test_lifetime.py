@@ -1,9 +1,11 @@
 """Tokens across nodes, restarts, upgrades and restores."""
 
+import io
 import json
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
@@ -12,7 +14,7 @@ from cluster.tuning import Tuning
 from kvstore import __version__
 from kvstore.api.errors import Unavailable
 from kvstore.api.secrets import new_token, token_hash
-from kvstore.backup import restore
+from kvstore.backup import file, restore
 from kvstore.cli import main
 from kvstore.releases import require_release
 from tests.access.holders import FORBIDDEN, SETTING, UNAUTHENTICATED, Guarded, Holder
@@ -89,6 +91,20 @@ def test_a_node_without_the_setting_is_no_open_door(three):
         assert reply.error == UNAUTHENTICATED
 
 
+def test_a_peers_word_shuts_a_node_that_has_no_tokens_yet():
+    with Guarded(2, configured=[]) as cluster:
+        stranger = Session(Http(cluster.url(1)), "s")
+        assert stranger.put("k", "v").ok
+        cluster.kill(2)
+        cluster.links.cut_only({(1, 2)})  # Node 1 hears node 2, but there is no majority.
+        cluster.settings[2][SETTING] = token_hash(cluster.admin_token)
+        cluster.start(2)
+        eventually(lambda: stranger.get("k").status == 401)
+        assert b"not stored yet" in cluster.admin(1).request("GET", "/v1/status").body
+        cluster.heal()
+        eventually(lambda: Session(cluster.admin(1), "s").get("k").body == b"v")
+
+
 def test_a_cut_off_node_goes_by_the_tokens_that_it_has(three, p):
     admin = three.admin(3)
     holder = admin.issue(p).at(three.url(1))
@@ -140,8 +156,8 @@ def test_from_open_to_guarded_to_restored(tmp_path):
         log = cluster.log(1)
 
     (tmp_path / "backup").write_bytes(backup)
-    with (tmp_path / "backup").open("rb") as file:
-        restore.from_backup(file, restored := tmp_path / "new" / "node1", 1)
+    with (tmp_path / "backup").open("rb") as saved:
+        restore.from_backup(saved, restored := tmp_path / "new" / "node1", 1)
     with Guarded(1, data=restored.parent, direct=True) as cluster:  # With a new hash.
         holders = [each.at(cluster.url(1)) for each in (first, gone, app, cluster.admin())]
         assert [each.get("app/k").status for each in holders] == [401, 401, 200, 200]
@@ -161,6 +177,19 @@ def test_a_saved_backup_is_private(guarded, tmp_path):
     assert CliRunner().invoke(main, [*line, new_token()]).exit_code == 6
     assert CliRunner().invoke(main, [*line, guarded.token]).exit_code == 0
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600]
+
+
+def test_verify_and_restore_refuse_a_token_that_rot_has_made_an_admin(admin, tmp_path):
+    admin.issue(name="lowly")
+    manifest, frames = file.read(io.BytesIO(admin.request("GET", "/v1/backup").body))
+    parts = [(file.Kind.MANIFEST, msgspec.json.encode(manifest)), *frames, (file.Kind.END, b"")]
+    lowly, promoted = (msgspec.msgpack.encode(("lowly", it))[1:] for it in (False, True))
+    packer, path = file.Packer(), tmp_path / "b"
+    rotten = [packer.frame(kind, data.replace(lowly, promoted)) for kind, data in parts]
+    path.write_bytes(file.FIRST_LINE + b"".join(rotten))
+    for line in ["verify"], ["restore", "--data", str(tmp_path / "data")]:
+        result = CliRunner().invoke(main, [*line, str(path)])
+        assert result.exit_code == 6 and "checksum" in result.output, result.output
 
 
 @pytest.mark.parametrize(
