@@ -1,12 +1,35 @@
 """A node's log on standard error: lines of text, or one JSON object to a line."""
 
 import logging
+import sys
+import traceback
 from datetime import UTC, datetime
+from typing import Any
 
 import orjson
 
+# Any other exception may quote what it was given, which may be a value or a token.
+_QUOTE_NO_DATA = AssertionError, AttributeError, ImportError, NameError, OSError, TypeError
 
-class JsonLines(logging.Formatter):
+
+class TextLines(logging.Formatter):
+    def formatException(self, exc_info: Any) -> str:
+        return _describe(exc_info[1], set())
+
+
+def _describe(error: BaseException, seen: set[int]) -> str:
+    """A traceback, after those of its causes, without the messages that could hold data."""
+    seen.add(id(error))
+    cause = error.__cause__ if error.__suppress_context__ else error.__context__
+    causes = [cause, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())]
+    earlier = [_describe(each, seen) for each in causes if each and id(each) not in seen]
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    message = error if isinstance(error, _QUOTE_NO_DATA) else "(its message is withheld)"
+    own = f"Traceback (most recent call last):\n{frames}{type(error).__name__}: {message}"
+    return "\n\n".join([*earlier, own])
+
+
+class JsonLines(TextLines):
     def __init__(self, node: int) -> None:
         super().__init__()
         self._node = node
@@ -30,8 +53,10 @@ class JsonLines(logging.Formatter):
 
 def start(node: int, as_json: bool) -> logging.Logger:
     handler = logging.StreamHandler()
-    as_text = logging.Formatter(f"%(asctime)s node {node}: %(message)s")
+    as_text = TextLines(f"%(asctime)s node {node}: %(message)s")
     handler.setFormatter(JsonLines(node) if as_json else as_text)
     logging.basicConfig(handlers=[handler], level=logging.INFO)
     logging.captureWarnings(as_json)
-    return logging.getLogger("kvstore")
+    log = logging.getLogger("kvstore")
+    sys.excepthook = lambda _, error, __: log.error("stopping: internal error", exc_info=error)
+    return log

@@ -218,11 +218,28 @@ def test_a_refusal_to_start_is_json_too(tmp_path):
 
 
 def test_a_traceback_and_a_path_that_is_not_utf8_stay_on_one_line():
-    error = ValueError, ValueError("two\nlines"), None
+    error = OSError, OSError("two\nlines"), None
     record = logging.LogRecord("kvstore", logging.ERROR, "", 0, "in %s", ("a\udcff",), error)
     (text,) = JsonLines(1).format(record).splitlines()
     assert json.loads(text)["message"] == "in a\\udcff"
-    assert json.loads(text)["exception"] == "ValueError: two\nlines"
+    assert json.loads(text)["exception"].endswith("OSError: two\nlines")
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_traceback_shows_where_but_quotes_no_value(as_json):
+    script = f"""
+from kvstore.server import logs
+log, value = logs.start(1, {as_json}), b"hunter" + b"2"
+try:
+    int(value)
+except ValueError as error:
+    log.exception("caught")
+    raise ExceptionGroup("uncaught", [KeyError(value), AssertionError("two primaries")]) from error
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1 and "hunter2" not in done.stderr
+    for words in "line 5", "ValueError", "stopping", "KeyError", "AssertionError: two primaries":
+        assert words in done.stderr
 
 
 def test_a_node_starts_without_loading_what_only_a_request_needs():
