@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -11,35 +10,10 @@ import kvstore
 from cluster.waiting import Failure
 from kvstore.http.bridge import error_for
 from kvstore.http.etcd import errors
-from kvstore.testing import LocalCluster
 from tests.access.holders import Guarded
 from tests.etcd.wire import V3, b64, form, under
 from tests.http.tenure import grant, post
-from tests.wire import Http, eventually, put
-
-_prefixes = count()
-
-
-@pytest.fixture(scope="module")
-def node():
-    with LocalCluster(1, direct=True) as cluster:
-        yield cluster.url(1)
-        assert "Traceback" not in cluster.log(1), cluster.log(1)
-
-
-@pytest.fixture
-def v3(node):
-    return V3(node)
-
-
-@pytest.fixture
-def v1(node):
-    return Http(node)
-
-
-@pytest.fixture
-def p():
-    return f"t{next(_prefixes):04d}/"
+from tests.wire import eventually, put
 
 
 def test_keys_are_shared_and_revisions_are_one_higher(v3, v1, p):
@@ -77,59 +51,6 @@ def test_a_range_is_whole_however_many_pages_it_takes(v3, v1, p):
     assert most["more"] and most["count"] == "12000"
 
 
-def test_a_large_revision_is_one_chunk_live_and_replayed(v3, v1, p):
-    with v3.watch(under(p)) as live:
-        start = int(live.result()["header"]["revision"]) + 1
-        assert v1.run(*(put(f"{p}{n}", "x" * 2000) for n in range(800))).ok
-        v1.delete(p + "0")
-        with v3.watch(under(p, start_revision=start)) as replayed:
-            assert replayed.result()["created"]
-            for stream in live, replayed:
-                assert len(stream.result()["events"]) == 800
-                deleted = form(key=p + "0", mod_revision=str(start + 1))
-                assert stream.result()["events"] == [{"type": "DELETE", "kv": deleted}]
-
-
-def test_watches_share_a_stream_and_may_start_in_the_future(v3, p):
-    now = v3.put(p)
-    creates = form(key=p), form(key=p, start_revision=now + 2), form(key="b", range_end="a")
-    with v3.watch(*creates, then=[{"cancel_request": {}}]) as stream:
-        answers = [stream.result() for _ in range(4)]
-        assert [answer.get("watch_id") for answer in answers] == [None, "1", "-1", None]
-        assert [answer.get("canceled") for answer in answers] == [None, None, True, True]
-        v3.put(p, "early"), v3.put(p, "due")
-        result = stream.result()
-        assert result["watch_id"] == "1"
-        assert [event["kv"]["value"] for event in result["events"]] == [b64("due")]
-
-
-def test_compaction_keeps_its_own_revision_whole(v3, p):
-    before = v3.put(p)
-    at = int(v3.ok("kv/deleterange", form(key=p))["header"]["revision"])
-    v3.ok("kv/compaction", {"revision": at})
-    compacted = 400, 11, "mvcc: required revision has been compacted"
-    assert v3.error("kv/range", form(key=p, revision=before)) == compacted
-    assert v3.error("kv/compaction", {"revision": at}) == compacted
-    with v3.watch(form(key=p, start_revision=at)) as stream:
-        stream.result()
-        assert stream.events(1)[0]["type"] == "DELETE"
-    with v3.watch(form(key=p, start_revision=before)) as stream:
-        stream.result()
-        assert stream.result()["compact_revision"] == str(at)
-        assert stream.message() is None
-
-
-def test_an_idle_store_can_be_watched_from_its_trimmed_revision(launch):
-    cluster = launch(1, direct=True, flags=["--history", "1ms"])
-    v3 = V3(cluster.url(1))
-    v3.put("a"), (at := v3.put("b"))
-    eventually(lambda: cluster.status(1)["oldest_revision"] == at - 1)
-    with v3.watch(form(key="a", range_end="z", start_revision=at)) as stream:
-        stream.result()
-        v3.put("c")
-        assert [event["kv"]["key"] for event in stream.events(2)] == [b64("b"), b64("c")]
-
-
 def test_leases_are_shared_and_a_chosen_id_is_not_given_again(v3, v1, p):
     ours = grant(v1)
     chosen = v3.grant(ID=int(ours) + 1)
@@ -142,6 +63,17 @@ def test_leases_are_shared_and_a_chosen_id_is_not_given_again(v3, v1, p):
     v3.ok("lease/revoke", {"ID": ours}), v1.request("DELETE", f"/v1/leases/{theirs}")
     assert list(v1.values(prefix=p)) == [p + "c"]
     assert "TTL" not in v3.ok("lease/keepalive", {"ID": theirs})["result"]
+
+
+def test_a_lease_s_keys_count_against_the_limit_on_reads(v3, p):
+    lease = v3.grant()
+    for part in range(5):
+        keys = (f"{p}{part}/{n}/".ljust(511, "k") for n in range(8400))
+        puts = [{"request_put": form(key=key, lease=lease)} for key in keys]
+        v3.ok("kv/txn", {"success": puts})
+    status, code, text = v3.error("lease/timetolive", {"ID": lease, "keys": True})
+    assert (status, code) == (400, 3) and "reads more than" in text
+    assert v3.ok("lease/timetolive", {"ID": lease})["grantedTTL"] == "600"
 
 
 def test_locks_of_one_name_exclude_each_other(v3, v1, p):

@@ -85,6 +85,9 @@ class Stream(closing):
             return self.message()
         return json.loads(chunk) if chunk else None
 
+    def await_bytes(self):
+        self._response.fp.peek(1)
+
     def result(self):
         return self.message()["result"]
 

@@ -1,5 +1,6 @@
 """How a watch is written for etcd's clients: a JSON message on a line, with whole revisions."""
 
+import re
 from typing import NamedTuple
 
 import orjson
@@ -8,6 +9,8 @@ from kvstore.api.errors import HistoryTrimmed, KVError
 from kvstore.http.etcd import errors, shapes
 from kvstore.state.keys import Keys, Record
 from kvstore.state.replies import Json
+
+_MOD_REVISION = re.compile(rb'"mod_revision":"([0-9]+)"')  # No key or value has a quote: base64.
 
 
 class Events(NamedTuple):
@@ -62,8 +65,29 @@ class Messages(NamedTuple):
         raise AssertionError("etcd's watches have no initial state")
 
     def error(self, error: KVError) -> bytes:
-        if not isinstance(error, HistoryTrimmed):
-            return orjson.dumps(errors.in_stream(error)) + b"\n"
-        # A watch can start at the first revision whose changes are all kept.
-        first = error.details["oldest_revision"] + 1
-        return self.message(first, canceled=True, compact_revision=str(first + 1))
+        if isinstance(error, HistoryTrimmed):
+            return self.compacted(error.details["oldest_revision"] + 1)
+        return failure(error)
+
+    def compacted(self, first: int) -> bytes:
+        """`first` is where a watch can start."""
+        return self.message(first - 1, canceled=True, compact_revision=str(first + 1))
+
+
+def failure(error: KVError) -> bytes:
+    return orjson.dumps(errors.in_stream(error)) + b"\n"
+
+
+def is_failure(line: bytes) -> bool:
+    return line.startswith(b'{"error"')
+
+
+def is_progress(line: bytes) -> bool:
+    """Of a line with no events."""
+    return not (is_failure(line) or b'"canceled"' in line)
+
+
+def first_revision(start_of_line: bytes) -> int | None:
+    """That of its first event, if it has any."""
+    found = _MOD_REVISION.search(start_of_line)
+    return int(found[1]) - 1 if found else None

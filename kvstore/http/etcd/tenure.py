@@ -2,8 +2,6 @@
 
 import re
 import secrets
-from collections.abc import Iterable
-from typing import TypeVar
 
 import orjson
 
@@ -18,10 +16,9 @@ from kvstore.http.etcd.steps import lease_in
 from kvstore.http.request import Request
 from kvstore.http.response import JSON, Response, json_response
 from kvstore.http.tenure import TenureHandlers
+from kvstore.state.evaluation import Budget
 from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
-
-T = TypeVar("T")
 
 _TTL_S_MIN, _TTL_S_MAX, _LOCK_TTL_S = 2, 9_000_000_000, 60  # All etcd's.
 _NAME_BYTES_MAX = limits.KEY_BYTES_MAX - len(ops.mark_of(b"", limits.INTEGER_MAX))
@@ -69,23 +66,18 @@ class LeaseHandlers:
         await self._bridge.catch_up(request, LINEARIZABLE, NOTHING_SEEN)
         try:
             await self._bridge.check_lease(request, lease)
-            found = self._service.lease(lease)
+            keys = await self._bridge.scan(self._keys_of(lease, request)) if with_keys else []
+            found = self._service.lease(lease)  # Last, as it may end while its keys are listed.
         except LeaseNotFound:
             return self._respond(_id_in(form) | {"TTL": "-1"})
         seconds = {"TTL": int(found["remaining"]), "grantedTTL": int(found["ttl"])}
         reply = _id_in(form) | {name: str(value) for name, value in seconds.items() if value}
-        if with_keys and (
-            keys := await self._bridge.scan(_all(self._service.keys_of_lease(lease)))
-        ):
-            for key in keys:
-                request.caller.check_read(key)
-            reply["keys"] = [shapes.base64(key) for key in keys]
-        return self._respond(reply)
+        return self._respond(reply | {"keys": keys} if keys else reply)
 
     async def leases(self, request: Request, _: bytes) -> Response:
         forms.read(await request.read())
         await self._bridge.catch_up(request, LINEARIZABLE, NOTHING_SEEN)
-        found = await self._bridge.scan(_all(b'{"ID":"%d"}' % n for n in self._service.lease_ids()))
+        found = await self._bridge.scan(self._all_leases())
         return self._respond(
             {"leases": orjson.Fragment(b"[%s]" % b",".join(found))} if found else {}
         )
@@ -117,6 +109,23 @@ class LeaseHandlers:
         await self._write(request, action)
         return self._respond({})
 
+    def _keys_of(self, lease: int, request: Request) -> Steps[list[str]]:
+        budget = Budget()
+        found: dict[str, None] = {}  # A key that is written during a pause comes twice.
+        for key in self._service.keys_of_lease(lease):
+            request.caller.check_read(key)
+            found[shown := shapes.base64(key)] = None
+            budget.read(len(shown))
+            yield 1
+        return list(found)
+
+    def _all_leases(self) -> Steps[list[bytes]]:
+        found = []
+        for lease in self._service.lease_ids():
+            found.append(b'{"ID":"%d"}' % lease)
+            yield 1
+        return found
+
     async def _grant(self, request: Request, ttl_s: int, chosen: int = 0) -> int:
         # Far from the small numbers that programs choose, and that our own API counts through.
         lease = chosen or 1 << 62 | secrets.randbits(62)
@@ -134,11 +143,3 @@ class LeaseHandlers:
 def _id_in(form: forms.Form) -> Json:
     lease = forms.integer(form, "ID")
     return {"ID": str(lease)} if lease else {}
-
-
-def _all(items: Iterable[T]) -> Steps[list[T]]:
-    found: dict[T, None] = {}  # A key that is written during a pause comes twice.
-    for item in items:
-        found[item] = None
-        yield 1
-    return list(found)
