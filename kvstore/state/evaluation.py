@@ -241,15 +241,8 @@ class Evaluation:
         return {"entries": entries, "more": more}
 
     def _count(self, view: View, keys: Range, most: int = limits.INTEGER_MAX) -> Steps[int]:
-        count = 0
-
-        def visit(key: bytes, found: Version) -> bool:
-            nonlocal count
-            count += 1
-            return count < most
-
         self._budget.start_scan()
-        yield from view.each(keys, visit, expected=most)
+        count = yield from view.count(keys, most)
         self._budget.examined += count
         return count
 

@@ -135,6 +135,18 @@ class Keys:
         rows, rest = merge(scans, reverse)
         return dict(zip(rows, map(_decode_head, rows.values()), strict=True)), rest
 
+    def count(self, keys: Range, limit: int) -> tuple[int, Range | None]:
+        """How many keys some of a range has after the newest change, and the range that is left."""
+        rows, rest = self._heads.scan(keys, False, limit)
+        return len(rows), rest
+
+    def end_at(self, revision: int) -> bool:
+        """Whether no change is after `revision`, not even one of a command that is half stored."""
+        counters = self.counters
+        if revision != counters.revision:
+            return False
+        return counters.serial == counters.floor_serial or self.peek(counters.serial)[1] <= revision
+
     def record(self, serial: int) -> Record:
         return _decode_record(self._history.get(serial.to_bytes(8)) or _missing(serial))
 

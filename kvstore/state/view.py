@@ -79,6 +79,24 @@ class View:
             chunk = min(2 * chunk, _CHUNK_MAX)
         return None
 
+    def count(self, keys: Range, most: int) -> Steps[int]:
+        """Stops at `most`. While no change is newer than the view, it need not decode a row."""
+        rest: Range | None = keys
+        count = 0
+        while rest and count < most and not self._staged.rows and self._keys.end_at(self.revision):
+            found, rest = self._keys.count(rest, min(most - count, _CHUNK_MAX))
+            count += found
+            yield _CHUNK_MAX if rest else found + 1
+
+        def visit(key: bytes, found: Version) -> bool:
+            nonlocal count
+            count += 1
+            return count < most
+
+        if rest and count < most:
+            yield from self.each(rest, visit, expected=most - count)
+        return min(count, most)
+
     def changed(self, keys: Range, since: int) -> Steps[tuple[Version | None, int]]:
         """A write or delete in the range after `since`, and how many keys were examined."""
         rest: Range | None = keys

@@ -5,6 +5,7 @@ from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, ValueType
 from kvstore.state import outcomes
 from kvstore.state.machine import Tidy
+from kvstore.state.view import View
 from tests.state.rig import EVERYTHING, Rig, finish, read
 
 NO_TRIM = Tidy(0, 1 << 40)
@@ -35,6 +36,21 @@ def test_a_large_transaction_pauses_and_still_appears_all_at_once():
         Command(txn), lambda: sizes.append(len(finish(read(rig.machine, rig.machine.revision))))
     )
     assert set(sizes) == {0, 600}
+
+
+def test_a_count_sees_nothing_of_a_command_that_is_half_stored_or_came_during_it():
+    rig, counts = Rig(), []
+
+    def count(most=9999):
+        return View(rig.machine, rig.machine.revision).count(EVERYTHING, most)
+
+    txn = ops.Txn([], [put(b"%d" % n) for n in range(1200)])
+    rig.apply(Command(txn), lambda: counts.append(finish(count())))
+    assert set(counts) == {0, 1200}
+    assert finish(count(most=700)) == 700
+    next(paused := count())
+    rig.apply(Command(ops.Txn([], [put(b"new"), ops.Delete(b"998"), ops.Delete(b"999")])))
+    assert (finish(paused), finish(count())) == (1200, 1199)
 
 
 def test_an_outcome_outlives_a_restart_and_is_freed_after_ten_minutes():
