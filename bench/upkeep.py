@@ -13,7 +13,7 @@ from bench.setups import Settings
 from bench.systems.base import System, await_reply, settle, urls
 from bench.workloads import fill, puts
 
-IDLE_S = 4  # CPU time is counted in hundredths of a second.
+IDLE_S = 10  # CPU time is counted in hundredths of a second.
 KEYS_BEFORE_RESTART = 5000
 LOOKS = 40
 
