@@ -13,6 +13,7 @@ from cluster.clocks.ntp import NtpClient
 from cluster.messages import Envelope
 from cluster.records import Batch, Entry, Membership
 from kvstore.client import blocking_http
+from kvstore.client.credentials import Credentials
 from kvstore.client.effects import NoAnswer, Response, Send
 from kvstore.server import frames
 from kvstore.server.frames import BadFrame, Greeting
@@ -112,8 +113,8 @@ class _Socket:
 
 
 def _exchange(reply):
-    with mock.patch.object(blocking_http, "_dial", lambda *_: (_Socket(reply), None)):
-        connection = blocking_http.Connection("http://node", 1)
+    with mock.patch.object(blocking_http, "_dial", lambda *_: _Socket(reply)):
+        connection = blocking_http.Connection("http://node", 1, Credentials(None, None))
     try:
         return connection.exchange(Send("http://node", "GET", "/", 1))
     except NoAnswer:
