@@ -48,6 +48,14 @@ class Fault(NamedTuple):
     conditions: Conditions = Conditions()
 
 
+class Drawn(NamedTuple):
+    """The run that a diagram shows."""
+
+    n: int = 3
+    seed: int = 0
+    fault: str | None = None
+
+
 @dataclass(frozen=True)
 class Algorithm:
     title: str
@@ -56,8 +64,7 @@ class Algorithm:
     faults: Mapping[str, Fault]
     lacks: Sequence[str] = ()  # The family's properties that it never promised.
     shipped: bool = False  # Whether the store does this.
-    drawn_n: int = 3  # The run that its diagram shows.
-    drawn_fault: str | None = None
+    drawn: Drawn = Drawn()
 
     @property
     def name(self) -> str:
@@ -75,6 +82,10 @@ class Algorithm:
         self.trial(world)
         world.finish_film()
         return world.found
+
+    def arguments(self, n: int, seed: int, fault: str | None) -> str:
+        """For the command line, to repeat that run."""
+        return f"{self.name} -n {n} --seed {seed}" + (f" --fault {fault}" if fault else "")
 
     def may_break(self, fault: str | None) -> set[str]:
         return {*self.lacks, *(self.faults[fault].breaks if fault else ())}

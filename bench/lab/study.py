@@ -24,9 +24,8 @@ class Study:
         for fault, series in self.by_fault.items():
             runs += [(found, seed, fault) for seed, found in enumerate(series, self.seed)]
         for found, seed, fault in runs:
-            replay = f"{self.algorithm.name} -n {found.n} --seed {seed}"
             for surprise in self.algorithm.surprises(found, fault):
-                yield f"{replay}{f' --fault {fault}' if fault else ''}: {surprise}"
+                yield f"{self.algorithm.arguments(found.n, seed, fault)}: {surprise}"
 
     def series(self, plot: Plot) -> list[tuple[float, float]]:
         """The points of this algorithm's line."""
@@ -47,5 +46,5 @@ def study(algorithm: Algorithm, sizes: Sequence[int], seed: int, seeds: int = FA
         for fault in (None, *algorithm.faults)
     }
     by_size = [algorithm.run(n, seed) for n in sizes]
-    drawn = algorithm.run(algorithm.drawn_n, seed, algorithm.drawn_fault)
+    drawn = algorithm.run(*algorithm.drawn)
     return Study(algorithm, seed, by_size, by_fault, drawn)

@@ -87,7 +87,7 @@ def test_each_formula_refuses_a_wrong_figure(name):
 
 
 def test_a_client_that_never_ends_is_caught(monkeypatch):
-    monkeypatch.setattr(Attempt, "think_and_commit", lambda it: it.client.process.sleep(1e9))
+    monkeypatch.setattr(Attempt, "run", lambda it: it.client.process.sleep(1e9))
     assert "progress" in surprises("concurrency.optimistic")
 
 

@@ -11,7 +11,7 @@ server, so that half is the lab's.
 
 import math
 
-from bench.lab.algorithm import Algorithm, Formula
+from bench.lab.algorithm import Algorithm, Drawn, Formula
 from bench.lab.clocks import trial
 from bench.lab.clocks.trial import MEMORY, MESSAGES, PERIOD_MS, Timekeeper, depth
 from bench.lab.findings import Findings
@@ -78,5 +78,5 @@ ALGORITHM = Algorithm(
     ],
     trial.FAULTS,
     shipped=True,
-    drawn_n=4,
+    drawn=Drawn(n=4),
 )

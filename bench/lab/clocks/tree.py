@@ -6,7 +6,7 @@ Assumes: the tree is known. The paper finds it with a flood, like the spanning-t
 From: Ganeriwal, Kumar and Srivastava, "Timing-sync Protocol for Sensor Networks", 2003.
 """
 
-from bench.lab.algorithm import Algorithm, Formula
+from bench.lab.algorithm import Algorithm, Drawn, Formula
 from bench.lab.clocks import trial
 from bench.lab.findings import Findings
 from bench.lab.world import World
@@ -47,5 +47,5 @@ ALGORITHM = Algorithm(
         Formula(trial.MESSAGES, "3(N-1)", lambda found: 3 * (found.n - 1)),
     ],
     trial.FAULTS,
-    drawn_n=4,
+    drawn=Drawn(n=4),
 )

@@ -1,8 +1,8 @@
-"""A client, and the steps that a strategy builds its transaction from."""
+"""A client, and the transaction that it runs under each strategy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from bench.lab.concurrency.server import SERVER
 from bench.lab.world import Peer
@@ -10,7 +10,14 @@ from cluster.sim.scheduler import Future
 from kvstore.api.operations import Get, Operation, Put, Txn, ValueType
 from kvstore.transactions.calls import Begin, Continue, Mode, Step, TransactionId, encode
 
+STEPS = "begin", "read", "write", "commit"
 THINK_MS = 4
+
+
+class Strategy(NamedTuple):
+    mode: Mode
+    lock_all: bool = False  # At the start.
+    release_after: str | None = None  # One of the steps.
 
 
 class Aborted(Exception):
@@ -20,9 +27,9 @@ class Aborted(Exception):
 class Client(Peer):
     reply: Future[dict[str, Any]]
 
-    async def call(self, call: Begin | Continue) -> dict[str, Any]:
+    async def call(self, kind: str, call: Begin | Continue) -> dict[str, Any]:
         self.reply = Future()
-        self.send(SERVER, "step", encode(call))
+        self.send(SERVER, kind, encode(call))
         if "error" in (body := await self.reply):
             raise Aborted(body["error"]["code"])
         return body
@@ -38,42 +45,37 @@ class Attempt:
     """It consults one key, and changes two others. What it writes is its own name."""
 
     client: Client
+    strategy: Strategy
     name: str
     consulted: bytes
     changed: list[bytes]
     seen: dict[bytes, str | None] = field(default_factory=dict)
     revision: int = 0
-    _steps: int = 0
 
-    async def begin_and_consult(
-        self, mode: Mode, lock_all: bool = False, release: bool = False
-    ) -> None:
-        step = self._step([Get(self.consulted)], release)
-        begin = Begin(self.client.world.random.getrandbits(63), mode, step)
-        if lock_all:
+    async def run(self) -> None:
+        await self._begin()
+        self._note(self.changed, await self._send("read", [Get(key) for key in self.changed]))
+        puts = [Put(key, self.name.encode(), ValueType.TEXT) for key in self.changed]
+        await self._send("write", puts)
+        await self.client.process.sleep(THINK_MS)
+        self.revision = (await self._send("commit", []))["revision"]
+
+    async def _begin(self) -> None:
+        step = self._step("begin", [Get(self.consulted)])
+        begin = Begin(self.client.world.random.getrandbits(63), self.strategy.mode, step)
+        if self.strategy.lock_all:
             begin.shared, begin.exclusive = [self.consulted], list(self.changed)
-        reply = await self.client.call(begin)
+        reply = await self.client.call("begin", begin)
         self._id = TransactionId.parse(reply["id"])
         self._note([self.consulted], reply)
 
-    async def read(self) -> None:
-        self._note(self.changed, await self._send(self._step([Get(key) for key in self.changed])))
-
-    async def write(self, release: bool = False) -> None:
-        puts = [Put(key, self.name.encode(), ValueType.TEXT) for key in self.changed]
-        await self._send(self._step(puts, release))
-
-    async def think_and_commit(self) -> None:
-        await self.client.process.sleep(THINK_MS)
-        self.revision = (await self._send(self._step([], commit=True)))["revision"]
-
-    def _step(self, work: Sequence[Operation], release: bool = False, commit: bool = False) -> Step:
+    def _step(self, kind: str, work: Sequence[Operation]) -> Step:
         """Only the consulted key can be released: the store keeps written ones to the end."""
-        self._steps += 1
-        return Step(self._steps, Txn([], list(work)), [self.consulted] if release else [], commit)
+        released = [self.consulted] if kind == self.strategy.release_after else []
+        return Step(STEPS.index(kind) + 1, Txn([], list(work)), released, kind == "commit")
 
-    async def _send(self, step: Step) -> dict[str, Any]:
-        return await self.client.call(Continue(self._id, step))
+    async def _send(self, kind: str, work: Sequence[Operation]) -> dict[str, Any]:
+        return await self.client.call(kind, Continue(self._id, self._step(kind, work)))
 
     def _note(self, keys: list[bytes], reply: dict[str, Any]) -> None:
         for key, result in zip(keys, reply["results"], strict=True):

@@ -6,29 +6,14 @@ From: Kung and Robinson, "On Optimistic Methods for Concurrency Control", 1981. 
 `validate` in `kvstore/state/commits.py`, as the mode `optimistic` does.
 """
 
-from bench.lab.algorithm import Algorithm, Formula
-from bench.lab.concurrency import trial
-from bench.lab.concurrency.client import Attempt
+from bench.lab.concurrency.client import Strategy
+from bench.lab.concurrency.trial import NO_DEADLOCKS, NO_WAITING, algorithm, trial
 from bench.lab.world import World
 from kvstore.transactions.calls import Mode
 
 
-async def transact(attempt: Attempt) -> None:
-    await attempt.begin_and_consult(Mode.OPTIMISTIC)
-    await attempt.read()
-    await attempt.write()
-    await attempt.think_and_commit()
-
-
 def run(world: World) -> None:
-    trial.trial(world, transact)
+    trial(world, Strategy(Mode.OPTIMISTIC))
 
 
-ALGORITHM = Algorithm(
-    "Optimistic",
-    run,
-    [trial.ALL_END, trial.NO_DEADLOCKS, Formula(trial.WAITING, "0", lambda found: 0)],
-    trial.FAULTS,
-    shipped=True,
-    drawn_fault="hot",
-)
+ALGORITHM = algorithm("Optimistic", run, NO_DEADLOCKS, NO_WAITING)

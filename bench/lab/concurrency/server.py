@@ -65,6 +65,8 @@ class Server(Peer):
         self.process.spawn(self._serve(sender, call))
         self._advance()
 
+    on_begin = on_read = on_write = on_commit = on_step
+
     async def _serve(self, client: int, call: bytes) -> None:
         came_ms, answer = self.world.now_ms, Future[bytes]()
         self._node.service.call(decode_call(call), came_ms + _STEP_MS_MAX, answer)

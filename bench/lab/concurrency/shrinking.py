@@ -9,29 +9,14 @@ From: Eswaran, Gray, Lorie and Traiger, 1976. This runs `kvstore/transactions/lo
 `2pl` with `release` does.
 """
 
-from bench.lab.algorithm import Algorithm
-from bench.lab.concurrency import trial
-from bench.lab.concurrency.client import Attempt
+from bench.lab.concurrency.client import Strategy
+from bench.lab.concurrency.trial import ONLY_DEADLOCKS, algorithm, trial
 from bench.lab.world import World
 from kvstore.transactions.calls import Mode
 
 
-async def transact(attempt: Attempt) -> None:
-    await attempt.begin_and_consult(Mode.TWO_PHASE)
-    await attempt.read()
-    await attempt.write(release=True)
-    await attempt.think_and_commit()
-
-
 def run(world: World) -> None:
-    trial.trial(world, transact)
+    trial(world, Strategy(Mode.TWO_PHASE, release_after="write"))
 
 
-ALGORITHM = Algorithm(
-    "2PL with shrinking",
-    run,
-    [trial.ALL_END, trial.ONLY_DEADLOCKS],
-    trial.FAULTS,
-    shipped=True,
-    drawn_fault="hot",
-)
+ALGORITHM = algorithm("2PL with shrinking", run, ONLY_DEADLOCKS)

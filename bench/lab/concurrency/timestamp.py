@@ -6,29 +6,14 @@ From: Bernstein and Goodman, "Concurrency Control in Distributed Database System
 `kvstore/transactions/stamps.py`, as the mode `timestamp` does.
 """
 
-from bench.lab.algorithm import Algorithm
-from bench.lab.concurrency import trial
-from bench.lab.concurrency.client import Attempt
+from bench.lab.concurrency.client import Strategy
+from bench.lab.concurrency.trial import NO_DEADLOCKS, algorithm, trial
 from bench.lab.world import World
 from kvstore.transactions.calls import Mode
 
 
-async def transact(attempt: Attempt) -> None:
-    await attempt.begin_and_consult(Mode.TIMESTAMP)
-    await attempt.read()
-    await attempt.write()
-    await attempt.think_and_commit()
-
-
 def run(world: World) -> None:
-    trial.trial(world, transact)
+    trial(world, Strategy(Mode.TIMESTAMP))
 
 
-ALGORITHM = Algorithm(
-    "Timestamp ordering",
-    run,
-    [trial.ALL_END, trial.NO_DEADLOCKS],
-    trial.FAULTS,
-    shipped=True,
-    drawn_fault="hot",
-)
+ALGORITHM = algorithm("Timestamp ordering", run, NO_DEADLOCKS)

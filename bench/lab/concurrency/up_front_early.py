@@ -9,29 +9,14 @@ From: conservative two-phase locking; Bernstein, Hadzilacos and Goodman, 1987. T
 `kvstore/transactions/locks.py`, as `lock` and `release` do.
 """
 
-from bench.lab.algorithm import Algorithm
-from bench.lab.concurrency import trial
-from bench.lab.concurrency.client import Attempt
+from bench.lab.concurrency.client import Strategy
+from bench.lab.concurrency.trial import NO_ABORTS, NO_DEADLOCKS, algorithm, trial
 from bench.lab.world import World
 from kvstore.transactions.calls import Mode
 
 
-async def transact(attempt: Attempt) -> None:
-    await attempt.begin_and_consult(Mode.TWO_PHASE, lock_all=True, release=True)
-    await attempt.read()
-    await attempt.write()
-    await attempt.think_and_commit()
-
-
 def run(world: World) -> None:
-    trial.trial(world, transact)
+    trial(world, Strategy(Mode.TWO_PHASE, lock_all=True, release_after="begin"))
 
 
-ALGORITHM = Algorithm(
-    "Up front, released early",
-    run,
-    [trial.ALL_END, trial.NO_ABORTS, trial.NO_DEADLOCKS],
-    trial.FAULTS,
-    shipped=True,
-    drawn_fault="hot",
-)
+ALGORITHM = algorithm("Up front, released early", run, NO_ABORTS, NO_DEADLOCKS)

@@ -5,7 +5,7 @@ Assumes: silence means death. In a partition it does not, and each side has its 
 From: Garcia-Molina, "Elections in a Distributed Computing System", 1982.
 """
 
-from bench.lab.algorithm import Algorithm, Formula
+from bench.lab.algorithm import Algorithm, Drawn, Formula
 from bench.lab.election.trial import SPLIT, Elector, trial
 from bench.lab.world import World
 
@@ -54,5 +54,5 @@ ALGORITHM = Algorithm(
     # N(N-1)/2 challenges, (N-1)(N-2)/2 answers, and N-2 announcements.
     [Formula("messages", "N² - N - 1, so O(N²)", lambda found: found.n**2 - found.n - 1)],
     {"partition": SPLIT},
-    drawn_n=4,
+    drawn=Drawn(n=4),
 )

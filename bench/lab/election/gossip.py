@@ -10,7 +10,7 @@ From: FloodMax, in Lynch, "Distributed Algorithms", 1996.
 
 from functools import partial
 
-from bench.lab.algorithm import Algorithm, Difference, Formula
+from bench.lab.algorithm import Algorithm, Difference, Drawn, Formula
 from bench.lab.election.graph import edges, hops, scatter, within_reach
 from bench.lab.election.trial import SPLIT, Elector, trial
 from bench.lab.world import World
@@ -59,5 +59,5 @@ ALGORITHM = Algorithm(
     run,
     [Formula("rounds", "the diameter", lambda found: found.figures["diameter"], _NEARER)],
     {"partition": SPLIT},
-    drawn_n=6,
+    drawn=Drawn(n=6),
 )

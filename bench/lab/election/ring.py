@@ -6,7 +6,7 @@ with a refused connection. In a partition each side closes a ring of its own.
 From: Le Lann, 1977, in the form that Tanenbaum and van Steen give it.
 """
 
-from bench.lab.algorithm import Algorithm, Formula
+from bench.lab.algorithm import Algorithm, Drawn, Formula
 from bench.lab.election.trial import SPLIT, Elector, trial
 from bench.lab.world import World
 
@@ -44,5 +44,5 @@ ALGORITHM = Algorithm(
     run,
     [Formula("messages", "2(N-1)", lambda found: 2 * (found.n - 1))],
     {"partition": SPLIT},
-    drawn_n=4,
+    drawn=Drawn(n=4),
 )

@@ -10,7 +10,7 @@ From: Vasudevan, Kurose and Towsley, "Design and Analysis of a Leader Election A
 Ad Hoc Networks", 2004.
 """
 
-from bench.lab.algorithm import Algorithm, Formula
+from bench.lab.algorithm import Algorithm, Drawn, Formula
 from bench.lab.election.graph import edges, scatter, within_reach
 from bench.lab.election.trial import SPLIT, Elector, trial
 from bench.lab.world import World
@@ -73,5 +73,5 @@ ALGORITHM = Algorithm(
     # A link of the tree carries three messages, and any other link four.
     [Formula("messages", "4E - (N-2)", lambda found: 4 * found.figures["E"] - (found.n - 2))],
     {"partition": SPLIT},
-    drawn_n=6,
+    drawn=Drawn(n=6),
 )

@@ -15,7 +15,7 @@ FAMILY = Family(
     [
         Plot("messages per entry, alone", logarithmic=True),
         Plot("messages per entry, all at once", logarithmic=True),
-        Plot("ms before entry"),
+        Plot("messages before entry"),
         Plot("most times overtaken"),
     ],
 )

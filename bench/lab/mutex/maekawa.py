@@ -12,7 +12,7 @@ From: Maekawa, "A √N Algorithm for Mutual Exclusion in Decentralized Systems",
 import heapq
 import math
 
-from bench.lab.algorithm import Algorithm, Fault, Formula
+from bench.lab.algorithm import Algorithm, Drawn, Fault, Formula
 from bench.lab.mutex import trial
 from bench.lab.world import World
 
@@ -100,5 +100,5 @@ ALGORITHM = Algorithm(
         "reset": Fault("One voter keeps forgetting.", [trial.EXCLUSION, trial.PROGRESS]),
     },
     lacks=[trial.FAIRNESS],
-    drawn_n=4,
+    drawn=Drawn(n=4),
 )

@@ -8,7 +8,7 @@ From: the fixed sequencer, with the commit rule of Raft (Ongaro and Ousterhout, 
 `cluster/total_order/`, which carries every write of a key.
 """
 
-from bench.lab.algorithm import Algorithm, Difference, Formula
+from bench.lab.algorithm import Algorithm, Difference, Drawn, Formula
 from bench.lab.member import StoreMember, start
 from bench.lab.ordering.trial import AGREE, CRASH, LOSS, Replica, trial
 from bench.lab.world import World
@@ -41,5 +41,5 @@ ALGORITHM = Algorithm(
     ],
     {"crash": CRASH, "loss": LOSS},
     shipped=True,
-    drawn_n=4,
+    drawn=Drawn(n=4),
 )

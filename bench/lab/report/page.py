@@ -79,9 +79,10 @@ def _algorithm(study: Study) -> Iterator[Markup]:
     yield tables.figures(study)
     yield from tables.reasons(study)
     yield tables.faults(study)
-    fault = next(iter(algorithm.faults))
-    command = f"python -m bench.lab {algorithm.name} -n 5 --fault {fault} --out run.html"
-    yield tag("p", "Try ", tag("code", command), class_="faint")
+    command = (
+        f".venv/bin/python -m bench.lab {algorithm.arguments(*algorithm.drawn)} --out run.html"
+    )
+    yield tag("p", "The diagram is of ", tag("code", command), class_="faint")
 
 
 def _path(algorithm: Algorithm) -> str:
