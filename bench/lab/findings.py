@@ -1,5 +1,6 @@
 """What a run is given, and what is seen of it from outside."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +15,7 @@ class Conditions:
     drift_ppm: float = 50  # Odd nodes' clocks gain this much, and even nodes' lose it.
     loss: float = 0  # This and the next are shares of all messages.
     overtaken: float = 0
+    spell_ms: float = math.inf  # How long those two last.
 
 
 @dataclass

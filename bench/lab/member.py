@@ -25,6 +25,7 @@ from cluster.waiting import Failure
 
 TUNING = Tuning()
 _SETTLE_MS = 10  # By when all that a heartbeat stirs up is over.
+_RETRY_MS = 20  # A backup pauses too. Or failed cuts would pile up, at N² markers each.
 _decode = msgpack.Decoder(Envelope).decode
 
 
@@ -67,6 +68,7 @@ class StoreMember(Peer):
             self.advance()
             if isinstance(cut := await result, Cut):
                 return cut
+            await self.process.sleep(_RETRY_MS)
 
     def receive(self, packet: Packet) -> None:
         self.member.presence.heard(packet.sender)

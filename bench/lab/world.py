@@ -1,5 +1,6 @@
 """One run's simulator, and the node that the textbook algorithms are written on."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,9 +15,13 @@ from cluster.sim.scheduler import Future, Process, Scheduler
 
 _HEARTBEATS = {"Pulse", "AskTime", "TellTime"}  # The store's. They would bury a diagram.
 _OVERTAKEN_MS = 4
-_PATIENCE_MS = 60_000
+_PATIENCE_MS = 10_000
 
 T = TypeVar("T")
+
+
+class Stuck(Exception):
+    """The algorithm never gave the result that the rest of its trial needs."""
 
 
 class World:
@@ -44,16 +49,20 @@ class World:
         return self.scheduler.now_ms
 
     def wait(self, future: Future[T]) -> T:
-        came = self.run_until(lambda: future.done, _PATIENCE_MS)
-        assert came, f"no result after {_PATIENCE_MS:,} simulated ms"
+        if not self.run_until(lambda: future.done, _PATIENCE_MS):
+            raise Stuck(f"no result after {_PATIENCE_MS:,} simulated ms")
         return future.result
 
     def spoil_network(self) -> None:
         """Begin to lose and reorder messages, if the conditions say so."""
-        given = self.conditions
+        given, fair = self.conditions, self.network.weather
         self.network.weather = Weather(
             given.jitter_ms, given.loss, stragglers=given.overtaken, straggle_ms_max=_OVERTAKEN_MS
         )
+        if given.spell_ms < math.inf:
+            self.scheduler.at(
+                self.now_ms + given.spell_ms, lambda: setattr(self.network, "weather", fair)
+            )
 
     def reaches(self, sender: int, receiver: int) -> bool:
         """Whether a connection could be opened. Asking costs no message."""

@@ -4,6 +4,7 @@ Payments travel by the store's causal multicast, in Gossip messages, as session 
 
 Promises: a consistent cut with what was in flight across it, while everything carries on.
 Assumes: channels keep order. Ours number their messages, and a cut that meets a gap starts again.
+So a large cluster whose network never stopped reordering would never finish one.
 From: Chandy and Lamport, 1985. This runs `cluster/snapshot.py`, which takes backups.
 """
 

@@ -9,7 +9,10 @@ from bench.lab.world import Peer, World
 
 CONSERVED, MESSAGES, ERROR = "money is conserved", "messages for the audit", "error in the total"
 EXACT = Formula(ERROR, "0", lambda found: 0)
-REORDER = Fault("One message in twenty is overtaken.", conditions=Conditions(overtaken=0.05))
+REORDER = Fault(
+    "For 10 ms, one message in ten is overtaken.",
+    conditions=Conditions(overtaken=0.1, spell_ms=10),
+)
 OPENING = 1000
 AUDIT_AT_MS = 3
 
