@@ -3,12 +3,12 @@
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from bench.lab.findings import Conditions, Findings
-from bench.lab.world import World
+from bench.lab.world import Stuck, World
 
 SIZES = (3, 5, 8, 16, 32, 64)
 Expected = float | tuple[float, float]  # A value, or the least and the most.
@@ -41,6 +41,14 @@ class Formula(NamedTuple):
         explained = self.unless and _fits(value, self.unless.expect(found))
         return Verdict.EXPLAINED if explained else Verdict.UNEXPLAINED
 
+    def compare(self, found: Findings) -> tuple[str, str]:
+        """The measurement and what is expected, with enough digits to show any difference."""
+        value, expected = found.figures[self.figure], self.expect(found)
+        pair = shown(value), shown(expected)
+        if pair[0] == pair[1] and not _fits(value, expected):
+            return f"{value:,.6f}", f"{expected:,.6f}"
+        return pair
+
 
 class Fault(NamedTuple):
     story: str
@@ -64,7 +72,7 @@ class Algorithm:
     faults: Mapping[str, Fault]
     lacks: Sequence[str] = ()  # The family's properties that it never promised.
     shipped: bool = False  # Whether the store does this.
-    drawn: Drawn = Drawn()
+    drawn: Drawn = field(default_factory=Drawn)
 
     @property
     def name(self) -> str:
@@ -79,7 +87,10 @@ class Algorithm:
     ) -> Findings:
         conditions = conditions or (self.faults[fault].conditions if fault else Conditions())
         world = World(n, seed, fault, conditions)
-        self.trial(world)
+        try:
+            self.trial(world)
+        except Stuck as stuck:
+            world.found.check("progress", False, str(stuck))
         world.finish_film()
         return world.found
 

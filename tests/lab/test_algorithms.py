@@ -13,8 +13,6 @@ CASES = [(name, fault) for name, each in ALGORITHMS.items() for fault in (None, 
 
 def seeds_for(name):
     """Those that run whole nodes take ten times as long, and have the simulator's tests too."""
-    if name.startswith("concurrency"):
-        return 4
     return 8 if ALGORITHMS[name].shipped else 20
 
 
@@ -35,6 +33,22 @@ def test_the_formulas_hold_for_many_nodes(name):
     algorithm = ALGORITHMS[name]
     found = algorithm.run(10 if name == "global_state.termination" else 33)
     assert algorithm.formulas and not algorithm.surprises(found)
+
+
+@pytest.mark.parametrize("name", ["global_state.chandy_lamport", "global_state.termination"])
+def test_a_cut_of_many_nodes_ends_once_the_reordering_does(name):
+    found = ALGORITHMS[name].run(14, fault="reorder")
+    assert found.checked and not found.broken
+    assert 2 <= found.figures["markers"] / (14 * 13) <= 5  # It starts again, but with no storm.
+
+
+def test_optimistic_aborts_and_locks_wait_more_as_contention_rises():
+    def rises(name, figure):
+        few, many = (ALGORITHMS[f"concurrency.{name}"].run(n).figures[figure] for n in (3, 12))
+        return few < many
+
+    assert rises("optimistic", "aborts, %") and rises("timestamp", "aborts, %")
+    assert rises("strict", "deadlocks, %") and rises("up_front", "waiting, ms an attempt")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from bench.lab import __main__ as command
 from bench.lab import mutex
 from bench.lab.catalog import ALGORITHMS, FAMILIES
+from bench.lab.global_state.naive import Polled
 from bench.lab.mutex.central import Client
 from bench.lab.report import page
 from bench.lab.report.markup import prose, tag
@@ -33,6 +34,8 @@ def test_the_page_has_every_algorithm_with_its_diagram_and_needs_no_other_file()
         lost = any("lost" in path.get("class", "") for path in article.iter("path"))
         assert lost == (name in ("election.bully", "election.majority_bully")), name
     assert "no Commit is sent" in "".join(articles["ordering.sequencer"].itertext())
+    drawn = {ElementTree.tostring(next(article.iter("svg"))) for article in articles.values()}
+    assert len(drawn) == len(articles), "two algorithms have the same diagram"
 
 
 def test_the_product_never_imports_the_lab():
@@ -51,6 +54,19 @@ def test_one_algorithm_runs_alone():
     result = lab("mutex.lamport", "-n", "7", "--seed", "3")
     assert result.exit_code == 0
     assert re.search(r"messages per entry, alone +18 +matches: 3\(N-1\)", result.output)
+
+
+def test_a_small_difference_is_shown_with_enough_digits():
+    output = lab("clocks.commit_wait").output
+    measured, expected = re.search(r"([\d.]+) +differs: 2ε \(([\d.]+)\)", output).groups()
+    assert float(measured) > float(expected)
+
+
+def test_a_result_that_never_comes_is_reported(monkeypatch):
+    monkeypatch.setattr(Polled, "on_answer", lambda *_: None)
+    result = lab("global_state.naive")
+    assert result.exit_code == 1
+    assert "progress: no result after" in result.output
 
 
 def test_a_fault_shows_what_it_breaks(tmp_path):

@@ -29,6 +29,6 @@ FAMILY = Family(
         Plot(ERROR, against="jitter, ms", sweep=Sweep("jitter_ms", (0, 1, 2, 4, 8))),
         Plot(ERROR, against="asymmetry, ms", sweep=Sweep("asymmetry_ms", (0, 1, 2, 4, 8))),
         Plot(ERROR, against="drift, ppm", sweep=Sweep("drift_ppm", (0, 25, 50, 100, 150))),
-        Plot(ERROR, against="N; a tree is log₂ N deep"),
+        Plot(ERROR, against="N; the trees of NTP and tree sync are log₂ N deep"),
     ],
 )

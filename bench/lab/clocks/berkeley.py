@@ -6,7 +6,7 @@ From: Gusella and Zatti, 1989. The readings and the average are `cluster/clocks/
 which our clock is built.
 """
 
-from bench.lab.algorithm import Algorithm, Fault, Formula
+from bench.lab.algorithm import Algorithm, Fault
 from bench.lab.clocks import trial
 from bench.lab.findings import Findings
 from bench.lab.world import World
@@ -52,9 +52,6 @@ def run(world: World) -> None:
 ALGORITHM = Algorithm(
     "Berkeley",
     run,
-    [
-        trial.at_most("(j+a)/2 + 2rT", bound),
-        Formula(trial.MESSAGES, "3(N-1)", lambda found: 3 * (found.n - 1)),
-    ],
+    [trial.at_most("(j+a)/2 + 2rT", bound), trial.per_follower(3)],
     trial.FAULTS | {"wild": Fault("One clock starts an hour ahead.")},
 )

@@ -12,7 +12,7 @@ From: Berkeley's average, and NTP's choice of the quickest of 8 exchanges. This 
 
 from msgspec import convert
 
-from bench.lab.algorithm import Algorithm, Formula
+from bench.lab.algorithm import Algorithm
 from bench.lab.clocks import trial
 from bench.lab.findings import Findings
 from bench.lab.member import TUNING, founded_log
@@ -72,10 +72,7 @@ def run(world: World) -> None:
 ALGORITHM = Algorithm(
     "Our clock",
     run,
-    [
-        trial.at_most("(j+a)/2 + 2r·10P + 2sP", bound),
-        Formula(trial.MESSAGES, "4(N-1)", lambda found: 4 * (found.n - 1)),
-    ],
+    [trial.at_most("(j+a)/2 + 2r·10P + 2sP", bound), trial.per_follower(4)],
     trial.FAULTS,
     shipped=True,
 )

@@ -88,6 +88,7 @@ ALGORITHM = Algorithm(
     run,
     [
         trial.at_most("(j+a)/2 + 2r·8T", bound),
+        trial.per_follower(2),
         Formula("commit wait, ms", "2ε", lambda found: 2 * found.figures["ε, ms"], _WIDENING),
     ],
     trial.FAULTS

@@ -11,9 +11,9 @@ server, so that half is the lab's.
 
 import math
 
-from bench.lab.algorithm import Algorithm, Drawn, Formula
+from bench.lab.algorithm import Algorithm, Drawn
 from bench.lab.clocks import trial
-from bench.lab.clocks.trial import MEMORY, MESSAGES, PERIOD_MS, Timekeeper, depth
+from bench.lab.clocks.trial import MEMORY, PERIOD_MS, Timekeeper, depth
 from bench.lab.findings import Findings
 from bench.lab.world import World
 from cluster.clocks.estimates import Estimate
@@ -63,6 +63,7 @@ def run(world: World) -> None:
             node.after(4 * (depth(node.id) - 1), node.poll)
 
     trial.trial(world, nodes, begin_round, bound)
+    world.found.figures["d"] = depth(world.n)
     for node in nodes:
         off_ms, estimate = abs(node.time_ms - nodes[0].time_ms), node.estimate
         evidence = f"node {node.id} is {off_ms:.2f} ms out, and believes {estimate}"
@@ -72,10 +73,7 @@ def run(world: World) -> None:
 ALGORITHM = Algorithm(
     "NTP with strata",
     run,
-    [
-        trial.at_most("d((j+a)/2 + 2r·8T)", bound),
-        Formula(MESSAGES, "2(N-1)", lambda found: 2 * (found.n - 1)),
-    ],
+    [trial.at_most("d((j+a)/2 + 2r·8T)", bound), trial.per_follower(2)],
     trial.FAULTS,
     shipped=True,
     drawn=Drawn(n=4),

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from bench.lab.algorithm import Algorithm, Difference, Fault, Formula
 from bench.lab.clocks.berkeley import BerkeleyNode
-from bench.lab.clocks.trial import watch
+from bench.lab.clocks.trial import per_follower, watch
 from bench.lab.world import World
 
 P_MS = 1
@@ -40,7 +40,7 @@ _STALE = Difference(
 ALGORITHM = Algorithm(
     "Resync every p/(2r)",
     run,
-    [Formula(SPREAD, "p", lambda found: P_MS, _STALE)],
+    [Formula(SPREAD, "p", lambda found: P_MS, _STALE), per_follower(3)],
     {
         "late": Fault("Clocks are corrected half as often.", [HELD]),
         "jitter": Fault("Delays vary by up to 0.5 ms.", [HELD]),

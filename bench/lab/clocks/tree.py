@@ -6,7 +6,7 @@ Assumes: the tree is known. The paper finds it with a flood, like the spanning-t
 From: Ganeriwal, Kumar and Srivastava, "Timing-sync Protocol for Sensor Networks", 2003.
 """
 
-from bench.lab.algorithm import Algorithm, Drawn, Formula
+from bench.lab.algorithm import Algorithm, Drawn
 from bench.lab.clocks import trial
 from bench.lab.findings import Findings
 from bench.lab.world import World
@@ -37,15 +37,13 @@ def bound(found: Findings) -> float:
 def run(world: World) -> None:
     nodes = [TreeNode(world, node) for node in world.ids]
     trial.trial(world, nodes, nodes[0].wake_children, bound)
+    world.found.figures["d"] = trial.depth(world.n)
 
 
 ALGORITHM = Algorithm(
     "Tree sync",
     run,
-    [
-        trial.at_most("d(j+a)/2 + 2rT", bound),
-        Formula(trial.MESSAGES, "3(N-1)", lambda found: 3 * (found.n - 1)),
-    ],
+    [trial.at_most("d(j+a)/2 + 2rT", bound), trial.per_follower(3)],
     trial.FAULTS,
     drawn=Drawn(n=4),
 )

@@ -56,6 +56,10 @@ def at_most(text: str, bound: Callable[[Findings], float]) -> Formula:
     return Formula(ERROR, f"at most {text}", lambda found: (0, bound(found)))
 
 
+def per_follower(messages: int) -> Formula:
+    return Formula(MESSAGES, f"{messages}(N-1)", lambda found: messages * (found.n - 1))
+
+
 def trial(
     world: World,
     nodes: Sequence[Timekeeper],

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bench.lab.concurrency.server import SERVER
 from bench.lab.world import Peer
 from cluster.sim.scheduler import Future
-from kvstore.api.operations import Get, Operation, Put, Txn, ValueType
+from kvstore.api.operations import Get, Operation, Put, Range, Txn, ValueType
 from kvstore.transactions.calls import Begin, Continue, Mode, Step, TransactionId, encode
 
 STEPS = "begin", "read", "write", "commit"
@@ -71,7 +71,9 @@ class Attempt:
 
     def _step(self, kind: str, work: Sequence[Operation]) -> Step:
         """Only the consulted key can be released: the store keeps written ones to the end."""
-        released = [self.consulted] if kind == self.strategy.release_after else []
+        released: list[bytes | Range] = (
+            [self.consulted] if kind == self.strategy.release_after else []
+        )
         return Step(STEPS.index(kind) + 1, Txn([], list(work)), released, kind == "commit")
 
     async def _send(self, kind: str, work: Sequence[Operation]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The bully, but rank is the log first and the id second, and the winner needs a majority.
 
 Every node asks every other, and asks again those that it outranks, so it sends about three times
-the textbook's messages. Heartbeats are not counted. A leader that is cut off can commit nothing,
-and resigns when its timeout runs out.
+the textbook's messages. Heartbeats and the log's messages are not counted. A leader that is cut off
+can commit nothing, and resigns when its timeout runs out.
 
 Promises: one leader in each epoch, whose log has every committed entry; in a partition too.
 Assumes: a majority is up and in touch, and a promise that was synced is remembered.
@@ -33,7 +33,9 @@ def run(world: World) -> None:
 ALGORITHM = Algorithm(
     "Our bully",
     run,
-    [Formula("messages", "N² to 3N², so O(N²)", lambda found: (found.n**2, 3 * found.n**2))],
+    # (N-1)² challenges and (N-1)(N-2)/2 repeats; an answer to each that meets a live node; then N-1
+    # requests, N-2 promises and N-1 announcements.
+    [Formula("messages", "3N² - 5N + 1, so O(N²)", lambda it: 3 * it.n**2 - 5 * it.n + 1)],
     {"partition": PARTITION},
     shipped=True,
 )

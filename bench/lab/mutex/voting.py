@@ -16,6 +16,7 @@ from bench.lab.mutex.trial import ALONE, AT_ONCE, BEFORE, EXCLUSION, FAIRNESS, C
 from bench.lab.world import Peer, World
 
 M, MAJORITY = 5, 3
+K, BEFORE_AT_ONCE = "k, all at once", "messages before entry, all at once"
 ANSWERS_MS = 4  # Longer than a round trip. A voter that has not answered by then is down.
 
 
@@ -73,11 +74,14 @@ def run(world: World) -> None:
     voters = [Voter(world, node, "voter") for node in candidates[0].voters]
     trial(world, candidates, victim=voters[0], forget=voters[0].forget)
     if sent := world.found.sent.get("at once"):
-        world.found.figures["k, all at once"] = sent["request"] / M / world.n
+        world.found.figures |= {
+            K: sent["request"] / M / world.n,
+            BEFORE_AT_ONCE: (sent["request"] + sent["yes"] + sent["no"]) / world.n,
+        }
 
 
 def _contended(found: Findings) -> float:
-    return 2 * M * found.figures["k, all at once"] + M
+    return 2 * M * found.figures[K] + M
 
 
 _GIVING_BACK = Difference(
@@ -93,6 +97,7 @@ ALGORITHM = Algorithm(
         Formula(ALONE, "2mk + m, with k = 1", lambda found: 3 * M),
         Formula(AT_ONCE, "2mk + m", _contended, _GIVING_BACK),
         Formula(BEFORE, "2mk, with k = 1", lambda found: 2 * M),
+        Formula(BEFORE_AT_ONCE, "2mk", lambda found: 2 * M * found.figures[K]),
     ],
     {
         "crash": Fault("One voter dies."),

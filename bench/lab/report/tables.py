@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from bench.lab.algorithm import Formula, Verdict, measured, shown
+from bench.lab.algorithm import Formula, Verdict, measured
 from bench.lab.findings import Findings
 from bench.lab.report.markup import Markup, tag
 from bench.lab.study import FAULT_N, Study
@@ -45,8 +45,8 @@ def _judged(formula: Formula, found: Findings) -> Markup:
     verdict = formula.judge(found)
     style = {Verdict.MATCHES: "good", Verdict.EXPLAINED: "differs"}.get(verdict, "bad")
     sign = "✓" if verdict is Verdict.MATCHES else "≠"
-    expected = tag("small", f"{sign} {shown(formula.expect(found))}", class_=style)
-    return tag("td", shown(found.figures[formula.figure]), expected)
+    value, expected = formula.compare(found)
+    return tag("td", value, tag("small", f"{sign} {expected}", class_=style))
 
 
 def _held(name: str, runs: list[Findings]) -> Markup:

@@ -11,15 +11,16 @@ def report(algorithm: Algorithm, found: Findings, seed: int, fault: str | None) 
     formulas = {} if fault else {formula.figure: formula for formula in algorithm.formulas}
     lines.append("")
     for figure, value in found.figures.items():
-        lines.append(f"{figure:34}{shown(value):>8}")
-        if formula := formulas.get(figure):
-            verdict = formula.judge(found)
-            lines[-1] += f"   {verdict}: {formula.text} ({shown(formula.expect(found))})"
-            if formula.unless and verdict is Verdict.EXPLAINED:
-                lines.append(f"  {formula.unless.why}")
+        if not (formula := formulas.get(figure)):
+            lines.append(f"{figure:36}{shown(value):>8}")
+            continue
+        verdict, (got, expected) = formula.judge(found), formula.compare(found)
+        lines.append(f"{figure:36}{got:>8}   {verdict}: {formula.text} ({expected})")
+        if formula.unless and verdict is Verdict.EXPLAINED:
+            lines.append(f"  {formula.unless.why}")
     lines.append("")
     for name in found.checked:
         known = "as it may" if name in algorithm.may_break(fault) else "AND MUST NOT"
         outcome = f"broke, {known}: {found.broken[name]}" if name in found.broken else "held"
-        lines.append(f"{name:34}{outcome}")
+        lines.append(f"{name:36}{outcome}")
     return "\n".join(lines)
