@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,20 @@ def test_a_lock_s_key_goes_with_its_claim(v3, v1, p):
     eventually(lambda: len(v1.entries(prefix=p)) == 1)
     v1.request("DELETE", path, fence=v1.request("GET", path).ok["holders"][0]["fence"])
     assert v1.entries(prefix=p) == []
+
+
+def test_unlocking_a_waiter_sends_it_to_the_back(v3, v1, p):
+    def queue():
+        return [claim["lease"] for claim in v1.request("GET", f"/v1/locks/{p}lock").ok["waiters"]]
+
+    v3.ok("lock/lock", form(name=p + "lock"))
+    first, second = v3.grant(), v3.grant()
+    with closing(v3.open("lock/lock", form(name=p + "lock", lease=first))):
+        eventually(queue)
+        with closing(v3.open("lock/lock", form(name=p + "lock", lease=second))):
+            eventually(lambda: queue() == [first, second])
+            v3.ok("lock/unlock", form(key=f"{p}lock/{int(first):x}"))
+            eventually(lambda: queue() == [second, first])
 
 
 def nested(depth):
