@@ -80,9 +80,9 @@ def _arrow(
 
 def _bar(mark: Mark, places: dict[float, float], y: float) -> Markup:
     left, right = places[mark.from_ms], places[mark.to_ms]
-    if right - left < 3:
+    if right - left < 6:
         return tag("circle", cx=left, cy=y, r=4, class_="mark")
-    return tag("rect", x=left + 1, y=y - 5, width=right - left - 2, height=10, class_="bar")
+    return tag("rect", x=left + 2, y=y - 5, width=right - left - 4, height=10, class_="bar")
 
 
 def _labels(marks: list[Mark], places: dict[float, float], y: float) -> Iterator[Markup]:
