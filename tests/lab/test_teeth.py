@@ -7,6 +7,7 @@ from bench.lab.catalog import ALGORITHMS
 from bench.lab.concurrency.client import Attempt
 from bench.lab.election.wireless import Radio
 from bench.lab.global_state import predicates
+from bench.lab.global_state.lamport_cut import Clocked
 from bench.lab.mutex.ricart_agrawala import Deferring
 from cluster.causal.holdback import HoldBack
 from cluster.clocks import estimates
@@ -36,6 +37,10 @@ def next_from_its_sender(self, message):
     return message.count == self.vector.get(message.sender, 0) + 1
 
 
+def tick_unheeding(self, heard=0, tick=Clocked.tick):
+    tick(self)
+
+
 def take_twice(self, batch):
     self.enqueue(batch)
     self.enqueue(batch)
@@ -53,6 +58,7 @@ def take_twice(self, batch):
         ("clocks.berkeley", "wild", (estimates, "OUTLIER_MS", 1e9), "stays with the sane"),
         ("clocks.cluster_clock", None, (Discipline, "_first_offset", lambda *_: 0), "its bound"),
         ("clocks.ntp", "silence", (estimates, "DRIFT", 0), "interval holds the truth"),
+        ("global_state.lamport_cut", None, (Clocked, "tick", tick_unheeding), "progress"),
         ("global_state.chandy_lamport", None, (Snapshots, "_record_channel", nothing), "money"),
         ("global_state.termination", None, (Snapshots, "_record_channel", nothing), "early"),
         ("global_state.predicates", "overlap", (predicates, "possibly", lambda *_: None), "facts"),

@@ -23,13 +23,14 @@ class Clocked(Branch):
         self.clock = 0
         self.surplus = 0  # Payments sent, less those received.
         self.reports = self.total = self.in_flight = 0  # The auditor's.
-        self.after(1, self.work)
+        self.pace_ms = world.random.uniform(0.2, 2)  # So some clocks are far ahead of others.
+        self.after(self.pace_ms, self.work)
 
     def work(self) -> None:
         """Local events, which take even an idle node past T."""
         self.tick()
         if self.clock <= T:
-            self.after(1, self.work)
+            self.after(self.pace_ms, self.work)
 
     def tick(self, heard: int = 0) -> None:
         before, self.clock = self.clock, max(self.clock, heard) + 1
