@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import json
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import msgspec
 import pytest
@@ -15,6 +17,7 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import Forbidden, Unauthenticated
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.cli import main
+from kvstore.http import bridge
 from kvstore.http.openapi import replies
 from kvstore.state.access import AccessToken
 from tests.access.holders import FORBIDDEN, UNAUTHENTICATED, Holder
@@ -230,6 +233,33 @@ def test_a_long_read_shows_nothing_that_was_written_after_the_revocation(admin, 
         assert admin.put(p + "k", "too late").ok
         reply = read_reply(link)
     assert reply.status == 401 or reply.ok["results"][-1]["entry"] is None
+
+
+@pytest.mark.parametrize("call", ["timetolive", "leases"])
+def test_a_queued_read_of_leases_shows_nothing_from_after_the_revocation(admin, p, call):
+    holder = post(admin, "/v1/tokens", {"name": "test", "admin": True}).ok
+    holder = Holder(admin.url, holder["token"], holder["id"])
+    lease = post(holder, "/v3/lease/grant", {"TTL": 600}).ok["ID"]
+    assert admin.run(*(put(f"{p}{n}") for n in range(1000))).ok
+    counts = {"ops": [{"op": "list", "prefix": p, "count_only": True}] * 200}
+
+    def send(sender, path, form):
+        link, body = links.enter_context(sender.connect()), json.dumps(form)
+        head = f"POST {path} HTTP/1.1\r\nAuthorization: {sender.token}\r\n"
+        link.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        assert admin.get(p + "0").status == 200  # By now it has begun.
+        return link
+
+    with ExitStack() as links:
+        for _ in range(bridge._SCANS_MAX):
+            send(admin, "/v1/batch", counts)
+        queued = send(holder, f"/v3/lease/{call}", {"ID": lease, "keys": True})
+        admin.revoke(holder)
+        key = b64encode(f"{p}late".encode()).decode()
+        assert post(admin, "/v3/kv/put", {"key": key, "lease": lease}).ok
+        late = post(admin, "/v3/lease/grant", {"TTL": 600}).ok["ID"]
+        reply = read_reply(queued)
+    assert reply.status == 401 or (key not in str(reply.ok) and late not in str(reply.ok))
 
 
 def test_expiry_ends_a_token_and_its_watch(admin, guarded, p):

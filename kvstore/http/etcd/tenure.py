@@ -66,7 +66,8 @@ class LeaseHandlers:
         await self._bridge.catch_up(request, LINEARIZABLE, NOTHING_SEEN)
         try:
             await self._bridge.check_lease(request, lease)
-            keys = await self._bridge.scan(self._keys_of(lease, request)) if with_keys else []
+            listing = self._keys_of(lease, request)
+            keys = await self._bridge.scan_for(request, listing) if with_keys else []
             found = self._service.lease(lease)  # Last, as it may end while its keys are listed.
         except LeaseNotFound:
             return self._respond(_id_in(form) | {"TTL": "-1"})
@@ -77,7 +78,7 @@ class LeaseHandlers:
     async def leases(self, request: Request, _: bytes) -> Response:
         forms.read(await request.read())
         await self._bridge.catch_up(request, LINEARIZABLE, NOTHING_SEEN)
-        found = await self._bridge.scan(self._all_leases())
+        found = await self._bridge.scan_for(request, self._all_leases())
         return self._respond(
             {"leases": orjson.Fragment(b"[%s]" % b",".join(found))} if found else {}
         )
