@@ -32,7 +32,8 @@ class _Chore:
         self.look_at_ms = now_ms + self._pause_ms
         if command := self._look(state):
             self.look_at_ms = now_ms + _TIMEOUT_MS
-            self._member.forwarder.submit(encode_command(command), self.look_at_ms, self)
+            payload = encode_command(command)
+            self._member.forwarder.submit_for_this_epoch(payload, self.look_at_ms, self)
 
     def set_result(self, result: object) -> None:
         failed = isinstance(result, Failure)

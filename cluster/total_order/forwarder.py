@@ -30,6 +30,7 @@ class _Command:
     epoch: int = 0  # The one it was sent for; 0 while no primary can have a live copy.
     sent_ms: float = 0
     patience: int = 1  # Doubles with each resend.
+    pinned: bool = False  # It dies with its epoch.
 
 
 class Forwarder:
@@ -59,6 +60,13 @@ class Forwarder:
         self._bytes += len(payload)
         self._to_send.append(number)
 
+    def submit_for_this_epoch(self, payload: bytes, deadline_ms: float, waiter: Waiter) -> None:
+        """For a command that rests on this primary's clock, which the next one's may lag."""
+        number = self._next_number
+        self.submit(payload, deadline_ms, waiter)
+        if command := self._commands.get(number):
+            command.epoch, command.pinned = self._local.log.standing.epoch, True
+
     def answer(self, number: int, result: object) -> None:
         if command := self._commands.pop(number, None):
             self._bytes -= len(command.payload)
@@ -68,8 +76,12 @@ class Forwarder:
         """An entry of `epoch` was applied: commands sent for earlier ones are dead."""
         if epoch > self._applied_epoch:
             self._applied_epoch = epoch
-            for number, command in self._commands.items():
-                if 0 < command.epoch < epoch:
+            for number, command in list(self._commands.items()):
+                if not 0 < command.epoch < epoch:
+                    continue
+                if command.pinned:
+                    self.answer(number, Failure.UNAVAILABLE)
+                else:
                     command.epoch = 0
                     self._to_send.append(number)
 

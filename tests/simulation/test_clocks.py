@@ -254,6 +254,20 @@ def test_a_node_that_ran_ahead_in_a_partition_ends_no_ttl_early_as_primary(by_el
     assert get(one, b"k") is None
 
 
+def test_an_expiry_that_a_fast_primary_could_not_commit_is_not_passed_to_the_next():
+    sim, one, two, three = cluster()
+    wait_for_intervals(sim)
+    due_ms = sim.scheduler.now_ms + 3000
+    sim.wait(three.write(Command(Put(b"k", b"v", ValueType.TEXT, Life(3000)))))
+    with sim.network.isolate(three.id):
+        tip = three.member.log.tip.index
+        three.clock.monotonic_offset_ms += 5000
+        sim.run_until(lambda: two.leading)
+        assert three.member.log.tip.index > tip  # It did propose the expiry.
+    sim.run_for(due_ms - 250 - sim.scheduler.now_ms)
+    assert get(one, b"k") == b"v"
+
+
 @pytest.mark.parametrize("answers_again", [True, False])
 def test_one_slow_ntp_answer_does_not_set_the_clock(answers_again):
     sim = drifting(walls_ms=(0, 0, 0))
