@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from kvstore.api import operations as ops
 from kvstore.api.errors import Forbidden, quoted
 from kvstore.state.access import AccessToken, id_of
-from kvstore.state.spans import Span
+from kvstore.state.spans import Span, covers
 from kvstore.transactions.footprint import Footprint
 
 
@@ -27,7 +27,7 @@ class _Prefixes:
         if isinstance(span, bytes):
             if not span.startswith(self.prefixes):
                 raise Forbidden(f"this token may not {self._verb} {quoted(span)}")
-        elif not any(keys.start <= span.start and span.end <= keys.end for keys in self._ranges):
+        elif not any(covers(keys, span) for keys in self._ranges):
             end = "the end" if span.end == ops.END else quoted(span.end)
             raise Forbidden(
                 f"this token may not {self._verb} every key from {quoted(span.start)} to {end}"

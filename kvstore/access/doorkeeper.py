@@ -67,7 +67,7 @@ class Doorkeeper:
             if len(self._callers) >= limits.TOKENS_MAX:
                 self._callers.clear()
             caller = self._callers[header] = Caller(token)
-        return None if token and 0 < token.expires_ms <= self._local.clock_ms else caller
+        return None if token and token.has_expired(self._local.clock_ms) else caller
 
     def allows(self, caller: Caller) -> bool:
         """Whether one who was let in still would be."""

@@ -55,11 +55,10 @@ class Outcomes:
 
     def recall(self, key: bytes, fingerprint: int, token: int = 0) -> Reply | None:
         """The first reply to this request, or None if it is new and there is room for it."""
-        if (row := self._outcomes.get(key)) is None:
+        if (first := self._first(key)) is None:
             if self.counters.size >= BYTES_MAX:
                 raise Overloaded("too many idempotency keys in the last ten minutes; slow down")
             return None
-        first = _decode_outcome(row)
         # Another token is refused, and not run anew: it may be the same client, retrying.
         if first.fingerprint != fingerprint or first.token not in (0, token):
             raise IdempotencyMismatch(f"Idempotency-Key {quoted(key)} was used for another request")

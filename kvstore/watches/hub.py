@@ -125,10 +125,7 @@ class Hub:
     def _skip_to_present(self) -> None:
         keys = self._state().keys
         self._revision, self._serial = keys.counters.revision, keys.counters.serial
-        if (
-            self._serial > keys.counters.floor_serial
-            and keys.peek(self._serial)[1] > self._revision
-        ):
+        if not keys.end_at(self._revision):
             self._serial = history.serial_at(keys, self._revision)  # A large one is half stored.
 
     def _feed_groups(self) -> Steps[None]:
