@@ -17,6 +17,7 @@ class Founding:
     def __init__(self, local: Local) -> None:
         self._local = local
         self._empty_disks: dict[int, int] = {}
+        self._levels: dict[int, int] = {}  # The highest that each empty node can follow.
         self._foreign: set[int] = set()
 
     def try_to_found(self) -> None:
@@ -26,14 +27,15 @@ class Founding:
         all_met = len(disks) > len(local.peers) and local.id == min(disks)
         if not standing.cluster and local.seed.may_found and all_met:
             addresses = {node: local.seed.addresses.get(node, "") for node in sorted(disks)}
-            membership = Membership(1, dict(sorted(disks.items())), addresses)
+            level = min(self._levels.get(node, local.level_max) for node in disks)
+            membership = Membership(1, dict(sorted(disks.items())), addresses, level=level)
             self._join(local.new_id(), membership, "founded")
 
     def on_outsider(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
         """Handle a pulse from a node that does not share a cluster with this one."""
         local = self._local
         if not envelope.cluster:
-            self._empty_disks[node] = envelope.disk
+            self._empty_disks[node], self._levels[node] = envelope.disk, pulse.level_max
             return
         self._empty_disks.pop(node, None)
         listed = pulse.membership.disks.get(local.id)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from cluster import levels
 from cluster.messages import Envelope, Message
 from cluster.total_order.log import Log
 from cluster.tuning import Tuning
@@ -32,6 +33,7 @@ class Local:
         self.log = log
         self.tuning = tuning
         self.random = random
+        self.level_max = levels.NEWEST  # The highest feature level that this node can follow.
         self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
         self.wall_ms = 0.0  # The system's. It may be wrong, and may jump.
         self.clock_ms = 0.0  # The cluster's; but only a guess until it is set.
@@ -68,6 +70,11 @@ class Local:
     @property
     def voting(self) -> bool:
         return self.votes(self.id, self.log.standing.disk)
+
+    @property
+    def level(self) -> int:
+        """The feature level in this node's log. Every member can follow it."""
+        return self.log.membership.level
 
     def new_id(self) -> int:
         return self.random.randrange(1, 1 << 63)

@@ -34,6 +34,7 @@ from cluster.messages import (
     Envelope,
     Gap,
     Gossip,
+    LevelNotice,
     Marker,
     Probe,
     Profile,
@@ -268,7 +269,9 @@ class Member:
         leading, eligible = self.leading is not None, self.bully.eligible
         rest = log.membership, self.applied, self._digests.latest, self.profile, self.causal.vector
         for node in nodes:
-            self.local.send(node, Pulse(self.presence.hears(node), leading, eligible, *rest))
+            hears = self.presence.hears(node)
+            pulse = Pulse(hears, leading, eligible, *rest, level_max=self.local.level_max)
+            self.local.send(node, pulse)
 
     def _on_message_of_any_epoch(self, node: int, envelope: Envelope) -> None:
         match envelope.message:
@@ -285,6 +288,8 @@ class Member:
                 self.snapshots.on_marker(node, message)
             case Report() as message:
                 self.snapshots.on_report(node, message)
+            case LevelNotice() as message:
+                self._roster.on_level_notice(message.level)
 
     def _admits(self, node: int, envelope: Envelope) -> bool:
         """Deal with a message from a node that is not a peer."""
@@ -347,5 +352,5 @@ class Member:
         self.readers.ask_again()
 
 
-_OF_ANY_EPOCH = frozenset((Pulse, Gossip, Gap, Marker, Report, AskTime, TellTime))
+_OF_ANY_EPOCH = frozenset((Pulse, Gossip, Gap, Marker, Report, AskTime, TellTime, LevelNotice))
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

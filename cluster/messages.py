@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from cluster import levels
 from cluster.clocks.vector import Vector
 from cluster.records import Batch, Entry, Membership
 
@@ -38,6 +39,16 @@ class Pulse(_Message):
     digest: int
     profile: Profile
     vector: Vector
+    level_max: int = levels.FIRST  # The highest feature level that the sender can follow.
+
+
+class LevelNotice(_Message, tag="this cluster needs a later release of kvstore"):
+    """Goes ahead of all else on a connection, once the feature level has risen.
+
+    Release 0.2.0 cannot decode it, so it logs the tag, hangs up, and reads nothing that follows.
+    """
+
+    level: int
 
 
 class Verdict(IntEnum):
@@ -196,6 +207,7 @@ class TellTime(_Message):
 
 Message = (
     Pulse
+    | LevelNotice
     | Election
     | Answer
     | PromiseRequest

@@ -62,6 +62,12 @@ class Presence:
         local = self._local
         return len(self.voters_in_touch()) + local.voting - local.log.membership.majority
 
+    def below_level(self, level: int) -> list[int]:
+        """The other members that are not in touch, or have not said that they can follow it."""
+        local, in_touch = self._local, self.in_touch()
+        others = sorted(local.log.membership.addresses.keys() - {local.id})
+        return [node for node in others if node not in in_touch or in_touch[node].level_max < level]
+
     def report_changes(self) -> None:
         in_touch = self.in_touch()
         for node, peer in self.peers.items():

@@ -6,6 +6,8 @@ field only at the end, with a default.
 
 from msgspec import Struct
 
+from cluster import levels
+
 
 class Membership(Struct, array_like=True, frozen=True):
     """Who belongs, and who votes. A voter is a node id *and* a disk id, so a wiped node is none."""
@@ -14,6 +16,8 @@ class Membership(Struct, array_like=True, frozen=True):
     disks: dict[int, int]  # The voters.
     addresses: dict[int, str] = {}  # Every member. The protocols only carry where it is.
     read_only: list[int] = []  # Members that are never to vote.
+    level: int = levels.FIRST  # The feature level, which every member can follow.
+    members_index: int = 0  # If entry `index` only raised the level: the one that set the members.
 
     @property
     def majority(self) -> int:

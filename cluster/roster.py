@@ -32,7 +32,9 @@ class Roster:
             self._listed_at = max(self._listed_at or 0, membership.index)
         self._guests = {primary} if primary is not None else set()
         self._update_peers()
-        if known and membership.index > 1:
+        if known and known.level < membership.level:
+            local.notes.append(f"the feature level is now {membership.level}")
+        if known and membership.index > 1 and not membership.members_index:
             others = sorted(membership.addresses.keys() - membership.disks.keys())
             rest = f"; without a vote: {others}" if others else ""
             local.notes.append(f"the voters are now {sorted(membership.disks)}{rest}")
@@ -60,6 +62,13 @@ class Roster:
             self._listed_at = max(self._listed_at or 0, theirs.index)
         elif self._listed_at is not None and pulse.applied >= theirs.index > self._listed_at:
             self._removal = self._removal or (theirs.index, self._local.awake_ms)
+
+    def on_level_notice(self, level: int) -> None:
+        if level > self._local.level_max:
+            raise Evicted(
+                f"the cluster is at feature level {level}, and this release can follow only "
+                f"{self._local.level_max}; upgrade it"
+            )
 
     def check_still_a_member(self) -> None:
         """Stop only after a timeout.

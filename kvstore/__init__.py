@@ -32,7 +32,7 @@ from kvstore.api.errors import (
 )
 from kvstore.client.errors import LockLost
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AsyncClient",

@@ -7,6 +7,7 @@ simulator drive it alike: report what happened, then call `advance`.
 from random import Random
 from typing import Protocol
 
+from cluster import levels
 from cluster.clocks.ntp import NtpClient
 from cluster.local import Seed
 from cluster.member import Member
@@ -34,6 +35,9 @@ class Host(Protocol):
 
     def note(self, line: str) -> None:
         """Tell the operator."""
+
+    def raise_format(self, level: int) -> None:
+        """Mark the data directory, durably, so that a release below that level refuses it."""
 
 
 class Node:
@@ -69,6 +73,7 @@ class Node:
         self._chores = Chores(self.member, policy)
         self._coordinator: Coordinator | None = None
         self._keeping_up = False
+        self._format = levels.FIRST
         self._next_tick_ms = 0.0
 
     def advance(self, now_ms: float, wall_ms: float) -> bool:
@@ -76,7 +81,7 @@ class Node:
         member = self.member
         member.advance(now_ms, wall_ms)
         self._send()  # Before our own sync, so that the replicas' can overlap it.
-        while self.replica.sync():
+        while self._sync():
             member.advance(now_ms, wall_ms)
             self._send()
         if now_ms >= self._next_tick_ms:
@@ -90,6 +95,12 @@ class Node:
         if self.service.hub.watchers:
             more |= self.service.hub.advance(now_ms, self._keeping_up)
         return self._coordinate() or more or member.can_forward
+
+    def _sync(self) -> bool:
+        if (level := self.member.local.level) > self._format:
+            self._host.raise_format(level)
+            self._format = level
+        return self.replica.sync()
 
     def _coordinate(self) -> bool:
         """Interactive transactions cost nothing until the first, and end with their primary."""

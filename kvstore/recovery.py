@@ -31,7 +31,8 @@ def recover_log(
     members, named = sorted(log.membership.addresses), sorted(seed.addresses)
     # Once the membership has changed, the flags may just be older or newer than it.
     alone = log.membership.disks == {node_id: log.standing.disk}
-    if alone and log.membership.index <= _FIRST_MEMBERSHIP_MAX and len(named) > 1:
+    members_index = log.membership.members_index or log.membership.index
+    if alone and members_index <= _FIRST_MEMBERSHIP_MAX and len(named) > 1:
         raise StorageError(
             f"this data directory belongs to a cluster of nodes {members}, "
             f"but the flags name nodes {named}; start it alone, and the others with --join"

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 import orjson
 from msgspec import Raw
 
+from cluster import levels
 from cluster.member import Member
 from cluster.waiting import Failure, Waiter
 from kvstore.access.doorkeeper import Doorkeeper
-from kvstore.api.errors import DiskFull, KVError, Unavailable
+from kvstore.api.errors import DiskFull, KVError, NeedsUpgrade, Unavailable
 from kvstore.api.operations import Acquire, Action, Batch, Command, Grant, List, Operation, may_grow
 from kvstore.api.tokens import Cursor, read_history_cursor, write_cursor, write_history_cursor
 from kvstore.metrics.measures import Histogram
-from kvstore.releases import require_release
 from kvstore.replica import Replica
 from kvstore.state import history, tenure
 from kvstore.state.access import Signed
@@ -68,9 +68,18 @@ class Service:
             payload = encode_command(Signed(token, Raw(payload), leases))
         self._member.forwarder.submit(payload, deadline_ms, waiter)
 
-    def require_release(self, release: str, what: str) -> None:
-        """Ask before sending a kind of command that came with `release`."""
-        require_release(self._member, release, what)
+    def require_level(self, what: str) -> None:
+        """Refuse a feature of this release until the whole cluster has it."""
+        member = self._member
+        if member.local.level >= levels.NEWEST:
+            return
+        reasons = []
+        for node in member.presence.below_level(levels.NEWEST):
+            pulse = member.presence.in_touch().get(node)
+            state = f"runs {pulse.profile.version or 'an older one'}" if pulse else "is unreachable"
+            reasons.append(f"node {node} {state}")
+        reason = ", and ".join(reasons) or "this node has not heard yet that they all do"
+        raise NeedsUpgrade(f"{what} needs every member to run this release, but {reason}")
 
     def call(self, call: calls.Call, deadline_ms: float, waiter: Waiter) -> None:
         """Relay a call about a transaction. The result is for `calls.decode_reply`."""

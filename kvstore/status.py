@@ -42,6 +42,7 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Jso
         "revision": machine.revision,
         "oldest_revision": machine.keys.counters.floor,
         "cluster": f"{standing.cluster:016x}" if standing.cluster else None,
+        "feature_level": local.level,
         "can_lose": max(0, member.presence.spare_voters()),
         "members": [describe_member(node) for node in sorted([local.id, *local.peers])],
     }

@@ -7,6 +7,8 @@ have committed (Ongaro's thesis, chapter 4, with its later correction).
 A node is added without a vote, and gets one when it has caught up. A known node with a new disk is
 a new member: its old disk is removed in one change, and the new one added in a second. The primary
 does all that by itself. It never removes itself, but hands its role over first.
+
+Raising the feature level is a change too, so no member can be added while it is being decided.
 """
 
 import msgspec
@@ -86,8 +88,16 @@ class Reconfiguration:
                 refusal = found if isinstance(found, Refusal) else None
                 self._local.send(node, Return(number, encode(Outcome(log.membership, refusal))))
             elif found:
-                return found
-        return self._admit_a_disk(max(mark, log.membership.index))
+                return replace(found, members_index=0)
+        if found := self._admit_a_disk(max(mark, log.membership.index)):
+            return replace(found, members_index=0)
+        return self._raise_level()
+
+    def _raise_level(self) -> Membership | None:
+        now, level = self._local.log.membership, self._local.level_max
+        if now.level >= level or self._presence.below_level(level):
+            return None
+        return replace(now, level=level, members_index=now.members_index or now.index)
 
     def _may_change(self) -> bool:
         log = self._local.log

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from cluster.member import Member
 from kvstore.access.caller import Caller
 from kvstore.api import limits
-from kvstore.api.errors import KVError, Unavailable
+from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, SeedToken
-from kvstore.releases import require_release
 from kvstore.replica import Replica
 from kvstore.state.access import AccessToken, id_of, refusal
 from kvstore.state.machine import encode_command
@@ -38,7 +37,6 @@ class Doorkeeper:
         self._replica = replica
         self._seed = bytes.fromhex(admin_hash) if admin_hash else None
         self._seed_at_ms = 0.0
-        self._held_back = ""  # Why the seed was last not sent.
         self._told = bool(admin_hash)  # By the setting or a peer, whatever this node has applied.
         self._callers: dict[bytes, Caller] = {}  # By header.
         self._lasting: dict[Caller, dict[End, None]] = {}
@@ -84,9 +82,6 @@ class Doorkeeper:
         """Whether that is the admin token of this node's setting, and not yet in its state."""
         seed = self._seed or b""
         return compare_digest(seed, token_hash) and seed not in self._replica.machine.access.seeded
-
-    def check_release(self) -> None:
-        require_release(self._member, "0.2.0", "access control")
 
     @contextmanager
     def following(self, caller: Caller, end: End) -> Iterator[None]:
@@ -134,13 +129,6 @@ class Doorkeeper:
 
     def _send_seed(self, seed: bytes) -> None:
         if not self._member.is_keeping_up():
-            return
-        try:
-            self.check_release()
-        except Unavailable as error:
-            if error.message != self._held_back:
-                self._held_back = error.message
-                self._local.notes.append(f"the admin token does not work yet: {error.message}")
             return
         self._seed_at_ms = self._local.now_ms + _SEED_TIMEOUT_MS
         command = encode_command(Command(SeedToken(seed)))

@@ -125,6 +125,12 @@ class BehindToken(Unavailable):
     code = "behind_token"
 
 
+class NeedsUpgrade(Unavailable):
+    """The request uses a feature that some member's release does not have."""
+
+    code = "needs_upgrade"
+
+
 class Overloaded(Unavailable):
     code, status = "overloaded", 429
 

@@ -25,14 +25,13 @@ import msgspec
 import zstandard
 from xxhash import xxh3_64_intdigest
 
+from cluster import levels
 from kvstore.backup.manifest import Manifest
 from kvstore.storage.files import sync_path
 
-FORMAT_VERSION = 1
 PIECE_BYTES = 1 << 20
 
 _TITLE = b"kvstore backup format "
-FIRST_LINE = b"%s%d\n" % (_TITLE, FORMAT_VERSION)
 _HEADER = struct.Struct("<IcQ")
 _FRAME_BYTES_MAX = 32 << 20
 
@@ -60,6 +59,11 @@ class Packer:
         return _HEADER.pack(len(body), kind.value, self._checksum) + body
 
 
+def first_line(version: int) -> bytes:
+    """A backup's format version is the feature level of its cluster."""
+    return b"%s%d\n" % (_TITLE, version)
+
+
 def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[Kind, bytes]]]:
     """The manifest, and the other frames. The file is whole only if those run out with no error."""
     manifest, frames = _open(file)
@@ -76,15 +80,15 @@ def verify(file: IO[bytes]) -> Manifest:
 
 def _open(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[bytes, bytes]]]:
     line = file.readline(64)
-    if line != FIRST_LINE:
+    if line not in map(first_line, range(levels.FIRST, levels.NEWEST + 1)):
         version = line.removeprefix(_TITLE).strip()
-        if line.startswith(_TITLE) and version.isdigit() and int(version) > FORMAT_VERSION:
+        if line.startswith(_TITLE) and version.isdigit() and int(version) > levels.NEWEST:
             raise BadBackup(
-                f"it has format {int(version)}, and this release reads {FORMAT_VERSION}; "
+                f"it has format {int(version)}, and this release reads up to {levels.NEWEST}; "
                 "use a later release"
             )
         raise BadBackup("it is not a kvstore backup")
-    frames = _frames(file)
+    frames = _frames(file, len(line))
     try:
         return msgspec.json.decode(_inflate(next(frames))[1], type=Manifest), frames
     except (StopIteration, ValueError, RecursionError):
@@ -106,8 +110,8 @@ def appearing_whole(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _frames(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    checksum, at = 0, len(FIRST_LINE)
+def _frames(file: IO[bytes], at: int) -> Iterator[tuple[bytes, bytes]]:
+    checksum = 0
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         length, kind, expected = _HEADER.unpack(header)
         body = file.read(min(length, _FRAME_BYTES_MAX))

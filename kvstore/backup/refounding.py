@@ -6,6 +6,7 @@ time in microseconds, and history from before is refused. Leases and locks end, 
 are not here to renew them.
 """
 
+from cluster import levels
 from cluster.clocks import hybrid
 from cluster.records import Membership, Position
 from kvstore.api.operations import END, Range
@@ -44,4 +45,5 @@ def refound(state: State, node: int, disk: int, wall_ms: float) -> Steps[None]:
     counters.revision = counters.floor = leases.last_number = start
     counters.floor_hlc, leases.live = hlc, 0
     # Not entry 1: a node that joins would take that to mean that the state is empty.
-    state.position = Position(2, 0, hlc, old.time_ms, Membership(2, {node: disk}, {node: ""}))
+    membership = Membership(2, {node: disk}, {node: ""}, level=levels.NEWEST)
+    state.position = Position(2, 0, hlc, old.time_ms, membership)

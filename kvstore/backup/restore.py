@@ -246,6 +246,7 @@ def _found(
     old_revision = machine.revision
     disk, cluster = (SystemRandom().randrange(1, 1 << 63) for _ in range(2))
     keys.run(refound(machine, node, disk, time.time() * 1000))
+    directory.raise_format(machine.level)
     with closing(RealFiles(directory.ordered.log)) as files:
         wal = Wal(files, Policy().segment_bytes, Entry, Record)
         write = wal.prepare([Standing(node, disk, cluster), machine.position])

@@ -47,7 +47,6 @@ class Entrance:
         # Word that tokens are needed can come before the first of them, which this may be.
         while not self._doorkeeper.is_seeded or self._doorkeeper.awaits_seeding(token_hash):
             if now_ms() >= deadline_ms:
-                self._doorkeeper.check_release()
                 raise Unavailable("the admin token is not stored yet; that takes a majority")
             await in_task(asyncio.sleep(_LOOK_S))
         pending = self._bridge.barrier(max(deadline_ms, now_ms() + 1000 * _BRIEF_S))

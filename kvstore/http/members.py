@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 
+from cluster import levels
 from cluster.member import Member
 from cluster.total_order import reconfiguration
 from cluster.waiting import Failure
@@ -43,6 +44,11 @@ class MemberHandlers:
 
     async def add(self, request: Request, _: bytes) -> Response:
         form = requests.decode(_NEW_MEMBER, await request.read())
+        if _level_of_joiner(request) < (level := self._member.local.level):
+            raise InvalidRequest(
+                f"the cluster is at feature level {level}, which the release of node {form.id} "
+                "cannot follow; upgrade that node first"
+            )
         try:
             address = addresses.parse(form.peer)
         except ValueError as error:
@@ -81,6 +87,14 @@ class MemberHandlers:
             for node, address in sorted(membership.addresses.items())
         ]
         return json_response({"members": members})
+
+
+def _level_of_joiner(request: Request) -> int:
+    """A node that asks for itself names its level, except in 0.2.0. An operator names none."""
+    if (named := request.header(b"kv-level")) is not None:
+        return int(named) if named.isascii() and named.isdigit() and len(named) < 9 else 0
+    is_old_node = "aiohttp/" in (request.header(b"user-agent") or "")
+    return levels.FIRST if is_old_node else levels.NEWEST
 
 
 async def send_backup(bridge: Bridge, backup: Backup, request: Request, _: bytes) -> None:

@@ -51,5 +51,4 @@ class TokenHandlers:
         options = parse(query_of(request), WriteOptions)
         if not request.caller.token:
             raise InvalidRequest("access control is off; turn it on with --admin-token-hash")
-        self._doorkeeper.check_release()
         return await self._bridge.write(request, change, options.timeout)

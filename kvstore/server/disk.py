@@ -67,6 +67,9 @@ class Disk:
     def close(self) -> None:
         self._exit.close()
 
+    def raise_format(self, level: int) -> None:
+        self._directory.raise_format(level)
+
     def note_clean_stop(self) -> None:
         self.close()
         for volume in self.volumes:
@@ -109,7 +112,7 @@ class Disk:
         kept, remind_at = aside.unrepaired(data), loop.time() + _PATIENCE_S
         while True:
             membership, standing = member.log.membership, member.log.synced_standing
-            now = Belonging(standing.node, standing.cluster, membership.addresses)
+            now = Belonging(standing.node, standing.cluster, membership.addresses, membership.level)
             settled = standing.cluster and 0 < membership.index <= member.applied
             with suppress(OSError):  # A full disk, say. If it is worse, the log finds out.
                 if settled and now != self._directory.belonging:

@@ -82,6 +82,10 @@ class Driver:
     def cluster(self) -> int:
         return self.node.member.log.standing.cluster
 
+    @property
+    def level(self) -> int:
+        return self.node.member.local.level
+
     def peer_addresses(self) -> dict[int, str]:
         """Where each node is. The flags override the membership, and that what was heard."""
         member, known = self.node.member, dict(self._told_on_joining)
@@ -187,6 +191,9 @@ class Driver:
 
     def note(self, line: str) -> None:
         log.info(line)
+
+    def raise_format(self, level: int) -> None:
+        self._disk.raise_format(level)
 
     def _advance(self) -> None:
         self._awake = False

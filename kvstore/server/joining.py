@@ -5,6 +5,7 @@ import logging
 
 import aiohttp
 
+from cluster import levels
 from kvstore.client.credentials import Credentials
 from kvstore.server.settings import Settings, SettingsError
 
@@ -17,7 +18,7 @@ async def ask_to_join(settings: Settings) -> dict[int, str]:
     """Keep asking until this node is a member. Returns where each member is."""
     request = {"id": settings.id, "peer": settings.own_peer, "read_only": settings.read_only}
     url, last_problem = f"{settings.join}/v1/members", None
-    headers = Credentials(settings.token or "", "").headers
+    headers = Credentials(settings.token or "", "").headers | {"KV-Level": str(levels.NEWEST)}
     timeout, certificates = aiohttp.ClientTimeout(total=10), settings.certificates
     async with aiohttp.ClientSession(timeout=timeout, headers=headers) as session:
         while True:

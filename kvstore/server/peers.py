@@ -19,8 +19,10 @@ from itertools import dropwhile
 from typing import Protocol, cast
 
 import msgspec
+from msgspec.structs import replace
 
-from cluster.messages import Envelope
+from cluster import levels
+from cluster.messages import Envelope, LevelNotice
 from cluster.tuning import Tuning
 from kvstore.api.addresses import Address
 from kvstore.server import frames
@@ -42,6 +44,10 @@ class Listener(Protocol):
     @property
     def cluster(self) -> int:
         """This node's, or 0 until it has one."""
+
+    @property
+    def level(self) -> int:
+        """The cluster's feature level, as far as this node knows."""
 
     def on_messages(self, node: int, envelopes: list[Envelope]) -> None:
         """Bytes came from a node. They may not have completed a message."""
@@ -75,9 +81,15 @@ class Peers:
 
     def send(self, messages: list[tuple[int, Envelope]]) -> None:
         streams: dict[int, list[bytes]] = {}
+        level = self._listener.level
         for node, envelope in messages:
-            if node in self._channels:
-                streams.setdefault(node, []).append(frames.pack(_encode(envelope)))
+            if channel := self._channels.get(node):
+                stream = streams.setdefault(node, [])
+                if channel.level_told < level:
+                    channel.level_told = level
+                    notice = replace(envelope, message=LevelNotice(level))
+                    stream.append(frames.pack(_encode(notice)))
+                stream.append(frames.pack(_encode(envelope)))
         for node, stream in streams.items():
             self._channels[node].write(stream)
 
@@ -217,6 +229,7 @@ class _Channel(asyncio.Protocol):
         self.node = node  # None until the other side has said who it is.
         self.cluster: int | None = None  # None until it has sent a message.
         self.silent_turns = 0
+        self.level_told = levels.FIRST
         self._has_written = False
         self._greeting = b""
         self._unpacker = frames.Unpacker(frames.FIRST_MESSAGE_BYTES_MAX)

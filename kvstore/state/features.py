@@ -40,6 +40,11 @@ class State:
         return self.keys.counters.revision
 
     @property
+    def level(self) -> int:
+        """The feature level under which the next entry is applied."""
+        return self.position.membership.level
+
+    @property
     def digest(self) -> int:
         return self.keys.counters.digest
 

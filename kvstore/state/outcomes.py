@@ -73,8 +73,8 @@ class Outcomes:
 
     def remember(self, key: bytes, fingerprint: int, reply: Reply, token: int = 0) -> int:
         """Returns the bytes that this takes."""
-        row = fingerprint, reply.status, reply.revision, reply.body
-        self._outcomes.rows[key] = _encode((*row, token) if token else row)  # As 0.1 reads it.
+        row = fingerprint, reply.status, reply.revision, reply.body, token
+        self._outcomes.rows[key] = _encode(row)
         size = 2 * len(key) + len(reply.body) + _OVERHEAD_BYTES
         self.counters.size += size
         self._new.size += size

@@ -1,7 +1,8 @@
 """A node's data directory.
 
 It holds:
-    FORMAT      the format version; also the lock that keeps a second node out
+    FORMAT      the format version, which rises with the feature level; also
+                the lock that keeps a second node out
     log/        write-ahead log segments
     LOG_END     how far they reach (see `log_files`)
     state-N/    LMDB, and its seal. A state fetched from a peer is built in `incoming/` and becomes
@@ -23,15 +24,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from cluster import levels
 from kvstore.storage.aside import MARKER
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
 from kvstore.storage.slips import read_slip, write_slip
 
-FORMAT_VERSION = 1
 CLUSTER = "CLUSTER"
 
-_FORMAT = f"kvstore data format {FORMAT_VERSION}\n"
+_FORMAT = "kvstore data format {}\n"
 _LOCK_WAIT_S = 1  # Enough for a node that was just killed to be gone.
 
 
@@ -39,7 +40,7 @@ class Belonging(Struct, array_like=True):
     node: int
     cluster: int
     addresses: dict[int, str]
-    format: int = FORMAT_VERSION
+    format: int = levels.FIRST
 
 
 class VolumeDirectory:
@@ -119,6 +120,10 @@ class DataDirectory:
         os.close(self.writer_lock)
         os.close(self._node_lock)
 
+    def raise_format(self, version: int) -> None:
+        if version > self._format:
+            self._write_format(version)
+
     def remember(self, belonging: Belonging) -> None:
         write_slip(self.path / CLUSTER, belonging)
         self.belonging = belonging
@@ -126,7 +131,8 @@ class DataDirectory:
     def _claim(self) -> None:
         marker = self.path / "FORMAT"
         others = sorted(set(os.listdir(self.path)) - {"FORMAT", "lost+found"})
-        ours = self.belonging and self.belonging.format == FORMAT_VERSION
+        version = self.belonging.format if self.belonging else levels.FIRST
+        ours = self.belonging and version <= levels.NEWEST
         if others and not (marker.exists() or ours):
             raise StorageError(
                 f"{self.path} holds {others[0]!r} but is not a kvstore data directory; "
@@ -139,20 +145,30 @@ class DataDirectory:
                 raise StorageError(f"{self.path} is in use by another kvstore node")
             time.sleep(0.05)
         if not others or (ours and not re.match(rb"kvstore data format \d+\s", os.read(fd, 99))):
-            os.pwrite(fd, _FORMAT.encode(), 0)
-            os.ftruncate(fd, len(_FORMAT))
-            os.fsync(fd)
+            self._write_format(version)
             sync_path(self.path)
         else:
-            check_format(self.path)
+            self._format = check_format(self.path)
+
+    def _write_format(self, version: int) -> None:
+        """In place, because the file is also the lock, and so that a full disk cannot stop it."""
+        line = _FORMAT.format(version).encode()
+        os.pwrite(self._node_lock, line, 0)
+        os.ftruncate(self._node_lock, len(line))
+        os.fsync(self._node_lock)
+        self._format = version
 
 
-def check_format(path: Path) -> None:
-    if (found := (marker := path / "FORMAT").read_text(errors="replace")) != _FORMAT:
-        raise StorageError(
-            f"{marker} says {found.strip()[:60]!r}, and this release reads format "
-            f"{FORMAT_VERSION}; run the release that wrote it, or a later one"
-        )
+def check_format(path: Path) -> int:
+    """The directory's format version, if this release can read it."""
+    found = (marker := path / "FORMAT").read_text(errors="replace")
+    for version in range(levels.FIRST, levels.NEWEST + 1):
+        if found == _FORMAT.format(version):
+            return version
+    raise StorageError(
+        f"{marker} says {found.strip()[:60]!r}, and this release reads formats up to "
+        f"{levels.NEWEST}; run the release that wrote it, or a later one"
+    )
 
 
 def _try_lock(fd: int) -> bool:

@@ -3,20 +3,14 @@
 import io
 import json
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import msgspec
 import pytest
 from click.testing import CliRunner
 
-from cluster.messages import Profile
-from cluster.tuning import Tuning
-from kvstore import __version__
-from kvstore.api.errors import Unavailable
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.backup import file, restore
 from kvstore.cli import main
-from kvstore.releases import require_release
 from tests.access.holders import FORBIDDEN, SETTING, UNAUTHENTICATED, Guarded, Holder
 from tests.http.tenure import grant, post, revoke
 from tests.session_wire import Session
@@ -186,27 +180,7 @@ def test_verify_and_restore_refuse_a_token_that_rot_has_made_an_admin(admin, tmp
     lowly, promoted = (msgspec.msgpack.encode(("lowly", it))[1:] for it in (False, True))
     packer, path = file.Packer(), tmp_path / "b"
     rotten = [packer.frame(kind, data.replace(lowly, promoted)) for kind, data in parts]
-    path.write_bytes(file.FIRST_LINE + b"".join(rotten))
+    path.write_bytes(file.first_line(1) + b"".join(rotten))
     for line in ["verify"], ["restore", "--data", str(tmp_path / "data")]:
         result = CliRunner().invoke(main, [*line, str(path)])
         assert result.exit_code == 6 and "checksum" in result.output, result.output
-
-
-@pytest.mark.parametrize(
-    ("version", "awake_ms", "refusal"),
-    [
-        ("0.1.0", 1e9, "node 2 runs 0.1.0"),
-        (None, 0, "yet to hear from node 2"),
-        (None, 1e9, None),
-        (__version__, 0, None),
-        ("0.10.0", 0, None),
-    ],
-)
-def test_new_commands_wait_for_older_members(version, awake_ms, refusal):
-    pulse = version and SimpleNamespace(profile=Profile(version=version))
-    member = SimpleNamespace(
-        local=SimpleNamespace(awake_ms=awake_ms, tuning=Tuning()),
-        presence=SimpleNamespace(peers={2: SimpleNamespace(pulse=pulse)}),
-    )
-    with pytest.raises(Unavailable, match=refusal) if refusal else ExitStack():
-        require_release(member, "0.2.0", "this")

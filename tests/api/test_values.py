@@ -83,7 +83,7 @@ def test_a_cursor_is_held_to_the_limits_of_a_list(revision, keys):
         (413, "too_large"),
         (422, "idempotency_mismatch"),
         (429, "overloaded"),
-        (503, "unavailable behind_token"),
+        (503, "unavailable behind_token needs_upgrade"),
         (504, "outcome_unknown"),
         (507, "disk_full"),
     ],

@@ -116,7 +116,7 @@ def test_an_audit_finds_damage_that_was_copied_into_a_backup():
     packer = file.Packer()
     parts = [(file.Kind.MANIFEST, msgspec.json.encode(manifest)), *frames, (file.Kind.END, b"")]
     rotten = [packer.frame(kind, data.replace(b"2.50", b"2.51")) for kind, data in parts]
-    backup = file.FIRST_LINE + b"".join(rotten)
+    backup = file.first_line(1) + b"".join(rotten)
     assert restore.audit(io.BytesIO(BACKUP)) == file.verify(io.BytesIO(backup))
     with pytest.raises(BadBackup, match="checksum"):
         restore.audit(io.BytesIO(backup))

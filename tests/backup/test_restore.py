@@ -215,6 +215,6 @@ def test_a_part_that_passes_its_checksum_and_makes_no_sense_is_refused(old, tmp_
         [(file.Kind.MANIFEST, manifest), (kind, b"?"), (file.Kind.END, b"")],
         file.Packer(),
     )
-    data = file.FIRST_LINE + b"".join(packer.frame(*part) for part in parts)
+    data = file.first_line(1) + b"".join(packer.frame(*part) for part in parts)
     with pytest.raises(BadBackup):
         restore.from_backup(io.BytesIO(data), tmp_path / "node1", 1, None)

@@ -1,13 +1,10 @@
 """What no comparison with etcd can show: both APIs on the same data, sizes, tokens and failures."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-import kvstore
 from cluster.waiting import Failure
 from kvstore.http.bridge import error_for
 from kvstore.http.etcd import errors
@@ -173,23 +170,6 @@ def test_a_token_is_the_password_and_its_end_ends_its_watch():
             cluster.admin().revoke(holder)
             assert stream.message()["error"]["grpc_code"] == 16
             assert stream.message() is None
-
-
-def test_new_commands_wait_for_every_member_to_know_them(launch, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import kvstore; kvstore.__version__ = '0.1.0'")
-    old = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(kvstore.__file__).parents[1])])}
-    cluster = launch(2, direct=True, environments={1: old})
-    eventually(lambda: cluster.status(2)["members"][0]["version"])
-    v3 = V3(cluster.url(2))
-    for path, body in (
-        ("kv/txn", {"success": [{"request_put": form(key="k")}]}),
-        ("lease/grant", {}),
-        ("lock/lock", form(name="l", lease=1)),
-        ("kv/compaction", {}),
-    ):
-        status, code, text = v3.error(path, body)
-        assert (status, code) == (503, 14) and "node 1 runs 0.1.0" in text
-    assert v3.put("k") == 2
 
 
 def test_only_a_write_that_cannot_take_effect_is_unavailable():

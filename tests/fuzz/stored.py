@@ -80,7 +80,7 @@ def _write_backup(frames, compressed=False):
     packer = backup.Packer()
     if compressed:
         packer._compress = bytes
-    return backup.FIRST_LINE + b"".join(packer.frame(*frame) for frame in frames)
+    return backup.first_line(1) + b"".join(packer.frame(*frame) for frame in frames)
 
 
 def _read_backup(data):

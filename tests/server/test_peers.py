@@ -14,6 +14,7 @@ from tests.wire import PATIENCE_S
 def peers(node, addresses, heard):
     listener = SimpleNamespace(
         cluster=7,
+        level=1,
         on_messages=lambda _, envelopes: heard.extend(it.message.number for it in envelopes),
         on_disconnected=lambda _: heard.append("disconnected"),
     )

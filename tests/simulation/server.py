@@ -4,6 +4,7 @@ from random import Random
 
 import msgspec
 
+from cluster import levels
 from cluster.clocks.vector import join
 from cluster.local import Seed
 from cluster.messages import Envelope
@@ -38,6 +39,8 @@ class Server:
         self.sync_ms_max = 2  # At 0 the log is synced in place, as on a very quick disk.
         self.flush_ms_max = 10
         self.has_room = True
+        self.level_max = levels.NEWEST  # With a lower one, it stands for an older release.
+        self.format = levels.FIRST
         self.time_servers = None  # As with --ntp.
         self.node = None  # While it is down.
         self.notes = []
@@ -126,6 +129,7 @@ class Server:
             sim.policy,
             ntp,
         )
+        self.member.local.level_max = self.level_max
         self.sessions.delivered = dict(self.member.causal.vector)
         sim.network.attach(self.id, self)
         self._tick()
@@ -302,6 +306,9 @@ class Server:
     def note(self, line):
         self.notes.append(line)
         self.sim.record(f"{self}: {line}")
+
+    def raise_format(self, level):
+        self.format = level
 
     # The event loop.
 

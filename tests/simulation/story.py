@@ -2,6 +2,7 @@
 
 import orjson
 
+from cluster import levels
 from cluster.waiting import Failure
 from kvstore.api.operations import Add, Command, Put, ValueType
 from kvstore.policy import Policy
@@ -16,6 +17,21 @@ def cluster(size=3, **options):
     sim = Simulation(size=size, **options).start().settle()
     assert sim.primary.id == size
     return sim, *sim
+
+
+def old_cluster(size=3, **options):
+    """Likewise, of nodes that can follow only the first feature level."""
+    sim = Simulation(size=size, **options)
+    for server in sim:
+        server.level_max = levels.FIRST
+    return sim.start().settle(), *sim
+
+
+def upgrade(*nodes):
+    for node in nodes:
+        node.kill()
+        node.level_max = levels.NEWEST
+        node.sim.start().settle()
 
 
 def send_put(node, key, value, **options):

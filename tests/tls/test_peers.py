@@ -28,6 +28,7 @@ class Peer:
         self.heard = []
         listener = SimpleNamespace(
             cluster=7,
+            level=1,
             on_messages=lambda _, envelopes: self.heard.extend(it.message for it in envelopes),
             on_disconnected=lambda _: None,
         )

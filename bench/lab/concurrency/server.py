@@ -45,6 +45,9 @@ class _NoPeers:
     def send(self, messages: list[tuple[int, Envelope]]) -> None:
         raise AssertionError("a lone node has nobody to tell")
 
+    def raise_format(self, level: int) -> None:
+        pass
+
     def note(self, line: str) -> None:
         pass
 

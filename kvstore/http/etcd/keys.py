@@ -24,13 +24,7 @@ TIMEOUT_S = limits.TIMEOUT_S_DEFAULT
 _PLAIN_GET = frozenset(("key", "serializable"))
 
 
-def require_release(bridge: Bridge) -> None:
-    """Only a plain put is sure to be a command that older members know."""
-    bridge.service.require_release("0.2.0", "etcd's API")
-
-
 def submit(bridge: Bridge, request: Request, action: ops.Action) -> Awaitable[Reply]:
-    require_release(bridge)
     return bridge.submit(request, ops.Command(action), TIMEOUT_S)
 
 

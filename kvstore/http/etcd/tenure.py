@@ -11,7 +11,7 @@ from kvstore.api.errors import ConditionFailed, LeaseNotFound, LockBusy, TooLarg
 from kvstore.http.bridge import NOTHING_SEEN, Bridge
 from kvstore.http.etcd import forms, shapes
 from kvstore.http.etcd.errors import Code, refusal, result_of
-from kvstore.http.etcd.keys import LINEARIZABLE, TIMEOUT_S, require_release, submit
+from kvstore.http.etcd.keys import LINEARIZABLE, TIMEOUT_S, submit
 from kvstore.http.etcd.steps import lease_in
 from kvstore.http.request import Request
 from kvstore.http.response import JSON, Response, json_response
@@ -88,7 +88,6 @@ class LeaseHandlers:
         name, lease = forms.data(form, "name"), lease_in(form, "lease")
         if len(name) > _NAME_BYTES_MAX:
             raise TooLarge(f"a lock's name is at most {_NAME_BYTES_MAX} bytes")
-        require_release(self._bridge)
         request.caller.check_update(requests.check_key(name, "lock's name"))
         lease = lease or await self._grant(request, _LOCK_TTL_S)
         acquire = ops.Acquire(name, lease, wait_ms=1000 * limits.LOCK_WAIT_S_MAX, marked=True)

@@ -254,6 +254,7 @@ class Status(Revision):
     epoch: int
     oldest_revision: int
     cluster: str | None
+    feature_level: int
     can_lose: int
     members: list[MemberStatus]
 
