@@ -1,22 +1,35 @@
 """A log's files, with a slip that says how far they reach.
 
-The log alone cannot tell a lost end from a torn write. The slip names the newest segment and its
-size. Segments are allocated whole, so it changes once a segment and not once a sync. After a clean
-stop it also says where the last frame ends, so that rot in that frame is not taken for a tear.
+The log alone cannot tell a lost or rotted end from a torn write. The slip names the newest segment,
+its size, and where its synced frames end. It is written after every sync, before anyone is told of
+that sync, but is itself synced only when a segment begins and at a clean stop. So it is exact after
+the process dies. After a power cut it may be behind the log, but it is never ahead.
+
+What lies beyond that end and is not a whole frame is dropped. It is logged, and kept in `torn/`.
 """
 
+import errno
+import logging
+import os
+import tempfile
 from pathlib import Path
 
 from msgspec import Struct
 
 from kvstore.storage.errors import Damaged
-from kvstore.storage.files import RealFiles
-from kvstore.storage.slips import read_slip, write_slip
+from kvstore.storage.files import RealFiles, sync_path
+from kvstore.storage.slips import encode_slip, read_slip, write_slip
 
-END = "LOG_END"  # Beside the log's directory, so that it outlasts the loss of that.
+log = logging.getLogger("kvstore")
+
+END, TORN = "LOG_END", "torn"  # Beside the log's directory, so that they outlast the loss of that.
 
 
-class _End(Struct, array_like=True):
+class LostEnd(Damaged):
+    """The log is sound as far as it goes, but more of it was synced."""
+
+
+class _End(Struct, array_like=True, gc=False):
     name: str = ""
     size: int = 0  # The file is at least this long,
     synced: int = 0  # and its frames reach at least this far.
@@ -27,14 +40,15 @@ class LogFiles(RealFiles):
         super().__init__(directory, allocate_bytes)
         self._slip = directory.with_name(END)
         self._end = end = read_slip(self._slip, _End) or _End()
-        self._written = self._synced = 0
-        self._noted: str | None = None  # The segment whose allocated size is on the slip.
+        self._written = 0
+        self._noted: tuple[str, str | None] | None = None  # The segment, and the one allocated.
         if not end.name:
             write_slip(self._slip, end)  # While there is room for it.
         elif (newest := max(self.names(), default="")) < end.name:
-            raise Damaged(f"data is missing: the log segment {directory / end.name} is gone")
+            raise LostEnd(f"data is missing: the log segment {directory / end.name} is gone")
         elif newest == end.name and (directory / newest).stat().st_size < end.size:
-            raise self._lost_end()
+            raise LostEnd(f"the log is damaged: {directory / end.name} has lost its end")
+        self._slip_fd = os.open(self._slip, os.O_WRONLY)
 
     def write(self, name: str, offset: int, data: bytes) -> None:
         super().write(name, offset, data)
@@ -42,34 +56,62 @@ class LogFiles(RealFiles):
 
     def sync(self, name: str) -> None:
         super().sync(name)
-        self._synced = self._written
-        if name != self._noted:
+        if self._noted != (name, self._allocated):
             self.sync_names()
-            self._note(_End(name, self.size(name), self._synced))
-            self._noted = self._allocated
+            self._note(_End(name, self.size(name), self._written))
+            self._noted = name, self._allocated
+        else:
+            self._end.synced = self._written
+            try:
+                os.pwrite(self._slip_fd, encode_slip(self._end), 0)
+            except OSError as error:  # Where every write is a copy, a full disk refuses even this.
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
 
     def truncate(self, name: str, size: int) -> None:
-        if name == self._end.name:
-            if size < self._end.synced:
-                raise self._lost_end()
-            self._note(_End(name, size, self._end.synced))
+        end = self._end
+        if name == end.name and size < end.synced:
+            raise LostEnd(
+                f"the log is damaged: {self._directory / name} was synced up to byte {end.synced}, "
+                f"but fails its checksum at byte {size}"
+            )
+        if tail := self.read(name, size, self.size(name) - size).rstrip(b"\0"):
+            self._keep_torn(name, size, tail)
+        if name == end.name:
+            self._note(_End(name, size, end.synced))
         super().truncate(name, size)
         self._noted = None
-
-    def delete(self, name: str) -> None:
-        if name == self._end.name == max(self.names()):
-            raise self._lost_end()
-        super().delete(name)
 
     def note_clean_stop(self) -> None:
         """No write may be in flight."""
         if self._noted:
-            # Not the allocated size: a release that keeps no slip may trim the zeros meanwhile.
-            self._note(_End(self._noted, self._synced, self._synced))
+            self._note(_End(self._end.name, self._end.synced, self._end.synced))
+
+    def close(self) -> None:
+        super().close()
+        os.close(self._slip_fd)
 
     def _note(self, end: _End) -> None:
         write_slip(self._slip, end)
         self._end = end
+        os.close(self._slip_fd)  # The slip may have been lost, and so be a new file.
+        self._slip_fd = os.open(self._slip, os.O_WRONLY)
 
-    def _lost_end(self) -> Damaged:
-        return Damaged(f"the log is damaged: {self._directory / self._end.name} has lost its end")
+    def _keep_torn(self, name: str, offset: int, tail: bytes) -> None:
+        """A full disk is a common cause of a torn write, so it must not keep the node down."""
+        folder = self._directory.with_name(TORN)
+        dropped = (
+            f"dropped {len(tail)} bytes from the end of {self._directory / name}, at byte "
+            f"{offset}: they are not a whole frame, and are not known to have been synced"
+        )
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            fd, kept = tempfile.mkstemp(prefix=f"{name}-{offset}-", dir=folder)
+            with open(fd, "wb") as file:
+                file.write(tail)
+            for path in (Path(kept), folder, folder.parent):
+                sync_path(path)
+        except OSError as error:
+            log.error("%s. They could not be kept: %s", dropped, error)
+        else:
+            log.warning("%s. They are kept in %s", dropped, kept)

@@ -26,11 +26,16 @@ def read_slip(path: Path, kind: type[T]) -> T | None:
     return None
 
 
+def encode_slip(slip: msgspec.Struct) -> bytes:
+    body = msgspec.msgpack.encode(slip)
+    return xxh3_64_digest(body) + len(body).to_bytes(4) + body
+
+
 def write_slip(path: Path, slip: msgspec.Struct, *, durably: bool = True) -> None:
-    body, is_new = msgspec.msgpack.encode(slip), not path.exists()
+    is_new = not path.exists()
     fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
-        os.pwrite(fd, xxh3_64_digest(body) + len(body).to_bytes(4) + body, 0)
+        os.pwrite(fd, encode_slip(slip), 0)
         if durably:
             sync_data(fd)
     finally:

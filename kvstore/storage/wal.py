@@ -2,7 +2,8 @@
 
 All that one sync covers is one checksummed frame, and the next is written only after that sync has
 returned. So a power cut can tear the last frame alone, in whatever order its pages land. A bad
-frame with a good one after it is damage. (Rot in the last frame looks like a tear.)
+frame with a good one after it is damage. A bad last frame is cut off as torn, unless the files know
+that it was synced and refuse (see `log_files`).
 
 Each segment begins with the last `Standing`, so that deleting old ones loses no promise.
 """
@@ -189,6 +190,7 @@ class Wal(Generic[N]):
             if segment.body_at(at, data, at) is not None:
                 raise _damage(segment, segment.size)
         if not segment.size:
+            self._files.truncate(segment.name, 0)  # As for any tail, the files may keep or refuse.
             self._files.delete(self._segments.pop().name)
             return
         # What we just read may be in the page cache alone, even marked clean after a failed sync.

@@ -122,6 +122,8 @@ def test_a_torn_tail_is_cut_off_and_needs_no_repair(cluster):
     cluster.start(1)
     assert_whole(cluster, 1)
     assert not (cluster.data(1) / "damaged").exists()
+    (kept,) = (cluster.data(1) / "torn").iterdir()
+    assert kept.read_bytes().endswith(data[:40].rstrip(b"\0")) and str(kept) in cluster.log(1)
 
 
 def test_a_read_of_a_rotted_row_gets_no_answer_and_the_node_repairs_itself(cluster):
@@ -196,5 +198,8 @@ def test_a_lone_node_is_saved_as_the_runbook_says(launch, tmp_path):
     harm.cut(data / LOG)
     with pytest.raises(ClusterError, match="lost its end"):
         launch(1, data=data.parent, direct=True)
+    with pytest.raises(restore.RestoreError, match="delete its LOG_END"):
+        restore.from_directory(data, tmp_path / "new/node1", 1)
+    (data / "LOG_END").unlink()
     restore.from_directory(data, tmp_path / "new/node1", 1)
     assert_whole(launch(1, data=tmp_path / "new", direct=True), 1)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from kvstore.backup import restore
 from kvstore.testing import ClusterError, LocalCluster
 from tests.faults import harm
 from tests.faults.harm import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
@@ -82,3 +83,19 @@ def test_a_damaged_node_repairs_itself_once_there_is_a_healthy_majority(launch):
 
     cluster.kill(2)  # The two that were repaired are a majority.
     assert Http(cluster.url(1)).put("k", "v", timeout=60).ok
+
+
+@pytest.mark.parametrize(
+    ("path", "log"), [("/v1/kv/key150", LOG), ("/v1/sessions/ann/cart", f"sessions/{LOG}")]
+)
+def test_a_flip_in_the_last_write_before_a_kill_never_brings_back_the_old_value(
+    data, launch, tmp_path_factory, path, log
+):
+    cluster = launch(1, data=data, direct=True)
+    assert Http(cluster.url(1)).request("PUT", path, b"the last write").ok
+    cluster.kill(1)
+    flip_in(b"the last write")(data / "node1" / log)
+    with pytest.raises(ClusterError, match=r"log is damaged.*Restore a backup"):
+        launch(1, data=data, direct=True)
+    with pytest.raises(restore.RestoreError, match="log is damaged"):
+        restore.from_directory(data / "node1", tmp_path_factory.mktemp("new"), 1)

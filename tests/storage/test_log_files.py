@@ -7,13 +7,13 @@ from unittest.mock import DEFAULT, patch
 import pytest
 
 from cluster.records import Entry, Record
-from kvstore.storage import aside
+from kvstore.storage import aside, slips
+from kvstore.storage import files as real
 from kvstore.storage.errors import Damaged, StorageError
-from kvstore.storage.files import RealFiles
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.wal import Wal
 from tests.faults import harm
-from tests.storage.test_wal import append, entry
+from tests.storage.test_wal import append, entry, flipped
 
 SEGMENT_BYTES = 200
 
@@ -58,26 +58,54 @@ def test_a_last_segment_that_is_cut_or_gone_is_damage(reopen, last, spoil, resta
             reopen()
 
 
-def test_a_bad_last_frame_is_a_tear_after_a_crash(reopen, last):
-    harm.flip_in(b"payload7")(last[0])
-    append(reopen()[0], entry(7))
-    assert reopen()[2] == reopen()[2] == [1, 2, 3, 4, 5, 6, 7]
+@pytest.mark.parametrize("clean_stop", [False, True])
+@pytest.mark.parametrize("restarts", [0, 1])
+@pytest.mark.parametrize("frames", [5, 6, 7], ids=["ends a segment", "begins one", "follows"])
+def test_a_flip_anywhere_in_a_synced_last_frame_is_damage(
+    reopen, tmp_path, frames, restarts, clean_stop
+):
+    wal, files, _ = reopen()
+    ends = [append(wal, entry(index, payload=b"payload%d" % index)) for index in range(frames)]
+    for _ in range(restarts):
+        files = reopen()[1]
+    if clean_stop:
+        files.note_clean_stop()
+    segment = max((tmp_path / "log").iterdir())
+    data = segment.read_bytes()
+    for offset in range(ends[-1] - ends[0], ends[-1]):
+        segment.write_bytes(flipped(data, offset))
+        with pytest.raises(Damaged, match=segment.name):
+            reopen()
+        assert segment.read_bytes().startswith(flipped(data, offset))
 
 
-def test_a_bad_last_frame_is_damage_after_a_clean_stop(reopen, last):
-    last[1].note_clean_stop()
-    harm.flip_in(b"payload7")(last[0])
-    with pytest.raises(Damaged):
-        reopen()
+def test_the_mark_takes_no_second_sync(reopen):
+    append(wal := reopen()[0], entry(1))
+    with patch.object(slips, "sync_data") as of_slip, patch.object(real, "sync_data") as of_log:
+        append(wal, entry(2))
+    assert (of_log.call_count, of_slip.call_count) == (1, 0)
 
 
-def test_a_start_by_a_release_that_keeps_no_slip_is_not_damage(reopen, last):
-    last[1].note_clean_stop()
-    files = RealFiles(last[0].parent, SEGMENT_BYTES)
-    list(Wal(files, SEGMENT_BYTES, Entry, Record).recover())
-    files.close()
-    assert last[0].stat().st_size < SEGMENT_BYTES
-    assert reopen()[2] == [1, 2, 3, 4, 5, 6, 7]
+@pytest.mark.parametrize("size", [1, SEGMENT_BYTES], ids=["in a segment", "at the start of one"])
+def test_a_torn_frame_is_dropped_and_logged_and_its_bytes_are_kept(reopen, tmp_path, caplog, size):
+    append(reopen()[0], entry(1, payload=b"x" * size))
+    assert reopen()[2] == [1] and not caplog.text  # The zeros that were allocated are no tail.
+    write = reopen()[0].prepare([entry(2)])
+    write.frame = write.frame[:-4]
+    write.write()
+    assert reopen()[2] == reopen()[2] == [1]
+    (kept,) = (tmp_path / "torn").iterdir()
+    assert kept.read_bytes() == write.frame
+    (line,) = caplog.messages
+    assert f"dropped {len(write.frame)} bytes" in line and str(kept) in line
+
+
+def test_a_mark_that_a_power_cut_lost_is_not_damage(reopen, tmp_path):
+    append(wal := reopen()[0], entry(1))
+    durable = (tmp_path / "LOG_END").read_bytes()
+    append(wal, entry(2))
+    (tmp_path / "LOG_END").write_bytes(durable)
+    assert reopen()[2] == [1, 2]
 
 
 def test_an_intact_record_of_a_later_release_is_refused_but_is_not_damage(reopen):
@@ -85,14 +113,6 @@ def test_an_intact_record_of_a_later_release_is_refused_but_is_not_damage(reopen
     with pytest.raises(StorageError, match="unknown record") as raised:
         reopen()
     assert not isinstance(raised.value, Damaged)
-
-
-def test_a_new_segment_whose_first_frame_was_torn_is_dropped(reopen):
-    append(reopen()[0], entry(1, payload=bytes(SEGMENT_BYTES)))
-    write = reopen()[0].prepare([entry(2)])
-    write.frame = write.frame[:9]
-    write.write()
-    assert reopen()[2] == reopen()[2] == [1]
 
 
 def damage(data, text):
