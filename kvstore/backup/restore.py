@@ -35,15 +35,15 @@ from kvstore.storage.aside import ASIDE
 from kvstore.storage.database import Database
 from kvstore.storage.directory import CLUSTER, DataDirectory, VolumeDirectory, check_format
 from kvstore.storage.errors import Damaged, StorageError
-from kvstore.storage.files import RealFiles, sync_path
-from kvstore.storage.log_files import END
+from kvstore.storage.files import sync_path
+from kvstore.storage.log_files import END, TORN, LogFiles, LostEnd
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 
 S = TypeVar("S", Machine, SessionState)
 
-# With no seal every row is audited, and with no end noted a log is taken as far as it goes.
-_NOT_COPIED = "lost+found", "incoming", "SEAL", END, CLUSTER, ASIDE
+# With no seal, every row is audited.
+_NOT_COPIED = "lost+found", "incoming", "SEAL", TORN, CLUSTER, ASIDE
 
 
 class RestoreError(Exception):
@@ -107,7 +107,7 @@ def from_directory(source: Path, target: Path, node: int, at: At | None = None) 
         _audit(directory)
         with (
             _Editor(directory.sessions, SessionState) as sessions,
-            _log_of(directory.sessions) as log,
+            _log_of(directory.sessions, directory.path) as log,
         ):
             wal = Wal(log, 0, Delivered, Delivered)
             for record in recover_after(wal, sessions.state.saved.index):
@@ -115,7 +115,7 @@ def from_directory(source: Path, target: Path, node: int, at: At | None = None) 
                     sessions.run(sessions.state.apply(message))
             sessions.state.saved.index = 0
         with _Editor(directory.ordered, Machine) as keys:
-            with _log_of(directory.ordered) as log:
+            with _log_of(directory.ordered, directory.path) as log:
                 _replay(Wal(log, 0, Entry, Record), keys)
             return _found(keys, directory, node, at)
 
@@ -211,15 +211,20 @@ def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> l
 
 
 @contextmanager
-def _log_of(volume: VolumeDirectory) -> Iterator[RealFiles]:
+def _log_of(volume: VolumeDirectory, data: Path) -> Iterator[LogFiles]:
     """The copy of an old log, which is deleted once it has been read."""
-    files = RealFiles(volume.log)
     try:
-        yield files
-    finally:
-        for name in files.names():
-            files.delete(name)
-        files.sync_names()
+        with closing(LogFiles(volume.log, 0)) as files:
+            yield files
+    except LostEnd as error:
+        slip = (volume.path / END).relative_to(data)
+        raise RestoreError(
+            f"{str(error).replace(f'{data}/', '')}. Acknowledged writes are missing from it. To go "
+            f"on without them, copy the directory, delete its {slip}, and restore from the copy"
+        ) from None
+    for path in (*volume.log.iterdir(), volume.path / END):
+        path.unlink()
+    sync_path(volume.log)
 
 
 def _replay(wal: Wal[Entry], keys: "_Editor[Machine]") -> None:
@@ -247,7 +252,7 @@ def _found(
     disk, cluster = (SystemRandom().randrange(1, 1 << 63) for _ in range(2))
     keys.run(refound(machine, node, disk, time.time() * 1000))
     directory.raise_format(machine.level)
-    with closing(RealFiles(directory.ordered.log)) as files:
+    with closing(LogFiles(directory.ordered.log, 0)) as files:
         wal = Wal(files, Policy().segment_bytes, Entry, Record)
         write = wal.prepare([Standing(node, disk, cluster), machine.position])
         write.write()

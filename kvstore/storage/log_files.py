@@ -114,4 +114,4 @@ class LogFiles(RealFiles):
         except OSError as error:
             log.error("%s. They could not be kept: %s", dropped, error)
         else:
-            log.warning("%s. They are kept in %s", dropped, kept)
+            log.warning("%s. They are kept in %s", dropped, Path(kept).relative_to(folder.parent))

@@ -123,7 +123,7 @@ def test_a_torn_tail_is_cut_off_and_needs_no_repair(cluster):
     assert_whole(cluster, 1)
     assert not (cluster.data(1) / "damaged").exists()
     (kept,) = (cluster.data(1) / "torn").iterdir()
-    assert kept.read_bytes().endswith(data[:40].rstrip(b"\0")) and str(kept) in cluster.log(1)
+    assert kept.read_bytes().endswith(data[:40].rstrip(b"\0")) and kept.name in cluster.log(1)
 
 
 def test_a_read_of_a_rotted_row_gets_no_answer_and_the_node_repairs_itself(cluster):

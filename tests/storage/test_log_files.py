@@ -97,7 +97,7 @@ def test_a_torn_frame_is_dropped_and_logged_and_its_bytes_are_kept(reopen, tmp_p
     (kept,) = (tmp_path / "torn").iterdir()
     assert kept.read_bytes() == write.frame
     (line,) = caplog.messages
-    assert f"dropped {len(write.frame)} bytes" in line and str(kept) in line
+    assert f"dropped {len(write.frame)} bytes" in line and f"torn/{kept.name}" in line
 
 
 def test_a_mark_that_a_power_cut_lost_is_not_damage(reopen, tmp_path):
