@@ -39,8 +39,8 @@ def lock(
     """Run a command under a lock: kvstore lock NAME -- COMMAND [ARGUMENT]...
 
     The command gets KVSTORE_LOCK, KVSTORE_FENCE and KVSTORE_URL, and any token and CA.
-    Its exit code is passed on.
-    If the lock is lost, it and its children are stopped, and the exit code is 8.
+    The lock is held until the command and every process that it started have ended.
+    Its exit code is passed on. If the lock is lost, they are all stopped, and the exit code is 8.
     """
     from kvstore.cli.child import Child
     from kvstore.client.leases import MARGIN
@@ -57,5 +57,5 @@ def lock(
             **{f"KVSTORE_{f.upper()}": flags[f] for f in ("url", "token", "ca") if flags[f]},
         }
         # Half the margin, so that even a command which must be killed is gone in time.
-        code = child.run(command, variables, held.lost.wait, grace_s=MARGIN / 2 * ttl)
+        code = child.run(command, variables, held.lost.seconds_left, grace_s=MARGIN / 2 * ttl)
     raise click.exceptions.Exit(code)

@@ -25,6 +25,10 @@ class Lost(Generic[W]):
 
     __bool__ = is_set
 
+    def seconds_left(self) -> float:
+        """How long until it is set, unless the lease is renewed. Not above 0 once it is set."""
+        return self._tenure.seconds_left()
+
     def wait(self, timeout: float | None = None) -> W:
         """True once it is set. False after `timeout` seconds, or if the block is left first."""
         return self._run(self._tenure.wait_until_lost(timeout))

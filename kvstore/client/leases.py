@@ -51,6 +51,9 @@ class Tenure:
             self._lost = True
         return self._lost
 
+    def seconds_left(self) -> float:
+        return min(self._safe_s(), 0) if self.is_lost() else self._safe_s()
+
     def wait_until_lost(self, timeout_s: float | None = None) -> Plan[bool]:
         """Wait for the loss, for at most `timeout_s`. False if the block is left first."""
         deadline = inf if timeout_s is None else monotonic() + timeout_s

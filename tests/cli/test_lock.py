@@ -1,22 +1,37 @@
 """`kvstore lock`, as a real process."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
 from urllib.request import Request, urlopen
 
+import psutil
 import pytest
 
 from tests.client.harness import PATIENCE_S, claims, eventually
 
 KVSTORE = [sys.executable, "-m", "kvstore"]
+STUBBORN_DAEMON = """(setsid sh -c 'trap "" TERM; echo $$; exec sleep 100' &); sleep 100 &"""
+
+
+def worker_of(process):
+    return psutil.Process(int(process.stdout.readline()))
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.fixture
 def lock(node):
-    def lock(script, *flags):
-        line = [*KVSTORE, "lock", "--url", node.url(1), *flags, "job", "--"]
+    def lock(script, *flags, name="job"):
+        line = [*KVSTORE, "lock", "--url", node.url(1), *flags, name, "--"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen([*line, "sh", "-c", script, "sh", *KVSTORE], text=True, **pipes)
         processes.enter_context(process)
@@ -57,10 +72,64 @@ def test_a_missing_command_frees_the_lock(kv, node, tmp_path):
 
 
 def test_a_loss_stops_even_children_that_ignore_sigterm(lock, node):
-    process = lock("(trap '' TERM; echo ready; sleep 100) & wait", "--ttl", "2")
-    assert process.stdout.readline() == "ready\n"
+    process = lock(f"{STUBBORN_DAEMON} wait", "--ttl", "2")
+    worker = worker_of(process)
     with urlopen(f"{node.url(1)}/v1/locks/job") as reply:
         lease = json.load(reply)["holders"][0]["lease"]
     urlopen(Request(f"{node.url(1)}/v1/leases/{lease}", method="DELETE")).close()
     _, complaint = process.communicate(timeout=PATIENCE_S)  # The child holds the pipes too.
     assert (process.returncode, "was lost" in complaint) == (8, True)
+    assert not is_running(worker)
+
+
+def test_the_lock_is_held_until_a_background_worker_ends(lock, node):
+    process = lock("exec 3<&0; setsid sh -c 'echo $$; read line <&3' & echo $$; exit 5")
+    pids = [int(process.stdout.readline()) for _ in range(2)]
+    eventually(lambda: not all(map(psutil.pid_exists, pids)))
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.3)
+    assert claims(node.url(1), "job")[0]
+    process.communicate("\n", PATIENCE_S)
+    assert (process.returncode, claims(node.url(1), "job")) == (5, ([], {}))
+
+
+def test_after_a_signal_the_lock_is_held_until_the_worker_has_cleaned_up(lock, node):
+    """The command dies at once. Its worker has left the group, and hears of it all by TERM."""
+    worker = "trap 'echo cleaning; read line <&3; exit' TERM; echo ready; sleep 100 & wait"
+    script = f'exec 3<&0; setsid sh -c "{worker}" & wait'
+    numbers = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+    processes = {number: lock(script, name=number.name) for number in numbers}
+    for number, process in processes.items():
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(number)
+    for number, process in processes.items():
+        assert process.stdout.readline() == "cleaning\n"
+        assert claims(node.url(1), number.name)[0]
+        process.communicate("\n", PATIENCE_S)
+        assert (process.returncode, claims(node.url(1), number.name)) == (128 + number, ([], {}))
+
+
+@pytest.mark.parametrize(
+    ("victim", "number"),
+    [("holder", signal.SIGKILL), ("holder", signal.SIGSTOP), ("reaper", signal.SIGKILL)],
+)
+def test_the_job_is_gone_before_the_next_holder_even_if_its_own_dies(lock, db, victim, number):
+    process = lock(f"{STUBBORN_DAEMON} wait", "--ttl", "2")
+    worker = worker_of(process)
+    [reaper] = psutil.Process(process.pid).children()
+    os.kill(process.pid if victim == "holder" else reaper.pid, number)
+    with db.lock("job", wait=PATIENCE_S):
+        assert not is_running(worker)
+
+
+def test_a_job_reads_the_terminal_and_hears_ctrl_c(node):
+    keyboard, terminal = os.openpty()
+    script = "trap 'exit 3' INT; test -t 0 && read line && echo got $line; read line"
+    line = [*KVSTORE, "lock", "--url", node.url(1), "job", "--", "sh", "-c", script]
+    line = ["setsid", "--ctty", *line]
+    with subprocess.Popen(line, stdin=terminal, stdout=subprocess.PIPE) as process:
+        os.write(keyboard, b"hello\n")
+        assert process.stdout.readline() == b"got hello\n"
+        os.write(keyboard, b"\x03")
+        assert process.wait(PATIENCE_S) == 3
+    os.close(keyboard), os.close(terminal)
