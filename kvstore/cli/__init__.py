@@ -41,7 +41,8 @@ _ON_DATA = [get, put, delete, list_, add, txn, watch, history, revert, lock, ses
 def main() -> None:
     """A replicated, transactional key-value store behind plain HTTP.
 
-    Every flag is also a variable: --peer-listen is KVSTORE_PEER_LISTEN.
+    Most flags are also variables: --url is KVSTORE_URL. A command refuses to run if a variable
+    is set that would widen what it changes, or make data expire.
 
     \b
     Exit codes of the commands that talk to a cluster:

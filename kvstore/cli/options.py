@@ -1,4 +1,4 @@
-"""Flags: their variables, and the spellings of their values."""
+"""Flags: how they are declared, and the spellings of their values."""
 
 import re
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import click
 
 from kvstore.api.addresses import NODE_ID_MAX, Address
 from kvstore.api.addresses import parse as address
+from kvstore.cli.variables import Flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,9 +24,9 @@ _BYTES = {"": 1, "b": 1} | {
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
-    """`click.option`, which is also read from its `KVSTORE_*` variable."""
+    """`click.option`, with a `KVSTORE_*` variable that is refused unless `variables` lists it."""
     variable = "KVSTORE_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, *names, envvar=variable, show_default=True, **settings)
+    return click.option(flag, *names, cls=Flag, envvar=variable, show_default=True, **settings)
 
 
 def defaults_from_file(context: click.Context, _: click.Parameter, path: Path | None) -> None:

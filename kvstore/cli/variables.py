@@ -1,0 +1,53 @@
+"""Which flags may be given as `KVSTORE_*` variables.
+
+A variable outlives the command that it was set for. So none may widen what a command changes, or
+make data expire. A flag's variable is refused until it is listed here, which a new one is not.
+"""
+
+from typing import Any
+
+import click
+
+_CONNECTION = {"--url", "--token", "--ca", "--timeout", "--json"}
+_GUARDS = {"--dry-run", "--if-revision", "--lock", "--fence", "--session-token-file"}
+_READS = {"--start", "--end", "--limit", "--revision", "--consistency"}
+
+_BY_COMMAND = {
+    "get": _READS,
+    "list": _READS | {"--reverse", "--keys-only", "--count"},
+    "watch": _READS | {"--prefix", "--after", "--initial", "--previous"},
+    "history": _READS,
+    "export": {"--prefix"},
+    "put": {"--type"},
+    "import": {"--format"},
+    "lock": {"--ttl", "--wait", "--holder"},  # No data ends with a lock's lease.
+    "session get": {"--versions"},
+    "session put": {"--type"},
+    "init": {"--valid-for"},
+    "restore": {"--data", "--id"},  # It never overwrites data.
+    "dev": {"--nodes", "--data", "--port"},
+}
+_CONFIGURED_BY_VARIABLES = "serve"  # Its flags are a node's settings.
+
+
+class Flag(click.Option):
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        """click asks only if the flag is not on the command line, where it always wins."""
+        value, command, flag = super().value_from_envvar(ctx), _command_of(ctx), self.opts[0]
+        allowed = _CONNECTION | _GUARDS | _BY_COMMAND.get(command, set())
+        if value is None or flag in allowed or command == _CONFIGURED_BY_VARIABLES:
+            return value
+        if ctx.resilient_parsing or (self.is_flag and not self.type.convert(value, self, ctx)):
+            return None  # A shell is completing a word, or the variable only says "off".
+        raise click.UsageError(
+            f"{self.envvar} is set, but `kvstore {command}` takes {flag} only as a flag, because a "
+            f"forgotten variable could cost data; unset {self.envvar}",
+            ctx,
+        )
+
+
+def _command_of(context: click.Context) -> str:
+    """Such as `session put`."""
+    group = context.parent
+    name = str(context.command.name)
+    return f"{group.command.name} {name}" if group and group.parent else name
