@@ -20,7 +20,7 @@ from kvstore.api.operations import Put, ValueType
 # Its line or item, key, value, `ValueType`, and expiry in Unix seconds. Plain, as SQLite has it.
 Row = tuple[int, bytes, bytes, int, float | None]
 
-_ETCD_START = re.compile(r'\s*\{\s*"(header|kvs|count)"')
+_ETCD_START = re.compile(r'\s*\{\s*"(header|kvs|more|count)"')
 _TEXT, _BYTES = int(ValueType.TEXT), int(ValueType.BYTES)
 
 
@@ -43,12 +43,17 @@ class _EtcdReply(Struct):
     header: Raw
     kvs: list[Raw] = []  # etcd leaves out whatever is empty or zero.
     count: int = 0
+    more: bool = False
 
 
 class _EtcdItem(Struct, gc=False):
     key: bytes
     value: bytes = b""
     lease: int = 0
+
+
+class _EtcdValue(Struct, gc=False):
+    value: Raw = Raw()
 
 
 class _ConsulItem(Struct, gc=False):
@@ -59,6 +64,7 @@ class _ConsulItem(Struct, gc=False):
 
 _decode_line = msgspec.json.Decoder(_Line).decode
 _decode_etcd = msgspec.json.Decoder(_EtcdItem).decode
+_decode_etcd_value = msgspec.json.Decoder(_EtcdValue).decode
 _decode_consul = msgspec.json.Decoder(_ConsulItem).decode
 _validate = requests.Validator(cluster=0).operation
 
@@ -97,6 +103,7 @@ class Dump:
             if self._format == "consul":
                 return msgspec.json.decode(document, type=list[Raw])
             reply = msgspec.json.decode(document, type=_EtcdReply)
+            has_values = any(map(_has_value, reply.kvs))
         except (ValueError, RecursionError) as error:
             command = "etcdctl get -w json" if self._format == "etcd" else "consul kv export"
             raise InvalidRequest(f"this is not what `{command}` prints: {_reason(error)}") from None
@@ -104,6 +111,15 @@ class Dump:
             raise InvalidRequest(
                 f"the file has {len(reply.kvs):,} of etcd's {reply.count:,} keys; "
                 "run etcdctl without --limit or --count-only"
+            )
+        if reply.more:
+            raise InvalidRequest(
+                'the file says "more", so it lacks some keys; run etcdctl without --limit'
+            )
+        if reply.kvs and not has_values:  # etcd prints an empty value and a withheld one alike.
+            raise InvalidRequest(
+                "no key in the file has a value; run etcdctl without --keys-only, or if the values "
+                'really are all empty, import lines of {"key": KEY, "value": ""}'
             )
         return reply.kvs
 
@@ -160,6 +176,10 @@ def one_line(value: bytes | str | Raw) -> bytes:
 def _spelling(value: Raw, text: str) -> Raw:
     """A value as it was laid out before the export, unless someone has edited it since."""
     return Raw(text.encode().strip()) if value and one_line(text) == one_line(value) else value
+
+
+def _has_value(item: Raw) -> bool:
+    return bytes(_decode_etcd_value(item).value) not in (b"", b'""', b"null")
 
 
 def _format_of(start: str) -> str:

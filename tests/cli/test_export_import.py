@@ -101,6 +101,7 @@ def test_each_format_reads_the_same_clean_or_from_windows(db, load, data):
 
 
 GOOD = pairs(a=1) + b"\n"
+ITEM = {"key": "YQ==", "value": "MQ=="}
 FAULTS = {
     "line 3: the key is 512 bytes": GOOD + lines({"key": "é" * 256, "value": 1}),
     "line 4: 'a' is repeated from line 1": GOOD + pairs(b=1, a=1),
@@ -111,8 +112,12 @@ FAULTS = {
     "line 3: it is not UTF-8": GOOD + b'{"key": "\xe9", "value": 1}',
     "line 3: it is nested": GOOD + b'{"key": "b", "value": ' + b"[" * 100_000,
     "line 3: Input data was truncated": GOOD + b'{"key": "b", "val',
-    "item 2: 'b' has a lease": etcd({"key": "YQ=="}, {"key": "Yg==", "lease": 7587 << 50}),
-    "has 1 of etcd's 5 keys": etcd({"key": "YQ=="}, count=5, more=True),
+    "item 2: 'b' has a lease": etcd(ITEM, {"key": "Yg==", "lease": 7587 << 50}),
+    "has 1 of etcd's 5 keys": etcd(ITEM, count=5, more=True),
+    "has 0 of etcd's 5 keys": b'{"header": {"revision": 9}, "count": 5}',
+    'says "more"': etcd(ITEM, more=True),
+    "without --keys-only": etcd({"key": "YQ==", "version": 1}, {"key": "Yg==", "version": 3}),
+    "no key in the file has a value": etcd({"key": "YQ==", "value": ""}),
     "item 2: Invalid base64": consul({"key": "a", "value": ""}, {"key": "b", "value": "?"}),
     "item 1: Object missing required field `flags`": b'[{"key": "a", "value": "text"}]',
 }
@@ -123,6 +128,14 @@ def test_a_fault_is_named_and_nothing_is_written(kv, db, complaint):
     error = kv("import", "-", stdin=FAULTS[complaint], exits=2)
     assert complaint in error and error.count("\n") == 1
     assert db.count() == 0
+
+
+def test_a_listing_without_values_blanks_nothing(kv, db):
+    db.put("a", "text"), db.put("b", {"json": 1}), db.put("c", b"\xff")
+    before = contents(db)
+    for data in (etcd({"key": "YQ=="}), *kv("list", "--keys-only", "--json").splitlines()):
+        assert "value" in kv("import", "-", "--overwrite", stdin=data, exits=2)
+    assert contents(db) == before
 
 
 def test_a_different_value_is_replaced_only_with_overwrite(kv, db, load):
