@@ -21,6 +21,17 @@ class Seed(NamedTuple):
     addresses: dict[int, str]  # Its own too.
     may_found: bool = True
     cluster: int = 0  # The one that it is known to belong to, even if its log is gone.
+    founders: tuple[int, ...] = ()  # Those with whom its flags would found one, on a new disk.
+    wanted: int = 0  # The only cluster that its flags let it belong to, if they name one.
+
+    @classmethod
+    def of_flags(cls, addresses: dict[int, str], joins: bool = False, wanted: int = 0) -> "Seed":
+        founders = () if joins or wanted else tuple(sorted(addresses))
+        return cls(addresses, bool(founders), founders=founders, wanted=wanted)
+
+    def back_to(self, cluster: int, addresses: dict[int, str]) -> "Seed":
+        """For a node that has lost its log, but knows where it belongs."""
+        return self._replace(addresses=addresses | self.addresses, may_found=False, cluster=cluster)
 
 
 class Local:

@@ -90,14 +90,14 @@ class Member:
         self.time_ms = 0  # Log time: the last entry's, plus what we have counted since we got it.
         self.leaving = False
         self.stalled = False
-        self._founding = Founding(local)
+        self.founding = Founding(local, self.presence)
         self._digests = Digests(local, state.index, digest)
         self._role: tuple[int, int | None] = (0, None)  # The epoch and primary that parts are for.
         self._timed_tip: object = None
         self._time_offset_ms = 0
         self.heartbeat_due_ms = 0.0
         self.readers.on_applied(state.epoch, state.index)
-        self._founding.report_standing()
+        self.founding.report_standing()
 
     @property
     def state_source(self) -> int | None:
@@ -172,7 +172,7 @@ class Member:
         if envelope.cluster != standing.cluster or not standing.cluster:
             if type(message) is Pulse:
                 self.presence.on_pulse(node, envelope.disk, None)
-                self._founding.on_outsider(node, envelope, message)
+                self.founding.on_outsider(node, envelope, message)
                 self.bully.lose(node, "it no longer has the cluster's data")
                 self._cast_roles()
             return
@@ -239,7 +239,8 @@ class Member:
         if self.stalled and self.local.peers:
             self.bully.resign("its disk has stalled")
         if self.log.idle:
-            self._founding.try_to_found()
+            self.founding.try_to_found()
+        self.founding.check_for_rivals()
         self.presence.report_changes()
         self.bully.on_heartbeat()
         self._cast_roles()
@@ -270,7 +271,14 @@ class Member:
         rest = log.membership, self.applied, self._digests.latest, self.profile, self.causal.vector
         for node in nodes:
             hears = self.presence.hears(node)
-            pulse = Pulse(hears, leading, eligible, *rest, level_max=self.local.level_max)
+            pulse = Pulse(
+                hears,
+                leading,
+                eligible,
+                *rest,
+                level_max=self.local.level_max,
+                founders=self.founding.founders,
+            )
             self.local.send(node, pulse)
 
     def _on_message_of_any_epoch(self, node: int, envelope: Envelope) -> None:

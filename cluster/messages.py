@@ -40,6 +40,8 @@ class Pulse(_Message):
     profile: Profile
     vector: Vector
     level_max: int = levels.FIRST  # The highest feature level that the sender can follow.
+    # Those with whom the sender would found a cluster on an empty disk. Release 0.2.0 does not say.
+    founders: tuple[int, ...] | None = None
 
 
 class LevelNotice(_Message, tag="this cluster needs a later release of kvstore"):

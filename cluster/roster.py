@@ -38,9 +38,6 @@ class Roster:
             others = sorted(membership.addresses.keys() - membership.disks.keys())
             rest = f"; without a vote: {others}" if others else ""
             local.notes.append(f"the voters are now {sorted(membership.disks)}{rest}")
-        if known and known.addresses.keys() == {local.id} and len(membership.addresses) > 1:
-            flag = ",".join(f"{node}={at}" for node, at in sorted(membership.addresses.items()))
-            local.notes.append(f"from now on, start this node with --peers {flag}")
 
     def on_stranger(self, node: int, envelope: Envelope, pulse: Pulse) -> bool:
         """Returns whether the stranger is now a peer."""
@@ -49,7 +46,8 @@ class Roster:
             if len(log.membership.addresses) == 1 and self._local.id in pulse.membership.addresses:
                 raise Evicted(
                     f"node {node} counts this node as a member of cluster {envelope.cluster:016x}, "
-                    "but it has founded one alone. Move its data aside, and start it with --peers"
+                    "but it has founded one alone. Move its data aside, and start it with "
+                    f"--cluster {envelope.cluster:016x}"
                 )
             return not log.standing.cluster and self._admit(node)
         current = pulse.leading and envelope.epoch >= log.standing.epoch

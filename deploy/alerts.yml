@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: "One more failure would stop writes to {{ $labels.job }}."
 
+      - alert: KvstoreCouldBecomeTwoClusters
+        expr: max by (job) (kvstore_rival_founders) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Lost disks could found a second {{ $labels.job }}. Start its nodes with --cluster."
+
       - alert: KvstoreMemberUnreachable
         expr: min by (job, member) (kvstore_member_reachable) == 0
         for: 5m

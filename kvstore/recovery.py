@@ -28,13 +28,19 @@ def recover_log(
         raise Damaged(f"data is missing: {gap}") from None
     if log.standing.node != node_id:
         raise StorageError(f"this data directory is node {log.standing.node}'s, not {node_id}'s")
+    if seed.wanted and log.standing.cluster not in (0, seed.wanted):
+        raise StorageError(
+            f"this data directory belongs to cluster {log.standing.cluster:016x}, "
+            f"but --cluster is {seed.wanted:016x}; check both"
+        )
     members, named = sorted(log.membership.addresses), sorted(seed.addresses)
     # Once the membership has changed, the flags may just be older or newer than it.
     alone = log.membership.disks == {node_id: log.standing.disk}
     members_index = log.membership.members_index or log.membership.index
-    if alone and members_index <= _FIRST_MEMBERSHIP_MAX and len(named) > 1:
+    if alone and members_index <= _FIRST_MEMBERSHIP_MAX and len(named) > 1 and not seed.wanted:
         raise StorageError(
             f"this data directory belongs to a cluster of nodes {members}, "
-            f"but the flags name nodes {named}; start it alone, and the others with --join"
+            f"but the flags name nodes {named}; start it with "
+            f"--cluster {log.standing.cluster:016x}, and the others with --join"
         )
     return log

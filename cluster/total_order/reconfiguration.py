@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from cluster.causal.multicast import CausalMulticast
 from cluster.clocks.vector import Vector, covers
+from cluster.founding import founding_groups
 from cluster.local import Local
 from cluster.messages import Call, Return
 from cluster.presence import Presence
@@ -110,6 +111,8 @@ class Reconfiguration:
                 return Refusal(f"a cluster has at most {MEMBERS_MAX} members")
             if not (own := local.address if len(now.addresses) == 1 else now.addresses[local.id]):
                 return Refusal(f"node {local.id} has no peer port; restart it with --peer-listen")
+            if refusal := self._check_founders(add):
+                return refusal
             addresses = now.addresses | {local.id: own, add.node: add.address}
             readers = sorted({*now.read_only, add.node}) if add.read_only else now.read_only
             changed = replace(now, addresses=addresses, read_only=readers)
@@ -124,6 +127,25 @@ class Reconfiguration:
         if list(changed.addresses.values()).count(add.address) > 1:
             return Refusal(f"another member is at {add.address}")
         return changed
+
+    def _check_founders(self, add: Add) -> Refusal | None:
+        """Refuse the member with which a second cluster could be founded by a minority."""
+        local, now = self._local, self._local.log.membership
+        flag = f"--cluster {local.log.standing.cluster:016x}"
+        if len(now.addresses) == 1 and local.seed.founders:
+            return Refusal(
+                f"node {local.id} is alone, and its flags could found a second cluster if it lost "
+                f"its disk; first restart it with {flag}"
+            )
+        seats = len(now.addresses) - len(now.read_only) + 1
+        for group in sorted(founding_groups(local, self._presence)):
+            if not add.read_only and seats == 2 * len(group):
+                return Refusal(
+                    f"nodes {list(group)} would no longer be a majority, and their flags would "
+                    "found a second cluster if they lost their disks; first restart them, one at "
+                    f"a time, with {flag}"
+                )
+        return None
 
     def _remove(self, node: int) -> Membership | Refusal | None:
         now = self._local.log.membership

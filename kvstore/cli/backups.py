@@ -29,10 +29,10 @@ _json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 _NEXT_STEPS = """\
 Restored the keys of revision {old_revision} into {data}, as node {node} of new cluster {cluster}.
 Stop every node of the old cluster. Then start this one:
-  kvstore serve --id {node} --data {data}
+  kvstore serve --id {node} --data {data} --cluster {cluster}
 and on each other machine, with an id of its own and an empty directory:
-  kvstore serve --id ID --data DIR --join URL_OF_THIS_NODE
-Beyond loopback, add each node's --settings, and on this one --peers {node}=HOST:7500."""
+  kvstore serve --id ID --data DIR --cluster {cluster} --join URL_OF_THIS_NODE
+Beyond loopback, add each node's --settings. Keep --cluster for every later start."""
 
 _SURVIVORS = (
     "Note: this is what one node had, committed or not. Another survivor may hold more: "

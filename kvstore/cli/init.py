@@ -114,6 +114,8 @@ def _say_created(directory: Path, hosts: tuple[Address, ...]) -> None:
 
 def _say_added(directory: Path, node: int, host: Address) -> None:
     click.echo(
+        "Unless the running nodes have KVSTORE_CLUSTER in their settings, add it with the id that\n"
+        "`kvstore status` shows, and restart them one at a time. A lone node needs that to grow.\n"
         f"Copy {directory}/node{node} to {host.host}. Its first start needs an admin token:\n\n"
         f"  KVSTORE_TOKEN=... kvstore serve --settings node{node}/settings.env"
     )

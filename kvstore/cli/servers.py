@@ -1,5 +1,6 @@
 """`kvstore serve` and `kvstore dev`."""
 
+import re
 from pathlib import Path
 
 import click
@@ -13,6 +14,14 @@ from kvstore.cli.options import option
 
 _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _cluster_id(text: str) -> int:
+    if not re.fullmatch(r"[0-9a-fA-F]{16}", text := text.strip()) or not int(text, 16):
+        raise ValueError(
+            f"{text!r} is not a cluster's id: 16 hex digits, as `kvstore status` shows"
+        )
+    return int(text, 16)
 
 
 @click.command()
@@ -33,6 +42,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="HOST:PORT for other nodes.  [default: its entry in --peers, or --listen + 100]",
 )
 @option("--peers", type=options.members, help="Every member, as 1=HOST:PORT,2=HOST:PORT,...")
+@option("--cluster", type=_cluster_id, help="The id of this node's cluster. It then never founds.")
 @option("--join", type=options.url, help="The URL of any node of a cluster to join.")
 @option("--token", type=options.token, help="An admin token, for --join. Prefer KVSTORE_TOKEN.")
 @option("--read-only", is_flag=True, help="Join as a member that serves clients and never votes.")
@@ -73,6 +83,7 @@ def serve(
     listen: Address,
     peer_listen: Address | None,
     peers: dict[int, Address] | None,
+    cluster: int | None,
     join: str | None,
     token: str | None,
     read_only: bool,
@@ -108,6 +119,7 @@ def serve(
         listen=listen,
         peer_listen=peer_listen,
         peers=peers or {},
+        cluster=cluster or 0,
         join=join,
         token=token,
         read_only=read_only,

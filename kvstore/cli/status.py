@@ -13,7 +13,10 @@ from kvstore.cli.output import Output
 if TYPE_CHECKING:
     from kvstore import Client
 
-_SUMMARY = "revision {revision}, epoch {epoch}, can lose {can_lose} more, as node {id} sees it"
+_SUMMARY = (
+    "cluster {cluster}, revision {revision}, epoch {epoch}, can lose {can_lose} more, "
+    "as node {id} sees it"
+)
 
 
 @click.command()

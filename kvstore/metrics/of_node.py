@@ -65,6 +65,11 @@ def _of_progress(node: Node, view: Json) -> list[Metric]:
         gauge("revision", "The revision that this node has applied.", view["revision"]),
         gauge("oldest_revision", "The oldest that can still be read.", view["oldest_revision"]),
         gauge("history_bytes", "The size of the history that is kept.", history_bytes),
+        gauge(
+            "rival_founders",
+            "Members whose flags would found a second cluster if they lost their disks.",
+            len(member.founding.rivals),
+        ),
         gauge("disk_stalled", "Whether a write to disk is overdue.", member.stalled),
         gauge("disk_has_room", "Whether the disk has room for more.", member.profile.has_room),
     ]

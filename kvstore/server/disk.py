@@ -83,7 +83,7 @@ class Disk:
             seed = seed._replace(may_found=False)
         elif self.volumes[0].files.names():
             return seed
-        return Seed(known.addresses | seed.addresses, False, known.cluster) if known else seed
+        return seed.back_to(known.cluster, known.addresses) if known else seed
 
     def upkeep(self, member: Member) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the node does."""

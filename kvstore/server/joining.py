@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from ssl import SSLContext
 
 import aiohttp
 
@@ -24,6 +25,8 @@ async def ask_to_join(settings: Settings) -> dict[int, str]:
         while True:
             tls = certificates.current.dialing if certificates else True
             try:
+                if settings.cluster:
+                    await _check_cluster(session, settings, tls)
                 async with session.post(
                     url, json=request, ssl=tls, allow_redirects=False
                 ) as response:
@@ -48,3 +51,15 @@ async def ask_to_join(settings: Settings) -> dict[int, str]:
             if problem != last_problem:
                 log.warning("waiting to join %s: %s", settings.join, last_problem := problem)
             await asyncio.sleep(_RETRY_S)
+
+
+async def _check_cluster(
+    session: aiohttp.ClientSession, settings: Settings, tls: SSLContext | bool
+) -> None:
+    """Or this node would be added to a cluster that it then ignores."""
+    async with session.get(f"{settings.join}/v1/status", ssl=tls, allow_redirects=False) as reply:
+        found = (await reply.json())["cluster"] if reply.ok else None
+    if found not in (None, wanted := f"{settings.cluster:016x}"):
+        raise SettingsError(
+            f"cannot join {settings.join}: it is of cluster {found}, but --cluster is {wanted}"
+        )

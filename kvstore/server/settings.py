@@ -41,6 +41,7 @@ class Settings:
     tls_key: Path | None = None
     tls_ca: Path | None = None
     insecure: bool = False
+    cluster: int = 0  # If given, the node belongs to this one, and never founds.
     join: str | None = None
     token: str | None = field(default=None, repr=False)  # An admin's, to join with.
     read_only: bool = False
@@ -87,7 +88,7 @@ class Settings:
     @property
     def seed(self) -> Seed:
         addresses = {node: str(address) for node, address in self.peers.items()}
-        return Seed(addresses | {self.id: self.own_peer}, may_found=not self.join)
+        return Seed.of_flags(addresses | {self.id: self.own_peer}, bool(self.join), self.cluster)
 
     def _reachable(self, address: Address) -> Address:
         if address.host not in ("0.0.0.0", "::"):

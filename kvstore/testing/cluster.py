@@ -74,6 +74,9 @@ class LocalCluster:
         self._prefix = prefix
         self._first_port = first_port
         self._joined: dict[int, tuple[int, bool]] = {}  # Through whom, and whether read-only.
+        self._founders = set(self.ids)
+        self._cluster: str | None = None  # Once it has grown, every start names it.
+        self._may_found: set[int] = set()  # The nodes whose last start did not.
         self._environments = dict(environments or {})
         self._show_logs = show_logs
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -193,10 +196,15 @@ class LocalCluster:
         """Start one more node with `--join`, wait until it serves, and return its id.
 
         It gets its vote a moment later. With `wait=False`, this returns once it listens.
+
+        From now on nodes start with `--cluster`. If the cluster would refuse to grow without that,
+        as a lone node does, one node is restarted first.
         """
+        through = through or self._awake()[0]
+        self._prepare_to_grow(through)
         node = max(self._ports) + 1
         self._take_ports(node)
-        self._joined[node] = through or self._awake()[0], read_only
+        self._joined[node] = through, read_only
         self._environments.setdefault(node, environment or {})
         self.ids.append(node)
         self.start(node)
@@ -238,6 +246,17 @@ class LocalCluster:
     def _awake(self) -> list[int]:
         return [node for node in self.ids if self.is_running(node) and node not in self._paused]
 
+    def _prepare_to_grow(self, through: int) -> None:
+        if not (status := self._get(through, "/v1/status")):
+            return
+        self._cluster = self._cluster or status["cluster"]
+        members = {member["id"] for member in status["members"]}
+        founders = members if len(members) == 1 else self._founders
+        if founders <= self._may_found & members and len(members) + 1 >= 2 * len(founders):
+            self.stop(first := min(founders))
+            self.start(first)
+            self._wait_for_node(first, "/health")
+
     def _take_ports(self, node: int) -> None:
         for ports, offset in (self._ports, 0), (self._peer_ports, PEER_PORT_OFFSET):
             port = self._first_port + offset + node - 1 if self._first_port else 0
@@ -273,6 +292,11 @@ class LocalCluster:
         command = [sys.executable, "-P", "-m", "kvstore", "serve", "--id", str(node)]
         command += ["--data", str(self.data(node))]
         command += self._member_flags(node)
+        if self._cluster:
+            command += ["--cluster", self._cluster]
+            self._may_found.discard(node)
+        elif node in self._founders:
+            self._may_found.add(node)
         command += ["--listen", f"127.0.0.1:{self._ports[node]}"]
         command += ["--peer-listen", f"127.0.0.1:{self._peer_ports[node]}"]
         command += ["--advertise-url", self.url(node)]

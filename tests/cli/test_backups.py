@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import socket
 import subprocess
 import sys
@@ -114,7 +115,9 @@ def test_restore_takes_a_revision_or_a_time_and_says_what_to_run(saved, tmp_path
         return run("restore", file, "--data", tmp_path / name, *flags, exits=exits).output
 
     said = restore("a", "--id", 7, "--at", opened)
-    assert f"revision {opened} " in said and f"serve --id 7 --data {tmp_path / 'a'}\n" in said
+    assert f"revision {opened} " in said
+    cluster = re.search(r"new cluster (\w{16})", said)[1]
+    assert f"serve --id 7 --data {tmp_path / 'a'} --cluster {cluster}\n" in said
     assert "--join" in said and "survivor" not in said
     assert json.loads(restore("b", "--at", "@1", "--json"))["old_revision"] == 0
     assert json.loads(restore("c", "--json"))["old_revision"] == shut

@@ -59,7 +59,15 @@ def test_serve_refuses_a_directory_or_port_in_use_and_flags_that_do_not_fit(laun
     assert node.put("k", "v").ok
     assert "in use by another" in refusal(data)
     assert "cannot listen on" in refusal(tmp_path, "--listen", "{}:{}".format(*node.address))
+    other = "--cluster", "00000000000000ab"
+    assert "but --cluster is" in refusal(
+        tmp_path / "2", "--id", "2", "--join", cluster.url(1), *other
+    )
+    assert f"--cluster {cluster.status(1)['cluster']}" in refusal(
+        tmp_path / "2", "--id", "2", "--join", cluster.url(1)
+    )
     cluster.stop(1)
+    assert "but --cluster is" in refusal(data, *other)
     port = free_ports()
     peers = f"1=127.0.0.1:{port},2=127.0.0.1:{port + 1}"
     assert "node 1's, not 2's" in refusal(data, "--id", "2")

@@ -4,8 +4,8 @@ import json
 import socket
 
 
-def test_members_come_and_go_but_the_last_voter_stays(launch, kv):
-    url = launch(1, direct=True).url(1)
+def test_members_come_and_go_but_the_last_voter_stays(launch, kv, monkeypatch):
+    url = (cluster := launch(1, direct=True)).url(1)
 
     def member(command, *arguments, exits=0):
         return kv(f"member {command}", *arguments, "--timeout", "1m", url=url, exits=exits)
@@ -17,6 +17,11 @@ def test_members_come_and_go_but_the_last_voter_stays(launch, kv):
         for unstarted in (second, third):
             unstarted.bind(("127.0.0.1", 0))
         two, three = ("{}:{}".format(*it.getsockname()) for it in (second, third))
+        name = cluster.status(1)["cluster"]
+        assert f"restart it with --cluster {name}" in member("add", "2", two, exits=2)
+        cluster.stop(1)
+        monkeypatch.setenv("KVSTORE_CLUSTER", name)
+        cluster.start(1)
         assert f"--id 2 --peer-listen {two} --join".encode() in member("add", "2", two)
         assert len(json.loads(member("add", "3", three, "--read-only", "--json"))["members"]) == 3
         first, *others = listed()

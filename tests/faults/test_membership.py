@@ -19,15 +19,15 @@ def remove(cluster, node, through):
 
 def test_one_node_grows_to_three_and_five_and_can_then_lose_two(launch):
     cluster = launch(1, direct=True)
+    cluster.join()  # This restarts node 1, with --cluster.
     with Load(cluster, [1]) as load:
         for size in (3, 5):
-            cluster.join()
-            cluster.join(through=size - 1)
+            while len(cluster.ids) < size:
+                cluster.join(through=cluster.ids[-1])
             eventually(lambda size=size: cluster.status(size)["can_lose"] == size // 2)
             load.goes_on()
         eventually(lambda: voters(cluster, 1) == cluster.ids)
     assert load.failures == []
-    assert "start this node with --peers" in cluster.log(1)
     cluster.kill(1, 2)
     load.check(*cluster.urls[2:])
 
@@ -84,3 +84,20 @@ def test_a_read_only_member_serves_reads_and_watches_and_never_votes(launch):
     assert voters(cluster, 3) == [1, 2]
     cluster.kill(1)  # Two of three are left, but only one of two voters.
     assert reader.get("door", timeout=0.5).error == (503, "unavailable")
+
+
+def test_a_node_that_began_alone_founds_nothing_when_it_loses_its_disk(launch):
+    one = Http((cluster := launch(1)).url(1))
+    assert one.put("door", "open", timeout=60).ok
+    cluster.join(), cluster.join()
+    eventually(lambda: cluster.status(1)["can_lose"] == 1)
+    assert b"kvstore_rival_founders 0" in one.request("GET", "/metrics").body
+
+    cluster.partition(1)
+    cluster.kill(1)
+    shutil.rmtree(cluster.data(1))
+    cluster.start(1)
+    assert one.get("door", timeout=0.5).error == (503, "unavailable")
+    assert cluster.status(1)["cluster"] is None
+    cluster.heal()
+    assert one.get("door", timeout=60).body == b"open"

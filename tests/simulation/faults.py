@@ -2,7 +2,6 @@
 
 from itertools import permutations
 
-from cluster.local import Seed
 from cluster.sim.network import Weather
 from tests.simulation.operator import add_member, can_spare, remove_member
 
@@ -129,8 +128,6 @@ async def blackout(sim):
 async def wipe(sim):
     if can_spare(sim, server := _victim(sim)):
         server.wipe()
-        if server.seed.may_found and len(server.seed.addresses) == 1:  # It said to add --peers.
-            server.seed = Seed({node: f"sim:{node}" for node in sim.servers})
         await _restart(sim, server)
 
 
@@ -149,6 +146,20 @@ async def grow(sim):
 async def shrink(sim):
     if not sim.changing and can_spare(sim, server := _victim(sim), for_good=True):
         await remove_member(sim, server)
+
+
+async def lose_the_founder(sim):
+    """A lone node grows, loses its disk, and starts with its last flags while it is cut off."""
+    (founder,), when, patience_ms = sim, sim.scheduler.when, 20 * sim.tuning.timeout_ms
+    for _ in range(2):
+        await when(lambda: sim.referee.membership and not sim.changing, patience_ms)
+        await grow(sim)
+    await when(lambda: can_spare(sim, founder), patience_ms)
+    if not founder.dismissed and can_spare(sim, founder):
+        with sim.network.isolate(founder.id):
+            founder.wipe()
+            await _restart(sim, founder)
+            await _a_while(sim)
 
 
 FAULTS = [
@@ -186,6 +197,8 @@ async def make_trouble(sim, duration_ms):
         kinds += [wipe, grow, shrink]
     gap_ms = sim.tuning.timeout_ms * random.choice([0.7, 1.5, 3])
     faults = []
+    if len(sim.servers) == 1 and random.random() < 0.5:
+        faults.append(sim.spawn(lose_the_founder(sim)))
     while sim.scheduler.now_ms < end_ms:
         await sim.sleep(random.uniform(0, 2 * gap_ms))
         fault = random.choice(kinds)

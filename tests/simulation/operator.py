@@ -1,5 +1,7 @@
 """Add and remove machines as a careful operator would: never beyond what a majority bears."""
 
+import re
+
 from cluster.total_order.reconfiguration import Add, Remove
 from cluster.waiting import Failure
 
@@ -43,5 +45,17 @@ async def _insist(sim, change):
         if not isinstance(outcome, Failure):
             if not outcome.refusal:
                 return
-            assert outcome.refusal.for_safety, outcome.refusal
+            if flag := re.search(r"--cluster (\w+)", outcome.refusal.reason):
+                _name_the_cluster(sim, int(flag[1], 16))
+            else:
+                assert outcome.refusal.for_safety, outcome.refusal
         await sim.sleep(sim.tuning.heartbeat_ms)
+
+
+def _name_the_cluster(sim, cluster):
+    """Give one more founder the flag. Nobody changes flags unless a refusal says to."""
+    if server := next((server for server in sim if server.seed.founders), None):
+        server.seed = server.seed._replace(may_found=False, founders=(), wanted=cluster)
+        if server.up:
+            server.kill()
+            server.start()

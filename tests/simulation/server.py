@@ -31,7 +31,7 @@ class Server:
         self.sim = sim
         self.id = node_id
         addresses = {node: f"sim:{node}" for node in (node_id, *(peers or ()))}
-        self.seed = Seed(addresses, may_found=peers is not None)
+        self.seed = Seed.of_flags(addresses, joins=peers is None)
         self.read_only = False
         self.dismissed = False  # Whether its removal has been asked for.
         self.clock = Clock(sim.scheduler)
@@ -99,7 +99,7 @@ class Server:
     def set_files_aside(self):
         """As on finding damage: it keeps only what it knew of its cluster."""
         log = self.member.log
-        self.seed = Seed(log.membership.addresses, False, log.standing.cluster)
+        self.seed = self.seed.back_to(log.standing.cluster, log.membership.addresses)
         self.wipe()
 
     def shut_down(self):

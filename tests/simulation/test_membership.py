@@ -3,10 +3,7 @@
 import pytest
 
 from cluster.local import Local
-from cluster.roster import Evicted
-from cluster.sim.network import Weather
 from cluster.total_order.reconfiguration import Reconfiguration, Remove
-from cluster.tuning import Tuning
 from cluster.waiting import Failure
 from kvstore.sessions.state import Write, place_of
 from tests.simulation.operator import add_member, remove_member
@@ -171,30 +168,6 @@ def test_the_last_node_left_restarts_with_its_old_flags():
     one.kill()
     one.start()
     assert add(one, b"count") == 1
-
-
-def test_only_a_node_that_was_alone_is_told_which_peers_to_start_with():
-    sim, one = cluster(1, tuning=Tuning(batch_bytes_max=1, window_bytes_max=1))
-    sim.network.weather = Weather(delay_ms_max=100)  # Newcomers see each membership in turn.
-    two, three = join(sim), join(sim)
-    sim.settle()
-    assert said(one, "start this node with --peers 1=sim:1,2=sim:2")
-    assert not said(two, "--peers") and not said(three, "--peers")
-
-
-def test_a_wiped_founder_that_is_started_alone_again_stops_and_the_rest_go_on(monkeypatch):
-    sim, one = cluster(1)
-    two, _ = join(sim), join(sim)
-    put(two, b"door", b"open")
-    sim.settle()
-    monkeypatch.setattr(sim.referee, "observe", lambda server: None)  # It knows one cluster.
-    one.wipe()
-    with sim.network.isolate(one.id):  # If it heard the others first, it would join them.
-        one.start()
-        sim.run_for(200)
-    with pytest.raises(Evicted, match="it has founded one alone"):
-        sim.run_for(1000)
-    assert get(two, b"door") == b"open"
 
 
 def two_removals_reach_only_one_replica():

@@ -5,6 +5,7 @@ import pytest
 from cluster.election import Bully
 from cluster.total_order.follower import Follower
 from cluster.total_order.forwarder import Forwarder
+from cluster.total_order.reconfiguration import Reconfiguration
 from cluster.total_order.replication import Replication
 from kvstore.service import Service
 from tests.simulation.referee import Violation
@@ -41,7 +42,12 @@ def resend_for_a_new_epoch_before_applying_an_entry_of_it(plant):
     plant(Forwarder, "_may_go", lambda self, command, epoch: True)
 
 
+def grow_with_flags_that_found(plant):
+    plant(Reconfiguration, "_check_founders", lambda self, add: None)
+
+
 BUGS = {
+    grow_with_flags_that_found: "(agreement|safe commit)",  # A second cluster breaks both.
     acknowledge_before_fsync: "safe commit",
     commit_an_older_epoch_by_counting: "safe commit",
     promise_without_comparing_logs: "complete primary",
