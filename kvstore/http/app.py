@@ -5,6 +5,7 @@ from urllib.parse import unquote_to_bytes
 
 import lmdb
 
+from kvstore.api import paths
 from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, quoted
 from kvstore.http.bridge import Bridge
 from kvstore.http.entrance import Entrance
@@ -37,6 +38,9 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
         try:
             check_origin(request, needs_token := doorkeeper.is_on)
             if (found := methods.get(request.method)) is None:
+                if plain := paths.percent_encoded(path.decode("latin-1")):
+                    request.path = plain.encode()
+                    return await handle(request)
                 raise _no_such_route(request.method, path, methods)
             (route, handler), rest = found, path[split:]
             request.route = route.path

@@ -67,7 +67,7 @@ class Connection(asyncio.BufferedProtocol):
             headers += b"Transfer-Encoding: chunked\r\n"
         self._streaming, self._stall_s = True, stall_s
         self.server.traffic.count(request, 200)
-        self.write(b"%s%s%s\r\n" % (STARTS[200], headers, self._fate(request)))
+        self.write(b"%s%s%s\r\n" % (STARTS[200], headers + _echo(request), self._fate(request)))
 
     def send(self, data: bytes) -> bool:
         """Send one chunk of a stream. Returns whether there is room for more."""
@@ -103,7 +103,8 @@ class Connection(asyncio.BufferedProtocol):
             self._quiet_s = 0
         elif self._quiet_s > stall_s:
             if self._reader.partial:
-                self._reader.stop(InvalidRequest(f"the request stalled for {stall_s} s"))
+                why = f"the request stalled for {stall_s} s"
+                self._reader.stop(InvalidRequest(why, incomplete=True))
                 self._quiet_s = 0
                 self.poke()
             elif self._reader.stopped:
@@ -139,7 +140,8 @@ class Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, size: int) -> None:
         reader, buffer, self._buffer = self._reader, self._buffer, self.server.small_buffer
         if self._held_bytes + size >= _SMALL_BYTES and self.server.room.requests_overflow:
-            reader.stop(Overloaded("too many large requests are in progress on this node"))
+            why = "too many large requests are in progress on this node"
+            reader.stop(Overloaded(why, large=True))
         if not reader.stopped:
             was_partial = reader.partial
             reader.feed(buffer[:size])
@@ -166,7 +168,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
-        self._reader.stop(InvalidRequest("the body was cut short"))
+        self._reader.stop(InvalidRequest("the body was cut short", incomplete=True))
         self.server.on_lost(self)
         self.resume_writing()
 
@@ -217,12 +219,12 @@ class Connection(asyncio.BufferedProtocol):
         if len(response.body) >= _SMALL_BYTES and self.server.room.replies_overflow:
             why = "too many large replies are waiting for their clients on this node"
             refusal = Overloaded if request.method in (b"GET", b"HEAD") else OutcomeUnknown
-            response = error_response(refusal(why))
+            response = error_response(refusal(why, large=True))
         status, body = response.status, response.body
         self.server.traffic.count(request, status)
         head = b"%s%s%s%s\r\n" % (
             response.start or STARTS[status],
-            response.headers,
+            response.headers + _echo(request),
             self._fate(request),
             b"" if status == 304 else b"Content-Length: %d\r\n" % len(body),
         )
@@ -263,3 +265,9 @@ class Connection(asyncio.BufferedProtocol):
         if self._reading:
             self._reading = False
             self.transport.pause_reading()
+
+
+def _echo(request: Request) -> bytes:
+    """Lets a client check that a reply is to the request that it has just sent."""
+    echo = request.headers.get(b"kv-echo")
+    return b"KV-Echo: %s\r\n" % echo if echo and echo.isalnum() else b""

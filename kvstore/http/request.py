@@ -8,7 +8,7 @@ import httptools
 
 from kvstore.access.caller import ANYONE
 from kvstore.api import limits
-from kvstore.api.errors import InvalidRequest, KVError, TooLarge
+from kvstore.api.errors import InvalidRequest, KVError, TooLarge, quoted
 
 if TYPE_CHECKING:
     from kvstore.http.connection import Connection
@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 Headers = dict[bytes, bytes]  # Names are in lower case.
 
 _SLICE_BYTES = 4096  # Parsed at once. A parsed request is many times the size of its bytes.
+
+_PART_HEADERS = (b"content-range", b"range", b"x-update-range")
+_PLAIN_CODINGS = {
+    b"content-encoding": (b"identity", b""),
+    b"content-transfer-encoding": (b"binary", b"8bit", b"7bit"),
+    b"transfer-encoding": (b"chunked",),
+}
+_BODY_HEADERS = frozenset((*_PART_HEADERS, *_PLAIN_CODINGS))
 
 
 class Request:
@@ -50,8 +58,8 @@ class Request:
 
     async def read(self, bytes_max: int = limits.BODY_BYTES_MAX) -> bytes:
         headers = self.headers
-        if headers.get(b"content-encoding", b"identity") != b"identity":
-            raise InvalidRequest("Content-Encoding is not supported; send the body as it is")
+        if not headers.keys().isdisjoint(_BODY_HEADERS):
+            _check_body_headers(headers)
         if self.body is None:
             _check_size(self.length, bytes_max)
             if headers.get(b"expect", b"").lower() == b"100-continue" and not self.old:
@@ -62,6 +70,16 @@ class Request:
             await self.connection.change()
         _check_size(len(self.body), bytes_max)
         return self.body
+
+
+def _check_body_headers(headers: Headers) -> None:
+    """Refuse a body that is not the whole of what it stands for, byte for byte."""
+    for name in sorted(_BODY_HEADERS.intersection(headers)):
+        header = f"{name.decode().title()}: {quoted(headers[name])}"
+        if name in _PART_HEADERS:
+            raise InvalidRequest(f"{header} is not supported; send the whole body in one request")
+        if headers[name].lower() not in _PLAIN_CODINGS[name]:
+            raise InvalidRequest(f"{header} is not supported; send the body as it is")
 
 
 def _check_size(size: int, bytes_max: int) -> None:

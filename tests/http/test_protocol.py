@@ -153,8 +153,40 @@ def test_an_offer_to_upgrade_does_not_lose_the_body(a, b, p, protocol):
     assert b.get(p).body == b"hello"
 
 
-def test_a_compressed_body_is_refused_not_stored(a, p):
-    assert a.put(p, b"\x1f\x8b", {"Content-Encoding": "gzip"}).error == INVALID
+@pytest.mark.parametrize(
+    "header",
+    [
+        *["Content-Encoding: gzip", "Content-Encoding: identity, br"],
+        *["Transfer-Encoding: gzip", "Transfer-Encoding: gzip, chunked"],
+        "Transfer-Encoding: deflate\r\nTransfer-Encoding: chunked",
+        *["Content-Range: bytes 0-1/10", "Range: bytes=0-1", "X-Update-Range: append"],
+        "Content-Transfer-Encoding: base64",
+    ],
+)
+def test_a_body_that_is_encoded_or_only_a_part_is_refused_with_the_cause(a, p, header):
+    name = header.partition(":")[0]
+    framing = [] if name == "Transfer-Encoding" else ["Transfer-Encoding: chunked"]
+    for line in (f"PUT /v1/kv/{p}", "PUT /v1/sessions/s/k", "POST /v1/txn", "POST /v3/kv/range"):
+        reply = a.raw(head(*line.split(), header, *framing) + b"2\r\n{}\r\n0\r\n\r\n")
+        assert reply.status == 400 and name.encode() in reply.body
+    assert a.get(p).status == 404
+
+
+def test_codings_that_change_nothing_are_taken_in_any_case(a, p):
+    start = head("PUT", f"/v1/kv/{p}", "Content-Encoding: Identity", "Transfer-Encoding: Chunked")
+    assert a.raw(start + b"2\r\nab\r\n0\r\n\r\n").ok and a.get(p).body == b"ab"
+
+
+def test_a_name_in_a_path_may_be_base64url(a):
+    assert a.request("PUT", "/v1/kv_base64/Li4vL_8", b"v").ok
+    assert a.request("GET", "/v1/kv/..%2F%2F%FF").body == b"v"
+    assert a.request("DELETE", "/v1/kv_base64/Li4vL_8=").json["deleted"] == 1
+    for wrong in ("", "a", "YQ/", "Y+Q", "Y%51"):
+        assert a.request("GET", f"/v1/kv_base64/{wrong}").error == INVALID
+
+
+def test_a_reply_repeats_the_echo_of_its_request(a, p):
+    assert a.raw(head("GET", f"/v1/kv/{p}", "KV-Echo: a1")).headers["KV-Echo"] == "a1"
 
 
 @pytest.mark.parametrize(

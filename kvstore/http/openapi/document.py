@@ -17,7 +17,9 @@ from kvstore.state.replies import Json
 
 _ABOUT = (
     "A replicated, transactional key-value store. Any node takes any request, and each GET also "
-    "answers HEAD. An unknown field or parameter is an error; replies may gain fields."
+    "answers HEAD. An unknown field or parameter is an error; replies may gain fields. "
+    "Behind a proxy that rewrites paths, give the names in a path as base64url, and add `_base64` "
+    "to the segment before them: `/v1/kv_base64/YS8vYg` is the key `a//b`."
 )
 _NEEDS = {
     Rule.PUBLIC: "Needs no token.",

@@ -1,12 +1,12 @@
 // Reading and writing keys. Here a key or value is always bytes, and every write is guarded.
 //
-// Keys go in a transaction's body where they can: no browser will send `.` or `..` in a path.
+// In a path a key is base64url, because browsers and proxies rewrite `..` and `//`.
 
-import { Failure, json } from "./api.js";
-import { endOfPrefix, field, same, textOf, toBase64, toUrl, utf8 } from "./bytes.js";
+import { json } from "./api.js";
+import { endOfPrefix, field, same, textOf, toBase64, utf8 } from "./bytes.js";
 
 const named = (key) => ({ key_base64: toBase64(key) });
-const fitsInPath = (key) => ![".", ".."].includes(textOf(key));
+const inPath = (key) => toBase64(key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
 const transact = (body) => json("v1/txn", { method: "POST", body: JSON.stringify(body) });
 
 function entryOf(raw) {
@@ -29,8 +29,7 @@ export async function list(prefix, start, limit) {
 }
 
 export async function history(key, cursor, limit) {
-  if (!fitsInPath(key)) throw new Failure(400, "a browser cannot ask for this key's history");
-  const page = await json(`v1/history/${toUrl(key)}`, { query: { cursor, limit } });
+  const page = await json(`v1/history_base64/${inPath(key)}`, { query: { cursor, limit } });
   return { ...page, versions: page.versions.map(entryOf) };
 }
 
@@ -41,15 +40,13 @@ export function remove({ key, revision }) {
 
 export async function put({ key, revision }, { type, value }, ttl) {
   const life = ttl ? { ttl } : { keep_ttl: true };
-  if (type === "json" && fitsInPath(key)) return putJson(key, revision, value, life);
+  if (type === "json") return putJson(key, revision, value, life);
   return guarded(key, revision, { op: "put", type, ...life }, valueField(type, value));
 }
 
 function valueField(type, value) {
   if (type === "bytes") return `,"value_base64":"${toBase64(value)}"`;
-  const text = checkedText(value);
-  if (type === "json") JSON.parse(text); // Or it could be more than a value.
-  return `,"value":${type === "json" ? text : JSON.stringify(text)}`;
+  return `,"value":${JSON.stringify(checkedText(value))}`;
 }
 
 function checkedText(value) {
@@ -71,7 +68,8 @@ async function putJson(key, revision, body, query) {
   const guard = revision ? { "If-Match": `"${revision}"` } : { "If-None-Match": "*" };
   const headers = { "Content-Type": "application/json", ...guard };
   try {
-    return (await json(`v1/kv/${toUrl(key)}`, { method: "PUT", headers, body, query })).revision;
+    const path = `v1/kv_base64/${inPath(key)}`;
+    return (await json(path, { method: "PUT", headers, body, query })).revision;
   } catch (error) {
     if (error.status === 412) return null;
     throw error;
