@@ -21,6 +21,7 @@ from kvstore.api.errors import (
     KVError,
     LeaseNotFound,
     LockBusy,
+    MistimedWrite,
     NoSuchRoute,
     NotANumber,
     OutcomeUnknown,
@@ -30,7 +31,7 @@ from kvstore.api.errors import (
     Unauthenticated,
     Unavailable,
 )
-from kvstore.client.errors import LockLost
+from kvstore.client.errors import LockLost, UnseenVersions
 
 __version__ = "0.3.0"
 
@@ -60,6 +61,7 @@ __all__ = [
     "LockBusy",
     "LockLost",
     "Mirror",
+    "MistimedWrite",
     "NoSuchRoute",
     "NotANumber",
     "OutcomeUnknown",
@@ -71,9 +73,11 @@ __all__ = [
     "TxnResult",
     "Unauthenticated",
     "Unavailable",
+    "UnseenVersions",
     "Update",
     "Version",
     "Watch",
+    "latest",
 ]
 
 _HOMES = {
@@ -93,6 +97,7 @@ _HOMES = {
     "Update": "results",
     "Version": "results",
     "Watch": "blocking",
+    "latest": "sessions",
 }
 
 if TYPE_CHECKING:
@@ -101,6 +106,7 @@ if TYPE_CHECKING:
     from kvstore.client.handles import Held, Lease
     from kvstore.client.mirror import Mirror
     from kvstore.client.results import Change, Entry, TxnResult, Update, Version
+    from kvstore.client.sessions import latest
 else:
 
     def __getattr__(name: str) -> object:

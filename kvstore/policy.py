@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from kvstore.api.limits import MIB
+from kvstore.api.limits import MIB, WRITE_ID_S
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
     history_ms: float = 24 * 3600 * 1000
     history_bytes_max: int = 1024 * MIB
+    write_id_ms: int = 1000 * WRITE_ID_S
     # The overlay is flushed when it reaches any of these. At twice the first two, apply waits.
     flush_rows: int = 50_000
     flush_bytes: int = 32 * MIB

@@ -160,14 +160,10 @@ class CausalMulticast:
 
     def obtainable(self, vector: Vector) -> Vector:
         """Less what is gone for good: a disk that has left may have had the only copy of it."""
-        local, in_touch = self._local, self._presence.in_touch()
-        membership, peers = local.log.membership, self._peers.values()
-        if not (
-            0 < membership.index <= local.log.commit
-            and membership.addresses.keys() == {local.id, *in_touch}
-            and all(pulse.membership.index == membership.index for pulse in in_touch.values())
-        ):
+        if not self._all_members_agree():
             return vector
+        local = self._local
+        membership, peers = local.log.membership, self._peers.values()
         live = {local.log.standing.disk, *membership.disks.values(), *(p.disk for p in peers)}
         known = [self.hold_back.vector, *(peer.vector for peer in peers)]
         return vector | {
@@ -175,6 +171,24 @@ class CausalMulticast:
             for slot, count in vector.items()
             if self._has_left(slot, live)
         }
+
+    def slots(self) -> list[int]:
+        """Every member's slot, in order; or none, if this node cannot be sure of them just now."""
+        local, own = self._local, self._local.log.standing.disk
+        is_replaced = local.log.membership.disks.get(local.id, own) != own
+        if is_replaced or not self._all_members_agree():
+            return []
+        return sorted([own, *(peer.disk for peer in self._peers.values())])
+
+    def _all_members_agree(self) -> bool:
+        """Whether every member is in touch, and has the same committed membership."""
+        local, in_touch = self._local, self._presence.in_touch()
+        membership = local.log.membership
+        return (
+            0 < membership.index <= local.log.commit
+            and membership.addresses.keys() == {local.id, *in_touch}
+            and all(pulse.membership.index == membership.index for pulse in in_touch.values())
+        )
 
     def _has_left(self, slot: int, live: set[int]) -> bool:
         """A disk may also be too new to be known here, until every member has been heard again."""

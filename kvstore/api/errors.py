@@ -36,6 +36,12 @@ class IdempotencyMismatch(InvalidRequest):
     code, status = "idempotency_mismatch", 422
 
 
+class MistimedWrite(InvalidRequest):
+    """The time in a session write's id is too far from the cluster's. This copy was not applied."""
+
+    code = "mistimed_write"
+
+
 class Unauthenticated(KVError):
     """The access token is missing, unknown, revoked or expired."""
 

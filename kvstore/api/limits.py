@@ -28,6 +28,7 @@ TRANSACTION_IDLE_S, TRANSACTION_BLOCKING_IDLE_S = 10, 2
 
 SESSION_BYTES_MAX = 255
 SESSION_VERSIONS_MAX, SESSION_VERSIONS_BYTES_MAX = 100, 16 * MIB  # Concurrent ones, of one key.
+WRITE_ID_S = 600  # How far the time in a session write's id may be from the cluster's, either way.
 
 TTL_S_MAX = 10 * 366 * 86_400
 LEASES_MAX = 1_000_000

@@ -65,6 +65,12 @@ def read_context(text: str, cluster: int, place: bytes) -> Vector:
     return {slot: count for slot, count in token.vector.items() if count}
 
 
+def narrow_context(text: str, key: bytes) -> str:
+    """From the context of a session's list, make the context of one key in it."""
+    cluster, token = parse_token(text, "KV-Context")
+    return write_token(cluster, crc32(key, token.revision), token.vector).decode()
+
+
 def write_cursor(cursor: Cursor) -> str:
     if cursor.remaining.end == END:  # Spares the cursor half a kilobyte.
         cursor = replace(cursor, remaining=Range(cursor.remaining.start, b""))

@@ -50,7 +50,8 @@ class Connections:
         except (_Dropped, aiohttp.ClientError, OSError) as error:
             raise NoAnswer(send.url, Silence.DROPPED, error) from None
         header = response.headers.get
-        return Response(response.status, body, header("KV-Token"), header("KV-Context"))
+        token, context = header("KV-Token"), header("KV-Context")
+        return Response(response.status, body, token, context, time=header("KV-Time"))
 
     async def close(self) -> None:
         await self._session.close()

@@ -125,7 +125,7 @@ class Session(BaseSession):
     """One user's view of a session: it reads its own writes, and never sees a value go back.
 
     A call raises `BehindToken` if no node that answers has all that it has seen. A write is resent
-    after a lost reply, so a put may leave two equal versions, which reads count as one.
+    after a lost reply, and all its copies count as one write.
     """
 
     def __init__(self, client: "Client", plans: SessionPlans) -> None:

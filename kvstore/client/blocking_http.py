@@ -25,8 +25,8 @@ _IDLE_CONNECTIONS_MAX = 256  # For each node. Busier moments open more, and clos
 
 _NODE_HEAD = re.compile(
     rb"HTTP/1\.1 ([245][0-9][0-9]) [^\r]*\r\n"
-    rb"(?:KV-Token: ([!-~]+)\r\n(?:KV-Context: ([!-~]+)\r\n)?"
-    rb"|(?!(?i:Connection|Transfer-Encoding|KV-Token|KV-Context):)[^\r]+\r\n)*?"
+    rb"(?:KV-Token: ([!-~]+)\r\n(?:KV-Context: ([!-~]+)\r\n(?:KV-Time: ([0-9]+)\r\n)?)?"
+    rb"|(?!(?i:Connection|Transfer-Encoding|KV-Token|KV-Context|KV-Time):)[^\r]+\r\n)*?"
     rb"Content-Length: ([0-9]{1,9})\r\n\r\n"
 )
 
@@ -136,7 +136,7 @@ class Connection:
 
             return read_reply(self, send)
         self._reader.read(head.end())
-        status, token, context, digits = head.groups()
+        status, token, context, time, digits = head.groups()
         if len(body := self._reader.read(length := int(digits))) < length:
             raise ConnectionError("the reply was cut short")
         return Response(
@@ -144,6 +144,7 @@ class Connection:
             body,
             token.decode() if token else None,
             context.decode() if context else None,
+            time=time.decode() if time else None,
         )
 
 

@@ -23,7 +23,8 @@ def read_reply(connection: "Connection", send: Send) -> Response:
         if send.streams and reply.status == 200:
             return Response(200, b"", None, None, BlockingStream(send.url, connection, reply))
         header = reply.getheader
-        response = Response(reply.status, reply.read(), header("KV-Token"), header("KV-Context"))
+        token, context = header("KV-Token"), header("KV-Context")
+        response = Response(reply.status, reply.read(), token, context, time=header("KV-Time"))
     reply.close()
     if reply.will_close:
         connection.close()

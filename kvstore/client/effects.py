@@ -20,7 +20,7 @@ class Kind(Enum):
     WRITE = 3
     COMMIT = 4  # Of an open transaction, whose id stands in for an idempotency key.
     STREAM = 5  # A read whose reply has no end.
-    SESSION_WRITE = 6  # Nothing tells a node that it has seen this one before.
+    SESSION_WRITE = 6  # It has an id of its own kind, which needs no majority.
 
 
 class Send(Struct, gc=False):
@@ -50,6 +50,7 @@ class Response(Struct, gc=False):
     token: str | None
     context: str | None = None
     stream: Stream | None = None
+    time: str | None = None  # `KV-Time`.
 
 
 class Read(Struct, gc=False):

@@ -7,3 +7,12 @@ class LockLost(KVError):
     """A lock or a lease ended, or may have, before its block did."""
 
     code = "lock_lost"
+
+
+class UnseenVersions(KVError):
+    """A session write would have discarded versions that the program was not shown.
+
+    Nothing was changed. Give a `merge`, which may be `kvstore.latest`, or read `versions` first.
+    """
+
+    code = "unseen_versions"

@@ -4,7 +4,7 @@ Invariants: every attempt at a write carries the same idempotency key, and goes 
 Once an attempt may have been applied, only an answer that was evaluated ends the doubt; any other
 ending is `OutcomeUnknown`. So `Unavailable` always means that nothing was changed.
 
-A session's write is the exception: it has no idempotency key, so only a success ends its doubt.
+A session's write is the exception: its id has no stored outcome, so only a success ends its doubt.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from kvstore.api import errors, limits
 from kvstore.api.errors import KVError, OutcomeUnknown, Unavailable
+from kvstore.client import write_ids
 from kvstore.client.effects import Kind, NoAnswer, Plan, Response, Send, Silence, Sleep
 from kvstore.client.encoding import Json
 from kvstore.client.members import Members, NoNode
@@ -49,6 +50,7 @@ class Sender:
         self.members = members
         self.timeout_s = timeout_s
         self._seen = ("", 0)  # The cluster and revision of the newest token.
+        self._write_ids = write_ids.WriteIds()
 
     @cached_property
     def to_any_node(self) -> "Sender":
@@ -122,12 +124,19 @@ class Sender:
                     patience_s = min(2 * patience_s, limits.WRITE_TIMEOUT_S_MAX)
                 members.leave(node, silent=True)
             except KVError as error:
+                if write_ids.HEADER in headers:
+                    if self._write_ids.must_go_without(error, in_doubt):
+                        del headers[write_ids.HEADER]
+                        now = monotonic()
+                        continue
+                    if self._write_ids.must_renew(error, in_doubt):
+                        headers[write_ids.HEADER] = self._write_ids.new()
                 if not _worth_resending(error, in_doubt):
                     if in_doubt and not _ends_doubt(error, kind):
                         raise _unknown(error) from error
                     raise
                 problem, hopeless = error, False
-                refused = isinstance(error, Unavailable)
+                refused = isinstance(error, Unavailable | errors.MistimedWrite)
                 in_doubt |= kind is Kind.COMMIT or (kind in _CHANGES_KEYS and not refused)
                 behind = error if isinstance(error, errors.BehindToken) else behind
                 members.leave(node, silent=False)
@@ -150,6 +159,8 @@ class Sender:
         if kind is Kind.WRITE:
             # The time comes first because keys that arrive in order are the cheapest to store.
             headers["Idempotency-Key"] = f"{time_ns() // 1000:014x}{urandom(9).hex()}"
+        elif kind is Kind.SESSION_WRITE:
+            headers[write_ids.HEADER] = self._write_ids.new()
         elif kind is Kind.CAUSAL_READ and (token := self.token):
             headers["KV-Token"] = token
         return headers
@@ -174,12 +185,13 @@ class _AnyNodeSender(Sender):
     _patience_s_max = 1  # A node that is behind for longer is cut off, and another may not be.
 
     def _read(self, url: str, response: Response, decode: Callable[[Any], T]) -> T:
-        if response.status != 200 and not response.context:  # A missing key has a context too.
-            return super()._read(url, response, decode)
         try:
-            return decode(response)
+            self._write_ids.observe(response)
+            if response.status == 200 or response.context:  # A missing key has a context too.
+                return decode(response)
         except ValueError:
             raise _not_a_node(url, response.status) from None
+        return super()._read(url, response, decode)
 
 
 def pause(failures: int, most_s: float) -> Sleep:
@@ -210,6 +222,8 @@ def _ends_doubt(error: KVError, kind: Kind) -> bool:
 def _worth_resending(error: KVError, in_doubt: bool) -> bool:
     if isinstance(error, errors.DiskFull):  # That takes a person, not a moment.
         return in_doubt
+    if isinstance(error, errors.MistimedWrite):  # It may be that node's clock that is wrong.
+        return True
     return isinstance(error, Unavailable | OutcomeUnknown) or type(error) is KVError
 
 

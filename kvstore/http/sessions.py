@@ -1,5 +1,6 @@
 """Handlers for `/v1/sessions`."""
 
+import re
 from base64 import b64decode, urlsafe_b64encode
 from collections.abc import Callable
 from typing import Annotated
@@ -15,6 +16,7 @@ from kvstore.api.errors import (
     BehindToken,
     InvalidRequest,
     KeyNotFound,
+    MistimedWrite,
     OutcomeUnknown,
     TooLarge,
     Unavailable,
@@ -28,10 +30,11 @@ from kvstore.http.inputs import WriteOptions, parse, query_of
 from kvstore.http.request import Request
 from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
 from kvstore.sessions.service import SessionService, version_json
-from kvstore.sessions.state import Write, key_of, place_of
+from kvstore.sessions.state import Write, id_of, key_of, place_of
 from kvstore.system_clock import now_ms
 
 _PREFIX = len("/v1/sessions/")
+_WRITE_ID = re.compile(r"([0-9]{1,15})-([0-9A-Za-z_-]{8,64})")
 
 
 class PutOptions(WriteOptions, frozen=True):
@@ -108,16 +111,21 @@ class SessionHandlers:
         if b"idempotency-key" in headers or inputs.has_preconditions(request):
             raise InvalidRequest(
                 "sessions work without a majority, so they cannot honour If-Match, If-None-Match "
-                "or Idempotency-Key; use KV-Context"
+                "or Idempotency-Key; use KV-Context and KV-Write-Id"
             )
         needed, deadline_ms = seen.vector, now_ms() + 1000 * timeout_s
         if (text := request.header(b"kv-context")) is not None:
             write.context = tokens.read_context(text, bridge.service.cluster, write.place)
             needed = join(needed, write.context)
-        if needed and not self._sessions.has(needed):
+        if (text := request.header(b"kv-write-id")) is not None:
+            write.id = self._read_id(text, write)
+        if (needed or write.id) and not self._sessions.has(needed):
             await self._reach(request, needed, timeout_s)
         bridge.check(request)  # Its body may have been slow to come.
-        written = await bridge.wait_for(self._sessions.write, write, deadline_ms)
+        try:
+            written = await bridge.wait_for(self._sessions.write, write, deadline_ms)
+        except MistimedWrite as error:
+            return error_response(error, self._time_header())
         if written is Failure.UNKNOWN:
             raise OutcomeUnknown("this node's disk did not take the write in time; it may yet")
         if written is Failure.UNAVAILABLE:
@@ -126,6 +134,19 @@ class SessionHandlers:
             raise error_for(written)
         token = bridge.token_header(Token(seen.revision, written.clock))
         return Response(200, JSON + token, b'{"copies":%d}' % written.copies)
+
+    def _read_id(self, text: str, write: Write) -> bytes:
+        if not (match := _WRITE_ID.fullmatch(text)):
+            raise InvalidRequest(
+                f"KV-Write-Id {quoted(text)} must be the Unix time in milliseconds, a hyphen, and "
+                "8 to 64 random letters, digits, hyphens or underscores"
+            )
+        if not self._sessions.takes_ids:
+            self._bridge.service.require_level("KV-Write-Id")
+        return id_of(write, int(match[1]), match[2])
+
+    def _time_header(self) -> bytes:
+        return b"KV-Time: %d\r\n" % self._sessions.now_ms if self._sessions.takes_ids else b""
 
     def _seen(self, request: Request) -> Token:
         if not self._bridge.service.cluster:
@@ -146,8 +167,8 @@ class SessionHandlers:
 
     def _read_headers(self, seen: Token, place: bytes, context: Vector) -> bytes:
         token = self._bridge.token_header(Token(seen.revision, self._sessions.shown))
-        cluster = self._bridge.service.cluster
-        return token + b"KV-Context: %s\r\n" % tokens.write_context(cluster, place, context)
+        text = tokens.write_context(self._bridge.service.cluster, place, context)
+        return token + b"KV-Context: %s\r\n" % text + self._time_header()
 
 
 def _place(request: Request, check_access: Callable[[bytes], None]) -> bytes:

@@ -2,8 +2,12 @@
 
 A key holds a set of versions. A write or delete removes the versions that its context covers, and
 those are all among its causes. So every node ends up with the same set whatever order concurrent
-writes arrive in, concurrent writes are all kept, and a delete needs no tombstone.
+writes arrive in, and concurrent writes are all kept.
+
+A put with an id may be taken more than once, by any nodes. Its copies make one version, which has
+the earliest copy's timestamp and is removed by a context that covers any of them. The id then goes
+to a grave, which stops the copies that are still on their way.
 
 `state` is what writes mean, `keeper` takes them through the log, `writers` batches and answers this
-node's own, and `merge` joins two whole states.
+node's own, `merge` joins two whole states, and `horizon` decides how long ids are taken and kept.
 """

@@ -7,6 +7,7 @@ a merge the state starts further back in the log, and reads wait until it has be
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from cluster.member import Member
 from cluster.messages import Stamped
 from cluster.waiting import Failure, Waiter
 from kvstore.policy import Policy
+from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.merge import Merge
 from kvstore.sessions.state import SessionState, saved_in
 from kvstore.sessions.writers import Writers
@@ -54,12 +56,14 @@ class SessionKeeper:
         self._wal = Wal(volume.files, policy.segment_bytes, Delivered, Delivered)
         self.state = SessionState(volume.snapshot)
         self.flusher = Flusher(volume, member.local, policy, self.state.saved.index)
-        self.writers = Writers(member.local, member.causal)
+        self.horizon = Horizon(member, policy.write_id_ms)
+        self.writers = Writers(member.local, member.causal, self.horizon)
         self._syncing: Delivered | None = None
         self._newest: Delivered | None = None  # Spares reading it back.
         self._durable = self._recover()
         self._readable_from = self._durable  # Before this record, the state is older than it was.
-        self._applying: Steps[None] | None = None
+        self.horizon.learn(self.state)
+        self._applying: Iterator[int] | None = None
         self._merge_index: int | None = None
         self._readers: list[tuple[Vector, float, Waiter]] = []
 
@@ -69,7 +73,7 @@ class SessionKeeper:
         return bool(
             causal.stirred
             or causal.hold_back.ready
-            or writers.queue
+            or writers.has_news
             or self._applying
             or self.state.saved.index < self._durable
         )
@@ -108,7 +112,7 @@ class SessionKeeper:
     def advance(self) -> bool:
         """Returns whether more could be done right away. What it sends is left in the outbox."""
         hold_back = self._causal.hold_back
-        if self.writers.queue and not self._syncing:
+        if self.writers.has_news and not self._syncing:
             self.writers.stamp_next(self.state.saved.hlc)
         if hold_back.ready and not self._syncing:
             self._syncing, hold_back.ready = Delivered(self._durable + 1, hold_back.ready), []
@@ -127,13 +131,21 @@ class SessionKeeper:
         self._wake_readers()
         if (source := self._causal.merge_source) is not None:
             self._volume.fetch_state(source)
+        if self.has({}) and (promise := self.horizon.next_promise(state)):
+            self.writers.promise = promise
         if self._applying or flusher.held:
             return
         if flusher.is_due:
             flusher.flush(state, state.saved.index)
         past_ms = self._member.discipline.surely_past_ms()
-        if state.expiries.any_due(past_ms) and flusher.has_room(state, state.saved.index):
-            self._applying = state.expire(past_ms, _EXPIRIES_MAX)
+        forgettable_ms = self.horizon.forgettable_ms(state)
+        is_due = state.expiries.any_due(past_ms) or (
+            forgettable_ms and state.graves.any_due(forgettable_ms)
+        )
+        if is_due and flusher.has_room(state, state.saved.index):
+            self._applying = chain(
+                state.expire(past_ms, _EXPIRIES_MAX), state.forget(forgettable_ms, _EXPIRIES_MAX)
+            )
 
     def on_synced(self) -> None:
         assert self._syncing
@@ -165,6 +177,7 @@ class SessionKeeper:
         self.state, self._applying = SessionState(snapshot), None
         self.flusher.index, self._readable_from = self.state.saved.index, self._durable
         self._causal.on_state(self.state.saved.vector)
+        self.horizon.learn(self.state)
         self._wake_readers()
 
     def _recover(self) -> int:
@@ -190,6 +203,7 @@ class SessionKeeper:
                     break
             else:
                 self._applying = None
+        self.horizon.learn(state)  # Before any write can follow a restart's replay.
         if work and self._readers:
             self._wake_readers()
         return work >= SLICE

@@ -1,7 +1,8 @@
 """Join a peer's whole state with a snapshot of ours, a chunk at a time.
 
 A version that both sides have is kept. One that only one side has was either never seen by the
-other, and is kept, or is covered by the other's vector, and so was removed there.
+other, and is kept, or is covered by the other's vector, and so was removed there. The other side
+may also have removed another copy of it, and then it has the version's id among its graves.
 
 The result keeps our place in our own log. Replaying the log from there, as after a crash, adds
 whatever this node delivered in the meantime; so it serves all through a merge.
@@ -13,7 +14,16 @@ from xxhash import xxh3_64_intdigest
 
 from cluster.clocks.vector import join
 from kvstore.api.operations import END, Range
-from kvstore.sessions.state import Saved, decode_saved, decode_versions, encode, in_order, saved_in
+from kvstore.sessions.state import (
+    Saved,
+    Version,
+    decode_saved,
+    decode_versions,
+    encode,
+    encode_versions,
+    in_order,
+    saved_in,
+)
 from kvstore.state.schedule import row_key
 from kvstore.storage.tables import Changes, Rows, Snapshot, Tables
 
@@ -21,22 +31,44 @@ from kvstore.storage.tables import Changes, Rows, Snapshot, Tables
 class Merge:
     def __init__(self, ours: Snapshot) -> None:
         self._rows = Tables(ours).open("sessions")
+        self._graves = Tables(ours).open("graves")
+        self._buried: set[bytes] = set()  # Ids of our versions that they removed as another copy.
         self.ours = saved_in(ours)
         self._theirs = Saved()
         self._start = b""  # Everything below this has been merged.
 
     def feed(self, table: str, rows: Rows) -> Iterator[Changes]:
-        """Take the peer's rows in order, `meta` first, and give rows of the result."""
+        """Take the peer's rows in order, `meta` and `graves` first, and give rows of the result."""
         if table == "meta" and rows:
             self._theirs = decode_saved(rows[b"saved"])
+        elif table == "graves" and rows:
+            self._note_graves(rows)
+            yield {"graves": rows}
         elif table == "sessions" and rows:
             yield from self._merge_up_to(next(reversed(rows)) + b"\0", dict(rows))
 
     def finish(self) -> Iterator[Changes]:
         yield from self._merge_up_to(END, {})
+        for graves in self._graves.chunks(Range(b"", END)):
+            yield {"graves": dict(graves)}
         ours, theirs = self.ours, self._theirs
         saved = Saved(ours.index, join(ours.vector, theirs.vector), max(ours.hlc, theirs.hlc))
+        saved.promises = ours.promises | {
+            slot: promise
+            for slot, promise in theirs.promises.items()
+            if theirs.vector[slot] > ours.vector.get(slot, 0)
+        }
         yield {"meta": {b"saved": encode(saved)}}
+
+    def _note_graves(self, graves: Rows) -> None:
+        by_place: dict[bytes, set[bytes]] = {}
+        for id, place in graves.items():
+            by_place.setdefault(place, set()).add(id)
+        for place, ids in by_place.items():
+            row = self._rows.get(place)
+            for version in decode_versions(row) if row else ():
+                if version.id in ids and not version.is_in(self._theirs.vector):
+                    self._buried.add(version.id)
 
     def _merge_up_to(self, end: bytes, theirs: Rows) -> Iterator[Changes]:
         for ours in self._rows.chunks(Range(self._start, end)):
@@ -49,11 +81,29 @@ class Merge:
         expiries: Rows = {}
         for place, pair in pairs.items():
             ours, theirs = (decode_versions(row) if row else [] for row in pair)
-            kept = [v for v in ours if v in theirs or not v.is_in(self._theirs.vector)]
-            kept += [v for v in theirs if not v.is_in(self.ours.vector)]
-            if kept:
-                rows[place] = encode(in_order(kept))
+            if kept := self._survivors(ours, theirs):
+                rows[place] = encode_versions(in_order(kept))
             for version in kept:
                 if version.expires_ms:
                     expiries[row_key(version.expires_ms, xxh3_64_intdigest(place))] = place
         return {"sessions": rows, "expiries": expiries}
+
+    def _survivors(self, ours: list[Version], theirs: list[Version]) -> list[Version]:
+        kept = []
+        for version in ours:
+            if twin := _twin_of(version, theirs):
+                theirs.remove(twin)
+                kept.append(version.joined_with(twin))
+            elif not (version.is_in(self._theirs.vector) or version.id in self._buried):
+                kept.append(version)
+        for version in theirs:
+            if not (
+                version.is_in(self.ours.vector) or (version.id and self._graves.get(version.id))
+            ):
+                kept.append(version)
+        return kept
+
+
+def _twin_of(version: Version, others: list[Version]) -> Version | None:
+    """The one among `others` that the same write made."""
+    return next((v for v in others if v == version or (v.id and v.id == version.id)), None)

@@ -3,16 +3,24 @@
 Wait with `reach` for a request's token and context; then read, or write.
 """
 
+from cluster import levels
 from cluster.clocks import hybrid
 from cluster.clocks.vector import Vector, join
 from cluster.member import Member
 from cluster.waiting import Waiter
 from kvstore.api import limits
-from kvstore.api.errors import DiskFull, Overloaded, TooLarge
+from kvstore.api.errors import (
+    DiskFull,
+    InvalidRequest,
+    MistimedWrite,
+    Overloaded,
+    TooLarge,
+    Unavailable,
+)
 from kvstore.api.operations import Range
 from kvstore.api.values import text_or_base64
 from kvstore.sessions.keeper import SessionKeeper
-from kvstore.sessions.state import Version, Write, key_of
+from kvstore.sessions.state import Version, Write, key_of, time_of
 from kvstore.state.replies import Json, value_json
 from kvstore.state.steps import Steps
 
@@ -34,13 +42,28 @@ class SessionService:
     def applied(self) -> Vector:
         return self._keeper.state.saved.vector
 
+    @property
+    def takes_ids(self) -> bool:
+        """Whether all members know write ids. A node whose log lags takes a peer's word for it."""
+        member = self._member
+        return member.local.level >= levels.NEWEST or any(
+            pulse.membership.level >= levels.NEWEST for pulse in member.presence.in_touch().values()
+        )
+
+    @property
+    def now_ms(self) -> int:
+        """The time that a new write's id should have."""
+        return self._keeper.horizon.now_ms
+
     def write(self, write: Write, deadline_ms: float, waiter: Waiter) -> None:
-        """The result is a `Written`."""
+        """The result is a `Written`. With an id, `reach` first even if the vector is empty."""
+        if write.id:
+            self._check_id(write)
         if write.value is not None:
             if not self._member.profile.has_room:
                 raise DiskFull("this node's disk is nearly full; deletes work")
             if write.context is not None:
-                self._refuse_pile_up(write.place, write.value, write.context)
+                self._refuse_pile_up(write.place, write.value, write.context, write.id)
                 waiter = _Coming(self._coming, write.place, len(write.value), waiter)
         self._keeper.writers.submit(write, deadline_ms, waiter)
 
@@ -71,8 +94,26 @@ class SessionService:
         past_ms = self._member.discipline.surely_past_ms()
         return [version for version in versions if not 0 < version.expires_ms <= past_ms]
 
-    def _refuse_pile_up(self, place: bytes, value: bytes, context: Vector) -> None:
-        kept = [v for v in self._keeper.state.versions(place) if not v.is_in(context)]
+    def _check_id(self, write: Write) -> None:
+        if not self.has({}):  # Its own promises may be in the part that is still to come.
+            raise Unavailable("this node is replaying its sessions' log")
+        if write.context is None:
+            raise InvalidRequest(
+                "a write with a KV-Write-Id needs the KV-Context of a read, or a late copy would "
+                "replace later writes"
+            )
+        if not self._keeper.horizon.takes(id_ms := time_of(write.id)):
+            age_s = (self.now_ms - id_ms) / 1000
+            raise MistimedWrite(
+                f"the time in this KV-Write-Id is {abs(age_s):,.0f} s "
+                f"{'behind' if age_s > 0 else 'ahead of'} the cluster's, and the limit is "
+                f"{limits.WRITE_ID_S} s; this copy was not applied. Take a new write's time from "
+                "KV-Time"
+            )
+
+    def _refuse_pile_up(self, place: bytes, value: bytes, context: Vector, id: bytes) -> None:
+        versions = self._keeper.state.versions(place)
+        kept = [v for v in versions if not (v.is_in(context) or (id and v.id == id))]
         sizes = [len(value), *(len(version.value) for version in kept)]
         if _is_too_many(sizes):
             raise TooLarge(

@@ -2,26 +2,28 @@
 
     sessions[length, session, key] -> its versions, the winner first
     expiries[time, hash]           -> that row's key, for each version with a `ttl`
+    graves[time, hash]             -> that row's key, for each removed version that had an id
 
-These are stored as arrays, so the order of fields is part of the disk format.
+These are stored as arrays, so the order of fields is part of the disk format. The fields that came
+with feature level 2 are left out where they are not used, so level 1 stores none of them.
 """
 
 from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import Struct, field
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 from xxhash import xxh3_64_intdigest
 
 from cluster.clocks import hybrid
 from cluster.clocks.vector import Vector
 from cluster.messages import Stamped
 from kvstore.api.operations import Range, ValueType
-from kvstore.state.schedule import Schedule
+from kvstore.state.schedule import Schedule, row_key
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Changes, Snapshot, Tables
 
-TABLES = ("meta", "sessions", "expiries")
+_PLAIN_WRITE_FIELDS, _PLAIN_VERSION_FIELDS = 5, 6  # Those before `id`.
 
 
 class Write(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -30,6 +32,14 @@ class Write(Struct, array_like=True, omit_defaults=True, gc=False):
     type: ValueType = ValueType.TEXT
     context: Vector | None = None  # None stands for all that the writer's node had.
     ttl_ms: int = 0
+    id: bytes = b""  # From `id_of`. A write with one has a context.
+
+
+class Promise(Struct, array_like=True):
+    """Its sender takes no more ids with a time up to `until_ms`."""
+
+    until_ms: int
+    slots: list[int]  # The members' disks. It takes no more messages from those that came before.
 
 
 class Writes(Struct, array_like=True, gc=False):
@@ -37,6 +47,7 @@ class Writes(Struct, array_like=True, gc=False):
 
     hlc: int
     writes: list[Write]
+    promise: Promise | None = None
 
 
 class Version(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -46,16 +57,33 @@ class Version(Struct, array_like=True, omit_defaults=True, gc=False):
     value: bytes
     type: ValueType
     expires_ms: int = 0
+    id: bytes = b""
+    copies: Vector | None = None  # If there were several: each sender's first message with one.
 
     def is_in(self, vector: Vector) -> bool:
+        """Whether the vector covers any copy of this version."""
+        if self.copies:
+            return any(count <= vector.get(sender, 0) for sender, count in self.copies.items())
         return self.count <= vector.get(self.sender, 0)
 
+    def joined_with(self, other: "Version") -> "Version":
+        """The one version that two with the same id make, in whichever order they come."""
+        if other == self:
+            return self
+        copies: Vector = {}
+        for version in self, other:
+            for sender, count in (version.copies or {version.sender: version.count}).items():
+                copies[sender] = min(count, copies.get(sender, count))
+        earliest = min(self, other, key=lambda copy: (copy.hlc, copy.sender, copy.count))
+        return replace(earliest, copies=copies)
 
-class Saved(Struct):
+
+class Saved(Struct, omit_defaults=True):
     index: int = 0  # Of the last log record that was applied.
     vector: Vector = field(default_factory=dict)
     hlc: int = 0
     schedule_starts: dict[str, int] = field(default_factory=dict)
+    promises: dict[int, Promise] = field(default_factory=dict)  # Each slot's last.
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -72,13 +100,32 @@ def key_of(place: bytes) -> bytes:
     return place[1 + place[0] :]
 
 
+def id_of(write: Write, time_ms: int, nonce: str) -> bytes:
+    """Only true copies share an id: a client that reuses one for another write loses neither."""
+    content = nonce, write.place, write.value, write.type, write.ttl_ms
+    return row_key(time_ms, xxh3_64_intdigest(encode(content)))
+
+
+def time_of(id: bytes) -> int:
+    return int.from_bytes(id[:8])
+
+
+def encode_writes(hlc: int, writes: list[Write], promise: Promise | None) -> bytes:
+    fields = [write if write.id else astuple(write)[:_PLAIN_WRITE_FIELDS] for write in writes]
+    return encode((hlc, fields, promise) if promise else (hlc, fields))
+
+
+def encode_versions(versions: list[Version]) -> bytes:
+    return encode([v if v.id else astuple(v)[:_PLAIN_VERSION_FIELDS] for v in versions])
+
+
 def saved_in(snapshot: Snapshot) -> Saved:
     row = snapshot.getter("meta")(b"saved")
     return decode_saved(row) if row else Saved()
 
 
 def in_order(versions: Iterable[Version]) -> list[Version]:
-    return sorted(versions, key=lambda version: (-version.hlc, version.sender, -version.count))
+    return sorted(versions, key=lambda v: (-v.hlc, v.sender, -v.count, v.id))
 
 
 class SessionState:
@@ -90,6 +137,8 @@ class SessionState:
         self._meta = self.tables.open("meta")
         self._rows = self.tables.open("sessions")
         self.expiries = Schedule(self.tables.open("expiries"), self.saved.schedule_starts)
+        self._grave_rows = self.tables.open("graves")
+        self.graves = Schedule(self._grave_rows, {})
 
     def versions(self, place: bytes) -> list[Version]:
         row = self._rows.get(place)
@@ -104,12 +153,12 @@ class SessionState:
         if count <= saved.vector.get(sender, 0):
             return  # It came with a merged state.
         self.shown = saved.vector | {sender: count}
-        hlc, writes = astuple(_decode_writes(message.payload))
+        hlc, writes, promise = astuple(_decode_writes(message.payload))
         for write in writes:
             context = message.clock if write.context is None else write.context
             if write.value is not None:
                 expires_ms = write.ttl_ms and hybrid.wall_ms(hlc) + write.ttl_ms + 1
-                new = Version(hlc, sender, count, write.value, write.type, expires_ms)
+                new = Version(hlc, sender, count, write.value, write.type, expires_ms, write.id)
                 self._replace(write.place, self.versions(write.place), context, new)
             elif key_of(write.place):
                 self._replace(write.place, self.versions(write.place), context)
@@ -117,6 +166,8 @@ class SessionState:
                 for place, versions in self.each(Range.of_prefix(write.place)):
                     self._replace(place, versions, context)
                     yield 2
+        if promise:
+            saved.promises[sender] = promise
         saved.vector, saved.hlc = self.shown, max(saved.hlc, hlc)
         yield len(writes)
 
@@ -125,8 +176,17 @@ class SessionState:
         for due_ms, number, place in (yield from self.expiries.due(now_ms, limit)):
             self.expiries.remove(due_ms, number)
             old = self.versions(place)
+            for version in old:
+                if 0 < version.expires_ms <= now_ms:
+                    self._bury(place, version)
             self._store(place, old, [v for v in old if not 0 < v.expires_ms <= now_ms])
             yield 2
+
+    def forget(self, until_ms: int, limit: int) -> Steps[None]:
+        """Free the graves of writes that no more copies can come of."""
+        for time_ms, number, _ in (yield from self.graves.due(until_ms, limit)):
+            self.graves.remove(time_ms, number)
+            yield 1
 
     def freeze(self) -> Changes:
         self._meta.rows[b"saved"] = encode(self.saved)
@@ -136,10 +196,25 @@ class SessionState:
     def _replace(
         self, place: bytes, old: list[Version], context: Vector, new: Version | None = None
     ) -> None:
-        kept = [version for version in old if version.count > context.get(version.sender, 0)]
-        if new:
+        kept = []
+        for version in old:
+            if new and new.id and new.id == version.id:
+                new = new.joined_with(version)
+            elif version.is_in(context):
+                self._bury(place, version)
+            else:
+                kept.append(version)
+        if new and not self._is_buried(new):
             kept = in_order([new, *kept]) if kept else [new]
         self._store(place, old, kept)
+
+    def _bury(self, place: bytes, version: Version) -> None:
+        if version.id:
+            self.graves.add(time_of(version.id), int.from_bytes(version.id[8:]), place)
+            self.fresh_bytes += len(place)
+
+    def _is_buried(self, version: Version) -> bool:
+        return bool(version.id and self._grave_rows.get(version.id))
 
     def _store(self, place: bytes, old: list[Version], kept: list[Version]) -> None:
         for version in old:
@@ -149,5 +224,5 @@ class SessionState:
             if version.expires_ms:
                 self.expiries.add(version.expires_ms, xxh3_64_intdigest(place), place)
         if old or kept:
-            self._rows.rows[place] = row = encode(kept) if kept else b""
+            self._rows.rows[place] = row = encode_versions(kept) if kept else b""
             self.fresh_bytes += len(row)

@@ -13,7 +13,8 @@ from cluster.clocks.vector import Vector
 from cluster.local import Local
 from cluster.messages import Stamped
 from cluster.waiting import Failure, Waiter, Waiting
-from kvstore.sessions.state import Write, Writes, encode, key_of
+from kvstore.sessions.horizon import Horizon
+from kvstore.sessions.state import Promise, Write, encode_writes, key_of, time_of
 
 _BATCH_WRITES_MAX = 1000
 _FAR_FUTURE_MS = 60_000  # A stamp further ahead of our clock than this does not move it.
@@ -25,9 +26,11 @@ class Written(NamedTuple):
 
 
 class Writers:
-    def __init__(self, local: Local, causal: CausalMulticast) -> None:
+    def __init__(self, local: Local, causal: CausalMulticast, horizon: Horizon) -> None:
         self._local = local
         self._causal = causal
+        self._horizon = horizon
+        self.promise: Promise | None = None  # For the next message.
         self.queue: deque[tuple[Write, float, Waiter]] = deque()
         self.sent: deque[tuple[Stamped, Waiting]] = deque()
         self._count = self._bytes = 0  # Of all that are not yet answered.
@@ -35,8 +38,12 @@ class Writers:
         self._next_ms = 0.0
 
     @property
+    def has_news(self) -> bool:
+        return bool(self.queue or self.promise)
+
+    @property
     def can_stamp(self) -> bool:
-        return bool(self.queue) and not self.sent and self._causal.slot is not None
+        return self.has_news and not self.sent and self._causal.slot is not None
 
     def submit(self, write: Write, deadline_ms: float, waiter: Waiter) -> None:
         tuning = self._local.tuning
@@ -67,12 +74,17 @@ class Writers:
             self.queue and size < local.tuning.batch_bytes_max and len(writes) < _BATCH_WRITES_MAX
         ):
             write, deadline_ms, waiter = self.queue.popleft()
+            if write.id and not self._horizon.takes(time_of(write.id)):  # It aged while it waited.
+                self._bytes -= len(write.value or b"")
+                self._tell([(deadline_ms, waiter)], Failure.UNAVAILABLE)
+                continue
             writes.append(write)
             waiting.append((deadline_ms, waiter))
             size += len(write.value or b"")
             if write.value is None and not key_of(write.place):
                 break  # Reads run during this one, and their contexts cover the whole message.
-        message = causal.hold_back.stamp(slot, encode(Writes(self._hlc, writes)))
+        message = causal.hold_back.stamp(slot, encode_writes(self._hlc, writes, self.promise))
+        self.promise = None
         self._bytes += len(message.payload) - size
         self.sent.append((message, waiting))
 

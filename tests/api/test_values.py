@@ -75,7 +75,7 @@ def test_a_cursor_is_held_to_the_limits_of_a_list(revision, keys):
 @pytest.mark.parametrize(
     ("status", "codes"),
     [
-        (400, "invalid_request not_a_number"),
+        (400, "invalid_request not_a_number mistimed_write"),
         (403, "forbidden"),
         (404, "key_not_found no_such_route"),
         (410, "history_trimmed foreign_token"),

@@ -1,14 +1,31 @@
 """Sessions: conflicts, tokens, lost replies and lost nodes."""
 
 import json
+import time
 from contextlib import closing
 from uuid import uuid4
 
 import pytest
 
-from kvstore import BehindToken, Client, ForeignToken, InvalidRequest, OutcomeUnknown
+from kvstore import (
+    BehindToken,
+    Client,
+    ForeignToken,
+    InvalidRequest,
+    OutcomeUnknown,
+    UnseenVersions,
+    latest,
+)
 from kvstore.client.session_token import SessionToken
-from tests.client.harness import Proxy, dead_url, deliver, eventually, lose_reply, refuse
+from tests.client.harness import (
+    Proxy,
+    dead_url,
+    deliver,
+    eventually,
+    lose_reply,
+    lose_request,
+    refuse,
+)
 
 
 @pytest.fixture
@@ -74,7 +91,104 @@ def test_an_update_that_is_resent_counts_once(proxied, proxy, name):
     session = proxied.session(name, merge=sum)
     proxy.script = [deliver, lose_reply]
     session.update("n", lambda n: n + 1, default=0)
-    assert (values(session, "n"), session.get("n")) == ([1, 1], 1)
+    assert (values(session, "n"), session.get("n")) == ([1], 1)
+
+
+def test_a_copy_that_arrives_after_a_delete_stays_deleted(proxied, proxy, name):
+    session, held = proxied.session(name), []
+    proxy.script = [deliver, held.append]
+    session.put("user", "ann")
+    session.delete("user")
+    assert held[0]()[0] == 200
+    assert values(session, "user") == []
+
+
+@pytest.mark.parametrize("error_s", [-86_400, 86_400])
+def test_a_write_is_resent_from_a_machine_whose_clock_is_wrong(
+    proxied, proxy, name, monkeypatch, error_s
+):
+    monkeypatch.setattr("kvstore.client.write_ids.time", lambda: time.time() + error_s)
+    proxy.script = [deliver, lose_reply]
+    (session := proxied.session(name)).put("k", 1)
+    assert values(session, "k") == [1]
+
+    monkeypatch.undo()  # The clock jumps between the read and the write.
+    session.put("k", 2)
+    assert values(session, "k") == [2]
+
+
+def ids_sent(proxy):
+    return [seen.headers.get("KV-Write-Id") for seen in proxy.seen if seen.method == "PUT"]
+
+
+def test_a_write_goes_without_its_id_until_the_cluster_is_upgraded(proxied, proxy, name):
+    def read_at_level_1(forward):
+        status, headers, body = forward()
+        del headers["KV-Time"]
+        return status, headers, body
+
+    proxy.script = [read_at_level_1, lose_request, refuse(503, "needs_upgrade")]
+    proxied.session(name).put("k", 1)
+    assert [bool(id) for id in ids_sent(proxy)] == [True, True, False]
+
+
+@pytest.mark.parametrize("refusal", [refuse(503, "needs_upgrade"), refuse(400, "mistimed_write")])
+def test_a_write_in_doubt_keeps_its_id_past_a_node_that_is_behind(proxied, proxy, name, refusal):
+    proxy.script = [deliver, lose_reply, refusal]
+    (session := proxied.session(name)).put("k", 1)
+    assert len(set(ids_sent(proxy))) == 1 and values(session, "k") == [1]
+
+
+@pytest.fixture
+def split(db, name):
+    """A session whose cart has two concurrent versions."""
+    phone, laptop = db.session(name), db.session(name)
+    phone.get("cart")
+    laptop.put("cart", ["book"])
+    phone.put("cart", ["pen"])
+    return db.session(name)
+
+
+def test_an_update_with_no_merge_discards_nothing(split):
+    with pytest.raises(UnseenVersions, match="'cart' has concurrent versions"):
+        split.update("cart", lambda cart: pytest.fail("it was shown only one"))
+    assert values(split, "cart") == [["book"], ["pen"]]
+    assert split.update("cart", lambda cart: [*cart, "ink"], merge=latest) == ["pen", "ink"]
+    assert values(split, "cart") == [["pen", "ink"]]
+
+
+@pytest.mark.parametrize("read", [lambda it: it.get("cart"), lambda it: list(it.list())])
+def test_no_write_discards_what_the_read_before_it_hid(split, read):
+    read(split)
+    for write in lambda: split.put("cart", ["pen", "ink"]), lambda: split.delete("cart"):
+        with pytest.raises(UnseenVersions):
+            write()
+    assert values(split, "cart") == [["book"], ["pen"]]
+    read(split)  # It has been shown both by now.
+    split.put("cart", ["ink"])
+    assert values(split, "cart") == [["ink"]]
+
+
+def test_a_write_after_a_list_replaces_only_what_was_listed(db, name):
+    phone, laptop = db.session(name), db.session(name)
+    for value in "first", "listed":
+        laptop.put("k", value)
+        list(phone.list())
+    phone.put("k", "replaced")
+    assert values(laptop, "k") == ["replaced"]
+    list(phone.list())
+    laptop.put("k", "unlisted")
+    phone.delete("k")
+    assert values(phone, "k") == ["unlisted"]
+
+
+def test_a_read_that_was_forgotten_does_not_make_a_write_blind(split, monkeypatch):
+    monkeypatch.setattr("kvstore.client.session_reads._READS_MAX", 1)
+    split.get("cart")
+    split.get("other")
+    with pytest.raises(UnseenVersions, match="too many keys"):
+        split.put("cart", ["pen", "ink"])
+    assert values(split, "cart") == [["book"], ["pen"]]
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,34 @@ def test_values_are_as_for_other_keys(a, here, there, p, value, kind):
     assert version and version.items() <= a.get(p, entry=True).ok.items()
 
 
+def with_id(read, age_ms=0):
+    return context_of(read) | {"KV-Write-Id": f"{int(read.headers['KV-Time']) - age_ms}-abcdefgh"}
+
+
+def test_copies_of_a_write_are_one_write_on_any_node(here, there):
+    headers = with_id(here.get("k"))
+    here.put("k", "v", headers | (token := there.put("k", "v", headers).token))
+    assert [version["value"] for version in here.versions("k", token)] == ["v"]
+    token = here.delete("k", token).token
+    assert there.get("k", there.put("k", "v", headers | token).token).error == MISSING
+    assert there.get("k", there.put("k", "another", headers).token).body == b"another"
+
+
+def test_a_write_id_must_be_timely_and_well_formed_and_have_a_context(here):
+    read = here.get("k")
+    for age_ms, words in (601_000, "behind"), (-700_000, "ahead of"):
+        for refused in (
+            here.put("k", "v", with_id(read, age_ms)),
+            here.delete("k", with_id(read, age_ms)),
+        ):
+            assert refused.error == (400, "mistimed_write") and words.encode() in refused.body
+            assert int(refused.headers["KV-Time"]) >= int(read.headers["KV-Time"])
+    assert here.put("k", "v", context_of(read) | {"KV-Write-Id": "abcdefgh"}).error == INVALID
+    assert here.clear({"KV-Write-Id": with_id(read)["KV-Write-Id"]}).error == INVALID
+    assert here.get("k").error == MISSING
+    assert here.put("k", "v", with_id(read, 500_000)).ok
+
+
 def test_a_bad_value_is_refused(a, here):
     assert here.put("k", "{", {"Content-Type": "application/json"}).error == INVALID
     head = f"PUT {here.path}/k HTTP/1.1\r\nHost: 127.0.0.1\r\n"

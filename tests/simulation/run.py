@@ -28,7 +28,7 @@ def run_seed(seed, trace=None):
     """Returns the finished simulation, or raises what went wrong."""
     random = Random(f"settings {seed}")
     size = random.choice([1, 3, 3, 3, 3, 3, 5, 5])
-    sim = Simulation(seed, size, _tuning(random), _policy(random), trace)
+    sim = Simulation(seed, size, _tuning(random), _policy(random, seed), trace)
     sim.record(f"seed {seed}: {size} nodes, {sim.tuning}, {sim.policy}")
     for server in sim:
         server.sync_ms_max = random.choice([0, 2, 10])
@@ -104,7 +104,7 @@ def _tuning(random):
     )
 
 
-def _policy(random):
+def _policy(random, seed):
     choice = random.choice
     return Policy(
         history_ms=choice([0, 1e9]),
@@ -115,4 +115,5 @@ def _policy(random):
         segment_bytes=choice([1, 500, 4000]),
         log_keep_bytes=choice([0, 0, 2000, MIB]),
         log_bytes_max=choice([0, 4000, MIB]),
+        write_id_ms=[200, 1000, 600_000][seed % 3],
     )

@@ -106,7 +106,7 @@ class SessionVolume(Volume):
     async def _catch_up_with(self, source):
         theirs, merged = source.sessions.snapshot, MemorySnapshot()
         with self.keeper.merging(self.snapshot) as merge:
-            for table in "meta", "sessions":
+            for table in "meta", "graves", "sessions":
                 for key, row in theirs.scan(table, EVERYTHING, False, 1 << 30).items():
                     for changes in merge.feed(table, {key: row}):
                         merged = merged.with_changes(changes)

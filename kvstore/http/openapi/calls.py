@@ -35,6 +35,7 @@ _GUARDED = (412, *_WRITE)
 _STEP = (404, 409, *_GUARDED)
 _MAY_WRITE = (("consistency", None),)  # A generated client sends defaults, and a write refuses it.
 _SESSION, _SESSION_KEY = "/v1/sessions/{session}", "/v1/sessions/{session}/{key}"
+_SESSION_READ, _SESSION_WRITE = ("KV-Context", "KV-Time"), (*_SEEN, "KV-Context", "KV-Write-Id")
 
 # fmt: off
 CALLS: dict[tuple[str, str], list[Call]] = {
@@ -117,18 +118,18 @@ CALLS: dict[tuple[str, str], list[Call]] = {
 
     ("GET", "/v1/sessions/{place}"): [
         Call("get_session_key", "Read a value, or with `all` its SessionVersions",
-             (sessions.GetOptions,), _VALUE, None, _SEEN, ("KV-Context", "KV-Conflicts"),
+             (sessions.GetOptions,), _VALUE, None, _SEEN, (*_SESSION_READ, "KV-Conflicts"),
              path=_SESSION_KEY),
         Call("list_session", "List a session's keys", (sessions.ListOptions,),
-             replies.SessionPage, None, _SEEN, ("KV-Context",), path=_SESSION)],
+             replies.SessionPage, None, _SEEN, _SESSION_READ, path=_SESSION)],
     ("PUT", "/v1/sessions/{place}"): [Call(
         "put_session_key", "Write a value", (sessions.PutOptions,), replies.Copies, _VALUE,
-        (*_SEEN, "KV-Context"), statuses=(504, 507), path=_SESSION_KEY)],
+        _SESSION_WRITE, statuses=(504, 507), path=_SESSION_KEY)],
     ("DELETE", "/v1/sessions/{place}"): [
         Call("delete_session_key", "Delete a key", (WriteOptions,), replies.Copies,
-             headers=(*_SEEN, "KV-Context"), statuses=(504,), path=_SESSION_KEY),
+             headers=_SESSION_WRITE, statuses=(504,), path=_SESSION_KEY),
         Call("delete_session", "Delete all of a session's keys", (WriteOptions,), replies.Copies,
-             headers=(*_SEEN, "KV-Context"), statuses=(504,), path=_SESSION)],
+             headers=_SESSION_WRITE, statuses=(504,), path=_SESSION)],
 
     ("POST", "/v1/members"): [Call(
         "add_member", "Add a member, or change its address", (WriteOptions,), replies.Members,
@@ -201,6 +202,10 @@ MEANINGS = {
     "ETag": "The key's revision, in quotes.",
     "Last-Event-ID": "A revision to resume after.",
     "KV-Context": "Names the versions that a read saw. A write with it replaces just those.",
+    "KV-Write-Id": "Makes all copies of a session write one write, and needs `KV-Context`. It is "
+    "the Unix time in milliseconds, within ten minutes of `KV-Time`; a hyphen; and 8 to 64 random "
+    "letters, digits, hyphens or underscores.",
+    "KV-Time": "The cluster's Unix time in milliseconds, for a `KV-Write-Id`.",
     "KV-Conflicts": "How many other concurrent versions there are, if any.",
     "Retry-After": "Seconds to wait.",
 }

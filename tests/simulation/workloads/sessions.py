@@ -3,6 +3,9 @@
 Each client has a *past*: the writes that it made or read, and all that their writers had in theirs.
 A read must show no value that a write in that past replaced, and must lack none of that past that
 nobody could have replaced. That is all four session guarantees, and it takes no vector to state.
+
+Half of the writes with a context have an id. They are resent, and copies of them arrive late; yet
+each must behave as one write.
 """
 
 from collections import defaultdict
@@ -11,7 +14,7 @@ from dataclasses import dataclass, field
 from cluster.clocks.vector import covers
 from cluster.waiting import Failure
 from kvstore.api.operations import Range
-from kvstore.sessions.state import Write, key_of, place_of
+from kvstore.sessions.state import Write, id_of, key_of, place_of
 from kvstore.sessions.writers import Written
 from tests.simulation.referee import require
 from tests.simulation.volume import EVERYTHING
@@ -20,6 +23,7 @@ from tests.simulation.volume import EVERYTHING
 _CAREFUL, _CARELESS = place_of(b"careful"), place_of(b"careless")
 _KEYS = b"a", b"b", b"c"
 _PATIENCE_MS = 20_000
+_ATTEMPTS_MAX = 3
 
 
 @dataclass(eq=False)
@@ -30,6 +34,8 @@ class _Op:
     wipes_before: int
     outcome: Written | Failure = Failure.UNKNOWN
     lost: bool = False  # Its only copies may have gone with their disks, so no token waits for it.
+    listed_after: int = 0  # If its context is a list's: how many writes had begun by then.
+    number: int = 0
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Sessions:
         self._ops = []
         self._by_value = {}
         self._memories = defaultdict(_Memory)
+        self._late_copies = []
 
     async def step(self, client):
         random, memory = self._random, self._memories[client]
@@ -56,6 +63,8 @@ class Sessions:
             await self._get(client, memory, place)
         elif chance < 0.45:
             await self._list(client, memory, session)
+        elif chance < 0.48:
+            await self._clear_listed(client, memory)
         elif chance < 0.5:
             await self._write(client, memory, Write(_CARELESS))
         elif chance < 0.6:
@@ -66,6 +75,8 @@ class Sessions:
 
     async def check(self, client):
         sim = client.sim
+        for copy in self._late_copies:
+            await copy
         await sim.scheduler.when(lambda: not unsettled(sim), _PATIENCE_MS)
         require(not (problem := unsettled(sim)), "sessions settle", problem)
         node, past = next(iter(sim)).node, set()
@@ -79,6 +90,9 @@ class Sessions:
         for place in [session + key for session in (_CAREFUL, _CARELESS) for key in _KEYS]:
             values = [version.value for version in node.sessions.get(place)[0]]
             self._saw(_Memory(set(past)), place, values)
+        if (window_ms := sim.policy.write_id_ms) < _PATIENCE_MS:
+            await sim.scheduler.when(lambda: not _old_graves(sim), _PATIENCE_MS + 2 * window_ms)
+            require(not (old := _old_graves(sim)), "ids are forgotten", f"{old} still keep some")
 
     async def _get(self, client, memory, place):
         def look(sessions):
@@ -114,13 +128,51 @@ class Sessions:
         else:
             within = [op.write for op in memory.past if op.write.place.startswith(write.place)]
             replaces = frozenset(earlier.value for earlier in within)
+        await self._send(client, memory, write, replaces)
+
+    async def _clear_listed(self, client, memory):
+        def look(sessions):
+            yield from ()
+            return sessions.applied, sessions.shown
+
+        if not isinstance(context := await client.read_session(look), Failure):
+            write = Write(_CARELESS, context=context)
+            await self._send(client, memory, write, frozenset(), listed_after=len(self._ops))
+
+    async def _send(self, client, memory, write, replaces, listed_after=0):
         op = _Op(write, frozenset(memory.past), replaces, client.sim.disks_lost)
+        op.listed_after, op.number = listed_after, len(self._ops)
         self._ops.append(op)
         self._by_value[write.value] = op
-        op.outcome = await client.write_session(write)
+        if write.context is not None and self._random.random() < 0.5:
+            op.outcome = await self._send_copies(client, write)
+        else:
+            op.outcome = await client.write_session(write)
         if isinstance(op.outcome, Written):
             memory.past.add(op)
             self._note_losses(client.sim)
+
+    async def _send_copies(self, client, write):
+        random, sim = self._random, client.sim
+        if not (up := [server for server in sim if server.up and server.node.sessions.takes_ids]):
+            return Failure.UNAVAILABLE
+        error_ms = int(sim.policy.write_id_ms * random.uniform(-0.5, 0.5))
+        time_ms = random.choice(up).node.sessions.now_ms + error_ms
+        write.id = id_of(write, time_ms, client.unique().decode())
+        outcome = Failure.UNAVAILABLE
+        for _ in range(_ATTEMPTS_MAX):
+            if random.random() < 0.4:
+                self._late_copies.append(sim.spawn(self._send_late(sim, write, client.vector)))
+                result = Failure.UNKNOWN
+            elif isinstance(result := await client.write_session(write), Written):
+                return result
+            if result is Failure.UNKNOWN:
+                outcome = result
+        return outcome
+
+    async def _send_late(self, sim, write, token):
+        await sim.sleep(self._random.choice([5, 100, 1500]) * self._random.random())
+        await self._random.choice(list(sim)).write_session(write, 1000, token)
 
     def _note_losses(self, sim):
         vectors = [s.member.causal.vector for s in sim if s.up and not s.dismissed]
@@ -165,6 +217,15 @@ def unsettled(sim):
     return next((f"{s} differs from {first}" for s in sim if _lasting(s) != _lasting(first)), None)
 
 
+def _old_graves(sim):
+    """The nodes that keep an id from before now. One from a clock that was far ahead may stay."""
+    return [
+        server
+        for server in sim
+        if server.node.session_keeper.state.graves.any_due(server.node.sessions.now_ms)
+    ]
+
+
 def _lasting(server):
     """Leaves out versions with a `ttl`, which each node frees in its own time."""
     rows = server.node.session_keeper.state.each(EVERYTHING)
@@ -180,4 +241,6 @@ def _may_replace(op, other):
         return False
     if op.write.context is None:
         return other.write.place.startswith(op.write.place)
+    if op.listed_after:
+        return other.number < op.listed_after and other.write.place.startswith(op.write.place)
     return other.write.value in op.replaces
