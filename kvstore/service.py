@@ -14,13 +14,24 @@ from cluster.member import Member
 from cluster.waiting import Failure, Waiter
 from kvstore.access.doorkeeper import Doorkeeper
 from kvstore.api.errors import DiskFull, KVError, NeedsUpgrade, Unavailable
-from kvstore.api.operations import Acquire, Action, Batch, Command, Grant, List, Operation, may_grow
+from kvstore.api.operations import (
+    Acquire,
+    Action,
+    Batch,
+    Command,
+    Grant,
+    List,
+    Operation,
+    Scan,
+    may_grow,
+)
 from kvstore.api.tokens import Cursor, read_history_cursor, write_cursor, write_history_cursor
 from kvstore.metrics.measures import Histogram
 from kvstore.replica import Replica
 from kvstore.state import history, tenure
 from kvstore.state.access import Signed
-from kvstore.state.evaluation import Budget, Evaluation, evaluate
+from kvstore.state.budget import Budget
+from kvstore.state.evaluation import Evaluation, evaluate
 from kvstore.state.keys import Record
 from kvstore.state.machine import encode_command
 from kvstore.state.replies import Json, Reply, event_json
@@ -112,7 +123,7 @@ class Service:
     def page(self, listing: List) -> Steps[Reply]:
         """One page of a list, with a cursor that carries on in the same snapshot."""
         view = self._view()
-        evaluation = Evaluation(view, Budget())
+        evaluation = Evaluation(view)
         revision = view.revision if listing.revision is None else listing.revision
         page = {"revision": revision} | (yield from evaluation.run(listing))
         if page.pop("more", False):
@@ -124,8 +135,9 @@ class Service:
 
     def read(self, action: Operation | Batch) -> Steps[Reply]:
         """Evaluate a request that writes nothing."""
+        budget = Budget(limited=not isinstance(action, Scan))
         try:
-            result = yield from evaluate(action, self._replica.machine)
+            result = yield from evaluate(action, self._replica.machine, budget)
         except KVError as error:
             return Reply.of_error(error, self.revision)
         return Reply(200, self.revision, orjson.dumps(result))
@@ -190,5 +202,4 @@ class Service:
         self._full_nodes = [] if enough else sorted(node for node in rooms if not rooms[node])
 
     def _view(self) -> View:
-        machine = self._replica.machine
-        return View(machine, machine.keys.counters.revision)
+        return View(self._replica.machine, Budget(limited=False))

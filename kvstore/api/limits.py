@@ -16,7 +16,8 @@ PAGE_ENTRIES_MAX = 10_000
 PAGE_BYTES_MAX = 4 * MIB  # A page ends with the entry that reaches this.
 READ_BYTES_MAX = 32 * MIB  # Of entries read by one request, as they would be in JSON.
 DELETED_KEYS_MAX = 1_000_000  # By one request. They are all in memory until the next flush.
-EXAMINED_KEYS_MAX = 2_000_000  # A request that has examined this many starts no further scan.
+# What one request may touch, whether it returns it or skips it. Each is a few seconds' work.
+WORK_ROWS_MAX, WORK_BYTES_MAX = 2_000_000, 1024 * MIB
 
 TRANSACTIONS_MAX = 10_000  # Interactive ones that are open at once.
 OPEN_BYTES_MAX = 256 * MIB  # Of all their steps and replies; then no more begin.
@@ -25,6 +26,7 @@ TRANSACTION_WRITES_MAX = 100_000
 TRANSACTION_RANGES_MAX = 1000  # That it locks.
 TRANSACTION_AGE_S, TRANSACTION_AGE_S_MAX = 60, 240  # Well within the time that outcomes are kept.
 TRANSACTION_IDLE_S, TRANSACTION_BLOCKING_IDLE_S = 10, 2
+WRITER_WAIT_S = 2  # In all, for transactions whose tokens may not write what they have locked.
 
 SESSION_BYTES_MAX = 255
 SESSION_VERSIONS_MAX, SESSION_VERSIONS_BYTES_MAX = 100, 16 * MIB  # Concurrent ones, of one key.

@@ -19,6 +19,7 @@ from kvstore.api.errors import Conflict, InvalidRequest, KVError, Unauthenticate
 from kvstore.api.operations import CreateToken, Permit, Range, RevokeToken, SeedToken, TokenChange
 from kvstore.api.values import text_or_base64
 from kvstore.state.replies import Json
+from kvstore.state.spans import covers
 from kvstore.storage.tables import Table
 
 _TOKEN, _SEEDED, _REVOKED = b"token/", b"seeded/", b"revoked/"
@@ -34,6 +35,10 @@ class AccessToken(Struct, array_like=True, frozen=True):
 
     def has_expired(self, clock_ms: float) -> bool:
         return 0 < self.expires_ms <= clock_ms
+
+    def may_write(self, keys: Range) -> bool:
+        granted = (Range.of_prefix(permit.prefix) for permit in self.permits if permit.write)
+        return self.admin or any(covers(prefix, keys) for prefix in granted)
 
     def to_json(self) -> Json:
         return {

@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from kvstore.api.errors import Conflict, HistoryTrimmed, quoted
 from kvstore.api.operations import FenceCondition, Operation, Range, Txn
-from kvstore.state.evaluation import Budget, Evaluation
+from kvstore.state.budget import Budget
+from kvstore.state.evaluation import Evaluation
 from kvstore.state.features import State
 from kvstore.state.keys import Record
+from kvstore.state.reader import Reader
 from kvstore.state.replies import Json
 from kvstore.state.spans import Span
 from kvstore.state.steps import Steps
@@ -36,11 +38,11 @@ def outcome_key(transaction: str) -> bytes:
 def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Json]:
     state.access.check_transaction(commit.token)
     state.leases.check_owner(commit.leases, commit.token)
+    view = View(state, Budget.at_apply(state.level), hlc, commit.transaction)
     if commit.fences:
-        yield from validate_fences(commit.fences, state)
-    yield from validate(commit.observed, state)
-    view = View(state, state.revision, hlc, commit.transaction)
-    evaluation = Evaluation(view, Budget())
+        yield from validate_fences(commit.fences, view)
+    yield from validate(commit.observed, view)
+    evaluation = Evaluation(view)
     earlier = yield from evaluation.run_all(commit.writes)
     last = yield from evaluation.run(commit.last_step)
     reply = {"committed": True, "revision": (yield from view.commit()), "results": last["results"]}
@@ -49,16 +51,14 @@ def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Json]:
     return reply
 
 
-def validate_fences(fences: list[tuple[FenceCondition, bool]], state: State) -> Steps[None]:
-    view = View(state, state.revision)
-    yield from Evaluation(view, Budget()).require([fence for fence, held in fences if held])
+def validate_fences(fences: list[tuple[FenceCondition, bool]], view: View) -> Steps[None]:
+    yield from Evaluation(view).require([fence for fence, held in fences if held])
     if any(view.holds(fence) for fence, held in fences if not held):
         raise Conflict("a lock was granted after the transaction found that it was not")
 
 
-def validate(observed: Observed, state: State) -> Steps[None]:
+def validate(observed: Observed, view: Reader) -> Steps[None]:
     """Raise `Conflict` if anything has changed since it was read."""
-    view = View(state, state.revision)
     try:
         for span, since in observed:
             if since == view.revision:
@@ -66,7 +66,7 @@ def validate(observed: Observed, state: State) -> Steps[None]:
             if isinstance(span, Range):
                 change, _ = yield from view.changed(span, since)
             else:
-                change = state.keys.change_of(span, since)
+                change = view.change_of(span, since)
                 yield 1
             if change:
                 raise _conflict(view.load(change))

@@ -8,7 +8,6 @@ from kvstore.api.errors import (
     KeyNotFound,
     KVError,
     NotANumber,
-    TooLarge,
     error_class,
     quoted,
 )
@@ -36,20 +35,22 @@ from kvstore.api.operations import (
     ValueType,
 )
 from kvstore.state import scans
+from kvstore.state.budget import Budget
 from kvstore.state.features import State
 from kvstore.state.keys import Record
+from kvstore.state.reader import Reader, Version
 from kvstore.state.replies import Json, entry_json, escaped_size, json_size, key_json
 from kvstore.state.spans import first_key
 from kvstore.state.steps import Steps
-from kvstore.state.view import Version, View
+from kvstore.state.view import View
 
-_ENTRY_OVERHEAD_BYTES = 128
-_ROW_BYTES = 2048  # Reading this much takes about as long as a small row.
+_JSON_BYTES_PER_ROW = 16  # Parsing this much JSON takes about as long as reading a row.
 
 
 def evaluate(
     action: Operation | Batch,
     state: State,
+    budget: Budget,
     conditions: Sequence[Condition] = (),
     hlc: int = 0,
     quiet: bool = False,
@@ -58,11 +59,10 @@ def evaluate(
 
     A `quiet` run, on a node that owes no reply, does the same but leaves entries out of its result.
     """
-    budget = Budget()
 
     def atomically(operation: Operation, conditions: Sequence[Condition] = ()) -> Steps[Json]:
-        view = View(state, state.revision, hlc)
-        evaluation = Evaluation(view, budget, quiet)
+        view = View(state, budget, hlc)
+        evaluation = Evaluation(view, quiet)
         if conditions:
             yield from evaluation.require(conditions)
         result = yield from evaluation.run(operation)
@@ -85,49 +85,14 @@ def evaluate(
     return {"results": results}
 
 
-class Budget:
-    """Bounds the work of one request. It counts only what is the same on every node."""
-
-    __slots__ = ("_reported_bytes", "deleted", "examined", "read_bytes")
-
-    def __init__(self) -> None:
-        self.deleted = 0
-        self.examined = 0
-        self.read_bytes = self._reported_bytes = 0
-
-    def work(self) -> int:
-        """What to yield after a step: one row, and more for the bytes read since the last."""
-        size, self._reported_bytes = self.read_bytes - self._reported_bytes, self.read_bytes
-        return 1 + size // _ROW_BYTES
-
-    def read(self, size: int) -> None:
-        self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
-        self.check_reads()
-
-    def check_reads(self) -> None:
-        if self.read_bytes > limits.READ_BYTES_MAX:
-            raise TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
-
-    def delete(self) -> None:
-        self.deleted += 1
-        if self.deleted > limits.DELETED_KEYS_MAX:
-            most = limits.DELETED_KEYS_MAX
-            raise TooLarge(f"the request deletes more than {most:,} keys; split the range")
-
-    def start_scan(self) -> None:
-        if self.examined > limits.EXAMINED_KEYS_MAX:
-            most = limits.EXAMINED_KEYS_MAX
-            raise TooLarge(f"the request examines more than {most:,} keys or versions; split it")
-
-
 class Evaluation:
     """Runs operations on a view. Each sees the ones before it."""
 
     __slots__ = ("_budget", "_quiet", "_view", "last_listed")
 
-    def __init__(self, view: View, budget: Budget, quiet: bool = False) -> None:
+    def __init__(self, view: View, quiet: bool = False) -> None:
         self._view = view
-        self._budget = budget
+        self._budget = view.budget
         self._quiet = quiet
         self.last_listed = b""
 
@@ -207,7 +172,7 @@ class Evaluation:
         view = self._past(scan.revision)
         if scan.revision is not None:
             view.check_not_compacted()
-        result = yield from scans.scan(view, scan, self._budget, self._quiet)
+        result = yield from scans.scan(view, scan, self._quiet)
         self._budget.examined += view.walked if view is not self._view else 0
         return result
 
@@ -218,7 +183,7 @@ class Evaluation:
         self._view.put(Put(touch.key, record.value, record.type, touch.life))
         return {}
 
-    def _page(self, view: View, listing: List) -> Steps[Json]:
+    def _page(self, view: Reader, listing: List) -> Steps[Json]:
         budget = self._budget
         entries: list[Json] = []
         full_at_bytes, more = budget.read_bytes + limits.PAGE_BYTES_MAX, False
@@ -240,7 +205,7 @@ class Evaluation:
         yield budget.work()
         return {"entries": entries, "more": more}
 
-    def _count(self, view: View, keys: Range, most: int = limits.INTEGER_MAX) -> Steps[int]:
+    def _count(self, view: Reader, keys: Range, most: int = limits.INTEGER_MAX) -> Steps[int]:
         self._budget.start_scan()
         count = yield from view.count(keys, most)
         self._budget.examined += count
@@ -278,8 +243,7 @@ class Evaluation:
             elif isinstance(condition, RangeCondition):
                 holds = yield from self._range_holds(condition)
             elif isinstance(condition, Compare):
-                before = self._view.at(self._view.revision)
-                holds = yield from scans.holds(before, condition, self._budget)
+                holds = yield from scans.holds(self._view.without_own_writes(), condition)
             else:
                 holds = self._view.holds(condition)
             if not holds:
@@ -295,13 +259,18 @@ class Evaluation:
             return False
         if condition.equals:
             record = found and self._load(self._view, found)
-            if not record or not values.equal(record.value, record.type, *condition.equals):
+            if not record or not self._equals(record, *condition.equals):
                 return False
         least, most = condition.at_least, condition.at_most
         if least is None and most is None:
             return True
         number = yield from self._number(condition.key)
         return (least is None or number >= least) and (most is None or number <= most)
+
+    def _equals(self, record: Record, value: bytes, kind: ValueType) -> bool:
+        if record.type is ValueType.JSON and record.value != value:  # Both have to be parsed.
+            self._budget.charge((len(record.value) + len(value)) // _JSON_BYTES_PER_ROW)
+        return values.equal(record.value, record.type, value, kind)
 
     def _range_holds(self, condition: RangeCondition) -> Steps[bool]:
         if condition.unchanged_since is not None:
@@ -325,12 +294,12 @@ class Evaluation:
             raise NotANumber(f"the value of {quoted(key)} is not a decimal 64-bit integer")
         return number
 
-    def _past(self, revision: int | None) -> View:
+    def _past(self, revision: int | None) -> Reader:
         if revision is not None:
             self._budget.start_scan()
         return self._view.at(revision)
 
-    def _load(self, view: View, found: Version) -> Record:
+    def _load(self, view: Reader, found: Version) -> Record:
         self._budget.check_reads()  # A batch goes on after a refusal, and must not go on loading.
         record = view.load(found)
         self._budget.read(json_size(record))

@@ -46,7 +46,7 @@ class State:
 
     @property
     def digest(self) -> int:
-        return self.keys.counters.digest
+        return self.keys.counters.digest ^ self.leases.counters.digest
 
     def freeze(self) -> Changes:
         """Everything that changed since the last freeze. Call it only between entries."""

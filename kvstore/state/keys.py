@@ -13,7 +13,7 @@ Reads at or above the floor always work. Below it, only the version that each ke
 is kept, and reads fail.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
 import msgspec
@@ -25,6 +25,7 @@ from kvstore.api.operations import END, Range, ValueType
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
 from kvstore.storage.errors import Damaged
+from kvstore.storage.gaps import GappedTable
 from kvstore.storage.tables import Tables, merge
 
 _RECORD_OVERHEAD_BYTES = 64
@@ -85,7 +86,7 @@ class _Peek(Struct, array_like=True, gc=False):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_head = msgspec.msgpack.Decoder(Head).decode
+decode_head = msgspec.msgpack.Decoder(Head).decode
 _decode_peek = msgspec.msgpack.Decoder(_Peek).decode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 
@@ -95,8 +96,8 @@ class Keys:
         self.counters = counters
         self.expiries = Schedule(tables.open("expiries"), starts)
         self._leased = tables.open("lease_keys")
-        self._heads = tables.open("keys")
-        self._graves = tables.open("graves")
+        self._heads = tables.add(GappedTable, "keys")
+        self._graves = tables.add(GappedTable, "graves")
         self._history = tables.open("history")
 
     def check_readable(self, revision: int) -> None:
@@ -116,7 +117,7 @@ class Keys:
         row = self._heads.get(key)
         if row is None and since < self.counters.last_delete:
             row = self._graves.get(key)
-        return None if row is None else _decode_head(row)
+        return None if row is None else decode_head(row)
 
     def change_of(self, key: bytes, since: int) -> Head | None:
         """The key's newest write or delete, if that is after `since`."""
@@ -127,18 +128,12 @@ class Keys:
 
     def scan(
         self, keys: Range, since: int, reverse: bool, limit: int
-    ) -> tuple[dict[bytes, Head], Range | None]:
-        """`head` for some of a range, and the range that is left."""
+    ) -> tuple[Mapping[bytes, bytes], Range | None]:
+        """`head` for some of a range, each still encoded, and the range that is left."""
         scans = [self._heads.scan(keys, reverse, limit)]
         if since < self.counters.last_delete:
             scans.append(self._graves.scan(keys, reverse, limit))
-        rows, rest = merge(scans, reverse)
-        return dict(zip(rows, map(_decode_head, rows.values()), strict=True)), rest
-
-    def count(self, keys: Range, limit: int) -> tuple[int, Range | None]:
-        """How many keys some of a range has after the newest change, and the range that is left."""
-        rows, rest = self._heads.scan(keys, False, limit)
-        return len(rows), rest
+        return merge(scans, reverse)
 
     def end_at(self, revision: int) -> bool:
         """Whether no change is after `revision`, not even one of a command that is half stored."""
@@ -177,11 +172,11 @@ class Keys:
         if not record.version:
             counters.last_delete = record.revision
             self._heads.delete(key)
-            self._graves.rows[key] = head
+            self._graves.put(key, head)
         else:
-            self._heads.rows[key] = head
+            self._heads.put(key, head)
             if not record.previous and counters.last_delete and (grave := self._graves.get(key)):
-                record.previous = _decode_head(grave).serial
+                record.previous = decode_head(grave).serial
                 self._graves.delete(key)
         self._history.rows[serial.to_bytes(8)] = _encode(record)
         counters.history_bytes += record.size
@@ -225,7 +220,7 @@ class Keys:
             head = Head(
                 record.previous, old.revision, old.created, old.version, old.expires_ms, old.lease
             )
-            (self._heads if old.version else self._graves).rows[key] = _encode(head)
+            (self._heads if old.version else self._graves).put(key, _encode(head))
             if old.expires_ms or old.lease:
                 self._schedule(old, record.previous)
 
@@ -280,7 +275,7 @@ class Keys:
 
     def _forget_delete(self, key: bytes, serial: int) -> None:
         """Drop a delete at the floor. If the key came back, its next record does so in turn."""
-        if (grave := self._graves.get(key)) and _decode_head(grave).serial == serial:
+        if (grave := self._graves.get(key)) and decode_head(grave).serial == serial:
             self._graves.delete(key)
             self._history.delete(serial.to_bytes(8))
 

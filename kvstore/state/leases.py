@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from kvstore.api.errors import ConditionFailed, Forbidden, LeaseNotFound
 from kvstore.api.operations import END, Range
@@ -35,10 +36,20 @@ class Counters(Struct, array_like=True):
     live: int = 0
     epoch: int = 0
     grace_until_ms: int = 0
+    digest: int = 0  # Of every change to a lease or a lock. It is 0 at the first feature level.
 
     def next_number(self) -> int:
         self.last_number += 1
         return self.last_number
+
+    def start_digest(self) -> None:
+        self.digest = self.digest or 1
+
+    def digested(self, row: bytes) -> bytes:
+        """Fold a row into the digest, and return it."""
+        if self.digest:
+            self.digest = xxh3_64_intdigest(row, self.digest) or 1
+        return row
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -87,7 +98,7 @@ class Leases:
     def remove(self, lease: Lease) -> None:
         self.counters.live -= 1
         self.deadlines.remove(lease.scheduled_ms, lease.id)
-        self._leases.delete(lease.id.to_bytes(8))
+        self._leases.delete(self.counters.digested(lease.id.to_bytes(8)))
 
     def on_new_epoch(self, epoch: int, time_ms: int) -> None:
         self.counters.epoch, self.counters.grace_until_ms = epoch, time_ms + GRACE_MS
@@ -122,7 +133,7 @@ class Leases:
         self.deadlines.add(lease.scheduled_ms, lease.id, b".")
 
     def _save(self, lease: Lease) -> None:
-        self._leases.rows[lease.id.to_bytes(8)] = _encode(lease)
+        self._leases.rows[lease.id.to_bytes(8)] = self.counters.digested(_encode(lease))
 
 
 def _deadline(from_ms: int, ttl_ms: int) -> int:

@@ -101,7 +101,7 @@ class Locks:
         else:
             lock.waiters += 1
             self._wait(name, lock, claim, give_up_ms)
-        self._locks.rows[name] = _encode(lock)
+        self._locks.rows[name] = self._encode(lock)
         return claim
 
     def drop(self, name: bytes, fence: int) -> bool:
@@ -114,7 +114,7 @@ class Locks:
             self._stop_waiting(lock, claim)
         else:
             lock.holders -= 1
-        self._locks.rows[name] = _encode(lock)
+        self._locks.rows[name] = self._encode(lock)
         return True
 
     def drop_lease(self, lease: int) -> Steps[list[bytes]]:
@@ -145,7 +145,7 @@ class Locks:
             self._stop_waiting(lock, claim)
             self._grant(lock, claim, time_ms)
             yield 2
-        self._locks.rows[name] = _encode(lock) if lock.holders else b""
+        self._locks.rows[name] = self._encode(lock) if lock.holders else b""
 
     def _ask_again(self, acquire: Acquire, lock: Lock, fence: int, give_up_ms: int) -> Claim:
         claim = self._claim(lock, fence)
@@ -155,7 +155,7 @@ class Locks:
             raise InvalidRequest(f"this lease has asked for the lock as {how}; release that first")
         if acquire.marked and not claim.marked:
             claim.marked = True
-            self._claims.rows[_pair(lock.id, fence)] = _encode(claim)
+            self._claims.rows[_pair(lock.id, fence)] = self._encode(claim)
         if claim.give_up_ms:
             self.waits.remove(claim.give_up_ms, fence)
             self._wait(acquire.name, lock, claim, give_up_ms)
@@ -164,7 +164,7 @@ class Locks:
     def _wait(self, name: bytes, lock: Lock, claim: Claim, give_up_ms: int) -> None:
         claim.give_up_ms = give_up_ms
         self.waits.add(give_up_ms, claim.fence, name)
-        self._claims.rows[_pair(lock.id, claim.fence)] = _encode(claim)
+        self._claims.rows[_pair(lock.id, claim.fence)] = self._encode(claim)
 
     def _stop_waiting(self, lock: Lock, claim: Claim) -> None:
         lock.waiters -= 1
@@ -174,9 +174,12 @@ class Locks:
     def _grant(self, lock: Lock, claim: Claim, time_ms: int) -> None:
         lock.holders, lock.shared, lock.served_to = lock.holders + 1, claim.shared, claim.fence
         claim.give_up_ms = 0
-        self._claims.rows[_pair(lock.id, claim.fence)] = _encode(claim)
+        self._claims.rows[_pair(lock.id, claim.fence)] = self._encode(claim)
         if claim.own_lease:
             self._leases.renew(claim.lease, time_ms)
+
+    def _encode(self, row: Lock | Claim) -> bytes:
+        return self._leases.counters.digested(_encode(row))
 
     def lock(self, name: bytes) -> Lock | None:
         row = self._locks.get(name)

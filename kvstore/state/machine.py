@@ -11,6 +11,7 @@ import orjson
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
+from cluster import levels
 from cluster.records import Entry, Position
 from cluster.total_order.forwarder import takes_effect
 from cluster.waiting import Failure
@@ -27,6 +28,7 @@ from kvstore.api.operations import (
 )
 from kvstore.state import history, tenure
 from kvstore.state.access import Signed, refusal
+from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
 from kvstore.state.features import State
@@ -99,6 +101,8 @@ class Machine(State):
         self.fresh_bytes += entry.size
         membership = entry.membership or self.position.membership
         self.position = Position(entry.index, entry.epoch, hlc, entry.time_ms, membership)
+        if membership.level > levels.FIRST:
+            self.leases.counters.start_digest()
 
     def _run(
         self,
@@ -122,7 +126,8 @@ class Machine(State):
             return (yield from self._reply(tenure.run(action, self, entry, token), quiet))
         if isinstance(action, TokenChange):
             return (yield from self._reply(self._change_tokens(action, entry), quiet))
-        return (yield from self._reply(evaluate(action, self, conditions, entry.hlc, quiet), quiet))
+        run = evaluate(action, self, Budget.at_apply(self.level), conditions, entry.hlc, quiet)
+        return (yield from self._reply(run, quiet))
 
     def _change_tokens(self, change: TokenChange, entry: Entry) -> Steps[Json]:
         yield 1

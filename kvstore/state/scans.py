@@ -2,16 +2,12 @@
 
 import operator
 from binascii import b2a_base64
-from typing import TYPE_CHECKING
 
 from kvstore.api import limits
 from kvstore.api.operations import Compare, Field, Relation, Scan
+from kvstore.state.reader import Reader, Version
 from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
-from kvstore.state.view import Version, View
-
-if TYPE_CHECKING:
-    from kvstore.state.evaluation import Budget
 
 Row = tuple[str, int, int, int, str, int]  # Key, created, revision, version, value, lease.
 
@@ -35,7 +31,8 @@ def row_of(key: bytes, found: Version, value: bytes) -> Row:
     )
 
 
-def scan(view: View, asked: Scan, budget: "Budget", quiet: bool) -> Steps[Json]:
+def scan(view: Reader, asked: Scan, quiet: bool) -> Steps[Json]:
+    budget = view.budget
     rows: list[Row] = []
     count, limit, keys_only = 0, asked.limit, asked.keys_only
     full_at_bytes = budget.read_bytes + limits.PAGE_BYTES_MAX if asked.paged else None
@@ -63,7 +60,8 @@ def scan(view: View, asked: Scan, budget: "Budget", quiet: bool) -> Steps[Json]:
     return {"rows": rows, "count": count, "more": stop is not None}
 
 
-def holds(view: View, compare: Compare, budget: "Budget") -> Steps[bool]:
+def holds(view: Reader, compare: Compare) -> Steps[bool]:
+    budget = view.budget
     relates, field, operand = _RELATIONS[compare.relation], compare.field, compare.operand
     seen = False
 

@@ -30,6 +30,11 @@ def covers(outer: Span, inner: Span) -> bool:
     return outer.start <= inner.start and inner.end <= outer.end
 
 
+def intersection(one: Span, other: Span) -> Range:
+    one, other = as_range(one), as_range(other)
+    return Range(max(one.start, other.start), min(one.end, other.end))
+
+
 def overlap(one: Span, other: Span) -> bool:
     one, other = as_range(one), as_range(other)
     return max(one.start, other.start) < min(one.end, other.end)

@@ -20,6 +20,7 @@ from kvstore.api.operations import (
     Withdraw,
     mark_of,
 )
+from kvstore.state.budget import Budget
 from kvstore.state.features import State
 from kvstore.state.leases import Lease
 from kvstore.state.locks import Claim, busy
@@ -128,14 +129,14 @@ def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:
 
 
 def _mark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
-    view, key = View(state, state.revision, entry.hlc), mark_of(name, lease)
+    view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
     if not (yield from view.find(key)):
         view.put(Put(key, b"", ValueType.TEXT, Life(lease=lease)))
         yield from view.commit()
 
 
 def _unmark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
-    view, key = View(state, state.revision, entry.hlc), mark_of(name, lease)
+    view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
     if found := (yield from view.find(key)):
         view.delete(key, found)
         state.vanished.append(key)  # As with expiry, no transaction's lock was asked for it.

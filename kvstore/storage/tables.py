@@ -100,15 +100,21 @@ class Table:
         self, keys: Range, reverse: bool, limit: int
     ) -> tuple[Mapping[bytes, bytes], Range | None]:
         """About `limit` rows, or fewer or none, and the range that is left, if any."""
+        rows, rest = self.scan_layers(keys, reverse, limit)
+        if all(rows.values()):
+            return rows, rest
+        return {key: row for key, row in rows.items() if row}, rest
+
+    def scan_layers(
+        self, keys: Range, reverse: bool, limit: int
+    ) -> tuple[Mapping[bytes, bytes], Range | None]:
+        """Like `scan`, but with an empty row for each that the overlay has deleted."""
         layers = (
             self._snapshot.scan(self.name, keys, reverse, limit),
             self._frozen.scan(keys, reverse, limit),
             self._fresh.scan(keys, reverse, limit),
         )
-        rows, rest = merge([with_rest(layer, keys, reverse, limit) for layer in layers], reverse)
-        if all(rows.values()):
-            return rows, rest
-        return {key: row for key, row in rows.items() if row}, rest
+        return merge([with_rest(layer, keys, reverse, limit) for layer in layers], reverse)
 
     def chunks(self, keys: Range) -> Iterator[Mapping[bytes, bytes]]:
         """Every row of a range. The chunks start small, and stay so while the rows are large."""
@@ -137,6 +143,9 @@ class Table:
         self._get_stored = snapshot.getter(self.name)
 
 
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
 class Tables:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -144,10 +153,13 @@ class Tables:
         self._fresh: list[Rows] = []
 
     def open(self, name: str) -> Table:
-        if name not in self._tables:
-            self._tables[name] = Table(name, self._snapshot)
-            self._fresh.append(self._tables[name].rows)
-        return self._tables[name]
+        return self._tables.get(name) or self.add(Table, name)
+
+    def add(self, kind: type[AnyTable], name: str) -> AnyTable:
+        """Open a table for the first time, as one of a special kind."""
+        self._tables[name] = table = kind(name, self._snapshot)
+        self._fresh.append(table.rows)
+        return table
 
     @property
     def fresh_rows(self) -> int:

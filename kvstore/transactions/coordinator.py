@@ -28,7 +28,7 @@ from kvstore.state.access import refusal
 from kvstore.state.replies import Reply
 from kvstore.state.spans import first_key
 from kvstore.state.steps import SLICE, Steps
-from kvstore.transactions import calls, deadlocks, inspection
+from kvstore.transactions import calls, deadlocks, inspection, readers
 from kvstore.transactions.calls import Abort, Begin, Continue, Step, TransactionId
 from kvstore.transactions.conversation import Caller, Conversation, Task
 from kvstore.transactions.endings import Endings
@@ -59,7 +59,7 @@ class Coordinator:
         self._size = 0
         self._runnable: dict[Task, None] = {}
         self._new_waiters: list[Owner] = []
-        self._sweep_at_ms = 0.0
+        self._sweep_at_ms = self._swept_ms = 0.0
 
     def advance(self) -> bool:
         """Returns whether anything happened, so that the protocols may have more to do."""
@@ -257,9 +257,25 @@ class Coordinator:
                 self._abort(conversation, Cause.ABANDONED, _aborted(reason))
             elif task and now_ms >= task.deadline_ms:
                 self._abort(conversation, Cause.TIMEOUT, self._timed_out(owner))
+        self._abort_mere_readers()
         while oldest := self._stamps.prune():
             error = _aborted("too many keys were touched since it began")
             self._abort(self._by_owner[oldest], Cause.LIMIT, error)
+
+    def _abort_mere_readers(self) -> None:
+        tokens, now_ms = self._replica.machine.access.tokens, self._local.now_ms
+        limited = [
+            (owner, token)
+            for owner, conversation in self._by_owner.items()
+            if (token := tokens.get(conversation.transaction.token)) and not token.admin
+        ]
+        for owner, keys in readers.overdue(self._locks, limited, self._swept_ms, now_ms).items():
+            reason = (
+                f"its token may not write {quoted(keys.start)}, and a writer has waited "
+                f"{limits.WRITER_WAIT_S} s for such locks"
+            )
+            self._abort(self._by_owner[owner], Cause.TIMEOUT, _aborted(reason))
+        self._swept_ms = now_ms
 
     def _timed_out(self, owner: Owner) -> KVError:
         if not (blocker := owner.request and next(self._locks.blockers(owner.request), None)):

@@ -13,9 +13,11 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import NamedTuple
 
+from kvstore.api.operations import Range
 from kvstore.metrics.measures import Histogram
-from kvstore.state.spans import Span, SpanIndex, covers, first_key
+from kvstore.state.spans import Span, SpanIndex, covers, first_key, intersection
 from kvstore.transactions.footprint import merged
 
 
@@ -35,6 +37,9 @@ class Owner:
     ranges: SpanIndex[Span] = field(default_factory=SpanIndex)  # Those of `holds` that are ranges.
     range_count: int = 0
     request: "Request | None" = None
+    # For `readers.py`: how long it has waited for, or kept writers from, keys it may only read.
+    waited_ms: float = 0
+    held_up_ms: float = 0
 
     def __str__(self) -> str:
         return f"transaction {self.transaction}" if self.transaction else "a plain write"
@@ -55,6 +60,17 @@ class Request:
     on_grant: Callable[[], None]
     order: int = 0
     queued_ms: float = 0
+    # `wants`, with the ranges that overlap joined, so that a search meets each lock only once.
+    distinct: dict[Span, Hold] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.distinct = self.wants
+        if sum(isinstance(span, Range) for span in self.wants) > 1:
+            shared, exclusive = (
+                merged(span for span, want in self.wants.items() if want is hold)
+                for hold in (Hold.SHARED, Hold.EXCLUSIVE)
+            )
+            self.distinct = wants_of(shared, exclusive)
 
     @property
     def passing(self) -> bool:
@@ -63,12 +79,14 @@ class Request:
 
     def blocked_by(self, span: Span) -> Hold:
         """The weakest hold on one of its spans that it must wait for."""
-        if self.wants[span] is Hold.SHARED:
+        if self.distinct[span] is Hold.SHARED:
             return Hold.EXCLUSIVE
         return Hold.PASSABLE if self.final else Hold.SHARED
 
 
-Blocker = tuple[Owner, Span]  # Who is in the way, and of which of the wanted spans.
+class Blocker(NamedTuple):
+    owner: Owner  # Who is in the way,
+    wanted: Span  # and of which of the request's spans.
 
 
 def wants_of(shared: Iterable[Span], *exclusive: Iterable[Span]) -> dict[Span, Hold]:
@@ -95,13 +113,7 @@ class LockTable:
             self._grant(request)
             return True
         request.owner.request, request.queued_ms = request, self._now_ms()
-        if request.final:  # It keeps no locks, so their bounds need not be the ones it named.
-            shared, exclusive = (
-                merged(span for span, want in request.wants.items() if want is hold)
-                for hold in (Hold.SHARED, Hold.EXCLUSIVE)
-            )
-            request.wants = wants_of(shared, exclusive)
-        for span in request.wants:
+        for span in request.distinct:
             self._queue_of(request).add(span, (request, span))
         return False
 
@@ -131,7 +143,7 @@ class LockTable:
         """Drop an owner's request and locks. What it has sequenced stays until `applied`."""
         if request := owner.request:
             self._dequeue(request)
-            self._stir(request.wants)
+            self._stir(request.distinct)
         for span in owner.holds:
             self._held.remove(span, (owner, span))
         self._stir(owner.holds)
@@ -152,23 +164,41 @@ class LockTable:
         queues = [self._queued] if request.passing else [self._queued, self._queued_passing]
         queues = [queue for queue in queues if queue]
         passed: set[Request] = set()  # Those that wait for `me`. Each is costly to examine.
-        for span, want in request.wants.items():
+        for span, want in request.distinct.items():
             for holder in self._holders_against(request, span):
-                yield holder, span
+                yield Blocker(holder, span)
             if not request.final:
                 for writer, _ in self._sequenced.overlapping(span):
-                    yield writer, span
+                    yield Blocker(writer, span)
             for queue in queues:
                 for earlier, its_span in queue.overlapping(span):
                     if (
                         earlier.order < request.order
-                        and Hold.EXCLUSIVE in (want, earlier.wants[its_span])
+                        and Hold.EXCLUSIVE in (want, earlier.distinct[its_span])
                         and earlier not in passed
                     ):
                         if self._waits_for(earlier, me):
                             passed.add(earlier)
                         else:
-                            yield earlier.owner, span
+                            yield Blocker(earlier.owner, span)
+
+    def writers_behind(self, owner: Owner) -> Iterator[tuple[Request, Range]]:
+        """The requests that wait for this owner's locks or its place in a queue, to write.
+
+        Each comes with the keys that they both want.
+        """
+        if not (queues := [queue for queue in (self._queued, self._queued_passing) if queue]):
+            return
+        claims = [(span, hold, -1) for span, hold in owner.holds.items()]
+        if queued := owner.request:
+            claims += [(span, want, queued.order) for span, want in queued.distinct.items()]
+        for queue in queues:
+            for span, hold, order in claims:
+                for request, its_span in queue.overlapping(span):
+                    writes = request.distinct[its_span] is Hold.EXCLUSIVE
+                    behind = request.owner is not owner and request.order > order
+                    if writes and behind and hold >= request.blocked_by(its_span):
+                        yield request, intersection(span, its_span)
 
     def is_being_written(self, spans: Iterable[Span]) -> bool:
         return any(any(self._sequenced.overlapping(span)) for span in spans)
@@ -195,7 +225,7 @@ class LockTable:
 
     def _waits_for(self, request: Request, holder: Owner) -> bool:
         return bool(holder.holds) and any(
-            holder in self._holders_against(request, span) for span in request.wants
+            holder in self._holders_against(request, span) for span in request.distinct
         )
 
     def _grant(self, request: Request) -> None:
@@ -216,10 +246,10 @@ class LockTable:
     def _dequeue(self, request: Request) -> None:
         request.owner.request = None
         self._waits.add((self._now_ms() - request.queued_ms) / 1000)
-        for span in request.wants:
+        for span in request.distinct:
             self._queue_of(request).remove(span, (request, span))
         if request.final:  # It leaves no locks behind for those who queued after it to wait on.
-            self._stir(request.wants, passing_too=not request.passing)
+            self._stir(request.distinct, passing_too=not request.passing)
 
     def _stir(self, spans: Iterable[Span], passing_too: bool = True) -> None:
         for queue in (self._queued, self._queued_passing) if passing_too else (self._queued,):

@@ -34,11 +34,12 @@ class _Latest:
                 self.owners[span] = owner
                 self._keys.add(span, span)
 
-    def check(self, owner: Owner, spans: Iterable[Span]) -> None:
+    def check(self, owner: Owner, spans: Iterable[Span], readable: bool) -> None:
+        """An error names another's key only if it lies in spans that the owner may read."""
         for span in merged(spans):
             for other_span in chain(self._keys.overlapping(span), self._ranges.overlapping(span)):
                 if (other := self.owners[other_span]).timestamp > owner.timestamp:
-                    key = max(first_key(span), first_key(other_span))
+                    key = max(first_key(span), first_key(other_span) if readable else b"")
                     message = (
                         f"too late for {quoted(key)}: {other}, which is younger, {self.verb} it"
                     )
@@ -101,8 +102,9 @@ class Stamps:
 
     def check(self, owner: Owner, reads: list[Span], writes: list[Span]) -> None:
         """Raise `Conflict` if a timestamp transaction comes too late for these."""
-        self._writers.check(owner, reads + writes)
-        self._readers.check(owner, writes)
+        self._writers.check(owner, reads, readable=True)
+        self._writers.check(owner, writes, readable=False)
+        self._readers.check(owner, writes, readable=False)
 
     def prune(self) -> Owner | None:
         """Forget what nobody needs. If too much is left, name the transaction that needs it."""

@@ -30,12 +30,14 @@ from kvstore.api.errors import (
     quoted,
 )
 from kvstore.replica import Replica
+from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, outcome_key, outlived_history, validate, validate_fences
-from kvstore.state.evaluation import Budget, Evaluation
+from kvstore.state.evaluation import Evaluation
 from kvstore.state.machine import encode_command
 from kvstore.state.replies import Json, Reply
 from kvstore.state.spans import Span, SpanIndex, covers, first_key
 from kvstore.state.steps import Steps
+from kvstore.state.view import View
 from kvstore.transactions.calls import Begin, Mode, Step, TransactionId
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.gate import Gate
@@ -96,7 +98,6 @@ class Transaction:
         self.sequenced = False  # Its commit is on its way through the log: nothing can abort it.
         self._context = context
         self._wake = wake
-        self._budget = Budget()
         self._leases: set[int] = set()
         self._has_workspace = self._shrinking = False
         self._takes_locks = mode is not Mode.OPTIMISTIC
@@ -127,7 +128,7 @@ class Transaction:
         if not step.commit:
             return self._reply(result)
         if validates:
-            yield from validate_fences(fences, self._context.replica.machine)
+            yield from validate_fences(fences, self._newest())
             yield from self._validate()
         return self._reply({"committed": True, "revision": self._workspace.revision} | result)
 
@@ -138,7 +139,7 @@ class Transaction:
         owner, workspace = self.owner, self._workspace
         rows = len(owner.holds) + len(owner.request.wants if owner.request else ())
         rows += len(workspace.observed) + len(workspace.writes) + len(workspace.fences)
-        data_bytes = max(exchanged_bytes, self._budget.read_bytes)  # A reply may be half built.
+        data_bytes = max(exchanged_bytes, workspace.budget.read_bytes)  # Of a half-built reply.
         return data_bytes + workspace.deleted_bytes + rows * _ROW_BYTES
 
     def let_go(self) -> None:
@@ -158,7 +159,7 @@ class Transaction:
             workspace.catch_up()
         self._context.replica.machine.access.check_transaction(self.token)  # Errors tell, too.
         try:
-            result = yield from Evaluation(workspace, self._budget).run(step.work)
+            result = yield from Evaluation(workspace).run(step.work)
         except HistoryTrimmed as error:
             trimmed_past_us = error.details["oldest_revision"] > workspace.revision
             raise outlived_history() if trimmed_past_us else error from None
@@ -202,7 +203,8 @@ class Transaction:
     def _check_order(self, wants: dict[Span, Hold]) -> None:
         if self.mode is Mode.TIMESTAMP:
             writes = [span for span, want in wants.items() if want is Hold.EXCLUSIVE]
-            self._context.stamps.check(self.owner, list(wants), writes)
+            reads = [span for span, want in wants.items() if want is not Hold.EXCLUSIVE]
+            self._context.stamps.check(self.owner, reads, writes)
 
     def _lock(self, wants: dict[Span, Hold]) -> Steps[None]:
         signal = Signal(self._wake)
@@ -230,7 +232,10 @@ class Transaction:
                 locks.release(owner, span)
 
     def _validate(self) -> Steps[None]:
-        return validate(list(self._workspace.observed.items()), self._context.replica.machine)
+        return validate(list(self._workspace.observed.items()), self._newest())
+
+    def _newest(self) -> View:
+        return View(self._context.replica.machine, Budget())
 
     def _commit(self, step: Step, touched: Footprint) -> Steps[Reply]:
         context, workspace = self._context, self._workspace

@@ -1,21 +1,21 @@
 """A transaction's private view. It remembers what was read, and keeps the writes for the commit."""
 
-from collections.abc import Callable
-
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, TooLarge, quoted
-from kvstore.api.operations import Append, Delete, FenceCondition, Operation, Put, Range
+from kvstore.api.operations import Append, Delete, FenceCondition, Operation, Put
+from kvstore.state.budget import Budget
 from kvstore.state.features import State
+from kvstore.state.reader import Version
 from kvstore.state.replies import Json
 from kvstore.state.spans import Span, SpanIndex
 from kvstore.state.steps import Steps
-from kvstore.state.view import Version, View
+from kvstore.state.view import View
 from kvstore.transactions.footprint import appended_range
 
 
 class Workspace(View):
     def __init__(self, state: State) -> None:
-        super().__init__(state, state.revision, state.position.hlc)
+        super().__init__(state, Budget(), state.position.hlc, observer=self)
         self.fences: list[tuple[FenceCondition, bool]] = []
         self.observed: dict[Span, int] = {}  # With the revision at which each was first read.
         self.writes: list[Operation] = []
@@ -26,33 +26,18 @@ class Workspace(View):
 
     def catch_up(self) -> None:
         """Move to the newest revision. Only locks make that safe."""
-        self.revision = self._keys.counters.revision
+        self.revision = self._state.revision
 
-    def find(self, key: bytes) -> Steps[Version | None]:
-        if key not in self.written:
-            self._observe(key)
-        return super().find(key)
+    def on_read(self, span: Span) -> None:
+        for prefix in self._append_prefixes.overlapping(span):
+            raise InvalidRequest(
+                f"the transaction has appended to {quoted(prefix)}, and that key "
+                "is named only at the commit; read before you append"
+            )
+        self.observed.setdefault(span, self.revision)
 
-    def each(
-        self,
-        keys: Range,
-        visit: Callable[[bytes, Version], bool],
-        reverse: bool = False,
-        expected: int = limits.INTEGER_MAX,
-    ) -> Steps[bytes | None]:
-        stop = yield from super().each(keys, visit, reverse, expected)
-        if stop is not None:  # What lies beyond made no difference.
-            keys = Range(stop, keys.end) if reverse else Range(keys.start, stop + b"\0")
-        self._observe(keys)
-        return stop
-
-    def changed(self, keys: Range, since: int) -> Steps[tuple[Version | None, int]]:
-        self._observe(keys)
-        return super().changed(keys, since)
-
-    def holds(self, fence: FenceCondition) -> bool:
-        self.fences.append((fence, held := super().holds(fence)))
-        return held
+    def on_fence(self, fence: FenceCondition, held: bool) -> None:
+        self.fences.append((fence, held))
 
     def put(self, put: Put) -> None:
         super().put(put)
@@ -76,11 +61,3 @@ class Workspace(View):
         if len(self.writes) >= limits.TRANSACTION_WRITES_MAX:
             raise TooLarge(f"a transaction makes at most {limits.TRANSACTION_WRITES_MAX:,} writes")
         self.writes.append(write)
-
-    def _observe(self, span: Span) -> None:
-        for prefix in self._append_prefixes.overlapping(span):
-            raise InvalidRequest(
-                f"the transaction has appended to {quoted(prefix)}, and that key "
-                "is named only at the commit; read before you append"
-            )
-        self.observed.setdefault(span, self.revision)

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from kvstore.state import history
+from kvstore.state.budget import Budget
 from kvstore.state.features import State
 from kvstore.state.keys import Keys
+from kvstore.state.reader import Reader, Version
 from kvstore.state.spans import as_range, contains
 from kvstore.state.steps import SLICE, Steps, seldom_pausing
-from kvstore.state.view import Version, View
 from kvstore.watches.watcher import Watcher
 
 _PIECE_BYTES = 128 * 1024
@@ -81,7 +82,7 @@ def _send_initial(watcher: Watcher, state: Callable[[], State]) -> Steps[None]:
         return size < _PIECE_BYTES
 
     while True:
-        view = View(state(), watcher.revision)
+        view = Reader(state(), watcher.revision, Budget(limited=False))
         stop = yield from seldom_pausing(view.each(rest, visit))
         if events:
             watcher.send(form.initial(events))

@@ -98,7 +98,7 @@ class Referee:
             self.membership = membership
         for _ in self._model.apply(entry, boot=-1, answer=None):
             pass
-        self._digests[self._model.keys.counters.serial] = self._model.digest
+        self._digests[self._model.keys.counters.serial] = self._model.keys.counters.digest
 
     def _audit_disks(self, entry):
         """If the power went now, no node without this committed entry could win an election."""

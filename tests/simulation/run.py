@@ -15,13 +15,14 @@ from tests.simulation.simulation import Simulation
 from tests.simulation.watching import small_pieces
 from tests.simulation.workloads import WORKLOADS
 from tests.simulation.workloads.checkpoints import Checkpoints
+from tests.simulation.workloads.churn import WORK_ROWS_MAX, Churn
 from tests.simulation.workloads.leases import Leases
 from tests.simulation.workloads.locks import Locks
 from tests.simulation.workloads.watches import Watches
 
 _TROUBLE_MS = 3000
 _CLIENTS = 6
-_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints]  # Each is slow, so few runs have one.
+_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints, Churn]  # Slow, so few runs have one.
 
 
 def run_seed(seed, trace=None):
@@ -37,6 +38,7 @@ def run_seed(seed, trace=None):
         with (
             patch("kvstore.replica.SLICE", work := random.choice([1, 8, SLICE])),
             patch("kvstore.sessions.keeper.SLICE", work),
+            patch("kvstore.api.limits.WORK_ROWS_MAX", WORK_ROWS_MAX),
             small_pieces(random),
         ):
             _run(sim.start())

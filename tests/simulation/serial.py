@@ -1,8 +1,10 @@
 """What transactions would have seen, had they run one at a time on a dict."""
 
+from base64 import b64decode
 from dataclasses import dataclass, field
 
 from kvstore.api import operations as ops
+from kvstore.state.spans import contains
 from tests.simulation.referee import require
 
 
@@ -19,46 +21,92 @@ class Run:
 
 def replay(runs):
     """Check all results against the order of revisions, and return the keys at the end."""
-    keys = {}
+    store = _Store()
     for run in sorted(runs, key=lambda run: (run.revision, not run.wrote)):
-        names = (b"%016d-%05d" % (run.revision, number) for number in range(100_000))
-        expected = [_apply(operation, keys, names) for operation in run.operations]
+        expected = store.run(run)
         for operation, result, wanted in zip(run.operations, run.results, expected, strict=False):
             detail = f"{run.name}, at {run.revision}, got {result} for {operation}, not {wanted}"
             require(gist(result) == wanted, "serializability", detail)
-    return keys
+    return store.keys
 
 
 def gist(result):
     """An operation's result, without its revisions and timestamps."""
     if "entries" in result:
-        return [(entry["key"].encode(), entry["value"]) for entry in result["entries"]]
+        return [(entry["key"].encode(), entry.get("value")) for entry in result["entries"]]
+    if "rows" in result:
+        return [(b64decode(row[0]), int(b64decode(row[4]))) for row in result["rows"]]
+    if "ok" in result:
+        return result["ok"], [gist(inner) for inner in result["results"]]
     if "entry" in result:
         return result["entry"] and result["entry"]["value"]
-    return result.get("value", result.get("deleted"))
+    return result.get("value", result.get("deleted", result.get("count")))
 
 
-def _apply(operation, keys, names):
-    match operation:
-        case ops.Get(key):
-            return keys.get(key)
-        case ops.List(span, limit, reverse):
-            return [(key, keys[key]) for key in sorted(_within(span, keys), reverse=reverse)][
-                :limit
-            ]
-        case ops.Put(key, value):
-            keys[key] = int(value)
-        case ops.Append(prefix, value):
-            keys[prefix + next(names)] = int(value)
-        case ops.Add(key, by):
-            keys[key] = keys.get(key, 0) + by
-            return keys[key]
-        case ops.Delete(key):
-            return int(keys.pop(key, None) is not None)
-        case ops.DeleteRange(span):
-            return len([keys.pop(key) for key in _within(span, keys)])
-    return None
+class _Store:
+    def __init__(self):
+        self.keys = {}
+        self._changed = {}  # By key, deleted ones too: the revision of its last change.
+
+    def run(self, run):
+        self._revision, self._before = run.revision, dict(self.keys)
+        self._names = (b"%016d-%05d" % (run.revision, number) for number in range(100_000))
+        changed = dict(self._changed)
+        results = [self._apply(operation) for operation in run.operations]
+        for key in self._changed.keys() - self.keys.keys() - self._before.keys():
+            self._changed[key] = changed.get(key, 0)  # It was made and deleted again.
+        return results
+
+    def _apply(self, operation):
+        keys = self.keys
+        match operation:
+            case ops.Get(key):
+                return keys.get(key)
+            case ops.List(span, count_only=True):
+                return len(_within(span, keys))
+            case ops.List(span, limit, reverse) | ops.Scan(span, limit, reverse):
+                found = sorted(_within(span, keys), reverse=reverse)[:limit]
+                return [(key, None if operation.keys_only else keys[key]) for key in found]
+            case ops.Txn(conditions, then, otherwise):
+                ok = all(map(self._holds, conditions))
+                return ok, [self._apply(inner) for inner in (then if ok else otherwise)]
+            case ops.Put(key, value):
+                self._write(key, int(value))
+            case ops.Append(prefix, value):
+                self._write(prefix + next(self._names), int(value))
+            case ops.Add(key, by):
+                self._write(key, keys.get(key, 0) + by)
+                return keys[key]
+            case ops.Delete(span) | ops.DeleteRange(span):
+                return len([self._write(key, None) for key in _within(span, keys)])
+        return None
+
+    def _holds(self, condition):
+        keys = self.keys
+        match condition:
+            case ops.KeyCondition(key, exists=bool(exists)):
+                return (key in keys) == exists
+            case ops.KeyCondition(key, revision=0):
+                return key not in keys
+            case ops.KeyCondition(key, equals=(value, _)):
+                return keys.get(key) == int(value)
+            case ops.KeyCondition(key, at_least=int(least)):
+                return keys.get(key, 0) >= least
+            case ops.KeyCondition(key, at_most=int(most)):
+                return keys.get(key, 0) <= most
+            case ops.RangeCondition(span, count_at_most=int(most)):
+                return len(_within(span, keys)) <= most
+            case ops.RangeCondition(span, unchanged_since=int(since)):
+                return all(self._changed[key] <= since for key in _within(span, self._changed))
+            case ops.Compare(span, ops.Field.VERSION, ops.Relation.EQUAL, 0):
+                return not _within(span, self._before)
+        raise NotImplementedError(condition)
+
+    def _write(self, key, value):
+        self.keys[key], self._changed[key] = value, self._revision
+        if value is None:
+            del self.keys[key]
 
 
 def _within(span, keys):
-    return [key for key in keys if span.start <= key < span.end]
+    return [key for key in keys if contains(span, key)]

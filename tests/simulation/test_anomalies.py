@@ -8,6 +8,7 @@ from itertools import product
 
 import pytest
 
+from kvstore.api import operations as ops
 from kvstore.api.operations import may_write
 from tests.simulation.scripting import MODES, Tx, delete, plain, read, scan, stored, under, write
 from tests.simulation.serial import Run, replay
@@ -53,22 +54,62 @@ SCRIPTS = {
 # fmt: on
 
 
+def when(condition):
+    return ops.Txn([condition], [], [])
+
+
+# Every way to learn that there is no key "c/1". Each is given that key, and a range that holds it.
+READS = {
+    "get": lambda key, keys: ops.Get(key),
+    "list": lambda key, keys: ops.List(keys, 1),
+    "list backwards": lambda key, keys: ops.List(keys, 1, reverse=True),
+    "list keys": lambda key, keys: ops.List(keys, 1, keys_only=True),
+    "count": lambda key, keys: ops.List(keys, 1, count_only=True),
+    "scan a key": lambda key, keys: ops.Scan(key),
+    "scan a range": lambda key, keys: ops.Scan(keys),
+    "delete": lambda key, keys: ops.Delete(key),
+    "delete a range": lambda key, keys: ops.DeleteRange(keys),
+    "exists": lambda key, keys: when(ops.KeyCondition(key, exists=False)),
+    "revision": lambda key, keys: when(ops.KeyCondition(key, revision=0)),
+    "equals": lambda key, keys: when(ops.KeyCondition(key, equals=(b"1", ops.ValueType.JSON))),
+    "at least": lambda key, keys: when(ops.KeyCondition(key, at_least=1)),
+    "at most": lambda key, keys: when(ops.KeyCondition(key, at_most=0)),
+    "count at most": lambda key, keys: when(ops.RangeCondition(keys, count_at_most=0)),
+    "unchanged since": lambda key, keys: when(ops.RangeCondition(keys, unchanged_since=1)),
+    "compare a key": lambda key, keys: when(ops.Compare(key, *IS_ABSENT)),
+    "compare a range": lambda key, keys: when(ops.Compare(keys, *IS_ABSENT)),
+}
+IS_ABSENT = ops.Field.VERSION, ops.Relation.EQUAL, 0
+
+
 @pytest.mark.parametrize("anomaly", SCRIPTS)
 @pytest.mark.parametrize(("one", "other"), list(product(STYLES, STYLES)))
 def test_an_anomaly_cannot_happen(anomaly, one, other):
     for order in (A, B), (B, A):
-        _, node = cluster(1)
-        runs = [Run("start", START, [], plain(node, *START).ok["revision"], wrote=True)]
-        styles = STYLES[one], STYLES[other]
-        players = {who: Player(Tx(node, styles[who][0], **styles[who][1])) for who in order}
-        for who, *step in SCRIPTS[anomaly]:
-            players[who].steps.append(step)
-            while any([player.advance() for player in players.values()]):  # noqa: C419
-                pass
-        assert not any(player.asked for player in players.values()), "somebody still waits"
-        runs += [player.run for player in players.values() if player.run.revision]
-        assert len(runs) > 1 or (A, ABORT) in SCRIPTS[anomaly], "nobody committed"
-        assert replay(runs) == {key.encode(): value for key, value in stored(node).items()}
+        play(SCRIPTS[anomaly], order, one, other)
+
+
+@pytest.mark.parametrize("kind", READS)
+def test_no_kind_of_read_allows_write_skew(kind):
+    look_c, look_d = READS[kind](b"c/1", under("c/")), READS[kind](b"d/1", under("d/"))
+    skew = [(A, look_c), (B, look_d), (A, write("d/1"), COMMIT), (B, write("c/1"), COMMIT)]
+    for one, other in product(MODES, MODES):
+        play(skew, (A, B), one, other)
+
+
+def play(script, order, one, other):
+    _, node = cluster(1)
+    runs = [Run("start", START, [], plain(node, *START).ok["revision"], wrote=True)]
+    styles = STYLES[one], STYLES[other]
+    players = {who: Player(Tx(node, styles[who][0], **styles[who][1])) for who in order}
+    for who, *step in script:
+        players[who].steps.append(step)
+        while any([player.advance() for player in players.values()]):  # noqa: C419
+            pass
+    assert not any(player.asked for player in players.values()), "somebody still waits"
+    runs += [player.run for player in players.values() if player.run.revision]
+    assert len(runs) > 1 or (A, ABORT) in script, "nobody committed"
+    assert replay(runs) == {key.encode(): value for key, value in stored(node).items()}
 
 
 class Player:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from kvstore.chores import Chores
 from kvstore.state import history, leases, locks
-from kvstore.state.view import View
+from kvstore.state.reader import Reader
 from kvstore.watches import catch_up
 from kvstore.watches.hub import Hub
 from tests.simulation import run
@@ -32,7 +32,7 @@ def resume_one_record_late(plant):
 
 
 def take_the_initial_entries_from_the_present(plant):
-    plant(catch_up, "View", lambda state, revision: View(state, state.revision))
+    plant(catch_up, "Reader", lambda state, _, budget: Reader(state, state.revision, budget))
 
 
 def answer_a_renewal_but_keep_the_deadline(plant):
@@ -49,7 +49,7 @@ def let_a_shared_claim_join_an_exclusive_holder(plant):
 
 
 def accept_any_fence(plant):
-    plant(View, "holds", lambda self, fence: True)
+    plant(Reader, "holds", lambda self, fence: True)
 
 
 def let_a_shared_claim_pass_the_queue(plant):

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 
+from cluster import levels
 from cluster.clocks import hybrid
-from cluster.records import Batch, Entry
+from cluster.records import Batch, Entry, Membership, Position
 from kvstore.api.operations import END, Range
+from kvstore.state.budget import Budget
 from kvstore.state.machine import Machine, encode_command
-from kvstore.state.view import View
+from kvstore.state.reader import Reader
 from kvstore.storage.database import Database
 
 EVERYTHING = Range(b"", END)
@@ -46,11 +48,12 @@ class LmdbDisk:
 
 
 class Rig:
-    def __init__(self, disk=None):
+    def __init__(self, disk=None, level=levels.NEWEST):
         self._disk = disk or MemoryDisk()
         self._snapshot = self._disk.commit({})
         self._frozen = None
         self.machine = Machine(self._snapshot)
+        self.machine.position = Position(membership=Membership(0, {}, level=level))
         self.time_ms = self.wall_ms = 0
 
     def apply(self, command, pause=lambda: None, ours=True):
@@ -84,7 +87,7 @@ class Rig:
 
 
 def read(machine, revision, reverse=False):
-    view, found = View(machine, revision), []
+    view, found = Reader(machine, revision, Budget()), []
 
     def visit(key, version):
         record = view.load(version)

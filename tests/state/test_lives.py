@@ -7,6 +7,7 @@ import pytest
 
 from kvstore.api import operations as ops
 from kvstore.api.operations import Command, Life, Range, ValueType
+from kvstore.state.keys import decode_head
 from kvstore.state.tenure import Expire
 from tests.state.rig import EVERYTHING, MemoryDisk, Rig, finish, read
 
@@ -59,6 +60,7 @@ def test_keys_end_as_their_last_write_said(seed):
         if random.random() < 0.2:
             random.choice([rig.freeze, rig.flush, rig.restart])()
         heads, _ = rig.machine.keys.scan(EVERYTHING, rig.machine.revision, False, 100)
+        heads = {key: decode_head(row) for key, row in heads.items()}
         assert {key: (head.expires_ms, head.lease) for key, head in heads.items()} == lives
     rig.wall_ms = rig.time_ms = 1000
     rig.apply(Expire(rig.wall_ms))

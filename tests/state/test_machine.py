@@ -4,6 +4,7 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, ValueType
 from kvstore.state import outcomes
+from kvstore.state.budget import Budget
 from kvstore.state.machine import Tidy
 from kvstore.state.view import View
 from tests.state.rig import EVERYTHING, Rig, finish, read
@@ -42,7 +43,7 @@ def test_a_count_sees_nothing_of_a_command_that_is_half_stored_or_came_during_it
     rig, counts = Rig(), []
 
     def count(most=9999):
-        return View(rig.machine, rig.machine.revision).count(EVERYTHING, most)
+        return View(rig.machine, Budget()).count(EVERYTHING, most)
 
     txn = ops.Txn([], [put(b"%d" % n) for n in range(1200)])
     rig.apply(Command(txn), lambda: counts.append(finish(count())))

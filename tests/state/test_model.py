@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kvstore.api import operations as ops
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import END, Range, ValueType
-from kvstore.state import view
+from kvstore.state import reader, view
 from kvstore.state.machine import Tidy
 from tests.state.rig import EVERYTHING, LmdbDisk, MemoryDisk, Rig, finish, read
 
@@ -193,6 +193,7 @@ seeded = settings(
 )
 
 
+@patch.multiple(reader, _CHUNK_FIRST=2, _CHUNK_MAX=2)
 @patch.object(view, "_CHUNK_MAX", 2)  # So that a few keys are enough to pause it.
 def play(steps, disk):
     story = Story(disk)

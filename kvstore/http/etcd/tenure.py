@@ -16,7 +16,7 @@ from kvstore.http.etcd.steps import lease_in
 from kvstore.http.request import Request
 from kvstore.http.response import JSON, Response, json_response
 from kvstore.http.tenure import TenureHandlers
-from kvstore.state.evaluation import Budget
+from kvstore.state.budget import Budget
 from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
 

@@ -10,6 +10,7 @@ import orjson
 
 from cluster.waiting import Failure
 from kvstore.api import operations as ops
+from kvstore.api.limits import MIB
 from kvstore.api.operations import Range, Txn, ValueType
 from kvstore.transactions.calls import Abort, Begin, Continue, Mode, Step, TransactionId
 from tests.simulation.client import insist
@@ -33,7 +34,8 @@ class Interactive:
         self.aborts = []  # The mode and the message of each.
 
     async def step(self, client):
-        receipt = _RECEIPTS + client.unique()
+        receipt, policy = _RECEIPTS + client.unique(), client.sim.policy
+        self._keeps_history = policy.history_ms and policy.history_bytes_max >= MIB
         if self._random.random() < 0.2:
             await self._write_plainly(client, receipt)
         else:
@@ -177,12 +179,7 @@ class Interactive:
         key, value = random.choice(_KEYS), b"%d" % random.getrandbits(32)
         span = self._range() if random.random() < 0.8 else Range.of_prefix(_QUEUE)
         if not writes or random.random() < 0.5:
-            for_update = random.random() < 0.2
-            if random.random() < 0.6:
-                return ops.Get(key, for_update=for_update)
-            return ops.List(
-                span, random.choice([1, 9]), random.random() < 0.3, for_update=for_update
-            )
+            return self._read(key, span)
         choices = [
             ops.Put(key, value, ValueType.JSON),
             ops.Add(key, 1),
@@ -191,6 +188,32 @@ class Interactive:
             ops.Append(_QUEUE, value, ValueType.JSON),
         ]
         return random.choices(choices, weights=[4, 2, 2, 1, 2])[0]
+
+    def _read(self, key, span):
+        random = self._random
+        for_update, reverse, keys_only = (random.random() < 0.25 for _ in range(3))
+        limit = random.choice([1, 9])
+        condition = random.choice(
+            [
+                ops.KeyCondition(key, exists=True),
+                ops.KeyCondition(key, revision=0),
+                ops.KeyCondition(key, equals=(b"1", ValueType.JSON)),
+                ops.KeyCondition(key, at_least=1 << 31),
+                ops.KeyCondition(key, at_most=1 << 31),
+                ops.RangeCondition(span, count_at_most=random.randint(0, 2)),
+                ops.Compare(random.choice([key, span]), ops.Field.VERSION, ops.Relation.EQUAL, 0),
+            ]
+        )
+        if self._keeps_history and random.random() < 0.15:
+            condition = ops.RangeCondition(self._range(), unchanged_since=self._newest)
+        choices = [
+            ops.Get(key, for_update=for_update),
+            ops.List(span, limit, reverse, keys_only, for_update=for_update),
+            ops.List(span, limit, count_only=True),
+            ops.Scan(random.choice([key, span]), limit, reverse),
+            Txn([condition], [], []),
+        ]
+        return random.choices(choices, weights=[4, 3, 3, 1, 4])[0]
 
     def _span(self):
         return self._range() if self._random.random() < 0.3 else self._random.choice(_KEYS)

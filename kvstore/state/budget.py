@@ -1,0 +1,78 @@
+"""What one request may cost.
+
+Every node must refuse a command at the same point, so a budget counts only what the state and the
+command determine. Rows that an overlay hides, and rows that a scan reads ahead, are never charged;
+`kvstore.storage.gaps` and `kvstore.state.reader` keep those in proportion to the rest.
+"""
+
+from math import inf
+
+from cluster import levels
+from kvstore.api import limits
+from kvstore.api.errors import TooLarge
+
+_ENTRY_OVERHEAD_BYTES = 128
+_ROW_BYTES = 2048  # Reading this much takes about as long as a small row.
+_FIRST_LEVEL_EXAMINED_MAX = 2_000_000
+
+
+class Budget:
+    __slots__ = (
+        *("_reported_bytes", "_rows_max", "_bytes_max"),
+        *("bytes", "deleted", "examined", "read_bytes", "rows"),
+    )
+
+    def __init__(self, limited: bool = True) -> None:
+        """A lone read is not `limited`: it is one pass over its range, and holds up no write."""
+        self.rows = self.bytes = 0  # All that was touched, whether returned or skipped.
+        self._rows_max = limits.WORK_ROWS_MAX if limited else inf
+        self._bytes_max = limits.WORK_BYTES_MAX if limited else inf
+        self.deleted = 0
+        self.read_bytes = 0  # Of the entries that were read, as they would be in JSON.
+        self.examined = 0  # Only for `start_scan`.
+        self._reported_bytes = 0
+
+    @classmethod
+    def at_apply(cls, level: int) -> "Budget":
+        return cls(limited=level > levels.FIRST)
+
+    def charge(self, rows: int, size: int = 0) -> None:
+        self.rows += rows
+        self.bytes += size
+        if self.rows > self._rows_max:
+            raise TooLarge(
+                f"the request touches more than {self._rows_max:,} keys and versions, counting "
+                "those that it skips; split it"
+            )
+        if self.bytes > self._bytes_max:
+            raise TooLarge(
+                f"the request touches more than {self._bytes_max:,} bytes, counting the versions "
+                "that it skips; split it"
+            )
+
+    def work(self) -> int:
+        """What to yield after a step: one row, and more for the bytes read since the last."""
+        size, self._reported_bytes = self.read_bytes - self._reported_bytes, self.read_bytes
+        return 1 + size // _ROW_BYTES
+
+    def read(self, size: int) -> None:
+        self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
+        self.check_reads()
+
+    def check_reads(self) -> None:
+        if self.read_bytes > limits.READ_BYTES_MAX:
+            raise TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
+
+    def delete(self) -> None:
+        self.deleted += 1
+        if self.deleted > limits.DELETED_KEYS_MAX:
+            most = limits.DELETED_KEYS_MAX
+            raise TooLarge(f"the request deletes more than {most:,} keys; split the range")
+
+    def start_scan(self) -> None:
+        """The first feature level's bound on work, under which its entries are still replayed.
+
+        It misses what a scan skips. At later levels `charge` always refuses first.
+        """
+        if self.examined > (most := _FIRST_LEVEL_EXAMINED_MAX) and self._rows_max == inf:
+            raise TooLarge(f"the request examines more than {most:,} keys or versions; split it")

@@ -1,0 +1,69 @@
+"""Random runs catch a read that is not recorded, and work that is charged wrongly."""
+
+import pytest
+
+from kvstore.state.budget import Budget
+from kvstore.state.reader import Reader
+from kvstore.storage.tables import Table
+from tests.simulation.referee import Violation
+from tests.simulation.run import run_seed
+from tests.simulation.workloads.churn import Churn
+from tests.simulation.workloads.interactive import Interactive
+
+
+def count_without_telling_the_transaction(plant):
+    count = Reader.count
+
+    def count_unseen(self, keys, most):
+        observer, self._Reader__observer = self._Reader__observer, None
+        try:
+            return (yield from count(self, keys, most))
+        finally:
+            self._Reader__observer = observer
+
+    plant(Reader, "count", count_unseen)
+
+
+def charge_only_for_what_is_returned(plant):
+    visit = Reader._visit
+
+    def visit_only_keys(self, chunk, *arguments, **options):
+        kept = {key: row for key, row in chunk.items() if isinstance(row, bytes) or row.version}
+        return visit(self, kept, *arguments, **options)
+
+    plant(Reader, "_visit", visit_only_keys)
+
+
+def charge_for_the_overlay(plant):
+    begin, scan_layers, budgets = Budget.__init__, Table.scan_layers, []
+
+    def note(self, limited=True):
+        begin(self, limited)
+        budgets[:] = [self]
+
+    def charge(self, *arguments):
+        rows, rest = scan_layers(self, *arguments)
+        for budget in budgets:
+            budget.rows += sum(not row for row in rows.values())
+        return rows, rest
+
+    plant(Budget, "__init__", note)
+    plant(Table, "scan_layers", charge)
+    plant("kvstore.storage.gaps._RUN_MIN", 1000)
+
+
+BUGS = {
+    count_without_telling_the_transaction: (Interactive, "serializability"),
+    charge_only_for_what_is_returned: (Churn, "bounded work"),
+    charge_for_the_overlay: (Churn, "agreement|bounded work"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    workload, promise = BUGS[bug]
+    bug(monkeypatch.setattr)
+    monkeypatch.setattr("tests.simulation.run._choose_workloads", lambda random: [workload(random)])
+    with pytest.raises(Violation, match=f"^({promise}):"):
+        for seed in range(200):
+            run_seed(seed)

@@ -1,0 +1,110 @@
+"""A token that may only read some keys cannot keep their writers waiting for more than 2 s."""
+
+from hashlib import sha256
+
+import pytest
+
+from cluster.sim.scheduler import Future
+from kvstore.api.operations import Command, CreateToken, Permit, SeedToken, Txn
+from kvstore.state.access import id_of
+from kvstore.transactions.calls import Abort, Continue, Step, TransactionId
+from tests.simulation.scripting import Asked, Tx, append, ask, read, scan, under, write
+from tests.simulation.story import cluster
+
+GRANTS = {
+    "reader": [Permit(b"", False)],
+    "neighbour": [Permit(b"", False), Permit(b"other/", True), Permit(b"config/own/", True)],
+    "writer": [Permit(b"", False), Permit(b"", True)],
+    "appender": [Permit(b"config/", True)],
+}
+HASHES = {name: sha256(name.encode()).digest() for name in ("admin", *GRANTS)}
+TOKENS = {name: id_of(hashed) for name, hashed in HASHES.items()}
+
+
+@pytest.fixture
+def node():
+    _, node = cluster(1)
+    assert send(node, SeedToken(HASHES["admin"])).reply.status == 200
+    for name, permits in GRANTS.items():
+        assert send(node, CreateToken(HASHES[name], name, False, permits)).ok
+    return node
+
+
+def send(node, action):
+    reply, deadline_ms = Future(), node.clock.monotonic_ms + 20_000
+    node.tell(lambda service: service.write(Command(action), deadline_ms, reply, TOKENS["admin"]))
+    return Asked(node, reply)
+
+
+def begin(node, who, mode, *operations, **options):
+    return Tx(node, mode, *operations, token=TOKENS[who], idle_timeout_ms=200_000, **options)
+
+
+def step(transaction, *operations, timeout_ms=20_000):
+    work = Step(transaction.node.sim.random.getrandbits(30), Txn([], list(operations)))
+    call = Continue(TransactionId.parse(transaction.id), work, transaction.last_call.token)
+    return ask(transaction.node, call, timeout_ms)
+
+
+def ms_until_answered(node, asked):
+    began_ms = node.sim.scheduler.now_ms
+    assert asked.in_the_end().ok
+    return node.sim.scheduler.now_ms - began_ms
+
+
+@pytest.mark.parametrize("who", ["reader", "neighbour"])
+@pytest.mark.parametrize(
+    ("mode", "operations", "options"),
+    [
+        ("2pl", [], {"shared": [under("config/")]}),
+        ("2pl", [read("config/a")], {}),
+        ("timestamp", [scan("config/")], {}),
+    ],
+)
+def test_a_mere_reader_is_aborted_once_a_writer_has_waited(node, who, mode, operations, options):
+    holder = begin(node, who, mode, *operations, **options)
+    node.sim.run_for(5000)
+    assert 1900 < ms_until_answered(node, send(node, write("config/a"))) < 2200
+    assert step(holder).says("its token may not write 'config/a'")
+
+
+@pytest.mark.parametrize("who", ["neighbour", "writer", "admin"])
+def test_a_holder_that_may_write_the_key_keeps_its_lock(node, who):
+    holder = begin(node, who, "2pl", shared=[under("config/")])
+    put = send(node, write("config/own/a"))
+    node.sim.run_for(5000)
+    assert put.waits and step(holder).ok
+
+
+def test_a_mere_reader_cannot_hold_a_writer_up_from_the_queue(node):
+    begin(node, "writer", "2pl", write("other/a"))
+    assert begin(node, "reader", "2pl", shared=[under("")]).began.waits
+    assert ms_until_answered(node, send(node, write("config/a"))) < 2200
+
+
+def test_a_writer_waits_two_seconds_in_all_for_a_relay_of_readers(node):
+    first, second = (begin(node, "reader", "2pl", read(key)) for key in "ab")
+    writer = begin(node, "writer", "2pl")
+    waiting = step(writer, write("a"))
+    node.sim.run_for(1500)
+    ask(node, Abort(TransactionId.parse(first.id), TOKENS["reader"]))
+    assert waiting.in_the_end().ok
+    assert ms_until_answered(node, step(writer, write("b"))) < 700
+    assert step(second).code == "conflict"
+
+
+def test_writers_that_give_up_and_come_back_wait_two_seconds_in_all(node):
+    begin(node, "reader", "2pl", read("a"))
+    attempts = [
+        step(begin(node, "writer", "2pl"), write("a"), timeout_ms=900).in_the_end().reply.status
+        for _ in range(3)
+    ]
+    assert attempts == [409, 409, 200]
+
+
+def test_a_conflict_names_no_key_that_the_token_may_not_read(node):
+    appender = begin(node, "appender", "timestamp")
+    assert send(node, write("config/1secret")).ok
+    commit = Step(1, Txn([], [append("config/")]), commit=True)
+    refused = ask(node, Continue(TransactionId.parse(appender.id), commit, TOKENS["appender"]))
+    assert refused.code == "conflict" and b"secret" not in refused.reply.body
