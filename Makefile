@@ -7,7 +7,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks hosts etcd patroni bench load lab clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks upgrade hosts etcd patroni bench load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -38,6 +38,9 @@ openapi: .venv/.dev  ## Schemathesis against a node, with more requests than `ma
 
 clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
 	$(BIN)/pytest --capture=no tests/clocks/real_time.py
+
+upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Needs the git history.
+	$(BIN)/pytest --capture=no tests/upgrade/from_last_release.py
 
 hosts: .venv/.dev  ## Follows docs/security.md on network namespaces, under load. Needs root.
 	$(BIN)/pytest --capture=no tests/hosts/from_the_docs.py
