@@ -66,6 +66,7 @@ __all__ = [
     "NotANumber",
     "OutcomeUnknown",
     "Overloaded",
+    "Revocation",
     "Session",
     "TooLarge",
     "Transaction",
@@ -91,6 +92,7 @@ _HOMES = {
     "Held": "handles",
     "Lease": "handles",
     "Mirror": "mirror",
+    "Revocation": "results",
     "Session": "blocking",
     "Transaction": "blocking",
     "TxnResult": "results",
@@ -105,7 +107,7 @@ if TYPE_CHECKING:
     from kvstore.client.blocking import Client, Session, Transaction, Watch
     from kvstore.client.handles import Held, Lease
     from kvstore.client.mirror import Mirror
-    from kvstore.client.results import Change, Entry, TxnResult, Update, Version
+    from kvstore.client.results import Change, Entry, Revocation, TxnResult, Update, Version
     from kvstore.client.sessions import latest
 else:
 

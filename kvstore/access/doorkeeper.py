@@ -55,6 +55,20 @@ class Doorkeeper:
         live = (token for token in stored if not token.has_expired(self._local.clock_ms))
         return sorted(live, key=lambda token: (token.created_ms, token.hash))
 
+    @property
+    def committed(self) -> int:
+        """An index of the log that covers every change that this node has answered."""
+        return self._member.log.commit
+
+    def unconfirmed(self, index: int) -> dict[int, bool]:
+        """The other members that have not said they applied that far, and whether each is heard."""
+        presence, behind = self._member.presence, {}
+        for node in sorted(self._member.log.membership.addresses.keys() - {self._local.id}):
+            peer = presence.peers.get(node)
+            if not (peer and peer.pulse and peer.pulse.applied >= index):
+                behind[node] = presence.hears(node)
+        return behind
+
     def find(self, header: bytes) -> Caller | None:
         """None if this node knows of no such token, or it has expired."""
         tokens, caller = self._replica.machine.access.tokens, self._callers.get(header)

@@ -68,20 +68,32 @@ def list_(db: Client, out: Output) -> None:
         for each in db.tokens():
             out.json(each)
     else:
-        out.rows(["id", "name", "may", "created", "expires"], map(_row, db.tokens()))
+        print_tokens(out, db.tokens())
 
 
 @token.command()
 @click.argument("token_id", metavar="ID")
 @connected
 def revoke(db: Client, out: Output, token_id: str) -> None:
-    """End a token on every node, with its watches and transactions."""
-    if not db.revoke_token(token_id):
+    """End a token, with its watches and transactions, and name the nodes that may not know yet."""
+    revocation = db.revoke_token(token_id)
+    if revocation.unconfirmed != []:
+        nodes = ", ".join(f"node {node}" for node in revocation.unconfirmed or ())
+        click.echo(
+            f"Warning: not confirmed by {nodes or 'the other nodes, which this one cannot ask'}. "
+            "Until a node catches up, it may serve the token's sessions and causal reads.",
+            err=True,
+        )
+    if not revocation.revoked:
         raise InvalidRequest(f"there is no token {token_id}; see `kvstore token list`")
     if out.as_json:
-        out.json({"revoked": True})
+        out.json(revocation)
     else:
         out.line([f"Revoked token {token_id}."])
+
+
+def print_tokens(out: Output, tokens: list[dict[str, Any]]) -> None:
+    out.rows(["id", "name", "may", "created", "expires"], map(_row, tokens))
 
 
 def _row(each: dict[str, Any]) -> list[object]:

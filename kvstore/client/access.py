@@ -9,7 +9,7 @@ from kvstore.api.secrets import new_token, token_hash
 from kvstore.api.values import text_or_base64
 from kvstore.client.effects import Kind, Plan
 from kvstore.client.encoding import Json, Key
-from kvstore.client.results import decode_object
+from kvstore.client.results import Revocation, decode_object
 from kvstore.client.sender import Sender
 
 
@@ -41,11 +41,11 @@ class TokenPlans:
         reply = yield from self.sender.request(Kind.READ, "GET", "/v1/tokens", None, decode_object)
         return list(reply["tokens"])
 
-    def revoke_token(self, id: str) -> Plan[bool]:
-        """End a token, with its watches and transactions. False if there was no such token."""
+    def revoke_token(self, id: str) -> Plan[Revocation]:
+        """End a token, with its watches and transactions."""
         path = f"/v1/tokens/{quote(id, safe='')}"
         reply = yield from self.sender.request(Kind.WRITE, "DELETE", path, None, decode_object)
-        return bool(reply["revoked"])
+        return Revocation(reply["revoked"], reply.get("unconfirmed"))
 
 
 def _grants(prefixes: Key | Iterable[Key], access: str) -> list[Json]:

@@ -68,6 +68,20 @@ class Update(Struct, frozen=True):
     initial: bool
 
 
+class Revocation(Struct, frozen=True):
+    """What `revoke_token` did. It is true unless there was no such token.
+
+    `unconfirmed` has the ids of the members that have not said that they know of it, and so may
+    still serve the token's sessions and causal reads. It is None from a node of release 0.2.0.
+    """
+
+    revoked: bool
+    unconfirmed: list[int] | None
+
+    def __bool__(self) -> bool:
+        return self.revoked
+
+
 class Version(Struct, frozen=True):
     """One value of a session's key. `conflicts` is how many others the key has beside it.
 

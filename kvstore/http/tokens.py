@@ -1,5 +1,6 @@
 """Handlers for `/v1/tokens`."""
 
+import asyncio
 import re
 
 import orjson
@@ -12,7 +13,12 @@ from kvstore.http.bridge import Bridge
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of, refuse_preconditions
 from kvstore.http.request import Request
 from kvstore.http.response import Response
+from kvstore.http.turns import in_task
 from kvstore.state.replies import Reply
+from kvstore.system_clock import now_ms
+
+_CONFIRMATION_MS_MAX = 1000
+_LOOK_S = 0.01
 
 
 class TokenHandlers:
@@ -44,7 +50,21 @@ class TokenHandlers:
     async def revoke(self, request: Request, token_id: bytes) -> Response:
         if not re.fullmatch(b"[0-9a-f]{16}", token_id):  # Not quoted: it may be the token itself.
             raise InvalidRequest("a token's id is 16 hex digits, as the list of tokens shows it")
-        return await self._change(request, RevokeToken(int(token_id, 16)))
+        deadline_ms = now_ms() + 1000 * parse(query_of(request), WriteOptions).timeout
+        response = await self._change(request, RevokeToken(int(token_id, 16)))
+        if response.status == 200:
+            nodes = await self._unconfirmed(min(deadline_ms, now_ms() + _CONFIRMATION_MS_MAX))
+            response.body = orjson.dumps(orjson.loads(response.body) | {"unconfirmed": nodes})
+        return response
+
+    async def _unconfirmed(self, deadline_ms: float) -> tuple[int, ...]:
+        """Wait for the members that can be heard. One that is down or cut off delays nothing."""
+        index = self._doorkeeper.committed
+        while any((behind := self._doorkeeper.unconfirmed(index)).values()):
+            if now_ms() >= deadline_ms:
+                break
+            await in_task(asyncio.sleep(_LOOK_S))
+        return tuple(behind)
 
     async def _change(self, request: Request, change: TokenChange) -> Response:
         refuse_preconditions(request)

@@ -46,7 +46,7 @@ class Holder(Http):
         return Holder(self.url, made["token"], made["id"])
 
     def revoke(self, holder):
-        assert self.request("DELETE", f"/v1/tokens/{holder.id}").ok == {"revoked": True}
+        assert self.request("DELETE", f"/v1/tokens/{holder.id}").ok["revoked"]
 
     def tokens(self):
         return self.request("GET", "/v1/tokens").ok["tokens"]

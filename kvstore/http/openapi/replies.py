@@ -299,3 +299,4 @@ class Tokens(TypedDict):
 
 class Revoked(TypedDict):
     revoked: bool
+    unconfirmed: list[int]
