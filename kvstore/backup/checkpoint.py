@@ -45,7 +45,8 @@ class Attempt:
         self._received = node.session_keeper.received_after(self._saved.index)
         node.member.snapshots.start(waiter)
 
-    def finish(self, cut: object) -> Checkpoint | None:
+    def finish(self, cut: object, began_ms: float) -> Checkpoint | None:
+        """`began_ms` is when the read barrier was asked for, on the cluster's clock."""
         if not isinstance(cut, Cut):
             return None
         in_order = HoldBack(self._saved.vector, bytes_max=1 << 62)
@@ -53,15 +54,15 @@ class Attempt:
             in_order.offer(message)
         if not all(covers(in_order.vector, record.vector) for record in cut.records.values()):
             return None  # Some of what a peer has must first come by a merge.
-        return Checkpoint(self._manifest(cut), in_order.ready)
+        return Checkpoint(self._manifest(cut, began_ms), in_order.ready)
 
-    def _manifest(self, cut: Cut) -> Manifest:
+    def _manifest(self, cut: Cut, began_ms: float) -> Manifest:
         member, counters = self._node.member, self._state.keys.counters
         return Manifest(
             release=__version__,
             cluster=f"{member.log.standing.cluster:016x}",
             taken_by=member.local.id,
-            taken_ms=int(member.local.clock_ms),
+            taken_ms=max(int(began_ms), hybrid.wall_ms(self._state.position.hlc)),
             revision=counters.revision,
             oldest_revision=counters.floor,
             oldest_ms=hybrid.wall_ms(counters.floor_hlc),

@@ -8,7 +8,9 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from enum import Enum, auto
 from pathlib import Path
 from random import SystemRandom
 from typing import IO, Generic, NamedTuple, TypeVar
@@ -16,19 +18,25 @@ from typing import IO, Generic, NamedTuple, TypeVar
 import lmdb
 import msgspec
 
+from cluster.clocks import hybrid
 from cluster.messages import Stamped
 from cluster.records import Entry, Record, Standing
 from cluster.total_order.log import Log, LogGap
 from kvstore.api.errors import KVError
+from kvstore.api.operations import RevokeToken, SeedToken
+from kvstore.api.secrets import new_token, token_hash
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import Kind
-from kvstore.backup.manifest import Manifest
+from kvstore.backup.manifest import Manifest, time_text
 from kvstore.backup.refounding import refound, rewind
+from kvstore.backup.replay import At, replay
 from kvstore.policy import Policy
 from kvstore.sessions.keeper import Delivered, recover_after
 from kvstore.sessions.state import SessionState
 from kvstore.state import history
+from kvstore.state.access import Access
 from kvstore.state.machine import Machine
+from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
 from kvstore.storage import writer
 from kvstore.storage.aside import ASIDE
@@ -50,30 +58,35 @@ class RestoreError(Exception):
     pass
 
 
-class At(NamedTuple):
-    """Where to rewind the keys to: a revision, or else a Unix time."""
+class Tokens(Enum):
+    """What becomes of the access tokens, any of which may have been revoked since."""
 
-    revision: int | None = None
-    seconds: float | None = None
+    KEEP = auto()
+    NEW = auto()
 
 
 class Restored(NamedTuple):
     cluster: str
     old_revision: int  # The keys are as they were at this revision of the old cluster.
     revision: int
+    tokens: list[Json]  # Those that work in the new cluster.
+    admin_token: str | None  # The secret, if one was made.
 
 
-def from_backup(file: IO[bytes], target: Path, node: int, at: At | None = None) -> Restored:
+def from_backup(
+    file: IO[bytes], target: Path, node: int, at: At | None = None, tokens: Tokens | None = None
+) -> Restored:
     """Raises `BadBackup` or `RestoreError`."""
-    _, frames = backup_file.read(file)
+    manifest, frames = backup_file.read(file)
+    _check_reach(at, manifest.revision, manifest.taken_ms)
     with _building(target) as directory:
-        messages = _unpack(frames, directory)
+        messages = _unpack_audited(manifest, frames, directory)
         with _Editor(directory.sessions, SessionState) as sessions:
             for message in messages:
                 sessions.run(sessions.state.apply(message))
             sessions.state.saved.index = 0
         with _Editor(directory.ordered, Machine) as keys:
-            return _found(keys, directory, node, at)
+            return _found(keys, directory, node, at, tokens)
 
 
 def audit(file: IO[bytes]) -> Manifest:
@@ -84,21 +97,40 @@ def audit(file: IO[bytes]) -> Manifest:
         closing(DataDirectory(Path(scratch))) as directory,
     ):
         directory.open_volumes()
-        _unpack(frames, directory)
-        try:
-            _audit(directory)
-        except StorageError as error:
-            raise backup_file.BadBackup(f"in the data that it holds, {error}") from None
+        _unpack_audited(manifest, frames, directory)
     return manifest
 
 
+def _unpack_audited(
+    manifest: Manifest, frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory
+) -> list[Stamped]:
+    """The file's checksums only show that it has what the node sent, which may be damaged."""
+    messages = _unpack(frames, directory)
+    try:
+        _audit(directory)
+    except StorageError as error:
+        raise backup_file.BadBackup(f"in the data that it holds, {error}") from None
+    with closing(Database(directory.ordered.state)) as database:
+        revision = Machine(database.snapshot()).revision
+    if revision != manifest.revision:
+        raise backup_file.BadBackup(
+            f"it holds revision {revision}, but its manifest says {manifest.revision}"
+        )
+    return messages
+
+
 def _audit(directory: DataDirectory) -> None:
-    for volume in (directory.ordered, directory.sessions):
+    def audit_one(volume: VolumeDirectory) -> None:
         writer.Writer(volume.state, directory.writer_lock).close()
 
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(audit_one, (directory.ordered, directory.sessions)))
 
-def from_directory(source: Path, target: Path, node: int, at: At | None = None) -> Restored:
-    """Applies the whole log, committed or not. The source is only read. Raises `RestoreError`."""
+
+def from_directory(
+    source: Path, target: Path, node: int, at: At | None = None, tokens: Tokens | None = None
+) -> Restored:
+    """Applies the log, committed or not. The source is only read. Raises `RestoreError`."""
     if not (source / "FORMAT").exists():
         raise RestoreError(f"{source} is not a kvstore data directory")
     if source.resolve() in target.resolve().parents:
@@ -116,8 +148,8 @@ def from_directory(source: Path, target: Path, node: int, at: At | None = None) 
             sessions.state.saved.index = 0
         with _Editor(directory.ordered, Machine) as keys:
             with _log_of(directory.ordered, directory.path) as log:
-                _replay(Wal(log, 0, Entry, Record), keys)
-            return _found(keys, directory, node, at)
+                _replay(Wal(log, 0, Entry, Record), keys, at)
+            return _found(keys, directory, node, at, tokens)
 
 
 class _Editor(Generic[S]):
@@ -207,6 +239,9 @@ def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> l
                 images[kind].write(data)
             else:
                 raise backup_file.BadBackup("it has two manifests")
+        if missing := [kind for kind, image in images.items() if not image.tell()]:
+            # LMDB would take an empty file for an empty store.
+            raise backup_file.BadBackup(f"it lacks its {missing[0].name.lower()}")
     return messages
 
 
@@ -227,7 +262,7 @@ def _log_of(volume: VolumeDirectory, data: Path) -> Iterator[LogFiles]:
     sync_path(volume.log)
 
 
-def _replay(wal: Wal[Entry], keys: "_Editor[Machine]") -> None:
+def _replay(wal: Wal[Entry], keys: "_Editor[Machine]", at: At | None) -> None:
     log, machine = Log(Standing(0, 0), wal.read, cache_bytes_max=0), keys.state
     for record in wal.recover():
         log.replay(record)
@@ -235,19 +270,54 @@ def _replay(wal: Wal[Entry], keys: "_Editor[Machine]") -> None:
         raise Damaged("that node never joined a cluster, or its log is missing")
     log.rest_on(machine.position)
     for index in range(machine.position.index + 1, log.tip.index + 1):
-        keys.run(machine.apply(log.entry(index), boot=-1, answer=lambda *_: None))
-        machine.vanished.clear()
-        machine.locks.settled.clear()
+        keys.run(replay(machine, log.entry(index), at))
+    _check_reach(at, machine.revision, hybrid.wall_ms(machine.position.hlc))
+
+
+def _check_reach(at: At | None, revision: int, newest_ms: int) -> None:
+    """Refuse a point after the newest that the source holds: writes in between may be missing."""
+    if at and at.revision is not None and at.revision > revision:
+        wanted, newest = f"revision {at.revision}", f"revision {revision}"
+    elif at and at.seconds is not None and at.ms > newest_ms:
+        wanted, newest = time_text(at.ms), time_text(newest_ms)
+    else:
+        return
+    raise RestoreError(
+        f"{wanted} is ahead of the source, which holds nothing after {newest}; "
+        "use a later source, or leave out --at to get all of this one"
+    )
+
+
+def _settle_tokens(access: Access, choice: Tokens | None, hlc: int) -> str | None:
+    """Returns the new admin token, if there is one."""
+    if choice is None and access.seeded:
+        raise RestoreError(
+            "the source has access tokens, and any that was revoked since would work again; "
+            "give --keep-tokens to keep and list them, or --new-tokens to end them all and get "
+            "a new admin token"
+        )
+    if choice is not Tokens.NEW:
+        return None
+    for token_id in list(access.tokens):  # Revoked, so that no node's setting brings one back.
+        access.run(RevokeToken(token_id), hlc)
+    secret = new_token()
+    access.run(SeedToken(bytes.fromhex(token_hash(secret))), hlc)
+    return secret
 
 
 def _found(
-    keys: "_Editor[Machine]", directory: DataDirectory, node: int, at: At | None
+    keys: "_Editor[Machine]",
+    directory: DataDirectory,
+    node: int,
+    at: At | None,
+    tokens: Tokens | None,
 ) -> Restored:
-    machine = keys.state
+    machine, now_ms = keys.state, time.time() * 1000
+    admin_token = _settle_tokens(machine.access, tokens, hybrid.at(now_ms))
     if at and at.revision is not None:
         keys.run(rewind(machine, at.revision))
     elif at and at.seconds is not None:
-        keys.run(rewind(machine, history.revision_at(machine.keys, at.seconds * 1000)))
+        keys.run(rewind(machine, history.revision_at(machine.keys, at.ms)))
     old_revision = machine.revision
     disk, cluster = (SystemRandom().randrange(1, 1 << 63) for _ in range(2))
     keys.run(refound(machine, node, disk, time.time() * 1000))
@@ -257,4 +327,6 @@ def _found(
         write = wal.prepare([Standing(node, disk, cluster), machine.position])
         write.write()
         write.sync()
-    return Restored(f"{cluster:016x}", old_revision, machine.revision)
+    stored = sorted(machine.access.tokens.values(), key=lambda token: token.created_ms)
+    live = [token.to_json() for token in stored if not token.has_expired(now_ms)]
+    return Restored(f"{cluster:016x}", old_revision, machine.revision, live, admin_token)

@@ -14,8 +14,9 @@ from kvstore.api.errors import Forbidden, KVError, Unauthenticated, Unavailable
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import PIECE_BYTES, BadBackup
 from kvstore.backup.manifest import Manifest
-from kvstore.cli.output import printable
+from kvstore.cli.output import Output, printable
 from kvstore.cli.progress import progress, spinner
+from kvstore.cli.tokens import print_tokens
 
 if TYPE_CHECKING:
     from kvstore.backup.restore import Restored
@@ -63,20 +64,41 @@ def check(path: Path) -> Manifest:
         return audit(file)
 
 
-def restore(source: Path, target: Path, node: int, at: int | float | None) -> "Restored":
+def restore(
+    source: Path,
+    target: Path,
+    node: int,
+    at: int | float | None,
+    keep_tokens: bool,
+    new_tokens: bool,
+) -> "Restored":
     """`at` is a revision if it is an `int`, and a Unix time if it is a `float`."""
-    from kvstore.backup.restore import At, RestoreError, from_backup, from_directory
+    from kvstore.backup.replay import At
+    from kvstore.backup.restore import RestoreError, Tokens, from_backup, from_directory
 
+    if keep_tokens and new_tokens:
+        raise click.UsageError("give --keep-tokens or --new-tokens, not both")
+    tokens = Tokens.KEEP if keep_tokens else Tokens.NEW if new_tokens else None
     point = None if at is None else At(revision=at) if isinstance(at, int) else At(seconds=at)
     try:
         with _unwinding_on_signals():
             if source.is_dir():
                 with spinner("Restoring"):
-                    return from_directory(source, target, node, point)
+                    return from_directory(source, target, node, point, tokens)
             with _reading(source, "Restoring") as file:
-                return from_backup(file, target, node, point)
+                return from_backup(file, target, node, point, tokens)
     except RestoreError as error:
         raise Refused(f"cannot restore: {error}") from None
+
+
+def show_tokens(restored: "Restored") -> None:
+    if secret := restored.admin_token:
+        click.echo("Every old token has ended. This is the new admin token, shown only once:")
+        click.echo(f"  {secret}")
+    elif restored.tokens:
+        click.echo("These tokens work again. Revoke any that has been revoked since:")
+        with Output(as_json=False) as out:
+            print_tokens(out, restored.tokens)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +22,12 @@ at_option = option(
     type=moment,
     metavar="REVISION|TIME",
     help="Rewind the keys to a revision (42), an age (10m) or a time (2030-01-31T14:05Z).",
+)
+keep_tokens_option = option(
+    "--keep-tokens", is_flag=True, help="Keep the source's access tokens, and list them."
+)
+new_tokens_option = option(
+    "--new-tokens", is_flag=True, help="End all access tokens, and print a new admin token."
 )
 _json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -85,29 +90,43 @@ def verify(file: Path, as_json: bool) -> None:
 @option("--data", type=click.Path(path_type=Path), required=True, help="A new or empty directory.")
 @option("--id", "node", type=click.IntRange(0, NODE_ID_MAX), default=1, help="The new node.")
 @at_option
+@keep_tokens_option
+@new_tokens_option
 @_json_option
-def restore(source: Path, data: Path, node: int, at: int | float | None, as_json: bool) -> None:
+def restore(
+    source: Path,
+    data: Path,
+    node: int,
+    at: int | float | None,
+    keep_tokens: bool,
+    new_tokens: bool,
+    as_json: bool,
+) -> None:
     """Found a one-node cluster from a backup, or from a stopped node's data directory.
 
     It never overwrites data, and leaves nothing behind if it fails. Leases and locks end.
+    A source that has access tokens needs --keep-tokens or --new-tokens.
     """
     import shlex
 
     from kvstore.cli import backup_files
 
-    restored = backup_files.restore(source, data, node, at)._asdict()
+    restored = backup_files.restore(source, data, node, at, keep_tokens, new_tokens)
     if as_json:
         with Output(as_json) as out:
-            out.json(restored)
+            out.json(restored._asdict())
     else:
-        click.echo(_NEXT_STEPS.format(**restored, node=node, data=shlex.quote(str(data))))
+        click.echo(_NEXT_STEPS.format(**restored._asdict(), node=node, data=shlex.quote(str(data))))
+        backup_files.show_tokens(restored)
     if source.is_dir():
         click.echo(_SURVIVORS, err=True)
 
 
 def _describe(manifest: Manifest) -> list[tuple[str, str]]:
-    taken = _time(manifest.taken_ms)
-    since = _time(manifest.oldest_ms + 1) if manifest.oldest_ms else "the cluster's founding"
+    from kvstore.backup.manifest import time_text
+
+    taken = time_text(manifest.taken_ms)
+    since = time_text(manifest.oldest_ms + 1) if manifest.oldest_ms else "the cluster's founding"
     lines = [
         ("cluster", manifest.cluster),
         ("taken", f"{taken} by node {manifest.taken_by}, release {manifest.release}"),
@@ -126,8 +145,3 @@ def _describe(manifest: Manifest) -> list[tuple[str, str]]:
 def _left_out(manifest: Manifest) -> str:
     nodes = ", ".join(f"node {node}" for node in manifest.left_out)
     return f"{nodes}: not reached, so session writes that no other node had are missing"
-
-
-def _time(ms: int) -> str:
-    when = datetime.fromtimestamp(ms / 1000, UTC)
-    return when.isoformat(timespec="milliseconds").replace("+00:00", "Z")

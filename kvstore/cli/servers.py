@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from kvstore.api import addresses
 from kvstore.api.addresses import Address
 from kvstore.cli import options
-from kvstore.cli.backups import at_option
+from kvstore.cli.backups import at_option, keep_tokens_option, new_tokens_option
 from kvstore.cli.options import option
 
 _DIRECTORY = click.Path(file_okay=False, path_type=Path)
@@ -160,16 +160,26 @@ def serve(
     help="Open this backup on one node. The copy is temporary unless --data is given.",
 )
 @at_option
-def dev(nodes: int, data: Path, port: int, source: Path | None, at: int | float | None) -> None:
+@keep_tokens_option
+@new_tokens_option
+def dev(
+    nodes: int,
+    data: Path,
+    port: int,
+    source: Path | None,
+    at: int | float | None,
+    keep_tokens: bool,
+    new_tokens: bool,
+) -> None:
     """Run a local cluster. Kill a node to see a failover; it is restarted after 10 s."""
     from kvstore.cli.supervisor import open_backup, supervise
 
     if source:
         if nodes != 1 and _was_given("nodes"):
             raise click.UsageError("--restore runs one node; leave out --nodes")
-        open_backup(source, at, data if _was_given("data") else None, port)
-    elif at is not None:
-        raise click.UsageError("--at is for a backup; give --restore too")
+        open_backup(source, at, keep_tokens, new_tokens, data if _was_given("data") else None, port)
+    elif at is not None or keep_tokens or new_tokens:
+        raise click.UsageError("--at, --keep-tokens and --new-tokens are for --restore")
     else:
         supervise(nodes, data, port)
 

@@ -18,16 +18,25 @@ def supervise(nodes: int, data: Path, port: int) -> None:
     click.echo(f"Stopped. The data stays in {data}.")
 
 
-def open_backup(source: Path, at: int | float | None, data: Path | None, port: int) -> None:
+def open_backup(
+    source: Path,
+    at: int | float | None,
+    keep_tokens: bool,
+    new_tokens: bool,
+    data: Path | None,
+    port: int,
+) -> None:
     """Run one node on a restored copy, which is deleted afterwards unless it is in `data`."""
-    from kvstore.cli.backup_files import Refused, restore
+    from kvstore.cli.backup_files import Refused, restore, show_tokens
 
     if data and data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
         raise Refused(f"{data} is not empty, and a restore never overwrites data")
     with nullcontext(str(data)) if data else TemporaryDirectory("-kvstore") as place:
-        restored = restore(source, Path(place, "node1"), 1, at)
+        restored = restore(source, Path(place, "node1"), 1, at, keep_tokens, new_tokens)
         click.echo(f"Restored the keys of revision {restored.old_revision}.")
-        _run(1, Path(place), port, "kvstore list --url {}")
+        show_tokens(restored)
+        variable = "KVSTORE_TOKEN=... " if restored.tokens else ""
+        _run(1, Path(place), port, variable + "kvstore list --url {}")
     fate = f"stays in {data}; open it again with --nodes 1" if data else "has been deleted"
     click.echo(f"Stopped. The copy {fate}.")
 

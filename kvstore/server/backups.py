@@ -96,6 +96,8 @@ class Backups:
     ) -> checkpoint.Checkpoint:
         """Puts the snapshots that it completes in `images`, for the caller to close."""
         node, loop = self._node, asyncio.get_running_loop()
+        local = node.member.local
+        began_ms = local.clock_ms + now_ms() - local.now_ms  # It last read its clocks a while ago.
         node.service.barrier(deadline_ms, barrier := loop.create_future())
         self._wake()
         if await asyncio.shield(barrier):
@@ -109,7 +111,7 @@ class Backups:
                 cut = loop.create_future()
                 attempt = checkpoint.Attempt(node, images[0][1], images[1][1], cut)
                 self._wake()
-                if taken := attempt.finish(await asyncio.shield(cut)):
+                if taken := attempt.finish(await asyncio.shield(cut), began_ms):
                     return taken
                 _close(images)
             await asyncio.sleep(0.02)

@@ -326,7 +326,8 @@ class LocalCluster:
             if not self.is_running(node):
                 last_words = self.log(node).strip().rpartition("\n")[2]
                 raise ClusterError(f"node {node} has stopped. {last_words}".strip())
-            return self._get(node, path) is not None
+            # A restored cluster may need a token that we were never given.
+            return self._get(node, path, (200,) if self.token else (200, 401)) is not None
 
         self._wait(f"node {node} to answer {path}", answers)
 
@@ -338,7 +339,9 @@ class LocalCluster:
             time.sleep(0.02)
         return found
 
-    def _get(self, node: int, path: str) -> dict[str, Any] | None:
+    def _get(
+        self, node: int, path: str, statuses: Collection[int] = (200,)
+    ) -> dict[str, Any] | None:
         address = "127.0.0.1", self._ports[node]
         connection = (
             http.client.HTTPSConnection(*address, timeout=5, context=self._tls)
@@ -352,5 +355,5 @@ class LocalCluster:
             headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
             connection.request("GET", path, headers=headers)
             response = connection.getresponse()
-            return dict(json.load(response)) if response.status == 200 else None
+            return dict(json.load(response)) if response.status in statuses else None
         return None

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
+from kvstore import Client, Revocation
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.backup import file, restore
 from kvstore.cli import main
@@ -151,7 +152,9 @@ def test_from_open_to_guarded_to_restored(tmp_path):
 
     (tmp_path / "backup").write_bytes(backup)
     with (tmp_path / "backup").open("rb") as saved:
-        restore.from_backup(saved, restored := tmp_path / "new" / "node1", 1)
+        restore.from_backup(
+            saved, restored := tmp_path / "new" / "node1", 1, None, restore.Tokens.KEEP
+        )
     with Guarded(1, data=restored.parent, direct=True) as cluster:  # With a new hash.
         holders = [each.at(cluster.url(1)) for each in (first, gone, app, cluster.admin())]
         assert [each.get("app/k").status for each in holders] == [401, 401, 200, 200]
@@ -164,6 +167,27 @@ def test_from_open_to_guarded_to_restored(tmp_path):
     assert not [path for path in paths if path.stat().st_mode & 0o077]
     stored = b"".join(path.read_bytes() for path in paths if path.is_file())
     assert value.encode() in stored and not [each for each in secrets if each.encode() in stored]
+
+
+def test_a_revocation_names_the_members_that_have_not_confirmed_it(three, p):
+    admin = three.admin(3)
+    seen, missed = admin.issue(p), admin.issue(p)
+    line = ["token", "revoke", "--url", admin.url, "--token", admin.token]
+    with Client(admin.url, token=admin.token) as db:
+        assert db.revoke_token(seen.id).revoked
+        eventually(lambda: db.revoke_token(seen.id) == Revocation(False, []))
+        assert Session(seen.at(three.url(1)), p).get("k").error == UNAUTHENTICATED
+
+        three.links.cut_only({(1, 2), (2, 1), (1, 3), (3, 1)})
+        try:
+            result = CliRunner().invoke(main, [*line, missed.id, "--json"])
+        finally:
+            three.heal()
+        reply = json.loads(result.stdout)
+        assert (result.exit_code, reply["revoked"], reply["unconfirmed"][0]) == (0, True, 1)
+        assert "not confirmed by node 1" in result.stderr
+        eventually(lambda: db.revoke_token(missed.id).unconfirmed == [])
+        assert Session(missed.at(three.url(1)), p).get("k").error == UNAUTHENTICATED
 
 
 def test_a_saved_backup_is_private(guarded, tmp_path):
@@ -181,6 +205,6 @@ def test_verify_and_restore_refuse_a_token_that_rot_has_made_an_admin(admin, tmp
     packer, path = file.Packer(), tmp_path / "b"
     rotten = [packer.frame(kind, data.replace(lowly, promoted)) for kind, data in parts]
     path.write_bytes(file.first_line(1) + b"".join(rotten))
-    for line in ["verify"], ["restore", "--data", str(tmp_path / "data")]:
+    for line in ["verify"], ["restore", "--keep-tokens", "--data", str(tmp_path / "data")]:
         result = CliRunner().invoke(main, [*line, str(path)])
         assert result.exit_code == 6 and "checksum" in result.output, result.output

@@ -10,7 +10,8 @@ import pytest
 
 from kvstore.backup import file, restore
 from kvstore.backup.file import BadBackup
-from kvstore.backup.restore import At, RestoreError
+from kvstore.backup.replay import At
+from kvstore.backup.restore import RestoreError
 from kvstore.state.features import State
 from kvstore.storage.database import Database
 from kvstore.testing.cluster import ClusterError

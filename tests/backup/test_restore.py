@@ -15,7 +15,8 @@ import pytest
 
 from kvstore.backup import file, restore
 from kvstore.backup.file import BadBackup
-from kvstore.backup.restore import At, RestoreError
+from kvstore.backup.replay import At
+from kvstore.backup.restore import RestoreError
 from kvstore.testing import LocalCluster
 from tests.http.tenure import grant, lock_path, post
 from tests.session_wire import Session
@@ -156,6 +157,38 @@ def test_a_refused_restore_leaves_nothing_and_overwrites_nothing(old, tmp_path):
     with pytest.raises(RestoreError, match="inside"):
         restore.from_directory(old.directory, old.directory / "log/new", 1)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_point_after_what_the_source_holds_is_refused(old, tmp_path):
+    manifest = file.verify(io.BytesIO(old.backup))
+    taken_s = manifest.taken_ms / 1000
+    for at in At(manifest.revision + 1), At(None, taken_s + 0.001):
+        with pytest.raises(RestoreError, match="holds nothing after"):
+            restore.from_backup(io.BytesIO(old.backup), tmp_path / "a", 1, at)
+    for at in At(old.revision + 1), At(None, time.time() + 1):
+        with pytest.raises(RestoreError, match="holds nothing after"):
+            restore.from_directory(old.directory, tmp_path / "a", 1, at)
+    assert not os.listdir(tmp_path)
+    whole = restore.from_backup(io.BytesIO(old.backup), tmp_path / "a", 1, At(None, taken_s))
+    assert whole.old_revision == manifest.revision
+    early = restore.from_directory(old.directory, tmp_path / "b", 1, At(None, old.early_s))
+    assert early.old_revision == old.early
+
+
+@pytest.mark.parametrize("fault", ["changed row", "no keys", "no sessions", "other revision"])
+def test_a_backup_whose_checksums_hold_but_whose_rows_do_not_is_refused(old, tmp_path, fault):
+    manifest, frames = file.read(io.BytesIO(old.backup))
+    manifest.revision += fault == "other revision"
+    dropped = {"no keys": file.Kind.KEYS, "no sessions": file.Kind.SESSIONS}.get(fault)
+    parts = [(file.Kind.MANIFEST, msgspec.json.encode(manifest))]
+    for kind, data in frames:
+        if kind is not dropped:
+            parts.append((kind, data.replace(b"gone", b"gona") if fault == "changed row" else data))
+    packer = file.Packer()
+    frames = [packer.frame(*part) for part in (*parts, (file.Kind.END, b""))]
+    with pytest.raises(BadBackup):
+        restore.from_backup(io.BytesIO(file.first_line(1) + b"".join(frames)), tmp_path / "a", 1)
+    assert not os.listdir(tmp_path)
 
 
 def test_any_flipped_byte_or_cut_tail_is_refused(old, tmp_path):

@@ -76,11 +76,12 @@ def take(server, timeout_ms=5000):
 
     async def handle(service):
         deadline_ms = server.clock.monotonic_ms + timeout_ms
+        began_ms = server.member.local.clock_ms
         if failure := await server._call(timeout_ms, service.barrier):
             return failure
         is_flushed = checkpoint.flushed(server.node)
         while server.clock.monotonic_ms < deadline_ms:
-            if is_flushed() and (opened := await _attempt(server)):
+            if is_flushed() and (opened := await _attempt(server, began_ms)):
                 return opened
             await server.process.sleep(20)
         return Failure.UNAVAILABLE
@@ -88,7 +89,7 @@ def take(server, timeout_ms=5000):
     return server._serve(handle, if_lost=Failure.UNAVAILABLE)
 
 
-async def _attempt(server):
+async def _attempt(server, began_ms):
     machines = server.sim.machines
     taps = {node: _Tap(other.member) for node, other in machines.items() if other.up}
     ordered, sessions = server.ordered.snapshot, server.sessions.snapshot
@@ -101,7 +102,7 @@ async def _attempt(server):
     if isinstance(cut, Cut):
         same = [n for n in cut.records if n in taps and taps[n].is_on(machines[n])]
         _check_cut(cut, cut_id, {node: taps[node] for node in same})
-    if not (taken := attempt.finish(cut)):
+    if not (taken := attempt.finish(cut, began_ms)):
         return None
     state = SessionState(sessions)
     for message in taken.messages:
