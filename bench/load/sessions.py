@@ -38,7 +38,7 @@ class Sessions(CheckingUser):
         self._floors[key] = serial
 
     def get(self) -> None:
-        """A put that was resent may leave an older version, but only beside the newest."""
+        """A put that was left in doubt may leave an older version, but only beside the newest."""
         key = random.choice(_KEYS)
         with self._visit() as session:
             bodies = [unsealed(self._id + key, it.value) for it in session.versions(key)]

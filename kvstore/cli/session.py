@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from kvstore.cli import inputs
 from kvstore.cli.connecting import connected
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
+from kvstore.client.errors import UnseenVersions
 
 if TYPE_CHECKING:
     from kvstore import Client, Session
@@ -24,32 +26,29 @@ _key = click.argument("key", type=os.fsencode)
 
 
 def _in_session(command: Callable[..., None]) -> Callable[..., None]:
-    """Call `command` with a `Session` in place of the client, and keep its token if asked to."""
+    """Call `command` with a `Session` in place of the client, and keep its memory if asked to."""
 
     @option(
         "--session-token-file",
         "file",
         type=click.Path(dir_okay=False, writable=True, path_type=Path),
-        help="Keep the session's token here, so that no later command sees older data.",
+        help="Keep the session's token here, so that no later command sees older data, and a "
+        "write replaces only what was read.",
     )
     @wraps(command)
     def run(db: Client, out: Output, id: bytes, file: Path | None, **arguments: Any) -> None:
-        session = db.session(id, token=_load_token(file) if file else None)
+        from kvstore.cli.session_files import resumed
+
         try:
-            command(session, out, **arguments)
-        finally:
-            if file:
-                file.write_text(session.token or "")
+            with resumed(db, id, file) if file else nullcontext(db.session(id)) as session:
+                command(session, out, **arguments)
+        except UnseenVersions:
+            raise UnseenVersions(
+                "this write could discard versions that you were not shown; nothing was changed. "
+                "First run `session get` with --versions, or with --latest-wins"
+            ) from None
 
     return run
-
-
-def _load_token(file: Path) -> str:
-    try:
-        file.touch()  # A path that cannot be written must fail before anything is changed.
-        return file.read_text(errors="replace").strip()
-    except OSError as error:
-        raise click.UsageError(f"cannot keep the token in {file}: {error.strerror}") from None
 
 
 @click.group()
@@ -61,14 +60,18 @@ def session() -> None:
 @_id
 @_key
 @option("--versions", is_flag=True, help="Print every concurrent version, the latest first.")
+@option("--latest-wins", is_flag=True, help="Let the next write discard the other versions.")
 @connected
 @_in_session
-def get(session: Session, out: Output, key: bytes, versions: bool) -> None:
+def get(session: Session, out: Output, key: bytes, versions: bool, latest_wins: bool) -> None:
     """Print a key's latest value. Exits with 1 if there is no such key."""
     from kvstore.cli.documents import to_json
+    from kvstore.cli.session_files import reads_of
 
     if not (found := session.versions(key)):
         raise KeyNotFound(f"the session has no key {quoted(key)}")
+    if len({(it.type, it.raw) for it in found}) > 1 and not (versions or latest_wins):
+        reads_of(session).hide(key)
     if out.as_json:
         for version in found if versions else found[:1]:
             out.json(to_json(version))

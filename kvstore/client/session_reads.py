@@ -25,3 +25,7 @@ class SessionReads:
         if len(self.by_key) > _READS_MAX:
             self.by_key.popitem(last=False)
             self.has_forgotten = True
+
+    def hide(self, key: bytes) -> None:
+        """The last read of the key gave several values, but only one of them was passed on."""
+        self.by_key[key] = self.by_key[key]._replace(hid_versions=True)

@@ -182,6 +182,10 @@ class SessionState:
             self._store(place, old, [v for v in old if not 0 < v.expires_ms <= now_ms])
             yield 2
 
+    def has_graves(self, after_ms: int, until_ms: int) -> bool:
+        times = Range(row_key(after_ms + 1, 0), row_key(until_ms + 1, 0))
+        return any(self._grave_rows.scan(times, False, 1))
+
     def forget(self, until_ms: int, limit: int) -> Steps[None]:
         """Free the graves of writes that no more copies can come of."""
         for time_ms, number, _ in (yield from self.graves.due(until_ms, limit)):

@@ -29,6 +29,24 @@ def test_concurrent_versions_are_shown_and_a_put_replaces_them(kv, db):
     assert [version.value for version in slow.versions("k")] == ["c"]
 
 
+def test_a_put_discards_nothing_that_the_get_before_it_did_not_show(kv, db, tmp_path):
+    def run(command, *arguments, **options):
+        keeping = "--session-token-file", str(tmp_path / "token")
+        return kv(f"session {command}", "edited", "k", *arguments, *keeping, **options)
+
+    other = db.session("edited")
+    other.put("k", "a")
+    assert run("get") == b"a"
+    other.put("k", "b")
+    run("put", "a2")
+    assert run("get") == b"a2"
+    run("put", "a3", exits=6)
+    assert [version.value for version in other.versions("k")] == ["a2", "b"]
+    run("get", "--latest-wins")
+    run("put", "a3")
+    assert [version.value for version in other.versions("k")] == ["a3"]
+
+
 def test_a_token_is_carried_in_a_file(kv, tmp_path):
     keeping = ["--session-token-file", str(file := tmp_path / "token")]
     kv("session put", "kept", "k", "v", *keeping)

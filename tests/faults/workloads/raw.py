@@ -20,6 +20,7 @@ class RawClient:
     def __init__(self, urls, rng, repeats):
         self.node = None
         self.token = None  # From the last reply that had one.
+        self.headers = {}  # Of the last reply.
         self._urls, self._rng, self._repeats = urls, rng, repeats
         self._url = None
         self._http = aiohttp.ClientSession(middlewares=(_never_resend,))
@@ -98,6 +99,7 @@ class RawClient:
             async with self._http.request(
                 method, url, params=query, timeout=timeout, **options
             ) as reply:
+                self.headers = reply.headers
                 if reply.status != 200:
                     raise _error(reply.status, await reply.read())
                 yield reply
