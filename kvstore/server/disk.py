@@ -3,13 +3,14 @@
 A repair is a fresh start: the files are set aside, and the process runs itself again. It comes back
 in its old cluster with an empty log and a new disk id, so it can neither vote nor found a cluster.
 It copies the data, and a majority of the others admits it. A lone node has nobody to copy from, so
-it stops and changes nothing.
+it stops and changes nothing. Sessions that are sound stay in place (see `salvage`).
 """
 
 import asyncio
 import logging
 import os
 import sys
+import time
 from collections.abc import Coroutine
 from contextlib import ExitStack, closing, suppress
 from typing import Any, NoReturn
@@ -19,14 +20,15 @@ import lmdb
 from cluster.digests import Diverged
 from cluster.local import Seed
 from cluster.member import Member
+from kvstore.server.salvage import sessions_are_sound
 from kvstore.server.settings import Settings, SettingsError
-from kvstore.server.syncer import Pace
+from kvstore.server.syncer import ROOM_RETRY_S, Pace
 from kvstore.server.volume import DiskVolume
 from kvstore.status import profile_of
 from kvstore.storage import aside
 from kvstore.storage.directory import Belonging, DataDirectory
 from kvstore.storage.errors import Damaged, Suspect
-from kvstore.storage.room import Room
+from kvstore.storage.room import Room, is_full
 
 log = logging.getLogger("kvstore")
 
@@ -49,6 +51,7 @@ class Disk:
         self._directory = DataDirectory(settings.data)
         self._room = Room(settings.data, settings.policy.reserve_bytes)
         self._exit = ExitStack()
+        self.volumes: list[DiskVolume] = []
         if (known := self._directory.belonging) and known.node != settings.id:
             raise SettingsError(f"this data directory is node {known.node}'s, not {settings.id}'s")
 
@@ -59,10 +62,8 @@ class Disk:
         directory.open_volumes()
         self._check_for_lost_files()
         shared = directory.writer_lock, self._settings.policy.segment_bytes, Pace(), self._room
-        self.volumes = [
-            self._exit.enter_context(closing(DiskVolume(volume, *shared)))
-            for volume in (directory.ordered, directory.sessions)
-        ]
+        for volume in (directory.ordered, directory.sessions):
+            self.volumes.append(self._exit.enter_context(closing(DiskVolume(volume, *shared))))
 
     def close(self) -> None:
         self._exit.close()
@@ -133,18 +134,30 @@ class Disk:
         if alone:
             raise SettingsError(f"{settings.data}: {damage}. {_ALONE}")
         self.close()
-        kept = aside.set_aside(settings.data, str(damage))
+        for volume in self.volumes:
+            volume.database.close()
+        if is_full(settings.data):
+            log.error("%s. The repair waits for room on the disk", damage)
+        while is_full(settings.data):
+            time.sleep(ROOM_RETRY_S)
+        sound = sessions_are_sound(settings.data / "sessions", self._directory.writer_lock)
+        kept = aside.set_aside(settings.data, str(damage), keep_sessions=sound)
         log.error("%s. Moved the files to %s, to copy the other nodes' data", damage, kept)
+        if not sound:
+            log.error("the sessions are damaged, so writes that only this node had are lost")
         _start_again()
 
     def start_again_if_damaged(self, error: BaseException, leaving: bool) -> None:
         """Deal with an error of the running node. Start-up is the one place that repairs."""
         if isinstance(error, Damaged | Diverged | lmdb.CorruptedError | lmdb.PageNotFoundError):
+            self._room.release_spare()
             try:
                 aside.mark_damaged(self._settings.data, str(error))
             except OSError as failure:
-                log.error("stopping: %s, and the disk failed: %s", error, failure)
-                os._exit(1)
+                # An empty marker will do, and a full disk can mostly still make one.
+                if not (self._settings.data / aside.MARKER).exists():
+                    log.error("stopping: %s, and the disk failed: %s", error, failure)
+                    os._exit(1)
         elif not isinstance(error, Suspect | lmdb.Error):
             return
         if leaving:  # The new process would not know that it was told to stop.

@@ -21,13 +21,18 @@ def mark_damaged(data: Path, reason: str) -> None:
         sync_path(path)
 
 
-def set_aside(data: Path, reason: str) -> Path:
-    """Leave the directory with no log or state. After a crash the marker has this run again."""
+def set_aside(data: Path, reason: str, keep_sessions: bool = False) -> Path:
+    """Leave the directory with no log or state. After a crash the marker has this run again.
+
+    Sessions that are kept stay where they are, and the set gets a copy if there is room to spare.
+    """
     if not (data / MARKER).exists():
         mark_damaged(data, reason)
     partial, discarded = data / ASIDE / "partial", data / ASIDE / "discarded"
     ours = (data / "log", data / END, data / "sessions", *data.glob("state-*"))
     left = [path for path in ours if path.exists()]
+    if keep_sessions:
+        left.remove(data / "sessions")
     if left or partial.exists() or not _sets(data):
         _finish_set(data, partial, left)
     *earlier, kept = _sets(data)
@@ -46,6 +51,11 @@ def set_aside(data: Path, reason: str) -> Path:
 
 def _finish_set(data: Path, partial: Path, left: list[Path]) -> None:
     partial.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if (sessions := data / "sessions").exists():
+        shutil.rmtree(partial / "sessions", ignore_errors=True)  # A copy that a crash cut short.
+        size = sum(path.stat().st_size for path in sessions.rglob("*"))
+        if sessions not in left and shutil.disk_usage(data).free > 2 * size:
+            shutil.copytree(sessions, partial / "sessions")
     for path in left:
         path.rename(partial / path.name)
     for name in ("FORMAT", MARKER):

@@ -91,6 +91,14 @@ def test_a_full_minority_stops_no_write_and_catches_up_when_it_has_room(cluster,
     assert len(Http(cluster.url(3)).entries(prefix="big", keys_only=True, timeout=60)) == 11
 
 
+def test_a_repair_on_a_full_disk_waits_for_room(cluster, disks):
+    disks[1].set(full=True)
+    flip_in(b"value150")(cluster.data(1) / STATE)
+    eventually(lambda: "The repair waits for room" in cluster.log(1))
+    disks[1].set()
+    await_repair(cluster, 1)
+
+
 OF_A_VOLUME = [LOG, "LOG_END", STATE, "state-1/SEAL", "state-1/lock.mdb"]
 FILES = ["FORMAT", "CLUSTER", *OF_A_VOLUME, *(f"sessions/{name}" for name in OF_A_VOLUME)]
 

@@ -3,11 +3,13 @@
 import os
 import shutil
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from kvstore.backup import restore
+from kvstore.server.salvage import sessions_are_sound
+from kvstore.storage.directory import DataDirectory
 from kvstore.testing import ClusterError, LocalCluster
 from tests.faults import harm
 from tests.faults.harm import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
@@ -71,15 +73,19 @@ def test_a_damaged_node_repairs_itself_once_there_is_a_healthy_majority(launch):
     await_repair(cluster, 1)
     assert "the state is damaged" in cluster.log(1)
 
-    cluster.kill(2, 3)
+    cluster.kill(1, 2)
+    assert Http(cluster.url(3)).request("PUT", "/v1/sessions/bob/cart", b"only on 3", timeout=60).ok
+    cluster.kill(3)
     flip_in(b"value150")(cluster.data(3) / LOG)
     damaged = contents(cluster.data(3))
-    cluster.start(3)
+    cluster.start(1, 3)
     eventually(lambda: "waits for a majority of healthy nodes" in cluster.log(3))
     assert Http(cluster.url(3)).put("k", "v", timeout=0.5).error[0] == 503
     assert contents(cluster.data(3) / "damaged/1") == damaged
     cluster.start(2)
     await_repair(cluster, 3)
+    two = Http(cluster.url(2))
+    eventually(lambda: two.request("GET", "/v1/sessions/bob/cart").body == b"only on 3")
 
     cluster.kill(2)  # The two that were repaired are a majority.
     assert Http(cluster.url(1)).put("k", "v", timeout=60).ok
@@ -99,3 +105,19 @@ def test_a_flip_in_the_last_write_before_a_kill_never_brings_back_the_old_value(
         launch(1, data=data, direct=True)
     with pytest.raises(restore.RestoreError, match="log is damaged"):
         restore.from_directory(data / "node1", tmp_path_factory.mktemp("new"), 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "sound"),
+    [
+        (STATE, harm.empty, True),
+        (f"sessions/{STATE}", flip_in(b"socks"), False),
+        (f"sessions/{STATE}", harm.remove, False),
+        (f"sessions/{LOG}", flip_in(b"socks"), False),
+        ("sessions/log", harm.remove, False),
+    ],
+)
+def test_a_repair_keeps_no_sessions_that_are_damaged(data, name, spoil, sound):
+    spoil(data / "node1" / name)
+    with closing(DataDirectory(data / "node1")) as directory:
+        assert sessions_are_sound(directory.path / "sessions", directory.writer_lock) == sound

@@ -134,7 +134,7 @@ async def wipe(sim):
 async def damage(sim):
     server = _victim(sim)
     if server.up and server.member.applied and can_spare(sim, server):
-        server.set_files_aside()
+        server.set_files_aside(keep_sessions=sim.random.random() < 0.7)
         await _restart(sim, server)
 
 

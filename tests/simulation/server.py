@@ -96,11 +96,15 @@ class Server:
         self.sim.disks_lost += 1
         self.ordered, self.sessions = OrderedVolume(self), SessionVolume(self)
 
-    def set_files_aside(self):
-        """As on finding damage: it keeps only what it knew of its cluster."""
+    def set_files_aside(self, keep_sessions=False):
+        """As on finding damage: it keeps what it knew of its cluster, and sound sessions."""
         log = self.member.log
         self.seed = self.seed.back_to(log.standing.cluster, log.membership.addresses)
-        self.wipe()
+        if keep_sessions:
+            self.kill()
+            self.ordered = OrderedVolume(self)
+        else:
+            self.wipe()
 
     def shut_down(self):
         """As on SIGTERM: hand the role over, finish the open requests, and exit."""
