@@ -15,10 +15,10 @@ from cluster.member import Member
 from kvstore.access.caller import Caller
 from kvstore.api import limits
 from kvstore.api.errors import KVError
-from kvstore.api.operations import Command, SeedToken
+from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.replica import Replica
 from kvstore.state.access import AccessToken, id_of, refusal
-from kvstore.state.machine import encode_command
+from kvstore.state.machine import decode_command, encode_command
 
 _SEED_TIMEOUT_MS = 2000
 
@@ -28,6 +28,14 @@ End = Callable[[KVError], None]
 def hash_in(header: bytes) -> bytes:
     """Of the token in an `Authorization` header, which etcd's clients send with no `Bearer`."""
     return sha256(header[7:].strip() if header[:7].lower() == b"bearer " else header).digest()
+
+
+def _revoked_in_unapplied_log(member: Member) -> Iterator[int]:
+    for index in range(member.applied + 1, member.log.tip.index + 1):
+        for batch in member.log.entry(index).batches:
+            for command in map(decode_command, batch.payloads):
+                if isinstance(command, Command) and isinstance(command.action, RevokeToken):
+                    yield command.action.id
 
 
 class Doorkeeper:
@@ -41,6 +49,8 @@ class Doorkeeper:
         self._callers: dict[bytes, Caller] = {}  # By header.
         self._lasting: dict[Caller, dict[End, None]] = {}
         self._reviewed: object = None
+        # A restart takes the state back to its last flush, perhaps to before a revocation.
+        self._doubted = set(_revoked_in_unapplied_log(member)) if self.is_seeded else set()
 
     @property
     def is_on(self) -> bool:
@@ -70,16 +80,22 @@ class Doorkeeper:
         return behind
 
     def find(self, header: bytes) -> Caller | None:
-        """None if this node knows of no such token, or it has expired."""
+        """None if this node knows of no such token, or it has expired or may be revoked."""
         tokens, caller = self._replica.machine.access.tokens, self._callers.get(header)
         if caller is None or (token := tokens.get(caller.id)) is not caller.token:
             token = tokens.get(id_of(token_hash := hash_in(header)))
             if token is None or not compare_digest(token.hash, token_hash):
                 return None
+            if id_of(token_hash) in self._doubted:
+                return None
             if len(self._callers) >= limits.TOKENS_MAX:
                 self._callers.clear()
             caller = self._callers[header] = Caller(token)
         return None if token and token.has_expired(self._local.clock_ms) else caller
+
+    def on_caught_up(self) -> None:
+        """After a read barrier, the state has every revocation that was committed."""
+        self._doubted.clear()
 
     def allows(self, caller: Caller) -> bool:
         """Whether one who was let in still would be."""

@@ -54,3 +54,4 @@ class Entrance:
             raise Unavailable(
                 "this node does not know the access token, and could not ask a majority in time"
             )
+        self._doorkeeper.on_caught_up()
