@@ -58,11 +58,15 @@ def test_a_node_that_missed_more_than_the_backlog_merges(launch):
     cluster.partition(1)
     assert a.put("both", "a", **PATIENT).ok and b.put("both", "b", **PATIENT).ok
     assert b.delete("deleted", **PATIENT).ok
+    read = b.get("resent")
+    once = context_of(read) | {"KV-Write-Id": f"{read.headers['KV-Time']}-abcdefgh"}
+    assert all(node.put("resent", "v", once, **PATIENT).ok for node in (a, b))
+    assert b.delete("resent", **PATIENT).ok
     for _ in range(Tuning().backlog_bytes_max // (4 * MIB) + 1):
         assert b.put("bulk", bytes(4 * MIB), **PATIENT).ok
     token = b.put("bulk", "last", **PATIENT).token
     states = list(cluster.data(1).rglob("data.mdb"))  # So that it is the merge that must drop it.
-    eventually(lambda: any(b"cartdeleted" in state.read_bytes() for state in states))
+    eventually(lambda: any(b"cartresent" in state.read_bytes() for state in states))
     cluster.heal()
     merged = a.list(token, **PATIENT)
     assert "merging with those of node 2" in cluster.log(1)
