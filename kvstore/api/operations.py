@@ -181,6 +181,16 @@ class Batch(_Stored, tag=10):
     operations: list[Operation]
 
 
+class Joined(Batch, tag=17):
+    """A batch of several callers' calls, none of which may hold up or fail another.
+
+    On its way to the log, `Refused` takes the place of each operation that would. Two copies may
+    differ in that, so `fingerprint` names the request: it is that of the plain batch's command.
+    """
+
+    fingerprint: int
+
+
 class Grant(_Stored, tag=11):
     ttl_ms: int
     id: int = 0  # Or 0, to have one chosen.
@@ -253,7 +263,7 @@ class Compact(_Stored, tag=32):
     revision: int
 
 
-Action = Operation | Batch | Tenure | TokenChange | Compact
+Action = Operation | Batch | Joined | Tenure | TokenChange | Compact
 
 
 class Command(_Stored, tag=1):

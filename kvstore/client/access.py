@@ -1,14 +1,14 @@
 """The calls on access tokens. They need an admin token."""
 
 from collections.abc import Iterable
-from urllib.parse import quote
 
 import msgspec
 
+from kvstore.api.paths import path_of
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.api.values import text_or_base64
 from kvstore.client.effects import Kind, Plan
-from kvstore.client.encoding import Json, Key
+from kvstore.client.encoding import Json, Key, to_bytes
 from kvstore.client.results import Revocation, decode_object
 from kvstore.client.sender import Sender
 
@@ -43,7 +43,7 @@ class TokenPlans:
 
     def revoke_token(self, id: str) -> Plan[Revocation]:
         """End a token, with its watches and transactions."""
-        path = f"/v1/tokens/{quote(id, safe='')}"
+        path = path_of("tokens", to_bytes(id))
         reply = yield from self.sender.request(Kind.WRITE, "DELETE", path, None, decode_object)
         return Revocation(reply["revoked"], reply.get("unconfirmed"))
 

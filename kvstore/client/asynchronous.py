@@ -348,7 +348,7 @@ class AsyncClient(BaseClient):
             return link
         # A parent's live link is kept: closing it would take its sockets out of a shared selector.
         self._links = {at: link for at, link in self._links.items() if not at[1].is_closed()}
-        joiner = Joiner(lambda *batch: self._run(self._plans.run_encoded(*batch)))
+        joiner = Joiner(self._sender, self._run)
         return self._links.setdefault(place, _Link(Connections(self._credentials), joiner, set()))
 
 

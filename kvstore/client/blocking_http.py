@@ -1,20 +1,23 @@
 """Send requests once each, on connections that belong to this process.
 
-A request goes out in one write, and a reply of the shape that nodes send is read with one pattern:
-urllib3's `urlopen` was nine tenths of a call's CPU, most of it in parsing headers. Any other reply
-is left to `http.client`. That and `ssl` are imported only when they are needed, because they
-would be a third of a command's start-up.
+Invariant: a connection is used again only if its last request went out whole, the whole of that
+request's reply came back, and nothing has come since.
+
+A request goes out in one write, on our own sockets: urllib3's `urlopen` was nine tenths of a call's
+CPU. `ssl` is imported only when it is needed, because it would slow every command's start-up.
 """
 
 import os
-import re
+import threading
 from contextlib import suppress
-from io import BufferedReader
 from socket import IPPROTO_TCP, SHUT_RDWR, TCP_NODELAY, create_connection, socket
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from kvstore.client import echoes
 from kvstore.client.blocking_jobs import ThreadJob
+from kvstore.client.blocking_replies import Reply
 from kvstore.client.credentials import Credentials
 from kvstore.client.effects import NoAnswer, Response, Send, Silence
 
@@ -22,13 +25,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 _IDLE_CONNECTIONS_MAX = 256  # For each node. Busier moments open more, and close them again.
-
-_NODE_HEAD = re.compile(
-    rb"HTTP/1\.1 ([245][0-9][0-9]) [^\r]*\r\n"
-    rb"(?:KV-Token: ([!-~]+)\r\n(?:KV-Context: ([!-~]+)\r\n(?:KV-Time: ([0-9]+)\r\n)?)?"
-    rb"|(?!(?i:Connection|Transfer-Encoding|KV-Token|KV-Context|KV-Time):)[^\r]+\r\n)*?"
-    rb"Content-Length: ([0-9]{1,9})\r\n\r\n"
-)
+_READ_BYTES_MAX = 64 * 1024
 
 
 class Connections:
@@ -44,8 +41,10 @@ class Connections:
             self.close()
             self._pid = os.getpid()
         idle = self._idle.setdefault(send.url, [])
-        connection = _take(idle) or Connection(send.url, send.timeout_s, self._credentials)
+        connection = None if send.is_in_time else _take(idle)
+        connection = connection or Connection(send.url, send.timeout_s, self._credentials)
         try:
+            send.check_time()
             if job is None:
                 response = connection.exchange(send)
             else:
@@ -56,7 +55,7 @@ class Connections:
             raise
         if response.stream:  # Which now owns the connection.
             return response
-        if len(idle) < _IDLE_CONNECTIONS_MAX:
+        if connection.is_reusable and len(idle) < _IDLE_CONNECTIONS_MAX:
             idle.append(connection)
         else:
             connection.close()
@@ -65,8 +64,11 @@ class Connections:
     def close(self) -> None:
         pools, self._idle = self._idle, {}
         for idle in list(pools.values()):
-            while connection := _take(idle):
-                connection.close()
+            with suppress(
+                IndexError
+            ):  # Not `_take`: after a fork it would read the parent's reply.
+                while True:
+                    idle.pop().close()
 
 
 class Connection:
@@ -82,10 +84,9 @@ class Connection:
         except (OSError, ValueError) as error:
             late = isinstance(error, TimeoutError)
             raise NoAnswer(url, Silence.UNREACHED if late else Silence.REFUSED, error) from None
-        self._reader = self.socket.makefile("rb")
+        self.is_reusable = False  # Until an exchange has ended cleanly.
 
     def close(self) -> None:
-        self._reader.close()
         self.socket.close()
 
     def is_open(self) -> bool:
@@ -109,43 +110,89 @@ class Connection:
             link.shutdown(SHUT_RDWR)
 
     def exchange(self, send: Send) -> Response:
-        body = send.body or b""
-        head = f"{send.method} {self._root}{send.target} HTTP/1.1\r\n{self._headers}"
-        for name, value in send.headers.items():
-            head += f"{name}: {value}\r\n"
+        was_used, self.is_reusable = self.is_reusable, False
+        echo, deadline = echoes.new(), monotonic() + send.timeout_s
         try:
-            self.socket.settimeout(send.timeout_s)
-            with suppress(ConnectionError):  # It may have said why before it hung up.
-                self.socket.sendall(
-                    b"%bContent-Length: %d\r\n\r\n%b" % (head.encode(), len(body), body)
-                )
-            return self._read(send)
+            went_whole = self._write(send, echo)
+            reply = self._read(send, deadline)
+            echoes.check(echo, reply.header(b"kv-echo"))
+            if reply.has_excess and was_used:  # Then the first reply may be the stray one.
+                raise ConnectionError("more came than the one reply")
         except TimeoutError as error:
             raise NoAnswer(send.url, Silence.TIMED_OUT, error) from None
         except (OSError, ValueError) as error:
             raise NoAnswer(send.url, Silence.DROPPED, error) from None
+        if send.streams and reply.status == 200:
+            return Response(200, b"", None, None, _Stream(send.url, self, reply))
+        self.is_reusable = went_whole and reply.keeps_alive and not reply.has_excess
+        token, context = reply.header(b"kv-token"), reply.header(b"kv-context")
+        time = reply.header(b"kv-time")
+        return Response(reply.status, reply.take_body(), token, context, time=time)
 
-    def makefile(self, _: str) -> BufferedReader:
-        """For `HTTPResponse`, which must start with what has been buffered, and then closes it."""
-        reader, self._reader = self._reader, self.socket.makefile("rb")
-        return reader
+    def _write(self, send: Send, echo: str) -> bool:
+        body = send.body or b""
+        head = f"{send.method} {self._root}{send.target} HTTP/1.1\r\n{self._headers}"
+        for name, value in send.headers.items():
+            head += f"{name}: {value}\r\n"
+        head += f"KV-Echo: {echo}\r\nContent-Length: {len(body)}\r\n\r\n"
+        self.socket.settimeout(send.timeout_s)
+        try:
+            self.socket.sendall(head.encode() + body)
+        except ConnectionError:  # It may have said why before it hung up.
+            return False
+        return True
 
-    def _read(self, send: Send) -> Response:
-        if send.streams or not (head := _NODE_HEAD.match(self._reader.peek())):
-            from kvstore.client.blocking_replies import read_reply
+    def _read(self, send: Send, deadline: float) -> Reply:
+        """The whole reply, or of a stream its head."""
+        reply = Reply(send.method)
+        while True:
+            reply.feed(self.socket.recv(_READ_BYTES_MAX))
+            if reply.is_whole or (send.streams and reply.status == 200):
+                return reply
+            if not reply.status:  # Or else interim replies could keep a call waiting for ever.
+                if (left_s := deadline - monotonic()) <= 0:
+                    raise TimeoutError
+                self.socket.settimeout(left_s)
 
-            return read_reply(self, send)
-        self._reader.read(head.end())
-        status, token, context, time, digits = head.groups()
-        if len(body := self._reader.read(length := int(digits))) < length:
-            raise ConnectionError("the reply was cut short")
-        return Response(
-            int(status),
-            body,
-            token.decode() if token else None,
-            context.decode() if context else None,
-            time=time.decode() if time else None,
-        )
+
+class _Stream:
+    """One thread reads it. Any may close it."""
+
+    def __init__(self, url: str, connection: Connection, reply: Reply) -> None:
+        self.url = url
+        self._connection = connection
+        self._reply = reply
+        self._pid = os.getpid()
+        self._reading = threading.RLock()
+        self._is_closed = False
+
+    def read(self, timeout_s: float) -> bytes:
+        if self._pid != os.getpid():
+            raise NoAnswer(self.url, Silence.DROPPED, "the stream is the parent process's")
+        try:
+            with self._reading:
+                return self._read(timeout_s)
+        except BaseException as error:
+            self.close()  # Whatever the cause, bytes may have been lost.
+            if isinstance(error, OSError | ValueError):
+                raise NoAnswer(self.url, Silence.DROPPED, error) from None
+            raise
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            self._is_closed = True
+            self._connection.interrupt()
+            with self._reading:
+                self._connection.close()
+
+    def _read(self, timeout_s: float) -> bytes:
+        if self._is_closed:
+            raise ConnectionError("the stream was closed")
+        reply, link = self._reply, self._connection.socket
+        link.settimeout(timeout_s)
+        while not (piece := reply.take_body()) and not reply.is_whole:
+            reply.feed(link.recv(_READ_BYTES_MAX))
+        return piece
 
 
 def _dial(host: str, port: int, timeout_s: float, tls: "SSLContext | None") -> socket:

@@ -33,6 +33,14 @@ class Send(Struct, gc=False):
     headers: dict[str, str] = {}
     body: bytes | None = None
     streams: bool = False  # A 200 comes back as soon as it begins, with a `stream` for its body.
+    # If given, the request goes on a new connection, and only if this still holds once that is
+    # made. A node closes a new connection that stays silent, so a process that is suspended just
+    # after the check cannot deliver the request much later.
+    is_in_time: Callable[[], bool] | None = None
+
+    def check_time(self) -> None:
+        if self.is_in_time and not self.is_in_time():
+            raise NoAnswer(self.url, Silence.UNREACHED, "it is too late to send it again")
 
 
 class Stream(Protocol):

@@ -54,6 +54,10 @@ def encode(form: object) -> bytes:
         raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None
 
 
+def batch(operations: Iterable[bytes]) -> bytes:
+    return b'{"ops":[%b]}' % b",".join(operations)
+
+
 def to_bytes(text: str | bytes) -> bytes:
     if isinstance(text, bytes):
         return text

@@ -9,9 +9,9 @@ from collections import deque
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from urllib.parse import quote
 
 from kvstore.api.errors import InvalidRequest, LockBusy, Unavailable, quoted
+from kvstore.api.paths import path_of
 from kvstore.client import encoding
 from kvstore.client.effects import Await, Job, Plan, Sleep, Spawn
 from kvstore.client.encoding import Key
@@ -38,7 +38,7 @@ class LockTenure(Tenure):
             raise InvalidRequest(f"wait is a number of seconds, or None, not {wait_s!r}")
         self.name = name
         self.fence = 0
-        self._path = "/v1/locks/" + quote(encoding.to_bytes(name), safe="")
+        self._path = path_of("locks", encoding.to_bytes(name))
         self._wait_s = inf if wait_s is None else wait_s
         self._options = encoding.options(shared=shared, holder=holder)
 

@@ -7,10 +7,11 @@ so that a call is encoded and decoded the same way whether it goes alone or join
 import builtins
 from collections.abc import Iterable
 from typing import Any, Literal
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.api.limits import MIB
+from kvstore.api.paths import path_of
 from kvstore.client import encoding, results
 from kvstore.client.access import TokenPlans
 from kvstore.client.effects import Join, Kind, Plan
@@ -195,7 +196,7 @@ class Operations(TokenPlans):
         """
         forms = encoding.from_forms(operations)
         kind = Kind.WRITE if encoding.may_write(forms) else Kind.READ
-        done = yield from self.run_encoded([encode(form) for form in forms], kind)
+        done = yield from self._run_batch([encode(form) for form in forms], kind)
         return [
             results.to_error(it["error"]) if "error" in it else results.to_python(it) for it in done
         ]
@@ -238,8 +239,8 @@ class Operations(TokenPlans):
         """Load a prefix into a read-only dict that follows it, until it or the client is closed."""
         return Mirror(lambda: self.watch(prefix=prefix, initial=True))._start()
 
-    def run_encoded(self, operations: Iterable[bytes], kind: Kind) -> Plan[builtins.list[Result]]:
-        body = b'{"ops":[%b]}' % b",".join(operations)
+    def _run_batch(self, operations: Iterable[bytes], kind: Kind) -> Plan[builtins.list[Result]]:
+        body = encoding.batch(operations)
         return self.sender.request(kind, "POST", "/v1/batch", body, results.decode_results)
 
     def _find(self, key: Key, revision: int | None, consistency: str) -> Plan[WireEntry | None]:
@@ -261,7 +262,7 @@ class Operations(TokenPlans):
         """Only a `brief` operation joins others, who would have to wait for it."""
         if brief and self._joins:
             return results.checked((yield Join(encode(operation), kind)))
-        return results.checked((yield from self.run_encoded((encode(operation),), kind))[0])
+        return results.checked((yield from self._run_batch((encode(operation),), kind))[0])
 
     def _put_as_body(
         self, key: Key, value: str | bytes, life: Json, if_revision: int | None, fence: Fence | None
@@ -270,7 +271,7 @@ class Operations(TokenPlans):
         headers = {"Content-Type": content_type}
         if if_revision is not None:
             headers["If-Match"] = f'"{if_revision:d}"'
-        path = "/v1/kv/" + quote(encoding.to_bytes(key), safe="")
+        path = path_of("kv", encoding.to_bytes(key))
         lock, number = (None, None) if fence is None else encoding.grant_of(fence)
         if query := encoding.query(**life, lock=lock, fence=number):
             path += "?" + urlencode(query)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import msgspec
 
 from kvstore.api.errors import InvalidRequest
 from kvstore.api.limits import PAGE_ENTRIES_DEFAULT
 from kvstore.api.operations import Range
+from kvstore.api.paths import path_of
 from kvstore.client import encoding
 from kvstore.client.effects import Kind, Plan
 from kvstore.client.encoding import Json, Key
@@ -67,7 +68,7 @@ class HistoryPages:
     def __init__(self, sender: Sender, key: Key, limit: int | None) -> None:
         self.more = _wants_any(limit)
         self._sender = sender
-        self._path = "/v1/history/" + quote(encoding.to_bytes(key), safe="")
+        self._path = path_of("history", encoding.to_bytes(key))
         self._left = limit
         self._cursor: str | None = None
 

@@ -2,7 +2,8 @@
 
 Invariants: every attempt at a write carries the same idempotency key, and goes to the same cluster.
 Once an attempt may have been applied, only an answer that was evaluated ends the doubt; any other
-ending is `OutcomeUnknown`. So `Unavailable` always means that nothing was changed.
+ending is `OutcomeUnknown`. So `Unavailable` always means that nothing was changed. A write in doubt
+is resent only within its `ResendWindow`.
 
 A session's write is the exception: its id has no stored outcome, so only a success ends its doubt.
 """
@@ -17,15 +18,16 @@ from typing import Any, TypeVar
 
 from kvstore.api import errors, limits
 from kvstore.api.errors import KVError, OutcomeUnknown, Unavailable
-from kvstore.client import write_ids
+from kvstore.client import old_paths, write_ids
 from kvstore.client.effects import Kind, NoAnswer, Plan, Response, Send, Silence, Sleep
 from kvstore.client.encoding import Json
 from kvstore.client.members import Members, NoNode
+from kvstore.client.resend_window import ResendWindow
 from kvstore.client.results import decode_object, to_error
 
 T = TypeVar("T")
 
-TIMEOUT_S_MAX = 300  # Well within the ten minutes for which an idempotency key is remembered.
+TIMEOUT_S_MAX = 300
 
 _GRACE_S = 0.5  # For a node's own "time is up" to arrive.
 _WAIT_S_MIN = 0.05
@@ -85,17 +87,20 @@ class Sender:
         deadline: float | None = None,
         waits: bool = True,
         held_s: float = 0,
+        before_resend: Callable[[Exception, bool], None] | None = None,
     ) -> Plan[T]:
         """`decode` is given the reply's body, or its stream.
 
         `waits` is false for a route that answers at once, and so takes no `?timeout=`. `held_s` is
         how long a node may rightly keep this request unanswered, on top of that timeout.
+        `before_resend` is told the last problem and whether the write is in doubt, and may raise.
         """
         if body and len(body) > limits.BODY_BYTES_MAX:  # A node may hang up, and leave a doubt.
             raise errors.TooLarge(f"the request is over {limits.BODY_BYTES_MAX:,} bytes; split it")
         members, now = self.members, monotonic()
         deadline = min(deadline, now + TIMEOUT_S_MAX) if deadline else now + self.timeout_s
         headers = self._headers(kind, headers or {})
+        window = ResendWindow() if kind is Kind.WRITE else None
         # Half at most, so that a frozen node leaves time to try another.
         patience_s = min(self._patience_s_max, round((deadline - now) / 2, 3))
         cluster, in_doubt, failures = None, False, 0
@@ -111,8 +116,12 @@ class Sender:
                 target = _target(path, kind, wait_s) if waits else path
                 cluster = node.cluster
                 timeout_s, streams = wait_s + held_s + _GRACE_S, kind is Kind.STREAM
-                response = yield Send(node.url, method, target, timeout_s, headers, body, streams)
+                in_time = window.is_open if window and in_doubt else None
+                send = Send(node.url, method, target, timeout_s, headers, body, streams, in_time)
+                response = yield send
                 members.ever_answered = True
+                if response.status == 404:
+                    response = yield from old_paths.resend_if_unknown(send, response)
                 return self._read(node.url, response, decode)
             except NoNode as error:
                 problem, hopeless = error, error.all_refused
@@ -145,6 +154,10 @@ class Sender:
                 raise _give_up(behind or problem, in_doubt)
             if failures:
                 yield pause(failures + 2, min(_PAUSE_S_MAX, deadline - monotonic()))
+            if window and in_doubt and not window.is_open():
+                raise _unknown(problem)
+            if before_resend:
+                before_resend(problem, in_doubt)
             failures, now = failures + 1, monotonic()
 
     def status(self) -> Plan[Json]:
@@ -216,6 +229,8 @@ def _not_a_node(url: str, status: int) -> Exception:
 
 
 def _ends_doubt(error: KVError, kind: Kind) -> bool:
+    if isinstance(error, errors.IdempotencyMismatch) or "incomplete" in error.details:
+        return False  # These are about this copy, and not about the write.
     return isinstance(error, _VERDICTS) and kind is not Kind.SESSION_WRITE
 
 

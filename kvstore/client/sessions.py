@@ -10,13 +10,14 @@ import builtins
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from kvstore.api import tokens
 from kvstore.api.errors import ForeignToken, quoted
+from kvstore.api.paths import path_of
 from kvstore.client import encoding
 from kvstore.client.effects import Kind, Plan, Response
 from kvstore.client.encoding import Body, Json, Key, to_bytes
@@ -52,7 +53,7 @@ class SessionPlans:
         self.id = id
         self.seen = SessionToken(token)
         self._sender = sender
-        self._path = "/v1/sessions/" + quote(to_bytes(id), safe="")
+        self._name = to_bytes(id)
         self._merge = merge
         self.reads = SessionReads()
 
@@ -120,8 +121,12 @@ class SessionPlans:
         self.reads = SessionReads()
         return copies
 
+    @property
+    def _path(self) -> str:
+        return path_of("sessions", self._name)
+
     def _path_of(self, key: Key) -> str:
-        return f"{self._path}/{quote(to_bytes(key), safe='')}"
+        return path_of("sessions", self._name, to_bytes(key))
 
     def _read_page(self, cursor: str | None) -> Plan[tuple[builtins.list[Version], str | None]]:
         page, context = yield from self._read(self._path, encoding.options(cursor=cursor))

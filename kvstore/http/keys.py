@@ -8,6 +8,7 @@ from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quo
 from kvstore.http import inputs
 from kvstore.http.bridge import Bridge, in_slices
 from kvstore.http.inputs import ReadOptions, WriteOptions, parse, query_of, take
+from kvstore.http.joined import as_joined
 from kvstore.http.request import Request
 from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
 from kvstore.state.replies import entry_json
@@ -112,7 +113,10 @@ class KeyHandlers:
 
     async def batch(self, request: Request, _: bytes) -> Response:
         body = await request.read()
-        return await self._bridge.run(request, requests.read_batch(body, self._service.cluster))
+        batch = requests.read_batch(body, self._service.cluster)
+        if b"kv-joined" in request.headers:
+            batch = as_joined(batch, request, self._service)
+        return await self._bridge.run(request, batch)
 
 
 def _unmet(request: Request, revision: int, headers: bytes) -> Response | None:

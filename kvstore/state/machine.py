@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 import orjson
-from msgspec import Struct
+from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from cluster import levels
@@ -19,6 +19,7 @@ from kvstore.api.errors import KVError
 from kvstore.api.operations import (
     Command,
     Compact,
+    Joined,
     Put,
     Renew,
     SeedToken,
@@ -57,6 +58,14 @@ def decode_command(payload: bytes) -> _Payload:
     return unsigned
 
 
+def replace_command(payload: bytes, command: Command) -> bytes:
+    """The payload of another command, under the same token."""
+    encoded = encode_command(command)
+    if isinstance(outer := _decode(payload), Signed):
+        return encode_command(Signed(outer.token, Raw(encoded), outer.leases))
+    return encoded
+
+
 class Machine(State):
     def apply(self, entry: Entry, boot: int, answer: Callable[[int, object], None]) -> Steps[None]:
         """Apply an entry, and `answer` by number the commands that came from `boot`."""
@@ -82,7 +91,7 @@ class Machine(State):
                 elif seeded and not (token in tokens or isinstance(command.action, _NEED_NO_TOKEN)):
                     reply = Reply.of_error(refusal(token), self.revision)
                 elif command.idempotency_key:
-                    key, fingerprint = command.idempotency_key, xxh3_64_intdigest(payload)
+                    key, fingerprint = command.idempotency_key, _fingerprint(command, payload)
                     run = self._run(command, entry, token, leases)
                     reply = yield from self._once(key, fingerprint, token, run)
                 elif type(action := command.action) is Put and not (
@@ -159,6 +168,11 @@ class Machine(State):
         reply = yield from run
         self.fresh_bytes += self.outcomes.remember(key, fingerprint, reply, token)
         return reply
+
+
+def _fingerprint(command: Command, payload: bytes) -> int:
+    action = command.action
+    return action.fingerprint if isinstance(action, Joined) else xxh3_64_intdigest(payload)
 
 
 def _put_reply(revision: int) -> Reply:

@@ -5,6 +5,7 @@ a lock the gate stands open and batches pass undecoded; when it closes, those th
 applied count as writing every key.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -13,12 +14,15 @@ from msgspec.structs import replace
 from cluster.local import Local
 from cluster.records import Batch
 from cluster.total_order.sequencer import Sequencer
-from kvstore.api.operations import END, Command, Range
-from kvstore.state.machine import decode_command
+from kvstore.api.errors import Conflict
+from kvstore.api.operations import END, Action, Command, Joined, Range, Refused
+from kvstore.state.machine import decode_command, replace_command
 from kvstore.state.spans import Span
 from kvstore.transactions.footprint import Footprint, footprint, merged
 from kvstore.transactions.locks import LockTable, Owner, Request, wants_of
 from kvstore.transactions.stamps import Stamps
+
+_BLOCKED = Refused(Conflict.code, "a transaction has locked its key; send it alone, to wait")
 
 
 class Gate:
@@ -63,6 +67,8 @@ class Gate:
     def _on_batch(self, batch: Batch) -> None:
         for number, payload in zip(batch.numbers, batch.payloads, strict=True):
             command = decode_command(payload)
+            if isinstance(command, Command) and (unblocked := self._without_blocked(command)):
+                command, payload = unblocked, replace_command(payload, unblocked)
             alone = replace(batch, numbers=[number], payloads=[payload])
             if not isinstance(command, Command):
                 self._sequencer.enqueue(alone)
@@ -73,6 +79,20 @@ class Gate:
             self._sequencer.held_bytes += len(payload)
             if self._locks.acquire(Request(owner, wants, True, let_in)):
                 let_in()
+
+    def _without_blocked(self, command: Command) -> Command | None:
+        """A joined batch never waits: it goes without those operations that would have to."""
+        joined = command.action
+        if not (isinstance(joined, Joined) and self._would_wait(joined)):
+            return None
+        operations = [_BLOCKED if self._would_wait(it) else it for it in joined.operations]
+        return replace(command, action=replace(joined, operations=operations))
+
+    def _would_wait(self, action: Action) -> bool:
+        touched = Footprint().add(action)
+        wants = wants_of(touched.reads, touched.writes, touched.appends)
+        last_in_line = Request(Owner(0), wants, True, lambda: None, order=sys.maxsize)
+        return any(self._locks.blockers(last_in_line))
 
     def _let_in(self, owner: Owner, touched: Footprint, batch: Batch) -> None:
         self._sequencer.held_bytes -= batch.size

@@ -100,11 +100,7 @@ def ntp_packets(data):
 
 class _Socket:
     def __init__(self, reply):
-        self._reply = reply
-
-    def makefile(self, _):
-        reply, self._reply = self._reply, b""
-        return io.BufferedReader(io.BytesIO(reply))
+        self.recv = io.BytesIO(reply).read
 
     def close(self, *_):
         pass

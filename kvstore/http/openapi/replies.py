@@ -18,6 +18,8 @@ class Problem(TypedDict):
     key: NotRequired[str]
     lost_to: NotRequired[str | None]
     oldest_revision: NotRequired[int]
+    large: NotRequired[bool]
+    incomplete: NotRequired[bool]
 
 
 class Error(TypedDict):
