@@ -124,12 +124,9 @@ def lose_request(forward):
     pass
 
 
-def refuse(status, code):
-    return lambda forward: (
-        status,
-        {},
-        json.dumps({"error": {"code": code, "message": code}}).encode(),
-    )
+def refuse(status, code, **details):
+    body = json.dumps({"error": {"code": code, "message": code, **details}}).encode()
+    return lambda forward: (status, {}, body)
 
 
 class Proxy(ThreadingHTTPServer):

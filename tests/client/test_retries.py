@@ -2,12 +2,17 @@
 
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from cluster.total_order.forwarder import COMMAND_AGE_MS_MAX
 from kvstore import AsyncClient, Client, DiskFull, OutcomeUnknown, Unavailable
+from kvstore.api.limits import STALL_S, WRITE_TIMEOUT_S_MAX
+from kvstore.client import resend_window
+from kvstore.state.outcomes import RETENTION_MS
 from tests.client.harness import Proxy, dead_url, lose_reply, lose_request, refuse
 
 BUSY = refuse(503, "unavailable")
@@ -28,11 +33,38 @@ def test_a_write_whose_reply_is_lost_happens_once(proxied, proxy):
 
 
 @pytest.mark.parametrize("doubt", [lose_reply, gateway_page, refuse(504, "outcome_unknown")])
-@pytest.mark.parametrize("afterwards", [BUSY, refuse(403, "forbidden")])
+@pytest.mark.parametrize(
+    "afterwards",
+    [
+        BUSY,
+        refuse(403, "forbidden"),
+        refuse(400, "invalid_request", incomplete=True),
+        refuse(422, "idempotency_mismatch"),
+    ],
+)
 def test_no_refusal_settles_a_write_that_is_in_doubt(connect, proxy, doubt, afterwards):
     proxy.script, proxy.then = [doubt], afterwards
     with pytest.raises(OutcomeUnknown):
         connect(proxy.url, discover=False, timeout=0.1).add("n")
+
+
+@pytest.mark.parametrize("clock", ["monotonic", "time"])
+@pytest.mark.parametrize("looks_before_the_sleep", [0, 1])
+def test_a_write_is_not_resent_once_its_key_may_be_forgotten(
+    proxied, proxy, monkeypatch, clock, looks_before_the_sleep
+):
+    """The process is suspended before it decides to resend, or else while it connects."""
+    real, slept_s = getattr(time, clock), iter((1 + looks_before_the_sleep) * [0])
+    monkeypatch.setattr(resend_window, clock, lambda: real() + next(slept_s, 600))
+    proxy.script = [lose_reply]
+    with pytest.raises(OutcomeUnknown):
+        proxied.add("n")
+    assert len(proxy.seen) == 1
+
+
+def test_the_window_for_resending_ends_before_any_copy_can_outlive_the_key():
+    last_applied_s = resend_window.WINDOW_S + WRITE_TIMEOUT_S_MAX + COMMAND_AGE_MS_MAX / 1000
+    assert last_applied_s + 2 * STALL_S < RETENTION_MS / 1000
 
 
 def test_the_http_library_hides_no_attempt(connect, proxy):

@@ -1,0 +1,50 @@
+"""Batches with `KV-Joined`, on a full disk and across an upgrade."""
+
+from types import SimpleNamespace
+
+import orjson
+
+from kvstore.access.caller import ANYONE
+from kvstore.api.operations import Add, Batch, Command, Delete, Joined
+from kvstore.http.joined import as_joined
+from tests.simulation.story import cluster, get, old_cluster, put, upgrade
+
+REQUEST = SimpleNamespace(caller=ANYONE, headers={b"idempotency-key": b"once"})
+
+
+def send(node, *operations):
+    """The batch as the node passed it on, and its results."""
+    batch = as_joined(Batch(list(operations)), REQUEST, node.node.service)
+    reply = node.sim.wait(node.write(Command(batch, b"once"), 20_000))
+    return batch, orjson.loads(reply.body)["results"]
+
+
+def fill_disks(sim):
+    for node in sim:
+        node.has_room = False
+    sim.run_for(3000)
+
+
+def test_a_full_disk_refuses_only_the_calls_that_add_data():
+    sim, node, *_ = cluster()
+    put(node, b"old", b"v")
+    fill_disks(sim)
+    _, (added, deleted) = send(node, Add(b"n", 1), Delete(b"old"))
+    assert (added["error"]["code"], deleted["deleted"]) == ("disk_full", 1)
+
+
+def test_a_repeat_gets_the_first_results_though_the_disks_have_filled():
+    sim, node, *_ = cluster()
+    _, first = send(node, Add(b"n", 1), Delete(b"old"))
+    fill_disks(sim)
+    assert send(node, Add(b"n", 1), Delete(b"old"))[1] == first
+
+
+def test_a_batch_stays_plain_until_the_upgrade_and_is_applied_once_across_it():
+    sim, *nodes = old_cluster()
+    before, first = send(nodes[0], Add(b"n", 1), Add(b"n", 1))
+    upgrade(*nodes)
+    sim.run_for(3000)
+    after, again = send(nodes[0], Add(b"n", 1), Add(b"n", 1))
+    assert (type(before), type(after), again) == (Batch, Joined, first)
+    assert get(nodes[0], b"n") == b"2"
