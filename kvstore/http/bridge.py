@@ -95,6 +95,8 @@ class Bridge:
                 leases = caller.check(action, command.conditions)
         if caller.token and caller.token.expires_ms:  # Its body may have been slow to come.
             self.check(request)
+        if command.idempotency_key:
+            _refuse_if_stale(request)
         pending: Pending[Reply | Failure] = Pending()
         self.service.write(command, now_ms() + 1000 * timeout_s, pending, caller.id, leases)
         self._wake()
@@ -201,6 +203,13 @@ class Bridge:
             headers += b"Retry-After: 1\r\n"
         token = self.token_header(seen, reply.revision)
         return Response(reply.status, JSON + token + headers, reply.body)
+
+
+def _refuse_if_stale(request: Request) -> None:
+    connection = request.connection
+    if connection.server.pauses.may_be_stale(connection.accepted_ms):
+        request.keep_alive = False
+        raise Unavailable("this node was suspended, and the request may be old; send it again")
 
 
 async def in_slices(steps: Steps[T]) -> T:

@@ -9,6 +9,7 @@ from kvstore.api.errors import InvalidRequest, OutcomeUnknown, Overloaded
 from kvstore.http.request import Reader, Request
 from kvstore.http.response import STARTS, Response, error_response
 from kvstore.http.turns import Pending, pause
+from kvstore.system_clock import now_ms
 
 if TYPE_CHECKING:
     from kvstore.http.server import Server
@@ -19,6 +20,7 @@ _SMALL_BYTES = 16 * 1024  # A request or reply below this is never refused for i
 class Connection(asyncio.BufferedProtocol):
     def __init__(self, server: "Server") -> None:
         self.server = server
+        self.accepted_ms = now_ms()
         self._reader = Reader(self)
         self._request: Request | None = None  # Being answered.
         self._change: Pending[None] | None = None

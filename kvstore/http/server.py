@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from kvstore.api import limits
 from kvstore.http.connection import Connection
+from kvstore.http.pauses import Pauses
 from kvstore.http.request import Request
 from kvstore.http.response import Response
 from kvstore.http.room import Room
@@ -25,6 +26,7 @@ class Server:
         self.turns = Turns()
         self.room = Room()
         self.traffic = Traffic()
+        self.pauses = Pauses()
         self.closing = False
         # All connections read into these, and the parser copies what it keeps.
         self.small_buffer = memoryview(bytearray(32 * 1024))
@@ -78,6 +80,7 @@ class Server:
 
     def _each_second(self) -> None:
         self._timer = self._loop.call_later(1, self._each_second)
+        self.pauses.tick()
         self.check()
 
     def _read_some(self) -> None:

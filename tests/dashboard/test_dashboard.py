@@ -49,6 +49,7 @@ def test_a_key_is_created_edited_deleted_and_reverted_from_the_keyboard(visit, n
     value.press("Control+Enter")
     expect_notice(page, "Saved")
     assert node.get("..").body == b"dots"
+    expect(page.locator("#history")).to_contain_text("dots")
 
     first = node.put("k", "one").ok["revision"]
     press(page, "Refresh")
