@@ -63,7 +63,8 @@ CALLS: dict[tuple[str, str], list[Call]] = {
         defaults=_MAY_WRITE)],
     ("POST", "/v1/batch"): [Call(
         "batch", "Run independent operations, each with its own result or error", (ReadOptions,),
-        replies.Results, requests.BatchBody, _ONCE, statuses=_WRITE, defaults=_MAY_WRITE)],
+        replies.Results, requests.BatchBody, (*_ONCE, "KV-Joined"), statuses=_WRITE,
+        defaults=_MAY_WRITE)],
 
     ("POST", "/v1/transactions"): [Call(
         "begin", "Begin an interactive transaction", (WriteOptions,), replies.StepResults,
@@ -197,6 +198,8 @@ MEANINGS = {
     "KV-Token": "Covers all that its client has seen. Send the last one back.",
     "Idempotency-Key": "For ten minutes, a repeat changes nothing and gets the first outcome.",
     "Idempotent-Replayed": "Present if this is the stored outcome of an earlier attempt.",
+    "KV-Joined": "`true`: leave out, each with its error, the operations that would wait or be "
+    "refused, and run the others.",
     "If-Match": 'A revision, such as "7", or *.',
     "If-None-Match": "*, or on a read a revision.",
     "ETag": "The key's revision, in quotes.",
