@@ -85,7 +85,7 @@ class LogFiles(RealFiles):
     def note_clean_stop(self) -> None:
         """No write may be in flight."""
         if self._noted:
-            self._note(_End(self._end.name, self._end.synced, self._end.synced))
+            self._note(self._end)
 
     def close(self) -> None:
         super().close()
