@@ -49,6 +49,11 @@ BRIEF_S = 0.05
 @pytest.fixture(scope="module")
 def node():
     with Guarded(1, direct=True) as cluster:
+        identity = cluster.admin().request("GET", "/v1/status").ok["cluster"]
+        cluster.settings[1]["KVSTORE_CLUSTER"] = identity  # A lone node needs it to take a member.
+        cluster.stop(1)
+        cluster.start(1)
+        cluster.wait_until_healthy()
         yield cluster.admin()
         assert "Traceback" not in cluster.log(1)
 
