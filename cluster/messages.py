@@ -26,6 +26,7 @@ class Profile(Struct, array_like=True, frozen=True):
     clock_offset_ms: float | None = None  # The cluster's time less its wall clock's.
     clock_error_ms: float | None = None
     needs_tokens: bool = False
+    tokens_synced: int = 0  # Revocations up to this index hold there, even after a power cut.
 
 
 class Pulse(_Message):

@@ -1,5 +1,7 @@
 """The cluster as one node sees it. It asks nobody, so it works with no majority."""
 
+from msgspec.structs import replace
+
 from cluster.clocks import hybrid
 from cluster.member import Member
 from cluster.messages import Profile
@@ -65,7 +67,14 @@ def profile_of(member: Member, url: str, has_room: bool) -> Profile:
     local, interval = member.local, member.discipline.interval()
     offset_ms = local.clock_ms - local.wall_ms if local.clock_is_set else None
     error_ms = interval and (interval[1] - interval[0]) / 2
-    return Profile(url, __version__, has_room, offset_ms, error_ms, member.profile.needs_tokens)
+    return replace(
+        member.profile,
+        url=url,
+        version=__version__,
+        has_room=has_room,
+        clock_offset_ms=offset_ms,
+        clock_error_ms=error_ms,
+    )
 
 
 def _seconds(ms: float | None) -> float | None:

@@ -30,12 +30,13 @@ def hash_in(header: bytes) -> bytes:
     return sha256(header[7:].strip() if header[:7].lower() == b"bearer " else header).digest()
 
 
-def _revoked_in_unapplied_log(member: Member) -> Iterator[int]:
+def _unapplied_actions(member: Member) -> Iterator[tuple[int, object]]:
+    """Each with the index of its entry."""
     for index in range(member.applied + 1, member.log.tip.index + 1):
         for batch in member.log.entry(index).batches:
             for command in map(decode_command, batch.payloads):
-                if isinstance(command, Command) and isinstance(command.action, RevokeToken):
-                    yield command.action.id
+                if isinstance(command, Command):
+                    yield index, command.action
 
 
 class Doorkeeper:
@@ -45,12 +46,19 @@ class Doorkeeper:
         self._replica = replica
         self._seed = bytes.fromhex(admin_hash) if admin_hash else None
         self._seed_at_ms = 0.0
-        self._told = bool(admin_hash)  # By the setting or a peer, whatever this node has applied.
+        self._told = bool(admin_hash)  # By the setting, a peer or the log, whatever is applied.
         self._callers: dict[bytes, Caller] = {}  # By header.
         self._lasting: dict[Caller, dict[End, None]] = {}
         self._reviewed: object = None
-        # A restart takes the state back to its last flush, perhaps to before a revocation.
-        self._doubted = set(_revoked_in_unapplied_log(member)) if self.is_seeded else set()
+        # A restart takes the state back to its last flush, perhaps to before a revocation, or to
+        # before there were any tokens.
+        self._doubted: set[int] = set()
+        self._seed_index = 0
+        for index, action in _unapplied_actions(member):
+            if isinstance(action, RevokeToken):
+                self._doubted.add(action.id)
+            elif isinstance(action, SeedToken):
+                self._seed_index, self._told = index, True
 
     @property
     def is_on(self) -> bool:
@@ -70,12 +78,20 @@ class Doorkeeper:
         """An index of the log that covers every change that this node has answered."""
         return self._member.log.commit
 
+    @property
+    def _synced(self) -> int:
+        """A node can apply an entry that others committed before its own copy is on disk."""
+        return min(self._member.applied, self._member.log.durable)
+
     def unconfirmed(self, index: int) -> dict[int, bool]:
-        """The other members that have not said they applied that far, and whether each is heard."""
+        """The members not known to have applied and synced that far, and whether each is heard."""
         presence, behind = self._member.presence, {}
-        for node in sorted(self._member.log.membership.addresses.keys() - {self._local.id}):
+        for node in sorted(self._member.log.membership.addresses):
             peer = presence.peers.get(node)
-            if not (peer and peer.pulse and peer.pulse.applied >= index):
+            if node == self._local.id:
+                if self._synced < index:
+                    behind[node] = True
+            elif not (peer and peer.pulse and peer.pulse.profile.tokens_synced >= index):
                 behind[node] = presence.hears(node)
         return behind
 
@@ -129,7 +145,7 @@ class Doorkeeper:
     def advance(self) -> None:
         """Call this after apply, and before watchers are told of what was applied."""
         if not self._seed:  # Sessions can reach a new node before the tokens do.
-            self._told = False
+            self._told = self._member.applied < self._seed_index
             for peer in self._member.presence.peers.values():
                 if peer.pulse and peer.pulse.profile.needs_tokens:
                     self._told = True
@@ -145,6 +161,8 @@ class Doorkeeper:
         member, seeded = self._member, self._replica.machine.access.seeded
         if (self._seed or seeded) and not member.profile.needs_tokens:
             member.profile = replace(member.profile, needs_tokens=True)
+        if member.profile.tokens_synced != self._synced:
+            member.profile = replace(member.profile, tokens_synced=self._synced)
         if self._seed and self._seed not in seeded and self._local.now_ms >= self._seed_at_ms:
             self._send_seed(self._seed)
 

@@ -34,3 +34,40 @@ def test_a_member_that_restarts_alone_before_its_next_flush_still_refuses_the_to
     assert id_of(leaked) in one.node.replica.machine.access.tokens  # Its state has gone back.
     assert one.node.service.doorkeeper.find(ADMIN)
     assert not one.node.service.doorkeeper.find(LEAKED)
+
+
+def test_a_member_confirms_a_revocation_only_once_it_is_on_its_disk():
+    sim, one, two, three = cluster()
+    admin, leaked = (sha256(token).digest() for token in (ADMIN, LEAKED))
+    for token_hash in admin, leaked:
+        assert sim.wait(one.write(Command(SeedToken(token_hash)))).status == 200
+    sim.settle()
+
+    one.log_thread.pause()
+    revoke, deadline_ms = Command(RevokeToken(id_of(leaked))), three.clock.monotonic_ms + 5000
+    three.node.service.write(revoke, deadline_ms, reply := Future(), token=id_of(admin))
+    assert sim.wait(reply).status == 200
+    asked, own = (node.node.service.doorkeeper for node in (three, one))
+    index, heard = asked.committed, three.member.presence.peers[one.id]
+    sim.run_until(lambda: heard.pulse.applied >= index and two.id not in asked.unconfirmed(index))
+    assert one.member.log.durable < index
+    assert one.id in asked.unconfirmed(index) and one.id in own.unconfirmed(index)
+
+    one.log_thread.resume()
+    sim.run_until(lambda: not asked.unconfirmed(index) and not own.unconfirmed(index))
+
+
+def test_a_member_that_restarts_alone_before_it_has_flushed_any_token_still_asks_for_one():
+    sim, one, two, three = cluster(policy=Policy(flush_ms=1e9))
+    sim.settle()
+    one.state_writer.pause()
+    assert sim.wait(three.write(Command(SeedToken(sha256(ADMIN).digest())))).status == 200
+    sim.run_until(lambda: one.member.log.durable >= three.member.log.commit)
+
+    for node in one, two, three:
+        node.kill()
+    one.start()
+    sim.run_until(lambda: one.node)
+    one.node.service.doorkeeper.advance()
+    assert not one.node.service.doorkeeper.is_seeded
+    assert one.node.service.doorkeeper.is_on
