@@ -21,6 +21,7 @@ from cluster.messages import (
     Verdict,
 )
 from cluster.presence import Presence
+from cluster.records import reign_at
 
 
 class Phase(Enum):
@@ -34,7 +35,7 @@ class Bully:
     def __init__(self, local: Local, presence: Presence) -> None:
         self._local = local
         self._presence = presence
-        self.willing = True  # False while shutting down, or with a stalled disk.
+        self.willing = True  # False while shutting down, with a stalled disk, or if overtaken.
         self._barren_epochs = 0  # Epochs since this node last knew a primary.
         self._enter(Phase.CANVASSING)
 
@@ -71,7 +72,8 @@ class Bully:
 
     def follow(self, node: int) -> None:
         if self.primary != node:
-            assert self.phase is not Phase.LEADING, "two primaries in one epoch"
+            # Only a disk that has gone back lets an epoch be won twice.
+            self.resign(f"node {node} claims the same epoch")
             self._enter(Phase.FOLLOWING, node)
             self._local.notes.append(f"node {node} is primary in epoch {self._epoch}")
 
@@ -85,6 +87,12 @@ class Bully:
     def resign(self, reason: str) -> None:
         if self.phase is Phase.LEADING:
             self._local.notes.append(f"no longer primary: {reason}")
+            self._enter(Phase.CANVASSING)
+
+    def check_vote(self) -> None:
+        """A node that has given up its vote must not count it, as a candidate or as primary."""
+        if self.phase in (Phase.STANDING, Phase.LEADING) and not self._local.voting:
+            self.resign("it has given up its vote")
             self._enter(Phase.CANVASSING)
 
     def on_election(self, node: int, message: Election) -> None:
@@ -111,9 +119,11 @@ class Bully:
         if self.eligible:
             self._stand()
 
-    def on_promise_request(self, node: int, message: PromiseRequest) -> None:
-        local = self._local
-        granted = local.log.standing.promised in (None, node) and self._is_recent(message.rank)
+    def on_promise_request(self, node: int, message: PromiseRequest, has_overtaken: bool) -> None:
+        local, log = self._local, self._local.log
+        is_free = log.standing.promised in (None, node)
+        same_history = log.agrees(log.commit, reign_at(message.reigns, log.commit))
+        granted = is_free and same_history and (has_overtaken or self._is_recent(message.rank))
         if granted:
             local.stand(promised=node)
         local.send_once_synced(node, Promise(granted))
@@ -191,4 +201,4 @@ class Bully:
         # After the sync, because the rank may count entries that a crash would still take away.
         local.send_once_synced(local.id, Promise(True))
         for node in local.peers:
-            local.send_once_synced(node, PromiseRequest(self.rank))
+            local.send_once_synced(node, PromiseRequest(self.rank, local.log.reigns))

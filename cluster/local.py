@@ -44,6 +44,7 @@ class Local:
         self.log = log
         self.tuning = tuning
         self.random = random
+        self.run = self.new_id()  # Names this run of the node, from its start to its stop.
         self.level_max = levels.NEWEST  # The highest feature level that this node can follow.
         self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
         self.wall_ms = 0.0  # The system's. It may be wrong, and may jump.
@@ -90,7 +91,7 @@ class Local:
     def new_id(self) -> int:
         return self.random.randrange(1, 1 << 63)
 
-    def stand(self, **changes: int | None) -> None:
+    def stand(self, **changes: object) -> None:
         """Change this node's standing. It reaches the disk with the next sync."""
         self.log.write(replace(self.log.standing, **changes))
 

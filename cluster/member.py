@@ -9,10 +9,13 @@ calls `advance` with the time, and at `heartbeat_due_ms` at the latest. After ea
   - delivers the causal messages, as `causal.multicast` says.
 
 Every message carries its sender's epoch. A higher one is adopted before the message is read; a
-lower one voids any message about the log, and our next pulse tells its sender so.
+lower one voids any message about the log, and our next pulse tells its sender so. But of
+a peer that `vetting` does not yet trust, nothing about the log or the sessions is read.
 """
 
 from random import Random
+
+from msgspec.structs import replace
 
 from cluster.calls import Caller
 from cluster.causal.multicast import CausalMulticast
@@ -48,7 +51,7 @@ from cluster.messages import (
 )
 from cluster.presence import Presence
 from cluster.primary import Primary
-from cluster.records import Position
+from cluster.records import Position, Reign
 from cluster.roster import Roster
 from cluster.snapshot import Snapshots
 from cluster.total_order import reconfiguration
@@ -57,6 +60,7 @@ from cluster.total_order.follower import Follower
 from cluster.total_order.forwarder import Forwarder
 from cluster.total_order.log import Log
 from cluster.tuning import Tuning
+from cluster.vetting import Vetting
 from cluster.waiting import Waiter
 
 
@@ -76,6 +80,7 @@ class Member:
         self.local = local = Local(log, seed, tuning, random)
         self._roster = Roster(local)
         self.presence = Presence(local)
+        self.vetting = Vetting(local, self.presence, state.reigns)
         self.bully = Bully(local, self.presence)
         self.forwarder = Forwarder(local)
         self.readers = Readers(local)
@@ -149,8 +154,9 @@ class Member:
         self.bully.lose(node, "its connection closed")
         self._cast_roles()
 
-    def on_applied(self, epoch: int, digest: int) -> None:
+    def on_applied(self, epoch: int, digest: int, reigns: tuple[Reign, ...]) -> None:
         self.applied += 1
+        self.vetting.applied_reigns = reigns
         self._digests.record(digest)
         self.forwarder.on_applied(epoch)
         self.readers.on_applied(epoch, self.applied)
@@ -158,6 +164,7 @@ class Member:
     def on_installed(self, state: Position, digest: int) -> None:
         self.log.rest_on(state)
         self.applied = state.index
+        self.vetting.applied_reigns = state.reigns
         self._digests.restart(state.index, digest)
         self.forwarder.on_skipped_entries()
         self.readers.on_applied(state.epoch, state.index)
@@ -175,6 +182,12 @@ class Member:
                 self.founding.on_outsider(node, envelope, message)
                 self.bully.lose(node, "it no longer has the cluster's data")
                 self._cast_roles()
+            return
+        if type(message) is Pulse:
+            self._vet(node, envelope.disk, message)
+        if not self.vetting.trusted.get(node, True):
+            if type(message) in _OF_ANY_HISTORY:
+                self._on_message_of_any_epoch(node, envelope)
             return
         if envelope.epoch > standing.epoch:
             self.bully.observe_epoch(envelope.epoch)
@@ -211,17 +224,24 @@ class Member:
             self.heartbeat_due_ms = now_ms + local.tuning.heartbeat_ms
             self._on_heartbeat()
         local.release_synced()
+        if self.vetting.awaits_sync and self.vetting.on_synced():
+            self.bully.check_vote()
+            self._cast_roles()
+            self._send_pulses(local.peers)
         self._advance_parts()
         while local.loopback:
             while local.loopback:
                 self.receive(local.id, local.loopback.popleft())
             self._advance_parts()
+        if self.vetting.progress.store_is_due and self.log.has_unwritten:
+            self.vetting.progress.store()
 
     def _advance_parts(self) -> None:
         if self.caller.to_send and self.bully.primary is not None:
             self.caller.advance(self.bully.primary)
         if following := self.following:
-            self.readers.advance(following.primary)
+            if following.has_matched:  # Or its barrier might be a place in another history.
+                self.readers.advance(following.primary)
             if following.heard_time_ms is not None:
                 self.forwarder.advance(following.primary, following.heard_time_ms)
             following.advance()
@@ -235,12 +255,22 @@ class Member:
     def _on_heartbeat(self) -> None:
         self._roster.follow_log(self.bully.primary)
         self._roster.check_still_a_member()
-        self.bully.willing = not (self.leaving or self.stalled)
+        is_overtaken = any(map(self.vetting.is_overtaken_by, self.local.peers))
+        self.bully.willing = not (self.leaving or self.stalled or is_overtaken)
+        if is_overtaken:
+            self.bully.resign("another node has committed entries that it lacks")
         if self.stalled and self.local.peers:
             self.bully.resign("its disk has stalled")
         if self.log.idle:
             self.founding.try_to_found()
         self.founding.check_for_rivals()
+        if (
+            self.following
+            and self.following.is_forked
+            and self.following.primary in self.local.peers
+        ):
+            self.vetting.on_conflict(self.following.primary)
+        self.vetting.on_heartbeat(self.bully.primary is not None, self.applied)
         self.presence.report_changes()
         self.bully.on_heartbeat()
         self._cast_roles()
@@ -270,7 +300,7 @@ class Member:
         leading, eligible = self.leading is not None, self.bully.eligible
         rest = log.membership, self.applied, self._digests.latest, self.profile, self.causal.vector
         for node in nodes:
-            hears = self.presence.hears(node)
+            hears = self.presence.hears(node) and self.vetting.trusted[node]
             pulse = Pulse(
                 hears,
                 leading,
@@ -278,6 +308,7 @@ class Member:
                 *rest,
                 level_max=self.local.level_max,
                 founders=self.founding.founders,
+                account=self.vetting.account_for(node),
             )
             self.local.send(node, pulse)
 
@@ -308,13 +339,33 @@ class Member:
             self._send_pulses([node])
         return admitted
 
+    def _vet(self, node: int, disk: int, pulse: Pulse) -> None:
+        vetting = self.vetting
+        has_news = vetting.on_pulse(node, disk, pulse)
+        self.bully.check_vote()
+        if not vetting.trusted[node]:
+            self.presence.on_pulse(node, disk, replace(pulse, hears_you=False))
+            if vetting.is_forked(node):
+                self.bully.lose(node, "it has another history")
+            else:
+                self._roster.on_pulse(pulse)  # A node that was removed is answered by nobody.
+                self.bully.lose(node, "it has started again")
+        self._cast_roles()
+        if has_news:
+            self._send_pulses(self.local.peers)
+
     def _applied_and_digest(self) -> tuple[int, int]:
         return self.applied, self._digests.latest
 
     def _on_pulse(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
+        last = self.presence.peers[node].pulse
+        if self.leading and pulse.hears_you and not (last and last.hears_you):
+            self.leading.replication.greet(node, self.time_ms)  # It ignored all that came before.
         self.presence.on_pulse(node, envelope.disk, pulse)
         self._roster.on_pulse(pulse)
         self.causal.on_vector(node, envelope.disk, pulse.vector)
+        if pulse.account:
+            self.causal.on_run(node, pulse.account.run)
         if self.local.votes(node, envelope.disk):
             self._digests.on_claim(node, pulse.applied, pulse.digest)
         if envelope.epoch == self.log.standing.epoch and not pulse.leading:
@@ -328,7 +379,7 @@ class Member:
             case Answer() as message:
                 self.bully.on_answer(node, message)
             case PromiseRequest() as message:
-                self.bully.on_promise_request(node, message)
+                self.bully.on_promise_request(node, message, self.vetting.is_overtaken_by(node))
             case Promise() as message if self.local.votes(node, envelope.disk):
                 self.bully.on_promise(node, message)
             case Coordinator():
@@ -361,4 +412,5 @@ class Member:
 
 
 _OF_ANY_EPOCH = frozenset((Pulse, Gossip, Gap, Marker, Report, AskTime, TellTime, LevelNotice))
+_OF_ANY_HISTORY = frozenset((AskTime, TellTime, LevelNotice))
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from cluster import levels
 from cluster.clocks.vector import Vector
-from cluster.records import Batch, Entry, Membership
+from cluster.records import Batch, Entry, Mark, Membership, Reign
 
 PROTOCOL_VERSION = 1
 
@@ -29,6 +29,20 @@ class Profile(Struct, array_like=True, frozen=True):
     tokens_synced: int = 0  # Revocations up to this index hold there, even after a power cut.
 
 
+class Account(Struct, array_like=True, gc=False):
+    """What the sender knows of its own past, and of the receiver's. See `vetting`."""
+
+    run: int
+    answers: int  # The receiver's run, as in the last account that the sender read.
+    runs: list[Mark]  # The sender's newest; or all, if the receiver remembers an earlier one.
+    yours: Mark | None
+    commit: int
+    tip: int
+    # The reigns of committed entries, by index: the last, and at the receiver's commit and tip.
+    committed: dict[int, int]
+    reigns: tuple[Reign, ...]  # Only for a receiver on another history, to see where they parted.
+
+
 class Pulse(_Message):
     """Sent by every node to every other, each heartbeat."""
 
@@ -43,6 +57,7 @@ class Pulse(_Message):
     level_max: int = levels.FIRST  # The highest feature level that the sender can follow.
     # Those with whom the sender would found a cluster on an empty disk. Release 0.2.0 does not say.
     founders: tuple[int, ...] | None = None
+    account: Account | None = None
 
 
 class LevelNotice(_Message, tag="this cluster needs a later release of kvstore"):
@@ -70,6 +85,7 @@ class Answer(_Message):
 
 class PromiseRequest(_Message):
     rank: Rank
+    reigns: tuple[Reign, ...] = ()
 
 
 class Promise(_Message):
@@ -101,6 +117,7 @@ class Append(_Message):
     acked_disk: int
     acked: int  # What that disk has acknowledged in this epoch.
     at_leisure: bool  # Only the receiver's own clients wait for these entries.
+    previous_reign: int = 0
 
 
 class Ack(_Message):

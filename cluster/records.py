@@ -40,6 +40,38 @@ class Batch(Struct, array_like=True, gc=False):
         return sum(map(len, self.payloads))
 
 
+class Reign(Struct, array_like=True, frozen=True):
+    """The entries that one primary wrote. Unlike its epoch, its id is never used twice."""
+
+    index: int  # The first of them.
+    id: int
+    revision: int = 0  # The application's, before that entry. Known once the entry is applied.
+
+
+REIGNS_MAX = 256  # Histories that parted longer ago than this can be told apart only by epochs.
+
+
+def with_reign(reigns: tuple[Reign, ...], reign: Reign) -> tuple[Reign, ...]:
+    return (*reigns, reign)[-REIGNS_MAX:]
+
+
+def reign_at(reigns: tuple[Reign, ...], index: int) -> int:
+    """The id of the reign that wrote an entry, or 0 if that is not known."""
+    for reign in reversed(reigns):
+        if reign.index <= index:
+            return reign.id
+    return 0
+
+
+class Mark(Struct, array_like=True, frozen=True):
+    """How far a disk had got, in one run of its node."""
+
+    disk: int
+    starts: int  # Counts this run.
+    run: int  # A random id.
+    place: tuple[int, int]  # The epoch, and the index of the last entry if it is of that epoch.
+
+
 class Position(Struct, array_like=True, frozen=True, tag=1):
     """All that the protocols need to know of the entries up to one. It stands in for them."""
 
@@ -48,6 +80,7 @@ class Position(Struct, array_like=True, frozen=True, tag=1):
     hlc: int = 0
     time_ms: int = 0
     membership: Membership = Membership(0, {})
+    reigns: tuple[Reign, ...] = ()
 
 
 class Entry(Struct, array_like=True, gc=False, tag=2):
@@ -60,6 +93,8 @@ class Entry(Struct, array_like=True, gc=False, tag=2):
     batches: list[Batch]
     membership: Membership | None = None
     size: int = 64  # Roughly, in bytes. Every step asks, so it is counted once.
+    commit: int = 0  # The primary's commit index when it wrote this, so that a restart knows it.
+    reign: int = 0  # Only in the first entry of a reign: its id.
 
 
 class Standing(Struct, array_like=True, frozen=True, tag=3):
@@ -71,6 +106,9 @@ class Standing(Struct, array_like=True, frozen=True, tag=3):
     epoch: int = 0
     promised: int | None = None
     wall_lag_ms: int = 0  # How far this machine's clock was last seen behind the cluster's.
+    runs: tuple[Mark, ...] = ()  # Where this disk's last runs ended, and where the newest began.
+    peers: dict[int, Mark] = {}  # By voter: the last that it announced.
+    commit: int = 0  # The entries up to here are known to be committed.
 
 
 Record = Position | Entry | Standing

@@ -17,6 +17,12 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has no primary, so writes and linearizable reads fail."
 
+      - alert: KvstoreWritesLost
+        expr: kvstore_lost_histories > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} keeps writes that its cluster has lost. See its log."
+
       - alert: KvstoreCannotLoseANode
         expr: max by (job) (kvstore_can_lose) == 0 and max by (job) (kvstore_voters) > 2
         for: 5m

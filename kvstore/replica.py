@@ -6,7 +6,7 @@ may be ahead of the log's entries, but never of the cluster and epoch that the l
 """
 
 from cluster.member import Member
-from cluster.records import Entry
+from cluster.records import Entry, reign_at
 from cluster.waiting import Waitlist
 from kvstore.lock_waiters import LockWaiters
 from kvstore.policy import Policy
@@ -71,7 +71,7 @@ class Replica:
                     self.revision_waiters.reach(machine.revision)
                     return True
             self._applying = None
-            member.on_applied(machine.position.epoch, machine.digest)
+            member.on_applied(machine.position.epoch, machine.digest, machine.position.reigns)
             self.revision_waiters.reach(machine.revision)
             if machine.locks.settled:
                 self.lock_waiters.wake(machine.locks.settled)
@@ -90,7 +90,11 @@ class Replica:
 
     def would_advance(self, snapshot: Snapshot) -> bool:
         state, member = Machine(snapshot).position, self._member
-        return state.index > member.applied and member.log.has_recorded(state.epoch)
+        shared = min(member.log.commit, state.index)
+        same_history = member.log.agrees(shared, reign_at(state.reigns, shared))
+        return (
+            same_history and state.index > member.applied and member.log.has_recorded(state.epoch)
+        )
 
     def install(self, snapshot: Snapshot) -> None:
         """Replace the state with a peer's, which is durable. No flush may be in flight."""

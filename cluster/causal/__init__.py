@@ -4,5 +4,6 @@ Invariants: no message is delivered twice, or ahead of one that its sender had d
 is sent, and counts in a vector that is sent, only once it is durable here.
 Not provided: a total order. Nodes may deliver concurrent messages in different orders.
 
-Slots of the vectors belong to disk ids, so a wiped node never reuses a number.
+Slots of the vectors belong to disk ids, so a wiped node never reuses a number. A node that
+cannot yet rule out that its disk is an old copy uses the id of its run instead.
 """

@@ -17,8 +17,10 @@ from cluster.clocks.vector import Vector, covers, join
 from cluster.local import Local
 from cluster.messages import Gap, Gossip, Stamped
 from cluster.presence import Presence
+from cluster.progress import LEVEL
 
 _MISSED_SLOTS_MAX = 1024
+_SLOTS_MAX = 64  # No run takes a slot of its own beyond this. A token can hold twice as many.
 
 
 @dataclass(slots=True)
@@ -36,6 +38,7 @@ class _Stream:
 @dataclass(slots=True)
 class _Peer:
     disk: int = 0
+    run: int = 0
     vector: Vector = field(default_factory=dict)
     streams: dict[int, _Stream] = field(default_factory=dict)  # Only for what it lacks.
     owed_vector: bool = False
@@ -56,12 +59,27 @@ class CausalMulticast:
         self._peers = local.per_peer("causal", _Peer)
         self._gossiped = local.per_peer("gossip sent", int)
         self._last_peers = set(local.peers)
+        self._disk_at_start = local.log.synced_standing.disk
+        self._has_heard_all = False
 
     @property
     def slot(self) -> int | None:
-        """This node's slot, once its identity is safe on disk."""
-        said, synced = self._local.log.standing, self._local.log.synced_standing
-        return synced.disk if synced.cluster and synced.disk == said.disk else None
+        """The slot for this node's next message, once it has one in which no count is taken.
+
+        This disk may be an old copy, and any peer may have later messages in its slot. So until it
+        has seen every peer's vector, the node waits for a timeout, and then uses its run's id.
+        """
+        local = self._local
+        said, synced = local.log.standing, local.log.synced_standing
+        if not (synced.cluster and synced.disk == said.disk):
+            return None
+        if not self._has_heard_all:
+            self._has_heard_all = all(peer.disk for peer in self._peers.values())
+        if self._has_heard_all or synced.disk != self._disk_at_start or local.level < LEVEL:
+            return synced.disk
+        if local.awake_ms < local.tuning.timeout_ms:
+            return None
+        return local.run if len(self.vector) < _SLOTS_MAX else synced.disk
 
     @property
     def merge_source(self) -> int | None:
@@ -85,6 +103,7 @@ class CausalMulticast:
                 self.backlog.add(message)
         for peer in self._peers.values():
             peer.owed_vector |= vector.get(peer.disk) != self.vector.get(peer.disk)
+            peer.owed_vector |= vector.get(peer.run) != self.vector.get(peer.run)
         self.vector, self.stirred = vector, True
 
     def on_state(self, vector: Vector) -> None:
@@ -103,6 +122,9 @@ class CausalMulticast:
         own = self._local.log.standing.disk
         if vector.get(own, 0) > self.hold_back.vector.get(own, 0):
             self._local.disown_disk(f"node {node} has session writes of its own that it lacks")
+
+    def on_run(self, node: int, run: int) -> None:
+        self._peers[node].run = run
 
     def on_gossip(self, node: int, disk: int, message: Gossip) -> None:
         self.on_vector(node, disk, message.vector)
@@ -138,13 +160,14 @@ class CausalMulticast:
                 self.stirred = True
 
     def advance(self) -> None:
-        self.stirred, own = False, self._local.log.standing.disk
+        self.stirred = False
+        own = dict.fromkeys((self._local.run, self._local.log.standing.disk))
         for node, peer in self._peers.items():
             if not self._reaches(node, peer):
                 continue
             messages: list[Stamped] = []
-            for sender in {own: None} | peer.streams:
-                if (stream := self._stream(peer, sender)) and (stream.active or sender == own):
+            for sender in own | peer.streams:
+                if (stream := self._stream(peer, sender)) and (stream.active or sender in own):
                     self._fill(stream, sender, messages)
             if messages or peer.owed_vector:
                 peer.owed_vector = False
@@ -165,6 +188,7 @@ class CausalMulticast:
         local = self._local
         membership, peers = local.log.membership, self._peers.values()
         live = {local.log.standing.disk, *membership.disks.values(), *(p.disk for p in peers)}
+        live |= {local.run, *(peer.run for peer in peers)}
         known = [self.hold_back.vector, *(peer.vector for peer in peers)]
         return vector | {
             slot: min(count, max(v.get(slot, 0) for v in known))

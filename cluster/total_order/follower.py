@@ -14,6 +14,8 @@ class Follower:
         self._local = local
         self.primary = primary
         self.needs_state = False  # The primary's log no longer reaches back to ours.
+        self.has_matched = False  # The primary is known to have all that is committed here.
+        self.is_forked = False  # It has committed something else.
         self.heard_time_ms: int | None = None
         self._matched = 0
         self._acked = 0
@@ -27,16 +29,23 @@ class Follower:
         self.heard_time_ms = message.time_ms
         if message.acked_disk == log.standing.disk and message.acked > log.tip.index:
             local.disown_disk(f"it acknowledged entry {message.acked}, and has {log.tip.index}")
-        if not log.holds(message.previous_index, message.previous_epoch):
-            self.needs_state = message.previous_index <= message.base
+        reign = message.previous_reign
+        if not log.holds(message.previous_index, message.previous_epoch, reign):
+            self.is_forked |= message.previous_index <= min(log.commit, message.commit)
+            self.needs_state = log.commit < message.previous_index <= message.base
             conflict = message.previous_index <= log.tip.index
             local.send(self.primary, Reject(log.commit if conflict else log.tip.index))
             return
         self.needs_state = False
         for entry in message.entries:
-            if not log.holds(entry.index, entry.epoch):
+            reign = entry.reign or reign
+            if not log.holds(entry.index, entry.epoch, reign):
+                if entry.index <= log.commit:
+                    self.is_forked |= entry.index <= message.commit
+                    return
                 log.write(entry)
         self._matched = max(self._matched, message.previous_index + len(message.entries))
+        self.has_matched |= self._matched >= log.commit
         self._owes_ack |= not message.entries
         self._at_leisure = message.at_leisure
         self.learn_commit(message.commit, message.one_short)
@@ -48,10 +57,10 @@ class Follower:
 
     def advance(self) -> None:
         """Call this after the other parts: an acknowledgement can ride with what they send."""
-        local, log = self._local, self._local.log
+        local = self._local
         index = self._safe_index()
         # The epoch must be on disk too, or a crash would let an older primary undo the match.
-        if (index <= self._acked and not self._owes_ack) or log.synced_standing is not log.standing:
+        if (index <= self._acked and not self._owes_ack) or not self._standing_is_synced():
             self._conclude(self._acked)
             return
         self._conclude(index)
@@ -61,6 +70,12 @@ class Follower:
             self._acked, self._owes_ack = index, False
             self._due_ms = local.now_ms + local.tuning.soon_ms
             local.send(self.primary, Ack(index))
+
+    def _standing_is_synced(self) -> bool:
+        said, synced = self._local.log.standing, self._local.log.synced_standing
+        return said is synced or (
+            (said.disk, said.cluster, said.epoch) == (synced.disk, synced.cluster, synced.epoch)
+        )
 
     def _conclude(self, copied: int) -> None:
         log = self._local.log

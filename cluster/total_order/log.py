@@ -10,7 +10,16 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cluster.records import Entry, Membership, Position, Record, Standing
+from cluster.records import (
+    Entry,
+    Membership,
+    Position,
+    Record,
+    Reign,
+    Standing,
+    reign_at,
+    with_reign,
+)
 
 
 class Point(NamedTuple):
@@ -30,6 +39,7 @@ class Log:
         self.base = Point(0, 0)  # The last entry that only the state still holds.
         self.tip: Entry | Position = Position()
         self.membership = Position().membership
+        self.reigns: tuple[Reign, ...] = ()
         self.durable = 0
         self.commit = 0
         self.writes = 0
@@ -43,13 +53,23 @@ class Log:
         self._unwritten: list[Record] = []
         self._syncing: tuple[int, Standing] | None = None
         self._syncing_index = 0
+        self._replayed_commit = 0
 
     def epoch_at(self, index: int) -> int:
         offset = index - self.base.index
         return self._epochs[offset - 1] if offset else self.base.epoch
 
-    def holds(self, index: int, epoch: int) -> bool:
-        """Whether this log agrees, up to `index`, with a primary's that has `epoch` there."""
+    def reign_at(self, index: int) -> int:
+        return reign_at(self.reigns, index)
+
+    def agrees(self, index: int, reign: int) -> bool:
+        """False if this log is known to have another reign than that one at `index`."""
+        return not reign or reign_at(self.reigns, index) in (reign, 0)
+
+    def holds(self, index: int, epoch: int, reign: int = 0) -> bool:
+        """Whether this log agrees, up to `index`, with a primary's that has that entry there."""
+        if not self.agrees(index, reign):
+            return False
         if index < self.base.index:
             return True  # Committed, so every later primary has the same.
         return index <= self.tip.index and self.epoch_at(index) == epoch
@@ -66,6 +86,10 @@ class Log:
     @property
     def idle(self) -> bool:
         return self.writes == self.writes_synced
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self._unwritten)
 
     def has_recorded(self, epoch: int) -> bool:
         """Whether a restart would find this node in its cluster, at `epoch` or later."""
@@ -92,6 +116,8 @@ class Log:
         if isinstance(record, Entry) and not self.base.index < record.index <= self.tip.index + 1:
             self._restart_at(Position(record.index - 1, _UNKNOWN_EPOCH))
         self._take(record)
+        if not isinstance(record, Position):
+            self._replayed_commit = max(self._replayed_commit, record.commit)
         self.synced_standing = self.standing
         self.durable = self.tip.index
         self._shrink_cache()
@@ -102,14 +128,15 @@ class Log:
             raise LogGap(f"the state ends at entry {state.index}, the log starts after it")
         if self.base.index == state.index:
             self.base = Point(state.index, state.epoch)
-        if not self.holds(state.index, state.epoch):
+        if not self.holds(state.index, state.epoch, reign_at(state.reigns, state.index)):
             self.write(state)
         elif self.base.epoch == _UNKNOWN_EPOCH:
             self.forget(self.base.index + 1)
         later = [known for known in self._memberships if known.index > state.index]
         self._memberships = [state.membership, *later]
         self.membership = self._memberships[-1]
-        self.commit = max(self.commit, state.index)
+        self.reigns = (*state.reigns, *(it for it in self.reigns if it.index > state.index))
+        self.commit = max(self.commit, state.index, min(self._replayed_commit, self.tip.index))
 
     def forget(self, index: int) -> None:
         """Let the state stand in for the entries up to `index`."""
@@ -133,6 +160,8 @@ class Log:
         self._cache.append(entry)
         self._cache_bytes += entry.size
         self.tip = entry
+        if entry.reign:
+            self.reigns = with_reign(self.reigns, Reign(entry.index, entry.reign))
         if entry.membership:
             self._memberships.append(entry.membership)
             self.membership = entry.membership
@@ -144,6 +173,7 @@ class Log:
             self._cache_bytes -= self._cache.pop().size
         self._memberships = [known for known in self._memberships if known.index < index]
         self.membership = self._memberships[-1]
+        self.reigns = tuple(reign for reign in self.reigns if reign.index < index)
         self.durable = min(self.durable, index - 1)
         self._syncing_index = min(self._syncing_index, index - 1)
 
@@ -151,6 +181,7 @@ class Log:
         self.base = Point(position.index, position.epoch)
         self.tip = position
         self.membership = position.membership
+        self.reigns = position.reigns
         self.durable = self._syncing_index = position.index
         self._epochs = array("Q")
         self._memberships = [position.membership]

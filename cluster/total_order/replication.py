@@ -83,6 +83,9 @@ class Replication:
         for node, replica in self._replicas.items():
             self._append(node, replica, [], time_ms)
 
+    def greet(self, node: int, time_ms: int) -> None:
+        self._append(node, self._replicas[node], [], time_ms)
+
     def disconnected(self, node: int) -> None:
         self._replicas[node].probing = True
 
@@ -198,5 +201,6 @@ class Replication:
             replica.disk,
             replica.acked,
             len(entries) == 1 and self._concerns_only(node, entries[0]),
+            log.reign_at(previous),
         )
         self._local.send(node, message)

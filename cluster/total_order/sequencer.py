@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from cluster.clocks import hybrid
 from cluster.local import Local
+from cluster.progress import LEVEL
 from cluster.records import Batch, Entry, Membership
 
 
@@ -49,6 +50,7 @@ class Sequencer:
         self.gate: Callable[[Batch], None] | None = None
         self.held_bytes = 0  # At the gate.
         self._enqueued = 0
+        self._reign = 0
         self._after_batch: deque[tuple[int, Callable[[], None]]] = deque()
         self._after_index: deque[tuple[int, Callable[[], None]]] = deque()
 
@@ -117,5 +119,9 @@ class Sequencer:
         entry = Entry(
             log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches, membership, 64 + size
         )
+        if log.membership.level >= LEVEL:
+            entry.commit = log.commit
+            if not self._reign:
+                entry.reign = self._reign = self._local.new_id()
         log.write(entry)
         return entry

@@ -45,13 +45,14 @@ from kvstore.storage.directory import CLUSTER, DataDirectory, VolumeDirectory, c
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
 from kvstore.storage.log_files import END, TORN, LogFiles, LostEnd
+from kvstore.storage.lost import LOST
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 
 S = TypeVar("S", Machine, SessionState)
 
 # With no seal, every row is audited.
-_NOT_COPIED = "lost+found", "incoming", "SEAL", TORN, CLUSTER, ASIDE
+_NOT_COPIED = "lost+found", "incoming", "SEAL", TORN, CLUSTER, ASIDE, LOST
 
 
 class RestoreError(Exception):

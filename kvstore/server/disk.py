@@ -4,6 +4,8 @@ A repair is a fresh start: the files are set aside, and the process runs itself 
 in its old cluster with an empty log and a new disk id, so it can neither vote nor found a cluster.
 It copies the data, and a majority of the others admits it. A lone node has nobody to copy from, so
 it stops and changes nothing. Sessions that are sound stay in place (see `salvage`).
+
+A node with commits that the cluster has lost starts afresh in the same way (see `lost`).
 """
 
 import asyncio
@@ -18,14 +20,17 @@ from typing import Any, NoReturn
 import lmdb
 
 from cluster.digests import Diverged
+from cluster.forks import Forked
 from cluster.local import Seed
 from cluster.member import Member
+from kvstore.server.losses import report_losses
 from kvstore.server.salvage import sessions_are_sound
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.syncer import ROOM_RETRY_S, Pace
 from kvstore.server.volume import DiskVolume
+from kvstore.state.machine import Machine
 from kvstore.status import profile_of
-from kvstore.storage import aside
+from kvstore.storage import aside, lost
 from kvstore.storage.directory import Belonging, DataDirectory
 from kvstore.storage.errors import Damaged, Suspect
 from kvstore.storage.room import Room, is_full
@@ -59,6 +64,8 @@ class Disk:
         """Raises `Damaged`."""
         directory = self._directory
         _reap_children()
+        lost.set_aside_if_forked(directory.path)
+        report_losses(directory.path)
         directory.open_volumes()
         self._check_for_lost_files()
         shared = directory.writer_lock, self._settings.policy.segment_bytes, Pace(), self._room
@@ -84,6 +91,8 @@ class Disk:
             seed = seed._replace(may_found=False)
         elif self.volumes[0].files.names():
             return seed
+        elif lost.sets(self._settings.data):
+            seed = seed._replace(may_found=False)
         return seed.back_to(known.cluster, known.addresses) if known else seed
 
     def upkeep(self, member: Member) -> list[Coroutine[Any, Any, None]]:
@@ -147,6 +156,15 @@ class Disk:
             log.error("the sessions are damaged, so writes that only this node had are lost")
         _start_again()
 
+    def mark_forked(self, fork: Forked, machine: Machine) -> None:
+        self._room.release_spare()
+        loss = lost.Loss(fork.lost(machine.revision), bool(machine.access.seeded))
+        try:
+            lost.mark_forked(self._settings.data, loss)
+        except OSError as failure:
+            log.error("stopping: %s, and the disk failed: %s", fork, failure)
+            os._exit(1)
+
     def start_again_if_damaged(self, error: BaseException, leaving: bool) -> None:
         """Deal with an error of the running node. Start-up is the one place that repairs."""
         if isinstance(error, Damaged | Diverged | lmdb.CorruptedError | lmdb.PageNotFoundError):
@@ -158,7 +176,7 @@ class Disk:
                 if not (self._settings.data / aside.MARKER).exists():
                     log.error("stopping: %s, and the disk failed: %s", error, failure)
                     os._exit(1)
-        elif not isinstance(error, Suspect | lmdb.Error):
+        elif not isinstance(error, Forked | Suspect | lmdb.Error):
             return
         if leaving:  # The new process would not know that it was told to stop.
             log.error("stopping: %s. The next start deals with it", error)

@@ -10,10 +10,12 @@ import logging
 import os
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from random import SystemRandom
 from typing import Any, NoReturn
 
 from cluster.clocks.ntp import NtpClient
+from cluster.forks import Forked
 from cluster.messages import Envelope
 from cluster.roster import Evicted
 from kvstore.api import addresses
@@ -142,6 +144,7 @@ class Driver:
             self.spawn(ntp.follow(self._ntp, address))
 
     async def stop(self) -> None:
+        await self._store_progress()
         self._awake = True  # For good: nothing wakes the node again.
         for task in self._tasks:
             task.cancel()
@@ -168,6 +171,8 @@ class Driver:
         task.add_done_callback(self._on_task_done)
 
     def fail(self, error: BaseException) -> NoReturn:
+        if isinstance(error, Forked):
+            self._disk.mark_forked(error, self.node.replica.machine)
         self._disk.start_again_if_damaged(error, self.node.member.leaving)
         if isinstance(error, Evicted | SettingsError):
             log.error("stopping: %s", error)
@@ -214,6 +219,15 @@ class Driver:
         self._tasks.discard(task)
         if not task.cancelled():
             self.report(task.result)
+
+    async def _store_progress(self) -> None:
+        member = self.node.member
+        self.report(member.vetting.progress.store)
+        with suppress(TimeoutError):  # A disk that hangs must not keep the node from stopping.
+            async with asyncio.timeout(self._settings.tuning.timeout_ms / 1000):
+                writes = member.log.writes
+                while member.log.writes_synced < writes:
+                    await asyncio.sleep(0.002)
 
     async def _join(self) -> None:
         from kvstore.server.joining import ask_to_join  # Its HTTP client is slow to load.

@@ -8,6 +8,7 @@ from pathlib import Path
 from time import monotonic
 
 from kvstore.metrics.measures import Histogram, Metric, gauge, histogram
+from kvstore.storage import lost
 
 _WEIGH_EVERY_S = 10
 
@@ -46,4 +47,9 @@ def _weigh(data: Path) -> list[Metric]:
         gauge("data_bytes", "The space that the data directory takes.", used),
         gauge("disk_free_bytes", "Free space on its file system.", usage.free),
         gauge("disk_size_bytes", "The size of its file system.", usage.total),
+        gauge(
+            "lost_histories",
+            "Sets of files in lost/: each has acknowledged writes that the cluster lacks.",
+            len(lost.sets(data)),
+        ),
     ]

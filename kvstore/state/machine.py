@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from cluster import levels
-from cluster.records import Entry, Position
+from cluster.records import Entry, Position, Reign, with_reign
 from cluster.total_order.forwarder import takes_effect
 from cluster.waiting import Failure
 from kvstore.api.errors import KVError
@@ -70,6 +70,9 @@ class Machine(State):
     def apply(self, entry: Entry, boot: int, answer: Callable[[int, object], None]) -> Steps[None]:
         """Apply an entry, and `answer` by number the commands that came from `boot`."""
         assert entry.index == self.position.index + 1
+        reigns = self.position.reigns
+        if entry.reign:
+            reigns = with_reign(reigns, Reign(entry.index, entry.reign, self.revision))
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
         put, hlc = self.keys.put, entry.hlc
@@ -109,7 +112,7 @@ class Machine(State):
         self.outcomes.end_entry(entry.time_ms)
         self.fresh_bytes += entry.size
         membership = entry.membership or self.position.membership
-        self.position = Position(entry.index, entry.epoch, hlc, entry.time_ms, membership)
+        self.position = Position(entry.index, entry.epoch, hlc, entry.time_ms, membership, reigns)
         if membership.level > levels.FIRST:
             self.leases.counters.start_digest()
 

@@ -12,6 +12,8 @@ It holds:
     CLUSTER     the cluster's id and members, for a node that has lost the rest to find them by
     DAMAGED     only if the node found its data to be wrong: why it must not be used
     damaged/    what a repair has set aside (see `aside`)
+    FORKED      only if the node has commits that the cluster lacks, until they are moved to
+    lost/       where they stay (see `lost`)
 """
 
 import fcntl

@@ -10,6 +10,7 @@ tests:
       - {series: 'kvstore_can_lose{job="kvstore-lone", instance="b"}', values: "0x20"}
       - {series: 'kvstore_voters{job="kvstore-lone", instance="b"}', values: "1x20"}
       - {series: 'kvstore_rival_founders{job="kvstore", instance="a"}', values: "0x9 1x10"}
+      - {series: 'kvstore_lost_histories{instance="a"}', values: "0x9 1x10"}
       - {series: 'kvstore_loop_stall_seconds_count{instance="a"}', values: "0+2400x20"}
       - series: 'kvstore_loop_stall_seconds_bucket{instance="a", le="0.25"}'
         values: "0+2400x9 23999+2399x10"
@@ -27,6 +28,12 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: a keeps pausing for over 250 ms. It may be short of CPU.}
+      - {eval_time: 9m, alertname: KvstoreWritesLost}
+      - eval_time: 10m
+        alertname: KvstoreWritesLost
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: a keeps writes that its cluster has lost. See its log.}
       - {eval_time: 9m, alertname: KvstoreCouldBecomeTwoClusters}
       - eval_time: 19m
         alertname: KvstoreCouldBecomeTwoClusters

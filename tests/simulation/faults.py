@@ -3,6 +3,7 @@
 from itertools import permutations
 
 from cluster.sim.network import Weather
+from tests.simulation.old_copies import old_copy
 from tests.simulation.operator import add_member, can_spare, remove_member
 
 _MEMBERS_MAX = 6
@@ -181,6 +182,7 @@ FAULTS = [
     blackout,
     wipe,
     damage,
+    old_copy,
     grow,
     shrink,
 ]

@@ -33,6 +33,7 @@ def can_spare(sim, server, for_good=False):
         if s not in (server, sim.changing)
         and s.up
         and s.member.log.durable
+        and s.member.log.standing.disk not in sim.disks_gone_back
         and s.member.log.standing.disk == membership.disks.get(s.id)
     ]
     return len(sound) > len(seats) // 2

@@ -109,6 +109,7 @@ class Referee:
                 voter
                 for voter, log in logs.items()
                 if log.standing.disk == membership.disks.get(voter.id)
+                and log.standing.disk not in self._sim.disks_gone_back  # Its peers know better.
                 and (log.tip.epoch, log.tip.index) <= (own.tip.epoch, own.tip.index)
             ]
             electable = server in backers and len(backers) >= membership.majority

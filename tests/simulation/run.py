@@ -11,6 +11,7 @@ from kvstore.policy import Policy
 from kvstore.state.steps import SLICE
 from tests.simulation.client import Client
 from tests.simulation.faults import make_trouble
+from tests.simulation.referee import require
 from tests.simulation.simulation import Simulation
 from tests.simulation.watching import small_pieces
 from tests.simulation.workloads import WORKLOADS
@@ -74,6 +75,8 @@ def _run(sim):
     for workload in workloads:
         sim.wait(sim.spawn(workload.check(Client(sim, "checker"))), "the final reads")
     sim.settle()
+    alarms = sum("so the disk has lost writes" in n for s in sim.machines.values() for n in s.notes)
+    require(sim.disks_gone_back or not alarms, "no false alarm", "a sound disk gave up its vote")
 
 
 def _choose_workloads(random):

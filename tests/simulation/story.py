@@ -31,7 +31,7 @@ def upgrade(*nodes):
     for node in nodes:
         node.kill()
         node.level_max = levels.NEWEST
-        node.sim.start().settle()
+        node.sim.start().settle().run_for(2 * node.sim.tuning.heartbeat_ms)  # All are in touch.
 
 
 def send_put(node, key, value, **options):

@@ -60,7 +60,9 @@ def test_a_member_is_not_removed_while_it_alone_has_a_session_write():
 def test_a_promise_from_a_disk_since_wiped_loses_no_write():
     sim, c, b, a = cluster()
     late = sim.network.hold(lambda packet: packet.kind == "Promise")
-    with sim.network.cut([(a.id, b.id), (b.id, a.id)]):
+    # B must not hear of the new disk first, or it would ignore what the old one said.
+    unaware = sim.network.drop(lambda p: (p.kind, p.sender, p.receiver) == ("Pulse", c.id, b.id))
+    with unaware, sim.network.cut([(a.id, b.id), (b.id, a.id)]):
         with sim.network.cut([(c.id, a.id)]):
             b.report(b.member.bully.take_over)
             sim.run_until(lambda: late.kept)

@@ -19,6 +19,7 @@ RARE_EVENTS = [
     "out of touch with a majority",
     "will not vote until it has caught up",
     "without a vote",
+    "remembers a later state of this data directory",
     "has been removed from the cluster",
 ]
 

@@ -3,6 +3,7 @@
 import pytest
 
 from cluster.election import Bully
+from cluster.progress import Progress
 from cluster.total_order.follower import Follower
 from cluster.total_order.forwarder import Forwarder
 from cluster.total_order.reconfiguration import Reconfiguration
@@ -46,7 +47,12 @@ def grow_with_flags_that_found(plant):
     plant(Reconfiguration, "_check_founders", lambda self, add: None)
 
 
+def vote_with_a_disk_that_has_gone_back(plant):
+    plant(Progress, "has_gone_back_from", lambda self, mark: False)
+
+
 BUGS = {
+    vote_with_a_disk_that_has_gone_back: "complete primary",
     grow_with_flags_that_found: "(agreement|safe commit)",  # A second cluster breaks both.
     acknowledge_before_fsync: "safe commit",
     commit_an_older_epoch_by_counting: "safe commit",

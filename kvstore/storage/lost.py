@@ -1,0 +1,58 @@
+"""Keep the files of a history that the cluster has lost, in `lost/N/`.
+
+Each is laid out as a data directory, and holds the only copy of acknowledged writes. So nothing
+here ever deletes one. A running node only writes the marker; the next start moves the files, and
+does so again after a crash at any step.
+"""
+
+import shutil
+from pathlib import Path
+
+from msgspec import Struct
+
+from kvstore.storage.files import sync_path
+from kvstore.storage.log_files import END, TORN
+from kvstore.storage.slips import read_slip, write_slip
+
+LOST, MARKER = "lost", "FORKED"
+
+
+class Loss(Struct, array_like=True):
+    what: str = "writes"
+    has_tokens: bool = False
+
+
+def mark_forked(data: Path, loss: Loss) -> None:
+    write_slip(data / MARKER, loss)
+
+
+def set_aside_if_forked(data: Path) -> None:
+    """Leave the directory with no log or state."""
+    if not (data / MARKER).exists():
+        return
+    partial = data / LOST / "partial"
+    ours = (data / "log", data / END, data / TORN, data / "sessions", *data.glob("state-*"))
+    partial.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in filter(Path.exists, ours):
+        path.rename(partial / path.name)
+    shutil.copy(data / "FORMAT", partial)
+    for path in (partial / "FORMAT", partial, partial.parent, data):
+        sync_path(path)
+    if (partial / "log").exists():
+        write_slip(partial / "LOSS", read_slip(data / MARKER, Loss) or Loss())
+        number = max((int(path.name) for path in sets(data)), default=0) + 1
+        partial.rename(partial.with_name(str(number)))
+    else:  # The last start had finished the set.
+        shutil.rmtree(partial)
+    sync_path(data / LOST)
+    (data / MARKER).unlink()
+    sync_path(data)
+
+
+def sets(data: Path) -> list[Path]:
+    found = (path for path in data.glob(f"{LOST}/*") if path.name.isdecimal())
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def loss_in(kept: Path) -> Loss:
+    return read_slip(kept / "LOSS", Loss) or Loss()

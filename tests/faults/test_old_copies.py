@@ -1,0 +1,65 @@
+"""A real node's data directory is put back from an older copy."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+from kvstore.testing import LocalCluster
+from tests.wire import Http, eventually
+
+VALUES = {f"key{n:02d}": f"value{n:02d}" for n in range(20)}
+
+
+def lose_the_writes(cluster, copy):
+    """Node 2 is down. Write, and then start it with the copy. Returns the revisions."""
+    http = Http(cluster.url(1))
+    revisions = [http.put(*item, timeout=60).json["revision"] for item in VALUES.items()]
+    cluster.stop(1)
+    cluster.stop(3)
+    shutil.rmtree(cluster.data(1))
+    shutil.copytree(copy, cluster.data(1))
+    cluster.start(1, 2)
+    return revisions
+
+
+def test_a_node_that_a_peer_has_seen_get_further_has_no_vote(launch, tmp_path):
+    cluster = launch(direct=True)
+    cluster.stop(1)
+    shutil.copytree(cluster.data(1), copy := tmp_path / "copy")
+    cluster.start(1)
+    eventually(lambda: cluster.status(2)["can_lose"] == 1)
+    cluster.stop(2)
+    lose_the_writes(cluster, copy)
+
+    eventually(lambda: "node 2 remembers a later state" in cluster.log(1))
+    for node in 1, 2:
+        assert Http(cluster.url(node)).get("key00", timeout=0.6).error[0] == 503
+    cluster.start(3)
+    assert Http(cluster.url(1)).values(prefix="key", timeout=60) == VALUES
+    eventually(lambda: cluster.status(2)["can_lose"] == 1)
+
+
+def test_a_node_keeps_and_reports_the_commits_that_the_cluster_has_lost(launch, tmp_path):
+    cluster = launch(direct=True)
+    cluster.stop(2)  # It never sees node 1 again before the copy is back.
+    cluster.stop(1)
+    shutil.copytree(cluster.data(1), copy := tmp_path / "copy")
+    cluster.start(1)
+    first, *_, last = lose_the_writes(cluster, copy)
+    assert Http(cluster.url(1)).put("key00", "later", timeout=60).ok
+
+    cluster.start(3)
+    eventually(lambda: f"the cluster has lost revisions {first} to {last}," in cluster.log(3))
+    eventually(lambda: cluster.status(2)["can_lose"] == 1)
+    http = Http(cluster.url(3))
+    assert http.values(prefix="key", timeout=60) == {"key00": "later"}
+    eventually(lambda: b"\nkvstore_lost_histories 1.0\n" in http.request("GET", "/metrics").body)
+
+    command = shlex.split(re.search("Open them with: (.*)", cluster.log(3))[1])
+    assert command[:4] == ["kvstore", "dev", "--restore", str(cluster.data(3) / "lost/1")]
+    restore = ["restore", command[3], "--data", tmp_path / "opened/node1"]  # As `dev` does.
+    subprocess.run([sys.executable, "-m", "kvstore", *restore], check=True, capture_output=True)
+    with LocalCluster(1, data=tmp_path / "opened", direct=True) as opened:
+        assert Http(opened.url(1)).values(prefix="key", timeout=60) == VALUES

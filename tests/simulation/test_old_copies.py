@@ -1,0 +1,371 @@
+"""A data directory is put back from an older copy."""
+
+from dataclasses import replace
+
+import pytest
+
+from cluster.forks import Forked
+from cluster.waiting import Failure
+from kvstore import status
+from kvstore.api.operations import ValueType
+from kvstore.policy import Policy
+from kvstore.sessions.state import Write, place_of
+from tests.simulation.old_copies import put_back, take_copy
+from tests.simulation.operator import add_member
+from tests.simulation.story import (
+    FORGETFUL,
+    add,
+    cluster,
+    get,
+    old_cluster,
+    put,
+    said,
+    send_get,
+    send_put,
+    upgrade,
+)
+from tests.simulation.workloads.sessions import unsettled
+
+GONE_BACK = "remembers a later state of this data directory"
+
+
+def count(node, times):
+    for _ in range(times):
+        add(node, b"count")
+
+
+def restart(*nodes):
+    for node in nodes:
+        node.kill()
+    nodes[0].sim.start().settle().run_for(200)
+
+
+def kill(*nodes):
+    for node in nodes:
+        node.kill()
+
+
+def start(*nodes):
+    for node in nodes:
+        node.start()
+
+
+def assert_no_service(*nodes):
+    sim = nodes[0].sim
+    for node in nodes:
+        assert sim.wait(send_get(node, b"count", timeout_ms=1500)) is Failure.UNAVAILABLE
+    assert sim.primary is None
+
+
+# Some node that is up has seen the disk get further.
+
+
+@pytest.mark.parametrize("size", [3, 5])
+@pytest.mark.parametrize("of", ["replica", "primary"])
+@pytest.mark.parametrize("seen", ["a start", "an epoch", "a write"])
+def test_a_disk_that_has_gone_back_has_no_vote_until_it_is_repaired(size, of, seen):
+    sim, *nodes = cluster(size)
+    copied = nodes.pop(0 if of == "replica" else -1)
+    behind, ahead = nodes[: size // 2], nodes[size // 2 :]
+    copy = take_copy(copied)
+    if seen == "a start":
+        restart(copied)
+    elif seen == "an epoch":
+        ahead[0].report(ahead[0].member.bully.take_over)
+    else:
+        put(copied, b"door", b"open")
+    sim.run_for(300)
+    for node in behind:
+        node.cut_power()
+    count(copied, 20)
+    kill(*ahead)
+    put_back(copied, copy)
+
+    start(copied, *behind)
+    assert_no_service(copied, *behind)
+    assert said(copied, GONE_BACK)
+    sim.start().settle()
+    assert [get(node, b"count") for node in sim] == [b"20"] * size
+
+
+def lose_twenty_writes(sim, one, two, three, copy):
+    """The steps up to where only node 2's memory of node 1 stands in the way."""
+    restart(one)
+    two.kill()
+    count(three, 20)
+    three.kill()
+    put_back(one, copy)
+
+
+def test_starting_the_copy_many_times_or_putting_it_back_again_hides_nothing():
+    sim, one, two, three = cluster()
+    lose_twenty_writes(sim, one, two, three, copy := take_copy(one))
+    for _ in range(2):
+        for _ in range(40):
+            one.start()
+            sim.run_for(60)
+            one.kill()
+        start(one, two)
+        assert_no_service(one, two)
+        two.cut_power()
+        put_back(one, copy)
+    assert get(sim.start().settle().servers[1], b"count") == b"20"
+
+
+def test_a_copy_from_before_the_upgrade_is_found_out():
+    sim, one, two, three = old_cluster()
+    copy = take_copy(one)
+    upgrade(one, two, three)
+    sim.run_until(lambda: one.member.local.level == 2)
+    lose_twenty_writes(sim, one, two, three, copy)
+    start(one, two)
+    assert_no_service(one, two)
+    assert get(sim.start().settle().servers[1], b"count") == b"20"
+
+
+@pytest.mark.parametrize("victim", [1, 2], ids=["the copy", "its witness"])
+def test_a_power_cut_at_any_step_of_finding_out_gives_no_vote_back(victim):
+    for steps in range(0, 60, 2):
+        sim, one, two, three = cluster(seed=steps)
+        lose_twenty_writes(sim, one, two, three, take_copy(one))
+        start(one, two)
+        sim.scheduler.run_events(steps)
+        sim.servers[victim].cut_power()
+        sim.servers[victim].start()
+        sim.run_for(600)
+        assert said(one, GONE_BACK) and sim.primary is None
+
+
+@pytest.mark.parametrize(
+    "policy", [Policy(), replace(FORGETFUL, flush_rows=1)], ids=["log", "state"]
+)
+def test_no_crash_looks_like_going_back(policy):
+    sim, one, two, three = cluster(policy=policy)
+    for steps in range(0, 200, 4):  # More starts than a disk keeps.
+        one.cut_power()
+        count(two, 3)
+        one.start()
+        send_put(three, b"door", b"open")
+        sim.scheduler.run_events(steps)
+    sim.settle()
+    assert not any(said(node, "given up its vote") or said(node, "ignoring") for node in sim)
+
+
+def test_copies_of_all_the_nodes_from_one_moment_can_be_put_back_together(monkeypatch):
+    sim, *nodes = cluster()
+    count(nodes[0], 5)
+    copies = [take_copy(node) for node in nodes]
+    restart(*nodes)
+    count(nodes[0], 5)
+    monkeypatch.setattr(sim.referee, "observe", lambda server: None)
+    for node, copy in zip(nodes, copies, strict=True):
+        put_back(node, copy)
+    assert get(sim.start().servers[1], b"count") == b"5"
+    assert not any(said(node, "given up its vote") for node in sim)
+
+
+@pytest.mark.parametrize("later", [1, 3, 5])
+def test_an_old_copy_that_is_alone_reuses_no_number_of_a_session_write(later):
+    def write(key):
+        written = sim.wait(one.write_session(Write(place_of(b"ann", key), key, ValueType.TEXT)))
+        assert not isinstance(written, Failure)
+
+    sim, one, _, _ = cluster()
+    copy, keys = take_copy(one), [b"%d" % number for number in range(3 + later)]
+    for key in keys[:3]:
+        write(key)
+    put_back(one, copy)
+    with sim.network.isolate(one.id):
+        one.start()
+        for key in keys[3:]:
+            write(key)
+    sim.run_until(lambda: not unsettled(sim))
+    for node in sim:
+        assert all(node.node.sessions.get(place_of(b"ann", key))[0] for key in keys)
+
+
+# No node that is up can know, so the cluster goes on without the writes.
+
+
+@pytest.fixture
+def forking(monkeypatch):
+    """Make a cluster whose referee does not stop the run at the first lost write."""
+
+    def make(size=3, **options):
+        sim, *nodes = cluster(size, **options)
+        monkeypatch.setattr(sim.referee, "observe", lambda server: None)
+        return sim, *nodes
+
+    return make
+
+
+def give_way(sim, *losers):
+    """Do as the real server does for each node that stops. Returns what each says was lost."""
+    nodes, reports = {loser: loser.node for loser in losers}, []
+    while nodes:
+        with pytest.raises(Forked) as forked:
+            sim.run_for(10_000)
+        [loser] = [server for server in sim if not server.up]
+        log = (node := nodes.pop(loser)).member.log
+        reports.append(forked.value.lost(node.service.revision))
+        loser.seed = loser.seed.back_to(log.standing.cluster, log.membership.addresses)
+        loser.wipe()
+        loser.start()
+    sim.run_until(
+        lambda: all(
+            server.member.presence.spare_voters() == len(sim.servers) // 2 for server in sim
+        )
+    )
+    return reports
+
+
+@pytest.mark.parametrize("policy", [Policy(), FORGETFUL], ids=["log", "state"])
+@pytest.mark.parametrize("later_writes", [0, 20, 40])
+@pytest.mark.parametrize(
+    "lost_epochs", [0, 1, 4], ids=["lower epoch", "same epoch", "higher epoch"]
+)
+def test_a_node_with_commits_that_the_cluster_lacks_gives_way_and_says_which(
+    forking, policy, later_writes, lost_epochs
+):
+    sim, one, two, three = forking(policy=policy)
+    count(one, 3)
+    sim.run_for(300)
+    shared, copy = one.node.service.revision, take_copy(one)
+    two.kill()
+    for _ in range(lost_epochs):
+        three.report(three.member.bully.take_over)
+        sim.run_for(100)
+    count(three, 20)
+    sim.run_for(150)
+    three.cut_power()
+    put_back(one, copy)
+    start(one, two)
+    assert get(one, b"count") == b"3"
+    for _ in range(later_writes):
+        add(one, b"other")
+    epoch = two.epoch
+
+    three.start()
+    stale = send_get(three, b"count", timeout_ms=600)
+    assert sim.wait(stale) is Failure.UNAVAILABLE
+    for node in sim:
+        assert status.describe(node.member, node.node.replica.machine, {})["can_lose"] == 0
+    assert two.epoch == epoch  # It disturbs nobody.
+    assert give_way(sim, three) == [f"revisions {shared + 1} to {shared + 20}"]
+    assert [get(node, b"count") for node in sim] == [b"3"] * 3
+    assert get(three, b"other") == (b"%d" % later_writes if later_writes else None)
+
+
+def test_a_node_that_crashed_before_it_stored_its_last_commit_still_gives_way(forking):
+    sim, one, two, three = forking()
+    sim.run_for(300)
+    copy = take_copy(one)
+    two.kill()
+    count(three, 20)
+    three.cut_power()
+    put_back(one, copy)
+    start(one, two)
+    add(one, b"other")
+    three.start()
+    assert give_way(sim, three) == ["revisions 1 to 19 and perhaps later ones"]
+
+
+@pytest.mark.parametrize("lost_epochs", [0, 1, 4])
+def test_a_primary_that_was_frozen_meanwhile_gives_way_and_serves_nothing_stale(
+    forking, lost_epochs
+):
+    sim, one, two, three = forking()
+    sim.run_for(300)
+    copy = take_copy(one)
+    with sim.network.isolate(two.id):
+        for _ in range(lost_epochs):
+            three.report(three.member.bully.take_over)
+            sim.run_for(100)
+        count(three, 20)
+        three.process.pause()
+        put_back(one, copy)
+    with sim.network.isolate(three.id):
+        one.start()
+        add(one, b"count")
+    stale = send_get(three, b"count", timeout_ms=600)
+    three.process.resume()
+    assert sim.wait(stale) is Failure.UNAVAILABLE
+    assert give_way(sim, three) == ["revisions 1 to 20"]
+    assert [get(node, b"count") for node in sim] == [b"1"] * 3
+
+
+def test_two_of_five_nodes_give_way(forking):
+    sim, one, two, three, four, five = forking(5)
+    sim.run_for(300)
+    copy = take_copy(one)
+    kill(two, three)
+    count(five, 20)
+    sim.run_for(150)
+    kill(four, five)
+    put_back(one, copy)
+    start(one, two, three)
+    add(one, b"count")
+    start(four, five)
+    assert give_way(sim, four, five) == ["revisions 1 to 20"] * 2
+    assert [get(node, b"count") for node in sim] == [b"1"] * 5
+
+
+def test_no_node_gives_way_while_neither_history_has_a_majority(forking):
+    sim, one, two, three = forking()
+    sim.run_for(300)
+    copy = take_copy(one)
+    two.kill()
+    count(three, 20)
+    three.kill()
+    put_back(one, copy)
+    start(one, two)
+    add(one, b"count")
+    two.kill()
+    three.start()
+    assert_no_service(one, three)
+    two.start()
+    give_way(sim, three)
+
+
+@pytest.mark.parametrize("crash", [False, True], ids=["no crash", "a crash"])
+@pytest.mark.parametrize("seed", range(20))
+def test_a_node_that_returns_just_as_a_new_history_begins_leaves_nobody_stuck(forking, seed, crash):
+    sim, one, two, three = forking(seed=seed)
+    sim.run_for(300)
+    copy = take_copy(one)
+    two.kill()
+    count(three, 5)
+    sim.run_for(150)
+    three.kill()
+    put_back(one, copy)
+    with sim.network.isolate(three.id):
+        sim.start().run_until(lambda: two.member.log.tip.epoch > 1 if seed % 2 else two.epoch > 1)
+        sim.run_for(sim.random.uniform(0, 5))
+    three.kill()
+    three.start()
+    if crash:
+        sim.run_for(sim.random.uniform(0, 5))
+        sim.random.choice([one, two]).cut_power()
+        sim.start()
+    sim.run_for(500)
+
+    losers = [node for node in sim if not node.member.presence.in_touch()]
+    reports = give_way(sim, *losers)
+    expected = None if "revisions 1 to 5" in reports else b"5"
+    assert [get(node, b"count") for node in sim] == [expected] * 3
+
+
+def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(forking):
+    sim, one = forking(1)
+    count(one, 3)
+    copy = take_copy(one)
+    for _ in range(2):
+        sim.wait(sim.spawn(add_member(sim)))
+    sim.run_until(lambda: one.member.presence.spare_voters() == 1)
+    count(one, 3)
+    put_back(one, copy)
+    with sim.network.isolate(one.id):
+        one.start()
+        add(one, b"other")
+    assert give_way(sim, one) == ["revision 4"]
+    assert [get(node, b"count") for node in sim] == [b"6"] * 3
