@@ -129,7 +129,7 @@ def test_a_very_large_revision_reaches_slow_and_quick_watchers_whole():
     watches = [watch(one), watch(one, room=1)]
     for watching in watches:
         read_all(*watching)
-    writing = two.write(Command(Txn([], puts(4 * SLICE, size=200))))
+    writing = two.write(Command(Txn([], puts(8 * SLICE, size=200))))
     keys = one.node.replica.machine.keys
     sim.run_until(lambda: keys.counters.serial)
     watches.append(watch(one, causal=True))
@@ -139,7 +139,7 @@ def test_a_very_large_revision_reaches_slow_and_quick_watchers_whole():
     sim.settle()
     for follower, stream in watches:
         assert read_all(follower, stream) == 2
-        assert [len(line["events"]) for line in stream.lines] == [0, 4 * SLICE, 1]
+        assert [len(line["events"]) for line in stream.lines] == [0, 8 * SLICE, 1]
 
 
 def test_a_watcher_that_falls_behind_is_not_sent_the_initial_entries_again():
