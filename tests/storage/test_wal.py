@@ -75,7 +75,7 @@ def test_a_last_frame_torn_anywhere_is_dropped_and_the_log_goes_on(tmp_path):
     whole, end = append(wal, entry(1)), append(wal, entry(2), entry(3))
     (file,) = tmp_path.iterdir()
     data = file.read_bytes()
-    for at in range(whole + 1, end):
+    for at in range(whole + 1, len(data[:end].rstrip(b"\0"))):  # Zeros at its end cannot tear.
         only_its_end_landed = data[:whole] + bytes(at - whole) + data[at:]
         for torn in (data[:at], data[:at].ljust(end + 99, b"\0"), only_its_end_landed):
             file.write_bytes(torn)
