@@ -255,7 +255,7 @@ class Member:
     def _on_heartbeat(self) -> None:
         self._roster.follow_log(self.bully.primary)
         self._roster.check_still_a_member()
-        is_overtaken = any(map(self.vetting.is_overtaken_by, self.local.peers))
+        is_overtaken = self.vetting.must_not_lead
         self.bully.willing = not (self.leaving or self.stalled or is_overtaken)
         if is_overtaken:
             self.bully.resign("another node has committed entries that it lacks")

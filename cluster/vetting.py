@@ -45,6 +45,13 @@ class Vetting:
     def is_forked(self, node: int) -> bool:
         return self._peers[node].forked
 
+    @property
+    def must_not_lead(self) -> bool:
+        return any(
+            self._prevails(node, has_primary=True) if peer.forked else self.is_overtaken_by(node)
+            for node, peer in self._peers.items()
+        )
+
     def is_overtaken_by(self, node: int) -> bool:
         """Whether that peer has committed other entries in place of the end of this log.
 
@@ -138,8 +145,13 @@ class Vetting:
         pulse = self._presence.peers[node].pulse
         if not (pulse and self._leads_a_majority(node)):
             return False
-        # Both can have a primary only if a copy is from before a change of members.
-        return not has_primary or pulse.membership.index > self._local.log.membership.index
+        ours, theirs = self._local.log.membership, pulse.membership
+        # A copy from before a change of members can have a majority of its own. It counts only if
+        # it leaves the later members without one.
+        if theirs.index > ours.index:
+            return True
+        on_our_side = ours.disks.keys() - {it for it, peer in self._peers.items() if peer.forked}
+        return not has_primary and (theirs == ours or len(on_our_side) < ours.majority)
 
     def _leads_a_majority(self, node: int) -> bool:
         pulse = self._presence.peers[node].pulse

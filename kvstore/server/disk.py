@@ -190,7 +190,8 @@ class Disk:
         if not (known := directory.belonging):
             return
         if not any(directory.ordered.log.iterdir()):
-            if len(known.addresses) == 1:
+            # A copy from when the node was alone may just have given way to the grown cluster.
+            if len(known.addresses) == 1 and not lost.sets(directory.path):
                 raise Damaged("data is missing: the log is gone")
         elif not directory.sessions.has_state:
             # Their log is not their whole past: merges and restores do not pass through it.

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+from kvstore.storage import lost
 from kvstore.testing import LocalCluster
 from tests.wire import Http, eventually
 
@@ -63,3 +64,15 @@ def test_a_node_keeps_and_reports_the_commits_that_the_cluster_has_lost(launch, 
     subprocess.run([sys.executable, "-m", "kvstore", *restore], check=True, capture_output=True)
     with LocalCluster(1, data=tmp_path / "opened", direct=True) as opened:
         assert Http(opened.url(1)).values(prefix="key", timeout=60) == VALUES
+
+
+def test_a_copy_from_when_the_node_was_alone_can_give_way_and_founds_nothing(launch):
+    cluster = launch(1, direct=True)
+    eventually((cluster.data(1) / "CLUSTER").exists)
+    before = cluster.status(1)
+    cluster.stop(1)
+    lost.mark_forked(cluster.data(1), lost.Loss("revision 4"))  # As on meeting the grown cluster.
+    cluster.start(1)
+    after = cluster.status(1)
+    assert (after["cluster"], after["role"]) == (before["cluster"], "joining")
+    assert "the cluster has lost revision 4," in cluster.log(1)

@@ -355,7 +355,8 @@ def test_a_node_that_returns_just_as_a_new_history_begins_leaves_nobody_stuck(fo
     assert [get(node, b"count") for node in sim] == [expected] * 3
 
 
-def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(forking):
+@pytest.mark.parametrize("outage", [False, True], ids=["serving", "without a primary"])
+def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(forking, outage):
     sim, one = forking(1)
     count(one, 3)
     copy = take_copy(one)
@@ -367,5 +368,27 @@ def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(fork
     with sim.network.isolate(one.id):
         one.start()
         add(one, b"other")
+    if outage:
+        sim.servers[3].kill()
+        sim.run_for(3000)  # Node 2 sees only the copy, which leads a majority of one.
+        sim.servers[3].start()
+    sim.run_until(lambda: not one.leading, within_ms=1.5 * sim.tuning.timeout_ms)
     assert give_way(sim, one) == ["revision 4"]
     assert [get(node, b"count") for node in sim] == [b"6"] * 3
+
+
+def test_a_node_gives_way_though_the_lost_history_had_added_a_member(forking):
+    sim, one, two, three = forking()
+    sim.run_for(300)
+    copy = take_copy(one)
+    two.kill()
+    four = sim.wait(sim.spawn(add_member(sim, read_only=True)))
+    count(three, 5)
+    sim.run_for(150)
+    kill(three, four)
+    del sim.servers[four.id]
+    put_back(one, copy)
+    start(one, two)
+    add(one, b"count")
+    three.start()
+    assert give_way(sim, three) == ["revisions 1 to 5"]
