@@ -67,6 +67,16 @@ class Discipline:
         self._doubt_at_ms = math.inf  # Unless it has compared clocks again by then.
         self._candidacy = (0, 0.0)  # The last epoch that it stood for while in doubt, and when.
 
+    @property
+    def has_had_time(self) -> bool:
+        """Whether this disk has ever had the cluster's time, so that its guess rests on something.
+
+        A voter's has it from the stamp of the entry that named it. Any other notes a lag above 0.
+        """
+        local, log = self._local, self._local.log
+        is_named = log.membership.disks.get(local.id) == log.standing.disk
+        return is_named or log.standing.wall_lag_ms > 0
+
     def interval(self) -> tuple[float, float] | None:
         """The earliest and the latest that the reference can read now. This clock is within it."""
         if not (self._reference and self._local.clock_is_set):
@@ -113,8 +123,9 @@ class Discipline:
             self._leading_since_ms = local.awake_ms
         if self._running:
             self._steer(primary, in_touch)
-            lag_ms = max(0, int(local.clock_ms - local.wall_ms))
-            if abs(lag_ms - local.log.standing.wall_lag_ms) > _LAG_NOTED_MS:
+            lag_ms = max(1, int(local.clock_ms - local.wall_ms))
+            has_moved = abs(lag_ms - local.log.standing.wall_lag_ms) > _LAG_NOTED_MS
+            if has_moved or not self.has_had_time:
                 local.stand(wall_lag_ms=lag_ms)
         elif (offset_ms := self._first_offset(primary, in_touch)) is not None:
             self._set(offset_ms)

@@ -7,8 +7,7 @@ relayed, so whoever has applied all the members' promises has also applied every
 
 Invariant: an id is forgotten only when no further copy of its write can arrive. Clocks decide
 only when promises are made, and a node keeps its promise whatever its clock does later.
-Assumes: a disk that joins after the promises has heard of them, or of the cluster's time, before it
-is sent a copy that is older than the window.
+A disk that is newer than the promises takes no id until it has had the cluster's time.
 Not provided: any forgetting while a member is away. The ids wait on disk until it returns or is
 removed.
 """

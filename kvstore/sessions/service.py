@@ -97,6 +97,8 @@ class SessionService:
     def _check_id(self, write: Write) -> None:
         if not self.has({}):  # Its own promises may be in the part that is still to come.
             raise Unavailable("this node is replaying its sessions' log")
+        if not self._member.discipline.has_had_time:  # It could take an id that is forgotten.
+            raise Unavailable("this node is new, and has yet to learn the cluster's time")
         if write.context is None:
             raise InvalidRequest(
                 "a write with a KV-Write-Id needs the KV-Context of a read, or a late copy would "

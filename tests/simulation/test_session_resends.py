@@ -12,6 +12,7 @@ from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.state import SessionState, Write, encode, encode_writes, id_of, time_of
 from kvstore.sessions.writers import Written
 from tests.simulation import run
+from tests.simulation.operator import add_member
 from tests.simulation.referee import Violation
 from tests.simulation.snapshot import MemorySnapshot
 from tests.simulation.story import cluster, old_cluster, said, upgrade
@@ -146,6 +147,34 @@ def test_a_restarted_node_keeps_its_promise_though_its_clock_went_back():
     assert a.node.sessions.now_ms - time_of(login.id) >= WINDOW_MS
     take_copy(a, with_id(a, b"user", b"bob"))  # It has no majority, and no cluster clock.
     assert read(a, b"user") == [b"bob"]
+
+
+def test_a_new_disk_takes_no_id_until_it_has_had_the_clusters_time():
+    sim, a, _, c = cluster(policy=BRIEF)
+    take_copy(a, login := with_id(a, b"user", b"ann"))
+    write(a, b"user")
+    sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
+    c.wipe()
+    c.clock.wall_offset_ms -= a.node.sessions.now_ms - time_of(login.id) + WINDOW_MS / 2
+    with sim.network.drop(lambda packet: packet.receiver == c.id and packet.kind != "Pulse"):
+        c.start()
+        sim.run_until(lambda: c.node.sessions.takes_ids and c.member.causal.slot)
+        send(c, login)
+    settle(sim)
+    assert everywhere(sim, b"user") == []
+    take_copy(c, with_id(c, b"user", b"bob"))
+
+
+def test_a_member_with_no_vote_takes_ids_after_a_restart_on_its_own():
+    sim, *voters = cluster(policy=BRIEF)
+    sim.wait(sim.spawn(add_member(sim, read_only=True)))
+    sim.run_for(2000)
+    (reader,) = (node for node in sim if node not in voters)
+    for node in sim:
+        node.cut_power()
+    reader.start()
+    assert read(reader, b"user") == []
+    take_copy(reader, with_id(reader, b"user", b"ann"))
 
 
 def test_ids_are_forgotten_once_a_lost_disk_is_replaced():
