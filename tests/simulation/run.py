@@ -17,13 +17,15 @@ from tests.simulation.watching import small_pieces
 from tests.simulation.workloads import WORKLOADS
 from tests.simulation.workloads.checkpoints import Checkpoints
 from tests.simulation.workloads.churn import WORK_ROWS_MAX, Churn
+from tests.simulation.workloads.joined import JoinedCalls
 from tests.simulation.workloads.leases import Leases
 from tests.simulation.workloads.locks import Locks
 from tests.simulation.workloads.watches import Watches
 
 _TROUBLE_MS = 3000
 _CLIENTS = 6
-_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints, Churn]  # Slow, so few runs have one.
+# Slow, so few runs have one.
+_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints, Churn, JoinedCalls]
 
 
 def run_seed(seed, trace=None):

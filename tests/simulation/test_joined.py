@@ -3,11 +3,15 @@
 from types import SimpleNamespace
 
 import orjson
+import pytest
 
 from kvstore.access.caller import ANYONE
 from kvstore.api.operations import Add, Batch, Command, Delete, Joined
 from kvstore.http.joined import as_joined
+from tests.simulation import run
+from tests.simulation.referee import Violation
 from tests.simulation.story import cluster, get, old_cluster, put, upgrade
+from tests.simulation.workloads.joined import JoinedCalls
 
 REQUEST = SimpleNamespace(caller=ANYONE, headers={b"idempotency-key": b"once"})
 
@@ -48,3 +52,15 @@ def test_a_batch_stays_plain_until_the_upgrade_and_is_applied_once_across_it():
     after, again = send(nodes[0], Add(b"n", 1), Add(b"n", 1))
     assert (type(before), type(after), again) == (Batch, Joined, first)
     assert get(nodes[0], b"n") == b"2"
+
+
+def test_random_runs_catch_a_batch_that_is_run_anew_after_a_call_was_left_out(monkeypatch):
+    def recall(self, key, fingerprint, token=0):
+        first = self.find(key)
+        return first if first and b"conflict" not in first.body else None
+
+    monkeypatch.setattr(run, "_choose_workloads", lambda random: [JoinedCalls(random)])
+    monkeypatch.setattr("kvstore.state.outcomes.Outcomes.recall", recall)
+    with pytest.raises(Violation, match=r"^exactly once:"):
+        for seed in range(100):
+            run.run_seed(seed)
