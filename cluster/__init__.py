@@ -1,4 +1,5 @@
 """Coordination protocols. They know nodes, messages and opaque payloads, and do no I/O.
 
-Start at `member`, which wires the others together and says how to drive them.
+This folder is imported as `kvstore_cluster`. Start at `member`, which wires the others together
+and says how to drive them.
 """

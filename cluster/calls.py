@@ -7,9 +7,9 @@ ever more rarely, since its copies would fill the link that the first is still c
 
 from dataclasses import dataclass
 
-from cluster.local import Local
-from cluster.messages import Call, Return
-from cluster.waiting import Failure, Waiter
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Call, Return
+from kvstore_cluster.waiting import Failure, Waiter
 
 _SMALL_BYTES = 4096
 _BYTES_PER_TIMEOUT = 4 << 20  # What a slow link is taken to carry.

@@ -10,8 +10,8 @@ node that was cut off disturbs nobody when it returns.
 
 from enum import Enum, auto
 
-from cluster.local import Local
-from cluster.messages import (
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import (
     Answer,
     Coordinator,
     Election,
@@ -20,8 +20,8 @@ from cluster.messages import (
     Rank,
     Verdict,
 )
-from cluster.presence import Presence
-from cluster.records import reign_at
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.records import reign_at
 
 
 class Phase(Enum):

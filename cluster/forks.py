@@ -8,7 +8,7 @@ The history that has a primary with a majority goes on. A node on the other one 
 its log, and its files hold the only copy of acknowledged writes, so it stops with `Forked`.
 """
 
-from cluster.records import Reign
+from kvstore_cluster.records import Reign
 
 
 class Forked(Exception):

@@ -13,10 +13,10 @@ cluster does not grow to where they are no majority, and warns as long as it has
 whose flags never found is enough to prevent it.
 """
 
-from cluster.local import Local
-from cluster.messages import Envelope, Pulse
-from cluster.presence import Presence
-from cluster.records import Entry, Membership
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Envelope, Pulse
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.records import Entry, Membership
 
 
 def founding_groups(local: Local, presence: Presence) -> set[tuple[int, ...]]:

@@ -5,10 +5,10 @@ successor has the whole log, and tells it to stand. Origins resend what was left
 is how the highest id gets the role back, as bully has it, and how a primary shuts down.
 """
 
-from cluster.local import Local
-from cluster.messages import TakeOver
-from cluster.presence import Presence
-from cluster.total_order.replication import Replication
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import TakeOver
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.total_order.replication import Replication
 
 # In election timeouts. When the grace runs out, a primary that is leaving goes on regardless, and
 # one that is not keeps its role for now.

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from cluster import levels
-from cluster.messages import Envelope, Message
-from cluster.total_order.log import Log
-from cluster.tuning import Tuning
+from kvstore_cluster import levels
+from kvstore_cluster.messages import Envelope, Message
+from kvstore_cluster.total_order.log import Log
+from kvstore_cluster.tuning import Tuning
 
 T = TypeVar("T")
 

@@ -17,15 +17,15 @@ from random import Random
 
 from msgspec.structs import replace
 
-from cluster.calls import Caller
-from cluster.causal.multicast import CausalMulticast
-from cluster.clocks.discipline import Discipline
-from cluster.clocks.ntp import NtpClient
-from cluster.digests import Digests
-from cluster.election import Bully, Phase
-from cluster.founding import Founding
-from cluster.local import Local, Seed
-from cluster.messages import (
+from kvstore_cluster.calls import Caller
+from kvstore_cluster.causal.multicast import CausalMulticast
+from kvstore_cluster.clocks.discipline import Discipline
+from kvstore_cluster.clocks.ntp import NtpClient
+from kvstore_cluster.digests import Digests
+from kvstore_cluster.election import Bully, Phase
+from kvstore_cluster.founding import Founding
+from kvstore_cluster.local import Local, Seed
+from kvstore_cluster.messages import (
     Answer,
     Append,
     AskTime,
@@ -49,19 +49,19 @@ from cluster.messages import (
     TakeOver,
     TellTime,
 )
-from cluster.presence import Presence
-from cluster.primary import Primary
-from cluster.records import Position, Reign
-from cluster.roster import Roster
-from cluster.snapshot import Snapshots
-from cluster.total_order import reconfiguration
-from cluster.total_order.barrier import Readers
-from cluster.total_order.follower import Follower
-from cluster.total_order.forwarder import Forwarder
-from cluster.total_order.log import Log
-from cluster.tuning import Tuning
-from cluster.vetting import Vetting
-from cluster.waiting import Waiter
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.primary import Primary
+from kvstore_cluster.records import Position, Reign
+from kvstore_cluster.roster import Roster
+from kvstore_cluster.snapshot import Snapshots
+from kvstore_cluster.total_order import reconfiguration
+from kvstore_cluster.total_order.barrier import Readers
+from kvstore_cluster.total_order.follower import Follower
+from kvstore_cluster.total_order.forwarder import Forwarder
+from kvstore_cluster.total_order.log import Log
+from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.vetting import Vetting
+from kvstore_cluster.waiting import Waiter
 
 
 class Member:

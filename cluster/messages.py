@@ -4,9 +4,9 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from cluster import levels
-from cluster.clocks.vector import Vector
-from cluster.records import Batch, Entry, Mark, Membership, Reign
+from kvstore_cluster import levels
+from kvstore_cluster.clocks.vector import Vector
+from kvstore_cluster.records import Batch, Entry, Mark, Membership, Reign
 
 PROTOCOL_VERSION = 1
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from cluster.clocks.vector import Vector, covers
+from kvstore_cluster.clocks.vector import Vector, covers
 
 S = TypeVar("S")
 

@@ -7,8 +7,8 @@ Otherwise a primary that can listen but not speak would keep its role for ever.
 import math
 from dataclasses import dataclass
 
-from cluster.local import Local
-from cluster.messages import Pulse
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Pulse
 
 
 @dataclass(slots=True)

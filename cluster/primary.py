@@ -1,14 +1,14 @@
 """The parts that a node runs only while it is primary. They all end with its epoch."""
 
-from cluster.causal.multicast import CausalMulticast
-from cluster.handover import HandOver
-from cluster.local import Local
-from cluster.messages import Ack, AskBarrier, Call, Confirm, Envelope, Forward, Reject
-from cluster.presence import Presence
-from cluster.total_order.barrier import Witnesses
-from cluster.total_order.reconfiguration import Reconfiguration
-from cluster.total_order.replication import Replication
-from cluster.total_order.sequencer import Sequencer
+from kvstore_cluster.causal.multicast import CausalMulticast
+from kvstore_cluster.handover import HandOver
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Ack, AskBarrier, Call, Confirm, Envelope, Forward, Reject
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.total_order.barrier import Witnesses
+from kvstore_cluster.total_order.reconfiguration import Reconfiguration
+from kvstore_cluster.total_order.replication import Replication
+from kvstore_cluster.total_order.sequencer import Sequencer
 
 
 class Primary:

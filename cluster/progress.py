@@ -14,8 +14,8 @@ records, or when the log falls quiet. This node's commit index is stored with it
 
 from msgspec.structs import replace
 
-from cluster.local import Local
-from cluster.records import Mark
+from kvstore_cluster.local import Local
+from kvstore_cluster.records import Mark
 
 LEVEL = 2  # The feature level from which marks and reigns are stored.
 _RUNS_MAX = 32  # A mark from before the runs that a disk keeps cannot be checked.

@@ -6,7 +6,7 @@ field only at the end, with a default.
 
 from msgspec import Struct
 
-from cluster import levels
+from kvstore_cluster import levels
 
 
 class Membership(Struct, array_like=True, frozen=True):

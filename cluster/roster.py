@@ -5,9 +5,9 @@ first kind is taken in as a guest, so that it can bring us up to date. The secon
 membership, from which it learns to stop; nothing that it says is read.
 """
 
-from cluster.local import Local
-from cluster.messages import Envelope, Pulse
-from cluster.records import Membership
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Envelope, Pulse
+from kvstore_cluster.records import Membership
 
 
 class Evicted(Exception):

@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from cluster.causal.multicast import CausalMulticast
-from cluster.local import Local
-from cluster.messages import Gossip, Marker, NodeRecord, Report, Stamped
-from cluster.presence import Presence
-from cluster.waiting import Failure, Waiter
+from kvstore_cluster.causal.multicast import CausalMulticast
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Gossip, Marker, NodeRecord, Report, Stamped
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.waiting import Failure, Waiter
 
 _TIMEOUTS = 5
 

@@ -12,12 +12,12 @@ went back is part of the only majority that the cluster has.
 
 from dataclasses import dataclass
 
-from cluster.forks import Forked
-from cluster.local import Local
-from cluster.messages import Account, Pulse
-from cluster.presence import Presence
-from cluster.progress import LEVEL, Progress
-from cluster.records import Reign
+from kvstore_cluster.forks import Forked
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Account, Pulse
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.progress import LEVEL, Progress
+from kvstore_cluster.records import Reign
 
 # A deposed primary claims a majority for one timeout at most, so no node gives way to one.
 _GIVE_WAY_TIMEOUTS = 2

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from cluster.clocks import hybrid
-from cluster.member import Member
-from cluster.waiting import Failure
 from kvstore.api.limits import MIB
 from kvstore.policy import Policy
 from kvstore.state import tenure
 from kvstore.state.features import State
 from kvstore.state.machine import Tidy, encode_command
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.member import Member
+from kvstore_cluster.waiting import Failure
 
 _SLACK_MS = 1000  # Trimming waits this long, so that one command does a second's worth.
 _LEASE_ENTRY_MS = 900  # A restart loses the log time since the last entry, and so prolongs leases.

@@ -1,6 +1,6 @@
 """The requests on this node that wait for a named lock. Their places are replicated state."""
 
-from cluster.waiting import Waiter, Waiting, expire
+from kvstore_cluster.waiting import Waiter, Waiting, expire
 
 
 class LockWaiters:

@@ -7,13 +7,6 @@ simulator drive it alike: report what happened, then call `advance`.
 from random import Random
 from typing import Protocol
 
-from cluster import levels
-from cluster.clocks.ntp import NtpClient
-from cluster.local import Seed
-from cluster.member import Member
-from cluster.messages import Envelope
-from cluster.records import Entry, Record
-from cluster.tuning import Tuning
 from kvstore.access.doorkeeper import Doorkeeper
 from kvstore.chores import Chores
 from kvstore.policy import Policy
@@ -27,6 +20,13 @@ from kvstore.storage.wal import Wal
 from kvstore.transactions.coordinator import Coordinator
 from kvstore.transactions.tally import Tally
 from kvstore.volume import Volume
+from kvstore_cluster import levels
+from kvstore_cluster.clocks.ntp import NtpClient
+from kvstore_cluster.local import Seed
+from kvstore_cluster.member import Member
+from kvstore_cluster.messages import Envelope
+from kvstore_cluster.records import Entry, Record
+from kvstore_cluster.tuning import Tuning
 
 
 class Host(Protocol):

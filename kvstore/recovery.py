@@ -2,12 +2,12 @@
 
 from random import Random
 
-from cluster.local import Seed
-from cluster.records import Entry, Position, Standing
-from cluster.total_order.log import Log, LogGap
-from cluster.tuning import Tuning
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.wal import Wal
+from kvstore_cluster.local import Seed
+from kvstore_cluster.records import Entry, Position, Standing
+from kvstore_cluster.total_order.log import Log, LogGap
+from kvstore_cluster.tuning import Tuning
 
 _FIRST_MEMBERSHIP_MAX = 2  # Founding sets it in entry 1, and a restore in entry 2.
 

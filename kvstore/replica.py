@@ -5,9 +5,6 @@ has made durable. So after a crash the state and the rest of the log always meet
 may be ahead of the log's entries, but never of the cluster and epoch that the log has recorded.
 """
 
-from cluster.member import Member
-from cluster.records import Entry, reign_at
-from cluster.waiting import Waitlist
 from kvstore.lock_waiters import LockWaiters
 from kvstore.policy import Policy
 from kvstore.state.machine import Machine
@@ -15,6 +12,9 @@ from kvstore.state.steps import SLICE, Steps
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 from kvstore.volume import Flusher, Volume
+from kvstore_cluster.member import Member
+from kvstore_cluster.records import Entry, reign_at
+from kvstore_cluster.waiting import Waitlist
 
 
 class Replica:

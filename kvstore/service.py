@@ -9,9 +9,6 @@ from collections.abc import Iterable
 import orjson
 from msgspec import Raw
 
-from cluster import levels
-from cluster.member import Member
-from cluster.waiting import Failure, Waiter
 from kvstore.access.doorkeeper import Doorkeeper
 from kvstore.api.errors import DiskFull, KVError, NeedsUpgrade, Unavailable
 from kvstore.api.operations import (
@@ -40,6 +37,9 @@ from kvstore.state.view import View
 from kvstore.transactions import calls
 from kvstore.watches.hub import Hub
 from kvstore.watches.watcher import Watcher
+from kvstore_cluster import levels
+from kvstore_cluster.member import Member
+from kvstore_cluster.waiting import Failure, Waiter
 
 _CLOSING = "this node is shutting down; resume on another"
 

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from cluster.clocks import hybrid
-from cluster.member import Member
-from cluster.messages import Profile
 from kvstore import __version__
 from kvstore.state.machine import Machine
 from kvstore.state.replies import Json
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.member import Member
+from kvstore_cluster.messages import Profile
 
 
 def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Json:

@@ -5,11 +5,11 @@ A node has two volumes, each a log and a snapshot: one for the ordered keys, and
 
 from typing import Protocol
 
-from cluster.local import Local
 from kvstore.policy import Policy
 from kvstore.storage.files import Files
 from kvstore.storage.tables import Changes, Snapshot, Tables
 from kvstore.storage.wal import Write
+from kvstore_cluster.local import Local
 
 
 class Volume(Protocol):

@@ -53,6 +53,6 @@ def test_a_node_may_open_a_file_for_each_connection(name):
 
 def test_the_image_is_built_from_all_that_the_wheel_needs():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]
     kept = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     assert set(kept) == {"pyproject.toml", project["project"]["readme"], *packages}

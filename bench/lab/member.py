@@ -11,17 +11,17 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from bench.lab.world import Peer, World
-from cluster.local import Seed
-from cluster.member import Member
-from cluster.messages import Envelope, Stamped
-from cluster.records import Entry, Membership, Position, Standing
-from cluster.sim.network import Packet
-from cluster.sim.scheduler import Clock, Future
-from cluster.snapshot import Cut, Snapshots
-from cluster.total_order.forwarder import takes_effect
-from cluster.total_order.log import Log
-from cluster.tuning import Tuning
-from cluster.waiting import Failure
+from kvstore_cluster.local import Seed
+from kvstore_cluster.member import Member
+from kvstore_cluster.messages import Envelope, Stamped
+from kvstore_cluster.records import Entry, Membership, Position, Standing
+from kvstore_cluster.sim.network import Packet
+from kvstore_cluster.sim.scheduler import Clock, Future
+from kvstore_cluster.snapshot import Cut, Snapshots
+from kvstore_cluster.total_order.forwarder import takes_effect
+from kvstore_cluster.total_order.log import Log
+from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.waiting import Failure
 
 TUNING = Tuning()
 _SETTLE_MS = 10  # By when all that a heartbeat stirs up is over.

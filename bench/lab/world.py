@@ -10,8 +10,8 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from bench.lab.findings import TRANSIT_MS, Arrow, Conditions, Findings, Mark
-from cluster.sim.network import Network, Packet, Weather
-from cluster.sim.scheduler import Future, Process, Scheduler
+from kvstore_cluster.sim.network import Network, Packet, Weather
+from kvstore_cluster.sim.scheduler import Future, Process, Scheduler
 
 _HEARTBEATS = {"Pulse", "AskTime", "TellTime"}  # The store's. They would bury a diagram.
 _OVERTAKEN_MS = 4

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Iterator
 
-from cluster.clocks.vector import Vector
-from cluster.messages import Stamped
+from kvstore_cluster.clocks.vector import Vector
+from kvstore_cluster.messages import Stamped
 
 _OVERHEAD_BYTES = 512
 

@@ -1,7 +1,7 @@
 """Hold messages back until their causes have been delivered."""
 
-from cluster.clocks.vector import Vector, join
-from cluster.messages import Stamped
+from kvstore_cluster.clocks.vector import Vector, join
+from kvstore_cluster.messages import Stamped
 
 
 class HoldBack:

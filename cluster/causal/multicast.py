@@ -11,13 +11,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import chain
 
-from cluster.causal.backlog import Backlog, size_of
-from cluster.causal.holdback import HoldBack
-from cluster.clocks.vector import Vector, covers, join
-from cluster.local import Local
-from cluster.messages import Gap, Gossip, Stamped
-from cluster.presence import Presence
-from cluster.progress import LEVEL
+from kvstore_cluster.causal.backlog import Backlog, size_of
+from kvstore_cluster.causal.holdback import HoldBack
+from kvstore_cluster.clocks.vector import Vector, covers, join
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Gap, Gossip, Stamped
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.progress import LEVEL
 
 _MISSED_SLOTS_MAX = 1024
 _SLOTS_MAX = 64  # No run takes a slot of its own beyond this. A token can hold twice as many.

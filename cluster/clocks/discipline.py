@@ -18,11 +18,11 @@ from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Literal
 
-from cluster.clocks import hybrid
-from cluster.clocks.estimates import DRIFT, Estimate, Samples, berkeley
-from cluster.clocks.ntp import NtpClient
-from cluster.local import Local
-from cluster.messages import AskTime, TellTime
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.clocks.estimates import DRIFT, Estimate, Samples, berkeley
+from kvstore_cluster.clocks.ntp import NtpClient
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import AskTime, TellTime
 
 Source = Literal["unset", "berkeley", "ntp"]
 

@@ -9,7 +9,7 @@ import struct
 from dataclasses import dataclass, field
 from random import Random
 
-from cluster.clocks.estimates import Estimate, Samples, marzullo
+from kvstore_cluster.clocks.estimates import Estimate, Samples, marzullo
 
 # Flags, stratum, poll, precision, root delay and dispersion, reference id, and the reference,
 # origin, receive and transmit timestamps.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
-from cluster.sim.scheduler import Scheduler
+from kvstore_cluster.sim.scheduler import Scheduler
 
 
 class Packet(NamedTuple):

@@ -11,10 +11,10 @@ with three nodes a barrier is one round trip from anywhere.
 
 from typing import NamedTuple
 
-from cluster.local import Local
-from cluster.messages import AskBarrier, Barrier, Probe
-from cluster.total_order.replication import Replication
-from cluster.waiting import Failure, Waiter, Waiting, Waitlist, expire
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import AskBarrier, Barrier, Probe
+from kvstore_cluster.total_order.replication import Replication
+from kvstore_cluster.waiting import Failure, Waiter, Waiting, Waitlist, expire
 
 
 class Readers:

@@ -8,10 +8,10 @@ of a later one has been applied without it, which proves that the first copy is 
 from collections import deque
 from dataclasses import dataclass
 
-from cluster.local import Local
-from cluster.messages import Forward
-from cluster.records import Batch, Entry
-from cluster.waiting import Failure, Waiter
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Forward
+from kvstore_cluster.records import Batch, Entry
+from kvstore_cluster.waiting import Failure, Waiter
 
 # In log time. Whatever the application remembers for longer than this outlives any straggler.
 COMMAND_AGE_MS_MAX = 5 * 60 * 1000

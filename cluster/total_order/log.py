@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cluster.records import (
+from kvstore_cluster.records import (
     Entry,
     Membership,
     Position,

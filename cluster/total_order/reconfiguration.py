@@ -15,14 +15,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cluster.causal.multicast import CausalMulticast
-from cluster.clocks.vector import Vector, covers
-from cluster.founding import founding_groups
-from cluster.local import Local
-from cluster.messages import Call, Return
-from cluster.presence import Presence
-from cluster.records import Membership
-from cluster.total_order.replication import Replication
+from kvstore_cluster.causal.multicast import CausalMulticast
+from kvstore_cluster.clocks.vector import Vector, covers
+from kvstore_cluster.founding import founding_groups
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Call, Return
+from kvstore_cluster.presence import Presence
+from kvstore_cluster.records import Membership
+from kvstore_cluster.total_order.replication import Replication
 
 MEMBERS_MAX = 32
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from cluster.clocks import hybrid
-from cluster.local import Local
-from cluster.progress import LEVEL
-from cluster.records import Batch, Entry, Membership
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.local import Local
+from kvstore_cluster.progress import LEVEL
+from kvstore_cluster.records import Batch, Entry, Membership
 
 
 @dataclass(slots=True)

@@ -11,7 +11,6 @@ from hmac import compare_digest
 
 from msgspec.structs import replace
 
-from cluster.member import Member
 from kvstore.access.caller import Caller
 from kvstore.api import limits
 from kvstore.api.errors import KVError
@@ -19,6 +18,7 @@ from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.replica import Replica
 from kvstore.state.access import AccessToken, id_of, refusal
 from kvstore.state.machine import decode_command, encode_command
+from kvstore_cluster.member import Member
 
 _SEED_TIMEOUT_MS = 2000
 

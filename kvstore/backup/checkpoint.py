@@ -8,18 +8,18 @@ with the volumes' newest snapshots until one succeeds.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cluster.causal.holdback import HoldBack
-from cluster.clocks import hybrid
-from cluster.clocks.vector import covers
-from cluster.messages import Stamped
-from cluster.snapshot import Cut
-from cluster.waiting import Waiter
 from kvstore import __version__
 from kvstore.backup.manifest import Manifest, NodeState
 from kvstore.node import Node
 from kvstore.sessions.state import saved_in
 from kvstore.state.features import State
 from kvstore.storage.tables import Snapshot
+from kvstore_cluster.causal.holdback import HoldBack
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.clocks.vector import covers
+from kvstore_cluster.messages import Stamped
+from kvstore_cluster.snapshot import Cut
+from kvstore_cluster.waiting import Waiter
 
 
 class Checkpoint(NamedTuple):

@@ -25,9 +25,9 @@ import msgspec
 import zstandard
 from xxhash import xxh3_64_intdigest
 
-from cluster import levels
 from kvstore.backup.manifest import Manifest
 from kvstore.storage.files import sync_path
+from kvstore_cluster import levels
 
 PIECE_BYTES = 1 << 20
 

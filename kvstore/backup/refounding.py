@@ -6,13 +6,13 @@ time in microseconds, and history from before is refused. Leases and locks end, 
 are not here to renew them.
 """
 
-from cluster import levels
-from cluster.clocks import hybrid
-from cluster.records import Membership, Position
 from kvstore.api.operations import END, Range
 from kvstore.state import history
 from kvstore.state.features import State
 from kvstore.state.steps import Steps
+from kvstore_cluster import levels
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.records import Membership, Position
 
 _EVERYTHING = Range(b"", END)
 _ENDED = ("leases", "lease_deadlines", "locks", "lock_claims", "lease_locks", "lock_waits")

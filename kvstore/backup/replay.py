@@ -11,14 +11,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from cluster.clocks import hybrid
-from cluster.records import Entry
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, SeedToken, TokenChange
 from kvstore.state.access import Access, Signed
 from kvstore.state.machine import Machine, decode_command
 from kvstore.state.steps import Steps
 from kvstore.state.tenure import Expire
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.records import Entry
 
 _decode_outer = msgspec.msgpack.Decoder(Command | Signed).decode
 

@@ -18,10 +18,6 @@ from typing import IO, Generic, NamedTuple, TypeVar
 import lmdb
 import msgspec
 
-from cluster.clocks import hybrid
-from cluster.messages import Stamped
-from cluster.records import Entry, Record, Standing
-from cluster.total_order.log import Log, LogGap
 from kvstore.api.errors import KVError
 from kvstore.api.operations import RevokeToken, SeedToken
 from kvstore.api.secrets import new_token, token_hash
@@ -48,6 +44,10 @@ from kvstore.storage.log_files import END, TORN, LogFiles, LostEnd
 from kvstore.storage.lost import LOST
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.messages import Stamped
+from kvstore_cluster.records import Entry, Record, Standing
+from kvstore_cluster.total_order.log import Log, LogGap
 
 S = TypeVar("S", Machine, SessionState)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from cluster.waiting import Failure, Waiter
 from kvstore.api import tokens
 from kvstore.api.errors import (
     BehindToken,
@@ -40,6 +39,7 @@ from kvstore.state.replies import Reply
 from kvstore.state.steps import SLICE, Steps
 from kvstore.system_clock import now_ms
 from kvstore.transactions import calls
+from kvstore_cluster.waiting import Failure, Waiter
 
 T = TypeVar("T")
 

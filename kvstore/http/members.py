@@ -5,10 +5,6 @@ from typing import Annotated
 
 import msgspec
 
-from cluster import levels
-from cluster.member import Member
-from cluster.total_order import reconfiguration
-from cluster.waiting import Failure
 from kvstore.api import addresses, requests
 from kvstore.api.errors import InvalidRequest, OutcomeUnknown, WouldLoseMajority, quoted
 from kvstore.api.operations import ValueType
@@ -18,6 +14,10 @@ from kvstore.http.request import Request
 from kvstore.http.response import CONTENT_TYPES, Response, json_response
 from kvstore.http.turns import in_task
 from kvstore.system_clock import now_ms
+from kvstore_cluster import levels
+from kvstore_cluster.member import Member
+from kvstore_cluster.total_order import reconfiguration
+from kvstore_cluster.waiting import Failure
 
 BACKUP_TIMEOUT_S = 60
 _STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.

@@ -9,8 +9,6 @@ from urllib.parse import unquote_to_bytes
 import orjson
 from msgspec import Meta
 
-from cluster.clocks.vector import Vector, join
-from cluster.waiting import Failure
 from kvstore.api import limits, requests, tokens
 from kvstore.api.errors import (
     BehindToken,
@@ -32,6 +30,8 @@ from kvstore.http.response import CONTENT_TYPES, JSON, Response, error_response
 from kvstore.sessions.service import SessionService, version_json
 from kvstore.sessions.state import Write, id_of, key_of, place_of
 from kvstore.system_clock import now_ms
+from kvstore_cluster.clocks.vector import Vector, join
+from kvstore_cluster.waiting import Failure
 
 _PREFIX = len("/v1/sessions/")
 _WRITE_ID = re.compile(r"([0-9]{1,15})-([0-9A-Za-z_-]{8,64})")

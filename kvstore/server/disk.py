@@ -19,10 +19,6 @@ from typing import Any, NoReturn
 
 import lmdb
 
-from cluster.digests import Diverged
-from cluster.forks import Forked
-from cluster.local import Seed
-from cluster.member import Member
 from kvstore.server.losses import report_losses
 from kvstore.server.salvage import sessions_are_sound
 from kvstore.server.settings import Settings, SettingsError
@@ -34,6 +30,10 @@ from kvstore.storage import aside, lost
 from kvstore.storage.directory import Belonging, DataDirectory
 from kvstore.storage.errors import Damaged, Suspect
 from kvstore.storage.room import Room, is_full
+from kvstore_cluster.digests import Diverged
+from kvstore_cluster.forks import Forked
+from kvstore_cluster.local import Seed
+from kvstore_cluster.member import Member
 
 log = logging.getLogger("kvstore")
 

@@ -14,10 +14,6 @@ from contextlib import suppress
 from random import SystemRandom
 from typing import Any, NoReturn
 
-from cluster.clocks.ntp import NtpClient
-from cluster.forks import Forked
-from cluster.messages import Envelope
-from cluster.roster import Evicted
 from kvstore.api import addresses
 from kvstore.api.addresses import Address
 from kvstore.metrics import of_node
@@ -35,6 +31,10 @@ from kvstore.server.trace import Trace
 from kvstore.server.vitals import Vitals
 from kvstore.storage.errors import StorageError
 from kvstore.system_clock import now_ms
+from kvstore_cluster.clocks.ntp import NtpClient
+from kvstore_cluster.forks import Forked
+from kvstore_cluster.messages import Envelope
+from kvstore_cluster.roster import Evicted
 
 log = logging.getLogger("kvstore")
 

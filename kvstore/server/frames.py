@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from cluster.messages import PROTOCOL_VERSION
+from kvstore_cluster.messages import PROTOCOL_VERSION
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from ssl import SSLContext
 
 import aiohttp
 
-from cluster import levels
 from kvstore.client.credentials import Credentials
 from kvstore.server.settings import Settings, SettingsError
+from kvstore_cluster import levels
 
 log = logging.getLogger("kvstore")
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import logging
 
-from cluster.clocks.ntp import NtpClient
 from kvstore.api.addresses import Address
 from kvstore.system_clock import now_ms
+from kvstore_cluster.clocks.ntp import NtpClient
 
 log = logging.getLogger("kvstore")
 

@@ -21,14 +21,14 @@ from typing import Protocol, cast
 import msgspec
 from msgspec.structs import replace
 
-from cluster import levels
-from cluster.messages import Envelope, LevelNotice
-from cluster.tuning import Tuning
 from kvstore.api.addresses import Address
 from kvstore.server import frames
 from kvstore.server.frames import BadFrame, Greeting
 from kvstore.server.peer_links import PeerLinks
 from kvstore.server.tls import TlsError
+from kvstore_cluster import levels
+from kvstore_cluster.messages import Envelope, LevelNotice
+from kvstore_cluster.tuning import Tuning
 
 log = logging.getLogger("kvstore")
 

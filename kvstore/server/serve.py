@@ -12,7 +12,6 @@ from functools import partial
 
 import uvloop
 
-from cluster.handover import DRAIN, LEAVING_GRACE
 from kvstore import __version__
 from kvstore.api.addresses import Address
 from kvstore.api.errors import InvalidRequest
@@ -23,6 +22,7 @@ from kvstore.server.driver import Driver
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.tls import Port, Tls
 from kvstore.storage.errors import Damaged, StorageError
+from kvstore_cluster.handover import DRAIN, LEAVING_GRACE
 
 log = logging.getLogger("kvstore")
 

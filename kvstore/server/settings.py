@@ -7,12 +7,12 @@ from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from cluster.local import Seed
-from cluster.tuning import Tuning
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address
 from kvstore.api.secrets import check_hash
 from kvstore.policy import Policy
 from kvstore.server.certificates import BadCertificate, Certificates
+from kvstore_cluster.local import Seed
+from kvstore_cluster.tuning import Tuning
 
 
 class SettingsError(Exception):

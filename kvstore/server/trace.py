@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
-from cluster.clocks.vector import Vector, join
-from cluster.member import Member
-from cluster.messages import Envelope
 from kvstore.server.settings import SettingsError
 from kvstore.status import role_of
+from kvstore_cluster.clocks.vector import Vector, join
+from kvstore_cluster.member import Member
+from kvstore_cluster.messages import Envelope
 
 log = logging.getLogger("kvstore")
 

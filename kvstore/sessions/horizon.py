@@ -12,8 +12,8 @@ Not provided: any forgetting while a member is away. The ids wait on disk until 
 removed.
 """
 
-from cluster.member import Member
 from kvstore.sessions.state import Promise, SessionState
+from kvstore_cluster.member import Member
 
 _PROMISES_PER_WINDOW = 10
 

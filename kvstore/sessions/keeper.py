@@ -11,10 +11,6 @@ from itertools import chain
 
 from msgspec import Struct
 
-from cluster.clocks.vector import Vector, covers
-from cluster.member import Member
-from cluster.messages import Stamped
-from cluster.waiting import Failure, Waiter
 from kvstore.policy import Policy
 from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.merge import Merge
@@ -25,6 +21,10 @@ from kvstore.storage.errors import Damaged
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 from kvstore.volume import Flusher, Volume
+from kvstore_cluster.clocks.vector import Vector, covers
+from kvstore_cluster.member import Member
+from kvstore_cluster.messages import Stamped
+from kvstore_cluster.waiting import Failure, Waiter
 
 _EXPIRIES_MAX = 5000
 

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_64_intdigest
 
-from cluster.clocks.vector import join
 from kvstore.api.operations import END, Range
 from kvstore.sessions.state import (
     Saved,
@@ -26,6 +25,7 @@ from kvstore.sessions.state import (
 )
 from kvstore.state.schedule import row_key
 from kvstore.storage.tables import Changes, Rows, Snapshot, Tables
+from kvstore_cluster.clocks.vector import join
 
 
 class Merge:

@@ -3,11 +3,6 @@
 Wait with `reach` for a request's token and context; then read, or write.
 """
 
-from cluster import levels
-from cluster.clocks import hybrid
-from cluster.clocks.vector import Vector, join
-from cluster.member import Member
-from cluster.waiting import Waiter
 from kvstore.api import limits
 from kvstore.api.errors import (
     DiskFull,
@@ -23,6 +18,11 @@ from kvstore.sessions.keeper import SessionKeeper
 from kvstore.sessions.state import Version, Write, key_of, time_of
 from kvstore.state.replies import Json, value_json
 from kvstore.state.steps import Steps
+from kvstore_cluster import levels
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.clocks.vector import Vector, join
+from kvstore_cluster.member import Member
+from kvstore_cluster.waiting import Waiter
 
 
 class SessionService:

@@ -15,13 +15,13 @@ from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 from xxhash import xxh3_64_intdigest
 
-from cluster.clocks import hybrid
-from cluster.clocks.vector import Vector
-from cluster.messages import Stamped
 from kvstore.api.operations import Range, ValueType
 from kvstore.state.schedule import Schedule, row_key
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Changes, Snapshot, Tables
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.clocks.vector import Vector
+from kvstore_cluster.messages import Stamped
 
 _PLAIN_WRITE_FIELDS, _PLAIN_VERSION_FIELDS = 5, 6  # Those before `id`.
 

@@ -7,14 +7,14 @@ second copy. The answer is the number of copies and the message's clock.
 from collections import deque
 from typing import NamedTuple
 
-from cluster.causal.multicast import CausalMulticast
-from cluster.clocks import hybrid
-from cluster.clocks.vector import Vector
-from cluster.local import Local
-from cluster.messages import Stamped
-from cluster.waiting import Failure, Waiter, Waiting
 from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.state import Promise, Write, encode_writes, key_of, time_of
+from kvstore_cluster.causal.multicast import CausalMulticast
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.clocks.vector import Vector
+from kvstore_cluster.local import Local
+from kvstore_cluster.messages import Stamped
+from kvstore_cluster.waiting import Failure, Waiter, Waiting
 
 _BATCH_WRITES_MAX = 1000
 _FAR_FUTURE_MS = 60_000  # A stamp further ahead of our clock than this does not move it.

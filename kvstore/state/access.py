@@ -13,7 +13,6 @@ from math import inf
 import msgspec
 from msgspec import Raw, Struct
 
-from cluster.clocks import hybrid
 from kvstore.api import limits
 from kvstore.api.errors import Conflict, InvalidRequest, KVError, Unauthenticated, Unavailable
 from kvstore.api.operations import CreateToken, Permit, Range, RevokeToken, SeedToken, TokenChange
@@ -21,6 +20,7 @@ from kvstore.api.values import text_or_base64
 from kvstore.state.replies import Json
 from kvstore.state.spans import covers
 from kvstore.storage.tables import Table
+from kvstore_cluster.clocks import hybrid
 
 _TOKEN, _SEEDED, _REVOKED = b"token/", b"seeded/", b"revoked/"
 

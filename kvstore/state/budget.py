@@ -7,9 +7,9 @@ command determine. Rows that an overlay hides, and rows that a scan reads ahead,
 
 from math import inf
 
-from cluster import levels
 from kvstore.api import limits
 from kvstore.api.errors import TooLarge
+from kvstore_cluster import levels
 
 _ENTRY_OVERHEAD_BYTES = 128
 _ROW_BYTES = 2048  # Reading this much takes about as long as a small row.

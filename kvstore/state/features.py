@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Struct, field
 
-from cluster.records import Position
 from kvstore.state import keys, leases, outcomes
 from kvstore.state.access import Access
 from kvstore.state.locks import Locks
 from kvstore.storage.tables import Changes, Snapshot, Tables
+from kvstore_cluster.records import Position
 
 
 class _Saved(Struct):

@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 
-from cluster.clocks import hybrid
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.state.keys import Keys, Record
 from kvstore.state.replies import Json, json_size
 from kvstore.state.steps import Steps
+from kvstore_cluster.clocks import hybrid
 
 
 def serial_at(keys: Keys, revision: int) -> int:

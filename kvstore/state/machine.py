@@ -11,10 +11,6 @@ import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from cluster import levels
-from cluster.records import Entry, Position, Reign, with_reign
-from cluster.total_order.forwarder import takes_effect
-from cluster.waiting import Failure
 from kvstore.api.errors import KVError
 from kvstore.api.operations import (
     Command,
@@ -35,6 +31,10 @@ from kvstore.state.evaluation import evaluate
 from kvstore.state.features import State
 from kvstore.state.replies import Json, Reply
 from kvstore.state.steps import Steps
+from kvstore_cluster import levels
+from kvstore_cluster.records import Entry, Position, Reign, with_reign
+from kvstore_cluster.total_order.forwarder import takes_effect
+from kvstore_cluster.waiting import Failure
 
 _TIDY_ROWS_MAX = 20_000  # Per command, so that writes get their turn during a large backlog.
 

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 import orjson
 
-from cluster.clocks import hybrid
 from kvstore.api.errors import KVError
 from kvstore.api.operations import ValueType
 from kvstore.api.values import text_or_base64
 from kvstore.state.keys import Head, Record
+from kvstore_cluster.clocks import hybrid
 
 Json = dict[str, Any]
 

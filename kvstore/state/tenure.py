@@ -4,7 +4,6 @@ from itertools import islice
 
 from msgspec import Struct
 
-from cluster.records import Entry
 from kvstore.api import limits
 from kvstore.api.errors import Overloaded, quoted
 from kvstore.api.operations import (
@@ -27,6 +26,7 @@ from kvstore.state.locks import Claim, busy
 from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
+from kvstore_cluster.records import Entry
 
 _EXPIRIES_MAX = 5000  # Of each kind in one command, so that writes get their turn in between.
 

@@ -3,7 +3,6 @@
 Writes are staged. `commit` stores them at the next revision; dropping the view discards them.
 """
 
-from cluster.clocks import hybrid
 from kvstore.api.errors import TooLarge, quoted
 from kvstore.api.operations import Append, Life, Put
 from kvstore.api.values import text_or_base64
@@ -13,6 +12,7 @@ from kvstore.state.keys import Head, deletion, next_record
 from kvstore.state.reader import Observer, Reader, Version
 from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
+from kvstore_cluster.clocks import hybrid
 
 _CHUNK_MAX = 512
 

@@ -27,11 +27,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cluster import levels
 from kvstore.storage.aside import MARKER
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
 from kvstore.storage.slips import read_slip, write_slip
+from kvstore_cluster import levels
 
 CLUSTER = "CLUSTER"
 

@@ -18,9 +18,9 @@ from typing import Any, Generic, Protocol, TypeVar
 from msgspec.msgpack import Decoder, Encoder
 from xxhash import xxh3_64_intdigest
 
-from cluster.records import Standing
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import Files
+from kvstore_cluster.records import Standing
 
 _MAGIC = b"\xf5kv\x01"
 _HEADER = struct.Struct("<4sIIQ")  # Magic, the frame's own offset, body length, checksum.

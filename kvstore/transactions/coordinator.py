@@ -8,9 +8,6 @@ from functools import partial
 
 import orjson
 
-from cluster.member import Member
-from cluster.messages import Call, Return
-from cluster.primary import Primary
 from kvstore.api import limits
 from kvstore.api.errors import (
     Conflict,
@@ -37,6 +34,9 @@ from kvstore.transactions.locks import LockTable, Owner
 from kvstore.transactions.stamps import Stamps
 from kvstore.transactions.tally import Cause, Tally
 from kvstore.transactions.transaction import PARKED, Context, Transaction, pass_barrier
+from kvstore_cluster.member import Member
+from kvstore_cluster.messages import Call, Return
+from kvstore_cluster.primary import Primary
 
 _RETURN_TRIP_MS = 150  # A wait ends this much early, so that its caller hears why.
 _STEP_OVERHEAD_BYTES = 256

@@ -11,9 +11,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cluster.local import Local
-from cluster.records import Batch
-from cluster.total_order.sequencer import Sequencer
 from kvstore.api.errors import Conflict
 from kvstore.api.operations import END, Action, Command, Joined, Range, Refused
 from kvstore.state.machine import decode_command, replace_command
@@ -21,6 +18,9 @@ from kvstore.state.spans import Span
 from kvstore.transactions.footprint import Footprint, footprint, merged
 from kvstore.transactions.locks import LockTable, Owner, Request, wants_of
 from kvstore.transactions.stamps import Stamps
+from kvstore_cluster.local import Local
+from kvstore_cluster.records import Batch
+from kvstore_cluster.total_order.sequencer import Sequencer
 
 _BLOCKED = Refused(Conflict.code, "a transaction has locked its key; send it alone, to wait")
 

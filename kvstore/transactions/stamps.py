@@ -7,12 +7,12 @@ transaction is open, and each is forgotten once those that are open are all youn
 from collections.abc import Iterable
 from itertools import chain
 
-from cluster.clocks import hybrid
 from kvstore.api.errors import Conflict, quoted
 from kvstore.api.operations import Range
 from kvstore.state.spans import Span, SpanIndex, first_key
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Owner
+from kvstore_cluster.clocks import hybrid
 
 STAMPS_MAX = 200_000  # Beyond this the oldest transaction that needs them is aborted.
 

@@ -17,8 +17,6 @@ from typing import Any
 
 import orjson
 
-from cluster.member import Member
-from cluster.records import Batch
 from kvstore.api import limits
 from kvstore.api.errors import (
     Conflict,
@@ -44,6 +42,8 @@ from kvstore.transactions.gate import Gate
 from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
 from kvstore.transactions.stamps import Stamps
 from kvstore.transactions.workspace import Workspace
+from kvstore_cluster.member import Member
+from kvstore_cluster.records import Batch
 
 PARKED = -1
 

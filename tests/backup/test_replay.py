@@ -3,13 +3,13 @@
 import pytest
 from msgspec import Raw
 
-from cluster.clocks import hybrid
-from cluster.records import Batch, Entry
 from kvstore.api.operations import Command, CreateToken, Put, RevokeToken, SeedToken, ValueType
 from kvstore.backup.replay import At, replay
 from kvstore.state.access import Signed, id_of
 from kvstore.state.machine import encode_command
 from kvstore.state.tenure import Expire
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.records import Batch, Entry
 from tests.state.rig import Rig, finish
 
 FIRST, SECOND, THIRD, APP = (bytes([n]) * 32 for n in range(1, 5))

@@ -2,7 +2,7 @@
 
 from pytest import approx
 
-from cluster.clocks.estimates import Estimate, Samples, berkeley, marzullo
+from kvstore_cluster.clocks.estimates import Estimate, Samples, berkeley, marzullo
 
 
 def between(*intervals):

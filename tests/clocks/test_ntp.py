@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from pytest import approx
 
-from cluster.clocks.ntp import NtpClient
+from kvstore_cluster.clocks.ntp import NtpClient
 from tests.clocks.packets import answer
 
 NOW_MS = 1_800_000_000_000

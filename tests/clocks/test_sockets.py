@@ -8,10 +8,10 @@ from random import Random
 import pytest
 import uvloop
 
-from cluster.clocks.ntp import NtpClient
 from kvstore.api.addresses import Address
 from kvstore.server.ntp import follow
 from kvstore.system_clock import now_ms
+from kvstore_cluster.clocks.ntp import NtpClient
 from tests.clocks.packets import answer
 from tests.wire import PATIENCE_S, Http, eventually
 

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from cluster.waiting import Failure
 from kvstore.http.bridge import error_for
 from kvstore.http.etcd import errors
+from kvstore_cluster.waiting import Failure
 from tests.access.holders import Guarded
 from tests.etcd.wire import V3, b64, form, under
 from tests.http.tenure import grant, post

@@ -1,6 +1,6 @@
 """Check the nodes' traces: at no consistent cut are two nodes primary in one epoch."""
 
-from cluster.predicates import Event, possibly, states_at
+from kvstore_cluster.predicates import Event, possibly, states_at
 
 
 def check_roles(lines_by_node, log):

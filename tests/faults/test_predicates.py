@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from cluster.clocks.vector import covers, join
-from cluster.predicates import Event, cuts, definitely, possibly, states_at
 from kvstore.server.trace import Line
+from kvstore_cluster.clocks.vector import covers, join
+from kvstore_cluster.predicates import Event, cuts, definitely, possibly, states_at
 from tests.faults.report import RoundLog
 from tests.faults.roles import check_roles
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace as Fake
 
 import pytest
 
-from cluster.messages import Coordinator, Envelope
 from kvstore.server import trace
 from kvstore.server.settings import SettingsError
+from kvstore_cluster.messages import Coordinator, Envelope
 
 
 def start(path, node=1):

@@ -8,15 +8,15 @@ from unittest import mock
 
 import msgspec
 
-from cluster import messages
-from cluster.clocks.ntp import NtpClient
-from cluster.messages import Envelope
-from cluster.records import Batch, Entry, Membership
 from kvstore.client import blocking_http
 from kvstore.client.credentials import Credentials
 from kvstore.client.effects import NoAnswer, Response, Send
 from kvstore.server import frames
 from kvstore.server.frames import BadFrame, Greeting
+from kvstore_cluster import messages
+from kvstore_cluster.clocks.ntp import NtpClient
+from kvstore_cluster.messages import Envelope
+from kvstore_cluster.records import Batch, Entry, Membership
 from tests.clocks.packets import answer
 from tests.fuzz.stored import CUT
 

@@ -10,13 +10,13 @@ from contextlib import suppress
 import msgspec
 import zstandard
 
-from cluster.records import Batch, Entry, Membership, Position, Record, Standing
-from cluster.sim.disk import Disk
 from kvstore.backup import file as backup
 from kvstore.backup.file import BadBackup, Kind
 from kvstore.backup.manifest import Manifest, NodeState
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.wal import Wal
+from kvstore_cluster.records import Batch, Entry, Membership, Position, Record, Standing
+from kvstore_cluster.sim.disk import Disk
 
 CUT = b"<cut>"  # Separates the frames in an input.
 

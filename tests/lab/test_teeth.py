@@ -9,16 +9,16 @@ from bench.lab.election.wireless import Radio
 from bench.lab.global_state import predicates
 from bench.lab.global_state.lamport_cut import Clocked
 from bench.lab.mutex.ricart_agrawala import Deferring
-from cluster.causal.holdback import HoldBack
-from cluster.clocks import estimates
-from cluster.clocks.discipline import Discipline
-from cluster.election import Bully
-from cluster.snapshot import Snapshots
-from cluster.total_order.sequencer import Sequencer
 from kvstore.state import commits
 from kvstore.state.locks import Locks
 from kvstore.transactions import transaction
 from kvstore.transactions.locks import LockTable
+from kvstore_cluster.causal.holdback import HoldBack
+from kvstore_cluster.clocks import estimates
+from kvstore_cluster.clocks.discipline import Discipline
+from kvstore_cluster.election import Bully
+from kvstore_cluster.snapshot import Snapshots
+from kvstore_cluster.total_order.sequencer import Sequencer
 
 
 def surprises(name, fault=None):

@@ -7,11 +7,11 @@ from random import Random
 import msgspec
 import pytest
 
-from cluster.messages import Envelope, Profile, Pulse
-from cluster.records import Membership
 from kvstore.api import addresses
 from kvstore.server.frames import FRAME_BYTES_MAX, HEADER, MESSAGES, STATE, Greeting, pack
 from kvstore.testing import LocalCluster
+from kvstore_cluster.messages import Envelope, Profile, Pulse
+from kvstore_cluster.records import Membership
 from tests.wire import PATIENCE_S, Http, eventually
 
 # All of it goes to node 1, in the name of node 3, its primary.

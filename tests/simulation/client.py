@@ -2,8 +2,8 @@
 
 import orjson
 
-from cluster.waiting import Failure
 from kvstore.api.operations import Command, List, Range
+from kvstore_cluster.waiting import Failure
 
 _ATTEMPTS_MAX = 4
 

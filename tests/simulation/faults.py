@@ -2,7 +2,7 @@
 
 from itertools import permutations
 
-from cluster.sim.network import Weather
+from kvstore_cluster.sim.network import Weather
 from tests.simulation.old_copies import old_copy
 from tests.simulation.operator import add_member, can_spare, remove_member
 

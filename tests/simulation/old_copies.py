@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cluster.records import Membership
-from cluster.sim.disk import Disk
+from kvstore_cluster.records import Membership
+from kvstore_cluster.sim.disk import Disk
 from tests.simulation.operator import can_spare
 from tests.simulation.volume import OrderedVolume, SessionVolume
 

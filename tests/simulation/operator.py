@@ -2,8 +2,8 @@
 
 import re
 
-from cluster.total_order.reconfiguration import Add, Remove
-from cluster.waiting import Failure
+from kvstore_cluster.total_order.reconfiguration import Add, Remove
+from kvstore_cluster.waiting import Failure
 
 
 async def add_member(sim, read_only=False):

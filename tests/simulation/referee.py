@@ -5,13 +5,13 @@ What clients may rely on is checked from the outside, by the workloads.
 
 from random import Random
 
-from cluster.records import Entry, Record
-from cluster.sim.disk import Disk
 from kvstore.api.operations import END, Range
 from kvstore.recovery import recover_log
 from kvstore.state.machine import Machine
 from kvstore.storage.database import TABLES
 from kvstore.storage.wal import Wal
+from kvstore_cluster.records import Entry, Record
+from kvstore_cluster.sim.disk import Disk
 from tests.simulation.ledger import keep_ledger, stale_indexes
 from tests.simulation.snapshot import MemorySnapshot
 

@@ -4,11 +4,11 @@ import traceback
 from random import Random
 from unittest.mock import patch
 
-from cluster.tuning import MIB, Tuning
-from cluster.waiting import Failure
 from kvstore.api.operations import Command, Put, ValueType
 from kvstore.policy import Policy
 from kvstore.state.steps import SLICE
+from kvstore_cluster.tuning import MIB, Tuning
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import Client
 from tests.simulation.faults import make_trouble
 from tests.simulation.referee import require

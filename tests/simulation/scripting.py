@@ -2,10 +2,10 @@
 
 import orjson
 
-from cluster.waiting import Failure
 from kvstore.api import operations as ops
 from kvstore.api.operations import Command, Range, Txn, ValueType
 from kvstore.transactions.calls import Abort, Begin, Continue, Inspect, Mode, Step, TransactionId
+from kvstore_cluster.waiting import Failure
 from tests.simulation.serial import gist
 
 MODES = list(Mode)

@@ -4,19 +4,19 @@ from random import Random
 
 import msgspec
 
-from cluster import levels
-from cluster.clocks.vector import join
-from cluster.local import Seed
-from cluster.messages import Envelope
-from cluster.roster import Evicted
-from cluster.sim.disk import PowerCut
-from cluster.sim.network import Packet
-from cluster.sim.scheduler import Clock, Future, Process
-from cluster.total_order.reconfiguration import decode_outcome
-from cluster.waiting import Failure
 from kvstore.api.errors import DiskFull, HistoryTrimmed, KVError
 from kvstore.node import Node
 from kvstore.transactions.calls import decode_reply
+from kvstore_cluster import levels
+from kvstore_cluster.clocks.vector import join
+from kvstore_cluster.local import Seed
+from kvstore_cluster.messages import Envelope
+from kvstore_cluster.roster import Evicted
+from kvstore_cluster.sim.disk import PowerCut
+from kvstore_cluster.sim.network import Packet
+from kvstore_cluster.sim.scheduler import Clock, Future, Process
+from kvstore_cluster.total_order.reconfiguration import decode_outcome
+from kvstore_cluster.waiting import Failure
 from tests.simulation.volume import OrderedVolume, SessionVolume
 
 TIMEOUT_MS = 5000

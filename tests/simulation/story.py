@@ -2,10 +2,10 @@
 
 import orjson
 
-from cluster import levels
-from cluster.waiting import Failure
 from kvstore.api.operations import Add, Command, Put, ValueType
 from kvstore.policy import Policy
+from kvstore_cluster import levels
+from kvstore_cluster.waiting import Failure
 from tests.simulation.simulation import Simulation
 
 # Flushes all the time and keeps no log, so that a node that falls behind needs a state transfer.

@@ -2,10 +2,10 @@
 
 import pytest
 
-from cluster.snapshot import Snapshots
-from cluster.total_order.reconfiguration import Remove
-from cluster.waiting import Failure
 from kvstore.sessions.state import Write, place_of
+from kvstore_cluster.snapshot import Snapshots
+from kvstore_cluster.total_order.reconfiguration import Remove
+from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.referee import Violation
 from tests.simulation.story import cluster, put

@@ -4,12 +4,12 @@ from statistics import fmean
 
 import pytest
 
-from cluster.clocks import hybrid
-from cluster.clocks.discipline import FOLLOWING_SLEW
-from cluster.sim.network import Weather
-from cluster.sim.scheduler import Clock
-from cluster.tuning import Tuning
 from kvstore.api.operations import Command, Life, Put, ValueType
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.clocks.discipline import FOLLOWING_SLEW
+from kvstore_cluster.sim.network import Weather
+from kvstore_cluster.sim.scheduler import Clock
+from kvstore_cluster.tuning import Tuning
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import cluster, get, put, said
 from tests.simulation.time_servers import TimeServers

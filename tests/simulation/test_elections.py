@@ -2,8 +2,8 @@
 
 import pytest
 
-from cluster.tuning import Tuning
-from cluster.waiting import Failure
+from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.waiting import Failure
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import add, cluster, get, put, said, send_add
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from cluster.tuning import Tuning
-from cluster.waiting import Failure
 from kvstore.api import limits
 from kvstore.api.operations import Add, DeleteRange
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore.transactions import stamps
+from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import (
     LOCKING,
     MODES,

@@ -2,11 +2,11 @@
 
 import pytest
 
-from cluster.local import Seed
-from cluster.roster import Evicted
-from cluster.total_order.reconfiguration import Add
-from cluster.waiting import Failure
 from kvstore.storage.errors import StorageError
+from kvstore_cluster.local import Seed
+from kvstore_cluster.roster import Evicted
+from kvstore_cluster.total_order.reconfiguration import Add
+from kvstore_cluster.waiting import Failure
 from tests.simulation.story import cluster, get, put, said, send_get
 from tests.simulation.test_membership import join, remove
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cluster.total_order.reconfiguration import Add
 from kvstore.api.errors import NeedsUpgrade
+from kvstore_cluster.total_order.reconfiguration import Add
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import FORGETFUL, cluster, get, old_cluster, put, said, upgrade
 

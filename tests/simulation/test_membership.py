@@ -2,10 +2,10 @@
 
 import pytest
 
-from cluster.local import Local
-from cluster.total_order.reconfiguration import Reconfiguration, Remove
-from cluster.waiting import Failure
 from kvstore.sessions.state import Write, place_of
+from kvstore_cluster.local import Local
+from kvstore_cluster.total_order.reconfiguration import Reconfiguration, Remove
+from kvstore_cluster.waiting import Failure
 from tests.simulation.operator import add_member, remove_member
 from tests.simulation.referee import Violation
 from tests.simulation.story import add, cluster, get, put, said, send_put

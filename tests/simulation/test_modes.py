@@ -2,9 +2,9 @@
 
 import pytest
 
-from cluster.clocks import hybrid
-from cluster.clocks.discipline import Discipline
 from kvstore.api.operations import KeyCondition
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.clocks.discipline import Discipline
 from tests.simulation.scripting import (
     LOCKING,
     MODES,

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from cluster.forks import Forked
-from cluster.waiting import Failure
 from kvstore import status
 from kvstore.api.operations import ValueType
 from kvstore.policy import Policy
 from kvstore.sessions.state import Write, place_of
+from kvstore_cluster.forks import Forked
+from kvstore_cluster.waiting import Failure
 from tests.simulation.old_copies import put_back, take_copy
 from tests.simulation.operator import add_member
 from tests.simulation.story import (

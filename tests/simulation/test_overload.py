@@ -1,7 +1,7 @@
 """A node takes fewer writes while it cannot keep up with applying them."""
 
-from cluster.tuning import MIB
-from cluster.waiting import Failure
+from kvstore_cluster.tuning import MIB
+from kvstore_cluster.waiting import Failure
 from tests.simulation.story import cluster, get, put, send_put
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from cluster.digests import Diverged
 from kvstore.state.budget import Budget
 from kvstore.state.reader import Reader
 from kvstore.storage.tables import Table
+from kvstore_cluster.digests import Diverged
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed
 from tests.simulation.workloads.churn import Churn

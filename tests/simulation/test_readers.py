@@ -4,10 +4,10 @@ from hashlib import sha256
 
 import pytest
 
-from cluster.sim.scheduler import Future
 from kvstore.api.operations import Command, CreateToken, Permit, SeedToken, Txn
 from kvstore.state.access import id_of
 from kvstore.transactions.calls import Abort, Continue, Step, TransactionId
+from kvstore_cluster.sim.scheduler import Future
 from tests.simulation.scripting import Asked, Tx, append, ask, read, scan, under, write
 from tests.simulation.story import cluster
 

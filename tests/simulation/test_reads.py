@@ -1,6 +1,6 @@
 """A linearizable read never misses an acknowledged write."""
 
-from cluster.waiting import Failure
+from kvstore_cluster.waiting import Failure
 from tests.simulation.story import cluster, get, put, send_get
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cluster.waiting import Failure
 from kvstore.api.operations import Add, Command, Txn
+from kvstore_cluster.waiting import Failure
 from tests.simulation.story import add, cluster, get
 
 COUNT = Command(Txn([], [Add(b"count", 1)]), b"once")

@@ -2,10 +2,10 @@
 
 from hashlib import sha256
 
-from cluster.sim.scheduler import Future
 from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.policy import Policy
 from kvstore.state.access import id_of
+from kvstore_cluster.sim.scheduler import Future
 from tests.simulation.story import cluster
 
 ADMIN, LEAKED = b"admin", b"leaked"

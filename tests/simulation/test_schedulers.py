@@ -2,8 +2,8 @@
 
 import pytest
 
-from cluster.tuning import Tuning
 from kvstore.transactions.locks import LockTable
+from kvstore_cluster.tuning import Tuning
 from tests.simulation.client import Client
 from tests.simulation.referee import Violation, require
 from tests.simulation.scripting import LOCKING, MODES

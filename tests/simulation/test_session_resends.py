@@ -4,13 +4,13 @@ from itertools import permutations
 
 import pytest
 
-from cluster.messages import Stamped
-from cluster.tuning import Tuning
-from cluster.waiting import Failure
 from kvstore.policy import Policy
 from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.state import SessionState, Write, encode, encode_writes, id_of, time_of
 from kvstore.sessions.writers import Written
+from kvstore_cluster.messages import Stamped
+from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.operator import add_member
 from tests.simulation.referee import Violation

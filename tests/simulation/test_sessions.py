@@ -2,10 +2,6 @@
 
 import pytest
 
-from cluster.causal.holdback import HoldBack
-from cluster.clocks.vector import covers
-from cluster.tuning import Tuning
-from cluster.waiting import Failure
 from kvstore.api import limits
 from kvstore.api.operations import Range
 from kvstore.policy import Policy
@@ -13,6 +9,10 @@ from kvstore.sessions.keeper import SessionKeeper
 from kvstore.sessions.merge import Merge
 from kvstore.sessions.state import Write, place_of
 from kvstore.sessions.writers import Written
+from kvstore_cluster.causal.holdback import HoldBack
+from kvstore_cluster.clocks.vector import covers
+from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.referee import Violation
 from tests.simulation.story import FORGETFUL, cluster, said

@@ -3,13 +3,13 @@
 import orjson
 import pytest
 
-from cluster.waiting import Failure
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.errors import LeaseNotFound, LockBusy, Overloaded
 from kvstore.api.operations import Command, Life, Put, Txn, ValueType
 from kvstore.state.leases import GRACE_MS
 from kvstore.transactions import calls
+from kvstore_cluster.waiting import Failure
 from tests.simulation.story import FORGETFUL, cluster, get, put, said
 
 LOCK, LONG_MS = b"nightly", 60_000

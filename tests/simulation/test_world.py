@@ -2,9 +2,9 @@
 
 from random import Random
 
-from cluster.sim.disk import Disk
-from cluster.sim.network import Network, Packet, Weather
-from cluster.sim.scheduler import Scheduler
+from kvstore_cluster.sim.disk import Disk
+from kvstore_cluster.sim.network import Network, Packet, Weather
+from kvstore_cluster.sim.scheduler import Scheduler
 
 
 def after_power_cuts(prepare):

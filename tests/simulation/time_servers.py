@@ -1,6 +1,6 @@
 """NTP servers in the simulated world: what `kvstore.server.ntp` talks to in real life."""
 
-from cluster.clocks.ntp import NtpClient
+from kvstore_cluster.clocks.ntp import NtpClient
 from tests.clocks.packets import answer
 
 

@@ -1,10 +1,10 @@
 """A keyspace's log and snapshot on a simulated machine: what `DiskVolume` is in real life."""
 
-from cluster.clocks.vector import Vector, covers, join
-from cluster.sim.disk import Disk
-from cluster.sim.network import Packet
 from kvstore.api.operations import END, Range
 from kvstore.sessions.state import saved_in
+from kvstore_cluster.clocks.vector import Vector, covers, join
+from kvstore_cluster.sim.disk import Disk
+from kvstore_cluster.sim.network import Packet
 from tests.simulation.referee import require
 from tests.simulation.snapshot import MemorySnapshot
 

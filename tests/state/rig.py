@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 
-from cluster import levels
-from cluster.clocks import hybrid
-from cluster.records import Batch, Entry, Membership, Position
 from kvstore.api.operations import END, Range
 from kvstore.state.budget import Budget
 from kvstore.state.machine import Machine, encode_command
 from kvstore.state.reader import Reader
 from kvstore.storage.database import Database
+from kvstore_cluster import levels
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.records import Batch, Entry, Membership, Position
 
 EVERYTHING = Range(b"", END)
 

@@ -6,7 +6,6 @@ from unittest.mock import patch
 import orjson
 import pytest
 
-from cluster import levels
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.operations import Command, Range, Txn, ValueType
@@ -14,6 +13,7 @@ from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit
 from kvstore.state.keys import Keys
 from kvstore.storage.tables import Layer, Table
+from kvstore_cluster import levels
 from tests.state.rig import EVERYTHING, LmdbDisk, MemoryDisk, Rig
 
 KEYS = 600

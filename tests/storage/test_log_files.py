@@ -6,12 +6,12 @@ from unittest.mock import DEFAULT, patch
 
 import pytest
 
-from cluster.records import Entry, Record
 from kvstore.storage import aside, slips
 from kvstore.storage import files as real
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.wal import Wal
+from kvstore_cluster.records import Entry, Record
 from tests.faults import harm
 from tests.storage.test_wal import append, entry, flipped
 

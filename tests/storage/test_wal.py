@@ -1,10 +1,10 @@
 import pytest
 
-from cluster.records import Batch, Entry, Record, Standing
-from cluster.sim.disk import Disk
 from kvstore.storage.errors import Damaged
 from kvstore.storage.files import RealFiles
 from kvstore.storage.wal import Wal
+from kvstore_cluster.records import Batch, Entry, Record, Standing
+from kvstore_cluster.sim.disk import Disk
 
 
 def entry(index, epoch=1, payload=b"payload"):

@@ -10,14 +10,14 @@ from types import SimpleNamespace
 import pytest
 import uvloop
 
-from cluster.messages import Envelope, Return
-from cluster.tuning import Tuning
 from kvstore.api.addresses import Address
 from kvstore.server import frames, transfer
 from kvstore.server.peer_links import PeerLinks
 from kvstore.server.peers import Peers
 from kvstore.setup.authority import Authority
 from kvstore.storage.writer import encode_chunk
+from kvstore_cluster.messages import Envelope, Return
+from kvstore_cluster.tuning import Tuning
 from tests.wire import PATIENCE_S
 
 TUNING = Tuning(heartbeat_ms=5, timeout_ms=60_000)

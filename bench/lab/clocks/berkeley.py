@@ -10,7 +10,7 @@ from bench.lab.algorithm import Algorithm, Fault
 from bench.lab.clocks import trial
 from bench.lab.findings import Findings
 from bench.lab.world import World
-from cluster.clocks.estimates import Estimate, berkeley
+from kvstore_cluster.clocks.estimates import Estimate, berkeley
 
 HOUR_MS = 3_600_000
 

@@ -17,9 +17,9 @@ from bench.lab.clocks import trial
 from bench.lab.findings import Findings
 from bench.lab.member import TUNING, founded_log
 from bench.lab.world import World
-from cluster.clocks.discipline import LEADING_SLEW, POLL_MS, Discipline
-from cluster.local import Local, Seed
-from cluster.messages import AskTime, TellTime
+from kvstore_cluster.clocks.discipline import LEADING_SLEW, POLL_MS, Discipline
+from kvstore_cluster.local import Local, Seed
+from kvstore_cluster.messages import AskTime, TellTime
 
 
 class Disciplined(trial.Timekeeper):

@@ -15,7 +15,7 @@ from bench.lab.algorithm import Algorithm, Difference, Fault, Formula
 from bench.lab.clocks import trial
 from bench.lab.findings import Conditions, Findings
 from bench.lab.world import World
-from cluster.clocks.estimates import DRIFT, Estimate, Samples
+from kvstore_cluster.clocks.estimates import DRIFT, Estimate, Samples
 
 RISING = "stamps follow real time"
 COMMITS = 12

@@ -16,8 +16,8 @@ from bench.lab.clocks import trial
 from bench.lab.clocks.trial import MEMORY, PERIOD_MS, Timekeeper, depth
 from bench.lab.findings import Findings
 from bench.lab.world import World
-from cluster.clocks.estimates import Estimate
-from cluster.clocks.ntp import PACKET, UNIX_EPOCH_S, NtpClient
+from kvstore_cluster.clocks.estimates import Estimate
+from kvstore_cluster.clocks.ntp import PACKET, UNIX_EPOCH_S, NtpClient
 
 SERVER_FLAGS = 4 << 3 | 4  # Version 4, and the mode of a server.
 PRECISION = -20  # As a power of two, in seconds.

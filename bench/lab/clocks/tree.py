@@ -10,7 +10,7 @@ from bench.lab.algorithm import Algorithm, Drawn
 from bench.lab.clocks import trial
 from bench.lab.findings import Findings
 from bench.lab.world import World
-from cluster.clocks.estimates import Estimate
+from kvstore_cluster.clocks.estimates import Estimate
 
 
 class TreeNode(trial.Timekeeper):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from bench.lab.algorithm import Fault, Formula
 from bench.lab.findings import TRANSIT_MS, Conditions, Findings
 from bench.lab.world import Peer, World
-from cluster.sim.scheduler import Clock
+from kvstore_cluster.sim.scheduler import Clock
 
 ERROR, MESSAGES = "error, ms", "messages per round"
 WITHIN_BOUND, HONEST = "error within its bound", "interval holds the truth"

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from bench.lab.concurrency.server import SERVER
 from bench.lab.world import Peer
-from cluster.sim.scheduler import Future
 from kvstore.api.operations import Get, Operation, Put, Range, Txn, ValueType
 from kvstore.transactions.calls import Begin, Continue, Mode, Step, TransactionId, encode
+from kvstore_cluster.sim.scheduler import Future
 
 STEPS = "begin", "read", "write", "commit"
 THINK_MS = 4

@@ -7,16 +7,16 @@ import orjson
 
 from bench.lab.no_rows import NoRows
 from bench.lab.world import Peer, World
-from cluster.local import Seed
-from cluster.messages import Envelope
-from cluster.sim.disk import Disk
-from cluster.sim.scheduler import Clock, Future
-from cluster.tuning import Tuning
 from kvstore.node import Node
 from kvstore.policy import Policy
 from kvstore.storage.tables import Changes
 from kvstore.storage.wal import Write
 from kvstore.transactions.calls import decode_call, decode_reply
+from kvstore_cluster.local import Seed
+from kvstore_cluster.messages import Envelope
+from kvstore_cluster.sim.disk import Disk
+from kvstore_cluster.sim.scheduler import Clock, Future
+from kvstore_cluster.tuning import Tuning
 
 SERVER = 0
 _TUNING = Tuning(timeout_ms=60_000)  # So that no run lasts long enough to miss a flush.

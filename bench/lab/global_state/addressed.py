@@ -6,9 +6,9 @@ from msgspec import msgpack
 
 from bench.lab.member import StoreMember
 from bench.lab.world import World
-from cluster.clocks.vector import covers
-from cluster.messages import Stamped
-from cluster.snapshot import Cut
+from kvstore_cluster.clocks.vector import covers
+from kvstore_cluster.messages import Stamped
+from kvstore_cluster.snapshot import Cut
 
 
 class Addressed(StoreMember):

@@ -11,8 +11,8 @@ From: Cooper and Marzullo, 1991. This runs `cluster/predicates.py`, which reads 
 
 from bench.lab.algorithm import Algorithm, Fault, Formula
 from bench.lab.world import Peer, World
-from cluster.clocks.vector import Vector, join
-from cluster.predicates import Event, cuts, definitely, possibly
+from kvstore_cluster.clocks.vector import Vector, join
+from kvstore_cluster.predicates import Event, cuts, definitely, possibly
 
 NOT_POSSIBLY, NOT_DEFINITELY = "not possibly two holders", "not definitely two holders"
 MONITOR = 0

@@ -10,7 +10,7 @@ from bench.lab.algorithm import Algorithm, Difference, Formula
 from bench.lab.member import StoreMember, start
 from bench.lab.ordering.trial import CRASH, DISAGREE, LOSS, TOTAL, Replica, trial
 from bench.lab.world import World
-from cluster.messages import Stamped
+from kvstore_cluster.messages import Stamped
 
 
 class Causal(StoreMember, Replica):

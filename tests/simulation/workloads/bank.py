@@ -1,7 +1,7 @@
 """Transactions are atomic: transfers keep the total, and their conditions bound each debt."""
 
-from cluster.waiting import Failure
 from kvstore.api.operations import Add, KeyCondition, Txn
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 

@@ -7,16 +7,16 @@ restore would open it, and must hold the writes that were acknowledged before it
 from collections import Counter
 from typing import NamedTuple
 
-from cluster.clocks.vector import covers
-from cluster.messages import Gossip, Marker
-from cluster.sim.scheduler import Future
-from cluster.snapshot import Cut
-from cluster.waiting import Failure
 from kvstore.api.operations import Put, ValueType
 from kvstore.backup import checkpoint
 from kvstore.backup.manifest import Manifest
 from kvstore.sessions.state import SessionState, Write, place_of
 from kvstore.state.features import State
+from kvstore_cluster.clocks.vector import covers
+from kvstore_cluster.messages import Gossip, Marker
+from kvstore_cluster.sim.scheduler import Future
+from kvstore_cluster.snapshot import Cut
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 

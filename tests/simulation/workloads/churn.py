@@ -1,8 +1,8 @@
 """A request is charged for the keys that it skips, and never for what a node has yet to flush."""
 
-from cluster.waiting import Failure
 from kvstore.api import operations as ops
 from kvstore.api.operations import Range, Txn, ValueType
+from kvstore_cluster.waiting import Failure
 from tests.simulation.referee import require
 
 WORK_ROWS_MAX = 1500  # The limit in a random run.

@@ -2,8 +2,8 @@
 
 import orjson
 
-from cluster.waiting import Failure
 from kvstore.api.operations import Add
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 

@@ -8,11 +8,11 @@ from collections import Counter
 
 import orjson
 
-from cluster.waiting import Failure
 from kvstore.api import operations as ops
 from kvstore.api.limits import MIB
 from kvstore.api.operations import Range, Txn, ValueType
 from kvstore.transactions.calls import Abort, Begin, Continue, Mode, Step, TransactionId
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 from tests.simulation.serial import Run, replay

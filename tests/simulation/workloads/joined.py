@@ -7,10 +7,10 @@ from collections import Counter
 
 import orjson
 
-from cluster.waiting import Failure
 from kvstore.api.errors import Conflict
 from kvstore.api.operations import Add, Get, Joined, Txn
 from kvstore.transactions.calls import Abort, Begin, Mode, Step, TransactionId
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 

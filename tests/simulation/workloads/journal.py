@@ -1,7 +1,7 @@
 """Appends, alone and in batches, leave a trace each. So a list shows the fate of every one."""
 
-from cluster.waiting import Failure
 from kvstore.api.operations import Append, Batch, Delete, Put, ValueType
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import orjson
 
-from cluster.clocks import hybrid
-from cluster.waiting import Failure
 from kvstore.api import operations as ops
 from kvstore.api.operations import Life, ValueType
 from kvstore.state.leases import GRACE_MS
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 

@@ -5,9 +5,9 @@ from itertools import combinations
 
 import orjson
 
-from cluster.waiting import Failure
 from kvstore.api import operations as ops
 from kvstore.api.operations import ValueType
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 from tests.simulation.workloads.leases import surely_until_ms

@@ -4,8 +4,8 @@ Every value is unique and revisions name the order of writes, so no search for a
 each operation must land at or after all those that had finished when it began.
 """
 
-from cluster.waiting import Failure
 from kvstore.api.operations import KeyCondition, Put, ValueType
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 

@@ -11,11 +11,11 @@ each must behave as one write.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from cluster.clocks.vector import covers
-from cluster.waiting import Failure
 from kvstore.api.operations import Range
 from kvstore.sessions.state import Write, id_of, key_of, place_of
 from kvstore.sessions.writers import Written
+from kvstore_cluster.clocks.vector import covers
+from kvstore_cluster.waiting import Failure
 from tests.simulation.referee import require
 from tests.simulation.volume import EVERYTHING
 

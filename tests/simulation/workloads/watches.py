@@ -1,11 +1,11 @@
 """Watchers that hop between nodes, some of them slow, are sent exactly what was committed."""
 
-from cluster.waiting import Failure
 from kvstore.api import operations as ops
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Range, ValueType
 from kvstore.watches.lines import Format
 from kvstore.watches.watcher import Subject
+from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 from tests.simulation.watching import Follower
