@@ -7,7 +7,7 @@ ever more rarely, since its copies would fill the link that the first is still c
 
 from dataclasses import dataclass
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.messages import Call, Return
 from kvstore_cluster.waiting import Failure, Waiter
 

@@ -6,7 +6,7 @@ compared at equal indexes. One that differs from a majority is wrong, and must n
 
 from collections import deque
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 
 _REMEMBERED = 16_384  # Entries. A peer that lags by more is compared once it has caught up.
 

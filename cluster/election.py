@@ -10,7 +10,8 @@ node that was cut off disturbs nobody when it returns.
 
 from enum import Enum, auto
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
+from kvstore_cluster.failure_detector import Presence
 from kvstore_cluster.messages import (
     Answer,
     Coordinator,
@@ -20,7 +21,6 @@ from kvstore_cluster.messages import (
     Rank,
     Verdict,
 )
-from kvstore_cluster.presence import Presence
 from kvstore_cluster.records import reign_at
 
 

@@ -5,9 +5,9 @@ successor has the whole log, and tells it to stand. Origins resend what was left
 is how the highest id gets the role back, as bully has it, and how a primary shuts down.
 """
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
+from kvstore_cluster.failure_detector import Presence
 from kvstore_cluster.messages import TakeOver
-from kvstore_cluster.presence import Presence
 from kvstore_cluster.total_order.replication import Replication
 
 # In election timeouts. When the grace runs out, a primary that is leaving goes on regardless, and

@@ -21,10 +21,13 @@ from kvstore_cluster.calls import Caller
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks.discipline import Discipline
 from kvstore_cluster.clocks.ntp import NtpClient
+from kvstore_cluster.context import Local, Seed
 from kvstore_cluster.digests import Digests
 from kvstore_cluster.election import Bully, Phase
-from kvstore_cluster.founding import Founding
-from kvstore_cluster.local import Local, Seed
+from kvstore_cluster.failure_detector import Presence
+from kvstore_cluster.membership import reconfiguration
+from kvstore_cluster.membership.bootstrap import Founding
+from kvstore_cluster.membership.peers import Roster
 from kvstore_cluster.messages import (
     Answer,
     Append,
@@ -49,17 +52,14 @@ from kvstore_cluster.messages import (
     TakeOver,
     TellTime,
 )
-from kvstore_cluster.presence import Presence
 from kvstore_cluster.primary import Primary
 from kvstore_cluster.records import Position, Reign
-from kvstore_cluster.roster import Roster
 from kvstore_cluster.snapshot import Snapshots
-from kvstore_cluster.total_order import reconfiguration
-from kvstore_cluster.total_order.barrier import Readers
+from kvstore_cluster.timers import Tuning
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
 from kvstore_cluster.total_order.log import Log
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.total_order.read_index import Readers
 from kvstore_cluster.vetting import Vetting
 from kvstore_cluster.waiting import Waiter
 

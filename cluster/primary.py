@@ -1,12 +1,12 @@
 """The parts that a node runs only while it is primary. They all end with its epoch."""
 
 from kvstore_cluster.causal.multicast import CausalMulticast
+from kvstore_cluster.context import Local
+from kvstore_cluster.failure_detector import Presence
 from kvstore_cluster.handover import HandOver
-from kvstore_cluster.local import Local
+from kvstore_cluster.membership.reconfiguration import Reconfiguration
 from kvstore_cluster.messages import Ack, AskBarrier, Call, Confirm, Envelope, Forward, Reject
-from kvstore_cluster.presence import Presence
-from kvstore_cluster.total_order.barrier import Witnesses
-from kvstore_cluster.total_order.reconfiguration import Reconfiguration
+from kvstore_cluster.total_order.read_index import Witnesses
 from kvstore_cluster.total_order.replication import Replication
 from kvstore_cluster.total_order.sequencer import Sequencer
 

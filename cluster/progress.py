@@ -14,7 +14,7 @@ records, or when the log falls quiet. This node's commit index is stored with it
 
 from msgspec.structs import replace
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.records import Mark
 
 LEVEL = 2  # The feature level from which marks and reigns are stored.

@@ -17,9 +17,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from kvstore_cluster.causal.multicast import CausalMulticast
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
+from kvstore_cluster.failure_detector import Presence
 from kvstore_cluster.messages import Gossip, Marker, NodeRecord, Report, Stamped
-from kvstore_cluster.presence import Presence
 from kvstore_cluster.waiting import Failure, Waiter
 
 _TIMEOUTS = 5

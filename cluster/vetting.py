@@ -12,10 +12,10 @@ went back is part of the only majority that the cluster has.
 
 from dataclasses import dataclass
 
+from kvstore_cluster.context import Local
+from kvstore_cluster.failure_detector import Presence
 from kvstore_cluster.forks import Forked
-from kvstore_cluster.local import Local
 from kvstore_cluster.messages import Account, Pulse
-from kvstore_cluster.presence import Presence
 from kvstore_cluster.progress import LEVEL, Progress
 from kvstore_cluster.records import Reign
 

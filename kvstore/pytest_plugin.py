@@ -50,7 +50,7 @@ def _has_leases(cluster: "LocalCluster") -> bool:
 
 def _has_had_sessions(cluster: "LocalCluster") -> bool:
     """Sessions cannot be listed, but a read's token counts the writes to all of them."""
-    from kvstore.api.tokens import parse_token
+    from kvstore.api.rest.positions import parse_token
 
     with cluster.client() as client:
         session = client.session("any")

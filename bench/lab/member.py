@@ -11,16 +11,16 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from bench.lab.world import Peer, World
-from kvstore_cluster.local import Seed
+from kvstore_cluster.context import Seed
 from kvstore_cluster.member import Member
 from kvstore_cluster.messages import Envelope, Stamped
 from kvstore_cluster.records import Entry, Membership, Position, Standing
 from kvstore_cluster.sim.network import Packet
 from kvstore_cluster.sim.scheduler import Clock, Future
 from kvstore_cluster.snapshot import Cut, Snapshots
+from kvstore_cluster.timers import Tuning
 from kvstore_cluster.total_order.forwarder import takes_effect
 from kvstore_cluster.total_order.log import Log
-from kvstore_cluster.tuning import Tuning
 from kvstore_cluster.waiting import Failure
 
 TUNING = Tuning()

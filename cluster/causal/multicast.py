@@ -14,9 +14,9 @@ from itertools import chain
 from kvstore_cluster.causal.backlog import Backlog, size_of
 from kvstore_cluster.causal.holdback import HoldBack
 from kvstore_cluster.clocks.vector import Vector, covers, join
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
+from kvstore_cluster.failure_detector import Presence
 from kvstore_cluster.messages import Gap, Gossip, Stamped
-from kvstore_cluster.presence import Presence
 from kvstore_cluster.progress import LEVEL
 
 _MISSED_SLOTS_MAX = 1024

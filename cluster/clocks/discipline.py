@@ -21,7 +21,7 @@ from typing import Literal
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.estimates import DRIFT, Estimate, Samples, berkeley
 from kvstore_cluster.clocks.ntp import NtpClient
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.messages import AskTime, TellTime
 
 Source = Literal["unset", "berkeley", "ntp"]

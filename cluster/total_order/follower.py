@@ -5,7 +5,7 @@ Where its own copy and the primary's make a majority, it concludes the commit by
 if nobody else is waiting, its acknowledgement goes with its next message, or within `soon_ms`.
 """
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.messages import Ack, Append, Reject
 
 

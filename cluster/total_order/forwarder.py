@@ -8,7 +8,7 @@ of a later one has been applied without it, which proves that the first copy is 
 from collections import deque
 from dataclasses import dataclass
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.messages import Forward
 from kvstore_cluster.records import Batch, Entry
 from kvstore_cluster.waiting import Failure, Waiter

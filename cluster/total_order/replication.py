@@ -18,7 +18,7 @@ A slow replica is fed from disk through a bounded window, so it holds up nobody.
 from collections import deque
 from dataclasses import dataclass, field
 
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.messages import Ack, Append, Commit, Reject
 from kvstore_cluster.records import Entry
 

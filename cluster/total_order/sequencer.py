@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from kvstore_cluster.clocks import hybrid
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.progress import LEVEL
 from kvstore_cluster.records import Batch, Entry, Membership
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from kvstore import __version__
 from kvstore.backup.manifest import Manifest, NodeState
-from kvstore.node import Node
+from kvstore.node.node import Node
 from kvstore.sessions.state import saved_in
-from kvstore.state.features import State
+from kvstore.state.state import State
 from kvstore.storage.tables import Snapshot
 from kvstore_cluster.causal.holdback import HoldBack
 from kvstore_cluster.clocks import hybrid

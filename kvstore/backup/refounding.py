@@ -8,7 +8,7 @@ are not here to renew them.
 
 from kvstore.api.operations import END, Range
 from kvstore.state import history
-from kvstore.state.features import State
+from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid

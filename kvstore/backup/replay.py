@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, SeedToken, TokenChange
 from kvstore.state.access import Access, Signed
+from kvstore.state.lease_commands import Expire
 from kvstore.state.machine import Machine, decode_command
 from kvstore.state.steps import Steps
-from kvstore.state.tenure import Expire
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import Entry
 

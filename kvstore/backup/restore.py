@@ -26,8 +26,7 @@ from kvstore.backup.file import Kind
 from kvstore.backup.manifest import Manifest, time_text
 from kvstore.backup.refounding import refound, rewind
 from kvstore.backup.replay import At, replay
-from kvstore.policy import Policy
-from kvstore.sessions.keeper import Delivered, recover_after
+from kvstore.sessions.apply_loop import Delivered, recover_after
 from kvstore.sessions.state import SessionState
 from kvstore.state import history
 from kvstore.state.access import Access
@@ -42,6 +41,7 @@ from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
 from kvstore.storage.log_files import END, TORN, LogFiles, LostEnd
 from kvstore.storage.lost import LOST
+from kvstore.storage.settings import Policy
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 from kvstore_cluster.clocks import hybrid

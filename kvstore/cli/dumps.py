@@ -13,9 +13,10 @@ from typing import IO, Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from kvstore.api import limits, requests, values
+from kvstore.api import limits, values
 from kvstore.api.errors import InvalidRequest, quoted
 from kvstore.api.operations import Put, ValueType
+from kvstore.api.rest import requests
 
 # Its line or item, key, value, `ValueType`, and expiry in Unix seconds. Plain, as SQLite has it.
 Row = tuple[int, bytes, bytes, int, float | None]

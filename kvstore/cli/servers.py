@@ -107,11 +107,11 @@ def serve(
     election_timeout: float,
 ) -> None:
     """Run one node, alone or as a member of a cluster."""
-    from kvstore.policy import Policy
     from kvstore.server import logs
     from kvstore.server import serve as server
     from kvstore.server.settings import Settings, SettingsError
-    from kvstore_cluster.tuning import Tuning
+    from kvstore.storage.settings import Policy
+    from kvstore_cluster.timers import Tuning
 
     settings = Settings(
         id=node,

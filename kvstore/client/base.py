@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kvstore.api.tokens import parse_token
+from kvstore.api.rest.positions import parse_token
 from kvstore.client.attempt import Attempt
 from kvstore.client.encoding import Key
 from kvstore.client.feed import Feed

@@ -1,7 +1,7 @@
 """All that one session has seen, as the `KV-Token` that says so."""
 
-from kvstore.api import tokens
-from kvstore.api.tokens import Vector
+from kvstore.api.rest import positions
+from kvstore.api.rest.positions import Vector
 
 
 class SessionToken:
@@ -11,17 +11,17 @@ class SessionToken:
         self._cluster, self._revision = 0, 0
         self._vector: Vector = {}
         if text:
-            self._cluster, token = tokens.parse_token(text, "the token")
+            self._cluster, token = positions.parse_token(text, "the token")
             self._revision, self._vector = token.revision, token.vector
 
     @property
     def text(self) -> str | None:
         if not self._cluster:
             return None
-        return tokens.write_token(self._cluster, self._revision, self._vector.copy()).decode()
+        return positions.write_token(self._cluster, self._revision, self._vector.copy()).decode()
 
     def observe(self, text: str) -> None:
-        self._cluster, token = tokens.parse_token(text)
+        self._cluster, token = positions.parse_token(text)
         for slot, count in token.vector.items():
             self._vector.setdefault(slot, 0)
             # Nothing from here on calls or loops, so no other thread runs before the store.

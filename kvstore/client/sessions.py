@@ -15,9 +15,9 @@ from urllib.parse import urlencode
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from kvstore.api import tokens
 from kvstore.api.errors import ForeignToken, quoted
 from kvstore.api.paths import path_of
+from kvstore.api.rest import positions
 from kvstore.client import encoding
 from kvstore.client.effects import Kind, Plan, Response
 from kvstore.client.encoding import Body, Json, Key, to_bytes
@@ -137,7 +137,7 @@ class SessionPlans:
                 version.conflicts > 0 and self._merge is not latest,
             )
             if not (hid_versions and key in self.reads.by_key):  # That read may have shown them.
-                self.reads.note(key, Read(tokens.narrow_context(context, key), hid_versions))
+                self.reads.note(key, Read(positions.narrow_context(context, key), hid_versions))
         return versions, page.cursor
 
     def _read_versions(

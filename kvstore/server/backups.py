@@ -15,10 +15,10 @@ import msgspec
 from kvstore.api.errors import KVError, Overloaded, Unavailable
 from kvstore.backup import checkpoint, file
 from kvstore.backup.file import Kind, Packer
-from kvstore.node import Node
+from kvstore.net.clock import now_ms
+from kvstore.node.node import Node
 from kvstore.server.volume import DiskVolume
 from kvstore.storage.database import Database, LmdbSnapshot
-from kvstore.system_clock import now_ms
 
 log = logging.getLogger("kvstore")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import aclosing, closing
 
 from kvstore.api.addresses import Address
-from kvstore.node import Node
+from kvstore.node.node import Node
 from kvstore.server import frames
 from kvstore.server.frames import Greeting
 from kvstore.server.peer_links import PeerLinks

@@ -19,20 +19,20 @@ from typing import Any, NoReturn
 
 import lmdb
 
+from kvstore.node.status import profile_of
 from kvstore.server.losses import report_losses
 from kvstore.server.salvage import sessions_are_sound
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.syncer import ROOM_RETRY_S, Pace
 from kvstore.server.volume import DiskVolume
 from kvstore.state.machine import Machine
-from kvstore.status import profile_of
 from kvstore.storage import aside, lost
 from kvstore.storage.directory import Belonging, DataDirectory
 from kvstore.storage.errors import Damaged, Suspect
 from kvstore.storage.room import Room, is_full
+from kvstore_cluster.context import Seed
 from kvstore_cluster.digests import Diverged
 from kvstore_cluster.forks import Forked
-from kvstore_cluster.local import Seed
 from kvstore_cluster.member import Member
 
 log = logging.getLogger("kvstore")

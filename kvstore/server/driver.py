@@ -16,9 +16,10 @@ from typing import Any, NoReturn
 
 from kvstore.api import addresses
 from kvstore.api.addresses import Address
-from kvstore.metrics import of_node
 from kvstore.metrics.measures import Metric, gauge, histogram
-from kvstore.node import Node
+from kvstore.net.clock import now_ms
+from kvstore.node import metrics
+from kvstore.node.node import Node
 from kvstore.server import ntp
 from kvstore.server.backups import Backups
 from kvstore.server.catch_up import CatchUp
@@ -30,11 +31,10 @@ from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
 from kvstore.server.vitals import Vitals
 from kvstore.storage.errors import StorageError
-from kvstore.system_clock import now_ms
 from kvstore_cluster.clocks.ntp import NtpClient
 from kvstore_cluster.forks import Forked
+from kvstore_cluster.membership.peers import Evicted
 from kvstore_cluster.messages import Envelope
-from kvstore_cluster.roster import Evicted
 
 log = logging.getLogger("kvstore")
 
@@ -106,7 +106,7 @@ class Driver:
     def measure(self) -> list[Metric]:
         (ordered, sessions), certificates = self._volumes, self._settings.certificates
         return [
-            *of_node.measure(self.node),
+            *metrics.measure(self.node),
             *self._vitals.measure(),
             histogram(
                 "fsync_seconds",

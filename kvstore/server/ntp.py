@@ -5,7 +5,7 @@ import contextlib
 import logging
 
 from kvstore.api.addresses import Address
-from kvstore.system_clock import now_ms
+from kvstore.net.clock import now_ms
 from kvstore_cluster.clocks.ntp import NtpClient
 
 log = logging.getLogger("kvstore")

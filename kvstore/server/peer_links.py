@@ -4,8 +4,8 @@ import asyncio
 import socket
 
 from kvstore.api.addresses import Address
+from kvstore.net.tls import Port, Tls
 from kvstore.server.certificates import Certificates
-from kvstore.server.tls import Port, Tls
 from kvstore.setup.names import node_name
 
 _DIAL_TIMEOUT_S = 1

@@ -22,13 +22,13 @@ import msgspec
 from msgspec.structs import replace
 
 from kvstore.api.addresses import Address
+from kvstore.net.tls import TlsError
 from kvstore.server import frames
 from kvstore.server.frames import BadFrame, Greeting
 from kvstore.server.peer_links import PeerLinks
-from kvstore.server.tls import TlsError
 from kvstore_cluster import levels
 from kvstore_cluster.messages import Envelope, LevelNotice
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 
 log = logging.getLogger("kvstore")
 

@@ -8,7 +8,7 @@ the others as those of any node that was away.
 from contextlib import closing
 from pathlib import Path
 
-from kvstore.sessions.keeper import Delivered, recover_after
+from kvstore.sessions.apply_loop import Delivered, recover_after
 from kvstore.sessions.state import saved_in
 from kvstore.storage.database import Database
 from kvstore.storage.directory import VolumeDirectory

@@ -15,12 +15,12 @@ import uvloop
 from kvstore import __version__
 from kvstore.api.addresses import Address
 from kvstore.api.errors import InvalidRequest
-from kvstore.http.app import make_server
-from kvstore.http.response import STARTS, error_response
+from kvstore.frontends.router import make_server
+from kvstore.net.http1.response import STARTS, error_response
+from kvstore.net.tls import Port, Tls
 from kvstore.server.disk import Disk
 from kvstore.server.driver import Driver
 from kvstore.server.settings import Settings, SettingsError
-from kvstore.server.tls import Port, Tls
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore_cluster.handover import DRAIN, LEAVING_GRACE
 

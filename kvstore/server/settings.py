@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address
 from kvstore.api.secrets import check_hash
-from kvstore.policy import Policy
 from kvstore.server.certificates import BadCertificate, Certificates
-from kvstore_cluster.local import Seed
-from kvstore_cluster.tuning import Tuning
+from kvstore.storage.settings import Policy
+from kvstore_cluster.context import Seed
+from kvstore_cluster.timers import Tuning
 
 
 class SettingsError(Exception):

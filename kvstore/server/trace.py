@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
+from kvstore.node.status import role_of
 from kvstore.server.settings import SettingsError
-from kvstore.status import role_of
 from kvstore_cluster.clocks.vector import Vector, join
 from kvstore_cluster.member import Member
 from kvstore_cluster.messages import Envelope

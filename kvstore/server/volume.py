@@ -14,8 +14,8 @@ from kvstore.storage.errors import Full, StorageError
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.room import Room, is_full
 from kvstore.storage.tables import Changes
+from kvstore.storage.volume import Keeper
 from kvstore.storage.writer import Writer
-from kvstore.volume import Keeper
 
 log = logging.getLogger("kvstore")
 

@@ -14,7 +14,7 @@ from kvstore.api.errors import (
 )
 from kvstore.api.operations import Range
 from kvstore.api.values import text_or_base64
-from kvstore.sessions.keeper import SessionKeeper
+from kvstore.sessions.apply_loop import SessionKeeper
 from kvstore.sessions.state import Version, Write, key_of, time_of
 from kvstore.state.replies import Json, value_json
 from kvstore.state.steps import Steps

@@ -12,7 +12,7 @@ from kvstore.sessions.state import Promise, Write, encode_writes, key_of, time_o
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.vector import Vector
-from kvstore_cluster.local import Local
+from kvstore_cluster.context import Local
 from kvstore_cluster.messages import Stamped
 from kvstore_cluster.waiting import Failure, Waiter, Waiting
 

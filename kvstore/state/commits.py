@@ -10,11 +10,11 @@ from kvstore.api.errors import Conflict, HistoryTrimmed, quoted
 from kvstore.api.operations import FenceCondition, Operation, Range, Txn
 from kvstore.state.budget import Budget
 from kvstore.state.evaluation import Evaluation
-from kvstore.state.features import State
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader
 from kvstore.state.replies import Json
 from kvstore.state.spans import Span
+from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 

@@ -36,11 +36,11 @@ from kvstore.api.operations import (
 )
 from kvstore.state import scans
 from kvstore.state.budget import Budget
-from kvstore.state.features import State
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader, Version
 from kvstore.state.replies import Json, entry_json, escaped_size, json_size, key_json
 from kvstore.state.spans import first_key
+from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 

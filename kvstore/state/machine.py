@@ -23,13 +23,13 @@ from kvstore.api.operations import (
     TokenChange,
     Withdraw,
 )
-from kvstore.state import history, tenure
+from kvstore.state import history, lease_commands
 from kvstore.state.access import Signed, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
-from kvstore.state.features import State
 from kvstore.state.replies import Json, Reply
+from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster import levels
 from kvstore_cluster.records import Entry, Position, Reign, with_reign
@@ -47,7 +47,7 @@ class Tidy(Struct, array_like=True, tag=2, tag_field="op"):
 
 
 encode_command = msgspec.msgpack.Encoder().encode
-_Payload = Command | Commit | Tidy | tenure.Expire
+_Payload = Command | Commit | Tidy | lease_commands.Expire
 _decode = msgspec.msgpack.Decoder(_Payload | Signed).decode
 _NEED_NO_TOKEN = SeedToken, Withdraw  # A node sends them for itself.
 
@@ -135,7 +135,7 @@ class Machine(State):
         if isinstance(action, Compact):
             return (yield from self._reply(history.compact(self.keys, action.revision), quiet))
         if isinstance(action, Tenure):
-            return (yield from self._reply(tenure.run(action, self, entry, token), quiet))
+            return (yield from self._reply(lease_commands.run(action, self, entry, token), quiet))
         if isinstance(action, TokenChange):
             return (yield from self._reply(self._change_tokens(action, entry), quiet))
         run = evaluate(action, self, Budget.at_apply(self.level), conditions, entry.hlc, quiet)
@@ -145,12 +145,14 @@ class Machine(State):
         yield 1
         return self.access.run(change, entry.hlc)
 
-    def _run_internal(self, command: Commit | Tidy | tenure.Expire, entry: Entry) -> Steps[None]:
+    def _run_internal(
+        self, command: Commit | Tidy | lease_commands.Expire, entry: Entry
+    ) -> Steps[None]:
         if isinstance(command, Commit):
             run = self._reply(evaluate_commit(command, self, entry.hlc))
             yield from self._once(outcome_key(command.transaction), 0, command.token, run)
-        elif isinstance(command, tenure.Expire):
-            yield from tenure.expire(command, self, entry)
+        elif isinstance(command, lease_commands.Expire):
+            yield from lease_commands.expire(command, self, entry)
         else:
             yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TIDY_ROWS_MAX)
             yield from self.outcomes.expire(entry.time_ms, _TIDY_ROWS_MAX)

@@ -12,9 +12,9 @@ from typing import Protocol
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import FenceCondition, Range
 from kvstore.state.budget import Budget
-from kvstore.state.features import State
 from kvstore.state.keys import Head, Record, decode_head
 from kvstore.state.spans import Span
+from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Layer, merge, with_rest
 

@@ -7,10 +7,10 @@ from kvstore.api.errors import TooLarge, quoted
 from kvstore.api.operations import Append, Life, Put
 from kvstore.api.values import text_or_base64
 from kvstore.state.budget import Budget
-from kvstore.state.features import State
 from kvstore.state.keys import Head, deletion, next_record
 from kvstore.state.reader import Observer, Reader, Version
 from kvstore.state.replies import Json
+from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
 

@@ -20,19 +20,19 @@ from kvstore.api.errors import (
     Unavailable,
     quoted,
 )
-from kvstore.replica import Replica
+from kvstore.node.apply_loop import Replica
 from kvstore.state.access import refusal
 from kvstore.state.replies import Reply
 from kvstore.state.spans import first_key
 from kvstore.state.steps import SLICE, Steps
 from kvstore.transactions import calls, deadlocks, inspection, readers
+from kvstore.transactions.admission import Gate
 from kvstore.transactions.calls import Abort, Begin, Continue, Step, TransactionId
-from kvstore.transactions.conversation import Caller, Conversation, Task
-from kvstore.transactions.endings import Endings
-from kvstore.transactions.gate import Gate
+from kvstore.transactions.finished import Endings
 from kvstore.transactions.locks import LockTable, Owner
-from kvstore.transactions.stamps import Stamps
-from kvstore.transactions.tally import Cause, Tally
+from kvstore.transactions.metrics import Cause, Tally
+from kvstore.transactions.open_transaction import Caller, Conversation, Task
+from kvstore.transactions.timestamp_cache import Stamps
 from kvstore.transactions.transaction import PARKED, Context, Transaction, pass_barrier
 from kvstore_cluster.member import Member
 from kvstore_cluster.messages import Call, Return

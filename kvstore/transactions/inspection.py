@@ -7,8 +7,8 @@ from kvstore.api.operations import END, Range
 from kvstore.api.values import text_or_base64
 from kvstore.state.replies import Json
 from kvstore.state.spans import Span
-from kvstore.transactions.conversation import Conversation
 from kvstore.transactions.locks import LockTable
+from kvstore.transactions.open_transaction import Conversation
 
 _SHOWN_MAX = 200  # Transactions, oldest first; likewise the locks and the waits of each.
 

@@ -27,7 +27,7 @@ from kvstore.api.errors import (
     Unavailable,
     quoted,
 )
-from kvstore.replica import Replica
+from kvstore.node.apply_loop import Replica
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, outcome_key, outlived_history, validate, validate_fences
 from kvstore.state.evaluation import Evaluation
@@ -36,11 +36,11 @@ from kvstore.state.replies import Json, Reply
 from kvstore.state.spans import Span, SpanIndex, covers, first_key
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
+from kvstore.transactions.admission import Gate
 from kvstore.transactions.calls import Begin, Mode, Step, TransactionId
 from kvstore.transactions.footprint import Footprint, merged
-from kvstore.transactions.gate import Gate
 from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
-from kvstore.transactions.stamps import Stamps
+from kvstore.transactions.timestamp_cache import Stamps
 from kvstore.transactions.workspace import Workspace
 from kvstore_cluster.member import Member
 from kvstore_cluster.records import Batch

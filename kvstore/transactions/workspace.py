@@ -4,10 +4,10 @@ from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, TooLarge, quoted
 from kvstore.api.operations import Append, Delete, FenceCondition, Operation, Put
 from kvstore.state.budget import Budget
-from kvstore.state.features import State
 from kvstore.state.reader import Version
 from kvstore.state.replies import Json
 from kvstore.state.spans import Span, SpanIndex
+from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 from kvstore.transactions.footprint import appended_range

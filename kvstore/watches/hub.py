@@ -11,11 +11,11 @@ from collections.abc import Callable
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError, Overloaded, Unavailable
 from kvstore.state import history
-from kvstore.state.features import State
 from kvstore.state.spans import SpanIndex
+from kvstore.state.state import State
 from kvstore.state.steps import SLICE, Steps
-from kvstore.watches.catch_up import catch_up
 from kvstore.watches.lines import Encoder
+from kvstore.watches.replay import catch_up
 from kvstore.watches.watcher import Subject, Watcher
 
 PROGRESS_MS = 5000

@@ -12,13 +12,13 @@ import pytest
 from click.testing import CliRunner
 
 import kvstore
-from kvstore.access.caller import Caller
 from kvstore.api import operations as ops
 from kvstore.api.errors import Forbidden, Unauthenticated
 from kvstore.api.secrets import new_token, token_hash
+from kvstore.auth.caller import Caller
 from kvstore.cli import main
-from kvstore.http import bridge
-from kvstore.http.openapi import replies
+from kvstore.frontends.rest import bridge
+from kvstore.frontends.rest.openapi import replies
 from kvstore.state.access import AccessToken
 from tests.access.holders import FORBIDDEN, UNAUTHENTICATED, Holder
 from tests.http.streams import brief, watch

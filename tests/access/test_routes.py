@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from kvstore.api.secrets import new_token
-from kvstore.http.routes import ROUTES, Rule
+from kvstore.frontends.rest.routes import ROUTES, Rule
 from tests.http.tenure import grant, post
 from tests.wire import PATIENCE_S, put
 

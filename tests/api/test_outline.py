@@ -3,11 +3,12 @@ import tracemalloc
 
 import pytest
 
-from kvstore.api import errors, limits, requests, transactions
+from kvstore.api import errors, limits
+from kvstore.api.rest import requests, transaction_forms
 
 
 def begin(body, _):
-    return requests.decode(transactions.BEGIN, body)
+    return requests.decode(transaction_forms.BEGIN, body)
 
 
 @pytest.mark.parametrize(

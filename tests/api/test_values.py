@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from kvstore.api import errors, tokens, values
+from kvstore.api import errors, values
 from kvstore.api.operations import END, Range, ValueType
+from kvstore.api.rest import positions
 
 
 @pytest.mark.parametrize("noise", ["[" * 200, "]" * 200, '"]', "\\", '\\"]]', ""])
@@ -56,20 +57,20 @@ def test_a_prefix_ends_after_all_its_keys(prefix, end):
 
 
 def test_a_cursor_is_good_only_in_its_own_cluster():
-    cursor = tokens.Cursor(5, 9, Range(b"\xff\0", END), False)
-    text = tokens.write_cursor(cursor)
-    assert tokens.read_cursor(text, 5) == cursor
+    cursor = positions.Cursor(5, 9, Range(b"\xff\0", END), False)
+    text = positions.write_cursor(cursor)
+    assert positions.read_cursor(text, 5) == cursor
     with pytest.raises(errors.ForeignToken):
-        tokens.read_cursor(text, 6)
+        positions.read_cursor(text, 6)
 
 
 @pytest.mark.parametrize(
     ("revision", "keys"), [(2**63, (b"a", b"b")), (1, (b"b", b"a")), (1, (b"a" * 513, b"b"))]
 )
 def test_a_cursor_is_held_to_the_limits_of_a_list(revision, keys):
-    text = tokens.write_cursor(tokens.Cursor(5, revision, Range(*keys), False))
+    text = positions.write_cursor(positions.Cursor(5, revision, Range(*keys), False))
     with pytest.raises(errors.InvalidRequest):
-        tokens.read_cursor(text, 5)
+        positions.read_cursor(text, 5)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from kvstore.backup import file, restore
 from kvstore.backup.file import BadBackup
 from kvstore.backup.replay import At
 from kvstore.backup.restore import RestoreError
-from kvstore.state.features import State
+from kvstore.state.state import State
 from kvstore.storage.database import Database
 from kvstore.testing.cluster import ClusterError
 from tests.http.tenure import lock_path, post

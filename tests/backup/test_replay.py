@@ -6,8 +6,8 @@ from msgspec import Raw
 from kvstore.api.operations import Command, CreateToken, Put, RevokeToken, SeedToken, ValueType
 from kvstore.backup.replay import At, replay
 from kvstore.state.access import Signed, id_of
+from kvstore.state.lease_commands import Expire
 from kvstore.state.machine import encode_command
-from kvstore.state.tenure import Expire
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import Batch, Entry
 from tests.state.rig import Rig, finish

@@ -9,8 +9,8 @@ import pytest
 import uvloop
 
 from kvstore.api.addresses import Address
+from kvstore.net.clock import now_ms
 from kvstore.server.ntp import follow
-from kvstore.system_clock import now_ms
 from kvstore_cluster.clocks.ntp import NtpClient
 from tests.clocks.packets import answer
 from tests.wire import PATIENCE_S, Http, eventually

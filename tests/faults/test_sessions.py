@@ -1,6 +1,6 @@
 """Sessions on real processes that die, are cut off, and miss more than their peers keep."""
 
-from kvstore_cluster.tuning import MIB, Tuning
+from kvstore_cluster.timers import MIB, Tuning
 from tests.session_wire import Session, context_of
 from tests.wire import PATIENCE_S, Http, eventually
 

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 import msgspec
 import orjson
 
-from kvstore.api import limits, requests, tenure, tokens, transactions, values
+from kvstore.api import limits, values
 from kvstore.api import operations as ops
 from kvstore.api.errors import InvalidRequest, KVError
+from kvstore.api.rest import lease_forms, positions, requests, transaction_forms
 from kvstore.transactions.calls import TransactionId
 
 CLUSTER = 0xAB
@@ -33,34 +34,34 @@ def _survives_the_log(value, kind):
 
 
 TOKEN_SEEDS = [
-    tokens.write_token(CLUSTER, 7, {}),
-    tokens.write_token(CLUSTER, 10**17, {2**63: 1, 5: 0}),
-    tokens.write_context(CLUSTER, b"place", {1: 2}),
+    positions.write_token(CLUSTER, 7, {}),
+    positions.write_token(CLUSTER, 10**17, {2**63: 1, 5: 0}),
+    positions.write_context(CLUSTER, b"place", {1: 2}),
 ]
 
 
 def token(data):
     with _refusable():
-        read = tokens.read_token(_text(data), CLUSTER)
-        again = tokens.write_token(CLUSTER, read.revision, read.vector)
-        assert tokens.parse_token(again.decode()) == (CLUSTER, read)
-        _survives_the_log(read, tokens.Token)
+        read = positions.read_token(_text(data), CLUSTER)
+        again = positions.write_token(CLUSTER, read.revision, read.vector)
+        assert positions.parse_token(again.decode()) == (CLUSTER, read)
+        _survives_the_log(read, positions.Token)
     with _refusable():
-        vector = tokens.read_context(_text(data), CLUSTER, b"place")
-        again = tokens.write_context(CLUSTER, b"place", vector).decode()
-        assert tokens.read_context(again, CLUSTER, b"place") == vector
+        vector = positions.read_context(_text(data), CLUSTER, b"place")
+        again = positions.write_context(CLUSTER, b"place", vector).decode()
+        assert positions.read_context(again, CLUSTER, b"place") == vector
 
 
-_CURSOR = tokens.Cursor(CLUSTER, 7, ops.Range(b"a", b"b"), False)
-CURSOR_SEEDS = [tokens.write_cursor(_CURSOR).encode(), msgspec.msgpack.encode(_CURSOR)]
+_CURSOR = positions.Cursor(CLUSTER, 7, ops.Range(b"a", b"b"), False)
+CURSOR_SEEDS = [positions.write_cursor(_CURSOR).encode(), msgspec.msgpack.encode(_CURSOR)]
 
 
 def cursor(data):
     """The input is tried as a cursor, and as what is inside one."""
     for text in _text(data), urlsafe_b64encode(data).decode():
         with _refusable():
-            read = tokens.read_cursor(text, CLUSTER)
-            assert tokens.read_cursor(tokens.write_cursor(read), CLUSTER) == read
+            read = positions.read_cursor(text, CLUSTER)
+            assert positions.read_cursor(positions.write_cursor(read), CLUSTER) == read
             assert 0 <= read.revision <= limits.INTEGER_MAX
             assert max(len(read.remaining.start), len(read.remaining.end)) <= len(ops.END)
 
@@ -102,8 +103,12 @@ BODY_SEEDS = [json.dumps(body).encode() for body in _BODIES]
 
 
 def _begin(body):
-    form = requests.decode(transactions.BEGIN, body)
-    form.to_mode(), transactions.to_spans(form.lock or []), transactions.to_spans(form.release)
+    form = requests.decode(transaction_forms.BEGIN, body)
+    (
+        form.to_mode(),
+        transaction_forms.to_spans(form.lock or []),
+        transaction_forms.to_spans(form.release),
+    )
     return form.to_txn(CLUSTER)
 
 
@@ -112,7 +117,7 @@ def request_body(data):
     for read in (
         lambda body: requests.read_txn(body, CLUSTER),
         lambda body: requests.read_batch(body, CLUSTER),
-        lambda body: requests.decode(tenure.ACQUIRE, body).to_operation(b"lock"),
+        lambda body: requests.decode(lease_forms.ACQUIRE, body).to_operation(b"lock"),
         _begin,
     ):
         with _refusable():

@@ -14,8 +14,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kvstore.api import limits, tokens
+from kvstore.api import limits
 from kvstore.api.operations import Range
+from kvstore.api.rest import positions
 from kvstore.testing import LocalCluster
 from tests.fuzz.inputs import CONDITIONS, OPERATIONS
 from tests.wire import PATIENCE_S, Http, Reply, eventually, get
@@ -151,12 +152,12 @@ def every_node_lives(cluster):
 @pytest.fixture(scope="module")
 def real(cluster):
     node, name = Http(cluster.url(1)), int(cluster.status(1)["cluster"], 16)
-    wild = tokens.Cursor(name, 1, Range(b"\xff" * 600, b"a" * 600), True)
+    wild = positions.Cursor(name, 1, Range(b"\xff" * 600, b"a" * 600), True)
     return {
         "LEASE": node.request("POST", "/v1/leases", b'{"ttl": 86400}').ok["id"],
         "CLUSTER": f"{name:x}",
-        "CURSOR": tokens.write_cursor(tokens.Cursor(name, 1, Range(b"a", b"b"), False)),
-        "WILD": tokens.write_cursor(wild),
+        "CURSOR": positions.write_cursor(positions.Cursor(name, 1, Range(b"a", b"b"), False)),
+        "WILD": positions.write_cursor(wild),
     }
 
 

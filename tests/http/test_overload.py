@@ -12,9 +12,9 @@ import uvloop
 
 from kvstore.api import limits
 from kvstore.api.errors import KVError
-from kvstore.http.response import Response, error_response
-from kvstore.http.server import Server
-from kvstore.http.turns import Pending, Seats, Turns, pause
+from kvstore.net.http1.response import Response, error_response
+from kvstore.net.http1.server import Server
+from kvstore.net.scheduler import Pending, Seats, Turns, pause
 
 KIB = 1024
 LARGE = 8 * KIB * KIB  # More than the kernel buffers.

@@ -7,10 +7,11 @@ import pytest
 
 from kvstore.api.errors import Unavailable
 from kvstore.api.operations import Add, Command
-from kvstore.http import connection, pauses
-from kvstore.http.bridge import Bridge
-from kvstore.http.response import Response, error_response
-from kvstore.http.server import Server
+from kvstore.frontends.rest import pauses
+from kvstore.frontends.rest.bridge import Bridge
+from kvstore.net.http1 import connection
+from kvstore.net.http1.response import Response, error_response
+from kvstore.net.http1.server import Server
 
 
 @pytest.mark.parametrize(("paused_s", "status"), [(20, 200), (700, 503)])

@@ -18,12 +18,12 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
-from kvstore.api import requests
-from kvstore.http.inputs import ReadOptions, WriteOptions
-from kvstore.http.openapi import replies
-from kvstore.http.openapi.calls import CALLS
-from kvstore.http.openapi.document import build
-from kvstore.http.routes import ROUTES
+from kvstore.api.rest import requests
+from kvstore.frontends.rest.inputs import ReadOptions, WriteOptions
+from kvstore.frontends.rest.openapi import replies
+from kvstore.frontends.rest.openapi.calls import CALLS
+from kvstore.frontends.rest.openapi.document import build
+from kvstore.frontends.rest.routes import ROUTES
 from tests.access.holders import Guarded
 from tests.wire import Http, eventually
 
@@ -100,7 +100,7 @@ def test_it_has_every_form_that_a_handler_takes(document):
     assert not [
         form
         for form in forms
-        if form.__module__.startswith(("kvstore.api", "kvstore.http"))
+        if form.__module__.startswith(("kvstore.api", "kvstore.frontends.rest"))
         and not (form.__subclasses__() or form in in_queries)
         and form.__name__ not in document["components"]["schemas"]
     ]

@@ -7,7 +7,7 @@ from kvstore.api.addresses import Address
 from kvstore.server.frames import FIRST_MESSAGE_BYTES_MAX
 from kvstore.server.peers import Peers
 from kvstore_cluster.messages import Envelope, Return
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from tests.wire import PATIENCE_S
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from kvstore_cluster.total_order.reconfiguration import Add, Remove
+from kvstore_cluster.membership.reconfiguration import Add, Remove
 from kvstore_cluster.waiting import Failure
 
 

@@ -6,7 +6,7 @@ What clients may rely on is checked from the outside, by the workloads.
 from random import Random
 
 from kvstore.api.operations import END, Range
-from kvstore.recovery import recover_log
+from kvstore.node.recovery import recover_log
 from kvstore.state.machine import Machine
 from kvstore.storage.database import TABLES
 from kvstore.storage.wal import Wal

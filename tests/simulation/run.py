@@ -5,9 +5,9 @@ from random import Random
 from unittest.mock import patch
 
 from kvstore.api.operations import Command, Put, ValueType
-from kvstore.policy import Policy
 from kvstore.state.steps import SLICE
-from kvstore_cluster.tuning import MIB, Tuning
+from kvstore.storage.settings import Policy
+from kvstore_cluster.timers import MIB, Tuning
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import Client
 from tests.simulation.faults import make_trouble
@@ -39,8 +39,8 @@ def run_seed(seed, trace=None):
         server.clock.rate = random.uniform(0.95, 1.05)
     try:
         with (
-            patch("kvstore.replica.SLICE", work := random.choice([1, 8, SLICE])),
-            patch("kvstore.sessions.keeper.SLICE", work),
+            patch("kvstore.node.apply_loop.SLICE", work := random.choice([1, 8, SLICE])),
+            patch("kvstore.sessions.apply_loop.SLICE", work),
             patch("kvstore.api.limits.WORK_ROWS_MAX", WORK_ROWS_MAX),
             small_pieces(random),
         ):

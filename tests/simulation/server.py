@@ -5,17 +5,17 @@ from random import Random
 import msgspec
 
 from kvstore.api.errors import DiskFull, HistoryTrimmed, KVError
-from kvstore.node import Node
+from kvstore.node.node import Node
 from kvstore.transactions.calls import decode_reply
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.vector import join
-from kvstore_cluster.local import Seed
+from kvstore_cluster.context import Seed
+from kvstore_cluster.membership.peers import Evicted
+from kvstore_cluster.membership.reconfiguration import decode_outcome
 from kvstore_cluster.messages import Envelope
-from kvstore_cluster.roster import Evicted
 from kvstore_cluster.sim.disk import PowerCut
 from kvstore_cluster.sim.network import Packet
 from kvstore_cluster.sim.scheduler import Clock, Future, Process
-from kvstore_cluster.total_order.reconfiguration import decode_outcome
 from kvstore_cluster.waiting import Failure
 from tests.simulation.volume import OrderedVolume, SessionVolume
 

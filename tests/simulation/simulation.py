@@ -1,9 +1,9 @@
 """A cluster in a simulated world, with a referee looking on."""
 
-from kvstore.policy import Policy
+from kvstore.storage.settings import Policy
 from kvstore_cluster.sim.network import Network
 from kvstore_cluster.sim.scheduler import Process, Scheduler
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from tests.simulation.referee import Referee, require
 from tests.simulation.server import Server
 

@@ -3,7 +3,7 @@
 import orjson
 
 from kvstore.api.operations import Add, Command, Put, ValueType
-from kvstore.policy import Policy
+from kvstore.storage.settings import Policy
 from kvstore_cluster import levels
 from kvstore_cluster.waiting import Failure
 from tests.simulation.simulation import Simulation

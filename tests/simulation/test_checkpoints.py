@@ -3,8 +3,8 @@
 import pytest
 
 from kvstore.sessions.state import Write, place_of
+from kvstore_cluster.membership.reconfiguration import Remove
 from kvstore_cluster.snapshot import Snapshots
-from kvstore_cluster.total_order.reconfiguration import Remove
 from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.referee import Violation

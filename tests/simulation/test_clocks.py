@@ -9,7 +9,7 @@ from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.discipline import FOLLOWING_SLEW
 from kvstore_cluster.sim.network import Weather
 from kvstore_cluster.sim.scheduler import Clock
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import cluster, get, put, said
 from tests.simulation.time_servers import TimeServers

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from kvstore_cluster.waiting import Failure
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import add, cluster, get, put, said, send_add

@@ -5,8 +5,8 @@ import pytest
 from kvstore.api import limits
 from kvstore.api.operations import Add, DeleteRange
 from kvstore.state.outcomes import RETENTION_MS
-from kvstore.transactions import stamps
-from kvstore_cluster.tuning import Tuning
+from kvstore.transactions import timestamp_cache
+from kvstore_cluster.timers import Tuning
 from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import (
     LOCKING,
@@ -236,7 +236,7 @@ def test_the_locks_that_a_step_waits_for_count_as_open(node, monkeypatch):
 
 
 def test_timestamps_are_bounded_at_the_cost_of_the_oldest_transaction(node, monkeypatch):
-    monkeypatch.setattr(stamps, "STAMPS_MAX", 1500)
+    monkeypatch.setattr(timestamp_cache, "STAMPS_MAX", 1500)
     old = Tx(node, "timestamp")
     assert plain(node, *[write(f"k{n}") for n in range(1500)]).ok
     young = Tx(node, "timestamp")

@@ -3,9 +3,9 @@
 import pytest
 
 from kvstore.storage.errors import StorageError
-from kvstore_cluster.local import Seed
-from kvstore_cluster.roster import Evicted
-from kvstore_cluster.total_order.reconfiguration import Add
+from kvstore_cluster.context import Seed
+from kvstore_cluster.membership.peers import Evicted
+from kvstore_cluster.membership.reconfiguration import Add
 from kvstore_cluster.waiting import Failure
 from tests.simulation.story import cluster, get, put, said, send_get
 from tests.simulation.test_membership import join, remove

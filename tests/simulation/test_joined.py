@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from kvstore.access.caller import ANYONE
 from kvstore.api.operations import Add, Batch, Command, Delete, Joined
-from kvstore.http.joined import as_joined
+from kvstore.auth.caller import ANYONE
+from kvstore.frontends.rest.joined import as_joined
 from tests.simulation import run
 from tests.simulation.referee import Violation
 from tests.simulation.story import cluster, get, old_cluster, put, upgrade

@@ -3,7 +3,7 @@
 import pytest
 
 from kvstore.api.errors import NeedsUpgrade
-from kvstore_cluster.total_order.reconfiguration import Add
+from kvstore_cluster.membership.reconfiguration import Add
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import FORGETFUL, cluster, get, old_cluster, put, said, upgrade
 

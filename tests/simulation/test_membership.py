@@ -3,8 +3,8 @@
 import pytest
 
 from kvstore.sessions.state import Write, place_of
-from kvstore_cluster.local import Local
-from kvstore_cluster.total_order.reconfiguration import Reconfiguration, Remove
+from kvstore_cluster.context import Local
+from kvstore_cluster.membership.reconfiguration import Reconfiguration, Remove
 from kvstore_cluster.waiting import Failure
 from tests.simulation.operator import add_member, remove_member
 from tests.simulation.referee import Violation

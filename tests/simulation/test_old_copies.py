@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from kvstore import status
 from kvstore.api.operations import ValueType
-from kvstore.policy import Policy
+from kvstore.node import status
 from kvstore.sessions.state import Write, place_of
+from kvstore.storage.settings import Policy
 from kvstore_cluster.forks import Forked
 from kvstore_cluster.waiting import Failure
 from tests.simulation.old_copies import put_back, take_copy

@@ -1,6 +1,6 @@
 """A node takes fewer writes while it cannot keep up with applying them."""
 
-from kvstore_cluster.tuning import MIB
+from kvstore_cluster.timers import MIB
 from kvstore_cluster.waiting import Failure
 from tests.simulation.story import cluster, get, put, send_put
 

@@ -3,8 +3,8 @@
 from hashlib import sha256
 
 from kvstore.api.operations import Command, RevokeToken, SeedToken
-from kvstore.policy import Policy
 from kvstore.state.access import id_of
+from kvstore.storage.settings import Policy
 from kvstore_cluster.sim.scheduler import Future
 from tests.simulation.story import cluster
 

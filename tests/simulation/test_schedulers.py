@@ -3,7 +3,7 @@
 import pytest
 
 from kvstore.transactions.locks import LockTable
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from tests.simulation.client import Client
 from tests.simulation.referee import Violation, require
 from tests.simulation.scripting import LOCKING, MODES

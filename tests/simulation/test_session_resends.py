@@ -4,12 +4,12 @@ from itertools import permutations
 
 import pytest
 
-from kvstore.policy import Policy
 from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.state import SessionState, Write, encode, encode_writes, id_of, time_of
 from kvstore.sessions.writers import Written
+from kvstore.storage.settings import Policy
 from kvstore_cluster.messages import Stamped
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.operator import add_member

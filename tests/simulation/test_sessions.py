@@ -4,14 +4,14 @@ import pytest
 
 from kvstore.api import limits
 from kvstore.api.operations import Range
-from kvstore.policy import Policy
-from kvstore.sessions.keeper import SessionKeeper
+from kvstore.sessions.apply_loop import SessionKeeper
 from kvstore.sessions.merge import Merge
 from kvstore.sessions.state import Write, place_of
 from kvstore.sessions.writers import Written
+from kvstore.storage.settings import Policy
 from kvstore_cluster.causal.holdback import HoldBack
 from kvstore_cluster.clocks.vector import covers
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.referee import Violation
@@ -169,7 +169,7 @@ def test_a_ttl_given_to_a_lone_node_whose_clock_lags_does_not_end_early():
 
 @pytest.fixture
 def slow_apply(monkeypatch):
-    monkeypatch.setattr("kvstore.sessions.keeper.SLICE", 1)
+    monkeypatch.setattr("kvstore.sessions.apply_loop.SLICE", 1)
 
 
 def test_a_restarted_node_shows_nothing_older_while_it_replays_its_log(slow_apply):

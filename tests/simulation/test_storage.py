@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from kvstore.api.operations import Command, Get, Put, Txn, ValueType
-from kvstore.policy import Policy
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore.storage.errors import Damaged
+from kvstore.storage.settings import Policy
 from kvstore_cluster.digests import Diverged
 from kvstore_cluster.sim.disk import Disk
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from kvstore_cluster.waiting import Failure
 from tests.simulation.story import FORGETFUL, add, cluster, get, put, said, send_add, send_put
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from kvstore.service import Service
+from kvstore.service.service import Service
 from kvstore_cluster.election import Bully
+from kvstore_cluster.membership.reconfiguration import Reconfiguration
 from kvstore_cluster.progress import Progress
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
-from kvstore_cluster.total_order.reconfiguration import Reconfiguration
 from kvstore_cluster.total_order.replication import Replication
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed

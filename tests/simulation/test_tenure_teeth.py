@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from kvstore.chores import Chores
+from kvstore.node.maintenance import Chores
 from kvstore.state import history, leases, locks
 from kvstore.state.reader import Reader
-from kvstore.watches import catch_up
+from kvstore.watches import replay
 from kvstore.watches.hub import Hub
 from tests.simulation import run
 from tests.simulation.referee import Violation
@@ -32,7 +32,7 @@ def resume_one_record_late(plant):
 
 
 def take_the_initial_entries_from_the_present(plant):
-    plant(catch_up, "Reader", lambda state, _, budget: Reader(state, state.revision, budget))
+    plant(replay, "Reader", lambda state, _, budget: Reader(state, state.revision, budget))
 
 
 def answer_a_renewal_but_keep_the_deadline(plant):

@@ -4,8 +4,8 @@ import pytest
 
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import END, Batch, Command, Delete, Put, Range, Txn, ValueType
-from kvstore.policy import Policy
 from kvstore.state.steps import SLICE
+from kvstore.storage.settings import Policy
 from kvstore.watches.hub import CUT_OFF_MS, PROGRESS_MS
 from kvstore.watches.watcher import Subject
 from tests.simulation.story import FORGETFUL, cluster, put, said

@@ -7,7 +7,7 @@ import orjson
 
 from kvstore.state.spans import contains
 from kvstore.state.steps import SLICE
-from kvstore.watches import catch_up, hub
+from kvstore.watches import hub, replay
 from kvstore.watches.lines import Format
 from kvstore.watches.watcher import Watcher
 from tests.simulation.referee import require
@@ -137,7 +137,7 @@ def small_pieces(random):
     with (
         patch.multiple(hub, SLICE=choice([1, 8, SLICE]), _CHUNK_BYTES=choice([1, 100, 1 << 18])),
         patch.multiple(hub, PROGRESS_MS=choice([50, 5000]), CUT_OFF_MS=choice([200, 5000])),
-        patch.multiple(catch_up, SLICE=choice([1, SLICE]), _PIECE_BYTES=choice([1, 1 << 17])),
+        patch.multiple(replay, SLICE=choice([1, SLICE]), _PIECE_BYTES=choice([1, 1 << 17])),
     ):
         yield
 

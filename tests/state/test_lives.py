@@ -8,7 +8,7 @@ import pytest
 from kvstore.api import operations as ops
 from kvstore.api.operations import Command, Life, Range, ValueType
 from kvstore.state.keys import decode_head
-from kvstore.state.tenure import Expire
+from kvstore.state.lease_commands import Expire
 from tests.state.rig import EVERYTHING, MemoryDisk, Rig, finish, read
 
 KEYS = [b"a", b"b", b"c", b"d"]

@@ -5,7 +5,7 @@ import pytest
 from kvstore.api import limits
 from kvstore.api.errors import Overloaded
 from kvstore.api.operations import Acquire, Command, Grant, Revoke
-from kvstore.state.tenure import check_room
+from kvstore.state.lease_commands import check_room
 from tests.state.rig import Rig
 
 

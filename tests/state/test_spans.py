@@ -13,7 +13,7 @@ from kvstore.api.operations import END, Range
 from kvstore.state.spans import SpanIndex
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Owner
-from kvstore.transactions.stamps import Stamps
+from kvstore.transactions.timestamp_cache import Stamps
 
 KEYS = [b"a", b"a\0", b"ab", b"b", b"c"]
 BOUNDS = [b"", *KEYS, END]

@@ -12,10 +12,10 @@ import pytest
 import uvloop
 
 from kvstore.api import limits
-from kvstore.http.response import Response
-from kvstore.http.server import Server
-from kvstore.server import tls
-from kvstore.server.tls import Port, Tls
+from kvstore.net import tls
+from kvstore.net.http1.response import Response
+from kvstore.net.http1.server import Server
+from kvstore.net.tls import Port, Tls
 from tests.wire import PATIENCE_S, read_reply
 
 LARGE = os.urandom(1 << 20) * 12  # More than the kernel's buffers take.

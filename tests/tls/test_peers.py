@@ -17,7 +17,7 @@ from kvstore.server.peers import Peers
 from kvstore.setup.authority import Authority
 from kvstore.storage.writer import encode_chunk
 from kvstore_cluster.messages import Envelope, Return
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 from tests.wire import PATIENCE_S
 
 TUNING = Tuning(heartbeat_ms=5, timeout_ms=60_000)

@@ -18,7 +18,7 @@ from bench.lab.findings import Findings
 from bench.lab.member import TUNING, founded_log
 from bench.lab.world import World
 from kvstore_cluster.clocks.discipline import LEADING_SLEW, POLL_MS, Discipline
-from kvstore_cluster.local import Local, Seed
+from kvstore_cluster.context import Local, Seed
 from kvstore_cluster.messages import AskTime, TellTime
 
 

@@ -7,16 +7,16 @@ import orjson
 
 from bench.lab.no_rows import NoRows
 from bench.lab.world import Peer, World
-from kvstore.node import Node
-from kvstore.policy import Policy
+from kvstore.node.node import Node
+from kvstore.storage.settings import Policy
 from kvstore.storage.tables import Changes
 from kvstore.storage.wal import Write
 from kvstore.transactions.calls import decode_call, decode_reply
-from kvstore_cluster.local import Seed
+from kvstore_cluster.context import Seed
 from kvstore_cluster.messages import Envelope
 from kvstore_cluster.sim.disk import Disk
 from kvstore_cluster.sim.scheduler import Clock, Future
-from kvstore_cluster.tuning import Tuning
+from kvstore_cluster.timers import Tuning
 
 SERVER = 0
 _TUNING = Tuning(timeout_ms=60_000)  # So that no run lasts long enough to miss a flush.

@@ -3,7 +3,7 @@
 Promises: serializability. Conflicts end early, and only the younger waits for the older.
 Assumes: aborts are cheap. A slow transaction loses to every quick one.
 From: Bernstein and Goodman, "Concurrency Control in Distributed Database Systems", 1981. This runs
-`kvstore/transactions/stamps.py`, as the mode `timestamp` does.
+`kvstore/transactions/timestamp_cache.py`, as the mode `timestamp` does.
 """
 
 from bench.lab.concurrency.client import Strategy

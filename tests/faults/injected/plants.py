@@ -13,7 +13,10 @@ def plant(target, replacement):
 
 def local_read():
     """A linearizable read looks at its node's state without waiting for a barrier."""
-    plant("kvstore.service.Service.barrier", lambda self, deadline, waiter: waiter.set_result(None))
+    plant(
+        "kvstore.service.service.Service.barrier",
+        lambda self, deadline, waiter: waiter.set_result(None),
+    )
 
 
 def skipped_validation():

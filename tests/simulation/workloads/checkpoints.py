@@ -11,7 +11,7 @@ from kvstore.api.operations import Put, ValueType
 from kvstore.backup import checkpoint
 from kvstore.backup.manifest import Manifest
 from kvstore.sessions.state import SessionState, Write, place_of
-from kvstore.state.features import State
+from kvstore.state.state import State
 from kvstore_cluster.clocks.vector import covers
 from kvstore_cluster.messages import Gossip, Marker
 from kvstore_cluster.sim.scheduler import Future

@@ -1,0 +1,127 @@
+"""What the protocols of one node share: its log, its view of time, and its outgoing effects."""
+
+from collections import deque
+from collections.abc import Callable
+from random import Random
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from kvstore_cluster import levels
+from kvstore_cluster.messages import Envelope, Message
+from kvstore_cluster.timers import Tuning
+from kvstore_cluster.total_order.log import Log
+
+T = TypeVar("T")
+
+
+class Seed(NamedTuple):
+    """Whom a node talks to until its log has a membership."""
+
+    addresses: dict[int, str]  # Its own too.
+    may_found: bool = True
+    cluster: int = 0  # The one that it is known to belong to, even if its log is gone.
+    founders: tuple[int, ...] = ()  # Those with whom its flags would found one, on a new disk.
+    wanted: int = 0  # The only cluster that its flags let it belong to, if they name one.
+
+    @classmethod
+    def of_flags(cls, addresses: dict[int, str], joins: bool = False, wanted: int = 0) -> "Seed":
+        founders = () if joins or wanted else tuple(sorted(addresses))
+        return cls(addresses, bool(founders), founders=founders, wanted=wanted)
+
+    def back_to(self, cluster: int, addresses: dict[int, str]) -> "Seed":
+        """For a node that has lost its log, but knows where it belongs."""
+        return self._replace(addresses=addresses | self.addresses, may_found=False, cluster=cluster)
+
+
+class Local:
+    def __init__(self, log: Log, seed: Seed, tuning: Tuning, random: Random) -> None:
+        self.id = log.standing.node
+        self.seed = seed
+        self.address = seed.addresses.get(self.id, "")
+        self.peers = sorted(seed.addresses.keys() - {self.id})
+        self._per_peer: dict[str, tuple[dict[int, Any], Callable[[], Any]]] = {}
+        self.log = log
+        self.tuning = tuning
+        self.random = random
+        self.run = self.new_id()  # Names this run of the node, from its start to its stop.
+        self.level_max = levels.NEWEST  # The highest feature level that this node can follow.
+        self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
+        self.wall_ms = 0.0  # The system's. It may be wrong, and may jump.
+        self.clock_ms = 0.0  # The cluster's; but only a guess until it is set.
+        self.clock_is_set = False
+        self.awake_ms = 0.0  # Leaves out this node's own stalls. Protocol timers use it.
+        self.quick_disk = False  # Whether a sync takes less time than a message does.
+        self.wake_soon = False  # Asks the driver for an `advance` within `tuning.soon_ms`.
+        self.outbox: list[tuple[int, Envelope]] = []
+        self.loopback: deque[Envelope] = deque()
+        self.notes: list[str] = []  # One line each, for the operator.
+        self._unsynced: deque[tuple[int, int, Envelope]] = deque()
+
+    def set_time(self, now_ms: float, wall_ms: float) -> None:
+        self.awake_ms += min(now_ms - self.now_ms, 2 * self.tuning.heartbeat_ms)
+        self.now_ms = now_ms
+        self.wall_ms = wall_ms
+
+    def per_peer(self, name: str, make: Callable[[], T]) -> dict[int, T]:
+        """A dict that always has one item for each peer. It replaces the last of that name."""
+        items = {node: make() for node in self.peers}
+        self._per_peer[name] = items, make
+        return items
+
+    def set_peers(self, peers: list[int]) -> None:
+        self.peers = peers
+        for items, make in self._per_peer.values():
+            kept = {node: items[node] if node in items else make() for node in peers}
+            items.clear()
+            items.update(kept)
+
+    def votes(self, node: int, disk: int) -> bool:
+        return self.log.membership.disks.get(node) == disk
+
+    @property
+    def voting(self) -> bool:
+        return self.votes(self.id, self.log.standing.disk)
+
+    @property
+    def level(self) -> int:
+        """The feature level in this node's log. Every member can follow it."""
+        return self.log.membership.level
+
+    def new_id(self) -> int:
+        return self.random.randrange(1, 1 << 63)
+
+    def stand(self, **changes: object) -> None:
+        """Change this node's standing. It reaches the disk with the next sync."""
+        self.log.write(replace(self.log.standing, **changes))
+
+    def disown_disk(self, evidence: str) -> None:
+        """Take a new disk id, because this disk has lost what others count on it for."""
+        self.stand(disk=self.new_id())
+        self.notes.append(
+            f"this node has given up its vote until it has caught up: {evidence}, so the disk has "
+            "lost writes or is an old copy"
+        )
+
+    def send(self, node: int, message: Message) -> None:
+        self._post(node, self._seal(message))
+
+    def send_once_synced(self, node: int, message: Message) -> None:
+        """Send when everything that was written to the log so far is on disk."""
+        self._unsynced.append((self.log.writes, node, self._seal(message)))
+        self.release_synced()
+
+    def release_synced(self) -> None:
+        while self._unsynced and self._unsynced[0][0] <= self.log.writes_synced:
+            _, node, envelope = self._unsynced.popleft()
+            self._post(node, envelope)
+
+    def _seal(self, message: Message) -> Envelope:
+        standing = self.log.standing
+        return Envelope(standing.cluster, standing.disk, standing.epoch, message)
+
+    def _post(self, node: int, envelope: Envelope) -> None:
+        if node == self.id:
+            self.loopback.append(envelope)
+        else:
+            self.outbox.append((node, envelope))

@@ -1,0 +1,76 @@
+"""Which peers this node is in touch with.
+
+Being in touch takes both directions: we hear the peer, and its last pulse says that it hears us.
+Otherwise a primary that can listen but not speak would keep its role for ever.
+"""
+
+import math
+from dataclasses import dataclass
+
+from kvstore_cluster.context import Local
+from kvstore_cluster.messages import Pulse
+
+
+@dataclass(slots=True)
+class Peer:
+    heard_ms: float = -math.inf
+    disk: int = 0
+    pulse: Pulse | None = None  # The latest, while it is of our cluster.
+    reported_in_touch: bool = False
+
+
+class Presence:
+    def __init__(self, local: Local) -> None:
+        self._local = local
+        self.peers = local.per_peer("presence", Peer)
+
+    def heard(self, node: int) -> None:
+        """Any bytes count, so that a large message on a slow link is not silence."""
+        if peer := self.peers.get(node):
+            peer.heard_ms = self._local.awake_ms
+
+    def disconnected(self, node: int) -> None:
+        self.peers[node].heard_ms = -math.inf
+
+    def on_pulse(self, node: int, disk: int, pulse: Pulse | None) -> None:
+        peer = self.peers[node]
+        peer.disk, peer.pulse = disk, pulse
+
+    def hears(self, node: int) -> bool:
+        peer = self.peers.get(node)
+        return (
+            peer is not None
+            and self._local.awake_ms - peer.heard_ms < self._local.tuning.timeout_ms
+        )
+
+    def in_touch(self) -> dict[int, Pulse]:
+        return {
+            node: peer.pulse
+            for node, peer in self.peers.items()
+            if peer.pulse and peer.pulse.hears_you and self.hears(node)
+        }
+
+    def voters_in_touch(self) -> dict[int, Pulse]:
+        return {
+            node: pulse
+            for node, pulse in self.in_touch().items()
+            if self._local.votes(node, self.peers[node].disk)
+        }
+
+    def spare_voters(self) -> int:
+        """How many voters in touch could go before the majority does. Negative if it has."""
+        local = self._local
+        return len(self.voters_in_touch()) + local.voting - local.log.membership.majority
+
+    def below_level(self, level: int) -> list[int]:
+        """The other members that are not in touch, or have not said that they can follow it."""
+        local, in_touch = self._local, self.in_touch()
+        others = sorted(local.log.membership.addresses.keys() - {local.id})
+        return [node for node in others if node not in in_touch or in_touch[node].level_max < level]
+
+    def report_changes(self) -> None:
+        in_touch = self.in_touch()
+        for node, peer in self.peers.items():
+            if peer.reported_in_touch != (node in in_touch):
+                peer.reported_in_touch = node in in_touch
+                self._local.notes.append(f"{'found' if node in in_touch else 'lost'} node {node}")

@@ -1,0 +1,192 @@
+"""Change the membership, on the primary.
+
+A change adds or removes one voter, so any two majorities of consecutive memberships meet. It takes
+effect once it is in a node's log, and starts only when the last one, and an entry of this epoch,
+have committed (Ongaro's thesis, chapter 4, with its later correction).
+
+A node is added without a vote, and gets one when it has caught up. A known node with a new disk is
+a new member: its old disk is removed in one change, and the new one added in a second. The primary
+does all that by itself. It never removes itself, but hands its role over first.
+
+Raising the feature level is a change too, so no member can be added while it is being decided.
+"""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kvstore_cluster.causal.multicast import CausalMulticast
+from kvstore_cluster.clocks.vector import Vector, covers
+from kvstore_cluster.context import Local
+from kvstore_cluster.failure_detector import Presence
+from kvstore_cluster.membership.bootstrap import founding_groups
+from kvstore_cluster.messages import Call, Return
+from kvstore_cluster.records import Membership
+from kvstore_cluster.total_order.replication import Replication
+
+MEMBERS_MAX = 32
+
+
+class Add(Struct, array_like=True, tag=True):
+    node: int
+    address: str
+    read_only: bool = False
+
+
+class Remove(Struct, array_like=True, tag=True):
+    node: int
+
+
+class Refusal(Struct, array_like=True):
+    reason: str
+    for_safety: bool = False
+
+
+encode = msgspec.msgpack.Encoder().encode
+_decode_change = msgspec.msgpack.Decoder(Add | Remove).decode
+
+
+class Outcome(Struct, array_like=True):
+    membership: Membership
+    refusal: Refusal | None = None
+
+
+decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+
+
+class Reconfiguration:
+    def __init__(
+        self, local: Local, presence: Presence, replication: Replication, causal: CausalMulticast
+    ) -> None:
+        self._causal = causal
+        self._local = local
+        self._presence = presence
+        self._replication = replication
+        self._asked: dict[tuple[int, int], tuple[Add | Remove, float]] = {}  # With deadlines.
+        self._mark = 0  # The commit index a heartbeat ago. A node that has it has caught up.
+        # Causal messages count too. Each is a vector as first seen, so that it can be reached.
+        self._to_join: dict[int, Vector] = {}  # By disk: what it must have before it votes.
+        self._to_leave: dict[int, Vector] = {}  # By node: what must outlive it.
+        self.must_leave = False  # Someone is waiting for this very node to be removed.
+
+    def on_call(self, node: int, call: Call) -> None:
+        deadline_ms = self._local.now_ms + call.wait_ms
+        self._asked[node, call.number] = _decode_change(call.payload), deadline_ms
+
+    def next_membership(self) -> Membership | None:
+        """Call it each heartbeat, and append what it returns at once."""
+        log = self._local.log
+        mark, self._mark, self.must_leave = self._mark, log.commit, False
+        self._asked = {who: it for who, it in self._asked.items() if it[1] > self._local.now_ms}
+        if not self._asked:
+            self._to_leave.clear()
+        if not self._may_change():
+            return None
+        for (node, number), (change, _) in list(self._asked.items()):
+            found = self._add(change) if isinstance(change, Add) else self._remove(change.node)
+            if isinstance(found, Refusal) or found == log.membership:
+                del self._asked[node, number]
+                refusal = found if isinstance(found, Refusal) else None
+                self._local.send(node, Return(number, encode(Outcome(log.membership, refusal))))
+            elif found:
+                return replace(found, members_index=0)
+        if found := self._admit_a_disk(max(mark, log.membership.index)):
+            return replace(found, members_index=0)
+        return self._raise_level()
+
+    def _raise_level(self) -> Membership | None:
+        now, level = self._local.log.membership, self._local.level_max
+        if now.level >= level or self._presence.below_level(level):
+            return None
+        return replace(now, level=level, members_index=now.members_index or now.index)
+
+    def _may_change(self) -> bool:
+        log = self._local.log
+        return self._replication.established and log.commit >= log.membership.index
+
+    def _add(self, add: Add) -> Membership | Refusal:
+        local, now = self._local, self._local.log.membership
+        if add.node not in now.addresses:
+            if len(now.addresses) >= MEMBERS_MAX:
+                return Refusal(f"a cluster has at most {MEMBERS_MAX} members")
+            if not (own := local.address if len(now.addresses) == 1 else now.addresses[local.id]):
+                return Refusal(f"node {local.id} has no peer port; restart it with --peer-listen")
+            if refusal := self._check_founders(add):
+                return refusal
+            addresses = now.addresses | {local.id: own, add.node: add.address}
+            readers = sorted({*now.read_only, add.node}) if add.read_only else now.read_only
+            changed = replace(now, addresses=addresses, read_only=readers)
+        elif add.read_only != (add.node in now.read_only):
+            return Refusal(f"node {add.node} is a member of the other kind; remove it first")
+        elif now.addresses[add.node] == add.address:
+            return now
+        elif add.node == local.id or add.node in self._presence.in_touch():
+            return Refusal(f"node {add.node} is already running, at {now.addresses[add.node]}")
+        else:
+            changed = replace(now, addresses=now.addresses | {add.node: add.address})
+        if list(changed.addresses.values()).count(add.address) > 1:
+            return Refusal(f"another member is at {add.address}")
+        return changed
+
+    def _check_founders(self, add: Add) -> Refusal | None:
+        """Refuse the member with which a second cluster could be founded by a minority."""
+        local, now = self._local, self._local.log.membership
+        flag = f"--cluster {local.log.standing.cluster:016x}"
+        if len(now.addresses) == 1 and local.seed.founders:
+            return Refusal(
+                f"node {local.id} is alone, and its flags could found a second cluster if it lost "
+                f"its disk; first restart it with {flag}"
+            )
+        seats = len(now.addresses) - len(now.read_only) + 1
+        for group in sorted(founding_groups(local, self._presence)):
+            if not add.read_only and seats == 2 * len(group):
+                return Refusal(
+                    f"nodes {list(group)} would no longer be a majority, and their flags would "
+                    "found a second cluster if they lost their disks; first restart them, one at "
+                    f"a time, with {flag}"
+                )
+        return None
+
+    def _remove(self, node: int) -> Membership | Refusal | None:
+        now = self._local.log.membership
+        changed = replace(
+            _without_vote(now, node),
+            addresses={other: address for other, address in now.addresses.items() if other != node},
+            read_only=[other for other in now.read_only if other != node],
+        )
+        if not self._keeps_a_majority(changed):
+            reason = f"without node {node}, the voters that are up would not be a majority"
+            return Refusal(reason, for_safety=True)
+        vectors = {other: pulse.vector for other, pulse in self._presence.in_touch().items()}
+        vectors[self._local.id] = self._causal.vector
+        its_own = self._to_leave.setdefault(node, vectors.pop(node, {}))
+        if not any(covers(vector, its_own) for vector in vectors.values()):
+            return None
+        if node == self._local.id:
+            self.must_leave = True
+            return None
+        return changed
+
+    def _admit_a_disk(self, mark: int) -> Membership | None:
+        now = self._local.log.membership
+        for node, pulse in self._presence.in_touch().items():
+            disk = self._presence.peers[node].disk
+            wanted = node in now.addresses and node not in now.read_only
+            if not wanted or now.disks.get(node) == disk:
+                continue
+            vector = self._to_join.setdefault(disk, self._causal.vector)
+            if self._replication.has(node, disk, mark) and covers(pulse.vector, vector):
+                if node not in now.disks:
+                    return replace(now, disks=now.disks | {node: disk})
+                if self._keeps_a_majority(changed := _without_vote(now, node)):
+                    return changed
+        return None
+
+    def _keeps_a_majority(self, changed: Membership) -> bool:
+        up = {self._local.id, *self._presence.voters_in_touch()}
+        return len(up & changed.disks.keys()) >= changed.majority
+
+
+def _without_vote(membership: Membership, node: int) -> Membership:
+    disks = {other: disk for other, disk in membership.disks.items() if other != node}
+    return replace(membership, disks=disks)

@@ -1,0 +1,183 @@
+"""Tell who is asking, by this node's copy of the tokens, and notice when they no longer may.
+
+That copy can lag. So a linearizable read asks `check` again after its barrier, and a write names
+its token in the log, where apply has the last word.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from hmac import compare_digest
+
+from msgspec.structs import replace
+
+from kvstore.api import limits
+from kvstore.api.errors import KVError
+from kvstore.api.operations import Command, RevokeToken, SeedToken
+from kvstore.auth.caller import Caller
+from kvstore.node.apply_loop import Replica
+from kvstore.state.access import AccessToken, id_of, refusal
+from kvstore.state.machine import decode_command, encode_command
+from kvstore_cluster.member import Member
+
+_SEED_TIMEOUT_MS = 2000
+
+End = Callable[[KVError], None]
+
+
+def hash_in(header: bytes) -> bytes:
+    """Of the token in an `Authorization` header, which etcd's clients send with no `Bearer`."""
+    return sha256(header[7:].strip() if header[:7].lower() == b"bearer " else header).digest()
+
+
+def _unapplied_actions(member: Member) -> Iterator[tuple[int, object]]:
+    """Each with the index of its entry."""
+    for index in range(member.applied + 1, member.log.tip.index + 1):
+        for batch in member.log.entry(index).batches:
+            for command in map(decode_command, batch.payloads):
+                if isinstance(command, Command):
+                    yield index, command.action
+
+
+class Doorkeeper:
+    def __init__(self, member: Member, replica: Replica, admin_hash: str | None) -> None:
+        self._member = member
+        self._local = member.local
+        self._replica = replica
+        self._seed = bytes.fromhex(admin_hash) if admin_hash else None
+        self._seed_at_ms = 0.0
+        self._told = bool(admin_hash)  # By the setting, a peer or the log, whatever is applied.
+        self._callers: dict[bytes, Caller] = {}  # By header.
+        self._lasting: dict[Caller, dict[End, None]] = {}
+        self._reviewed: object = None
+        # A restart takes the state back to its last flush, perhaps to before a revocation, or to
+        # before there were any tokens.
+        self._doubted: set[int] = set()
+        self._seed_index = 0
+        for index, action in _unapplied_actions(member):
+            if isinstance(action, RevokeToken):
+                self._doubted.add(action.id)
+            elif isinstance(action, SeedToken):
+                self._seed_index, self._told = index, True
+
+    @property
+    def is_on(self) -> bool:
+        return self._told or bool(self._replica.machine.access.seeded)
+
+    @property
+    def is_seeded(self) -> bool:
+        return bool(self._replica.machine.access.seeded)
+
+    def tokens(self) -> list[AccessToken]:
+        stored = self._replica.machine.access.tokens.values()
+        live = (token for token in stored if not token.has_expired(self._local.clock_ms))
+        return sorted(live, key=lambda token: (token.created_ms, token.hash))
+
+    @property
+    def committed(self) -> int:
+        """An index of the log that covers every change that this node has answered."""
+        return self._member.log.commit
+
+    @property
+    def _synced(self) -> int:
+        """A node can apply an entry that others committed before its own copy is on disk."""
+        return min(self._member.applied, self._member.log.durable)
+
+    def unconfirmed(self, index: int) -> dict[int, bool]:
+        """The members not known to have applied and synced that far, and whether each is heard."""
+        presence, behind = self._member.presence, {}
+        for node in sorted(self._member.log.membership.addresses):
+            peer = presence.peers.get(node)
+            if node == self._local.id:
+                if self._synced < index:
+                    behind[node] = True
+            elif not (peer and peer.pulse and peer.pulse.profile.tokens_synced >= index):
+                behind[node] = presence.hears(node)
+        return behind
+
+    def find(self, header: bytes) -> Caller | None:
+        """None if this node knows of no such token, or it has expired or may be revoked."""
+        tokens, caller = self._replica.machine.access.tokens, self._callers.get(header)
+        if caller is None or (token := tokens.get(caller.id)) is not caller.token:
+            token = tokens.get(id_of(token_hash := hash_in(header)))
+            if token is None or not compare_digest(token.hash, token_hash):
+                return None
+            if id_of(token_hash) in self._doubted:
+                return None
+            if len(self._callers) >= limits.TOKENS_MAX:
+                self._callers.clear()
+            caller = self._callers[header] = Caller(token)
+        return None if token and token.has_expired(self._local.clock_ms) else caller
+
+    def on_caught_up(self) -> None:
+        """After a read barrier, the state has every revocation that was committed."""
+        self._doubted.clear()
+
+    def allows(self, caller: Caller) -> bool:
+        """Whether one who was let in still would be."""
+        if (token := caller.token) is None:
+            return not self.is_on
+        stored = self._replica.machine.access.tokens.get(caller.id)
+        return (stored is token or stored == token) and not token.has_expired(self._local.clock_ms)
+
+    def check(self, caller: Caller) -> None:
+        if not self.allows(caller):
+            raise refusal(caller.id)
+
+    def awaits_seeding(self, token_hash: bytes) -> bool:
+        """Whether that is the admin token of this node's setting, and not yet in its state."""
+        seed = self._seed or b""
+        return compare_digest(seed, token_hash) and seed not in self._replica.machine.access.seeded
+
+    @contextmanager
+    def following(self, caller: Caller, end: End) -> Iterator[None]:
+        """Call `end`, once, if the caller's token ends during the block."""
+        (ends := self._lasting.setdefault(caller, {}))[end] = None
+        if not self.allows(caller):
+            self._reviewed = None
+        try:
+            yield
+        finally:
+            ends.pop(end, None)
+            if not ends and self._lasting.get(caller) is ends:
+                del self._lasting[caller]
+
+    def advance(self) -> None:
+        """Call this after apply, and before watchers are told of what was applied."""
+        if not self._seed:  # Sessions can reach a new node before the tokens do.
+            self._told = self._member.applied < self._seed_index
+            for peer in self._member.presence.peers.values():
+                if peer.pulse and peer.pulse.profile.needs_tokens:
+                    self._told = True
+        if self._lasting:
+            access = self._replica.machine.access
+            expiring = access.next_expiry_ms <= self._local.clock_ms
+            present = access, access.changes, self._told, expiring and self._local.clock_ms // 50
+            if present != self._reviewed:
+                self._reviewed = present
+                self._end_lasting()
+
+    def on_tick(self) -> None:
+        member, seeded = self._member, self._replica.machine.access.seeded
+        if (self._seed or seeded) and not member.profile.needs_tokens:
+            member.profile = replace(member.profile, needs_tokens=True)
+        if member.profile.tokens_synced != self._synced:
+            member.profile = replace(member.profile, tokens_synced=self._synced)
+        if self._seed and self._seed not in seeded and self._local.now_ms >= self._seed_at_ms:
+            self._send_seed(self._seed)
+
+    def set_result(self, result: object) -> None:
+        """Of the seed. The next tick sees in the state whether it took effect."""
+        self._seed_at_ms = 0
+
+    def _end_lasting(self) -> None:
+        for caller in [caller for caller in self._lasting if not self.allows(caller)]:
+            for end in list(self._lasting.pop(caller)):
+                end(refusal(caller.id))
+
+    def _send_seed(self, seed: bytes) -> None:
+        if not self._member.is_keeping_up():
+            return
+        self._seed_at_ms = self._local.now_ms + _SEED_TIMEOUT_MS
+        command = encode_command(Command(SeedToken(seed)))
+        self._member.forwarder.submit(command, self._seed_at_ms, self)

@@ -1,0 +1,97 @@
+"""Our errors as etcd's. Clients match some of its texts, so those are kept to the letter."""
+
+from enum import IntEnum
+from typing import Any
+
+import orjson
+
+from kvstore.api import errors
+from kvstore.api.errors import InvalidRequest, KVError
+from kvstore.net.http1.response import Response, json_response
+from kvstore.state.replies import Json, Reply
+
+
+class Code(IntEnum):
+    """gRPC's."""
+
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
+
+_STATUSES = {
+    Code.UNKNOWN: 500,
+    Code.INVALID_ARGUMENT: 400,
+    Code.DEADLINE_EXCEEDED: 504,
+    Code.NOT_FOUND: 404,
+    Code.PERMISSION_DENIED: 403,
+    Code.RESOURCE_EXHAUSTED: 429,
+    Code.FAILED_PRECONDITION: 412,
+    Code.OUT_OF_RANGE: 400,
+    Code.UNIMPLEMENTED: 501,
+    Code.UNAVAILABLE: 503,
+    Code.UNAUTHENTICATED: 401,
+}
+
+# The first that fits. With no text of etcd's, ours stands, as it says more.
+_KINDS: list[tuple[type[KVError], Code, str]] = [
+    (errors.LeaseNotFound, Code.NOT_FOUND, "requested lease not found"),
+    (errors.HistoryTrimmed, Code.OUT_OF_RANGE, "mvcc: required revision has been compacted"),
+    (errors.Unauthenticated, Code.UNAUTHENTICATED, "invalid auth token"),
+    (errors.DiskFull, Code.RESOURCE_EXHAUSTED, "mvcc: database space exceeded"),
+    (errors.Overloaded, Code.RESOURCE_EXHAUSTED, "too many requests"),
+    # Never 503 or 14, which here promise that nothing was changed.
+    (errors.OutcomeUnknown, Code.DEADLINE_EXCEEDED, "request timed out"),
+    (errors.Forbidden, Code.PERMISSION_DENIED, "permission denied"),
+    (errors.Unavailable, Code.UNAVAILABLE, ""),
+    (errors.InvalidRequest, Code.INVALID_ARGUMENT, ""),
+]
+
+# What our errors mean when they come out of the commands on keys that the gateway makes.
+_NO_KEY = "key not found", Code.INVALID_ARGUMENT
+ON_KEYS = {
+    errors.InvalidRequest.code: ("mvcc: required revision is a future revision", Code.OUT_OF_RANGE),
+    errors.ConditionFailed.code: _NO_KEY,
+    errors.KeyNotFound.code: _NO_KEY,
+}
+
+
+def refusal(text: str, code: Code = Code.INVALID_ARGUMENT) -> KVError:
+    return InvalidRequest(f"etcdserver: {text}", grpc_code=code)
+
+
+def result_of(reply: Reply, meanings: dict[str, tuple[str, Code]] | None = None) -> Any:
+    result = orjson.loads(reply.body)
+    if reply.status == 200:
+        return result
+    code, message = result["error"]["code"], result["error"]["message"]
+    if meanings and code in meanings:
+        raise refusal(*meanings[code])
+    raise errors.error_class(code)(message)
+
+
+def render(error: KVError) -> Response:
+    code, text = _translate(error)
+    return json_response({"error": text, "message": text, "code": code}, _STATUSES[code])
+
+
+def in_stream(error: KVError) -> Json:
+    code, text = _translate(error)
+    return {"error": {"grpc_code": code, "http_code": _STATUSES[code], "message": text}}
+
+
+def _translate(error: KVError) -> tuple[Code, str]:
+    if code := error.details.get("grpc_code"):
+        return code, error.message
+    for kind, code, text in _KINDS:
+        if isinstance(error, kind):
+            return code, f"etcdserver: {text}" if text else error.message
+    return Code.UNKNOWN, error.message

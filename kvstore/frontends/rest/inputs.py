@@ -1,0 +1,115 @@
+"""Read the parts of a request: its query, value type and conditional headers."""
+
+import re
+from base64 import b64encode
+from typing import Annotated, Literal, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from kvstore.api import limits, values
+from kvstore.api.errors import InvalidRequest, quoted
+from kvstore.api.operations import KeyCondition, ValueType
+from kvstore.net.http1.request import Headers, Request
+
+T = TypeVar("T")
+
+_KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock")
+_ETAG = re.compile(rb'"([0-9]{1,18})"|([0-9]{1,18})')
+
+
+class NoOptions(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class WriteOptions(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=limits.WRITE_TIMEOUT_S_MAX)] = (
+        limits.TIMEOUT_S_DEFAULT
+    )
+
+
+class ReadOptions(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=limits.READ_TIMEOUT_S_MAX)] = (
+        limits.TIMEOUT_S_DEFAULT
+    )
+    consistency: Literal["linearizable", "causal"] = "linearizable"
+
+
+def query_of(request: Request) -> dict[str, str]:
+    """The parameters. Keys may be any bytes, so they come under their `_base64` names."""
+    query: dict[str, str] = {}
+    if not (raw := request.query):
+        return query
+    for name, value in parse_qsl(raw.decode("latin-1"), keep_blank_values=True, encoding="latin-1"):
+        if name in _KEY_PARAMETERS:
+            name, value = f"{name}_base64", b64encode(value.encode("latin-1")).decode()
+        elif name == "op":  # The forms are shared with JSON, where this is their tag.
+            raise InvalidRequest("in the query: unknown parameter `op`")
+        elif value.lower() == "null":  # msgspec would take it as not given.
+            raise InvalidRequest(f"the parameter {quoted(name)} is null; leave it out instead")
+        if name in query:
+            raise InvalidRequest(
+                f"the parameter {quoted(name.removesuffix('_base64'))} is repeated"
+            )
+        query[name] = value
+    return query
+
+
+def parse(query: dict[str, str], form: type[T]) -> T:
+    try:
+        return msgspec.convert(query, form, strict=False)
+    except msgspec.ValidationError as error:
+        reason = str(error)[:300].replace("Object contains unknown field", "unknown parameter")
+        reason = reason.replace("Object missing required field", "missing parameter")
+        raise InvalidRequest(f"in the query: {reason.replace('_base64', '')}") from None
+
+
+def take(query: dict[str, str], form: type[T]) -> T:
+    """Parse, and remove, the parameters that `form` has."""
+    names = form.__struct_fields__  # type: ignore[attr-defined]
+    return parse({name: query.pop(name) for name in names if name in query}, form)
+
+
+def type_of(value: bytes, content_type: bytes | None) -> ValueType:
+    media_type = content_type and content_type.partition(b";")[0].strip().lower()
+    if media_type == b"application/json":
+        values.check_json(value)
+        return ValueType.JSON
+    if media_type == b"application/octet-stream" or not values.is_utf8(value):
+        return ValueType.BYTES
+    return ValueType.TEXT
+
+
+def conditions_of(headers: Headers, key: bytes) -> tuple[KeyCondition, ...]:
+    conditions: tuple[KeyCondition, ...] = ()
+    if (tag := headers.get(b"if-match")) is not None:
+        if tag == b"*":
+            conditions = (KeyCondition(key, exists=True),)
+        elif match := _ETAG.fullmatch(tag):
+            conditions = (KeyCondition(key, revision=int(match[1] or match[2])),)
+        else:
+            raise InvalidRequest(f'If-Match takes one revision, such as "7", or *: {quoted(tag)}')
+    if (tag := headers.get(b"if-none-match")) is not None:
+        if tag != b"*":
+            raise InvalidRequest("on a write, If-None-Match takes only *")
+        conditions += (KeyCondition(key, exists=False),)
+    return conditions
+
+
+def has_preconditions(request: Request) -> bool:
+    return b"if-match" in request.headers or b"if-none-match" in request.headers
+
+
+def refuse_preconditions(request: Request) -> None:
+    if has_preconditions(request):
+        raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')
+
+
+def idempotency_key_of(headers: Headers) -> bytes:
+    if (key := headers.get(b"idempotency-key")) is None:
+        return b""
+    if not 0 < len(key) <= limits.IDEMPOTENCY_KEY_BYTES_MAX:
+        raise InvalidRequest(
+            f"Idempotency-Key must be 1 to {limits.IDEMPOTENCY_KEY_BYTES_MAX} bytes"
+        )
+    return key

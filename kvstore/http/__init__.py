@@ -1,1 +1,0 @@
-"""The HTTP interface. Handlers decode, make one call, and encode."""

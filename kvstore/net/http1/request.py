@@ -1,0 +1,207 @@
+"""Cut a connection's bytes into requests. llhttp, through httptools, does the parsing."""
+
+from collections import deque
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import httptools
+
+from kvstore.api import limits
+from kvstore.api.errors import InvalidRequest, KVError, TooLarge, quoted
+from kvstore.auth.caller import ANYONE
+
+if TYPE_CHECKING:
+    from kvstore.net.http1.connection import Connection
+
+Headers = dict[bytes, bytes]  # Names are in lower case.
+
+_SLICE_BYTES = 4096  # Parsed at once. A parsed request is many times the size of its bytes.
+
+_PART_HEADERS = (b"content-range", b"range", b"x-update-range")
+_PLAIN_CODINGS = {
+    b"content-encoding": (b"identity", b""),
+    b"content-transfer-encoding": (b"binary", b"8bit", b"7bit"),
+    b"transfer-encoding": (b"chunked",),
+}
+_BODY_HEADERS = frozenset((*_PART_HEADERS, *_PLAIN_CODINGS))
+
+
+class Request:
+    """It is handed over when its head has come. `path` and `query` are still escaped."""
+
+    __slots__ = ("began_s", "body", "caller", "connection", "error", "headers", "keep_alive",
+                 "method", "old", "path", "query", "route")  # fmt: skip
+
+    def __init__(
+        self, connection: "Connection", method: bytes, target: bytes, headers: Headers
+    ) -> None:
+        self.connection = connection
+        self.method = method
+        self.path, _, self.query = target.partition(b"?")
+        self.headers = headers
+        self.caller = ANYONE
+        self.body: bytes | None = None  # Until all of it has come.
+        self.error: KVError | None = None  # Why it never will.
+        self.keep_alive = False
+        self.old = False  # HTTP/1.0.
+        self.route = ""  # Its path in the table of routes, once it is found there.
+        self.began_s = monotonic()
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1")
+
+    @property
+    def length(self) -> int:
+        """Of the body, if the head says."""
+        return int(self.headers.get(b"content-length", b"").lstrip(b"0") or 0)
+
+    async def read(self, bytes_max: int = limits.BODY_BYTES_MAX) -> bytes:
+        headers = self.headers
+        if not headers.keys().isdisjoint(_BODY_HEADERS):
+            _check_body_headers(headers)
+        if self.body is None:
+            _check_size(self.length, bytes_max)
+            if headers.get(b"expect", b"").lower() == b"100-continue" and not self.old:
+                self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while self.body is None:
+            if self.error:
+                raise self.error
+            await self.connection.change()
+        _check_size(len(self.body), bytes_max)
+        return self.body
+
+
+def _check_body_headers(headers: Headers) -> None:
+    """Refuse a body that is not the whole of what it stands for, byte for byte."""
+    for name in sorted(_BODY_HEADERS.intersection(headers)):
+        header = f"{name.decode().title()}: {quoted(headers[name])}"
+        if name in _PART_HEADERS:
+            raise InvalidRequest(f"{header} is not supported; send the whole body in one request")
+        if headers[name].lower() not in _PLAIN_CODINGS[name]:
+            raise InvalidRequest(f"{header} is not supported; send the body as it is")
+
+
+def _check_size(size: int, bytes_max: int) -> None:
+    if size > bytes_max:
+        raise TooLarge(f"the body is over the limit of {bytes_max:,} bytes")
+
+
+class Reader:
+    """The `on_` methods are the parser's callbacks."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self._parser = httptools.HttpRequestParser(self)
+        self.requests: deque[Request] = deque()
+        self.partial = False  # Some of a request has come, and not all.
+        self.stopped = False
+        self.unparsed = b""  # Sent ahead. It is fed again when `requests` have been taken.
+        self._target = b""
+        self._fields: list[tuple[bytes, bytes]] = []
+        self._request: Request | None = None  # Whose body is coming.
+        self._body = bytearray()
+        self._other_bytes = 0  # Since the last progress; the parser keeps unfinished lines.
+
+    @property
+    def held_bytes(self) -> int:
+        bodies = sum([len(request.body or b"") for request in self.requests])
+        return bodies + len(self._body) + len(self.unparsed)
+
+    def feed(self, data: memoryview) -> None:
+        while data and len(self.requests) < 2 and not self.stopped:
+            size = _SLICE_BYTES
+            if self._request:
+                size = max(size, self._request.length - len(self._body))
+            self._parse(data[:size])
+            data = data[size:]
+        self.unparsed = bytes(data) if data and not self.stopped else b""
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        self._other_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            cause = error.__context__
+            self.stop(cause if isinstance(cause, KVError) else _malformed(error))
+        if self._other_bytes > limits.HEAD_BYTES_MAX:
+            self.stop(_head_too_large())
+
+    def stop(self, error: KVError) -> None:
+        """Read no more. The request that is coming, or else the next, gets `error`."""
+        if not self.stopped:
+            if self._request is None:
+                self._request = Request(self._connection, b"", b"", {})
+                self.requests.append(self._request)
+            self._request.error = error.with_traceback(None)
+            self.stopped, self.partial, self.unparsed = True, False, b""
+            self._body.clear()
+            # These refer back to us, and the collector runs rarely.
+            del self._parser, self._connection, self._request
+
+    def on_message_begin(self) -> None:
+        self.partial, self._target, self._fields = True, b"", []
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if (
+            len(name) + len(value) > limits.LINE_BYTES_MAX
+            or len(self._fields) >= limits.HEADERS_MAX
+        ):
+            raise _head_too_large()
+        self._fields.append((name.lower(), value.rstrip()))
+
+    def on_headers_complete(self) -> None:
+        parser, target, fields = self._parser, self._target, self._fields
+        if len(target) > limits.LINE_BYTES_MAX:
+            raise _head_too_large()
+        if parser.should_upgrade():
+            return
+        if len(headers := dict(fields)) < len(fields):
+            headers = {name: b", ".join(v for n, v in fields if n == name) for name in headers}
+        if not target.startswith((b"/", b"*")):  # As to a proxy.
+            url = httptools.parse_url(target)
+            target = b"%s?%s" % (url.path or b"/", url.query or b"")
+        self._request = request = Request(self._connection, parser.get_method(), target, headers)
+        request.keep_alive = parser.should_keep_alive()
+        request.old = parser.get_http_version() != "1.1"
+        self.requests.append(request)
+        self._other_bytes = 0
+
+    def on_body(self, piece: bytes) -> None:
+        self._body += piece
+        self._other_bytes = 0
+        _check_size(len(self._body), limits.BODY_BYTES_MAX)
+
+    def on_message_complete(self) -> None:
+        if request := self._request:
+            request.body = bytes(self._body)
+            self._body.clear()
+            self._request, self.partial = None, False
+
+    def _decline_upgrade(self, rest: bytes | memoryview) -> None:
+        """The parser takes an offer as accepted, and skips the body. So parse it again without."""
+        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        if method == b"CONNECT":
+            return self.stop(InvalidRequest("this is not a proxy"))
+        lines = [b"%s: %s\r\n" % field for field in self._fields if field[0] != b"upgrade"]
+        self._parser = httptools.HttpRequestParser(self)
+        self._other_bytes = 0
+        self._parser.feed_data(b"%s %s HTTP/%s\r\n" % (method, self._target, version))
+        self._parse(b"%s\r\n%s" % (b"".join(lines), rest))
+
+
+def _malformed(error: Exception) -> InvalidRequest:
+    reason = error.__context__ or error
+    return InvalidRequest(f"this is not well-formed HTTP/1.1: {str(reason)[:100]}")
+
+
+def _head_too_large() -> TooLarge:
+    return TooLarge(
+        f"a request may have {limits.HEADERS_MAX} headers and {limits.HEAD_BYTES_MAX:,} bytes of "
+        f"them; its path, and each header, may have {limits.LINE_BYTES_MAX:,}"
+    )

@@ -1,0 +1,90 @@
+"""All of a node's client connections, and what they share."""
+
+import asyncio
+import contextlib
+import resource
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from kvstore.api import limits
+from kvstore.frontends.rest.pauses import Pauses
+from kvstore.net.http1.connection import Connection
+from kvstore.net.http1.request import Request
+from kvstore.net.http1.response import Response
+from kvstore.net.http1.traffic import Traffic
+from kvstore.net.memory_budget import Room
+from kvstore.net.scheduler import Turns
+
+_BULK_READS_PER_TURN = 8
+
+
+class Server:
+    """Call it for each new connection's protocol. If `handle` raises, that one is dropped."""
+
+    def __init__(self, handle: Callable[[Request], Awaitable[Response | None]]) -> None:
+        self.handle = handle
+        self.turns = Turns()
+        self.room = Room()
+        self.traffic = Traffic()
+        self.pauses = Pauses()
+        self.closing = False
+        # All connections read into these, and the parser copies what it keeps.
+        self.small_buffer = memoryview(bytearray(32 * 1024))
+        self._bulk_buffer = memoryview(bytearray(512 * 1024))
+        self.connections: set[Connection] = set()
+        # Some files are left for refusals, the log and the peers.
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._spare = min(files // 8, 256)
+        self.connections_max = min(limits.CONNECTIONS_MAX, files - 2 * self._spare)
+        self._loop = asyncio.get_running_loop()
+        self._to_read: deque[Connection] = deque()
+        self._timer = self._loop.call_later(1, self._each_second)
+
+    def __call__(self) -> Connection:
+        return Connection(self)
+
+    def admit(self, connection: Connection) -> bool:
+        self.connections.add(connection)
+        if len(self.connections) > self.connections_max + self._spare:
+            connection.abort()
+        return len(self.connections) <= self.connections_max
+
+    def on_lost(self, connection: Connection) -> None:
+        self.connections.discard(connection)
+
+    def read_later(self, connection: Connection) -> None:
+        """Uploads take turns, so that reading them all cannot hold up the event loop."""
+        self._to_read.append(connection)
+        if len(self._to_read) == 1:
+            self._loop.call_soon(self._read_some)
+
+    def check(self) -> None:
+        room = self.room
+        full = len(self.connections) >= self.connections_max
+        crowded = full or room.requests_overflow or room.replies_overflow
+        for connection in list(self.connections):
+            connection.check(crowded)
+
+    async def shut_down(self, timeout_s: float) -> None:
+        """Answer what has been asked, for that long at most."""
+        self.closing = True
+        self._timer.cancel()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while self.connections:
+                    await asyncio.sleep(0.02)  # First, so that requests on their way are answered.
+                    for connection in list(self.connections):
+                        connection.close_if_idle()
+        for connection in list(self.connections):
+            connection.abort()
+
+    def _each_second(self) -> None:
+        self._timer = self._loop.call_later(1, self._each_second)
+        self.pauses.tick()
+        self.check()
+
+    def _read_some(self) -> None:
+        for _ in range(min(len(self._to_read), _BULK_READS_PER_TURN)):
+            self._to_read.popleft().read_on(self._bulk_buffer)
+        if self._to_read:
+            self._loop.call_soon(self._read_some)

@@ -1,0 +1,36 @@
+"""Count and time the requests that a node answers.
+
+A request's time runs from its head's arrival to the start of its reply, so a stream that lasts for
+days counts once and briefly.
+"""
+
+from collections import defaultdict
+from time import monotonic
+
+from kvstore.metrics.measures import Histogram, Labels, Metric, counter, histogram
+from kvstore.net.http1.request import Request
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self._times: defaultdict[tuple[str, bytes, int], Histogram] = defaultdict(Histogram)
+
+    def count(self, request: Request, status: int) -> None:
+        self._times[request.route, request.method, status].add(monotonic() - request.began_s)
+
+    def measure(self) -> list[Metric]:
+        counts: defaultdict[Labels, int] = defaultdict(int)
+        times: defaultdict[Labels, Histogram] = defaultdict(Histogram)
+        for (route, method, status), each in self._times.items():
+            labels = (route, method.decode()) if route else ("other", "other")
+            counts[*labels, status] += sum(each.counts)
+            times[labels] += each
+        return [
+            counter("requests_total", "Requests answered.", counts, "route", "method", "status"),
+            histogram(
+                "request_seconds",
+                "Time until a reply begins, less any wait for a named lock.",
+                times,
+                *("route", "method"),
+            ),
+        ]

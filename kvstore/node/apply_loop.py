@@ -1,0 +1,122 @@
+"""Keep this node's state following the committed log: apply, flush, and cut the log behind.
+
+Invariants: the overlay is frozen only between entries, and the log is cut only up to what a flush
+has made durable. So after a crash the state and the rest of the log always meet. The durable state
+may be ahead of the log's entries, but never of the cluster and epoch that the log has recorded.
+"""
+
+from kvstore.node.lock_waiters import LockWaiters
+from kvstore.state.machine import Machine
+from kvstore.state.steps import SLICE, Steps
+from kvstore.storage.settings import Policy
+from kvstore.storage.tables import Snapshot
+from kvstore.storage.volume import Flusher, Volume
+from kvstore.storage.wal import Wal
+from kvstore_cluster.member import Member
+from kvstore_cluster.records import Entry, reign_at
+from kvstore_cluster.waiting import Waitlist
+
+
+class Replica:
+    def __init__(
+        self, member: Member, machine: Machine, wal: Wal[Entry], volume: Volume, policy: Policy
+    ) -> None:
+        self.machine = machine
+        self.revision_waiters = Waitlist()
+        self.lock_waiters = LockWaiters()
+        self.flusher = Flusher(volume, member.local, policy, machine.position.index)
+        self._sync_began_ms: float | None = None
+        self._member = member
+        self._wal = wal
+        self._volume = volume
+        self._policy = policy
+        self._applying: Steps[None] | None = None
+
+    def sync(self) -> bool:
+        """Start making the log durable. Returns whether some of it became so on the spot."""
+        if not (records := self._member.log.begin_sync()):
+            return False
+        self._sync_began_ms = self._member.local.awake_ms
+        if done := self._volume.sync(self._wal.prepare(records)):
+            self.on_synced()
+        return done
+
+    def on_synced(self) -> None:
+        self._sync_began_ms = None
+        self._member.log.end_sync()
+
+    def on_tick(self) -> None:
+        member, local, machine = self._member, self._member.local, self.machine
+        overdue_ms = local.awake_ms - local.tuning.disk_timeout_ms
+        moved = self._sync_began_ms, self.flusher.moved_ms
+        member.stalled = any(ms is not None and ms < overdue_ms for ms in moved)
+        self.revision_waiters.expire(local.now_ms)
+        self.lock_waiters.expire(local.now_ms)
+        if (source := member.state_source) is not None:
+            self._volume.fetch_state(source)
+        if self.flusher.is_due and self._may_flush and not (self._applying or self.flusher.held):
+            self.flusher.flush(machine, machine.position.index)
+
+    def advance(self) -> bool:
+        """Apply one slice. Returns whether more could be applied right away."""
+        member, machine = self._member, self.machine
+        if member.applied >= member.log.commit or self.flusher.held:
+            return False
+        work = 0
+        while self._applying or self._start_entry():
+            assert self._applying
+            for cost in self._applying:
+                work += cost
+                if work >= SLICE:
+                    self.revision_waiters.reach(machine.revision)
+                    return True
+            self._applying = None
+            member.on_applied(machine.position.epoch, machine.digest, machine.position.reigns)
+            self.revision_waiters.reach(machine.revision)
+            if machine.locks.settled:
+                self.lock_waiters.wake(machine.locks.settled)
+                machine.locks.settled.clear()
+            work += 4
+            if work >= SLICE:
+                return True
+        return False
+
+    def on_flushed(self, snapshot: Snapshot) -> None:
+        self.flusher.moved_ms = None
+        self.machine.tables.thaw(snapshot)
+        wal, flushed, policy = self._wal, self.flusher.index, self._policy
+        unwanted = wal.cut(min(flushed, self._member.needed_by_peers()), policy.log_keep_bytes)
+        self._member.log.forget(max(unwanted, wal.cut(flushed, policy.log_bytes_max)))
+
+    def would_advance(self, snapshot: Snapshot) -> bool:
+        state, member = Machine(snapshot).position, self._member
+        shared = min(member.log.commit, state.index)
+        same_history = member.log.agrees(shared, reign_at(state.reigns, shared))
+        return (
+            same_history and state.index > member.applied and member.log.has_recorded(state.epoch)
+        )
+
+    def install(self, snapshot: Snapshot) -> None:
+        """Replace the state with a peer's, which is durable. No flush may be in flight."""
+        assert self.flusher.moved_ms is None
+        self.machine = machine = Machine(snapshot)
+        assert machine.position.index > self._member.applied
+        self._applying = None
+        self.flusher.index = machine.position.index
+        self._member.on_installed(machine.position, machine.digest)
+        self.revision_waiters.reach(machine.revision)
+        self.lock_waiters.wake()
+
+    @property
+    def _may_flush(self) -> bool:
+        return self._member.log.has_recorded(self.machine.position.epoch)
+
+    def _start_entry(self) -> bool:
+        member, machine = self._member, self.machine
+        if member.applied >= member.log.commit:
+            return False
+        if not self.flusher.has_room(machine, member.applied, self._may_flush):
+            return False
+        entry, forwarder = member.log.entry(member.applied + 1), member.forwarder
+        self._applying = machine.apply(entry, forwarder.boot, forwarder.answer)
+        return True

@@ -1,0 +1,79 @@
+"""What the primary proposes by itself: expiry, and the trimming of history and outcomes."""
+
+from collections.abc import Callable
+
+from kvstore.api.limits import MIB
+from kvstore.state import lease_commands
+from kvstore.state.machine import Tidy, encode_command
+from kvstore.state.state import State
+from kvstore.storage.settings import Policy
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.member import Member
+from kvstore_cluster.waiting import Failure
+
+_SLACK_MS = 1000  # Trimming waits this long, so that one command does a second's worth.
+_LEASE_ENTRY_MS = 900  # A restart loses the log time since the last entry, and so prolongs leases.
+_GATHER_MS = 20
+_COMPACTED_KEPT_MS = 10_000  # After it was written, for the watchers that have yet to be sent it.
+_TIMEOUT_MS = 10_000
+
+
+class _Chore:
+    """Looks for work every so often, and again as soon as its last command has been applied."""
+
+    def __init__(self, member: Member, pause_ms: float, look: Callable[[State], object]) -> None:
+        self._member = member
+        self._pause_ms = pause_ms
+        self._look = look
+        self.look_at_ms = 0.0
+
+    def run(self, state: State) -> None:
+        now_ms = self._member.local.now_ms
+        self.look_at_ms = now_ms + self._pause_ms
+        if command := self._look(state):
+            self.look_at_ms = now_ms + _TIMEOUT_MS
+            payload = encode_command(command)
+            self._member.forwarder.submit_for_this_epoch(payload, self.look_at_ms, self)
+
+    def set_result(self, result: object) -> None:
+        failed = isinstance(result, Failure)
+        self.look_at_ms = self._member.local.now_ms + (self._pause_ms if failed else 0)
+
+
+class Chores:
+    def __init__(self, member: Member, policy: Policy) -> None:
+        self._member = member
+        self._policy = policy
+        self._chores = _Chore(member, 40, self._expiry), _Chore(member, 250, self._trimming)
+
+    def advance(self, state: State) -> None:
+        if self._member.leading and self._member.local.clock_is_set:
+            for chore in self._chores:
+                if self._member.local.now_ms >= chore.look_at_ms:
+                    chore.run(state)
+
+    def _expiry(self, state: State) -> lease_commands.Expire | None:
+        member = self._member
+        tip = member.log.tip
+        quiet = state.leases.counters.live and member.time_ms - tip.time_ms >= _LEASE_ENTRY_MS
+        # A little in the past, so that a steady trickle of expiries shares its commands.
+        clock_ms = member.discipline.surely_past_ms()
+        due = lease_commands.any_due(
+            state, clock_ms - _GATHER_MS, max(0, member.time_ms - _GATHER_MS)
+        )
+        return lease_commands.Expire(clock_ms) if quiet or due else None
+
+    def _trimming(self, state: State) -> Tidy | None:
+        member, policy = self._member, self._policy
+        horizon_ms = max(0, member.local.clock_ms - policy.history_ms)
+        compacted_ms = hybrid.wall_ms(state.keys.counters.compacted_hlc)
+        horizon_ms = max(horizon_ms, min(compacted_ms, member.local.clock_ms - _COMPACTED_KEPT_MS))
+        oldest = state.keys.oldest_above_floor()
+        if (
+            state.keys.counters.history_bytes > policy.history_bytes_max
+            or (oldest and oldest.hlc < hybrid.at(horizon_ms - _SLACK_MS))
+            or state.outcomes.any_expired(member.time_ms - _SLACK_MS)
+        ):
+            slack_bytes = min(policy.history_bytes_max // 16, MIB)
+            return Tidy(hybrid.at(horizon_ms), policy.history_bytes_max - slack_bytes)
+        return None

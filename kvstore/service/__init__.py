@@ -1,0 +1,1 @@
+"""What clients may ask of a node, whatever protocol they speak."""

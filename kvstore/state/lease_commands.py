@@ -1,0 +1,159 @@
+"""The commands on leases and locks, and expiry."""
+
+from itertools import islice
+
+from msgspec import Struct
+
+from kvstore.api import limits
+from kvstore.api.errors import Overloaded, quoted
+from kvstore.api.operations import (
+    Acquire,
+    Grant,
+    Life,
+    Put,
+    Release,
+    Renew,
+    Revoke,
+    Tenure,
+    ValueType,
+    Withdraw,
+    mark_of,
+)
+from kvstore.state.budget import Budget
+from kvstore.state.leases import Lease
+from kvstore.state.locks import Claim, busy
+from kvstore.state.replies import Json
+from kvstore.state.state import State
+from kvstore.state.steps import Steps
+from kvstore.state.view import View
+from kvstore_cluster.records import Entry
+
+_EXPIRIES_MAX = 5000  # Of each kind in one command, so that writes get their turn in between.
+
+
+class Expire(Struct, array_like=True, tag=4, tag_field="op"):
+    """End what is due: leases and waits by their entry's log time, and keys by the clock."""
+
+    clock_ms: int
+
+
+def check_room(action: Grant | Acquire, state: State) -> None:
+    """Ask before the command is sent. At apply, a refusal would be stored as its outcome."""
+    makes_lease = isinstance(action, Grant) or not action.lease
+    if makes_lease and state.leases.counters.live >= limits.LEASES_MAX:
+        raise Overloaded(f"there are {limits.LEASES_MAX:,} leases; revoke some, or let them end")
+    if isinstance(action, Acquire) and state.locks.waiters_ahead(action) >= limits.LOCK_WAITERS_MAX:
+        raise Overloaded(f"{limits.LOCK_WAITERS_MAX:,} already wait for {quoted(action.name)}")
+
+
+def run(action: Tenure, state: State, entry: Entry, token: int = 0) -> Steps[Json]:
+    leases, locks, time_ms = state.leases, state.locks, entry.time_ms
+    match action:
+        case Renew():
+            return lease_json(leases.renew(action.lease, time_ms), time_ms)
+        case Grant():
+            return lease_json(leases.grant(action.ttl_ms, time_ms, action.id, token), time_ms)
+        case Revoke():
+            lease = leases.get(action.lease)
+            yield from _end([lease], [], state, entry, expired=False)
+            return lease_json(lease, lease.deadline_ms) | {"revision": state.revision}
+        case Acquire():
+            claim = locks.acquire(action, time_ms, token)
+            if action.marked:
+                yield from _mark(action.name, claim.lease, state, entry)
+            return grant_json(claim) | ({"until": claim.give_up_ms} if claim.give_up_ms else {})
+        case Release():
+            name, owner = action.name, action.lease
+            found = locks.claim_of(name, owner) if owner else locks.claim(name, action.fence)
+            if found:
+                yield from _drop(name, found, state, entry)
+            if owner:
+                yield from _unmark(name, owner, state, entry)
+            return {"released": found is not None and not found.give_up_ms}
+        case Withdraw():
+            # Not if it was granted, or has asked again: its client may be back on another node.
+            waiting = locks.claim(action.name, action.fence)
+            if waiting and 0 < waiting.give_up_ms == action.give_up_ms:
+                yield from _drop(action.name, waiting, state, entry)
+            return {}
+
+
+def any_due(state: State, clock_ms: int, time_ms: int) -> bool:
+    return (
+        state.keys.expiries.any_due(clock_ms)
+        or state.leases.deadlines.any_due(time_ms)
+        or state.locks.waits.any_due(time_ms)
+        or state.access.next_expiry_ms <= clock_ms
+    )
+
+
+def expire(command: Expire, state: State, entry: Entry) -> Steps[None]:
+    state.access.expire(command.clock_ms)
+    state.vanished += yield from state.keys.expire(command.clock_ms, entry.hlc, _EXPIRIES_MAX)
+    stirred = yield from state.locks.drop_overdue(entry.time_ms, _EXPIRIES_MAX)
+    ended = yield from state.leases.due(entry.time_ms, _EXPIRIES_MAX)
+    yield from _end(ended, stirred, state, entry, expired=True)
+
+
+def lease_json(lease: Lease, time_ms: int) -> Json:
+    remaining_ms = min(max(lease.deadline_ms - time_ms, 0), lease.ttl_ms)
+    return {"id": str(lease.id), "ttl": _seconds(lease.ttl_ms), "remaining": _seconds(remaining_ms)}
+
+
+def grant_json(claim: Claim) -> Json:
+    return {"fence": claim.fence, "lease": str(claim.lease)}
+
+
+def grant_of(state: State, name: bytes, fence: int, lease: int) -> Json | None:
+    """`lease` is the one that the request named, if any: the end of one made for it is no news."""
+    if claim := state.locks.claim(name, fence):
+        return None if claim.give_up_ms else grant_json(claim)
+    if lease:
+        state.leases.get(lease)
+    raise busy(name)
+
+
+def lock_json(state: State, name: bytes) -> Json:
+    lists: Json = {"holders": [], "waiters": []}
+    for claim in islice(state.locks.claims(name), limits.CLAIMS_SHOWN_MAX):
+        shown = grant_json(claim) | {"shared": claim.shared, "holder": claim.holder}
+        lists["waiters" if claim.give_up_ms else "holders"].append(shown)
+    return lists
+
+
+def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:
+    if claim.marked:
+        yield from _unmark(name, claim.lease, state, entry)
+    state.locks.drop(name, claim.fence)
+    yield from state.locks.pass_on(name, entry.time_ms)
+
+
+def _mark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
+    view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
+    if not (yield from view.find(key)):
+        view.put(Put(key, b"", ValueType.TEXT, Life(lease=lease)))
+        yield from view.commit()
+
+
+def _unmark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
+    view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
+    if found := (yield from view.find(key)):
+        view.delete(key, found)
+        state.vanished.append(key)  # As with expiry, no transaction's lock was asked for it.
+        yield from view.commit()
+
+
+def _end(
+    ended: list[Lease], stirred: list[bytes], state: State, entry: Entry, expired: bool
+) -> Steps[None]:
+    for lease in ended:
+        state.vanished += yield from state.keys.delete_leased(lease.id, entry.hlc, expired)
+        state.leases.remove(lease)
+        stirred += yield from state.locks.drop_lease(lease.id)
+        yield 2
+    for name in dict.fromkeys(stirred):  # Only now, so that no lease that is ending gets a lock.
+        yield from state.locks.pass_on(name, entry.time_ms)
+
+
+def _seconds(ms: int) -> float:
+    return ms // 1000 if ms % 1000 == 0 else ms / 1000

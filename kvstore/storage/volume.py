@@ -1,0 +1,104 @@
+"""A keyspace's storage, as the node sees it; and when to flush to it.
+
+A node has two volumes, each a log and a snapshot: one for the ordered keys, and one for sessions.
+"""
+
+from typing import Protocol
+
+from kvstore.storage.files import Files
+from kvstore.storage.settings import Policy
+from kvstore.storage.tables import Changes, Snapshot, Tables
+from kvstore.storage.wal import Write
+from kvstore_cluster.context import Local
+
+
+class Volume(Protocol):
+    """The server's part. It reports back to the `Keeper` that uses it."""
+
+    @property
+    def files(self) -> Files: ...
+
+    @property
+    def snapshot(self) -> Snapshot: ...
+
+    def sync(self, write: Write) -> bool:
+        """Run a write. Return True if it is done, or else call `on_synced` when it is."""
+
+    def flush(self, changes: Changes) -> None:
+        """Commit changes to the snapshot, atomically and durably; then call `on_flushed`."""
+
+    def fetch_state(self, node: int) -> None:
+        """Unless already at it, build a new snapshot with that node's, and `install` it."""
+
+
+class Keeper(Protocol):
+    """The node's part."""
+
+    @property
+    def flusher(self) -> "Flusher": ...
+
+    def on_synced(self) -> None: ...
+
+    def on_flushed(self, snapshot: Snapshot) -> None: ...
+
+    def would_advance(self, snapshot: Snapshot) -> bool: ...
+
+    def install(self, snapshot: Snapshot) -> None:
+        """Switch to a snapshot that is durable. No flush may be in flight."""
+
+
+class Overlaid(Protocol):
+    tables: Tables
+    fresh_bytes: int
+
+    def freeze(self) -> Changes: ...
+
+
+class Flusher:
+    """Bounds an overlay: flushes it when it is full or old, and has apply wait at twice full."""
+
+    def __init__(self, volume: Volume, local: Local, policy: Policy, index: int) -> None:
+        self._volume = volume
+        self._local = local
+        self._policy = policy
+        self.index = index  # Of the last log record in the newest overlay that was frozen.
+        self.moved_ms: float | None = None  # While a flush is in flight: when it last got on.
+        self.held = False  # No applies or flushes, while a new snapshot is being put in place.
+        self.blocked = False  # Whether apply waits for the flush in flight.
+        self._last_index = 0  # `index` before the flush in flight.
+        self._due_ms = 0.0
+
+    def has_room(self, state: Overlaid, index: int, may_flush: bool = True) -> bool:
+        """Call this between log records, with the index of the last one applied."""
+        policy = self._policy
+        fullness = max(
+            state.tables.fresh_rows / policy.flush_rows, state.fresh_bytes / policy.flush_bytes
+        )
+        room = fullness < 1 or (may_flush and self.flush(state, index)) or fullness < 2
+        self.blocked = not room
+        return room
+
+    @property
+    def is_due(self) -> bool:
+        return self._local.now_ms >= self._due_ms
+
+    def has_flushed(self, index: int) -> bool:
+        """Whether the snapshot holds the records up to `index`. If not, it soon will."""
+        if self.index < index:
+            self._due_ms = 0
+        return self.index >= index and (self.moved_ms is None or self._last_index >= index)
+
+    def on_progress(self) -> None:
+        """A long flush that moves is not a stalled disk. Any thread may call this."""
+        self.moved_ms = self._local.awake_ms
+
+    def flush(self, state: Overlaid, index: int) -> bool:
+        """Returns False if the last flush is still in flight."""
+        if self.moved_ms is not None:
+            return False
+        self._due_ms = self._local.now_ms + self._policy.flush_ms
+        if index > self.index or state.tables.fresh_rows:
+            self._last_index = self.index
+            self.index, self.moved_ms = index, self._local.awake_ms
+            self._volume.flush(state.freeze())
+        return True
