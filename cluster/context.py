@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from kvstore_cluster import levels
 from kvstore_cluster.messages import Envelope, Message
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.total_order.log import Log
 
 T = TypeVar("T")
 
 
-class Seed(NamedTuple):
+class InitialPeers(NamedTuple):
     """Whom a node talks to until its log has a membership."""
 
     addresses: dict[int, str]  # Its own too.
@@ -25,24 +25,26 @@ class Seed(NamedTuple):
     wanted: int = 0  # The only cluster that its flags let it belong to, if they name one.
 
     @classmethod
-    def of_flags(cls, addresses: dict[int, str], joins: bool = False, wanted: int = 0) -> "Seed":
+    def of_flags(
+        cls, addresses: dict[int, str], joins: bool = False, wanted: int = 0
+    ) -> "InitialPeers":
         founders = () if joins or wanted else tuple(sorted(addresses))
         return cls(addresses, bool(founders), founders=founders, wanted=wanted)
 
-    def back_to(self, cluster: int, addresses: dict[int, str]) -> "Seed":
+    def back_to(self, cluster: int, addresses: dict[int, str]) -> "InitialPeers":
         """For a node that has lost its log, but knows where it belongs."""
         return self._replace(addresses=addresses | self.addresses, may_found=False, cluster=cluster)
 
 
-class Local:
-    def __init__(self, log: Log, seed: Seed, tuning: Tuning, random: Random) -> None:
-        self.id = log.standing.node
+class Context:
+    def __init__(self, log: Log, seed: InitialPeers, timers: Timers, random: Random) -> None:
+        self.id = log.hard_state.node
         self.seed = seed
         self.address = seed.addresses.get(self.id, "")
         self.peers = sorted(seed.addresses.keys() - {self.id})
         self._per_peer: dict[str, tuple[dict[int, Any], Callable[[], Any]]] = {}
         self.log = log
-        self.tuning = tuning
+        self.timers = timers
         self.random = random
         self.run = self.new_id()  # Names this run of the node, from its start to its stop.
         self.level_max = levels.NEWEST  # The highest feature level that this node can follow.
@@ -59,7 +61,7 @@ class Local:
         self._unsynced: deque[tuple[int, int, Envelope]] = deque()
 
     def set_time(self, now_ms: float, wall_ms: float) -> None:
-        self.awake_ms += min(now_ms - self.now_ms, 2 * self.tuning.heartbeat_ms)
+        self.awake_ms += min(now_ms - self.now_ms, 2 * self.timers.heartbeat_ms)
         self.now_ms = now_ms
         self.wall_ms = wall_ms
 
@@ -81,7 +83,7 @@ class Local:
 
     @property
     def voting(self) -> bool:
-        return self.votes(self.id, self.log.standing.disk)
+        return self.votes(self.id, self.log.hard_state.disk)
 
     @property
     def level(self) -> int:
@@ -91,13 +93,13 @@ class Local:
     def new_id(self) -> int:
         return self.random.randrange(1, 1 << 63)
 
-    def stand(self, **changes: object) -> None:
+    def update_hard_state(self, **changes: object) -> None:
         """Change this node's standing. It reaches the disk with the next sync."""
-        self.log.write(replace(self.log.standing, **changes))
+        self.log.write(replace(self.log.hard_state, **changes))
 
     def disown_disk(self, evidence: str) -> None:
         """Take a new disk id, because this disk has lost what others count on it for."""
-        self.stand(disk=self.new_id())
+        self.update_hard_state(disk=self.new_id())
         self.notes.append(
             f"this node has given up its vote until it has caught up: {evidence}, so the disk has "
             "lost writes or is an old copy"
@@ -117,8 +119,8 @@ class Local:
             self._post(node, envelope)
 
     def _seal(self, message: Message) -> Envelope:
-        standing = self.log.standing
-        return Envelope(standing.cluster, standing.disk, standing.epoch, message)
+        hard_state = self.log.hard_state
+        return Envelope(hard_state.cluster, hard_state.disk, hard_state.epoch, message)
 
     def _post(self, node: int, envelope: Envelope) -> None:
         if node == self.id:

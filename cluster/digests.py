@@ -6,7 +6,7 @@ compared at equal indexes. One that differs from a majority is wrong, and must n
 
 from collections import deque
 
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 
 _REMEMBERED = 16_384  # Entries. A peer that lags by more is compared once it has caught up.
 
@@ -16,8 +16,8 @@ class Diverged(Exception):
 
 
 class Digests:
-    def __init__(self, local: Local, index: int, digest: int) -> None:
-        self._local = local
+    def __init__(self, context: Context, index: int, digest: int) -> None:
+        self._context = context
         self._claims: dict[int, tuple[int, int]] = {}
         self._dissenters: set[int] = set()
         self.restart(index, digest)
@@ -48,8 +48,8 @@ class Digests:
             self._dissenters.discard(voter)
             return
         self._dissenters.add(voter)
-        self._dissenters &= self._local.log.membership.disks.keys()
-        if len(self._dissenters) >= self._local.log.membership.majority:
+        self._dissenters &= self._context.log.membership.disks.keys()
+        if len(self._dissenters) >= self._context.log.membership.majority:
             raise Diverged(
                 f"this node's data differs from that of nodes {sorted(self._dissenters)} "
                 f"at entry {index}"

@@ -7,65 +7,65 @@ Otherwise a primary that can listen but not speak would keep its role for ever.
 import math
 from dataclasses import dataclass
 
-from kvstore_cluster.context import Local
-from kvstore_cluster.messages import Pulse
+from kvstore_cluster.context import Context
+from kvstore_cluster.messages import Heartbeat
 
 
 @dataclass(slots=True)
 class Peer:
     heard_ms: float = -math.inf
     disk: int = 0
-    pulse: Pulse | None = None  # The latest, while it is of our cluster.
+    heartbeat: Heartbeat | None = None  # The latest, while it is of our cluster.
     reported_in_touch: bool = False
 
 
-class Presence:
-    def __init__(self, local: Local) -> None:
-        self._local = local
-        self.peers = local.per_peer("presence", Peer)
+class FailureDetector:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.peers = context.per_peer("presence", Peer)
 
     def heard(self, node: int) -> None:
         """Any bytes count, so that a large message on a slow link is not silence."""
         if peer := self.peers.get(node):
-            peer.heard_ms = self._local.awake_ms
+            peer.heard_ms = self._context.awake_ms
 
     def disconnected(self, node: int) -> None:
         self.peers[node].heard_ms = -math.inf
 
-    def on_pulse(self, node: int, disk: int, pulse: Pulse | None) -> None:
+    def on_heartbeat(self, node: int, disk: int, heartbeat: Heartbeat | None) -> None:
         peer = self.peers[node]
-        peer.disk, peer.pulse = disk, pulse
+        peer.disk, peer.heartbeat = disk, heartbeat
 
     def hears(self, node: int) -> bool:
         peer = self.peers.get(node)
         return (
             peer is not None
-            and self._local.awake_ms - peer.heard_ms < self._local.tuning.timeout_ms
+            and self._context.awake_ms - peer.heard_ms < self._context.timers.timeout_ms
         )
 
-    def in_touch(self) -> dict[int, Pulse]:
+    def in_touch(self) -> dict[int, Heartbeat]:
         return {
-            node: peer.pulse
+            node: peer.heartbeat
             for node, peer in self.peers.items()
-            if peer.pulse and peer.pulse.hears_you and self.hears(node)
+            if peer.heartbeat and peer.heartbeat.hears_you and self.hears(node)
         }
 
-    def voters_in_touch(self) -> dict[int, Pulse]:
+    def voters_in_touch(self) -> dict[int, Heartbeat]:
         return {
-            node: pulse
-            for node, pulse in self.in_touch().items()
-            if self._local.votes(node, self.peers[node].disk)
+            node: heartbeat
+            for node, heartbeat in self.in_touch().items()
+            if self._context.votes(node, self.peers[node].disk)
         }
 
     def spare_voters(self) -> int:
         """How many voters in touch could go before the majority does. Negative if it has."""
-        local = self._local
-        return len(self.voters_in_touch()) + local.voting - local.log.membership.majority
+        context = self._context
+        return len(self.voters_in_touch()) + context.voting - context.log.membership.majority
 
     def below_level(self, level: int) -> list[int]:
         """The other members that are not in touch, or have not said that they can follow it."""
-        local, in_touch = self._local, self.in_touch()
-        others = sorted(local.log.membership.addresses.keys() - {local.id})
+        context, in_touch = self._context, self.in_touch()
+        others = sorted(context.log.membership.addresses.keys() - {context.id})
         return [node for node in others if node not in in_touch or in_touch[node].level_max < level]
 
     def report_changes(self) -> None:
@@ -73,4 +73,4 @@ class Presence:
         for node, peer in self.peers.items():
             if peer.reported_in_touch != (node in in_touch):
                 peer.reported_in_touch = node in in_touch
-                self._local.notes.append(f"{'found' if node in in_touch else 'lost'} node {node}")
+                self._context.notes.append(f"{'found' if node in in_touch else 'lost'} node {node}")

@@ -5,8 +5,8 @@ successor has the whole log, and tells it to stand. Origins resend what was left
 is how the highest id gets the role back, as bully has it, and how a primary shuts down.
 """
 
-from kvstore_cluster.context import Local
-from kvstore_cluster.failure_detector import Presence
+from kvstore_cluster.context import Context
+from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.messages import TakeOver
 from kvstore_cluster.total_order.replication import Replication
 
@@ -17,9 +17,11 @@ _BACKOFF_MAX = 16
 
 
 class HandOver:
-    def __init__(self, local: Local, presence: Presence, replication: Replication) -> None:
-        self._local = local
-        self._presence = presence
+    def __init__(
+        self, context: Context, detector: FailureDetector, replication: Replication
+    ) -> None:
+        self._context = context
+        self._detector = detector
         self._replication = replication
         self.successor: int | None = None
         self.waits_for_application = False
@@ -36,9 +38,9 @@ class HandOver:
     def draining(self) -> bool:
         return self.successor is not None and (self._out_of_grace or not self.waits_for_application)
 
-    def on_heartbeat(self, leaving: bool) -> None:
-        local = self._local
-        timeouts = (local.awake_ms - self._began_ms) / local.tuning.timeout_ms
+    def on_tick(self, leaving: bool) -> None:
+        context = self._context
+        timeouts = (context.awake_ms - self._began_ms) / context.timers.timeout_ms
         if not self.draining:
             self._drain_from = timeouts
         grace = LEAVING_GRACE if leaving else _GRACE
@@ -47,10 +49,10 @@ class HandOver:
         if self.successor is None:
             self.successor = self._best_replica() if leaving else self._steady_higher_id()
             if self.successor is not None:
-                self._began_ms, self._drain_from = local.awake_ms, 0
-                local.notes.append(f"handing the primary's role to node {self.successor}")
+                self._began_ms, self._drain_from = context.awake_ms, 0
+                context.notes.append(f"handing the primary's role to node {self.successor}")
         elif timeouts >= (self._drain_from + DRAIN if self.draining else DRAIN + grace):
-            local.notes.append(f"node {self.successor} did not take over; carrying on")
+            context.notes.append(f"node {self.successor} did not take over; carrying on")
             self.successor = None
             self._steady_since_ms.clear()
             self._backoff = min(2 * self._backoff, _BACKOFF_MAX)
@@ -59,33 +61,37 @@ class HandOver:
     def advance(self) -> None:
         if self.successor is None or self._told or not self.draining:
             return
-        log = self._local.log
+        log = self._context.log
         if self._replication.acked(self.successor) == log.commit == log.tip.index:
             self._told = True
-            self._local.send(self.successor, TakeOver())
+            self._context.send(self.successor, TakeOver())
 
     def _track_steadiness(self) -> None:
-        local = self._local
-        checking = local.awake_ms >= self._check_ms
+        context = self._context
+        checking = context.awake_ms >= self._check_ms
         self._steady_since_ms = {
-            node: self._steady_since_ms.get(node, local.awake_ms)
-            for node, pulse in self._presence.voters_in_touch().items()
-            if pulse.eligible and not (checking and pulse.applied < self._mark)
+            node: self._steady_since_ms.get(node, context.awake_ms)
+            for node, heartbeat in self._detector.voters_in_touch().items()
+            if heartbeat.eligible and not (checking and heartbeat.applied < self._mark)
         }
         if checking:
-            self._mark = local.log.commit
-            self._check_ms = local.awake_ms + 2 * local.tuning.timeout_ms
+            self._mark = context.log.commit
+            self._check_ms = context.awake_ms + 2 * context.timers.timeout_ms
 
     def _steady_higher_id(self) -> int | None:
-        local = self._local
-        highest = max(self._steady_since_ms, default=local.id)
-        if highest <= local.id:
+        context = self._context
+        highest = max(self._steady_since_ms, default=context.id)
+        if highest <= context.id:
             return None
-        steady_ms = local.awake_ms - self._steady_since_ms[highest]
-        return highest if steady_ms >= local.tuning.steady_ms * self._backoff else None
+        steady_ms = context.awake_ms - self._steady_since_ms[highest]
+        return highest if steady_ms >= context.timers.steady_ms * self._backoff else None
 
     def _best_replica(self) -> int | None:
-        commit = self._local.log.commit
-        able = [node for node, pulse in self._presence.voters_in_touch().items() if pulse.eligible]
+        commit = self._context.log.commit
+        able = [
+            node
+            for node, heartbeat in self._detector.voters_in_touch().items()
+            if heartbeat.eligible
+        ]
         acked = self._replication.acked
         return max(able, key=lambda node: (min(acked(node), commit), node), default=None)

@@ -17,49 +17,49 @@ from random import Random
 
 from msgspec.structs import replace
 
-from kvstore_cluster.calls import Caller
+from kvstore_cluster.calls import PrimaryCalls
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks.discipline import Discipline
 from kvstore_cluster.clocks.ntp import NtpClient
-from kvstore_cluster.context import Local, Seed
+from kvstore_cluster.context import Context, InitialPeers
 from kvstore_cluster.digests import Digests
 from kvstore_cluster.election import Bully, Phase
-from kvstore_cluster.failure_detector import Presence
+from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.membership import reconfiguration
-from kvstore_cluster.membership.bootstrap import Founding
-from kvstore_cluster.membership.peers import Roster
+from kvstore_cluster.membership.bootstrap import Bootstrap
+from kvstore_cluster.membership.peers import Peers
 from kvstore_cluster.messages import (
     Answer,
     Append,
     AskTime,
-    Barrier,
-    Commit,
+    CommitIndex,
     Confirm,
     Coordinator,
     Election,
     Envelope,
     Gap,
     Gossip,
+    Heartbeat,
     LevelNotice,
     Marker,
+    NodeInfo,
+    PrimaryReply,
     Probe,
-    Profile,
     Promise,
     PromiseRequest,
-    Pulse,
+    ReadIndexReply,
     Report,
-    Return,
     TakeOver,
     TellTime,
 )
 from kvstore_cluster.primary import Primary
 from kvstore_cluster.records import Position, Reign
 from kvstore_cluster.snapshot import Snapshots
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
 from kvstore_cluster.total_order.log import Log
-from kvstore_cluster.total_order.read_index import Readers
+from kvstore_cluster.total_order.read_index import ReadIndexRequests
 from kvstore_cluster.vetting import Vetting
 from kvstore_cluster.waiting import Waiter
 
@@ -70,39 +70,39 @@ class Member:
         log: Log,
         state: Position,
         digest: int,
-        seed: Seed,
-        tuning: Tuning,
+        seed: InitialPeers,
+        timers: Timers,
         random: Random,
         ntp: NtpClient | None = None,
     ) -> None:
         """`log` must already rest on `state`, whose digest is given."""
         self.log = log
-        self.local = local = Local(log, seed, tuning, random)
-        self._roster = Roster(local)
-        self.presence = Presence(local)
-        self.vetting = Vetting(local, self.presence, state.reigns)
-        self.bully = Bully(local, self.presence)
-        self.forwarder = Forwarder(local)
-        self.readers = Readers(local)
-        self.caller = Caller(local)
-        self.causal = CausalMulticast(local, self.presence)
-        self.discipline = Discipline(local, ntp)
-        self.snapshots = Snapshots(local, self.presence, self.causal, self._applied_and_digest)
+        self.context = context = Context(log, seed, timers, random)
+        self._peers = Peers(context)
+        self.detector = FailureDetector(context)
+        self.vetting = Vetting(context, self.detector, state.reigns)
+        self.bully = Bully(context, self.detector)
+        self.forwarder = Forwarder(context)
+        self.readers = ReadIndexRequests(context)
+        self.caller = PrimaryCalls(context)
+        self.causal = CausalMulticast(context, self.detector)
+        self.discipline = Discipline(context, ntp)
+        self.snapshots = Snapshots(context, self.detector, self.causal, self._applied_and_digest)
         self.leading: Primary | None = None
         self.following: Follower | None = None
-        self.profile = Profile()
+        self.profile = NodeInfo()
         self.applied = state.index
         self.time_ms = 0  # Log time: the last entry's, plus what we have counted since we got it.
         self.leaving = False
         self.stalled = False
-        self.founding = Founding(local, self.presence)
-        self._digests = Digests(local, state.index, digest)
+        self.founding = Bootstrap(context, self.detector)
+        self._digests = Digests(context, state.index, digest)
         self._role: tuple[int, int | None] = (0, None)  # The epoch and primary that parts are for.
         self._timed_tip: object = None
         self._time_offset_ms = 0
         self.heartbeat_due_ms = 0.0
         self.readers.on_applied(state.epoch, state.index)
-        self.founding.report_standing()
+        self.founding.report_missing_vote()
 
     @property
     def state_source(self) -> int | None:
@@ -119,19 +119,19 @@ class Member:
     def is_keeping_up(self) -> bool:
         """Whether this node can expect to go on applying what the cluster commits."""
         primary = self.bully.primary
-        reached = primary == self.local.id or primary in self.presence.in_touch()
+        reached = primary == self.context.id or primary in self.detector.in_touch()
         return reached and not self.stalled
 
     def is_needed_for_handover(self) -> bool:
         """Whether others could take the role from this node, and have not yet done so."""
-        able = any(pulse.eligible for pulse in self.presence.voters_in_touch().values())
+        able = any(heartbeat.eligible for heartbeat in self.detector.voters_in_touch().values())
         return able and self.following is None
 
     def needed_by_peers(self) -> int:
         """The highest index that no replica in touch still waits to be sent."""
         if not self.leading:
             return self.log.tip.index
-        sent = map(self.leading.replication.sent, self.presence.in_touch())
+        sent = map(self.leading.replication.sent, self.detector.in_touch())
         return min(sent, default=self.log.tip.index)
 
     def change_members(
@@ -144,10 +144,10 @@ class Member:
         self.caller.call(reconfiguration.encode(change), deadline_ms, waiter, about_members=True)
 
     def disconnected(self, node: int) -> None:
-        if node not in self.presence.peers:
+        if node not in self.detector.peers:
             return
         self.snapshots.disconnected(node)
-        self.presence.disconnected(node)
+        self.detector.disconnected(node)
         self.causal.disconnected(node)
         if self.leading:
             self.leading.replication.disconnected(node)
@@ -172,66 +172,66 @@ class Member:
             self.following.needs_state = False
 
     def receive(self, node: int, envelope: Envelope) -> None:
-        standing, message = self.log.standing, envelope.message
-        known = node in self.presence.peers or node == self.local.id
+        hard_state, message = self.log.hard_state, envelope.message
+        known = node in self.detector.peers or node == self.context.id
         if not (known or self._admits(node, envelope)):
             return
-        if envelope.cluster != standing.cluster or not standing.cluster:
-            if type(message) is Pulse:
-                self.presence.on_pulse(node, envelope.disk, None)
+        if envelope.cluster != hard_state.cluster or not hard_state.cluster:
+            if type(message) is Heartbeat:
+                self.detector.on_heartbeat(node, envelope.disk, None)
                 self.founding.on_outsider(node, envelope, message)
                 self.bully.lose(node, "it no longer has the cluster's data")
                 self._cast_roles()
             return
-        if type(message) is Pulse:
+        if type(message) is Heartbeat:
             self._vet(node, envelope.disk, message)
         if not self.vetting.trusted.get(node, True):
             if type(message) in _OF_ANY_HISTORY:
                 self._on_message_of_any_epoch(node, envelope)
             return
-        if envelope.epoch > standing.epoch:
+        if envelope.epoch > hard_state.epoch:
             self.bully.observe_epoch(envelope.epoch)
             self._cast_roles()
         if type(message) in _OF_ANY_EPOCH:
             self._on_message_of_any_epoch(node, envelope)
-        elif envelope.epoch < standing.epoch:
+        elif envelope.epoch < hard_state.epoch:
             return
         elif type(message) is Append:
             self._follow(node).on_append(message)
-        elif type(message) is Commit:
-            self._follow(node).learn_commit(message.index, message.one_short)
-        elif type(message) is Barrier:
+        elif type(message) is CommitIndex:
+            self._follow(node).learn_commit(message.index, message.primary_synced)
+        elif type(message) is ReadIndexReply:
             self.readers.on_barrier(message)
-        elif type(message) is Return:
+        elif type(message) is PrimaryReply:
             self.caller.on_return(message)
         elif type(message) is Probe:
-            self.local.send(node, Confirm(message.number))
+            self.context.send(node, Confirm(message.number))
         elif isinstance(message, _ELECTION_MESSAGES):
             self._on_election_message(node, envelope)
         elif self.leading:
             self.leading.receive(node, envelope, self.time_ms)
 
     def advance(self, now_ms: float, wall_ms: float) -> None:
-        local = self.local
-        local.set_time(now_ms, wall_ms)
+        context = self.context
+        context.set_time(now_ms, wall_ms)
         self.discipline.advance()
         if self._timed_tip is not self.log.tip:
             self._timed_tip = self.log.tip
             self._time_offset_ms = self.log.tip.time_ms - int(now_ms)
         self.time_ms = int(now_ms) + self._time_offset_ms
         # A little early, so that a timer that is a hair early does not skip a beat.
-        if now_ms >= self.heartbeat_due_ms - local.tuning.tick_ms / 8:
-            self.heartbeat_due_ms = now_ms + local.tuning.heartbeat_ms
-            self._on_heartbeat()
-        local.release_synced()
+        if now_ms >= self.heartbeat_due_ms - context.timers.tick_ms / 8:
+            self.heartbeat_due_ms = now_ms + context.timers.heartbeat_ms
+            self._on_tick()
+        context.release_synced()
         if self.vetting.awaits_sync and self.vetting.on_synced():
             self.bully.check_vote()
             self._cast_roles()
-            self._send_pulses(local.peers)
+            self._send_heartbeats(context.peers)
         self._advance_parts()
-        while local.loopback:
-            while local.loopback:
-                self.receive(local.id, local.loopback.popleft())
+        while context.loopback:
+            while context.loopback:
+                self.receive(context.id, context.loopback.popleft())
             self._advance_parts()
         if self.vetting.progress.store_is_due and self.log.has_unwritten:
             self.vetting.progress.store()
@@ -246,20 +246,20 @@ class Member:
                 self.forwarder.advance(following.primary, following.heard_time_ms)
             following.advance()
         elif self.leading:
-            self.readers.advance(self.local.id)
-            self.forwarder.advance(self.local.id, self.time_ms)
-            if not self.local.loopback:  # Let our own commands share an entry with the others.
+            self.readers.advance(self.context.id)
+            self.forwarder.advance(self.context.id, self.time_ms)
+            if not self.context.loopback:  # Let our own commands share an entry with the others.
                 self.leading.advance(self.time_ms)
                 self._timed_tip = self.log.tip
 
-    def _on_heartbeat(self) -> None:
-        self._roster.follow_log(self.bully.primary)
-        self._roster.check_still_a_member()
+    def _on_tick(self) -> None:
+        self._peers.follow_log(self.bully.primary)
+        self._peers.check_still_a_member()
         is_overtaken = self.vetting.must_not_lead
         self.bully.willing = not (self.leaving or self.stalled or is_overtaken)
         if is_overtaken:
             self.bully.resign("another node has committed entries that it lacks")
-        if self.stalled and self.local.peers:
+        if self.stalled and self.context.peers:
             self.bully.resign("its disk has stalled")
         if self.log.idle:
             self.founding.try_to_found()
@@ -267,58 +267,58 @@ class Member:
         if (
             self.following
             and self.following.is_forked
-            and self.following.primary in self.local.peers
+            and self.following.primary in self.context.peers
         ):
             self.vetting.on_conflict(self.following.primary)
-        self.vetting.on_heartbeat(self.bully.primary is not None, self.applied)
-        self.presence.report_changes()
-        self.bully.on_heartbeat()
+        self.vetting.on_tick(self.bully.primary is not None, self.applied)
+        self.detector.report_changes()
+        self.bully.on_tick()
         self._cast_roles()
-        self.snapshots.on_heartbeat()
-        self.discipline.on_heartbeat(self.bully.primary, self.presence.in_touch().keys())
-        self.causal.on_heartbeat()
-        self._send_pulses(self.local.peers)
+        self.snapshots.on_tick()
+        self.discipline.on_tick(self.bully.primary, self.detector.in_touch().keys())
+        self.causal.on_tick()
+        self._send_heartbeats(self.context.peers)
         self.forwarder.expire()
         self.forwarder.pace(self.applied)
-        self.forwarder.resend(unanswered_ms=2 * self.local.tuning.timeout_ms)
+        self.forwarder.resend(unanswered_ms=2 * self.context.timers.timeout_ms)
         self.caller.expire()
-        self.caller.resend(unanswered_ms=self.local.tuning.timeout_ms)
+        self.caller.resend(unanswered_ms=self.context.timers.timeout_ms)
         self.readers.expire()
         self.readers.ask_again()
         if self.leading:
-            self.leading.on_heartbeat(self.time_ms, self.leaving)
+            self.leading.on_tick(self.time_ms, self.leaving)
             # Or a node could be the only one sent its own removal. With the longest log and no
             # vote, it would then neither stand nor back anyone.
-            self._roster.follow_log(self.local.id)
+            self._peers.follow_log(self.context.id)
             self._timed_tip = self.log.tip
 
-    def _send_pulses(self, nodes: list[int]) -> None:
+    def _send_heartbeats(self, nodes: list[int]) -> None:
         log = self.log
-        said, synced = log.standing, log.synced_standing
+        said, synced = log.hard_state, log.synced_hard_state
         if (said.disk, said.cluster) != (synced.disk, synced.cluster):
             return  # Others would build on an identity that a crash could still take away.
         leading, eligible = self.leading is not None, self.bully.eligible
         rest = log.membership, self.applied, self._digests.latest, self.profile, self.causal.vector
         for node in nodes:
-            hears = self.presence.hears(node) and self.vetting.trusted[node]
-            pulse = Pulse(
+            hears = self.detector.hears(node) and self.vetting.trusted[node]
+            heartbeat = Heartbeat(
                 hears,
                 leading,
                 eligible,
                 *rest,
-                level_max=self.local.level_max,
+                level_max=self.context.level_max,
                 founders=self.founding.founders,
                 account=self.vetting.account_for(node),
             )
-            self.local.send(node, pulse)
+            self.context.send(node, heartbeat)
 
     def _on_message_of_any_epoch(self, node: int, envelope: Envelope) -> None:
         match envelope.message:
             case Gossip() as message:
                 self.snapshots.on_gossip(node, message)
                 self.causal.on_gossip(node, envelope.disk, message)
-            case Pulse() as message:
-                self._on_pulse(node, envelope, message)
+            case Heartbeat() as message:
+                self._on_heartbeat(node, envelope, message)
             case AskTime() | TellTime() as message:
                 self.discipline.inbox.append((node, message))
             case Gap() as message:
@@ -328,47 +328,49 @@ class Member:
             case Report() as message:
                 self.snapshots.on_report(node, message)
             case LevelNotice() as message:
-                self._roster.on_level_notice(message.level)
+                self._peers.on_level_notice(message.level)
 
     def _admits(self, node: int, envelope: Envelope) -> bool:
         """Deal with a message from a node that is not a peer."""
-        if type(pulse := envelope.message) is not Pulse:
+        if type(heartbeat := envelope.message) is not Heartbeat:
             return False
-        admitted = self._roster.on_stranger(node, envelope, pulse)
-        if not admitted and self.local.id in pulse.membership.addresses:
-            self._send_pulses([node])
+        admitted = self._peers.on_stranger(node, envelope, heartbeat)
+        if not admitted and self.context.id in heartbeat.membership.addresses:
+            self._send_heartbeats([node])
         return admitted
 
-    def _vet(self, node: int, disk: int, pulse: Pulse) -> None:
+    def _vet(self, node: int, disk: int, heartbeat: Heartbeat) -> None:
         vetting = self.vetting
-        has_news = vetting.on_pulse(node, disk, pulse)
+        has_news = vetting.on_heartbeat(node, disk, heartbeat)
         self.bully.check_vote()
         if not vetting.trusted[node]:
-            self.presence.on_pulse(node, disk, replace(pulse, hears_you=False))
+            self.detector.on_heartbeat(node, disk, replace(heartbeat, hears_you=False))
             if vetting.is_forked(node):
                 self.bully.lose(node, "it has another history")
             else:
-                self._roster.on_pulse(pulse)  # A node that was removed is answered by nobody.
+                self._peers.on_heartbeat(
+                    heartbeat
+                )  # A node that was removed is answered by nobody.
                 self.bully.lose(node, "it has started again")
         self._cast_roles()
         if has_news:
-            self._send_pulses(self.local.peers)
+            self._send_heartbeats(self.context.peers)
 
     def _applied_and_digest(self) -> tuple[int, int]:
         return self.applied, self._digests.latest
 
-    def _on_pulse(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
-        last = self.presence.peers[node].pulse
-        if self.leading and pulse.hears_you and not (last and last.hears_you):
+    def _on_heartbeat(self, node: int, envelope: Envelope, heartbeat: Heartbeat) -> None:
+        last = self.detector.peers[node].heartbeat
+        if self.leading and heartbeat.hears_you and not (last and last.hears_you):
             self.leading.replication.greet(node, self.time_ms)  # It ignored all that came before.
-        self.presence.on_pulse(node, envelope.disk, pulse)
-        self._roster.on_pulse(pulse)
-        self.causal.on_vector(node, envelope.disk, pulse.vector)
-        if pulse.account:
-            self.causal.on_run(node, pulse.account.run)
-        if self.local.votes(node, envelope.disk):
-            self._digests.on_claim(node, pulse.applied, pulse.digest)
-        if envelope.epoch == self.log.standing.epoch and not pulse.leading:
+        self.detector.on_heartbeat(node, envelope.disk, heartbeat)
+        self._peers.on_heartbeat(heartbeat)
+        self.causal.on_vector(node, envelope.disk, heartbeat.vector)
+        if heartbeat.account:
+            self.causal.on_run(node, heartbeat.account.run)
+        if self.context.votes(node, envelope.disk):
+            self._digests.on_claim(node, heartbeat.applied, heartbeat.digest)
+        if envelope.epoch == self.log.hard_state.epoch and not heartbeat.leading:
             self.bully.lose(node, "it stepped down")
             self._cast_roles()
 
@@ -380,7 +382,7 @@ class Member:
                 self.bully.on_answer(node, message)
             case PromiseRequest() as message:
                 self.bully.on_promise_request(node, message, self.vetting.is_overtaken_by(node))
-            case Promise() as message if self.local.votes(node, envelope.disk):
+            case Promise() as message if self.context.votes(node, envelope.disk):
                 self.bully.on_promise(node, message)
             case Coordinator():
                 self.bully.follow(node)
@@ -397,20 +399,20 @@ class Member:
 
     def _cast_roles(self) -> None:
         """Start and end the parts that belong to one primary in one epoch."""
-        role = _, primary = self.log.standing.epoch, self.bully.primary
+        role = _, primary = self.log.hard_state.epoch, self.bully.primary
         if role == self._role:
             return
         self._role = role
         self.leading = self.following = None
         if self.bully.phase is Phase.LEADING:
-            self.leading = Primary(self.local, self.presence, self.causal)
+            self.leading = Primary(self.context, self.detector, self.causal)
         elif primary is not None:
-            self.following = Follower(self.local, primary)
+            self.following = Follower(self.context, primary)
         self.forwarder.resend()
         self.caller.resend()
         self.readers.ask_again()
 
 
-_OF_ANY_EPOCH = frozenset((Pulse, Gossip, Gap, Marker, Report, AskTime, TellTime, LevelNotice))
+_OF_ANY_EPOCH = frozenset((Heartbeat, Gossip, Gap, Marker, Report, AskTime, TellTime, LevelNotice))
 _OF_ANY_HISTORY = frozenset((AskTime, TellTime, LevelNotice))
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

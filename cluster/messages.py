@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.vector import Vector
-from kvstore_cluster.records import Batch, Entry, Mark, Membership, Reign
+from kvstore_cluster.records import CommandBatch, Entry, Mark, Membership, Reign
 
 PROTOCOL_VERSION = 1
 
@@ -17,7 +17,7 @@ class _Message(Struct, array_like=True, gc=False, tag=True):
     pass
 
 
-class Profile(Struct, array_like=True, frozen=True):
+class NodeInfo(Struct, array_like=True, frozen=True):
     """What the application tells its peers about this node. The protocols only carry it."""
 
     url: str = ""
@@ -43,7 +43,7 @@ class Account(Struct, array_like=True, gc=False):
     reigns: tuple[Reign, ...]  # Only for a receiver on another history, to see where they parted.
 
 
-class Pulse(_Message):
+class Heartbeat(_Message, tag="Pulse"):
     """Sent by every node to every other, each heartbeat."""
 
     hears_you: bool
@@ -52,7 +52,7 @@ class Pulse(_Message):
     membership: Membership
     applied: int
     digest: int
-    profile: Profile
+    profile: NodeInfo
     vector: Vector
     level_max: int = levels.FIRST  # The highest feature level that the sender can follow.
     # Those with whom the sender would found a cluster on an empty disk. Release 0.2.0 does not say.
@@ -101,7 +101,7 @@ class TakeOver(_Message):
 
 
 class Forward(_Message):
-    batch: Batch
+    batch: CommandBatch
 
 
 class Append(_Message):
@@ -111,12 +111,12 @@ class Append(_Message):
     previous_epoch: int
     entries: list[Entry]
     commit: int
-    one_short: int  # As in `Commit`.
+    primary_synced: int  # As in `Commit`.
     time_ms: int
     base: int  # The primary's log holds nothing up to here; only its state does.
     acked_disk: int
     acked: int  # What that disk has acknowledged in this epoch.
-    at_leisure: bool  # Only the receiver's own clients wait for these entries.
+    ack_may_wait: bool  # Only the receiver's own clients wait for these entries.
     previous_reign: int = 0
 
 
@@ -128,16 +128,16 @@ class Reject(_Message):
     index: int  # Where the logs may last agree.
 
 
-class Commit(_Message):
+class CommitIndex(_Message, tag="Commit"):
     index: int
-    one_short: int  # Entries up to here lack only the receiver's copy to be committed.
+    primary_synced: int  # Entries up to here lack only the receiver's copy to be committed.
 
 
-class AskBarrier(_Message):
+class ReadIndexRequest(_Message, tag="AskBarrier"):
     number: int
 
 
-class Barrier(_Message):
+class ReadIndexReply(_Message, tag="Barrier"):
     number: int
     index: int
 
@@ -150,14 +150,14 @@ class Confirm(_Message):
     number: int
 
 
-class Call(_Message):
+class PrimaryCall(_Message, tag="Call"):
     number: int
     wait_ms: float  # How much longer the caller will wait.
     payload: bytes
     about_members: bool = False  # Or else it is for the application.
 
 
-class Return(_Message):
+class PrimaryReply(_Message, tag="Return"):
     number: int
     payload: bytes
 
@@ -226,7 +226,7 @@ class TellTime(_Message):
 
 
 Message = (
-    Pulse
+    Heartbeat
     | LevelNotice
     | Election
     | Answer
@@ -238,13 +238,13 @@ Message = (
     | Append
     | Ack
     | Reject
-    | Commit
-    | AskBarrier
-    | Barrier
+    | CommitIndex
+    | ReadIndexRequest
+    | ReadIndexReply
     | Probe
     | Confirm
-    | Call
-    | Return
+    | PrimaryCall
+    | PrimaryReply
     | Gossip
     | Gap
     | Marker

@@ -14,7 +14,7 @@ records, or when the log falls quiet. This node's commit index is stored with it
 
 from msgspec.structs import replace
 
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 from kvstore_cluster.records import Mark
 
 LEVEL = 2  # The feature level from which marks and reigns are stored.
@@ -29,57 +29,57 @@ def reaches(runs: list[Mark], mark: Mark) -> bool:
 
 
 class Progress:
-    def __init__(self, local: Local) -> None:
-        self._local = local
-        standing, tip = local.log.standing, local.log.tip
-        self.of_peers = dict(standing.peers)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        hard_state, tip = context.log.hard_state, context.log.tip
+        self.of_peers = dict(hard_state.peers)
         self.store_is_due = False  # With the next records that are written anyway.
-        self._place = standing.epoch, tip.index if tip.epoch == standing.epoch else 0
-        self._ended = list(standing.runs)
+        self._place = hard_state.epoch, tip.index if tip.epoch == hard_state.epoch else 0
+        self._ended = list(hard_state.runs)
         if self._ended:
             self._ended[-1] = replace(self._ended[-1], place=self._place)
-        self._first_epoch = standing.epoch
+        self._first_epoch = hard_state.epoch
         self._start: Mark | None = None
         self._start_writes = 0
         self._stored_ms = 0.0
-        self._stored_reign = local.log.reign_at(local.log.commit)
+        self._stored_reign = context.log.reign_at(context.log.commit)
         self._writes_at_heartbeat = 0
 
     @property
     def is_announced(self) -> bool:
         """Whether `runs` counts this run, as far as it has to."""
-        return self._start_writes <= self._local.log.writes_synced
+        return self._start_writes <= self._context.log.writes_synced
 
     def count_start(self) -> None:
         """Call it on meeting a peer, so that starts that nobody saw push no others out."""
-        local = self._local
-        if self._start or not (self._ended or local.level >= LEVEL):
+        context = self._context
+        if self._start or not (self._ended or context.level >= LEVEL):
             return
         starts = self._ended[-1].starts + 1 if self._ended else 1
-        self._start = Mark(local.log.standing.disk, starts, local.run, self._place)
-        local.stand(runs=(*self._ended, self._start)[-_RUNS_MAX:])
-        self._start_writes = local.log.writes
+        self._start = Mark(context.log.hard_state.disk, starts, context.run, self._place)
+        context.update_hard_state(runs=(*self._ended, self._start)[-_RUNS_MAX:])
+        self._start_writes = context.log.writes
 
     def runs(self) -> list[Mark]:
         """How far this disk got in each of its recent runs, oldest first. It is all synced."""
         if not (self._start and self.is_announced):
             return self._ended
-        log = self._local.log
-        epoch = log.synced_standing.epoch
+        log = self._context.log
+        epoch = log.synced_hard_state.epoch
         # Within an epoch, only an entry of that epoch is sure never to be replaced.
         is_safe = log.durable >= log.base.index and log.epoch_at(log.durable) == epoch
         self._place = max(self._place, (epoch, log.durable if is_safe else 0))
         return [
             *self._ended,
-            Mark(log.synced_standing.disk, self._start.starts, self._local.run, self._place),
+            Mark(log.synced_hard_state.disk, self._start.starts, self._context.run, self._place),
         ]
 
     def has_gone_back_from(self, mark: Mark) -> bool:
-        return mark.disk == self._local.log.standing.disk and not reaches(self.runs(), mark)
+        return mark.disk == self._context.log.hard_state.disk and not reaches(self.runs(), mark)
 
     def on_runs(self, node: int, disk: int, runs: list[Mark]) -> None:
         """Move a peer's mark on, unless it is evidence against that peer."""
-        if not (runs and runs[-1].disk == disk and self._local.votes(node, disk)):
+        if not (runs and runs[-1].disk == disk and self._context.votes(node, disk)):
             return
         old, new = self.of_peers.get(node), runs[-1]
         if old and old.disk == disk and not reaches(runs, old):
@@ -88,26 +88,26 @@ class Progress:
         if not old or (old.disk, old.run, old.place[0]) != (new.disk, new.run, new.place[0]):
             self.store()
 
-    def on_heartbeat(self) -> None:
-        local, log = self._local, self._local.log
+    def on_tick(self) -> None:
+        context, log = self._context, self._context.log
         is_quiet = log.idle and log.writes == self._writes_at_heartbeat
         self._writes_at_heartbeat = log.writes
-        if not local.peers:
+        if not context.peers:
             return
-        if log.standing.epoch > self._first_epoch:  # A sole voter gets on without meeting anyone.
+        if log.hard_state.epoch > self._first_epoch:  # A sole voter gets on without meeting anyone.
             self.count_start()
         if is_quiet or log.reign_at(log.commit) != self._stored_reign:
             self.store()
         else:
-            self.store_is_due = local.awake_ms - self._stored_ms >= local.tuning.timeout_ms
+            self.store_is_due = context.awake_ms - self._stored_ms >= context.timers.timeout_ms
 
     def store(self) -> None:
         """Write what has changed. It reaches the disk with the next sync."""
-        local, log = self._local, self._local.log
-        self.store_is_due, self._stored_ms = False, local.awake_ms
+        context, log = self._context, self._context.log
+        self.store_is_due, self._stored_ms = False, context.awake_ms
         self._stored_reign = log.reign_at(log.commit)
         members = log.membership.addresses
         self.of_peers = {node: mark for node, mark in self.of_peers.items() if node in members}
-        changed = (self.of_peers, log.commit) != (log.standing.peers, log.standing.commit)
-        if changed and local.peers and local.level >= LEVEL:
-            local.stand(peers=dict(self.of_peers), commit=log.commit)
+        changed = (self.of_peers, log.commit) != (log.hard_state.peers, log.hard_state.commit)
+        if changed and context.peers and context.level >= LEVEL:
+            context.update_hard_state(peers=dict(self.of_peers), commit=log.commit)

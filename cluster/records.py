@@ -24,7 +24,7 @@ class Membership(Struct, array_like=True, frozen=True):
         return len(self.disks) // 2 + 1
 
 
-class Batch(Struct, array_like=True, gc=False):
+class CommandBatch(Struct, array_like=True, gc=False):
     """Commands from one run of one node. `(origin, boot, number)` names a command for ever."""
 
     origin: int
@@ -90,14 +90,14 @@ class Entry(Struct, array_like=True, gc=False, tag=2):
     epoch: int
     hlc: int
     time_ms: int  # Log time: how long primaries have counted, whatever the wall clocks did.
-    batches: list[Batch]
+    batches: list[CommandBatch]
     membership: Membership | None = None
     size: int = 64  # Roughly, in bytes. Every step asks, so it is counted once.
     commit: int = 0  # The primary's commit index when it wrote this, so that a restart knows it.
     reign: int = 0  # Only in the first entry of a reign: its id.
 
 
-class Standing(Struct, array_like=True, frozen=True, tag=3):
+class HardState(Struct, array_like=True, frozen=True, tag=3):
     """Who a node is and what it has promised."""
 
     node: int
@@ -111,4 +111,4 @@ class Standing(Struct, array_like=True, frozen=True, tag=3):
     commit: int = 0  # The entries up to here are known to be committed.
 
 
-Record = Position | Entry | Standing
+Record = Position | Entry | HardState

@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from kvstore_cluster.causal.multicast import CausalMulticast
-from kvstore_cluster.context import Local
-from kvstore_cluster.failure_detector import Presence
+from kvstore_cluster.context import Context
+from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.messages import Gossip, Marker, NodeRecord, Report, Stamped
 from kvstore_cluster.waiting import Failure, Waiter
 
@@ -46,23 +46,23 @@ class _Recording:
 class Snapshots:
     def __init__(
         self,
-        local: Local,
-        presence: Presence,
+        context: Context,
+        detector: FailureDetector,
         causal: CausalMulticast,
         applied: Callable[[], tuple[int, int]],
     ) -> None:
-        self._local = local
-        self._presence = presence
+        self._context = context
+        self._detector = detector
         self._causal = causal
         self._applied = applied  # The index and digest of the ordered state.
         self._recordings: dict[int, _Recording] = {}  # By cut.
-        self._last_heard = local.per_peer("last gossip", int)
+        self._last_heard = context.per_peer("last gossip", int)
 
     def start(self, waiter: Waiter) -> None:
         """Record this node now. The waiter is told a `Cut`, or a `Failure`."""
-        local = self._local
-        nodes = [local.id, *self._presence.in_touch()]
-        marker = Marker(local.new_id(), local.id, nodes, dict(self._causal.hold_back.vector), 0)
+        context = self._context
+        nodes = [context.id, *self._detector.in_touch()]
+        marker = Marker(context.new_id(), context.id, nodes, dict(self._causal.hold_back.vector), 0)
         recording = self._record(marker)
         recording.waiter = waiter
         self._finish_if_complete(recording)
@@ -78,7 +78,7 @@ class Snapshots:
 
     def on_marker(self, node: int, marker: Marker) -> None:
         recording = self._recordings.get(marker.cut)
-        if recording is None and marker.initiator != self._local.id:
+        if recording is None and marker.initiator != self._context.id:
             recording = self._record(marker, heard_from=node)
         if recording and node in recording.open:
             recording.open.remove(node)
@@ -101,24 +101,24 @@ class Snapshots:
             if node in recording.open:
                 self._close(recording, whole=False)
 
-    def on_heartbeat(self) -> None:
+    def on_tick(self) -> None:
         for cut, recording in list(self._recordings.items()):
-            if self._local.awake_ms >= recording.deadline_ms:
+            if self._context.awake_ms >= recording.deadline_ms:
                 self._close(recording, whole=False)
                 del self._recordings[cut]
 
     def _record(self, marker: Marker, heard_from: int | None = None) -> _Recording:
-        local, causal = self._local, self._causal
-        others = [node for node in marker.nodes if node in local.peers]
+        context, causal = self._context, self._causal
+        others = [node for node in marker.nodes if node in context.peers]
         record = NodeRecord(*self._applied(), causal.vector, causal.hold_back.received(), {})
-        channels = {node for node in others if node == heard_from or self._presence.hears(node)}
-        deadline_ms = local.awake_ms + _TIMEOUTS * local.tuning.timeout_ms
+        channels = {node for node in others if node == heard_from or self._detector.hears(node)}
+        deadline_ms = context.awake_ms + _TIMEOUTS * context.timers.timeout_ms
         recording = self._recordings[marker.cut] = _Recording(marker, record, channels, deadline_ms)
         recording.noted.update(record.received[1])
         for node in others:
             if node == marker.initiator:
                 causal.relay_all(node, marker.vector)
-            local.send(node, replace(marker, last_gossip=causal.last_gossip(node)))
+            context.send(node, replace(marker, last_gossip=causal.last_gossip(node)))
         return recording
 
     def _record_channel(self, recording: _Recording, node: int, messages: list[Stamped]) -> None:
@@ -139,10 +139,10 @@ class Snapshots:
 
     def _runs_ahead(self, recording: _Recording) -> bool:
         """Whether some record has a message that its sender made after its own."""
-        local = self._local
-        records = recording.cut.records | {local.id: recording.record}
-        slots = {node: peer.disk for node, peer in self._presence.peers.items() if node in records}
-        slots[local.id] = local.log.standing.disk
+        context = self._context
+        records = recording.cut.records | {context.id: recording.record}
+        slots = {node: peer.disk for node, peer in self._detector.peers.items() if node in records}
+        slots[context.id] = context.log.hard_state.disk
         sent = {slot: records[node].received[0].get(slot, 0) for node, slot in slots.items()}
         return any(
             count > sent.get(sender, count)
@@ -158,9 +158,9 @@ class Snapshots:
         marker, cut, waiter = recording.marker, recording.cut, recording.waiter
         recording.closed, recording.open, recording.cut, recording.waiter = True, set(), Cut(), None
         if waiter:
-            cut.records[self._local.id] = recording.record
+            cut.records[self._context.id] = recording.record
             waiter.set_result(cut if whole else Failure.UNAVAILABLE)
         else:
-            self._local.send(
+            self._context.send(
                 marker.initiator, Report(marker.cut, recording.record if whole else None)
             )

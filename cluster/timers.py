@@ -6,7 +6,7 @@ MIB = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Tuning:
+class Timers:
     heartbeat_ms: float = 50
     timeout_ms: float = 400  # Many heartbeats, so losing a few starts no election.
     soon_ms: float = 4  # How long a message that nobody waits for may be held, to join others.

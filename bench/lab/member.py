@@ -11,19 +11,19 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from bench.lab.world import Peer, World
-from kvstore_cluster.context import Seed
+from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.member import Member
 from kvstore_cluster.messages import Envelope, Stamped
-from kvstore_cluster.records import Entry, Membership, Position, Standing
+from kvstore_cluster.records import Entry, HardState, Membership, Position
 from kvstore_cluster.sim.network import Packet
 from kvstore_cluster.sim.scheduler import Clock, Future
 from kvstore_cluster.snapshot import Cut, Snapshots
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.total_order.forwarder import takes_effect
 from kvstore_cluster.total_order.log import Log
 from kvstore_cluster.waiting import Failure
 
-TUNING = Tuning()
+TUNING = Timers()
 _SETTLE_MS = 10  # By when all that a heartbeat stirs up is over.
 _RETRY_MS = 20  # A backup pauses too. Or failed cuts would pile up, at N² markers each.
 _decode = msgpack.Decoder(Envelope).decode
@@ -36,8 +36,8 @@ class StoreMember(Peer):
         self._clock = Clock(world.scheduler)
         random = Random(world.random.getrandbits(64))
         log = founded_log(node, addresses)
-        self.member = Member(log, Position(), 0, Seed(addresses), TUNING, random)
-        self.member.local.quick_disk = True
+        self.member = Member(log, Position(), 0, InitialPeers(addresses), TUNING, random)
+        self.member.context.quick_disk = True
         self.after(0, self._tick)
 
     def on_ordered(self, payload: bytes) -> None:
@@ -57,7 +57,7 @@ class StoreMember(Peer):
     def record_with(self, state: Callable[[], int]) -> None:
         """Have snapshots record this number, where the store records its log's index."""
         member = self.member
-        parts = member.local, member.presence, member.causal
+        parts = member.context, member.detector, member.causal
         member.snapshots = Snapshots(*parts, applied=lambda: (state(), 0))
 
     async def snapshot(self) -> Cut:
@@ -71,7 +71,7 @@ class StoreMember(Peer):
             await self.process.sleep(_RETRY_MS)
 
     def receive(self, packet: Packet) -> None:
-        self.member.presence.heard(packet.sender)
+        self.member.detector.heard(packet.sender)
         self.member.receive(packet.sender, _decode(packet.data))
         self.advance()
 
@@ -80,19 +80,19 @@ class StoreMember(Peer):
         self.advance()
 
     def advance(self) -> None:
-        member, local, clock = self.member, self.member.local, self._clock
+        member, context, clock = self.member, self.member.context, self._clock
         member.advance(clock.monotonic_ms, clock.wall_ms)
         while member.log.begin_sync():
             member.log.end_sync()
             member.advance(clock.monotonic_ms, clock.wall_ms)
         self._apply()
         self._deliver_causal()
-        for node, envelope in local.outbox:
+        for node, envelope in context.outbox:
             kind = type(envelope.message).__name__
             self.world.send(Packet(self.id, node, kind, msgpack.encode(envelope)))
-        local.outbox.clear()
-        if local.wake_soon:
-            local.wake_soon = False
+        context.outbox.clear()
+        if context.wake_soon:
+            context.wake_soon = False
             self.after(TUNING.soon_ms, self.advance)
 
     def _apply(self) -> None:
@@ -142,6 +142,6 @@ def founded_log(node: int, addresses: dict[int, str]) -> Log:
     def read_back(index: int) -> Entry:
         raise AssertionError("a run of the lab fits in the log's cache")
 
-    log = Log(Standing(node, disk=node, cluster=1), read_back, TUNING.cache_bytes_max)
+    log = Log(HardState(node, disk=node, cluster=1), read_back, TUNING.cache_bytes_max)
     log.replay(Entry(1, 0, 0, 0, [], Membership(1, {each: each for each in addresses}, addresses)))
     return log

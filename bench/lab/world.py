@@ -13,7 +13,7 @@ from bench.lab.findings import TRANSIT_MS, Arrow, Conditions, Findings, Mark
 from kvstore_cluster.sim.network import Network, Packet, Weather
 from kvstore_cluster.sim.scheduler import Future, Process, Scheduler
 
-_HEARTBEATS = {"Pulse", "AskTime", "TellTime"}  # The store's. They would bury a diagram.
+_HEARTBEATS = {"Heartbeat", "AskTime", "TellTime"}  # The store's. They would bury a diagram.
 _OVERTAKEN_MS = 4
 _PATIENCE_MS = 10_000
 

@@ -14,8 +14,8 @@ from itertools import chain
 from kvstore_cluster.causal.backlog import Backlog, size_of
 from kvstore_cluster.causal.holdback import HoldBack
 from kvstore_cluster.clocks.vector import Vector, covers, join
-from kvstore_cluster.context import Local
-from kvstore_cluster.failure_detector import Presence
+from kvstore_cluster.context import Context
+from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.messages import Gap, Gossip, Stamped
 from kvstore_cluster.progress import LEVEL
 
@@ -46,20 +46,20 @@ class _Peer:
 
 
 class CausalMulticast:
-    def __init__(self, local: Local, presence: Presence) -> None:
-        self._local = local
-        self._presence = presence
-        self.hold_back = HoldBack({}, local.tuning.queue_bytes_max)
-        self.backlog = Backlog(local.tuning.backlog_bytes_max)
+    def __init__(self, context: Context, detector: FailureDetector) -> None:
+        self._context = context
+        self._detector = detector
+        self.hold_back = HoldBack({}, context.timers.queue_bytes_max)
+        self.backlog = Backlog(context.timers.backlog_bytes_max)
         self.vector: Vector = {}  # Delivered and durable. Replaced, never changed in place.
         self.kept: Vector = {}  # What the state that peers would merge holds. The rest must stay.
         self.stirred = False  # Whether `advance` has anything to do.
         self._gap: tuple[int, Vector] | None = None
         self._missed_ms: dict[int, float] = {}  # By slot: since when no member has been its disk.
-        self._peers = local.per_peer("causal", _Peer)
-        self._gossiped = local.per_peer("gossip sent", int)
-        self._last_peers = set(local.peers)
-        self._disk_at_start = local.log.synced_standing.disk
+        self._peers = context.per_peer("causal", _Peer)
+        self._gossiped = context.per_peer("gossip sent", int)
+        self._last_peers = set(context.peers)
+        self._disk_at_start = context.log.synced_hard_state.disk
         self._has_heard_all = False
 
     @property
@@ -69,31 +69,31 @@ class CausalMulticast:
         This disk may be an old copy, and any peer may have later messages in its slot. So until it
         has seen every peer's vector, the node waits for a timeout, and then uses its run's id.
         """
-        local = self._local
-        said, synced = local.log.standing, local.log.synced_standing
+        context = self._context
+        said, synced = context.log.hard_state, context.log.synced_hard_state
         if not (synced.cluster and synced.disk == said.disk):
             return None
         if not self._has_heard_all:
             self._has_heard_all = all(peer.disk for peer in self._peers.values())
-        if self._has_heard_all or synced.disk != self._disk_at_start or local.level < LEVEL:
+        if self._has_heard_all or synced.disk != self._disk_at_start or context.level < LEVEL:
             return synced.disk
-        if local.awake_ms < local.tuning.timeout_ms:
+        if context.awake_ms < context.timers.timeout_ms:
             return None
-        return local.run if len(self.vector) < _SLOTS_MAX else synced.disk
+        return context.run if len(self.vector) < _SLOTS_MAX else synced.disk
 
     @property
     def merge_source(self) -> int | None:
         """The peer whose state this node needs, because messages alone can no longer reach it."""
         if self._gap and covers(self.hold_back.vector, self._gap[1]):
             self._gap = None
-        return self._gap[0] if self._gap and self._presence.hears(self._gap[0]) else None
+        return self._gap[0] if self._gap and self._detector.hears(self._gap[0]) else None
 
     def copies(self, message: Stamped) -> int:
         sender, count = message.sender, message.count
         return 1 + sum([peer.vector.get(sender, 0) >= count for peer in self._peers.values()])
 
     def can_copy(self) -> bool:
-        return any(not self._peers[node].needs_merge for node in self._presence.in_touch())
+        return any(not self._peers[node].needs_merge for node in self._detector.in_touch())
 
     def on_durable(self, messages: list[Stamped]) -> None:
         vector = dict(self.vector)
@@ -119,9 +119,9 @@ class CausalMulticast:
         if vector == peer.vector:
             return
         peer.vector, self.stirred = join(peer.vector, vector), True
-        own = self._local.log.standing.disk
+        own = self._context.log.hard_state.disk
         if vector.get(own, 0) > self.hold_back.vector.get(own, 0):
-            self._local.disown_disk(f"node {node} has session writes of its own that it lacks")
+            self._context.disown_disk(f"node {node} has session writes of its own that it lacks")
 
     def on_run(self, node: int, run: int) -> None:
         self._peers[node].run = run
@@ -137,8 +137,8 @@ class CausalMulticast:
     def disconnected(self, node: int) -> None:
         self._peers[node].streams.clear()
 
-    def on_heartbeat(self) -> None:
-        local, tuning = self._local, self._local.tuning
+    def on_tick(self) -> None:
+        context, timers = self._context, self._context.timers
         if self._last_peers - self._peers.keys():
             self.hold_back.drop_held()  # One that left may have had the only copy of their causes.
         self._last_peers = set(self._peers)
@@ -148,20 +148,22 @@ class CausalMulticast:
             for sender in self.vector if self._reaches(node, peer) else ():
                 if (stream := self._stream(peer, sender)) is None:
                     continue
-                stalled_ms = local.awake_ms - stream.moved_ms
+                stalled_ms = context.awake_ms - stream.moved_ms
                 if not any(self.backlog.after(sender, stream.acked)):
                     peer.needs_merge = True
-                    if stalled_ms >= tuning.timeout_ms:  # Nobody else has relayed it either.
-                        local.send(node, Gap(sender, stream.acked + 1))
+                    if stalled_ms >= timers.timeout_ms:  # Nobody else has relayed it either.
+                        context.send(node, Gap(sender, stream.acked + 1))
                 elif stalled_ms >= (
-                    tuning.timeout_ms if stream.active else 2 * tuning.heartbeat_ms
+                    timers.timeout_ms if stream.active else 2 * timers.heartbeat_ms
                 ):
-                    peer.streams[sender] = _Stream(stream.acked, stream.acked, local.awake_ms, True)
+                    peer.streams[sender] = _Stream(
+                        stream.acked, stream.acked, context.awake_ms, True
+                    )
                 self.stirred = True
 
     def advance(self) -> None:
         self.stirred = False
-        own = dict.fromkeys((self._local.run, self._local.log.standing.disk))
+        own = dict.fromkeys((self._context.run, self._context.log.hard_state.disk))
         for node, peer in self._peers.items():
             if not self._reaches(node, peer):
                 continue
@@ -185,10 +187,10 @@ class CausalMulticast:
         """Less what is gone for good: a disk that has left may have had the only copy of it."""
         if not self._all_members_agree():
             return vector
-        local = self._local
-        membership, peers = local.log.membership, self._peers.values()
-        live = {local.log.standing.disk, *membership.disks.values(), *(p.disk for p in peers)}
-        live |= {local.run, *(peer.run for peer in peers)}
+        context = self._context
+        membership, peers = context.log.membership, self._peers.values()
+        live = {context.log.hard_state.disk, *membership.disks.values(), *(p.disk for p in peers)}
+        live |= {context.run, *(peer.run for peer in peers)}
         known = [self.hold_back.vector, *(peer.vector for peer in peers)]
         return vector | {
             slot: min(count, max(v.get(slot, 0) for v in known))
@@ -198,20 +200,22 @@ class CausalMulticast:
 
     def slots(self) -> list[int]:
         """Every member's slot, in order; or none, if this node cannot be sure of them just now."""
-        local, own = self._local, self._local.log.standing.disk
-        is_replaced = local.log.membership.disks.get(local.id, own) != own
+        context, own = self._context, self._context.log.hard_state.disk
+        is_replaced = context.log.membership.disks.get(context.id, own) != own
         if is_replaced or not self._all_members_agree():
             return []
         return sorted([own, *(peer.disk for peer in self._peers.values())])
 
     def _all_members_agree(self) -> bool:
         """Whether every member is in touch, and has the same committed membership."""
-        local, in_touch = self._local, self._presence.in_touch()
-        membership = local.log.membership
+        context, in_touch = self._context, self._detector.in_touch()
+        membership = context.log.membership
         return (
-            0 < membership.index <= local.log.commit
-            and membership.addresses.keys() == {local.id, *in_touch}
-            and all(pulse.membership.index == membership.index for pulse in in_touch.values())
+            0 < membership.index <= context.log.commit
+            and membership.addresses.keys() == {context.id, *in_touch}
+            and all(
+                heartbeat.membership.index == membership.index for heartbeat in in_touch.values()
+            )
         )
 
     def _has_left(self, slot: int, live: set[int]) -> bool:
@@ -221,19 +225,19 @@ class CausalMulticast:
             return False
         if len(self._missed_ms) > _MISSED_SLOTS_MAX:
             self._missed_ms.clear()
-        now_ms = self._local.awake_ms
-        return now_ms - self._missed_ms.setdefault(slot, now_ms) > self._local.tuning.timeout_ms
+        now_ms = self._context.awake_ms
+        return now_ms - self._missed_ms.setdefault(slot, now_ms) > self._context.timers.timeout_ms
 
     def _gossip(self, node: int, messages: list[Stamped]) -> None:
         self._gossiped[node] += 1
-        self._local.send(node, Gossip(self._gossiped[node], self.vector, messages))
+        self._context.send(node, Gossip(self._gossiped[node], self.vector, messages))
 
     def _reaches(self, node: int, peer: _Peer) -> bool:
-        return bool(peer.disk) and self._presence.hears(node)
+        return bool(peer.disk) and self._detector.hears(node)
 
     def _stream(self, peer: _Peer, sender: int) -> _Stream | None:
         """Bring a stream up to date with the peer's vector. None if the peer lacks nothing."""
-        acked, now_ms = peer.vector.get(sender, 0), self._local.awake_ms
+        acked, now_ms = peer.vector.get(sender, 0), self._context.awake_ms
         if acked >= self.vector.get(sender, 0):
             peer.streams.pop(sender, None)
             return None
@@ -248,7 +252,7 @@ class CausalMulticast:
     def _fill(self, stream: _Stream, sender: int, messages: list[Stamped]) -> None:
         stream.active = True
         for message in self.backlog.after(sender, stream.sent):
-            if stream.in_flight_bytes >= self._local.tuning.window_bytes_max:
+            if stream.in_flight_bytes >= self._context.timers.window_bytes_max:
                 return
             messages.append(message)
             stream.sent += 1

@@ -21,7 +21,7 @@ from typing import Literal
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.estimates import DRIFT, Estimate, Samples, berkeley
 from kvstore_cluster.clocks.ntp import NtpClient
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 from kvstore_cluster.messages import AskTime, TellTime
 
 Source = Literal["unset", "berkeley", "ntp"]
@@ -49,12 +49,12 @@ class _Peer:
 
 
 class Discipline:
-    def __init__(self, local: Local, ntp: NtpClient | None) -> None:
-        self._local = local
+    def __init__(self, context: Context, ntp: NtpClient | None) -> None:
+        self._context = context
         self.ntp = ntp
         self.inbox: list[tuple[int, AskTime | TellTime]] = []
         self.source: Source = "unset"
-        self._peers = local.per_peer("clocks", _Peer)
+        self._peers = context.per_peer("clocks", _Peer)
         self._offset_ms = self._target_ms = 0.0  # From the monotonic clock.
         self._slew = LEADING_SLEW
         self._slewed_at_ms = 0.0
@@ -63,7 +63,7 @@ class Discipline:
         self._leading_since_ms: float | None = None
         self._running = False  # `local.clock_is_set` is also false while a candidate is in doubt.
         self._primary: int | None = None
-        self._fresh_ms = _FRESH_MS + 2 * local.tuning.heartbeat_ms
+        self._fresh_ms = _FRESH_MS + 2 * context.timers.heartbeat_ms
         self._doubt_at_ms = math.inf  # Unless it has compared clocks again by then.
         self._candidacy = (0, 0.0)  # The last epoch that it stood for while in doubt, and when.
 
@@ -73,38 +73,38 @@ class Discipline:
 
         A voter's has it from the stamp of the entry that named it. Any other notes a lag above 0.
         """
-        local, log = self._local, self._local.log
-        is_named = log.membership.disks.get(local.id) == log.standing.disk
-        return is_named or log.standing.wall_lag_ms > 0
+        context, log = self._context, self._context.log
+        is_named = log.membership.disks.get(context.id) == log.hard_state.disk
+        return is_named or log.hard_state.wall_lag_ms > 0
 
     def interval(self) -> tuple[float, float] | None:
         """The earliest and the latest that the reference can read now. This clock is within it."""
-        if not (self._reference and self._local.clock_is_set):
+        if not (self._reference and self._context.clock_is_set):
             return None
-        now_ms, clock_ms = self._local.now_ms, self._local.clock_ms
+        now_ms, clock_ms = self._context.now_ms, self._context.clock_ms
         offset_ms, error_ms, _ = self._reference.aged(now_ms)
         middle_ms = now_ms + offset_ms
         return min(clock_ms, middle_ms - error_ms), max(clock_ms, middle_ms + error_ms)
 
     def surely_past_ms(self) -> int:
         """The clock less its sampling error: what is due by then is due. 0 until it is set."""
-        local = self._local
-        if not local.clock_is_set:
+        context = self._context
+        if not context.clock_is_set:
             return 0
         error_ms = (
-            self._reference.aged(local.now_ms).error_ms if self._reference else _MARGIN_MS_MAX
+            self._reference.aged(context.now_ms).error_ms if self._reference else _MARGIN_MS_MAX
         )
-        return int(local.clock_ms - min(error_ms, _MARGIN_MS_MAX))
+        return int(context.clock_ms - min(error_ms, _MARGIN_MS_MAX))
 
     def advance(self) -> None:
         """Read the clock into `local`, and handle the messages that waited for a fresh reading."""
-        local = self._local
-        now_ms = local.now_ms
+        context = self._context
+        now_ms = context.now_ms
         if gap_ms := self._target_ms - self._offset_ms:
             most_ms = self._slew * (now_ms - self._slewed_at_ms)
             self._offset_ms += gap_ms if abs(gap_ms) < most_ms else math.copysign(most_ms, gap_ms)
         self._slewed_at_ms = now_ms
-        local.clock_ms = now_ms + self._offset_ms if self._running else self._guess_ms()
+        context.clock_ms = now_ms + self._offset_ms if self._running else self._guess_ms()
         while self.inbox:
             node, message = self.inbox.pop(0)
             if isinstance(message, AskTime):
@@ -113,59 +113,60 @@ class Discipline:
                 self._on_told(self._peers[node], message)
                 self._compare()
         if now_ms > self._doubt_at_ms:
-            local.clock_is_set = not self._must_compare_first()
+            context.clock_is_set = not self._must_compare_first()
 
-    def on_heartbeat(self, primary: int | None, in_touch: Set[int]) -> None:
-        local, self._primary = self._local, primary
-        if primary != local.id:
+    def on_tick(self, primary: int | None, in_touch: Set[int]) -> None:
+        context, self._primary = self._context, primary
+        if primary != context.id:
             self._leading_since_ms = None
         elif self._leading_since_ms is None:
-            self._leading_since_ms = local.awake_ms
+            self._leading_since_ms = context.awake_ms
         if self._running:
             self._steer(primary, in_touch)
-            lag_ms = max(1, int(local.clock_ms - local.wall_ms))
-            has_moved = abs(lag_ms - local.log.standing.wall_lag_ms) > _LAG_NOTED_MS
+            lag_ms = max(1, int(context.clock_ms - context.wall_ms))
+            has_moved = abs(lag_ms - context.log.hard_state.wall_lag_ms) > _LAG_NOTED_MS
             if has_moved or not self.has_had_time:
-                local.stand(wall_lag_ms=lag_ms)
+                context.update_hard_state(wall_lag_ms=lag_ms)
         elif (offset_ms := self._first_offset(primary, in_touch)) is not None:
             self._set(offset_ms)
             self._steer(primary, in_touch)
-        if local.now_ms >= self._poll_at_ms or not local.clock_is_set:
-            self._poll_at_ms = local.now_ms + POLL_MS - local.tuning.tick_ms
+        if context.now_ms >= self._poll_at_ms or not context.clock_is_set:
+            self._poll_at_ms = context.now_ms + POLL_MS - context.timers.tick_ms
             for node, peer in self._peers.items():
-                if primary in (None, local.id, node) or not local.clock_is_set:
+                if primary in (None, context.id, node) or not context.clock_is_set:
                     self._ask(node, peer)
 
     def _guess_ms(self) -> float:
         """The time until the clock is set. It errs late, so that no `ttl` it stamps ends early."""
-        log = self._local.log
-        return max(self._local.wall_ms + log.standing.wall_lag_ms, hybrid.wall_ms(log.tip.hlc))
+        log = self._context.log
+        return max(self._context.wall_ms + log.hard_state.wall_lag_ms, hybrid.wall_ms(log.tip.hlc))
 
     def _ask(self, node: int, peer: _Peer) -> None:
         if len(peer.asked) >= 64:
             del peer.asked[next(iter(peer.asked))]
-        nonce = self._local.new_id()
-        peer.asked[nonce] = self._local.now_ms
-        self._local.send(node, AskTime(nonce))
+        nonce = self._context.new_id()
+        peer.asked[nonce] = self._context.now_ms
+        self._context.send(node, AskTime(nonce))
 
     def _tell(self, node: int, message: AskTime) -> None:
-        local = self._local
-        now_ms, clock = local.now_ms, self._offset_ms if self._running else None
+        context = self._context
+        now_ms, clock = context.now_ms, self._offset_ms if self._running else None
         reference = self._reference and self._reference.aged(now_ms)[:2]
         by_ntp = self.source == "ntp"
-        local.send(
-            node, TellTime(message.nonce, now_ms, local.wall_ms - now_ms, clock, reference, by_ntp)
+        context.send(
+            node,
+            TellTime(message.nonce, now_ms, context.wall_ms - now_ms, clock, reference, by_ntp),
         )
 
     def _on_told(self, peer: _Peer, told: TellTime) -> None:
-        now_ms = self._local.now_ms
+        now_ms = self._context.now_ms
         if (sent_ms := peer.asked.pop(told.nonce, None)) is not None and sent_ms >= peer.told_ms:
             peer.samples.add(Estimate.of_exchange(sent_ms, told.now_ms, told.now_ms, now_ms))
             peer.told, peer.told_ms = told, sent_ms
 
     def _heard(self) -> dict[int, tuple[TellTime, Estimate]]:
         """Each peer's latest word, and its monotonic clock, if they are recent."""
-        now_ms = self._local.now_ms
+        now_ms = self._context.now_ms
         return {
             node: (peer.told, peer.samples.best(now_ms))
             for node, peer in self._peers.items()
@@ -174,44 +175,44 @@ class Discipline:
 
     def _must_compare_first(self) -> bool:
         """Whether this node stands for an epoch that has no entry yet, and can still wait."""
-        local, log = self._local, self._local.log
-        epoch = log.standing.epoch
-        if log.standing.promised != local.id or log.tip.epoch == epoch:
+        context, log = self._context, self._context.log
+        epoch = log.hard_state.epoch
+        if log.hard_state.promised != context.id or log.tip.epoch == epoch:
             return False
         if self._candidacy[0] != epoch:
-            self._candidacy = epoch, local.awake_ms
-        waited = local.awake_ms - self._candidacy[1] >= _PATIENCE * local.tuning.timeout_ms
+            self._candidacy = epoch, context.awake_ms
+        waited = context.awake_ms - self._candidacy[1] >= _PATIENCE * context.timers.timeout_ms
         return log.membership.majority > 1 and not waited
 
     def _compare(self) -> None:
         """Check this clock against the primary's, or else against the middle one of a majority."""
-        local = self._local
+        context = self._context
         latest = {  # The most that each peer's offset can be; None if it has no time yet.
             node: None if (offset := told.clock_offset_ms) is None else _highest(clock.plus(offset))
             for node, (told, clock) in self._heard().items()
-            if clock.error_ms < local.tuning.timeout_ms / 4
+            if clock.error_ms < context.timers.timeout_ms / 4
         }
         agreed_ms = None if self._primary is None else latest.get(self._primary)
-        if agreed_ms is None and len(latest) + 1 >= local.log.membership.majority:
+        if agreed_ms is None and len(latest) + 1 >= context.log.membership.majority:
             offsets = [offset for offset in latest.values() if offset is not None]
             agreed_ms = median_low([self._offset_ms, *offsets])
         if agreed_ms is None or not self._running:
             return
-        if local.now_ms > self._doubt_at_ms and self._offset_ms - agreed_ms > _AHEAD_MS:
+        if context.now_ms > self._doubt_at_ms and self._offset_ms - agreed_ms > _AHEAD_MS:
             ahead_s = (self._offset_ms - agreed_ms) / 1000
-            local.notes.append(f"the clock ran {ahead_s:,.2f} s ahead while out of touch")
+            context.notes.append(f"the clock ran {ahead_s:,.2f} s ahead while out of touch")
             self._reference = None
             self._step(agreed_ms)
-        local.clock_is_set, self._doubt_at_ms = True, local.now_ms + self._fresh_ms
+        context.clock_is_set, self._doubt_at_ms = True, context.now_ms + self._fresh_ms
 
     def _walls(self) -> list[Estimate]:
-        local = self._local
-        own = Estimate(local.wall_ms - local.now_ms, 0, local.now_ms)
+        context = self._context
+        own = Estimate(context.wall_ms - context.now_ms, 0, context.now_ms)
         return [own, *(clock.plus(told.wall_offset_ms) for told, clock in self._heard().values())]
 
     def _first_offset(self, primary: int | None, in_touch: Set[int]) -> float | None:
-        local, heard = self._local, self._heard()
-        quick_ms = _QUICK_LEADING_MS if primary == local.id else _QUICK_MS
+        context, heard = self._context, self._heard()
+        quick_ms = _QUICK_LEADING_MS if primary == context.id else _QUICK_MS
         sure = {
             node
             for node, (_, clock) in heard.items()
@@ -227,15 +228,15 @@ class Discipline:
             return offset_ms if node in sure else None
         if self._leading_since_ms is None:
             return None
-        waited = local.awake_ms - self._leading_since_ms >= _PATIENCE * local.tuning.timeout_ms
+        waited = context.awake_ms - self._leading_since_ms >= _PATIENCE * context.timers.timeout_ms
         if not (in_touch <= sure or waited):
             return None
-        by_ntp = self.ntp and self.ntp.estimate(local.now_ms)
+        by_ntp = self.ntp and self.ntp.estimate(context.now_ms)
         if by_ntp and by_ntp.error_ms <= _MARGIN_MS_MAX:
             return by_ntp.offset_ms
         if self.ntp and (by_ntp or self.ntp.starting) and not waited:
             return None
-        walls, majority = self._walls(), local.log.membership.majority
+        walls, majority = self._walls(), context.log.membership.majority
         average = berkeley(walls, majority)
         # After slow exchanges only, NTP tells no more than whether the wall clocks can be right.
         if by_ntp and (not average or average.contradicts(by_ntp)):
@@ -245,47 +246,47 @@ class Discipline:
         if average:
             return average.offset_ms
         # No majority agrees. A low guess expires nothing early, so take that if no more answer.
-        patient = len(walls) <= len(local.peers) and not waited
+        patient = len(walls) <= len(context.peers) and not waited
         return None if patient else median_low(wall.offset_ms for wall in walls)
 
     def _step(self, offset_ms: float) -> None:
-        local = self._local
-        local.clock_ms = max(local.now_ms + offset_ms, hybrid.wall_ms(local.log.tip.hlc))
-        self._offset_ms = self._target_ms = local.clock_ms - local.now_ms
+        context = self._context
+        context.clock_ms = max(context.now_ms + offset_ms, hybrid.wall_ms(context.log.tip.hlc))
+        self._offset_ms = self._target_ms = context.clock_ms - context.now_ms
 
     def _set(self, offset_ms: float) -> None:
-        local = self._local
+        context = self._context
         self._step(offset_ms)
-        local.clock_is_set = self._running = True
-        self.source, self._doubt_at_ms = "berkeley", local.now_ms + self._fresh_ms
-        if abs(behind_ms := local.clock_ms - local.wall_ms) >= 1000:
+        context.clock_is_set = self._running = True
+        self.source, self._doubt_at_ms = "berkeley", context.now_ms + self._fresh_ms
+        if abs(behind_ms := context.clock_ms - context.wall_ms) >= 1000:
             how = "behind" if behind_ms > 0 else "ahead of"
-            local.notes.append(
+            context.notes.append(
                 f"this machine's clock is {abs(behind_ms) / 1000:,.0f} s {how} the cluster's"
             )
 
     def _steer(self, primary: int | None, in_touch: Set[int]) -> None:
-        local = self._local
-        found = self.ntp and self.ntp.estimate(local.now_ms)
+        context = self._context
+        found = self.ntp and self.ntp.estimate(context.now_ms)
         source: Source = "ntp" if found else "berkeley"
         target_ms, self._slew = None, LEADING_SLEW
-        if primary == local.id:
+        if primary == context.id:
             # A new primary has yet to poll the others, and the average of a few is another time.
             if not found and in_touch <= self._heard().keys():
-                found = berkeley(self._walls(), local.log.membership.majority)
+                found = berkeley(self._walls(), context.log.membership.majority)
         elif primary is not None and (heard := self._heard().get(primary)):
             told, clock = heard
             if told.clock_offset_ms is not None:
                 target_ms, self._slew = clock.offset_ms + told.clock_offset_ms, FOLLOWING_SLEW
             if told.reference and not found:
-                since_ms = local.now_ms - self._peers[primary].told_ms
+                since_ms = context.now_ms - self._peers[primary].told_ms
                 found = clock.plus(*told.reference).plus(0, DRIFT * since_ms)
                 source = "ntp" if told.by_ntp else "berkeley"
         if found:
             self._reference = found
             if source != self.source:
                 self.source = source
-                local.notes.append(f"the clock now follows {_FOLLOWED[source]}")
+                context.notes.append(f"the clock now follows {_FOLLOWED[source]}")
         if target_ms is None:
             target_ms = found.offset_ms if found else self._offset_ms
         self._target_ms = target_ms

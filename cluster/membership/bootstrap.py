@@ -13,26 +13,28 @@ cluster does not grow to where they are no majority, and warns as long as it has
 whose flags never found is enough to prevent it.
 """
 
-from kvstore_cluster.context import Local
-from kvstore_cluster.failure_detector import Presence
-from kvstore_cluster.messages import Envelope, Pulse
+from kvstore_cluster.context import Context
+from kvstore_cluster.failure_detector import FailureDetector
+from kvstore_cluster.messages import Envelope, Heartbeat
 from kvstore_cluster.records import Entry, Membership
 
 
-def founding_groups(local: Local, presence: Presence) -> set[tuple[int, ...]]:
+def founding_groups(context: Context, detector: FailureDetector) -> set[tuple[int, ...]]:
     """Each set of members that would found a new cluster if all of them lost their disks."""
-    flags = {node: peer.pulse.founders for node, peer in presence.peers.items() if peer.pulse}
-    flags[local.id] = local.seed.founders
-    members = local.log.membership.addresses
+    flags = {
+        node: peer.heartbeat.founders for node, peer in detector.peers.items() if peer.heartbeat
+    }
+    flags[context.id] = context.seed.founders
+    members = context.log.membership.addresses
     willing = {node for node in members if flags.get(node) != ()}  # One that has not said may be.
     return {group for group in flags.values() if group and willing.issuperset(group)}
 
 
-class Founding:
-    def __init__(self, local: Local, presence: Presence) -> None:
-        self._local = local
-        self._presence = presence
-        self._willing = local.seed.may_found
+class Bootstrap:
+    def __init__(self, context: Context, detector: FailureDetector) -> None:
+        self._context = context
+        self._detector = detector
+        self._willing = context.seed.may_found
         self.rivals: list[int] = []  # Members that could found a second cluster beside this one.
         self._empty_disks: dict[int, int] = {}
         self._levels: dict[int, int] = {}  # The highest that each empty node can follow.
@@ -41,91 +43,91 @@ class Founding:
     @property
     def founders(self) -> tuple[int, ...]:
         """What this node's pulses say."""
-        local = self._local
-        return local.seed.founders if self._willing or local.log.standing.cluster else ()
+        context = self._context
+        return context.seed.founders if self._willing or context.log.hard_state.cluster else ()
 
     def try_to_found(self) -> None:
-        local = self._local
-        standing = local.log.standing
-        disks = {local.id: standing.disk, **self._empty_disks}
-        all_met = len(disks) > len(local.peers) and local.id == min(disks)
-        if not standing.cluster and self._willing and all_met:
-            addresses = {node: local.seed.addresses.get(node, "") for node in sorted(disks)}
-            level = min(self._levels.get(node, local.level_max) for node in disks)
+        context = self._context
+        hard_state = context.log.hard_state
+        disks = {context.id: hard_state.disk, **self._empty_disks}
+        all_met = len(disks) > len(context.peers) and context.id == min(disks)
+        if not hard_state.cluster and self._willing and all_met:
+            addresses = {node: context.seed.addresses.get(node, "") for node in sorted(disks)}
+            level = min(self._levels.get(node, context.level_max) for node in disks)
             membership = Membership(1, dict(sorted(disks.items())), addresses, level=level)
-            self._join(local.new_id(), membership, "founded")
+            self._join(context.new_id(), membership, "founded")
 
-    def on_outsider(self, node: int, envelope: Envelope, pulse: Pulse) -> None:
+    def on_outsider(self, node: int, envelope: Envelope, heartbeat: Heartbeat) -> None:
         """Handle a pulse from a node that does not share a cluster with this one."""
-        local = self._local
+        context = self._context
         self._empty_disks.pop(node, None)
         if not envelope.cluster:
-            if pulse.founders != ():
-                self._empty_disks[node], self._levels[node] = envelope.disk, pulse.level_max
+            if heartbeat.founders != ():
+                self._empty_disks[node], self._levels[node] = envelope.disk, heartbeat.level_max
             return
-        if local.seed.wanted not in (0, envelope.cluster):
+        if context.seed.wanted not in (0, envelope.cluster):
             self._report_foreign(node, envelope.cluster)
             return
-        listed = pulse.membership.disks.get(local.id)
-        member = local.id in pulse.membership.addresses
+        listed = heartbeat.membership.disks.get(context.id)
+        member = context.id in heartbeat.membership.addresses
         self._willing &= not member  # This is no first start, whatever the flags say.
         # An addition that is undone would strand the session writes that this node had taken.
-        committed = pulse.applied >= pulse.membership.index
-        if not (local.log.standing.cluster or member or local.seed.may_found):
+        committed = heartbeat.applied >= heartbeat.membership.index
+        if not (context.log.hard_state.cluster or member or context.seed.may_found):
             return  # It is waiting to be added.
-        if local.log.standing.cluster or (not member and pulse.leading):
+        if context.log.hard_state.cluster or (not member and heartbeat.leading):
             self._report_foreign(node, envelope.cluster)
-        elif listed == local.log.standing.disk or (pulse.leading and committed):
-            self._join(envelope.cluster, pulse.membership, "joined")
+        elif listed == context.log.hard_state.disk or (heartbeat.leading and committed):
+            self._join(envelope.cluster, heartbeat.membership, "joined")
 
     def check_for_rivals(self) -> None:
-        local = self._local
-        members = len(local.log.membership.addresses)
-        groups = founding_groups(local, self._presence)
+        context = self._context
+        members = len(context.log.membership.addresses)
+        groups = founding_groups(context, self._detector)
         rivals = sorted({node for group in groups if len(group) < members for node in group})
         if rivals and rivals != self.rivals:
-            local.notes.append(
+            context.notes.append(
                 f"the flags of nodes {rivals} would found a second cluster if their disks were "
-                f"lost; restart each in turn with --cluster {local.log.standing.cluster:016x}"
+                f"lost; restart each in turn with --cluster {context.log.hard_state.cluster:016x}"
             )
         self.rivals = rivals
 
-    def report_standing(self) -> None:
+    def report_missing_vote(self) -> None:
         """Say why this node cannot vote, if it cannot."""
-        local = self._local
-        if not local.log.standing.cluster:
-            if local.seed.wanted:
-                local.notes.append(
+        context = self._context
+        if not context.log.hard_state.cluster:
+            if context.seed.wanted:
+                context.notes.append(
                     "this data directory is empty: waiting to meet the primary of cluster "
-                    f"{local.seed.wanted:016x}. If that has no other member, restore a backup"
+                    f"{context.seed.wanted:016x}. If that has no other member, restore a backup"
                 )
-            elif local.peers and local.seed.may_found:
-                local.notes.append(
+            elif context.peers and context.seed.may_found:
+                context.notes.append(
                     "this data directory is empty: waiting to meet a primary, or all of nodes "
-                    f"{local.peers} if the cluster is new"
+                    f"{context.peers} if the cluster is new"
                 )
-        elif not local.voting and local.id not in local.log.membership.read_only:
-            local.notes.append(
+        elif not context.voting and context.id not in context.log.membership.read_only:
+            context.notes.append(
                 "this node will not vote until it has caught up and a majority has admitted its "
                 "disk, which is new to the cluster"
             )
 
     def _join(self, cluster: int, membership: Membership, verb: str) -> None:
-        local = self._local
-        local.stand(cluster=cluster)
+        context = self._context
+        context.update_hard_state(cluster=cluster)
         if membership.index == 1:
-            local.log.write(Entry(1, 0, 0, 0, [], membership))
-        local.notes.append(f"{verb} cluster {cluster:016x} of nodes {list(membership.addresses)}")
-        if local.id not in membership.read_only and not self._votes_in(membership):
-            self.report_standing()
+            context.log.write(Entry(1, 0, 0, 0, [], membership))
+        context.notes.append(f"{verb} cluster {cluster:016x} of nodes {list(membership.addresses)}")
+        if context.id not in membership.read_only and not self._votes_in(membership):
+            self.report_missing_vote()
 
     def _votes_in(self, membership: Membership) -> bool:
-        return membership.disks.get(self._local.id) == self._local.log.standing.disk
+        return membership.disks.get(self._context.id) == self._context.log.hard_state.disk
 
     def _report_foreign(self, node: int, cluster: int) -> None:
         if node not in self._foreign:
             self._foreign.add(node)
-            self._local.notes.append(
+            self._context.notes.append(
                 f"ignoring node {node}: it belongs to cluster {cluster:016x}, and this node does "
                 "not; check --peers and --data"
             )

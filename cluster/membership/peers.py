@@ -5,8 +5,8 @@ first kind is taken in as a guest, so that it can bring us up to date. The secon
 membership, from which it learns to stop; nothing that it says is read.
 """
 
-from kvstore_cluster.context import Local
-from kvstore_cluster.messages import Envelope, Pulse
+from kvstore_cluster.context import Context
+from kvstore_cluster.messages import Envelope, Heartbeat
 from kvstore_cluster.records import Membership
 
 
@@ -14,9 +14,9 @@ class Evicted(Exception):
     """This node has no place in the cluster, and must stop."""
 
 
-class Roster:
-    def __init__(self, local: Local) -> None:
-        self._local = local
+class Peers:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._known: Membership | None = None
         self._guests: set[int] = set()
         self._listed_at: int | None = None  # The newest membership known to list this node.
@@ -24,48 +24,51 @@ class Roster:
         self.follow_log(None)
 
     def follow_log(self, primary: int | None) -> None:
-        local = self._local
-        if (membership := local.log.membership) is self._known or not membership.index:
+        context = self._context
+        if (membership := context.log.membership) is self._known or not membership.index:
             return
         known, self._known = self._known, membership
-        if local.id in membership.addresses:
+        if context.id in membership.addresses:
             self._listed_at = max(self._listed_at or 0, membership.index)
         self._guests = {primary} if primary is not None else set()
         self._update_peers()
         if known and known.level < membership.level:
-            local.notes.append(f"the feature level is now {membership.level}")
+            context.notes.append(f"the feature level is now {membership.level}")
         if known and membership.index > 1 and not membership.members_index:
             others = sorted(membership.addresses.keys() - membership.disks.keys())
             rest = f"; without a vote: {others}" if others else ""
-            local.notes.append(f"the voters are now {sorted(membership.disks)}{rest}")
+            context.notes.append(f"the voters are now {sorted(membership.disks)}{rest}")
 
-    def on_stranger(self, node: int, envelope: Envelope, pulse: Pulse) -> bool:
+    def on_stranger(self, node: int, envelope: Envelope, heartbeat: Heartbeat) -> bool:
         """Returns whether the stranger is now a peer."""
-        log = self._local.log
-        if envelope.cluster != log.standing.cluster:
-            if len(log.membership.addresses) == 1 and self._local.id in pulse.membership.addresses:
+        log = self._context.log
+        if envelope.cluster != log.hard_state.cluster:
+            if (
+                len(log.membership.addresses) == 1
+                and self._context.id in heartbeat.membership.addresses
+            ):
                 raise Evicted(
                     f"node {node} counts this node as a member of cluster {envelope.cluster:016x}, "
                     "but it has founded one alone. Move its data aside, and start it with "
                     f"--cluster {envelope.cluster:016x}"
                 )
-            return not log.standing.cluster and self._admit(node)
-        current = pulse.leading and envelope.epoch >= log.standing.epoch
-        return (current or pulse.membership.index > log.membership.index) and self._admit(node)
+            return not log.hard_state.cluster and self._admit(node)
+        current = heartbeat.leading and envelope.epoch >= log.hard_state.epoch
+        return (current or heartbeat.membership.index > log.membership.index) and self._admit(node)
 
-    def on_pulse(self, pulse: Pulse) -> None:
+    def on_heartbeat(self, heartbeat: Heartbeat) -> None:
         """Only a membership that has committed counts: the sender has applied it."""
-        theirs = pulse.membership
-        if self._local.id in theirs.addresses:
+        theirs = heartbeat.membership
+        if self._context.id in theirs.addresses:
             self._listed_at = max(self._listed_at or 0, theirs.index)
-        elif self._listed_at is not None and pulse.applied >= theirs.index > self._listed_at:
-            self._removal = self._removal or (theirs.index, self._local.awake_ms)
+        elif self._listed_at is not None and heartbeat.applied >= theirs.index > self._listed_at:
+            self._removal = self._removal or (theirs.index, self._context.awake_ms)
 
     def on_level_notice(self, level: int) -> None:
-        if level > self._local.level_max:
+        if level > self._context.level_max:
             raise Evicted(
                 f"the cluster is at feature level {level}, and this release can follow only "
-                f"{self._local.level_max}; upgrade it"
+                f"{self._context.level_max}; upgrade it"
             )
 
     def check_still_a_member(self) -> None:
@@ -78,7 +81,7 @@ class Roster:
             index, heard_ms = self._removal
             if index < (self._listed_at or 0):
                 self._removal = None
-            elif self._local.awake_ms - heard_ms >= self._local.tuning.timeout_ms:
+            elif self._context.awake_ms - heard_ms >= self._context.timers.timeout_ms:
                 raise Evicted("this node has been removed from the cluster")
 
     def _admit(self, node: int) -> bool:
@@ -87,6 +90,6 @@ class Roster:
         return True
 
     def _update_peers(self) -> None:
-        local = self._local
-        members = self._known.addresses if self._known else local.peers
-        local.set_peers(sorted({*members, *self._guests} - {local.id}))
+        context = self._context
+        members = self._known.addresses if self._known else context.peers
+        context.set_peers(sorted({*members, *self._guests} - {context.id}))

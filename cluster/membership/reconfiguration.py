@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks.vector import Vector, covers
-from kvstore_cluster.context import Local
-from kvstore_cluster.failure_detector import Presence
+from kvstore_cluster.context import Context
+from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.membership.bootstrap import founding_groups
-from kvstore_cluster.messages import Call, Return
+from kvstore_cluster.messages import PrimaryCall, PrimaryReply
 from kvstore_cluster.records import Membership
 from kvstore_cluster.total_order.replication import Replication
 
@@ -56,11 +56,15 @@ decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 class Reconfiguration:
     def __init__(
-        self, local: Local, presence: Presence, replication: Replication, causal: CausalMulticast
+        self,
+        context: Context,
+        detector: FailureDetector,
+        replication: Replication,
+        causal: CausalMulticast,
     ) -> None:
         self._causal = causal
-        self._local = local
-        self._presence = presence
+        self._context = context
+        self._detector = detector
         self._replication = replication
         self._asked: dict[tuple[int, int], tuple[Add | Remove, float]] = {}  # With deadlines.
         self._mark = 0  # The commit index a heartbeat ago. A node that has it has caught up.
@@ -69,15 +73,15 @@ class Reconfiguration:
         self._to_leave: dict[int, Vector] = {}  # By node: what must outlive it.
         self.must_leave = False  # Someone is waiting for this very node to be removed.
 
-    def on_call(self, node: int, call: Call) -> None:
-        deadline_ms = self._local.now_ms + call.wait_ms
+    def on_call(self, node: int, call: PrimaryCall) -> None:
+        deadline_ms = self._context.now_ms + call.wait_ms
         self._asked[node, call.number] = _decode_change(call.payload), deadline_ms
 
     def next_membership(self) -> Membership | None:
         """Call it each heartbeat, and append what it returns at once."""
-        log = self._local.log
+        log = self._context.log
         mark, self._mark, self.must_leave = self._mark, log.commit, False
-        self._asked = {who: it for who, it in self._asked.items() if it[1] > self._local.now_ms}
+        self._asked = {who: it for who, it in self._asked.items() if it[1] > self._context.now_ms}
         if not self._asked:
             self._to_leave.clear()
         if not self._may_change():
@@ -87,7 +91,9 @@ class Reconfiguration:
             if isinstance(found, Refusal) or found == log.membership:
                 del self._asked[node, number]
                 refusal = found if isinstance(found, Refusal) else None
-                self._local.send(node, Return(number, encode(Outcome(log.membership, refusal))))
+                self._context.send(
+                    node, PrimaryReply(number, encode(Outcome(log.membership, refusal)))
+                )
             elif found:
                 return replace(found, members_index=0)
         if found := self._admit_a_disk(max(mark, log.membership.index)):
@@ -95,32 +101,34 @@ class Reconfiguration:
         return self._raise_level()
 
     def _raise_level(self) -> Membership | None:
-        now, level = self._local.log.membership, self._local.level_max
-        if now.level >= level or self._presence.below_level(level):
+        now, level = self._context.log.membership, self._context.level_max
+        if now.level >= level or self._detector.below_level(level):
             return None
         return replace(now, level=level, members_index=now.members_index or now.index)
 
     def _may_change(self) -> bool:
-        log = self._local.log
+        log = self._context.log
         return self._replication.established and log.commit >= log.membership.index
 
     def _add(self, add: Add) -> Membership | Refusal:
-        local, now = self._local, self._local.log.membership
+        context, now = self._context, self._context.log.membership
         if add.node not in now.addresses:
             if len(now.addresses) >= MEMBERS_MAX:
                 return Refusal(f"a cluster has at most {MEMBERS_MAX} members")
-            if not (own := local.address if len(now.addresses) == 1 else now.addresses[local.id]):
-                return Refusal(f"node {local.id} has no peer port; restart it with --peer-listen")
+            if not (
+                own := context.address if len(now.addresses) == 1 else now.addresses[context.id]
+            ):
+                return Refusal(f"node {context.id} has no peer port; restart it with --peer-listen")
             if refusal := self._check_founders(add):
                 return refusal
-            addresses = now.addresses | {local.id: own, add.node: add.address}
+            addresses = now.addresses | {context.id: own, add.node: add.address}
             readers = sorted({*now.read_only, add.node}) if add.read_only else now.read_only
             changed = replace(now, addresses=addresses, read_only=readers)
         elif add.read_only != (add.node in now.read_only):
             return Refusal(f"node {add.node} is a member of the other kind; remove it first")
         elif now.addresses[add.node] == add.address:
             return now
-        elif add.node == local.id or add.node in self._presence.in_touch():
+        elif add.node == context.id or add.node in self._detector.in_touch():
             return Refusal(f"node {add.node} is already running, at {now.addresses[add.node]}")
         else:
             changed = replace(now, addresses=now.addresses | {add.node: add.address})
@@ -130,15 +138,15 @@ class Reconfiguration:
 
     def _check_founders(self, add: Add) -> Refusal | None:
         """Refuse the member with which a second cluster could be founded by a minority."""
-        local, now = self._local, self._local.log.membership
-        flag = f"--cluster {local.log.standing.cluster:016x}"
-        if len(now.addresses) == 1 and local.seed.founders:
+        context, now = self._context, self._context.log.membership
+        flag = f"--cluster {context.log.hard_state.cluster:016x}"
+        if len(now.addresses) == 1 and context.seed.founders:
             return Refusal(
-                f"node {local.id} is alone, and its flags could found a second cluster if it lost "
+                f"node {context.id} is alone, and its flags could found a second cluster if it lost "
                 f"its disk; first restart it with {flag}"
             )
         seats = len(now.addresses) - len(now.read_only) + 1
-        for group in sorted(founding_groups(local, self._presence)):
+        for group in sorted(founding_groups(context, self._detector)):
             if not add.read_only and seats == 2 * len(group):
                 return Refusal(
                     f"nodes {list(group)} would no longer be a majority, and their flags would "
@@ -148,7 +156,7 @@ class Reconfiguration:
         return None
 
     def _remove(self, node: int) -> Membership | Refusal | None:
-        now = self._local.log.membership
+        now = self._context.log.membership
         changed = replace(
             _without_vote(now, node),
             addresses={other: address for other, address in now.addresses.items() if other != node},
@@ -157,25 +165,27 @@ class Reconfiguration:
         if not self._keeps_a_majority(changed):
             reason = f"without node {node}, the voters that are up would not be a majority"
             return Refusal(reason, for_safety=True)
-        vectors = {other: pulse.vector for other, pulse in self._presence.in_touch().items()}
-        vectors[self._local.id] = self._causal.vector
+        vectors = {
+            other: heartbeat.vector for other, heartbeat in self._detector.in_touch().items()
+        }
+        vectors[self._context.id] = self._causal.vector
         its_own = self._to_leave.setdefault(node, vectors.pop(node, {}))
         if not any(covers(vector, its_own) for vector in vectors.values()):
             return None
-        if node == self._local.id:
+        if node == self._context.id:
             self.must_leave = True
             return None
         return changed
 
     def _admit_a_disk(self, mark: int) -> Membership | None:
-        now = self._local.log.membership
-        for node, pulse in self._presence.in_touch().items():
-            disk = self._presence.peers[node].disk
+        now = self._context.log.membership
+        for node, heartbeat in self._detector.in_touch().items():
+            disk = self._detector.peers[node].disk
             wanted = node in now.addresses and node not in now.read_only
             if not wanted or now.disks.get(node) == disk:
                 continue
             vector = self._to_join.setdefault(disk, self._causal.vector)
-            if self._replication.has(node, disk, mark) and covers(pulse.vector, vector):
+            if self._replication.has(node, disk, mark) and covers(heartbeat.vector, vector):
                 if node not in now.disks:
                     return replace(now, disks=now.disks | {node: disk})
                 if self._keeps_a_majority(changed := _without_vote(now, node)):
@@ -183,7 +193,7 @@ class Reconfiguration:
         return None
 
     def _keeps_a_majority(self, changed: Membership) -> bool:
-        up = {self._local.id, *self._presence.voters_in_touch()}
+        up = {self._context.id, *self._detector.voters_in_touch()}
         return len(up & changed.disks.keys()) >= changed.majority
 
 

@@ -8,9 +8,9 @@ of a later one has been applied without it, which proves that the first copy is 
 from collections import deque
 from dataclasses import dataclass
 
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 from kvstore_cluster.messages import Forward
-from kvstore_cluster.records import Batch, Entry
+from kvstore_cluster.records import CommandBatch, Entry
 from kvstore_cluster.waiting import Failure, Waiter
 
 # In log time. Whatever the application remembers for longer than this outlives any straggler.
@@ -18,7 +18,7 @@ COMMAND_AGE_MS_MAX = 5 * 60 * 1000
 _LAG_MS, _LAG_MS_MAX = 1000, 5000
 
 
-def takes_effect(batch: Batch, entry: Entry) -> bool:
+def takes_effect(batch: CommandBatch, entry: Entry) -> bool:
     return batch.epoch == entry.epoch and entry.time_ms - batch.heard_ms <= COMMAND_AGE_MS_MAX
 
 
@@ -34,15 +34,15 @@ class _Command:
 
 
 class Forwarder:
-    def __init__(self, local: Local) -> None:
-        self._local = local
-        self.boot = local.new_id()
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.boot = context.new_id()
         self._commands: dict[int, _Command] = {}  # By rising number.
         self._bytes = 0
         self._next_number = 0
         self._to_send: deque[int] = deque()
         self._applied_epoch = 0
-        self._bytes_max = local.tuning.queue_bytes_max
+        self._bytes_max = context.timers.queue_bytes_max
         self._backlog = 0, 0.0  # The commit index at some moment, and that moment.
 
     @property
@@ -50,8 +50,8 @@ class Forwarder:
         return bool(self._to_send)
 
     def submit(self, payload: bytes, deadline_ms: float, waiter: Waiter) -> None:
-        tuning = self._local.tuning
-        if len(self._commands) >= tuning.waiters_max or self._bytes >= self._bytes_max:
+        timers = self._context.timers
+        if len(self._commands) >= timers.waiters_max or self._bytes >= self._bytes_max:
             waiter.set_result(Failure.OVERLOADED)
             return
         number = self._next_number
@@ -65,7 +65,7 @@ class Forwarder:
         number = self._next_number
         self.submit(payload, deadline_ms, waiter)
         if command := self._commands.get(number):
-            command.epoch, command.pinned = self._local.log.standing.epoch, True
+            command.epoch, command.pinned = self._context.log.hard_state.epoch, True
 
     def answer(self, number: int, result: object) -> None:
         if command := self._commands.pop(number, None):
@@ -87,14 +87,14 @@ class Forwarder:
 
     def pace(self, applied: int) -> None:
         """Take less while apply lags. Commits never wait for it, so it could lag without end."""
-        local = self._local
-        if applied >= min(self._backlog[0], local.log.commit):
-            self._backlog = local.log.commit, local.awake_ms
-        lag_ms = local.awake_ms - self._backlog[1]
+        context = self._context
+        if applied >= min(self._backlog[0], context.log.commit):
+            self._backlog = context.log.commit, context.awake_ms
+        lag_ms = context.awake_ms - self._backlog[1]
         if lag_ms < _LAG_MS:
-            self._bytes_max = local.tuning.queue_bytes_max
+            self._bytes_max = context.timers.queue_bytes_max
         else:
-            self._bytes_max = local.tuning.batch_bytes_max if lag_ms < _LAG_MS_MAX else 0
+            self._bytes_max = context.timers.batch_bytes_max if lag_ms < _LAG_MS_MAX else 0
 
     def on_skipped_entries(self) -> None:
         """State was installed in place of entries, and any command sent may have been in them."""
@@ -103,16 +103,16 @@ class Forwarder:
 
     def resend(self, unanswered_ms: float = 0) -> None:
         """Send again, unchanged, what went to this epoch's primary at least that long ago."""
-        local = self._local
+        context = self._context
         for number, command in self._commands.items():
             due_ms = command.sent_ms + unanswered_ms * command.patience
-            if command.epoch == local.log.standing.epoch > 0 and local.awake_ms >= due_ms:
-                command.sent_ms = local.awake_ms
+            if command.epoch == context.log.hard_state.epoch > 0 and context.awake_ms >= due_ms:
+                command.sent_ms = context.awake_ms
                 command.patience *= 2 if unanswered_ms else 1
                 self._to_send.append(number)
 
     def expire(self) -> None:
-        now_ms = self._local.now_ms
+        now_ms = self._context.now_ms
         for number, command in list(self._commands.items()):
             if command.deadline_ms <= now_ms:
                 self.answer(number, Failure.UNKNOWN if command.epoch else Failure.UNAVAILABLE)
@@ -120,23 +120,23 @@ class Forwarder:
 
     def advance(self, primary: int, heard_ms: int) -> None:
         """Send one batch at most, so that a large backlog is spread over many steps."""
-        local, to_send = self._local, self._to_send
+        context, to_send = self._context, self._to_send
         if not to_send:
             return
-        epoch, size = local.log.standing.epoch, 0
+        epoch, size = context.log.hard_state.epoch, 0
         payloads: dict[int, bytes] = {}
-        while to_send and size < local.tuning.batch_bytes_max:
+        while to_send and size < context.timers.batch_bytes_max:
             command = self._commands.get(number := to_send.popleft())
-            if command and command.deadline_ms > local.now_ms and self._may_go(command, epoch):
-                command.epoch, command.sent_ms = epoch, local.awake_ms
+            if command and command.deadline_ms > context.now_ms and self._may_go(command, epoch):
+                command.epoch, command.sent_ms = epoch, context.awake_ms
                 payloads[number] = command.payload
                 size += len(command.payload)
         if payloads:
             oldest, numbers = next(iter(self._commands)), list(payloads)
-            batch = Batch(
-                local.id, self.boot, epoch, heard_ms, oldest, numbers, [*payloads.values()]
+            batch = CommandBatch(
+                context.id, self.boot, epoch, heard_ms, oldest, numbers, [*payloads.values()]
             )
-            local.send(primary, Forward(batch))
+            context.send(primary, Forward(batch))
 
     @staticmethod
     def _may_go(command: _Command, epoch: int) -> bool:

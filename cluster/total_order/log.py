@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from kvstore_cluster.records import (
     Entry,
+    HardState,
     Membership,
     Position,
     Record,
     Reign,
-    Standing,
     reign_at,
     with_reign,
 )
@@ -33,9 +33,9 @@ class LogGap(Exception):
 
 class Log:
     def __init__(
-        self, standing: Standing, read_back: Callable[[int], Entry], cache_bytes_max: int
+        self, hard_state: HardState, read_back: Callable[[int], Entry], cache_bytes_max: int
     ) -> None:
-        self.standing = self.synced_standing = standing
+        self.hard_state = self.synced_hard_state = hard_state
         self.base = Point(0, 0)  # The last entry that only the state still holds.
         self.tip: Entry | Position = Position()
         self.membership = Position().membership
@@ -51,7 +51,7 @@ class Log:
         self._cache_bytes = 0
         self._cache_bytes_max = cache_bytes_max
         self._unwritten: list[Record] = []
-        self._syncing: tuple[int, Standing] | None = None
+        self._syncing: tuple[int, HardState] | None = None
         self._syncing_index = 0
         self._replayed_commit = 0
 
@@ -93,20 +93,20 @@ class Log:
 
     def has_recorded(self, epoch: int) -> bool:
         """Whether a restart would find this node in its cluster, at `epoch` or later."""
-        return bool(self.synced_standing.cluster) and self.synced_standing.epoch >= epoch
+        return bool(self.synced_hard_state.cluster) and self.synced_hard_state.epoch >= epoch
 
     def begin_sync(self) -> list[Record]:
         """The records to make durable next; none while a sync is in flight."""
         if self._syncing or not self._unwritten:
             return []
         records, self._unwritten = self._unwritten, []
-        self._syncing = self.writes, self.standing
+        self._syncing = self.writes, self.hard_state
         self._syncing_index = self.tip.index
         return records
 
     def end_sync(self) -> None:
         assert self._syncing
-        self.writes_synced, self.synced_standing = self._syncing
+        self.writes_synced, self.synced_hard_state = self._syncing
         self._syncing = None
         self.durable = max(self.durable, self._syncing_index)
         self._shrink_cache()
@@ -118,7 +118,7 @@ class Log:
         self._take(record)
         if not isinstance(record, Position):
             self._replayed_commit = max(self._replayed_commit, record.commit)
-        self.synced_standing = self.standing
+        self.synced_hard_state = self.hard_state
         self.durable = self.tip.index
         self._shrink_cache()
 
@@ -148,8 +148,8 @@ class Log:
     def _take(self, record: Record) -> None:
         if isinstance(record, Entry):
             self._append(record)
-        elif isinstance(record, Standing):
-            self.standing = record
+        elif isinstance(record, HardState):
+            self.hard_state = record
         else:
             self._restart_at(record)
 

@@ -11,18 +11,18 @@ with three nodes a barrier is one round trip from anywhere.
 
 from typing import NamedTuple
 
-from kvstore_cluster.context import Local
-from kvstore_cluster.messages import AskBarrier, Barrier, Probe
+from kvstore_cluster.context import Context
+from kvstore_cluster.messages import Probe, ReadIndexReply, ReadIndexRequest
 from kvstore_cluster.total_order.replication import Replication
 from kvstore_cluster.waiting import Failure, Waiter, Waiting, Waitlist, expire
 
 
-class Readers:
+class ReadIndexRequests:
     """The asking side. One question is out at a time; later reads wait for the next."""
 
-    def __init__(self, local: Local) -> None:
-        self._local = local
-        self._number = local.new_id() >> 1  # So that an answer to an earlier run fits nothing.
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._number = context.new_id() >> 1  # So that an answer to an earlier run fits nothing.
         self._next: Waiting = []
         self._asking: Waiting = []
         self._must_ask = False
@@ -31,7 +31,7 @@ class Readers:
 
     def wait(self, deadline_ms: float, waiter: Waiter) -> None:
         waiting = len(self._next) + len(self._asking) + self._applying.size
-        if waiting >= self._local.tuning.waiters_max:
+        if waiting >= self._context.timers.waiters_max:
             waiter.set_result(Failure.OVERLOADED)
         else:
             self._next.append((deadline_ms, waiter))
@@ -39,9 +39,9 @@ class Readers:
     def ask_again(self) -> None:
         self._must_ask = bool(self._asking)
 
-    def on_barrier(self, message: Barrier) -> None:
+    def on_barrier(self, message: ReadIndexReply) -> None:
         if message.number == self._number and self._asking:
-            epoch = self._local.log.standing.epoch
+            epoch = self._context.log.hard_state.epoch
             self._applying.add(_place(epoch, message.index), self._asking)
             self._asking, self._must_ask = [], False
             self._applying.reach(self._applied)
@@ -51,9 +51,9 @@ class Readers:
         self._applying.reach(self._applied)
 
     def expire(self) -> None:
-        expire(self._next, self._local.now_ms)
-        expire(self._asking, self._local.now_ms)
-        self._applying.expire(self._local.now_ms)
+        expire(self._next, self._context.now_ms)
+        expire(self._asking, self._context.now_ms)
+        self._applying.expire(self._context.now_ms)
 
     def advance(self, primary: int) -> None:
         if self._next and not self._asking:
@@ -62,7 +62,7 @@ class Readers:
             self._must_ask = True
         if self._must_ask:
             self._must_ask = False
-            self._local.send(primary, AskBarrier(self._number))
+            self._context.send(primary, ReadIndexRequest(self._number))
 
 
 def _place(epoch: int, index: int) -> int:
@@ -72,41 +72,41 @@ def _place(epoch: int, index: int) -> int:
 class _Question(NamedTuple):
     number: int
     probe: int  # The first that is sent after the question arrived.
-    witnesses: set[int]  # Voters known to have been in this epoch since it was put.
+    leadership_check: set[int]  # Voters known to have been in this epoch since it was put.
 
 
-class Witnesses:
+class LeadershipCheck:
     """The primary's side, for one epoch."""
 
-    def __init__(self, local: Local) -> None:
-        self._local = local
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._questions: dict[int, _Question] = {}  # The latest from each node.
         self._probe = 0
         self._must_probe = False
         # Only as many replicas are probed as a majority needs: those that last answered first.
         # Each heartbeat probes them all, so a silent one delays one barrier by one heartbeat.
-        self._quickest = list(local.peers)
+        self._quickest = list(context.peers)
 
-    def on_ask(self, node: int, votes: bool, message: AskBarrier) -> None:
+    def on_ask(self, node: int, votes: bool, message: ReadIndexRequest) -> None:
         known = self._questions.get(node)
         if known is None or known.number != message.number:
-            witnesses = {self._local.id, node} if votes else {self._local.id}
-            self._questions[node] = _Question(message.number, self._probe + 1, witnesses)
-            self._must_probe |= len(witnesses) < self._local.log.membership.majority
+            leadership_check = {self._context.id, node} if votes else {self._context.id}
+            self._questions[node] = _Question(message.number, self._probe + 1, leadership_check)
+            self._must_probe |= len(leadership_check) < self._context.log.membership.majority
 
     def on_confirm(self, voter: int, probe: int) -> None:
-        majority = self._local.log.membership.majority
+        majority = self._context.log.membership.majority
         for question in self._questions.values():
             if probe >= question.probe:
-                needed = len(question.witnesses) < majority
-                question.witnesses.add(voter)
+                needed = len(question.leadership_check) < majority
+                question.leadership_check.add(voter)
                 if needed and self._quickest[:1] != [voter]:
                     self._quickest = list(dict.fromkeys([voter, *self._quickest]))
 
-    def on_heartbeat(self) -> None:
-        voters = self._local.log.membership.disks.keys() & self._local.peers
+    def on_tick(self) -> None:
+        voters = self._context.log.membership.disks.keys() & self._context.peers
         self._quickest = [
-            node for node in dict.fromkeys(self._quickest + self._local.peers) if node in voters
+            node for node in dict.fromkeys(self._quickest + self._context.peers) if node in voters
         ]
         if self._questions:
             self._send_probe(self._quickest)
@@ -114,19 +114,19 @@ class Witnesses:
     def advance(self, replication: Replication) -> None:
         if not self._questions:
             return
-        local = self._local
-        majority = local.log.membership.majority
+        context = self._context
+        majority = context.log.membership.majority
         if self._must_probe:
             self._send_probe(self._quickest[: majority - 1])
         for node, question in list(self._questions.items()):
-            voters = local.log.membership.disks.keys() & question.witnesses
+            voters = context.log.membership.disks.keys() & question.leadership_check
             if replication.established and len(voters) >= majority:
                 del self._questions[node]
                 replication.hurry(node, replication.horizon)
-                local.send(node, Barrier(question.number, replication.horizon))
+                context.send(node, ReadIndexReply(question.number, replication.horizon))
 
     def _send_probe(self, nodes: list[int]) -> None:
         self._probe += 1
         self._must_probe = False
         for node in nodes:
-            self._local.send(node, Probe(self._probe))
+            self._context.send(node, Probe(self._probe))

@@ -18,8 +18,8 @@ A slow replica is fed from disk through a bounded window, so it holds up nobody.
 from collections import deque
 from dataclasses import dataclass, field
 
-from kvstore_cluster.context import Local
-from kvstore_cluster.messages import Ack, Append, Commit, Reject
+from kvstore_cluster.context import Context
+from kvstore_cluster.messages import Ack, Append, CommitIndex, Reject
 from kvstore_cluster.records import Entry
 
 
@@ -37,23 +37,23 @@ class _Progress:
 
 
 class Replication:
-    def __init__(self, local: Local) -> None:
-        self._local = local
-        self._replicas = local.per_peer("replicas", lambda: _Progress(local.log.tip.index))
-        self._inherited = local.log.tip.index
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._replicas = context.per_peer("replicas", lambda: _Progress(context.log.tip.index))
+        self._inherited = context.log.tip.index
         self._counted_durable = 0
-        self._one_short = 0
-        self._quickest = local.peers[0] if local.peers else local.id
+        self._primary_synced = 0
+        self._quickest = context.peers[0] if context.peers else context.id
 
     @property
     def established(self) -> bool:
         """Whether an entry of this epoch has committed. Until then the commit index may be old."""
-        return self._local.log.commit > self._inherited
+        return self._context.log.commit > self._inherited
 
     @property
     def horizon(self) -> int:
         """No node can have committed an entry beyond this one."""
-        return max(self._local.log.commit, self._one_short)
+        return max(self._context.log.commit, self._primary_synced)
 
     def acked(self, node: int) -> int:
         return self._replicas[node].acked if node in self._replicas else 0
@@ -68,18 +68,18 @@ class Replication:
         """Send a node the entries up to `index` without delay: a client there waits for them."""
         if replica := self._replicas.get(node):
             replica.awaited = index
-        elif index > self._local.log.commit:  # It waits here, for anyone's acknowledgement.
+        elif index > self._context.log.commit:  # It waits here, for anyone's acknowledgement.
             for replica in self._replicas.values():
                 replica.awaited = index
 
     def on_sequenced(self, entry: Entry) -> None:
-        origins = {batch.origin for batch in entry.batches} - {self._local.id}
-        if self._local.log.membership.disks.keys().isdisjoint(origins):
+        origins = {batch.origin for batch in entry.batches} - {self._context.id}
+        if self._context.log.membership.disks.keys().isdisjoint(origins):
             origins.add(self._quickest)
         for node in origins:
             self.hurry(node, entry.index)
 
-    def on_heartbeat(self, time_ms: int) -> None:
+    def on_tick(self, time_ms: int) -> None:
         for node, replica in self._replicas.items():
             self._append(node, replica, [], time_ms)
 
@@ -96,9 +96,9 @@ class Replication:
             replica.in_flight_bytes -= replica.in_flight.popleft()[1]
         if replica.acked >= replica.sent:
             replica.sent, replica.probing = replica.acked, False
-        if replica.acked > self._local.log.commit:
+        if replica.acked > self._context.log.commit:
             self._count_copies()
-            if self._local.log.commit == replica.acked:
+            if self._context.log.commit == replica.acked:
                 self._quickest = node
 
     def on_reject(self, node: int, disk: int, message: Reject, time_ms: int) -> None:
@@ -106,41 +106,45 @@ class Replication:
         replica.probing = True
         replica.in_flight.clear()
         replica.in_flight_bytes = 0
-        retry_at = max(message.index, replica.acked, self._local.log.base.index)
+        retry_at = max(message.index, replica.acked, self._context.log.base.index)
         if retry_at < replica.sent:
             replica.sent = retry_at
             self._append(node, replica, [], time_ms)
 
     def count_own_copy(self) -> None:
-        log = self._local.log
+        log = self._context.log
         if self._counted_durable != log.durable:
             self._counted_durable = log.durable
             if log.membership.majority == 2:
-                self._one_short = log.durable
+                self._primary_synced = log.durable
             self._count_copies()
 
     def advance(self, time_ms: int) -> None:
-        local, log = self._local, self._local.log
-        thrifty = local.quick_disk and log.membership.majority == 2
-        sendable = log.durable if thrifty else log.tip.index
+        context, log = self._context, self._context.log
+        sends_lazily = context.quick_disk and log.membership.majority == 2
+        sendable = log.durable if sends_lazily else log.tip.index
         for node, replica in self._replicas.items():
             if replica.sent < sendable:
-                if not thrifty or replica.sent < replica.awaited or local.now_ms >= replica.due_ms:
+                if (
+                    not sends_lazily
+                    or replica.sent < replica.awaited
+                    or context.now_ms >= replica.due_ms
+                ):
                     self._feed(node, replica, time_ms)
                 else:
-                    local.wake_soon = True
+                    context.wake_soon = True
             if replica.told < replica.sent and not replica.probing:
                 self._announce(node, replica)
 
     def _announce(self, node: int, replica: _Progress) -> None:
         if (news := self._news_for(node, replica)) > replica.told:
             replica.told = news
-            self._local.send(node, Commit(self._local.log.commit, self._one_short))
+            self._context.send(node, CommitIndex(self._context.log.commit, self._primary_synced))
 
     def _news_for(self, node: int, replica: _Progress) -> int:
-        local = self._local
-        votes = local.log.membership.disks.get(node) == replica.disk
-        return min(replica.sent, self.horizon if votes else local.log.commit)
+        context = self._context
+        votes = context.log.membership.disks.get(node) == replica.disk
+        return min(replica.sent, self.horizon if votes else context.log.commit)
 
     def _progress(self, node: int, disk: int) -> _Progress:
         replica = self._replicas[node]
@@ -149,7 +153,7 @@ class Replication:
         return replica
 
     def _count_copies(self) -> None:
-        log = self._local.log
+        log = self._context.log
         disks = log.membership.disks
         copies = [r.acked for node, r in self._replicas.items() if disks.get(node) == r.disk]
         copies.append(log.durable)
@@ -164,28 +168,28 @@ class Replication:
 
     def _feed(self, node: int, replica: _Progress, time_ms: int) -> None:
         """Send one message at most, so that a replica's catching up is spread over many steps."""
-        log, tuning = self._local.log, self._local.tuning
+        log, timers = self._context.log, self._context.timers
         replica.probing |= replica.sent < log.base.index
-        if replica.probing or replica.in_flight_bytes >= tuning.window_bytes_max:
+        if replica.probing or replica.in_flight_bytes >= timers.window_bytes_max:
             return
         entries, size = [], 0
         for index in range(replica.sent + 1, min(log.tip.index, replica.sent + 1024) + 1):
             entries.append(entry := log.entry(index))
             size += entry.size
-            if size >= tuning.batch_bytes_max:
+            if size >= timers.batch_bytes_max:
                 break
         self._append(node, replica, entries, time_ms)
-        replica.due_ms = self._local.now_ms + tuning.soon_ms
+        replica.due_ms = self._context.now_ms + timers.soon_ms
         replica.in_flight.append((replica.sent, size))
         replica.in_flight_bytes += size
 
     def _concerns_only(self, node: int, entry: Entry) -> bool:
         """Whether that node can commit the entry by itself, and holds up nobody by telling late."""
         alone = len(entry.batches) == 1 and entry.batches[0].origin == node
-        return alone and entry.index == self._one_short == self._local.log.commit + 1
+        return alone and entry.index == self._primary_synced == self._context.log.commit + 1
 
     def _append(self, node: int, replica: _Progress, entries: list[Entry], time_ms: int) -> None:
-        log = self._local.log
+        log = self._context.log
         previous = max(replica.sent, log.base.index)
         replica.probing |= previous > replica.sent
         replica.sent = previous + len(entries)
@@ -195,7 +199,7 @@ class Replication:
             log.epoch_at(previous),
             entries,
             log.commit,
-            self._one_short,
+            self._primary_synced,
             time_ms,
             log.base.index,
             replica.disk,
@@ -203,4 +207,4 @@ class Replication:
             len(entries) == 1 and self._concerns_only(node, entries[0]),
             log.reign_at(previous),
         )
-        self._local.send(node, message)
+        self._context.send(node, message)

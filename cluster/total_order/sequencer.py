@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from kvstore_cluster.clocks import hybrid
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 from kvstore_cluster.progress import LEVEL
-from kvstore_cluster.records import Batch, Entry, Membership
+from kvstore_cluster.records import CommandBatch, Entry, Membership
 
 
 @dataclass(slots=True)
@@ -24,7 +24,7 @@ class _Origin:
     taken: set[int] = field(default_factory=set)
     prune_at: int = 1024
 
-    def take(self, batch: Batch) -> Batch:
+    def take(self, batch: CommandBatch) -> CommandBatch:
         self.oldest = oldest = max(self.oldest, batch.oldest)
         if len(self.taken) > self.prune_at:
             self.taken = {number for number in self.taken if number >= oldest}
@@ -41,24 +41,24 @@ class _Origin:
 
 
 class Sequencer:
-    def __init__(self, local: Local) -> None:
-        self._local = local
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._origins: dict[tuple[int, int], _Origin] = {}
-        self._queue: deque[Batch] = deque()
+        self._queue: deque[CommandBatch] = deque()
         self._queue_bytes = 0
         # If set, taken commands go to the gate, which calls `enqueue` when it sees fit.
-        self.gate: Callable[[Batch], None] | None = None
+        self.gate: Callable[[CommandBatch], None] | None = None
         self.held_bytes = 0  # At the gate.
         self._enqueued = 0
         self._reign = 0
         self._after_batch: deque[tuple[int, Callable[[], None]]] = deque()
         self._after_index: deque[tuple[int, Callable[[], None]]] = deque()
 
-    def on_forward(self, batch: Batch) -> None:
-        local = self._local
-        if batch.epoch != local.log.standing.epoch:
+    def on_forward(self, batch: CommandBatch) -> None:
+        context = self._context
+        if batch.epoch != context.log.hard_state.epoch:
             return
-        if self._queue_bytes + self.held_bytes >= local.tuning.queue_bytes_max:
+        if self._queue_bytes + self.held_bytes >= context.timers.queue_bytes_max:
             return  # Not taken, so its origin will send it again.
         if (origin := self._origins.get((batch.origin, batch.boot))) is None:
             origin = self._origins[batch.origin, batch.boot] = _Origin()
@@ -66,7 +66,7 @@ class Sequencer:
         if batch.numbers:
             (self.gate or self.enqueue)(batch)
 
-    def enqueue(self, batch: Batch) -> None:
+    def enqueue(self, batch: CommandBatch) -> None:
         self._queue.append(batch)
         self._queue_bytes += batch.size
         self._enqueued += 1
@@ -76,7 +76,7 @@ class Sequencer:
         if self._queue:
             self._after_batch.append((self._enqueued, call))
         else:
-            self._after_index.append((self._local.log.tip.index, call))
+            self._after_index.append((self._context.log.tip.index, call))
 
     def report_applied(self, index: int) -> bool:
         """Returns whether it made any call."""
@@ -88,17 +88,17 @@ class Sequencer:
 
     def advance(self, time_ms: int, draining: bool) -> Entry | None:
         """Append the next entry, if one is due."""
-        log, tuning = self._local.log, self._local.tuning
-        if not self._local.clock_is_set:
+        log, timers = self._context.log, self._context.timers
+        if not self._context.clock_is_set:
             return None
-        if log.tip.epoch != log.standing.epoch:
+        if log.tip.epoch != log.hard_state.epoch:
             return self._append([], 0, time_ms)  # Commits what earlier primaries left.
         if draining or not self._queue or not log.idle:
             return None
-        if log.tip.index - log.commit >= tuning.uncommitted_entries_max:
+        if log.tip.index - log.commit >= timers.uncommitted_entries_max:
             return None
         batches, size = [], 0
-        while self._queue and size < tuning.batch_bytes_max:
+        while self._queue and size < timers.batch_bytes_max:
             batches.append(batch := self._queue.popleft())
             size += batch.size
         self._queue_bytes -= size
@@ -108,20 +108,24 @@ class Sequencer:
 
     def append_membership(self, membership: Membership, time_ms: int) -> Entry:
         return self._append(
-            [], 0, time_ms, replace(membership, index=self._local.log.tip.index + 1)
+            [], 0, time_ms, replace(membership, index=self._context.log.tip.index + 1)
         )
 
     def _append(
-        self, batches: list[Batch], size: int, time_ms: int, membership: Membership | None = None
+        self,
+        batches: list[CommandBatch],
+        size: int,
+        time_ms: int,
+        membership: Membership | None = None,
     ) -> Entry:
-        log = self._local.log
-        hlc = hybrid.after(log.tip.hlc, self._local.clock_ms)
+        log = self._context.log
+        hlc = hybrid.after(log.tip.hlc, self._context.clock_ms)
         entry = Entry(
-            log.tip.index + 1, log.standing.epoch, hlc, time_ms, batches, membership, 64 + size
+            log.tip.index + 1, log.hard_state.epoch, hlc, time_ms, batches, membership, 64 + size
         )
         if log.membership.level >= LEVEL:
             entry.commit = log.commit
             if not self._reign:
-                entry.reign = self._reign = self._local.new_id()
+                entry.reign = self._reign = self._context.new_id()
         log.write(entry)
         return entry

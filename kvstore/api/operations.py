@@ -90,7 +90,7 @@ class Compare(_Stored, tag=4):
 Condition = KeyCondition | RangeCondition | FenceCondition | Compare
 
 
-class Life(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+class Expiry(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """What ends a key. With `keep`, one that already exists keeps what it has instead."""
 
     ttl_ms: int = 0
@@ -118,7 +118,7 @@ class Put(_Stored, tag=3):
     key: bytes
     value: bytes
     type: ValueType
-    life: Life | None = None
+    expiry: Expiry | None = None
 
 
 class Delete(_Stored, tag=4):
@@ -139,7 +139,7 @@ class Append(_Stored, tag=7):
     prefix: bytes
     value: bytes
     type: ValueType
-    life: Life | None = None
+    expiry: Expiry | None = None
 
 
 class Txn(_Stored, tag=8):
@@ -171,7 +171,7 @@ class Touch(_Stored, tag=31):
     """Write again the value that a key has, with a new life."""
 
     key: bytes
-    life: Life | None = None
+    expiry: Expiry | None = None
 
 
 Operation = Get | List | Put | Delete | DeleteRange | Add | Append | Txn | Refused | Scan | Touch
@@ -254,7 +254,7 @@ class SeedToken(_Stored, tag=22):
 
 
 TokenChange = CreateToken | RevokeToken | SeedToken
-Tenure = Grant | Renew | Revoke | Acquire | Release | Withdraw
+LeaseOrLockAction = Grant | Renew | Revoke | Acquire | Release | Withdraw
 
 
 class Compact(_Stored, tag=32):
@@ -263,7 +263,7 @@ class Compact(_Stored, tag=32):
     revision: int
 
 
-Action = Operation | Batch | Joined | Tenure | TokenChange | Compact
+Action = Operation | Batch | Joined | LeaseOrLockAction | TokenChange | Compact
 
 
 class Command(_Stored, tag=1):

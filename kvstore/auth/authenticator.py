@@ -15,7 +15,7 @@ from kvstore.api import limits
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.auth.caller import Caller
-from kvstore.node.apply_loop import Replica
+from kvstore.node.apply_loop import ApplyLoop
 from kvstore.state.access import AccessToken, id_of, refusal
 from kvstore.state.machine import decode_command, encode_command
 from kvstore_cluster.member import Member
@@ -39,11 +39,11 @@ def _unapplied_actions(member: Member) -> Iterator[tuple[int, object]]:
                     yield index, command.action
 
 
-class Doorkeeper:
-    def __init__(self, member: Member, replica: Replica, admin_hash: str | None) -> None:
+class Authenticator:
+    def __init__(self, member: Member, apply_loop: ApplyLoop, admin_hash: str | None) -> None:
         self._member = member
-        self._local = member.local
-        self._replica = replica
+        self._context = member.context
+        self._apply_loop = apply_loop
         self._seed = bytes.fromhex(admin_hash) if admin_hash else None
         self._seed_at_ms = 0.0
         self._told = bool(admin_hash)  # By the setting, a peer or the log, whatever is applied.
@@ -62,15 +62,15 @@ class Doorkeeper:
 
     @property
     def is_on(self) -> bool:
-        return self._told or bool(self._replica.machine.access.seeded)
+        return self._told or bool(self._apply_loop.machine.access.seeded)
 
     @property
     def is_seeded(self) -> bool:
-        return bool(self._replica.machine.access.seeded)
+        return bool(self._apply_loop.machine.access.seeded)
 
     def tokens(self) -> list[AccessToken]:
-        stored = self._replica.machine.access.tokens.values()
-        live = (token for token in stored if not token.has_expired(self._local.clock_ms))
+        stored = self._apply_loop.machine.access.tokens.values()
+        live = (token for token in stored if not token.has_expired(self._context.clock_ms))
         return sorted(live, key=lambda token: (token.created_ms, token.hash))
 
     @property
@@ -85,19 +85,19 @@ class Doorkeeper:
 
     def unconfirmed(self, index: int) -> dict[int, bool]:
         """The members not known to have applied and synced that far, and whether each is heard."""
-        presence, behind = self._member.presence, {}
+        detector, behind = self._member.detector, {}
         for node in sorted(self._member.log.membership.addresses):
-            peer = presence.peers.get(node)
-            if node == self._local.id:
+            peer = detector.peers.get(node)
+            if node == self._context.id:
                 if self._synced < index:
                     behind[node] = True
-            elif not (peer and peer.pulse and peer.pulse.profile.tokens_synced >= index):
-                behind[node] = presence.hears(node)
+            elif not (peer and peer.heartbeat and peer.heartbeat.profile.tokens_synced >= index):
+                behind[node] = detector.hears(node)
         return behind
 
     def find(self, header: bytes) -> Caller | None:
         """None if this node knows of no such token, or it has expired or may be revoked."""
-        tokens, caller = self._replica.machine.access.tokens, self._callers.get(header)
+        tokens, caller = self._apply_loop.machine.access.tokens, self._callers.get(header)
         if caller is None or (token := tokens.get(caller.id)) is not caller.token:
             token = tokens.get(id_of(token_hash := hash_in(header)))
             if token is None or not compare_digest(token.hash, token_hash):
@@ -107,7 +107,7 @@ class Doorkeeper:
             if len(self._callers) >= limits.TOKENS_MAX:
                 self._callers.clear()
             caller = self._callers[header] = Caller(token)
-        return None if token and token.has_expired(self._local.clock_ms) else caller
+        return None if token and token.has_expired(self._context.clock_ms) else caller
 
     def on_caught_up(self) -> None:
         """After a read barrier, the state has every revocation that was committed."""
@@ -117,8 +117,10 @@ class Doorkeeper:
         """Whether one who was let in still would be."""
         if (token := caller.token) is None:
             return not self.is_on
-        stored = self._replica.machine.access.tokens.get(caller.id)
-        return (stored is token or stored == token) and not token.has_expired(self._local.clock_ms)
+        stored = self._apply_loop.machine.access.tokens.get(caller.id)
+        return (stored is token or stored == token) and not token.has_expired(
+            self._context.clock_ms
+        )
 
     def check(self, caller: Caller) -> None:
         if not self.allows(caller):
@@ -127,7 +129,9 @@ class Doorkeeper:
     def awaits_seeding(self, token_hash: bytes) -> bool:
         """Whether that is the admin token of this node's setting, and not yet in its state."""
         seed = self._seed or b""
-        return compare_digest(seed, token_hash) and seed not in self._replica.machine.access.seeded
+        return (
+            compare_digest(seed, token_hash) and seed not in self._apply_loop.machine.access.seeded
+        )
 
     @contextmanager
     def following(self, caller: Caller, end: End) -> Iterator[None]:
@@ -146,24 +150,24 @@ class Doorkeeper:
         """Call this after apply, and before watchers are told of what was applied."""
         if not self._seed:  # Sessions can reach a new node before the tokens do.
             self._told = self._member.applied < self._seed_index
-            for peer in self._member.presence.peers.values():
-                if peer.pulse and peer.pulse.profile.needs_tokens:
+            for peer in self._member.detector.peers.values():
+                if peer.heartbeat and peer.heartbeat.profile.needs_tokens:
                     self._told = True
         if self._lasting:
-            access = self._replica.machine.access
-            expiring = access.next_expiry_ms <= self._local.clock_ms
-            present = access, access.changes, self._told, expiring and self._local.clock_ms // 50
+            access = self._apply_loop.machine.access
+            expiring = access.next_expiry_ms <= self._context.clock_ms
+            present = access, access.changes, self._told, expiring and self._context.clock_ms // 50
             if present != self._reviewed:
                 self._reviewed = present
                 self._end_lasting()
 
     def on_tick(self) -> None:
-        member, seeded = self._member, self._replica.machine.access.seeded
+        member, seeded = self._member, self._apply_loop.machine.access.seeded
         if (self._seed or seeded) and not member.profile.needs_tokens:
             member.profile = replace(member.profile, needs_tokens=True)
         if member.profile.tokens_synced != self._synced:
             member.profile = replace(member.profile, tokens_synced=self._synced)
-        if self._seed and self._seed not in seeded and self._local.now_ms >= self._seed_at_ms:
+        if self._seed and self._seed not in seeded and self._context.now_ms >= self._seed_at_ms:
             self._send_seed(self._seed)
 
     def set_result(self, result: object) -> None:
@@ -178,6 +182,6 @@ class Doorkeeper:
     def _send_seed(self, seed: bytes) -> None:
         if not self._member.is_keeping_up():
             return
-        self._seed_at_ms = self._local.now_ms + _SEED_TIMEOUT_MS
+        self._seed_at_ms = self._context.now_ms + _SEED_TIMEOUT_MS
         command = encode_command(Command(SeedToken(seed)))
         self._member.forwarder.submit(command, self._seed_at_ms, self)

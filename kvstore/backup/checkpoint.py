@@ -30,8 +30,8 @@ class Checkpoint(NamedTuple):
 def flushed(node: Node) -> Callable[[], bool]:
     """Ask for flushes. The result tells whether the snapshots hold all that is applied now."""
     wanted = [
-        (node.replica.flusher, node.member.applied),
-        (node.session_keeper.flusher, node.session_keeper.state.saved.index),
+        (node.apply_loop.flusher, node.member.applied),
+        (node.session_apply_loop.flusher, node.session_apply_loop.state.saved.index),
     ]
     return lambda: all(flusher.has_flushed(index) for flusher, index in wanted)
 
@@ -42,7 +42,7 @@ class Attempt:
         self._node = node
         self._state = State(ordered)
         self._saved = saved_in(sessions)
-        self._received = node.session_keeper.received_after(self._saved.index)
+        self._received = node.session_apply_loop.received_after(self._saved.index)
         node.member.snapshots.start(waiter)
 
     def finish(self, cut: object, began_ms: float) -> Checkpoint | None:
@@ -60,8 +60,8 @@ class Attempt:
         member, counters = self._node.member, self._state.keys.counters
         return Manifest(
             release=__version__,
-            cluster=f"{member.log.standing.cluster:016x}",
-            taken_by=member.local.id,
+            cluster=f"{member.log.hard_state.cluster:016x}",
+            taken_by=member.context.id,
             taken_ms=max(int(began_ms), hybrid.wall_ms(self._state.position.hlc)),
             revision=counters.revision,
             oldest_revision=counters.floor,

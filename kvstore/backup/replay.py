@@ -13,14 +13,14 @@ from msgspec.structs import replace
 
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, SeedToken, TokenChange
-from kvstore.state.access import Access, Signed
+from kvstore.state.access import Access, AuthorizedCommand
 from kvstore.state.lease_commands import Expire
 from kvstore.state.machine import Machine, decode_command
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import Entry
 
-_decode_outer = msgspec.msgpack.Decoder(Command | Signed).decode
+_decode_outer = msgspec.msgpack.Decoder(Command | AuthorizedCommand).decode
 
 
 class At(NamedTuple):
@@ -67,7 +67,7 @@ def _follow_tokens(access: Access, payload: bytes, hlc: int) -> None:
         access.expire(command.clock_ms)
     elif isinstance(command, Command) and isinstance(change := command.action, TokenChange):
         outer = _decode_outer(payload)
-        signer = outer.token if isinstance(outer, Signed) else 0
+        signer = outer.token if isinstance(outer, AuthorizedCommand) else 0
         if isinstance(change, SeedToken) or access.admits(signer):
             with suppress(KVError):  # The cluster refused it too.
                 access.run(change, hlc)

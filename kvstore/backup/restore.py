@@ -41,12 +41,12 @@ from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
 from kvstore.storage.log_files import END, TORN, LogFiles, LostEnd
 from kvstore.storage.lost import LOST
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.messages import Stamped
-from kvstore_cluster.records import Entry, Record, Standing
+from kvstore_cluster.records import Entry, HardState, Record
 from kvstore_cluster.total_order.log import Log, LogGap
 
 S = TypeVar("S", Machine, SessionState)
@@ -173,7 +173,7 @@ class _Editor(Generic[S]):
             writer.vouch_for(self._path)
 
     def run(self, steps: Steps[object]) -> None:
-        policy = Policy()
+        policy = StorageSettings()
         for _ in steps:
             fresh_rows, fresh_bytes = self.state.tables.fresh_rows, self.state.fresh_bytes
             if fresh_rows > policy.flush_rows or fresh_bytes > policy.flush_bytes:
@@ -264,10 +264,10 @@ def _log_of(volume: VolumeDirectory, data: Path) -> Iterator[LogFiles]:
 
 
 def _replay(wal: Wal[Entry], keys: "_Editor[Machine]", at: At | None) -> None:
-    log, machine = Log(Standing(0, 0), wal.read, cache_bytes_max=0), keys.state
+    log, machine = Log(HardState(0, 0), wal.read, cache_bytes_max=0), keys.state
     for record in wal.recover():
         log.replay(record)
-    if not log.standing.cluster:
+    if not log.hard_state.cluster:
         raise Damaged("that node never joined a cluster, or its log is missing")
     log.rest_on(machine.position)
     for index in range(machine.position.index + 1, log.tip.index + 1):
@@ -324,8 +324,8 @@ def _found(
     keys.run(refound(machine, node, disk, time.time() * 1000))
     directory.raise_format(machine.level)
     with closing(LogFiles(directory.ordered.log, 0)) as files:
-        wal = Wal(files, Policy().segment_bytes, Entry, Record)
-        write = wal.prepare([Standing(node, disk, cluster), machine.position])
+        wal = Wal(files, StorageSettings().segment_bytes, Entry, Record)
+        write = wal.prepare([HardState(node, disk, cluster), machine.position])
         write.write()
         write.sync()
     stored = sorted(machine.access.tokens.values(), key=lambda token: token.created_ms)

@@ -78,16 +78,16 @@ def init(
         raise click.UsageError("--renew keeps each certificate's names; leave out --name")
     if valid_for > _DAYS_MAX * 86_400_000:
         raise click.UsageError(f"--valid-for may be at most {_DAYS_MAX}d")
-    life = timedelta(milliseconds=valid_for)
+    expiry = timedelta(milliseconds=valid_for)
     try:
         if add:
-            _say_added(directory, setup.add(directory, add, names, life), add)
+            _say_added(directory, setup.add(directory, add, names, expiry), add)
         elif renew:
-            for node in setup.renew(directory, life):
+            for node in setup.renew(directory, expiry):
                 click.echo(f"Renewed {directory}/node{node}/cert.pem")
             click.echo("Copy each over its node's cert.pem. No restart is needed.")
         else:
-            setup.create(directory, hosts, names, life)
+            setup.create(directory, hosts, names, expiry)
             _say_created(directory, hosts)
     except ValueError as error:
         raise click.ClickException(str(error)) from None

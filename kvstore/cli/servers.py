@@ -110,8 +110,8 @@ def serve(
     from kvstore.server import logs
     from kvstore.server import serve as server
     from kvstore.server.settings import Settings, SettingsError
-    from kvstore.storage.settings import Policy
-    from kvstore_cluster.timers import Tuning
+    from kvstore.storage.settings import StorageSettings
+    from kvstore_cluster.timers import Timers
 
     settings = Settings(
         id=node,
@@ -136,8 +136,8 @@ def serve(
         ntp=tuple(ntp or ()),
         ntp_poll_ms=ntp_poll,
         trace=trace,
-        tuning=Tuning(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
-        policy=Policy(history_ms=history, history_bytes_max=history_size),
+        timers=Timers(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
+        policy=StorageSettings(history_ms=history, history_bytes_max=history_size),
     )
     log = logs.start(node, as_json=log_format == "json")
     try:

@@ -15,7 +15,7 @@ from kvstore.net.http1.request import Request
 _REMEMBERED_MAX = 256
 
 
-class Guard:
+class OriginCheck:
     def __init__(self, names: Iterable[str]) -> None:
         self._names = {"localhost", *(name.lower() for name in names)}
         self._allowed = {b""}  # Whole `Host` headers. No browser leaves it out.

@@ -7,7 +7,7 @@ import lmdb
 
 from kvstore.api import paths
 from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, quoted
-from kvstore.frontends.origin_check import Guard
+from kvstore.frontends.origin_check import OriginCheck
 from kvstore.frontends.rest.bridge import Bridge
 from kvstore.frontends.rest.entrance import Entrance
 from kvstore.frontends.rest.members import Backup
@@ -27,8 +27,8 @@ _Methods = dict[bytes, tuple[Route, Handler]]
 def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backup) -> Server:
     bridge = Bridge(node.service, runner.wake)
     exact, stems = _index(Handlers(node, runner, bridge, backup))
-    check_origin = Guard(host_names).check
-    doorkeeper, entrance = node.service.doorkeeper, Entrance(bridge)
+    check_origin = OriginCheck(host_names).check
+    authenticator, entrance = node.service.authenticator, Entrance(bridge)
 
     async def handle(request: Request) -> Response | None:
         path, route = request.path, None
@@ -36,7 +36,7 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
             split = len(path) if path in exact else path.rfind(b"/") + 1
             methods = exact.get(path) or stems.get(path[:split], {})
         try:
-            check_origin(request, needs_token := doorkeeper.is_on)
+            check_origin(request, needs_token := authenticator.is_on)
             if (found := methods.get(request.method)) is None:
                 if plain := paths.percent_encoded(path.decode("latin-1")):
                     request.path = plain.encode()
@@ -46,7 +46,9 @@ def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backu
             request.route = route.path
             if needs_token and (rule := route.rule) is not _PUBLIC:
                 header = request.headers.get(b"authorization", b"")
-                caller = doorkeeper.find(header) or await entrance.admit(header, rule is Rule.TOKEN)
+                caller = authenticator.find(header) or await entrance.admit(
+                    header, rule is Rule.TOKEN
+                )
                 request.caller = caller
                 if rule is _ADMIN:
                     caller.check_admin()
@@ -87,7 +89,7 @@ def _no_such_route(method: bytes, path: bytes, methods: _Methods) -> NoSuchRoute
 def _refusal(bridge: Bridge, request: Request, route: Route | None, error: KVError) -> Response:
     if route and route.render_error:
         return route.render_error(error)
-    if isinstance(error, Forbidden) or not bridge.service.doorkeeper.allows(request.caller):
+    if isinstance(error, Forbidden) or not bridge.service.authenticator.allows(request.caller):
         return error_response(error)
     return error_response(error, _token_after_error(bridge, request))
 

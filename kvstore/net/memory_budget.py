@@ -5,7 +5,7 @@ from collections import Counter
 from kvstore.api import limits
 
 
-class Room:
+class MemoryBudget:
     def __init__(self) -> None:
         self.request_bytes = 0
         self._reply_bytes = 0

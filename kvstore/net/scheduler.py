@@ -16,12 +16,12 @@ from types import coroutine
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-_Job = Coroutine["Pending[Any] | None", None, None]
+_Job = Coroutine["Future[Any] | None", None, None]
 
 _TURN_S = 0.005
 
 
-class Pending(Generic[T]):
+class Future(Generic[T]):
     """A result that one handler waits for. The node takes it as a `Waiter`."""
 
     __slots__ = ("_result", "job", "resume")
@@ -37,13 +37,13 @@ class Pending(Generic[T]):
             self.job = None
             self.resume(job)
 
-    def __await__(self) -> Generator["Pending[T]", None, T]:
+    def __await__(self) -> Generator["Future[T]", None, T]:
         while self._result is None:
             yield self
         return self._result[0]
 
 
-class Turns:
+class Scheduler:
     def __init__(self) -> None:
         self._call_soon = asyncio.get_running_loop().call_soon
         self._ready: deque[_Job] = deque()
@@ -77,18 +77,18 @@ class Turns:
                 self._call_soon(self._take_turn)
 
 
-class Seats:
+class Semaphore:
     """Lets only so many handlers into a block at once, in order of arrival."""
 
     def __init__(self, count: int) -> None:
         self._free = count
-        self._queue: deque[Pending[None]] = deque()
+        self._queue: deque[Future[None]] = deque()
 
     async def __aenter__(self) -> None:
         if self._free:
             self._free -= 1
         else:
-            self._queue.append(Pending())
+            self._queue.append(Future())
             await self._queue[-1]
 
     async def __aexit__(self, *error: object) -> None:
@@ -106,7 +106,7 @@ def pause() -> Generator[None, None, None]:
 
 async def in_task(work: Coroutine[Any, Any, T]) -> T:
     """For work that needs asyncio's own waiting."""
-    task, done = asyncio.create_task(work), Pending[object]()
+    task, done = asyncio.create_task(work), Future[object]()
     task.add_done_callback(done.set_result)
     await done
     return task.result()

@@ -8,7 +8,7 @@ may be ahead of the log's entries, but never of the cluster and epoch that the l
 from kvstore.node.lock_waiters import LockWaiters
 from kvstore.state.machine import Machine
 from kvstore.state.steps import SLICE, Steps
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.volume import Flusher, Volume
 from kvstore.storage.wal import Wal
@@ -17,14 +17,19 @@ from kvstore_cluster.records import Entry, reign_at
 from kvstore_cluster.waiting import Waitlist
 
 
-class Replica:
+class ApplyLoop:
     def __init__(
-        self, member: Member, machine: Machine, wal: Wal[Entry], volume: Volume, policy: Policy
+        self,
+        member: Member,
+        machine: Machine,
+        wal: Wal[Entry],
+        volume: Volume,
+        policy: StorageSettings,
     ) -> None:
         self.machine = machine
         self.revision_waiters = Waitlist()
         self.lock_waiters = LockWaiters()
-        self.flusher = Flusher(volume, member.local, policy, machine.position.index)
+        self.flusher = Flusher(volume, member.context, policy, machine.position.index)
         self._sync_began_ms: float | None = None
         self._member = member
         self._wal = wal
@@ -36,7 +41,7 @@ class Replica:
         """Start making the log durable. Returns whether some of it became so on the spot."""
         if not (records := self._member.log.begin_sync()):
             return False
-        self._sync_began_ms = self._member.local.awake_ms
+        self._sync_began_ms = self._member.context.awake_ms
         if done := self._volume.sync(self._wal.prepare(records)):
             self.on_synced()
         return done
@@ -46,12 +51,12 @@ class Replica:
         self._member.log.end_sync()
 
     def on_tick(self) -> None:
-        member, local, machine = self._member, self._member.local, self.machine
-        overdue_ms = local.awake_ms - local.tuning.disk_timeout_ms
+        member, context, machine = self._member, self._member.context, self.machine
+        overdue_ms = context.awake_ms - context.timers.disk_timeout_ms
         moved = self._sync_began_ms, self.flusher.moved_ms
         member.stalled = any(ms is not None and ms < overdue_ms for ms in moved)
-        self.revision_waiters.expire(local.now_ms)
-        self.lock_waiters.expire(local.now_ms)
+        self.revision_waiters.expire(context.now_ms)
+        self.lock_waiters.expire(context.now_ms)
         if (source := member.state_source) is not None:
             self._volume.fetch_state(source)
         if self.flusher.is_due and self._may_flush and not (self._applying or self.flusher.held):

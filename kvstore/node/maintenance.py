@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from kvstore.api.limits import MIB
 from kvstore.state import lease_commands
-from kvstore.state.machine import Tidy, encode_command
+from kvstore.state.machine import Trim, encode_command
 from kvstore.state.state import State
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.member import Member
 from kvstore_cluster.waiting import Failure
@@ -18,7 +18,7 @@ _COMPACTED_KEPT_MS = 10_000  # After it was written, for the watchers that have 
 _TIMEOUT_MS = 10_000
 
 
-class _Chore:
+class _Job:
     """Looks for work every so often, and again as soon as its last command has been applied."""
 
     def __init__(self, member: Member, pause_ms: float, look: Callable[[State], object]) -> None:
@@ -28,7 +28,7 @@ class _Chore:
         self.look_at_ms = 0.0
 
     def run(self, state: State) -> None:
-        now_ms = self._member.local.now_ms
+        now_ms = self._member.context.now_ms
         self.look_at_ms = now_ms + self._pause_ms
         if command := self._look(state):
             self.look_at_ms = now_ms + _TIMEOUT_MS
@@ -37,19 +37,19 @@ class _Chore:
 
     def set_result(self, result: object) -> None:
         failed = isinstance(result, Failure)
-        self.look_at_ms = self._member.local.now_ms + (self._pause_ms if failed else 0)
+        self.look_at_ms = self._member.context.now_ms + (self._pause_ms if failed else 0)
 
 
-class Chores:
-    def __init__(self, member: Member, policy: Policy) -> None:
+class Maintenance:
+    def __init__(self, member: Member, policy: StorageSettings) -> None:
         self._member = member
         self._policy = policy
-        self._chores = _Chore(member, 40, self._expiry), _Chore(member, 250, self._trimming)
+        self._maintenance = _Job(member, 40, self._expiry), _Job(member, 250, self._trimming)
 
     def advance(self, state: State) -> None:
-        if self._member.leading and self._member.local.clock_is_set:
-            for chore in self._chores:
-                if self._member.local.now_ms >= chore.look_at_ms:
+        if self._member.leading and self._member.context.clock_is_set:
+            for chore in self._maintenance:
+                if self._member.context.now_ms >= chore.look_at_ms:
                     chore.run(state)
 
     def _expiry(self, state: State) -> lease_commands.Expire | None:
@@ -63,11 +63,13 @@ class Chores:
         )
         return lease_commands.Expire(clock_ms) if quiet or due else None
 
-    def _trimming(self, state: State) -> Tidy | None:
+    def _trimming(self, state: State) -> Trim | None:
         member, policy = self._member, self._policy
-        horizon_ms = max(0, member.local.clock_ms - policy.history_ms)
+        horizon_ms = max(0, member.context.clock_ms - policy.history_ms)
         compacted_ms = hybrid.wall_ms(state.keys.counters.compacted_hlc)
-        horizon_ms = max(horizon_ms, min(compacted_ms, member.local.clock_ms - _COMPACTED_KEPT_MS))
+        horizon_ms = max(
+            horizon_ms, min(compacted_ms, member.context.clock_ms - _COMPACTED_KEPT_MS)
+        )
         oldest = state.keys.oldest_above_floor()
         if (
             state.keys.counters.history_bytes > policy.history_bytes_max
@@ -75,5 +77,5 @@ class Chores:
             or state.outcomes.any_expired(member.time_ms - _SLACK_MS)
         ):
             slack_bytes = min(policy.history_bytes_max // 16, MIB)
-            return Tidy(hybrid.at(horizon_ms), policy.history_bytes_max - slack_bytes)
+            return Trim(hybrid.at(horizon_ms), policy.history_bytes_max - slack_bytes)
         return None

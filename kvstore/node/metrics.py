@@ -10,7 +10,7 @@ _ROLES = ("primary", "replica", "electing", "joining")
 
 
 def measure(node: Node) -> list[Metric]:
-    view = status.describe(node.member, node.replica.machine, {})
+    view = status.describe(node.member, node.apply_loop.machine, {})
     return [*_of_cluster(view), *_of_progress(node, view), *_of_clients(node)]
 
 
@@ -61,7 +61,7 @@ def _of_cluster(view: Json) -> list[Metric]:
 
 
 def _of_progress(node: Node, view: Json) -> list[Metric]:
-    member, history_bytes = node.member, node.replica.machine.keys.counters.history_bytes
+    member, history_bytes = node.member, node.apply_loop.machine.keys.counters.history_bytes
     return [
         gauge("revision", "The revision that this node has applied.", view["revision"]),
         gauge("oldest_revision", "The oldest that can still be read.", view["oldest_revision"]),
@@ -77,7 +77,7 @@ def _of_progress(node: Node, view: Json) -> list[Metric]:
 
 
 def _of_clients(node: Node) -> list[Metric]:
-    tally, leases = node.transaction_tally, node.replica.machine.leases.counters.live
+    tally, leases = node.transaction_metrics, node.apply_loop.machine.leases.counters.live
     return [
         gauge("watchers", "Watches that are open on this node.", len(node.service.hub.watchers)),
         gauge("leases", "Leases that are live in the cluster.", leases),

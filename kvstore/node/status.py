@@ -7,20 +7,22 @@ from kvstore.state.machine import Machine
 from kvstore.state.replies import Json
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.member import Member
-from kvstore_cluster.messages import Profile
+from kvstore_cluster.messages import NodeInfo
 
 
 def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Json:
-    local, standing = member.local, member.log.standing
-    in_touch = member.presence.in_touch()
-    applied = {node: pulse.applied for node, pulse in in_touch.items()} | {local.id: member.applied}
+    context, hard_state = member.context, member.log.hard_state
+    in_touch = member.detector.in_touch()
+    applied = {node: heartbeat.applied for node, heartbeat in in_touch.items()} | {
+        context.id: member.applied
+    }
     newest = max(*applied.values(), member.log.commit)
 
     def describe_member(node: int) -> Json:
-        if node == local.id:
-            profile, voting = member.profile, local.voting
-        elif (peer := member.presence.peers[node]).pulse:
-            profile, voting = peer.pulse.profile, local.votes(node, peer.disk)
+        if node == context.id:
+            profile, voting = member.profile, context.voting
+        elif (peer := member.detector.peers[node]).heartbeat:
+            profile, voting = peer.heartbeat.profile, context.votes(node, peer.disk)
         else:  # Not met yet, or met with an empty disk.
             profile, voting = None, not peer.disk and node in member.log.membership.disks
         return {
@@ -37,35 +39,35 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Jso
         }
 
     return {
-        "id": local.id,
+        "id": context.id,
         "role": role_of(member),
         "primary": member.bully.primary,
-        "epoch": standing.epoch,
+        "epoch": hard_state.epoch,
         "revision": machine.revision,
         "oldest_revision": machine.keys.counters.floor,
-        "cluster": f"{standing.cluster:016x}" if standing.cluster else None,
-        "feature_level": local.level,
-        "can_lose": max(0, member.presence.spare_voters()),
-        "members": [describe_member(node) for node in sorted([local.id, *local.peers])],
+        "cluster": f"{hard_state.cluster:016x}" if hard_state.cluster else None,
+        "feature_level": context.level,
+        "can_lose": max(0, member.detector.spare_voters()),
+        "members": [describe_member(node) for node in sorted([context.id, *context.peers])],
     }
 
 
 def describe_time(member: Member) -> Json:
-    local = member.local
+    context = member.context
     earliest_ms, latest_ms = member.discipline.interval() or (None, None)
     return {
-        "hlc": hybrid.to_text(hybrid.after(member.log.tip.hlc, local.clock_ms)),
-        "now": _seconds(local.clock_ms),
+        "hlc": hybrid.to_text(hybrid.after(member.log.tip.hlc, context.clock_ms)),
+        "now": _seconds(context.clock_ms),
         "earliest": _seconds(earliest_ms),
         "latest": _seconds(latest_ms),
-        "offset": _seconds(local.clock_ms - local.wall_ms),
+        "offset": _seconds(context.clock_ms - context.wall_ms),
         "source": member.discipline.source,
     }
 
 
-def profile_of(member: Member, url: str, has_room: bool) -> Profile:
-    local, interval = member.local, member.discipline.interval()
-    offset_ms = local.clock_ms - local.wall_ms if local.clock_is_set else None
+def profile_of(member: Member, url: str, has_room: bool) -> NodeInfo:
+    context, interval = member.context, member.discipline.interval()
+    offset_ms = context.clock_ms - context.wall_ms if context.clock_is_set else None
     error_ms = interval and (interval[1] - interval[0]) / 2
     return replace(
         member.profile,
@@ -82,7 +84,7 @@ def _seconds(ms: float | None) -> float | None:
 
 
 def role_of(member: Member) -> str:
-    if not (member.local.voting or member.local.id in member.log.membership.read_only):
+    if not (member.context.voting or member.context.id in member.log.membership.read_only):
         return "joining"
     if member.bully.primary is None:
         return "electing"

@@ -46,7 +46,7 @@ class Backups:
         images: list[tuple[Database, LmdbSnapshot]] = []
         try:
             manifest, messages = await self._checkpoint(images, now_ms() + 1000 * timeout_s)
-            packer, first_line = Packer(), file.first_line(self._node.member.local.level)
+            packer, first_line = Packer(), file.first_line(self._node.member.context.level)
             yield first_line + packer.frame(Kind.MANIFEST, msgspec.json.encode(manifest))
             for kind, volume in zip((Kind.KEYS, Kind.SESSIONS), self._volumes, strict=True):
                 database, snapshot = images.pop(0)
@@ -96,8 +96,10 @@ class Backups:
     ) -> checkpoint.Checkpoint:
         """Puts the snapshots that it completes in `images`, for the caller to close."""
         node, loop = self._node, asyncio.get_running_loop()
-        local = node.member.local
-        began_ms = local.clock_ms + now_ms() - local.now_ms  # It last read its clocks a while ago.
+        context = node.member.context
+        began_ms = (
+            context.clock_ms + now_ms() - context.now_ms
+        )  # It last read its clocks a while ago.
         node.service.barrier(deadline_ms, barrier := loop.create_future())
         self._wake()
         if await asyncio.shield(barrier):

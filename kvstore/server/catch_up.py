@@ -42,7 +42,7 @@ class CatchUp:
         log.info("too far behind on sessions: merging with those of node %d", peer)
         with (
             closing(self._sessions.database.snapshot()) as ours,
-            self._node.session_keeper.merging(ours) as merge,
+            self._node.session_apply_loop.merging(ours) as merge,
         ):
             if await self._sessions.replace(_merged(merge, self._receive(frames.SESSIONS, peer))):
                 log.info("merged the sessions")
@@ -55,7 +55,7 @@ class CatchUp:
         log.info(outcome, "state" if of_keys else "sessions", greeting.sender)
 
     def _receive(self, purpose: bytes, peer: int) -> Parts:
-        greeting = Greeting(purpose, self._node.member.local.id, peer)
+        greeting = Greeting(purpose, self._node.member.context.id, peer)
         if (address := self._addresses().get(peer)) is None:
             raise BadTransfer("its address is not known here; name it in --peers")
         return receive_state(self._links, address, greeting, self._node.service.cluster)

@@ -30,7 +30,7 @@ from kvstore.storage import aside, lost
 from kvstore.storage.directory import Belonging, DataDirectory
 from kvstore.storage.errors import Damaged, Suspect
 from kvstore.storage.room import Room, is_full
-from kvstore_cluster.context import Seed
+from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.digests import Diverged
 from kvstore_cluster.forks import Forked
 from kvstore_cluster.member import Member
@@ -84,7 +84,7 @@ class Disk:
             volume.files.note_clean_stop()
 
     @property
-    def seed(self) -> Seed:
+    def seed(self) -> InitialPeers:
         """The flags' seed; but a node with no log goes back to the cluster that it was in."""
         seed, known = self._settings.seed, self._directory.belonging
         if aside.unrepaired(self._settings.data):
@@ -121,13 +121,15 @@ class Disk:
         data, loop = self._settings.data, asyncio.get_running_loop()
         kept, remind_at = aside.unrepaired(data), loop.time() + _PATIENCE_S
         while True:
-            membership, standing = member.log.membership, member.log.synced_standing
-            now = Belonging(standing.node, standing.cluster, membership.addresses, membership.level)
-            settled = standing.cluster and 0 < membership.index <= member.applied
+            membership, hard_state = member.log.membership, member.log.synced_hard_state
+            now = Belonging(
+                hard_state.node, hard_state.cluster, membership.addresses, membership.level
+            )
+            settled = hard_state.cluster and 0 < membership.index <= member.applied
             with suppress(OSError):  # A full disk, say. If it is worse, the log finds out.
                 if settled and now != self._directory.belonging:
                     await asyncio.to_thread(self._directory.remember, now)
-                if kept and settled and (member.local.voting or now.node in membership.read_only):
+                if kept and settled and (member.context.voting or now.node in membership.read_only):
                     await asyncio.to_thread(aside.mark_repaired, data)
                     log.info("repaired. The damaged files in %s may be deleted", data / aside.ASIDE)
                     kept = []

@@ -26,7 +26,7 @@ from kvstore.server.catch_up import CatchUp
 from kvstore.server.disk import Disk
 from kvstore.server.frames import Greeting
 from kvstore.server.peer_links import PeerLinks
-from kvstore.server.peers import Peers
+from kvstore.server.peers import PeerConnections
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
 from kvstore.server.vitals import Vitals
@@ -53,8 +53,8 @@ class Driver:
         self._told_on_joining = seed.addresses
         self._flagged = settings.seed.addresses
         links = PeerLinks(settings.certificates)
-        self.peers = Peers(
-            settings.id, self.dialable, settings.tuning, self, self._serve_state, links
+        self.peers = PeerConnections(
+            settings.id, self.dialable, settings.timers, self, self._serve_state, links
         )
         self.send = self.peers.send
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
@@ -66,7 +66,7 @@ class Driver:
             sessions,
             self,
             random,
-            settings.tuning,
+            settings.timers,
             settings.policy,
             self._ntp,
             settings.admin_token_hash,
@@ -77,21 +77,23 @@ class Driver:
             self.send, self._receive = self._trace.send, self._trace.receive
         self._catch_up = CatchUp(self.dialable, links, node, ordered, sessions)
         self.backups = Backups(node, ordered, sessions, self.wake)
-        ordered.attach(node.replica, self, self._catch_up.copy_keys)
-        sessions.attach(node.session_keeper, self, self._catch_up.merge_sessions)
+        ordered.attach(node.apply_loop, self, self._catch_up.copy_keys)
+        sessions.attach(node.session_apply_loop, self, self._catch_up.merge_sessions)
 
     @property
     def cluster(self) -> int:
-        return self.node.member.log.standing.cluster
+        return self.node.member.log.hard_state.cluster
 
     @property
     def level(self) -> int:
-        return self.node.member.local.level
+        return self.node.member.context.level
 
     def peer_addresses(self) -> dict[int, str]:
         """Where each node is. The flags override the membership, and that what was heard."""
         member, known = self.node.member, dict(self._told_on_joining)
-        heard = [peer.pulse.membership for peer in member.presence.peers.values() if peer.pulse]
+        heard = [
+            peer.heartbeat.membership for peer in member.detector.peers.values() if peer.heartbeat
+        ]
         for membership in sorted([*heard, member.log.membership], key=lambda it: it.index):
             known |= {node: address for node, address in membership.addresses.items() if address}
         return known | self._flagged
@@ -99,7 +101,9 @@ class Driver:
     def dialable(self) -> dict[int, Address]:
         member, known = self.node.member, self.peer_addresses()
         nodes = (
-            member.local.peers if member.log.standing.cluster else known.keys() - {member.local.id}
+            member.context.peers
+            if member.log.hard_state.cluster
+            else known.keys() - {member.context.id}
         )
         return {node: addresses.parse(known[node]) for node in nodes if known.get(node)}
 
@@ -134,7 +138,7 @@ class Driver:
         self.spawn(self._vitals.watch_disk())
         self.spawn(self.peers.keep_connected())
         member = self.node.member
-        if settings.join and not (member.log.membership.index or member.local.seed.cluster):
+        if settings.join and not (member.log.membership.index or member.context.seed.cluster):
             self.spawn(self._join())
         if directory := settings.backup_dir:
             every_s = settings.backup_every_ms / 1000
@@ -172,7 +176,7 @@ class Driver:
 
     def fail(self, error: BaseException) -> NoReturn:
         if isinstance(error, Forked):
-            self._disk.mark_forked(error, self.node.replica.machine)
+            self._disk.mark_forked(error, self.node.apply_loop.machine)
         self._disk.start_again_if_damaged(error, self.node.member.leaving)
         if isinstance(error, Evicted | SettingsError):
             log.error("stopping: %s", error)
@@ -184,7 +188,7 @@ class Driver:
 
     def on_messages(self, node: int, envelopes: list[Envelope]) -> None:
         try:
-            self.node.member.presence.heard(node)
+            self.node.member.detector.heard(node)
             for envelope in envelopes:
                 self._receive(node, envelope)
         except Exception as error:
@@ -207,12 +211,12 @@ class Driver:
                 self.wake()
         except Exception as error:
             self.fail(error)
-        if self.node.member.local.wake_soon and not self._timer_set:
+        if self.node.member.context.wake_soon and not self._timer_set:
             self._timer_set = True
-            self._loop.call_later(self._settings.tuning.soon_ms / 1000, self._on_timer)
+            self._loop.call_later(self._settings.timers.soon_ms / 1000, self._on_timer)
 
     def _on_timer(self) -> None:
-        self._timer_set = self.node.member.local.wake_soon = False
+        self._timer_set = self.node.member.context.wake_soon = False
         self.wake()
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
@@ -224,7 +228,7 @@ class Driver:
         member = self.node.member
         self.report(member.vetting.progress.store)
         with suppress(TimeoutError):  # A disk that hangs must not keep the node from stopping.
-            async with asyncio.timeout(self._settings.tuning.timeout_ms / 1000):
+            async with asyncio.timeout(self._settings.timers.timeout_ms / 1000):
                 writes = member.log.writes
                 while member.log.writes_synced < writes:
                     await asyncio.sleep(0.002)
@@ -238,7 +242,7 @@ class Driver:
         """Wake the node only when a heartbeat is due: waking is most of what idling costs."""
         member = self.node.member
         while True:
-            member.local.quick_disk = self._volumes[0].syncer.quick
+            member.context.quick_disk = self._volumes[0].syncer.quick
             if self._trace:  # A node that is alone sends nothing that would prompt it.
                 self._trace.observe()
             if not self._awake:

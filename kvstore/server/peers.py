@@ -28,7 +28,7 @@ from kvstore.server.frames import BadFrame, Greeting
 from kvstore.server.peer_links import PeerLinks
 from kvstore_cluster import levels
 from kvstore_cluster.messages import Envelope, LevelNotice
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 
 log = logging.getLogger("kvstore")
 
@@ -55,12 +55,12 @@ class Listener(Protocol):
     def on_disconnected(self, node: int) -> None: ...
 
 
-class Peers:
+class PeerConnections:
     def __init__(
         self,
         node_id: int,
         addresses: Callable[[], dict[int, Address]],
-        tuning: Tuning,
+        timers: Timers,
         listener: Listener,
         serve_state: Callable[[Greeting, asyncio.Transport], None],
         links: PeerLinks | None = None,
@@ -68,7 +68,7 @@ class Peers:
         self._links = links or PeerLinks()
         self._id = node_id
         self._addresses = addresses
-        self._tuning = tuning
+        self._timers = timers
         self._listener = listener
         self._serve_state = serve_state
         self._channels: dict[int, _Channel] = {}
@@ -95,9 +95,9 @@ class Peers:
 
     async def keep_connected(self) -> None:
         """Dial whoever is missing, and drop connections that have gone silent."""
-        tuning = self._tuning
-        pause_ms = 2 * tuning.heartbeat_ms
-        patience = _SILENT_TIMEOUTS_MAX * tuning.timeout_ms / pause_ms
+        timers = self._timers
+        pause_ms = 2 * timers.heartbeat_ms
+        patience = _SILENT_TIMEOUTS_MAX * timers.timeout_ms / pause_ms
         missing: dict[int, int] = {}  # For how many turns.
         dialing: dict[int, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
@@ -224,7 +224,7 @@ class Peers:
 
 
 class _Channel(asyncio.Protocol):
-    def __init__(self, peers: Peers, node: int | None) -> None:
+    def __init__(self, peers: PeerConnections, node: int | None) -> None:
         self._peers = peers
         self.node = node  # None until the other side has said who it is.
         self.cluster: int | None = None  # None until it has sent a message.

@@ -64,10 +64,10 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
             settings.peer_listen
             or settings.peers
             or settings.join
-            or driver.node.member.local.peers
+            or driver.node.member.context.peers
         ):
             raise
-        driver.node.member.local.address = ""
+        driver.node.member.context.address = ""
         log.warning("no other node can join this one: %s", error)
     driver.start()
     if settings.certificates:
@@ -120,6 +120,6 @@ async def _give_up_role(driver: Driver, settings: Settings) -> None:
     member = driver.node.member
     member.leaving = True
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout((LEAVING_GRACE + 2 * DRAIN) * settings.tuning.timeout_ms / 1000):
+        async with asyncio.timeout((LEAVING_GRACE + 2 * DRAIN) * settings.timers.timeout_ms / 1000):
             while member.is_needed_for_handover():
                 await asyncio.sleep(0.005)

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address
 from kvstore.api.secrets import check_hash
 from kvstore.server.certificates import BadCertificate, Certificates
-from kvstore.storage.settings import Policy
-from kvstore_cluster.context import Seed
-from kvstore_cluster.timers import Tuning
+from kvstore.storage.settings import StorageSettings
+from kvstore_cluster.context import InitialPeers
+from kvstore_cluster.timers import Timers
 
 
 class SettingsError(Exception):
@@ -51,8 +51,8 @@ class Settings:
     ntp: tuple[Address, ...] = ()
     ntp_poll_ms: float = 16_000
     trace: Path | None = None
-    tuning: Tuning = field(default_factory=Tuning)
-    policy: Policy = field(default_factory=Policy)
+    timers: Timers = field(default_factory=Timers)
+    policy: StorageSettings = field(default_factory=StorageSettings)
 
     @property
     def url(self) -> str:
@@ -86,9 +86,11 @@ class Settings:
         return str(self.peers.get(self.id) or self._reachable(self.peer_address))
 
     @property
-    def seed(self) -> Seed:
+    def seed(self) -> InitialPeers:
         addresses = {node: str(address) for node, address in self.peers.items()}
-        return Seed.of_flags(addresses | {self.id: self.own_peer}, bool(self.join), self.cluster)
+        return InitialPeers.of_flags(
+            addresses | {self.id: self.own_peer}, bool(self.join), self.cluster
+        )
 
     def _reachable(self, address: Address) -> Address:
         if address.host not in ("0.0.0.0", "::"):
@@ -102,7 +104,7 @@ class Settings:
             raise SettingsError(f"--peers must list every member, and lacks this one: {self.id}")
         if self.read_only and not self.join:
             raise SettingsError("--read-only is for a node that joins; give --join too")
-        if self.tuning.timeout_ms < 4 * self.tuning.heartbeat_ms:
+        if self.timers.timeout_ms < 4 * self.timers.heartbeat_ms:
             raise SettingsError("--election-timeout must be at least four times --heartbeat")
         try:
             check_hash(self.admin_token_hash or "")

@@ -14,7 +14,7 @@ from kvstore.storage.errors import Full, StorageError
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.room import Room, is_full
 from kvstore.storage.tables import Changes
-from kvstore.storage.volume import Keeper
+from kvstore.storage.volume import VolumeOwner
 from kvstore.storage.writer import Writer
 
 log = logging.getLogger("kvstore")
@@ -48,7 +48,7 @@ class DiskVolume:
         self._fetching = False
 
     def attach(
-        self, keeper: Keeper, runner: Runner, fetch: Callable[[int], Coroutine[Any, Any, None]]
+        self, keeper: VolumeOwner, runner: Runner, fetch: Callable[[int], Coroutine[Any, Any, None]]
     ) -> None:
         """The node needs its volumes before it exists, so these come later."""
         self._keeper, self._runner, self._fetch = keeper, runner, fetch

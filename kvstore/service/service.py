@@ -27,11 +27,11 @@ from kvstore.api.rest.positions import (
     write_cursor,
     write_history_cursor,
 )
-from kvstore.auth.authenticator import Doorkeeper
+from kvstore.auth.authenticator import Authenticator
 from kvstore.metrics.measures import Histogram
-from kvstore.node.apply_loop import Replica
+from kvstore.node.apply_loop import ApplyLoop
 from kvstore.state import history, lease_commands
-from kvstore.state.access import Signed
+from kvstore.state.access import AuthorizedCommand
 from kvstore.state.budget import Budget
 from kvstore.state.evaluation import Evaluation, evaluate
 from kvstore.state.keys import Record
@@ -50,22 +50,22 @@ _CLOSING = "this node is shutting down; resume on another"
 
 
 class Service:
-    def __init__(self, member: Member, replica: Replica, doorkeeper: Doorkeeper) -> None:
-        self.doorkeeper = doorkeeper
+    def __init__(self, member: Member, apply_loop: ApplyLoop, authenticator: Authenticator) -> None:
+        self.authenticator = authenticator
         self._member = member
-        self._replica = replica
+        self._apply_loop = apply_loop
         self._full_nodes: list[int] = []
-        self.hub = Hub(lambda: replica.machine)
+        self.hub = Hub(lambda: apply_loop.machine)
         self.lock_waits = Histogram()
         self.closing = False
 
     @property
     def cluster(self) -> int:
-        return self._member.log.standing.cluster
+        return self._member.log.hard_state.cluster
 
     @property
     def revision(self) -> int:
-        return self._replica.machine.keys.counters.revision
+        return self._apply_loop.machine.keys.counters.revision
 
     def write(
         self,
@@ -78,26 +78,30 @@ class Service:
         """Put a command through the log. The result is a `Reply`. See `Signed` for the rest."""
         self.refuse_growth_if_full(command.action)
         if isinstance(command.action, (Grant, Acquire)):
-            lease_commands.check_room(command.action, self._replica.machine)
+            lease_commands.check_room(command.action, self._apply_loop.machine)
         payload = encode_command(command)
         if token:
-            payload = encode_command(Signed(token, Raw(payload), leases))
+            payload = encode_command(AuthorizedCommand(token, Raw(payload), leases))
         self._member.forwarder.submit(payload, deadline_ms, waiter)
 
     def require_level(self, what: str) -> None:
         """Refuse a feature of this release until the whole cluster has it."""
         member = self._member
-        if member.local.level >= levels.NEWEST:
+        if member.context.level >= levels.NEWEST:
             return
         reasons = []
-        for node in member.presence.below_level(levels.NEWEST):
-            pulse = member.presence.in_touch().get(node)
-            state = f"runs {pulse.profile.version or 'an older one'}" if pulse else "is unreachable"
+        for node in member.detector.below_level(levels.NEWEST):
+            heartbeat = member.detector.in_touch().get(node)
+            state = (
+                f"runs {heartbeat.profile.version or 'an older one'}"
+                if heartbeat
+                else "is unreachable"
+            )
             reasons.append(f"node {node} {state}")
         reason = ", and ".join(reasons) or "this node has not heard yet that they all do"
         raise NeedsUpgrade(f"{what} needs every member to run this release, but {reason}")
 
-    def call(self, call: calls.Call, deadline_ms: float, waiter: Waiter) -> None:
+    def call(self, call: calls.TransactionCall, deadline_ms: float, waiter: Waiter) -> None:
         """Relay a call about a transaction. The result is for `calls.decode_reply`."""
         self._member.caller.call(calls.encode(call), deadline_ms, waiter)
 
@@ -111,8 +115,8 @@ class Service:
 
     def reach(self, revision: int, deadline_ms: float, waiter: Waiter) -> None:
         """Wait until this node has `revision`. It asks no other node."""
-        waiters = self._replica.revision_waiters
-        if waiters.size >= self._member.local.tuning.waiters_max:
+        waiters = self._apply_loop.revision_waiters
+        if waiters.size >= self._member.context.timers.waiters_max:
             waiter.set_result(Failure.OVERLOADED)
         elif not self.cluster:
             waiter.set_result(Failure.UNAVAILABLE)
@@ -142,14 +146,14 @@ class Service:
         """Evaluate a request that writes nothing."""
         budget = Budget(limited=not isinstance(action, Scan))
         try:
-            result = yield from evaluate(action, self._replica.machine, budget)
+            result = yield from evaluate(action, self._apply_loop.machine, budget)
         except KVError as error:
             return Reply.of_error(error, self.revision)
         return Reply(200, self.revision, orjson.dumps(result))
 
     def history(self, key: bytes, limit: int, cursor: str | None) -> Steps[Reply]:
         after = None if cursor is None else read_history_cursor(cursor, self.cluster)
-        keys = self._replica.machine.keys
+        keys = self._apply_loop.machine.keys
         records, last, complete = yield from history.versions(keys, key, limit, after)
         versions = []
         for record in records:
@@ -160,53 +164,53 @@ class Service:
         return Reply(200, self.revision, orjson.dumps(page))
 
     def revision_at(self, wall_ms: float) -> Reply:
-        revision = history.revision_at(self._replica.machine.keys, wall_ms)
+        revision = history.revision_at(self._apply_loop.machine.keys, wall_ms)
         return Reply(200, self.revision, orjson.dumps({"revision": revision}))
 
     def watch(self, watcher: Watcher) -> None:
         if self.closing:
             raise Unavailable(_CLOSING)
-        self.hub.add(watcher, self._member.local.now_ms)
+        self.hub.add(watcher, self._member.context.now_ms)
 
     def lease(self, lease_id: int) -> Json:
         return lease_commands.lease_json(
-            self._replica.machine.leases.get(lease_id), self._member.time_ms
+            self._apply_loop.machine.leases.get(lease_id), self._member.time_ms
         )
 
     def lease_ids(self) -> Iterable[int]:
-        return self._replica.machine.leases.ids()
+        return self._apply_loop.machine.leases.ids()
 
     def keys_of_lease(self, lease_id: int) -> Iterable[bytes]:
-        return self._replica.machine.keys.of_lease(lease_id)
+        return self._apply_loop.machine.keys.of_lease(lease_id)
 
     def check_owner(self, lease_id: int, token: int) -> None:
-        self._replica.machine.leases.check_owner([lease_id], token)
+        self._apply_loop.machine.leases.check_owner([lease_id], token)
 
     def lock(self, name: bytes) -> Json:
-        return lease_commands.lock_json(self._replica.machine, name)
+        return lease_commands.lock_json(self._apply_loop.machine, name)
 
     def grant_of(self, name: bytes, fence: int, lease: int) -> Json | None:
         """How a claim that had to wait has ended, or None if it still waits."""
-        return lease_commands.grant_of(self._replica.machine, name, fence, lease)
+        return lease_commands.grant_of(self._apply_loop.machine, name, fence, lease)
 
     def await_lock(self, fence: int, deadline_ms: float, waiter: Waiter) -> None:
         """Wait until `grant_of` may have another answer."""
-        self._replica.lock_waiters.add(fence, deadline_ms, waiter)
+        self._apply_loop.lock_waiters.add(fence, deadline_ms, waiter)
 
     def close(self) -> None:
         """End the requests that would otherwise last, so that their clients move on."""
         self.closing = True
         self.hub.end(list(self.hub.watchers), Unavailable(_CLOSING))
-        self._replica.lock_waiters.wake()
+        self._apply_loop.lock_waiters.wake()
 
     def check_room(self) -> None:
         """Refuse growth once the nodes with room on their disks are not a majority."""
         member = self._member
-        rooms = {node: p.profile.has_room for node, p in member.presence.voters_in_touch().items()}
-        if member.local.voting:
-            rooms[member.local.id] = member.profile.has_room
+        rooms = {node: p.profile.has_room for node, p in member.detector.voters_in_touch().items()}
+        if member.context.voting:
+            rooms[member.context.id] = member.profile.has_room
         enough = sum(rooms.values()) >= member.log.membership.majority
         self._full_nodes = [] if enough else sorted(node for node in rooms if not rooms[node])
 
     def _view(self) -> View:
-        return View(self._replica.machine, Budget(limited=False))
+        return View(self._apply_loop.machine, Budget(limited=False))

@@ -17,7 +17,7 @@ from kvstore.sessions.state import SessionState, saved_in
 from kvstore.sessions.writers import Writers
 from kvstore.state.steps import SLICE, Steps
 from kvstore.storage.errors import Damaged
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.volume import Flusher, Volume
 from kvstore.storage.wal import Wal
@@ -46,18 +46,18 @@ def recover_after(wal: Wal[Delivered], applied: int) -> Iterator[Delivered]:
         yield record
 
 
-class SessionKeeper:
-    def __init__(self, member: Member, volume: Volume, policy: Policy) -> None:
+class SessionApplyLoop:
+    def __init__(self, member: Member, volume: Volume, policy: StorageSettings) -> None:
         self._member = member
-        self._local = member.local
+        self._context = member.context
         self._causal = member.causal
         self._volume = volume
         self._policy = policy
         self._wal = Wal(volume.files, policy.segment_bytes, Delivered, Delivered)
         self.state = SessionState(volume.snapshot)
-        self.flusher = Flusher(volume, member.local, policy, self.state.saved.index)
+        self.flusher = Flusher(volume, member.context, policy, self.state.saved.index)
         self.horizon = Horizon(member, policy.write_id_ms)
-        self.writers = Writers(member.local, member.causal, self.horizon)
+        self.writers = Writers(member.context, member.causal, self.horizon)
         self._syncing: Delivered | None = None
         self._newest: Delivered | None = None  # Spares reading it back.
         self._durable = self._recover()
@@ -104,7 +104,7 @@ class SessionKeeper:
         """Wait until this node has applied all that a vector covers."""
         if self.has(vector):
             waiter.set_result(None)
-        elif len(self._readers) >= self._local.tuning.waiters_max:
+        elif len(self._readers) >= self._context.timers.waiters_max:
             waiter.set_result(Failure.OVERLOADED)
         else:
             self._readers.append((vector, deadline_ms, waiter))
@@ -223,7 +223,7 @@ class SessionKeeper:
             vector, deadline_ms, waiter = reader
             if self.has(vector):
                 waiter.set_result(None)
-            elif deadline_ms <= self._local.now_ms:
+            elif deadline_ms <= self._context.now_ms:
                 waiter.set_result(Failure.UNAVAILABLE)
             else:
                 self._readers.append(reader)

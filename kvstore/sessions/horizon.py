@@ -28,7 +28,7 @@ class Horizon:
     @property
     def now_ms(self) -> int:
         """The middle of the window: this node's clock, unless promises show that it is slow."""
-        return max(int(self._member.local.clock_ms), self._promised_ms + self._window_ms)
+        return max(int(self._member.context.clock_ms), self._promised_ms + self._window_ms)
 
     def takes(self, id_ms: int) -> bool:
         return -self._window_ms < id_ms - self.now_ms <= self._window_ms

@@ -31,7 +31,7 @@ from kvstore_cluster.clocks.vector import join
 class Merge:
     def __init__(self, ours: Snapshot) -> None:
         self._rows = Tables(ours).open("sessions")
-        self._graves = Tables(ours).open("graves")
+        self._tombstones = Tables(ours).open("graves")
         self._buried: set[bytes] = set()  # Ids of our versions that they removed as another copy.
         self.ours = saved_in(ours)
         self._theirs = Saved()
@@ -49,7 +49,7 @@ class Merge:
 
     def finish(self) -> Iterator[Changes]:
         yield from self._merge_up_to(END, {})
-        for graves in self._graves.chunks(Range(b"", END)):
+        for graves in self._tombstones.chunks(Range(b"", END)):
             yield {"graves": dict(graves)}
         ours, theirs = self.ours, self._theirs
         saved = Saved(ours.index, join(ours.vector, theirs.vector), max(ours.hlc, theirs.hlc))
@@ -98,7 +98,7 @@ class Merge:
                 kept.append(version)
         for version in theirs:
             if not (
-                version.is_in(self.ours.vector) or (version.id and self._graves.get(version.id))
+                version.is_in(self.ours.vector) or (version.id and self._tombstones.get(version.id))
             ):
                 kept.append(version)
         return kept

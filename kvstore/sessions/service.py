@@ -14,7 +14,7 @@ from kvstore.api.errors import (
 )
 from kvstore.api.operations import Range
 from kvstore.api.values import text_or_base64
-from kvstore.sessions.apply_loop import SessionKeeper
+from kvstore.sessions.apply_loop import SessionApplyLoop
 from kvstore.sessions.state import Version, Write, key_of, time_of
 from kvstore.state.replies import Json, value_json
 from kvstore.state.steps import Steps
@@ -26,7 +26,7 @@ from kvstore_cluster.waiting import Waiter
 
 
 class SessionService:
-    def __init__(self, member: Member, keeper: SessionKeeper) -> None:
+    def __init__(self, member: Member, keeper: SessionApplyLoop) -> None:
         self._member = member
         self._keeper = keeper
         self.has = keeper.has
@@ -46,8 +46,9 @@ class SessionService:
     def takes_ids(self) -> bool:
         """Whether all members know write ids. A node whose log lags takes a peer's word for it."""
         member = self._member
-        return member.local.level >= levels.NEWEST or any(
-            pulse.membership.level >= levels.NEWEST for pulse in member.presence.in_touch().values()
+        return member.context.level >= levels.NEWEST or any(
+            heartbeat.membership.level >= levels.NEWEST
+            for heartbeat in member.detector.in_touch().values()
         )
 
     @property

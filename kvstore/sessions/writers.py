@@ -12,7 +12,7 @@ from kvstore.sessions.state import Promise, Write, encode_writes, key_of, time_o
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.vector import Vector
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 from kvstore_cluster.messages import Stamped
 from kvstore_cluster.waiting import Failure, Waiter, Waiting
 
@@ -26,8 +26,8 @@ class Written(NamedTuple):
 
 
 class Writers:
-    def __init__(self, local: Local, causal: CausalMulticast, horizon: Horizon) -> None:
-        self._local = local
+    def __init__(self, context: Context, causal: CausalMulticast, horizon: Horizon) -> None:
+        self._context = context
         self._causal = causal
         self._horizon = horizon
         self.promise: Promise | None = None  # For the next message.
@@ -46,8 +46,8 @@ class Writers:
         return self.has_news and not self.sent and self._causal.slot is not None
 
     def submit(self, write: Write, deadline_ms: float, waiter: Waiter) -> None:
-        tuning = self._local.tuning
-        if self._count >= tuning.waiters_max or self._bytes >= tuning.queue_bytes_max:
+        timers = self._context.timers
+        if self._count >= timers.waiters_max or self._bytes >= timers.queue_bytes_max:
             waiter.set_result(Failure.OVERLOADED)
             return
         self._count += 1
@@ -56,22 +56,22 @@ class Writers:
 
     def stamp_next(self, seen_hlc: int) -> None:
         """Make a message of what waits. Call it only when the log can take one at once."""
-        local, causal = self._local, self._causal
+        context, causal = self._context, self._causal
         if (slot := causal.slot) is None:
             return
-        if self.sent and local.now_ms < self._next_ms:  # Gather more while the last is copied.
-            local.wake_soon = True
+        if self.sent and context.now_ms < self._next_ms:  # Gather more while the last is copied.
+            context.wake_soon = True
             return
-        self._next_ms = local.now_ms + local.tuning.soon_ms
-        if seen_hlc < hybrid.at(local.clock_ms + _FAR_FUTURE_MS):
+        self._next_ms = context.now_ms + context.timers.soon_ms
+        if seen_hlc < hybrid.at(context.clock_ms + _FAR_FUTURE_MS):
             self._hlc = max(self._hlc, seen_hlc)
-        if self._hlc > hybrid.at(local.clock_ms + _FAR_FUTURE_MS):
+        if self._hlc > hybrid.at(context.clock_ms + _FAR_FUTURE_MS):
             self._hlc = 0  # It ran on a wrong wall clock, before the cluster's was known.
-        self._hlc = hybrid.after(self._hlc, local.clock_ms)
+        self._hlc = hybrid.after(self._hlc, context.clock_ms)
         writes: list[Write] = []
         waiting, size = [], 0
         while (
-            self.queue and size < local.tuning.batch_bytes_max and len(writes) < _BATCH_WRITES_MAX
+            self.queue and size < context.timers.batch_bytes_max and len(writes) < _BATCH_WRITES_MAX
         ):
             write, deadline_ms, waiter = self.queue.popleft()
             if write.id and not self._horizon.takes(time_of(write.id)):  # It aged while it waited.
@@ -104,7 +104,7 @@ class Writers:
             self._tell(waiting, Written(copies, message.clock))
 
     def expire(self, applied: Vector) -> None:
-        now_ms = self._local.now_ms
+        now_ms = self._context.now_ms
         for message, waiting in self.sent:
             if late := [item for item in waiting if item[0] <= now_ms]:
                 waiting[:] = [item for item in waiting if item[0] > now_ms]

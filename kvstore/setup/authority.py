@@ -45,13 +45,13 @@ class Authority:
         builder = _begin(name, secret, _CA_LIFE, is_ca=True).issuer_name(name)
         return cls(builder.sign(secret, hashes.SHA256()).public_bytes(_PEM), key)
 
-    def issue(self, node: int, hosts: Iterable[str], key: bytes, life: timedelta) -> bytes:
+    def issue(self, node: int, hosts: Iterable[str], key: bytes, expiry: timedelta) -> bytes:
         """One certificate serves clients, and stands for the node at both ends of a peer link."""
         secret = _load(self.key)
         names = map(_alternative_name, dict.fromkeys([node_name(node), *hosts]))
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(secret.public_key())
         builder = (
-            _begin(_name(node_name(node)), _load(key), life, is_ca=False)
+            _begin(_name(node_name(node)), _load(key), expiry, is_ca=False)
             .issuer_name(self._own_name(secret))
             .add_extension(issuer, critical=False)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
@@ -67,7 +67,7 @@ class Authority:
 
 
 def _begin(
-    name: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta, is_ca: bool
+    name: x509.Name, key: ec.EllipticCurvePrivateKey, expiry: timedelta, is_ca: bool
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     usage = x509.KeyUsage(
@@ -87,7 +87,7 @@ def _begin(
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - _BACKDATED)
-        .not_valid_after(now + life)
+        .not_valid_after(now + expiry)
         .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

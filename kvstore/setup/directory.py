@@ -22,7 +22,7 @@ _SECRETS = ("ca-key.pem", "admin.token", "key.pem")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")  # For a health check on the node's own machine.
 
 
-def create(root: Path, hosts: Sequence[Address], names: Sequence[str], life: timedelta) -> None:
+def create(root: Path, hosts: Sequence[Address], names: Sequence[str], expiry: timedelta) -> None:
     """The nodes get the ids from 1 up. `hosts` are where they serve clients."""
     if root.exists() and any(root.iterdir()):
         raise ValueError(f"{root} is not empty; name a new directory, or give --add or --renew")
@@ -38,11 +38,11 @@ def create(root: Path, hosts: Sequence[Address], names: Sequence[str], life: tim
         "KVSTORE_ADMIN_TOKEN_HASH": token_hash(token),
     }
     for node, host in enumerate(hosts, 1):
-        files |= _node_files(authority, node, host, names, life, shared)
+        files |= _node_files(authority, node, host, names, expiry, shared)
     _write_new(root, files)
 
 
-def add(root: Path, host: Address, names: Sequence[str], life: timedelta) -> int:
+def add(root: Path, host: Address, names: Sequence[str], expiry: timedelta) -> int:
     """Make the folder of a node that joins through the newest one before it. Returns its id."""
     authority, folders = _open(root)
     known = [settings_file.read(folder / "settings.env") for folder in folders.values()]
@@ -61,18 +61,18 @@ def add(root: Path, host: Address, names: Sequence[str], life: timedelta) -> int
         "KVSTORE_ADMIN_TOKEN_HASH": admin,
     }
     names = [*filter(None, known[-1].get("KVSTORE_ALLOW_HOST", "").split(",")), *names]
-    _write_new(root, _node_files(authority, node, host, names, life, shared))
+    _write_new(root, _node_files(authority, node, host, names, expiry, shared))
     return node
 
 
-def renew(root: Path, life: timedelta) -> list[int]:
+def renew(root: Path, expiry: timedelta) -> list[int]:
     """Keys are kept, so a node never finds a certificate and a key that do not match."""
     authority, folders = _open(root)
     renewed = {}
     for node, folder in folders.items():
         path, key = folder / "cert.pem", (folder / "key.pem").read_bytes()
         try:
-            renewed[path] = authority.issue(node, hosts_of(path.read_bytes()), key, life)
+            renewed[path] = authority.issue(node, hosts_of(path.read_bytes()), key, expiry)
         except ValueError as error:
             raise ValueError(f"cannot renew {path}: {error}") from None
     for path, certificate in renewed.items():
@@ -95,7 +95,7 @@ def _node_files(
     node: int,
     host: Address,
     names: Sequence[str],
-    life: timedelta,
+    expiry: timedelta,
     shared: Mapping[str, str],
 ) -> dict[str, bytes]:
     listen = Address(_interface(host.host), host.port)
@@ -114,7 +114,7 @@ def _node_files(
     key = new_key()
     files = {
         "settings.env": settings_file.render(settings),
-        "cert.pem": authority.issue(node, [host.host, *names, *_LOOPBACK], key, life),
+        "cert.pem": authority.issue(node, [host.host, *names, *_LOOPBACK], key, expiry),
         "key.pem": key,
         "ca.pem": authority.certificate,
     }

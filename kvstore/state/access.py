@@ -55,7 +55,7 @@ class AccessToken(Struct, array_like=True, frozen=True):
         }
 
 
-class Signed(Struct, array_like=True, tag=20, tag_field="op", gc=False):
+class AuthorizedCommand(Struct, array_like=True, tag=20, tag_field="op", gc=False):
     """An encoded `Command`, which takes effect only if its token has not ended by then."""
 
     token: int

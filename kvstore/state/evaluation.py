@@ -19,10 +19,10 @@ from kvstore.api.operations import (
     Condition,
     Delete,
     DeleteRange,
+    Expiry,
     FenceCondition,
     Get,
     KeyCondition,
-    Life,
     List,
     Operation,
     Put,
@@ -74,7 +74,7 @@ def evaluate(
     results = []
     for operation in action.operations:
         try:
-            if type(operation) is Put and not operation.life:
+            if type(operation) is Put and not operation.expiry:
                 revision = state.keys.put(operation.key, operation.value, operation.type, hlc)
                 results.append({"revision": revision})
             else:
@@ -180,7 +180,7 @@ class Evaluation:
         if not (found := (yield from self._view.find(touch.key))):
             raise KeyNotFound(f"there is no key {quoted(touch.key)}")
         record = self._load(self._view, found)
-        self._view.put(Put(touch.key, record.value, record.type, touch.life))
+        self._view.put(Put(touch.key, record.value, record.type, touch.expiry))
         return {}
 
     def _page(self, view: Reader, listing: List) -> Steps[Json]:
@@ -232,7 +232,7 @@ class Evaluation:
         total = (yield from self._number(add.key)) + add.by
         if not limits.INTEGER_MIN <= total <= limits.INTEGER_MAX:
             raise NotANumber(f"adding {add.by} to {quoted(add.key)} would overflow 64 bits")
-        self._view.put(Put(add.key, b"%d" % total, ValueType.JSON, Life(add.ttl_ms, keep=True)))
+        self._view.put(Put(add.key, b"%d" % total, ValueType.JSON, Expiry(add.ttl_ms, keep=True)))
         return {"value": total}
 
     def _false_among(self, conditions: Sequence[Condition]) -> Steps[list[int]]:

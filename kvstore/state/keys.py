@@ -97,7 +97,7 @@ class Keys:
         self.expiries = Schedule(tables.open("expiries"), starts)
         self._leased = tables.open("lease_keys")
         self._heads = tables.add(GappedTable, "keys")
-        self._graves = tables.add(GappedTable, "graves")
+        self._tombstones = tables.add(GappedTable, "graves")
         self._history = tables.open("history")
 
     def check_readable(self, revision: int) -> None:
@@ -116,7 +116,7 @@ class Keys:
         """The key's newest change. A delete is left out unless it may be after `since`."""
         row = self._heads.get(key)
         if row is None and since < self.counters.last_delete:
-            row = self._graves.get(key)
+            row = self._tombstones.get(key)
         return None if row is None else decode_head(row)
 
     def change_of(self, key: bytes, since: int) -> Head | None:
@@ -132,7 +132,7 @@ class Keys:
         """`head` for some of a range, each still encoded, and the range that is left."""
         scans = [self._heads.scan(keys, reverse, limit)]
         if since < self.counters.last_delete:
-            scans.append(self._graves.scan(keys, reverse, limit))
+            scans.append(self._tombstones.scan(keys, reverse, limit))
         return merge(scans, reverse)
 
     def end_at(self, revision: int) -> bool:
@@ -172,12 +172,16 @@ class Keys:
         if not record.version:
             counters.last_delete = record.revision
             self._heads.delete(key)
-            self._graves.put(key, head)
+            self._tombstones.put(key, head)
         else:
             self._heads.put(key, head)
-            if not record.previous and counters.last_delete and (grave := self._graves.get(key)):
-                record.previous = decode_head(grave).serial
-                self._graves.delete(key)
+            if (
+                not record.previous
+                and counters.last_delete
+                and (tombstone := self._tombstones.get(key))
+            ):
+                record.previous = decode_head(tombstone).serial
+                self._tombstones.delete(key)
         self._history.rows[serial.to_bytes(8)] = _encode(record)
         counters.history_bytes += record.size
         seed = counters.digest ^ (record.revision + (record.version << 2) + record.type)
@@ -214,13 +218,13 @@ class Keys:
         counters.serial -= 1
         counters.history_bytes -= record.size
         self._heads.delete(key)
-        self._graves.delete(key)
+        self._tombstones.delete(key)
         if record.previous:
             old = self.record(record.previous)
             head = Head(
                 record.previous, old.revision, old.created, old.version, old.expires_ms, old.lease
             )
-            (self._heads if old.version else self._graves).put(key, _encode(head))
+            (self._heads if old.version else self._tombstones).put(key, _encode(head))
             if old.expires_ms or old.lease:
                 self._schedule(old, record.previous)
 
@@ -275,8 +279,8 @@ class Keys:
 
     def _forget_delete(self, key: bytes, serial: int) -> None:
         """Drop a delete at the floor. If the key came back, its next record does so in turn."""
-        if (grave := self._graves.get(key)) and decode_head(grave).serial == serial:
-            self._graves.delete(key)
+        if (tombstone := self._tombstones.get(key)) and decode_head(tombstone).serial == serial:
+            self._tombstones.delete(key)
             self._history.delete(serial.to_bytes(8))
 
 

@@ -8,13 +8,13 @@ from kvstore.api import limits
 from kvstore.api.errors import Overloaded, quoted
 from kvstore.api.operations import (
     Acquire,
+    Expiry,
     Grant,
-    Life,
+    LeaseOrLockAction,
     Put,
     Release,
     Renew,
     Revoke,
-    Tenure,
     ValueType,
     Withdraw,
     mark_of,
@@ -46,7 +46,7 @@ def check_room(action: Grant | Acquire, state: State) -> None:
         raise Overloaded(f"{limits.LOCK_WAITERS_MAX:,} already wait for {quoted(action.name)}")
 
 
-def run(action: Tenure, state: State, entry: Entry, token: int = 0) -> Steps[Json]:
+def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -> Steps[Json]:
     leases, locks, time_ms = state.leases, state.locks, entry.time_ms
     match action:
         case Renew():
@@ -131,7 +131,7 @@ def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:
 def _mark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
     view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
     if not (yield from view.find(key)):
-        view.put(Put(key, b"", ValueType.TEXT, Life(lease=lease)))
+        view.put(Put(key, b"", ValueType.TEXT, Expiry(lease=lease)))
         yield from view.commit()
 
 

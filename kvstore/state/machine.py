@@ -16,15 +16,15 @@ from kvstore.api.operations import (
     Command,
     Compact,
     Joined,
+    LeaseOrLockAction,
     Put,
     Renew,
     SeedToken,
-    Tenure,
     TokenChange,
     Withdraw,
 )
 from kvstore.state import history, lease_commands
-from kvstore.state.access import Signed, refusal
+from kvstore.state.access import AuthorizedCommand, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
@@ -36,10 +36,10 @@ from kvstore_cluster.records import Entry, Position, Reign, with_reign
 from kvstore_cluster.total_order.forwarder import takes_effect
 from kvstore_cluster.waiting import Failure
 
-_TIDY_ROWS_MAX = 20_000  # Per command, so that writes get their turn during a large backlog.
+_TRIM_ROWS_MAX = 20_000  # Per command, so that writes get their turn during a large backlog.
 
 
-class Tidy(Struct, array_like=True, tag=2, tag_field="op"):
+class Trim(Struct, array_like=True, tag=2, tag_field="op"):
     """Trim the history, and drop expired outcomes. The primary's settings travel in it."""
 
     before_hlc: int
@@ -47,22 +47,24 @@ class Tidy(Struct, array_like=True, tag=2, tag_field="op"):
 
 
 encode_command = msgspec.msgpack.Encoder().encode
-_Payload = Command | Commit | Tidy | lease_commands.Expire
-_decode = msgspec.msgpack.Decoder(_Payload | Signed).decode
+_Payload = Command | Commit | Trim | lease_commands.Expire
+_decode = msgspec.msgpack.Decoder(_Payload | AuthorizedCommand).decode
 _NEED_NO_TOKEN = SeedToken, Withdraw  # A node sends them for itself.
 
 
 def decode_command(payload: bytes) -> _Payload:
-    command: _Payload | Signed = _decode(payload)
-    unsigned: _Payload = _decode(command.command) if isinstance(command, Signed) else command
+    command: _Payload | AuthorizedCommand = _decode(payload)
+    unsigned: _Payload = (
+        _decode(command.command) if isinstance(command, AuthorizedCommand) else command
+    )
     return unsigned
 
 
 def replace_command(payload: bytes, command: Command) -> bytes:
     """The payload of another command, under the same token."""
     encoded = encode_command(command)
-    if isinstance(outer := _decode(payload), Signed):
-        return encode_command(Signed(outer.token, Raw(encoded), outer.leases))
+    if isinstance(outer := _decode(payload), AuthorizedCommand):
+        return encode_command(AuthorizedCommand(outer.token, Raw(encoded), outer.leases))
     return encoded
 
 
@@ -86,7 +88,7 @@ class Machine(State):
                 continue
             for count, (number, payload) in enumerate(zip(batch.numbers, batch.payloads), 1):  # noqa: B905
                 command, token, leases, reply = _decode(payload), 0, (), None
-                if type(command) is Signed:
+                if type(command) is AuthorizedCommand:
                     token, payload, leases = command.token, command.command, command.leases
                     command = _decode(payload)
                 if not isinstance(command, Command):
@@ -98,7 +100,7 @@ class Machine(State):
                     run = self._run(command, entry, token, leases)
                     reply = yield from self._once(key, fingerprint, token, run)
                 elif type(action := command.action) is Put and not (
-                    command.conditions or action.life
+                    command.conditions or action.expiry
                 ):
                     revision = put(action.key, action.value, action.type, hlc)
                     reply = _put_reply(revision) if ours else None
@@ -125,7 +127,7 @@ class Machine(State):
         quiet: bool = False,
     ) -> Steps[Reply]:
         action, conditions = command.action, command.conditions
-        if type(action) is Put and not (conditions or action.life):
+        if type(action) is Put and not (conditions or action.expiry):
             return _put_reply(self.keys.put(action.key, action.value, action.type, entry.hlc))
         if leases:
             try:
@@ -134,7 +136,7 @@ class Machine(State):
                 return Reply.of_error(error, self.revision)
         if isinstance(action, Compact):
             return (yield from self._reply(history.compact(self.keys, action.revision), quiet))
-        if isinstance(action, Tenure):
+        if isinstance(action, LeaseOrLockAction):
             return (yield from self._reply(lease_commands.run(action, self, entry, token), quiet))
         if isinstance(action, TokenChange):
             return (yield from self._reply(self._change_tokens(action, entry), quiet))
@@ -146,7 +148,7 @@ class Machine(State):
         return self.access.run(change, entry.hlc)
 
     def _run_internal(
-        self, command: Commit | Tidy | lease_commands.Expire, entry: Entry
+        self, command: Commit | Trim | lease_commands.Expire, entry: Entry
     ) -> Steps[None]:
         if isinstance(command, Commit):
             run = self._reply(evaluate_commit(command, self, entry.hlc))
@@ -154,8 +156,8 @@ class Machine(State):
         elif isinstance(command, lease_commands.Expire):
             yield from lease_commands.expire(command, self, entry)
         else:
-            yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TIDY_ROWS_MAX)
-            yield from self.outcomes.expire(entry.time_ms, _TIDY_ROWS_MAX)
+            yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TRIM_ROWS_MAX)
+            yield from self.outcomes.expire(entry.time_ms, _TRIM_ROWS_MAX)
 
     def _reply(self, evaluation: Steps[Json], quiet: bool = False) -> Steps[Reply]:
         try:

@@ -4,7 +4,7 @@ Writes are staged. `commit` stores them at the next revision; dropping the view 
 """
 
 from kvstore.api.errors import TooLarge, quoted
-from kvstore.api.operations import Append, Life, Put
+from kvstore.api.operations import Append, Expiry, Put
 from kvstore.api.values import text_or_base64
 from kvstore.state.budget import Budget
 from kvstore.state.keys import Head, deletion, next_record
@@ -36,17 +36,17 @@ class View(Reader):
     def put(self, put: Put) -> None:
         key, revision, rows = put.key, self.revision + 1, self._staged.rows
         if staged := rows.get(key):
-            life = staged.expires_ms, staged.lease
+            expiry = staged.expires_ms, staged.lease
             old: Head | None = Head(
-                staged.previous, revision, staged.created, staged.version, *life
+                staged.previous, revision, staged.created, staged.version, *expiry
             )
         elif (old := self._state.keys.head(key, revision)) and (old.expires_ms or old.lease):
             self._replaced[key] = old
         rows[key] = record = next_record(old, key, put.value, put.type, revision, self._hlc)
         if staged:
             record.previous = staged.previous
-        if put.life:
-            record.expires_ms, record.lease = self._life(put.life, old)
+        if put.expiry:
+            record.expires_ms, record.lease = self._expiry(put.expiry, old)
 
     def append(self, append: Append) -> Steps[Json]:
         while True:  # Passes over a key that someone has put there by hand.
@@ -55,7 +55,7 @@ class View(Reader):
             if self._appends > 100_000:  # A sixth digit would break the order, and the key's size.
                 raise TooLarge(f"there is no free key left to append to {quoted(append.prefix)}")
             if not (yield from self.find(key)):
-                self.put(Put(key, append.value, append.type, append.life))
+                self.put(Put(key, append.value, append.type, append.expiry))
                 return text_or_base64("key", key)
 
     def delete(self, key: bytes, found: Version) -> None:
@@ -82,10 +82,10 @@ class View(Reader):
         keys.counters.revision += 1
         return keys.counters.revision
 
-    def _life(self, life: Life, old: Head | None) -> tuple[int, int]:
-        if life.keep and old and old.version:
+    def _expiry(self, expiry: Expiry, old: Head | None) -> tuple[int, int]:
+        if expiry.keep and old and old.version:
             return old.expires_ms, old.lease
-        if life.lease:
-            return 0, self._state.leases.get(life.lease).id
+        if expiry.lease:
+            return 0, self._state.leases.get(expiry.lease).id
         # The clock is rounded down, so one more keeps it from expiring early.
-        return life.ttl_ms and hybrid.wall_ms(self._hlc) + life.ttl_ms + 1, 0
+        return expiry.ttl_ms and hybrid.wall_ms(self._hlc) + expiry.ttl_ms + 1, 0

@@ -6,7 +6,7 @@ from kvstore.api.limits import MIB, WRITE_ID_S
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class StorageSettings:
     history_ms: float = 24 * 3600 * 1000
     history_bytes_max: int = 1024 * MIB
     write_id_ms: int = 1000 * WRITE_ID_S

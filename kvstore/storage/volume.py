@@ -6,10 +6,10 @@ A node has two volumes, each a log and a snapshot: one for the ordered keys, and
 from typing import Protocol
 
 from kvstore.storage.files import Files
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Changes, Snapshot, Tables
 from kvstore.storage.wal import Write
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 
 
 class Volume(Protocol):
@@ -31,7 +31,7 @@ class Volume(Protocol):
         """Unless already at it, build a new snapshot with that node's, and `install` it."""
 
 
-class Keeper(Protocol):
+class VolumeOwner(Protocol):
     """The node's part."""
 
     @property
@@ -57,9 +57,11 @@ class Overlaid(Protocol):
 class Flusher:
     """Bounds an overlay: flushes it when it is full or old, and has apply wait at twice full."""
 
-    def __init__(self, volume: Volume, local: Local, policy: Policy, index: int) -> None:
+    def __init__(
+        self, volume: Volume, context: Context, policy: StorageSettings, index: int
+    ) -> None:
         self._volume = volume
-        self._local = local
+        self._context = context
         self._policy = policy
         self.index = index  # Of the last log record in the newest overlay that was frozen.
         self.moved_ms: float | None = None  # While a flush is in flight: when it last got on.
@@ -80,7 +82,7 @@ class Flusher:
 
     @property
     def is_due(self) -> bool:
-        return self._local.now_ms >= self._due_ms
+        return self._context.now_ms >= self._due_ms
 
     def has_flushed(self, index: int) -> bool:
         """Whether the snapshot holds the records up to `index`. If not, it soon will."""
@@ -90,15 +92,15 @@ class Flusher:
 
     def on_progress(self) -> None:
         """A long flush that moves is not a stalled disk. Any thread may call this."""
-        self.moved_ms = self._local.awake_ms
+        self.moved_ms = self._context.awake_ms
 
     def flush(self, state: Overlaid, index: int) -> bool:
         """Returns False if the last flush is still in flight."""
         if self.moved_ms is not None:
             return False
-        self._due_ms = self._local.now_ms + self._policy.flush_ms
+        self._due_ms = self._context.now_ms + self._policy.flush_ms
         if index > self.index or state.tables.fresh_rows:
             self._last_index = self.index
-            self.index, self.moved_ms = index, self._local.awake_ms
+            self.index, self.moved_ms = index, self._context.awake_ms
             self._volume.flush(state.freeze())
         return True

@@ -20,7 +20,7 @@ from xxhash import xxh3_64_intdigest
 
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import Files
-from kvstore_cluster.records import Standing
+from kvstore_cluster.records import HardState
 
 _MAGIC = b"\xf5kv\x01"
 _HEADER = struct.Struct("<4sIIQ")  # Magic, the frame's own offset, body length, checksum.
@@ -102,7 +102,7 @@ class Wal(Generic[N]):
         self._segment_bytes = segment_bytes
         self._segments: list[_Segment] = []
         self._obsolete: list[str] = []
-        self._standing: Standing | None = None
+        self._hard_state: HardState | None = None
         self._last_read: tuple[tuple[int, int], dict[int, N]] = (0, 0), {}
 
     def recover(self) -> Iterator[Any]:
@@ -138,7 +138,7 @@ class Wal(Generic[N]):
         if not self._segments or self._segments[-1].size >= self._segment_bytes:
             number = self._segments[-1].number + 1 if self._segments else 1
             self._segments.append(_Segment(number, f"{number:010d}.log"))
-            records = [self._standing, *records] if self._standing else records
+            records = [self._hard_state, *records] if self._hard_state else records
         segment = self._segments[-1]
         offset = segment.size
         frame = segment.frame(offset, _encode(records))
@@ -179,8 +179,8 @@ class Wal(Generic[N]):
         for record in records:
             if isinstance(record, self._numbered):
                 segment.note(record.index, segment.size)
-            elif isinstance(record, Standing):
-                self._standing = record
+            elif isinstance(record, HardState):
+                self._hard_state = record
         segment.size += size
         return records
 

@@ -17,22 +17,22 @@ from kvstore.state.machine import decode_command, replace_command
 from kvstore.state.spans import Span
 from kvstore.transactions.footprint import Footprint, footprint, merged
 from kvstore.transactions.locks import LockTable, Owner, Request, wants_of
-from kvstore.transactions.timestamp_cache import Stamps
-from kvstore_cluster.context import Local
-from kvstore_cluster.records import Batch
+from kvstore.transactions.timestamp_cache import TimestampCache
+from kvstore_cluster.context import Context
+from kvstore_cluster.records import CommandBatch
 from kvstore_cluster.total_order.sequencer import Sequencer
 
 _BLOCKED = Refused(Conflict.code, "a transaction has locked its key; send it alone, to wait")
 
 
-class Gate:
+class WriteAdmission:
     def __init__(
-        self, local: Local, sequencer: Sequencer, locks: LockTable, stamps: Stamps
+        self, context: Context, sequencer: Sequencer, locks: LockTable, timestamps: TimestampCache
     ) -> None:
-        self._local = local
+        self._context = context
         self._sequencer = sequencer
         self._locks = locks
-        self._stamps = stamps
+        self._timestamps = timestamps
         self._closers = 0
 
     @property
@@ -40,7 +40,9 @@ class Gate:
         return not self._closers
 
     def new_owner(self, transaction: str | None = None) -> Owner:
-        return Owner(self._stamps.next(self._local.log.tip.hlc, self._local.clock_ms), transaction)
+        return Owner(
+            self._timestamps.next(self._context.log.tip.hlc, self._context.clock_ms), transaction
+        )
 
     def close(self) -> None:
         """Count one more transaction that takes locks."""
@@ -54,17 +56,17 @@ class Gate:
         if not self._closers:
             self._sequencer.gate = None
 
-    def sequence(self, owner: Owner, touched: Footprint | None, batch: Batch) -> None:
+    def sequence(self, owner: Owner, touched: Footprint | None, batch: CommandBatch) -> None:
         """Let in a command whose final request was granted; or, while the gate is open, any."""
         self._sequencer.enqueue(batch)
         if touched:
-            self._stamps.note(owner, touched)
+            self._timestamps.note(owner, touched)
             self._hold_until_applied(owner, merged(touched.writes + touched.appends))
 
     def after_applied(self, call: Callable[[], None]) -> None:
         self._sequencer.after_applied(call)
 
-    def _on_batch(self, batch: Batch) -> None:
+    def _on_batch(self, batch: CommandBatch) -> None:
         for number, payload in zip(batch.numbers, batch.payloads, strict=True):
             command = decode_command(payload)
             if isinstance(command, Command) and (unblocked := self._without_blocked(command)):
@@ -94,7 +96,7 @@ class Gate:
         last_in_line = Request(Owner(0), wants, True, lambda: None, order=sys.maxsize)
         return any(self._locks.blockers(last_in_line))
 
-    def _let_in(self, owner: Owner, touched: Footprint, batch: Batch) -> None:
+    def _let_in(self, owner: Owner, touched: Footprint, batch: CommandBatch) -> None:
         self._sequencer.held_bytes -= batch.size
         self.sequence(owner, touched, batch)
 

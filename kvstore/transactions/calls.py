@@ -75,7 +75,7 @@ class Inspect(Struct, array_like=True, tag=True):
     pass
 
 
-Call = Begin | Continue | Abort | Inspect
+TransactionCall = Begin | Continue | Abort | Inspect
 
 
 def check_owner(call: Continue | Abort, token: int) -> None:
@@ -85,5 +85,5 @@ def check_owner(call: Continue | Abort, token: int) -> None:
 
 
 encode = msgspec.msgpack.Encoder().encode
-decode_call = msgspec.msgpack.Decoder(Call).decode
+decode_call = msgspec.msgpack.Decoder(TransactionCall).decode
 decode_reply = msgspec.msgpack.Decoder(Reply).decode

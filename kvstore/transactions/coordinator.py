@@ -20,22 +20,22 @@ from kvstore.api.errors import (
     Unavailable,
     quoted,
 )
-from kvstore.node.apply_loop import Replica
+from kvstore.node.apply_loop import ApplyLoop
 from kvstore.state.access import refusal
 from kvstore.state.replies import Reply
 from kvstore.state.spans import first_key
 from kvstore.state.steps import SLICE, Steps
 from kvstore.transactions import calls, deadlocks, inspection, readers
-from kvstore.transactions.admission import Gate
+from kvstore.transactions.admission import WriteAdmission
 from kvstore.transactions.calls import Abort, Begin, Continue, Step, TransactionId
-from kvstore.transactions.finished import Endings
+from kvstore.transactions.finished import FinishedTransactions
 from kvstore.transactions.locks import LockTable, Owner
-from kvstore.transactions.metrics import Cause, Tally
-from kvstore.transactions.open_transaction import Caller, Conversation, Task
-from kvstore.transactions.timestamp_cache import Stamps
-from kvstore.transactions.transaction import PARKED, Context, Transaction, pass_barrier
+from kvstore.transactions.metrics import Cause, TransactionMetrics
+from kvstore.transactions.open_transaction import CallId, OpenTransaction, Task
+from kvstore.transactions.timestamp_cache import TimestampCache
+from kvstore.transactions.transaction import PARKED, Shared, Transaction, pass_barrier
 from kvstore_cluster.member import Member
-from kvstore_cluster.messages import Call, Return
+from kvstore_cluster.messages import PrimaryCall, PrimaryReply
 from kvstore_cluster.primary import Primary
 
 _RETURN_TRIP_MS = 150  # A wait ends this much early, so that its caller hears why.
@@ -43,19 +43,23 @@ _STEP_OVERHEAD_BYTES = 256
 
 
 class Coordinator:
-    def __init__(self, member: Member, primary: Primary, replica: Replica, tally: Tally) -> None:
+    def __init__(
+        self, member: Member, primary: Primary, apply_loop: ApplyLoop, metrics: TransactionMetrics
+    ) -> None:
         self.primary = primary
         self._member = member
-        self._local = member.local
-        self._replica = replica
-        self._tally = tally
-        self._locks = LockTable(lambda: member.local.now_ms, tally.lock_waits)
-        self._stamps = Stamps()
-        gate = Gate(member.local, primary.sequencer, self._locks, self._stamps)
-        self._context = Context(member, replica, self._locks, self._stamps, gate, self._on_wait)
-        self._open: dict[int, Conversation] = {}  # By nonce, oldest first.
-        self._by_owner: dict[Owner, Conversation] = {}
-        self._endings = Endings()
+        self._context = member.context
+        self._apply_loop = apply_loop
+        self._metrics = metrics
+        self._locks = LockTable(lambda: member.context.now_ms, metrics.lock_waits)
+        self._timestamps = TimestampCache()
+        admission = WriteAdmission(member.context, primary.sequencer, self._locks, self._timestamps)
+        self._shared = Shared(
+            member, apply_loop, self._locks, self._timestamps, admission, self._on_wait
+        )
+        self._open: dict[int, OpenTransaction] = {}  # By nonce, oldest first.
+        self._by_owner: dict[Owner, OpenTransaction] = {}
+        self._finished = FinishedTransactions()
         self._size = 0
         self._runnable: dict[Task, None] = {}
         self._new_waiters: list[Owner] = []
@@ -63,14 +67,14 @@ class Coordinator:
 
     def advance(self) -> bool:
         """Returns whether anything happened, so that the protocols may have more to do."""
-        primary, now_ms = self.primary, self._local.now_ms
+        primary, now_ms = self.primary, self._context.now_ms
         busy = primary.sequencer.report_applied(self._member.applied)
         if primary.calls:
             busy, arrived, primary.calls = True, primary.calls, []
             for node, message in arrived:
                 self._on_call((node, message.number), message)
         if self._open and now_ms >= self._sweep_at_ms:
-            busy, self._sweep_at_ms = True, now_ms + self._local.tuning.heartbeat_ms
+            busy, self._sweep_at_ms = True, now_ms + self._context.timers.heartbeat_ms
             self._sweep()
         if busy := busy or bool(self._runnable):
             self._run_tasks()
@@ -87,12 +91,12 @@ class Coordinator:
 
     def on_deposed(self) -> None:
         """A commit that is in the log may yet take effect, so it counts as neither."""
-        for conversation in self._open.values():
-            if not conversation.transaction.sequenced:
-                self._tally.on_end(conversation.transaction.mode, Cause.FAILOVER)
-        self._tally.open = 0
+        for open_transaction in self._open.values():
+            if not open_transaction.transaction.sequenced:
+                self._metrics.on_end(open_transaction.transaction.mode, Cause.FAILOVER)
+        self._metrics.open = 0
 
-    def _on_call(self, caller: Caller, message: Call) -> None:
+    def _on_call(self, caller: CallId, message: PrimaryCall) -> None:
         call = calls.decode_call(message.payload)
         try:
             if isinstance(call, Begin):
@@ -100,102 +104,108 @@ class Coordinator:
             elif isinstance(call, Continue | Abort):
                 self._on_continue(caller, message, call)
             else:
-                found = inspection.describe(self._open.values(), self._locks, self._local.now_ms)
+                found = inspection.describe(self._open.values(), self._locks, self._context.now_ms)
                 self._answer(caller, Reply(200, 0, orjson.dumps(found)))
         except KVError as error:
             self._answer(caller, Reply.of_error(error, 0))
 
-    def _on_begin(self, caller: Caller, message: Call, begin: Begin) -> None:
-        if conversation := self._open.get(begin.nonce):
-            self._on_step(caller, message, conversation, begin.step, None)
-        elif ending := self._endings.of_nonce(begin.nonce):
+    def _on_begin(self, caller: CallId, message: PrimaryCall, begin: Begin) -> None:
+        if open_transaction := self._open.get(begin.nonce):
+            self._on_step(caller, message, open_transaction, begin.step, None)
+        elif ending := self._finished.of_nonce(begin.nonce):
             self._answer(caller, ending)
         elif len(self._open) >= limits.TRANSACTIONS_MAX or self._size >= limits.OPEN_BYTES_MAX:
             raise Overloaded("too many transactions are open; slow down")
         elif self.primary.handover.successor is None:  # Or else it is sent again, to the next.
-            standing = self._local.log.standing
+            hard_state = self._context.log.hard_state
             name = TransactionId(
-                standing.cluster, standing.epoch, self._member.time_ms, begin.nonce
+                hard_state.cluster, hard_state.epoch, self._member.time_ms, begin.nonce
             )
             transaction = Transaction(
-                self._context, name, begin.mode, begin.token, partial(self._wake, name.nonce)
+                self._shared, name, begin.mode, begin.token, partial(self._wake, name.nonce)
             )
-            conversation = Conversation(transaction, begin, self._local.now_ms)
-            self._open[begin.nonce] = self._by_owner[transaction.owner] = conversation
-            self._tally.open += 1
-            self._on_step(caller, message, conversation, begin.step, transaction.begin(begin))
+            open_transaction = OpenTransaction(transaction, begin, self._context.now_ms)
+            self._open[begin.nonce] = self._by_owner[transaction.owner] = open_transaction
+            self._metrics.open += 1
+            self._on_step(caller, message, open_transaction, begin.step, transaction.begin(begin))
 
-    def _on_continue(self, caller: Caller, message: Call, call: Continue | Abort) -> None:
-        conversation = self._open.get(call.transaction.nonce)
-        if not conversation or conversation.transaction.id != call.transaction:
-            if call.transaction.epoch <= self._local.log.standing.epoch:  # Or else we are deposed.
+    def _on_continue(self, caller: CallId, message: PrimaryCall, call: Continue | Abort) -> None:
+        open_transaction = self._open.get(call.transaction.nonce)
+        if not open_transaction or open_transaction.transaction.id != call.transaction:
+            if (
+                call.transaction.epoch <= self._context.log.hard_state.epoch
+            ):  # Or else we are deposed.
                 self._look_up_ending(caller, call)
             return
-        calls.check_owner(call, conversation.transaction.token)
+        calls.check_owner(call, open_transaction.transaction.token)
         if isinstance(call, Continue):
-            self._on_step(caller, message, conversation, call.step, None)
-        elif not conversation.transaction.sequenced:
+            self._on_step(caller, message, open_transaction, call.step, None)
+        elif not open_transaction.transaction.sequenced:
             self._abort(
-                conversation, Cause.CLIENT, Conflict("the transaction was aborted by its client")
+                open_transaction,
+                Cause.CLIENT,
+                Conflict("the transaction was aborted by its client"),
             )
             self._look_up_ending(caller, call)
         else:  # Too late. The answer is whatever the commit's is.
-            self._context.gate.after_applied(partial(self._look_up_ending, caller, call))
+            self._shared.admission.after_applied(partial(self._look_up_ending, caller, call))
 
     def _on_step(
         self,
-        caller: Caller,
-        message: Call,
-        conversation: Conversation,
+        caller: CallId,
+        message: PrimaryCall,
+        open_transaction: OpenTransaction,
         step: Step,
         beginning: Steps[Reply] | None,
     ) -> None:
-        task, now_ms = conversation.task, self._local.now_ms
-        conversation.active_ms = now_ms
+        task, now_ms = open_transaction.task, self._context.now_ms
+        open_transaction.active_ms = now_ms
         if task and task.commits == step.commit and (step.commit or task.number == step.number):
             task.callers[caller] = None
-        elif step.number in conversation.replies and not step.commit:
-            self._answer(caller, conversation.replies[step.number])
-        elif task or step.number in conversation.replies:
+        elif step.number in open_transaction.replies and not step.commit:
+            self._answer(caller, open_transaction.replies[step.number])
+        elif task or step.number in open_transaction.replies:
             reason = "another step is still running" if task else "its number has been used"
             error = InvalidRequest(f"the transaction cannot take this step: {reason}")
-            if not conversation.transaction.sequenced:
-                self._abort(conversation, Cause.ERROR, _aborted(reason))
+            if not open_transaction.transaction.sequenced:
+                self._abort(open_transaction, Cause.ERROR, _aborted(reason))
             raise error
         else:
-            conversation.task = task = Task(
-                beginning or conversation.transaction.step(step),
+            open_transaction.task = task = Task(
+                beginning or open_transaction.transaction.step(step),
                 now_ms + max(message.wait_ms - _RETURN_TRIP_MS, message.wait_ms / 2),
-                partial(self._on_step_done, conversation),
+                partial(self._on_step_done, open_transaction),
                 {caller: None},
                 step.number,
                 step.commit,
             )
             self._runnable[task] = None
-            task.on_pause = partial(self._grow, conversation, 0)
-            self._grow(conversation, len(message.payload))
+            task.on_pause = partial(self._grow, open_transaction, 0)
+            self._grow(open_transaction, len(message.payload))
 
-    def _on_step_done(self, conversation: Conversation, reply: Reply) -> None:
-        assert conversation.task
+    def _on_step_done(self, open_transaction: OpenTransaction, reply: Reply) -> None:
+        assert open_transaction.task
         if reply.status != 200:
-            self._end(conversation, Cause.of_step(reply.status), reply)
-        elif conversation.task.commits:
-            self._end(conversation, None, reply)
-        elif self._grow(conversation, len(reply.body)):
-            task, conversation.task = conversation.task, None
-            conversation.replies[task.number] = reply
-            conversation.active_ms = self._local.now_ms
+            self._end(open_transaction, Cause.of_step(reply.status), reply)
+        elif open_transaction.task.commits:
+            self._end(open_transaction, None, reply)
+        elif self._grow(open_transaction, len(reply.body)):
+            task, open_transaction.task = open_transaction.task, None
+            open_transaction.replies[task.number] = reply
+            open_transaction.active_ms = self._context.now_ms
             for caller in task.callers:
                 self._answer(caller, reply)
 
-    def _look_up_ending(self, caller: Caller, call: Continue | Abort) -> None:
+    def _look_up_ending(self, caller: CallId, call: Continue | Abort) -> None:
         def look() -> Steps[Reply]:
-            if self._replica.machine.position.epoch < self._local.log.standing.epoch:
+            if self._apply_loop.machine.position.epoch < self._context.log.hard_state.epoch:
                 try:
                     yield from pass_barrier(self._member, lambda: self._runnable.setdefault(task))
                 except Unavailable:  # This very call may have reached the last primary.
                     raise OutcomeUnknown("the new primary cannot tell yet; ask again") from None
-            return self._endings.answer(call, self._replica.machine.outcomes, self._member.time_ms)
+            return self._finished.answer(
+                call, self._apply_loop.machine.outcomes, self._member.time_ms
+            )
 
         task: Task = Task(look(), 0, partial(self._answer, caller))
         self._runnable[task] = None
@@ -223,14 +233,14 @@ class Coordinator:
             task.on_done(stop.value)
         except KVError as error:
             self._runnable.pop(task, None)
-            task.on_done(Reply.of_error(error, self._replica.machine.revision))
+            task.on_done(Reply.of_error(error, self._apply_loop.machine.revision))
         else:
             task.on_pause()
         return work
 
     def _wake(self, nonce: int) -> None:
-        if (conversation := self._open.get(nonce)) and conversation.task:
-            self._runnable[conversation.task] = None
+        if (open_transaction := self._open.get(nonce)) and open_transaction.task:
+            self._runnable[open_transaction.task] = None
 
     def _on_wait(self, owner: Owner) -> None:
         self._new_waiters.append(owner)
@@ -246,28 +256,30 @@ class Coordinator:
                 self._abort(self._by_owner[victim], Cause.DEADLOCK, error)
 
     def _sweep(self) -> None:
-        now_ms = self._local.now_ms
-        for conversation in list(self._open.values()):
-            owner, task = conversation.transaction.owner, conversation.task
-            if conversation.transaction.sequenced:
+        now_ms = self._context.now_ms
+        for open_transaction in list(self._open.values()):
+            owner, task = open_transaction.transaction.owner, open_transaction.task
+            if open_transaction.transaction.sequenced:
                 continue
-            if not self._replica.machine.access.admits(token := conversation.transaction.token):
-                self._abort(conversation, Cause.ERROR, _aborted(refusal(token).message))
-            elif reason := conversation.overdue(now_ms, partial(self._locks.is_awaited, owner)):
-                self._abort(conversation, Cause.ABANDONED, _aborted(reason))
+            if not self._apply_loop.machine.access.admits(
+                token := open_transaction.transaction.token
+            ):
+                self._abort(open_transaction, Cause.ERROR, _aborted(refusal(token).message))
+            elif reason := open_transaction.overdue(now_ms, partial(self._locks.is_awaited, owner)):
+                self._abort(open_transaction, Cause.ABANDONED, _aborted(reason))
             elif task and now_ms >= task.deadline_ms:
-                self._abort(conversation, Cause.TIMEOUT, self._timed_out(owner))
+                self._abort(open_transaction, Cause.TIMEOUT, self._timed_out(owner))
         self._abort_mere_readers()
-        while oldest := self._stamps.prune():
+        while oldest := self._timestamps.prune():
             error = _aborted("too many keys were touched since it began")
             self._abort(self._by_owner[oldest], Cause.LIMIT, error)
 
     def _abort_mere_readers(self) -> None:
-        tokens, now_ms = self._replica.machine.access.tokens, self._local.now_ms
+        tokens, now_ms = self._apply_loop.machine.access.tokens, self._context.now_ms
         limited = [
             (owner, token)
-            for owner, conversation in self._by_owner.items()
-            if (token := tokens.get(conversation.transaction.token)) and not token.admin
+            for owner, open_transaction in self._by_owner.items()
+            if (token := tokens.get(open_transaction.transaction.token)) and not token.admin
         ]
         for owner, keys in readers.overdue(self._locks, limited, self._swept_ms, now_ms).items():
             reason = (
@@ -285,43 +297,43 @@ class Coordinator:
             key, other.transaction, f"timed out waiting for {other} on {quoted(key)}"
         )
 
-    def _grow(self, conversation: Conversation, size: int) -> bool:
+    def _grow(self, open_transaction: OpenTransaction, size: int) -> bool:
         """Charge a transaction for memory. Returns whether it is still open."""
-        transaction = conversation.transaction
+        transaction = open_transaction.transaction
         if transaction.sequenced:
             return True
-        conversation.size += size and size + _STEP_OVERHEAD_BYTES
-        charge = transaction.weigh(conversation.size)
-        self._size += charge - conversation.charge
-        conversation.charge = charge
-        if conversation.size > limits.TRANSACTION_BYTES_MAX:
+        open_transaction.size += size and size + _STEP_OVERHEAD_BYTES
+        charge = transaction.weigh(open_transaction.size)
+        self._size += charge - open_transaction.charge
+        open_transaction.charge = charge
+        if open_transaction.size > limits.TRANSACTION_BYTES_MAX:
             error = TooLarge(f"its steps and replies exceed {limits.TRANSACTION_BYTES_MAX:,} bytes")
-            self._abort(conversation, Cause.LIMIT, error)
+            self._abort(open_transaction, Cause.LIMIT, error)
         elif self._size > 2 * limits.OPEN_BYTES_MAX:
-            self._abort(conversation, Cause.LIMIT, _aborted("memory is short"))
+            self._abort(open_transaction, Cause.LIMIT, _aborted("memory is short"))
         return transaction.id.nonce in self._open
 
-    def _abort(self, conversation: Conversation, cause: Cause, error: KVError) -> None:
-        assert not conversation.transaction.sequenced
-        self._end(conversation, cause, Reply.of_error(error, self._replica.machine.revision))
+    def _abort(self, open_transaction: OpenTransaction, cause: Cause, error: KVError) -> None:
+        assert not open_transaction.transaction.sequenced
+        self._end(open_transaction, cause, Reply.of_error(error, self._apply_loop.machine.revision))
 
-    def _end(self, conversation: Conversation, cause: Cause | None, reply: Reply) -> None:
-        transaction = conversation.transaction
-        self._tally.on_end(transaction.mode, cause)
+    def _end(self, open_transaction: OpenTransaction, cause: Cause | None, reply: Reply) -> None:
+        transaction = open_transaction.transaction
+        self._metrics.on_end(transaction.mode, cause)
         transaction.let_go()
         del self._open[transaction.id.nonce], self._by_owner[transaction.owner]
-        self._size -= conversation.charge
+        self._size -= open_transaction.charge
         # This also stops a late copy of its begin.
-        self._endings.remember(transaction.id.nonce, transaction.token, reply)
-        if task := conversation.task:
-            conversation.task = None
+        self._finished.remember(transaction.id.nonce, transaction.token, reply)
+        if task := open_transaction.task:
+            open_transaction.task = None
             self._runnable.pop(task, None)
             task.steps.close()
             for caller in task.callers:
                 self._answer(caller, reply)
 
-    def _answer(self, caller: Caller, reply: Reply) -> None:
-        self._local.send(caller[0], Return(caller[1], calls.encode(reply)))
+    def _answer(self, caller: CallId, reply: Reply) -> None:
+        self._context.send(caller[0], PrimaryReply(caller[1], calls.encode(reply)))
 
 
 def _aborted(reason: str) -> Conflict:

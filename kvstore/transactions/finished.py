@@ -21,7 +21,7 @@ _BYTES_MAX = 32 * MIB
 _OVERHEAD_BYTES = 256
 
 
-class Endings:
+class FinishedTransactions:
     def __init__(self) -> None:
         self._replies: OrderedDict[int, Reply] = OrderedDict()  # By nonce.
         self._tokens: dict[int, int] = {}  # Likewise.

@@ -22,8 +22,8 @@ class Footprint:
         match action:
             case ops.Put():
                 self.writes.append(action.key)
-                if action.life:
-                    self.leases.append(action.life.lease)
+                if action.expiry:
+                    self.leases.append(action.expiry.lease)
             case ops.Get() | ops.List():
                 span = action.key if isinstance(action, ops.Get) else action.range
                 (self.reads if action.revision is None else self.past_reads).append(span)
@@ -35,15 +35,15 @@ class Footprint:
                 self.writes.append(span)
             case ops.Append():
                 self.appends.append(appended_range(action.prefix))
-                if action.life:
-                    self.leases.append(action.life.lease)
+                if action.expiry:
+                    self.leases.append(action.expiry.lease)
             case ops.Scan():
                 (self.reads if action.revision is None else self.past_reads).append(action.span)
             case ops.Touch():
                 self.reads.append(action.key)
                 self.writes.append(action.key)
-                if action.life:
-                    self.leases.append(action.life.lease)
+                if action.expiry:
+                    self.leases.append(action.expiry.lease)
             case ops.Acquire() if action.marked:
                 self.writes.append(ops.mark_of(action.name, action.lease))
             case ops.Release() if action.lease:

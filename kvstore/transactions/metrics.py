@@ -26,7 +26,7 @@ class Cause(StrEnum):
         return (known | {TooLarge.status: cls.LIMIT}).get(status, cls.ERROR)
 
 
-class Tally:
+class TransactionMetrics:
     def __init__(self) -> None:
         self.open = 0
         # All start at 0, or Prometheus would miss each one's first rise.

@@ -9,7 +9,7 @@ from kvstore.state.steps import Steps
 from kvstore.transactions.calls import Begin
 from kvstore.transactions.transaction import Transaction
 
-Caller = tuple[int, int]  # A node, and its number for the call.
+CallId = tuple[int, int]  # A node, and its number for the call.
 
 
 @dataclass(eq=False, slots=True)
@@ -19,13 +19,13 @@ class Task:
     steps: Steps[Reply]
     deadline_ms: float
     on_done: Callable[[Reply], None]
-    callers: dict[Caller, None] = field(default_factory=dict)
+    callers: dict[CallId, None] = field(default_factory=dict)
     number: int = 0
     commits: bool = False
     on_pause: Callable[[], object] = lambda: None
 
 
-class Conversation:
+class OpenTransaction:
     def __init__(self, transaction: Transaction, begin: Begin, now_ms: float) -> None:
         self.transaction = transaction
         self.task: Task | None = None

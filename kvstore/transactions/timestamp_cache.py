@@ -75,7 +75,7 @@ class _Latest:
             self._keys.remove(span, span)
 
 
-class Stamps:
+class TimestampCache:
     def __init__(self) -> None:
         self._last = 0
         self._prune_at: int

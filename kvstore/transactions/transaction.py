@@ -27,7 +27,7 @@ from kvstore.api.errors import (
     Unavailable,
     quoted,
 )
-from kvstore.node.apply_loop import Replica
+from kvstore.node.apply_loop import ApplyLoop
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, outcome_key, outlived_history, validate, validate_fences
 from kvstore.state.evaluation import Evaluation
@@ -36,14 +36,14 @@ from kvstore.state.replies import Json, Reply
 from kvstore.state.spans import Span, SpanIndex, covers, first_key
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
-from kvstore.transactions.admission import Gate
+from kvstore.transactions.admission import WriteAdmission
 from kvstore.transactions.calls import Begin, Mode, Step, TransactionId
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
-from kvstore.transactions.timestamp_cache import Stamps
+from kvstore.transactions.timestamp_cache import TimestampCache
 from kvstore.transactions.workspace import Workspace
 from kvstore_cluster.member import Member
-from kvstore_cluster.records import Batch
+from kvstore_cluster.records import CommandBatch
 
 PARKED = -1
 
@@ -51,14 +51,14 @@ _ROW_BYTES = 512  # What Python needs for one lock, one read or one write.
 
 
 @dataclass(slots=True)
-class Context:
+class Shared:
     """What the transactions of one primary share."""
 
     member: Member
-    replica: Replica
+    apply_loop: ApplyLoop
     locks: LockTable
-    stamps: Stamps
-    gate: Gate
+    timestamps: TimestampCache
+    admission: WriteAdmission
     on_wait: Callable[[Owner], None]
 
 
@@ -82,34 +82,34 @@ class Signal:
 
 def pass_barrier(member: Member, wake: Callable[[], None]) -> Steps[None]:
     signal = Signal(wake)
-    member.readers.wait(member.local.now_ms + 1000 * limits.WRITE_TIMEOUT_S_MAX, signal)
+    member.readers.wait(member.context.now_ms + 1000 * limits.WRITE_TIMEOUT_S_MAX, signal)
     if (yield from signal.wait()):
         raise Unavailable("the primary could not reach a majority; nothing was changed")
 
 
 class Transaction:
     def __init__(
-        self, context: Context, id: TransactionId, mode: Mode, token: int, wake: Callable[[], None]
+        self, shared: Shared, id: TransactionId, mode: Mode, token: int, wake: Callable[[], None]
     ) -> None:
         self.id = id
         self.mode = mode
         self.token = token
-        self.owner = context.gate.new_owner(str(id))
+        self.owner = shared.admission.new_owner(str(id))
         self.sequenced = False  # Its commit is on its way through the log: nothing can abort it.
-        self._context = context
+        self._shared = shared
         self._wake = wake
         self._leases: set[int] = set()
         self._has_workspace = self._shrinking = False
         self._takes_locks = mode is not Mode.OPTIMISTIC
         if self._takes_locks:
-            context.gate.close()
+            shared.admission.close()
         if mode is Mode.TIMESTAMP:
-            context.stamps.begin(self.owner)
+            shared.timestamps.begin(self.owner)
 
     def begin(self, begin: Begin) -> Steps[Reply]:
-        context = self._context
-        yield from pass_barrier(context.member, self._wake)
-        self._workspace, self._has_workspace = Workspace(context.replica.machine), True
+        shared = self._shared
+        yield from pass_barrier(shared.member, self._wake)
+        self._workspace, self._has_workspace = Workspace(shared.apply_loop.machine), True
         if begin.shared or begin.exclusive:
             yield from self._lock(wants_of(begin.shared, begin.exclusive))
         return self._reply({"id": self.owner.transaction} | (yield from self._work(begin.step)))
@@ -124,7 +124,7 @@ class Transaction:
         validates = step.commit and (self._takes_locks or fences)
         # Locks count only if this node was primary all along, and a token only if it still holds.
         if validates or self.token:
-            yield from pass_barrier(self._context.member, self._wake)
+            yield from pass_barrier(self._shared.member, self._wake)
         if not step.commit:
             return self._reply(result)
         if validates:
@@ -144,12 +144,12 @@ class Transaction:
 
     def let_go(self) -> None:
         """Give up every lock and place in a queue."""
-        context = self._context
-        context.locks.end(self.owner)
-        context.stamps.end(self.owner)
+        shared = self._shared
+        shared.locks.end(self.owner)
+        shared.timestamps.end(self.owner)
         if self._takes_locks:
             self._takes_locks = False
-            context.gate.open()
+            shared.admission.open()
 
     def _work(self, step: Step) -> Steps[Json]:
         workspace = self._workspace
@@ -157,7 +157,7 @@ class Transaction:
         if self._takes_locks:
             yield from self._admit(Footprint().add(step.work))
             workspace.catch_up()
-        self._context.replica.machine.access.check_transaction(self.token)  # Errors tell, too.
+        self._shared.apply_loop.machine.access.check_transaction(self.token)  # Errors tell, too.
         try:
             result = yield from Evaluation(workspace).run(step.work)
         except HistoryTrimmed as error:
@@ -170,18 +170,18 @@ class Transaction:
 
     def _admit(self, touched: Footprint) -> Steps[None]:
         """Wait until the transaction may read and write these. Its appends wait for the commit."""
-        context, owner = self._context, self.owner
+        shared, owner = self._shared, self.owner
         touched.appends = []
         wants = self._missing(wants_of(touched.reads, touched.writes, touched.for_update))
         self._check_ranges(sum(not isinstance(s, bytes) and s not in owner.holds for s in wants))
         self._check_order(wants)
         yield from self._lock(wants)
         self._check_order(wants)  # Whoever it waited for may have been younger.
-        context.stamps.note(owner, touched)
+        shared.timestamps.note(owner, touched)
         if self.mode is Mode.TIMESTAMP:
             for span, want in wants.items():
                 if want is Hold.SHARED:
-                    context.locks.let_pass(owner, span)
+                    shared.locks.let_pass(owner, span)
 
     def _missing(self, wants: dict[Span, Hold]) -> dict[Span, Hold]:
         enough_to_read = Hold.PASSABLE if self.mode is Mode.TIMESTAMP else Hold.SHARED
@@ -204,18 +204,18 @@ class Transaction:
         if self.mode is Mode.TIMESTAMP:
             writes = [span for span, want in wants.items() if want is Hold.EXCLUSIVE]
             reads = [span for span, want in wants.items() if want is not Hold.EXCLUSIVE]
-            self._context.stamps.check(self.owner, reads, writes)
+            self._shared.timestamps.check(self.owner, reads, writes)
 
     def _lock(self, wants: dict[Span, Hold]) -> Steps[None]:
         signal = Signal(self._wake)
-        if wants and not self._context.locks.acquire(
+        if wants and not self._shared.locks.acquire(
             Request(self.owner, wants, False, signal.set_result)
         ):
-            self._context.on_wait(self.owner)
+            self._shared.on_wait(self.owner)
             yield from signal.wait()
 
     def _release(self, released: list[Span]) -> None:
-        locks, owner, workspace = self._context.locks, self.owner, self._workspace
+        locks, owner, workspace = self._shared.locks, self.owner, self._workspace
         if self.mode is not Mode.TWO_PHASE:
             raise InvalidRequest(f"only a 2pl transaction can release; this one is {self.mode}")
         self._shrinking = True
@@ -235,10 +235,10 @@ class Transaction:
         return validate(list(self._workspace.observed.items()), self._newest())
 
     def _newest(self) -> View:
-        return View(self._context.replica.machine, Budget())
+        return View(self._shared.apply_loop.machine, Budget())
 
     def _commit(self, step: Step, touched: Footprint) -> Steps[Reply]:
-        context, workspace = self._context, self._workspace
+        shared, workspace = self._shared, self._workspace
         if not self._takes_locks:
             yield from self._validate()  # Spares the log a commit that is sure to fail.
         name, observed = str(self.owner.transaction), list(workspace.observed.items())
@@ -246,19 +246,19 @@ class Transaction:
         commit = Commit(
             name, observed, workspace.writes, step.work, workspace.fences, self.token, leases
         )
-        if context.gate.is_open:
+        if shared.admission.is_open:
             self._sequence(commit, None)
         else:
             yield from self._pass_gate(commit, touched)
         applied = Signal(self._wake)
-        context.gate.after_applied(applied.set_result)
+        shared.admission.after_applied(applied.set_result)
         yield from applied.wait()
-        if reply := context.replica.machine.outcomes.find(outcome_key(name)):
+        if reply := shared.apply_loop.machine.outcomes.find(outcome_key(name)):
             return reply
         raise TransactionLost("the commit was refused for lack of room; run the transaction again")
 
     def _pass_gate(self, commit: Commit, touched: Footprint) -> Steps[None]:
-        context, workspace = self._context, self._workspace
+        shared, workspace = self._shared, self._workspace
         new = self._missing(wants_of(touched.reads, touched.writes))
         touched.appends += workspace.appended
         new |= wants_of((), touched.appends)
@@ -274,8 +274,8 @@ class Transaction:
             except Conflict as too_late:
                 signal.set_result(too_late)
                 return
-            if wary and context.locks.is_being_written(workspace.observed):
-                context.gate.after_applied(signal.set_result)
+            if wary and shared.locks.is_being_written(workspace.observed):
+                shared.admission.after_applied(signal.set_result)
             else:
                 self._sequence(commit, touched)
                 signal.set_result()
@@ -285,10 +285,10 @@ class Transaction:
         for wary in (not self._takes_locks, False):
             signal = Signal(self._wake)
             request = Request(self.owner, wants, True, partial(on_grant, signal, wary))
-            if context.locks.acquire(request):
+            if shared.locks.acquire(request):
                 request.on_grant()
             else:
-                context.on_wait(self.owner)
+                shared.on_wait(self.owner)
             if too_late := (yield from signal.wait()):
                 raise too_late
             if self.sequenced:
@@ -296,14 +296,14 @@ class Transaction:
             yield from self._validate()
 
     def _sequence(self, commit: Commit, touched: Footprint | None) -> None:
-        self.sequenced, member = True, self._context.member
+        self.sequenced, member = True, self._shared.member
         payloads = [encode_command(commit)]
-        batch = Batch(member.local.id, 0, self.id.epoch, member.time_ms, 0, [0], payloads)
-        self._context.gate.sequence(self.owner, touched, batch)
+        batch = CommandBatch(member.context.id, 0, self.id.epoch, member.time_ms, 0, [0], payloads)
+        self._shared.admission.sequence(self.owner, touched, batch)
         self.let_go()
 
     def _reply(self, body: Json) -> Reply:
-        self._context.replica.machine.access.check_transaction(self.token)
+        self._shared.apply_loop.machine.access.check_transaction(self.token)
         return Reply(200, self._workspace.revision, orjson.dumps(body))
 
 

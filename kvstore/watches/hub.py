@@ -15,7 +15,7 @@ from kvstore.state.spans import SpanIndex
 from kvstore.state.state import State
 from kvstore.state.steps import SLICE, Steps
 from kvstore.watches.lines import Encoder
-from kvstore.watches.replay import catch_up
+from kvstore.watches.replay import replay
 from kvstore.watches.watcher import Subject, Watcher
 
 PROGRESS_MS = 5000
@@ -209,7 +209,7 @@ class Hub:
 
     def _fall_behind(self, watcher: Watcher) -> None:
         self._leave_group(watcher)
-        self._behind[watcher] = catch_up(watcher, self._state, lambda: self._revision)
+        self._behind[watcher] = replay(watcher, self._state, lambda: self._revision)
         if not watcher.full:
             self._ready[watcher] = None
 

@@ -20,9 +20,7 @@ from kvstore.watches.watcher import Watcher
 _PIECE_BYTES = 128 * 1024
 
 
-def catch_up(
-    watcher: Watcher, state: Callable[[], State], target: Callable[[], int]
-) -> Steps[None]:
+def replay(watcher: Watcher, state: Callable[[], State], target: Callable[[], int]) -> Steps[None]:
     """Returns, with no pause before it, once the watcher has been sent exactly `target()`."""
     if watcher.owed_initial:
         yield from _send_initial(watcher, state)

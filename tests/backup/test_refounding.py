@@ -9,7 +9,7 @@ from kvstore.api.operations import Command, Put, ValueType
 from kvstore.backup.refounding import refound, rewind
 from kvstore.state import history
 from kvstore.state.keys import deletion, next_record
-from kvstore.state.machine import Tidy
+from kvstore.state.machine import Trim
 from kvstore.state.outcomes import RETENTION_MS
 from tests.state.rig import EVERYTHING, Rig, finish, read
 
@@ -59,7 +59,7 @@ def test_the_history_that_a_restore_hides_is_trimmed_in_the_end():
     for _ in range(20):
         put(rig, b"k")
     finish(refound(rig.machine, 1, 1, NOW_MS))
-    rig.apply(Tidy(0, 1 << 30))
+    rig.apply(Trim(0, 1 << 30))
     assert rig.rows("history") == 1 and rig.machine.keys.counters.history_bytes == 0
 
 
@@ -89,5 +89,5 @@ def test_a_write_that_was_rewound_and_sent_again_is_remembered_for_the_full_time
     rig.time_ms = RETENTION_MS
     assert not put(rig, b"k", b"once").replayed
     rig.time_ms += 1000
-    rig.apply(Tidy(0, 1 << 30))
+    rig.apply(Trim(0, 1 << 30))
     assert put(rig, b"k", b"once").replayed

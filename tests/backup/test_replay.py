@@ -5,11 +5,11 @@ from msgspec import Raw
 
 from kvstore.api.operations import Command, CreateToken, Put, RevokeToken, SeedToken, ValueType
 from kvstore.backup.replay import At, replay
-from kvstore.state.access import Signed, id_of
+from kvstore.state.access import AuthorizedCommand, id_of
 from kvstore.state.lease_commands import Expire
 from kvstore.state.machine import encode_command
 from kvstore_cluster.clocks import hybrid
-from kvstore_cluster.records import Batch, Entry
+from kvstore_cluster.records import CommandBatch, Entry
 from tests.state.rig import Rig, finish
 
 FIRST, SECOND, THIRD, APP = (bytes([n]) * 32 for n in range(1, 5))
@@ -17,7 +17,7 @@ PUT = Put(b"k", b"v", ValueType.TEXT)
 
 
 def signed(action, by):
-    return Signed(id_of(by), Raw(encode_command(Command(action))))
+    return AuthorizedCommand(id_of(by), Raw(encode_command(Command(action))))
 
 
 def create(token_hash, ttl_ms=0):
@@ -29,7 +29,7 @@ def replayed(at, *entries):
     machine = Rig().machine
     for index, commands in enumerate(entries, 1):
         payloads = list(map(encode_command, commands))
-        batch = Batch(1, 7, 1, 0, 0, list(range(len(payloads))), payloads)
+        batch = CommandBatch(1, 7, 1, 0, 0, list(range(len(payloads))), payloads)
         finish(replay(machine, Entry(index, 1, hybrid.at(1000 * index), 0, [batch]), at))
     return machine
 

@@ -137,7 +137,7 @@ def test_a_wall_clock_an_hour_off_moves_no_time_and_ends_nothing_early(
     walls, life_s = Walls(preload, tmp_path), 16
     walls.set(node, HOUR_S)
     settle(cluster := launch(direct=True, environments=walls.environments, flags=PATIENT))
-    api, stamps, leads = Http(cluster.url(2)), [], []
+    api, timestamps, leads = Http(cluster.url(2)), [], []
     began = time.monotonic()
     assert (
         api.put("ttl", "v", ttl=life_s).ok and api.put("leased", "v", lease=grant(api, life_s)).ok
@@ -147,7 +147,7 @@ def test_a_wall_clock_an_hour_off_moves_no_time_and_ends_nothing_early(
         for readings in observe(cluster, 1):
             leads.extend(abs(told["lead"]) * 1000 for told in readings)
             assert api.put("stamped", "v").ok
-            stamps.append(api.get("stamped", entry=True).ok["timestamp"])
+            timestamps.append(api.get("stamped", entry=True).ok["timestamp"])
         assert readings[node - 1]["offset"] == pytest.approx(-offset_s, abs=1)
         assert cluster.primary() == 3
 
@@ -169,9 +169,9 @@ def test_a_wall_clock_an_hour_off_moves_no_time_and_ends_nothing_early(
     print(
         f"\nmoved {max(leads):.3f} ms at most; of {life_s} s, ttl lived {lived['ttl']:.3f}", end=""
     )
-    print(f" and the lease {lived['leased']:.3f}; {len(stamps)} timestamps")
+    print(f" and the lease {lived['leased']:.3f}; {len(timestamps)} timestamps")
     assert max(leads) <= 2 and min(lived.values()) >= life_s
-    assert stamps == sorted(set(stamps))
+    assert timestamps == sorted(set(timestamps))
 
 
 def test_nodes_follow_chronyd_and_fall_back_to_berkeley(launch, drifting, chronyd):

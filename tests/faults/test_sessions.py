@@ -1,6 +1,6 @@
 """Sessions on real processes that die, are cut off, and miss more than their peers keep."""
 
-from kvstore_cluster.timers import MIB, Tuning
+from kvstore_cluster.timers import MIB, Timers
 from tests.session_wire import Session, context_of
 from tests.wire import PATIENCE_S, Http, eventually
 
@@ -62,7 +62,7 @@ def test_a_node_that_missed_more_than_the_backlog_merges(launch):
     once = context_of(read) | {"KV-Write-Id": f"{read.headers['KV-Time']}-abcdefgh"}
     assert all(node.put("resent", "v", once, **PATIENT).ok for node in (a, b))
     assert b.delete("resent", **PATIENT).ok
-    for _ in range(Tuning().backlog_bytes_max // (4 * MIB) + 1):
+    for _ in range(Timers().backlog_bytes_max // (4 * MIB) + 1):
         assert b.put("bulk", bytes(4 * MIB), **PATIENT).ok
     token = b.put("bulk", "last", **PATIENT).token
     states = list(cluster.data(1).rglob("data.mdb"))  # So that it is the merge that must drop it.

@@ -11,8 +11,8 @@ from kvstore_cluster.messages import Coordinator, Envelope
 
 def start(path, node=1):
     member = Fake(
-        local=Fake(id=node, voting=True),
-        log=Fake(standing=Fake(cluster=7, epoch=1)),
+        context=Fake(id=node, voting=True),
+        log=Fake(hard_state=Fake(cluster=7, epoch=1)),
         bully=Fake(primary=None),
         leading=None,
     )

@@ -45,7 +45,7 @@ def token(data):
         read = positions.read_token(_text(data), CLUSTER)
         again = positions.write_token(CLUSTER, read.revision, read.vector)
         assert positions.parse_token(again.decode()) == (CLUSTER, read)
-        _survives_the_log(read, positions.Token)
+        _survives_the_log(read, positions.CausalPosition)
     with _refusable():
         vector = positions.read_context(_text(data), CLUSTER, b"place")
         again = positions.write_context(CLUSTER, b"place", vector).decode()

@@ -16,15 +16,15 @@ from kvstore.server.frames import BadFrame, Greeting
 from kvstore_cluster import messages
 from kvstore_cluster.clocks.ntp import NtpClient
 from kvstore_cluster.messages import Envelope
-from kvstore_cluster.records import Batch, Entry, Membership
+from kvstore_cluster.records import CommandBatch, Entry, Membership
 from tests.clocks.packets import answer
 from tests.fuzz.stored import CUT
 
 _ENVELOPE = msgspec.msgpack.Decoder(Envelope)
-_BATCH = Batch(1, 2, 3, 4, 5, [6], [b"payload"])
+_BATCH = CommandBatch(1, 2, 3, 4, 5, [6], [b"payload"])
 _MESSAGES = [
-    messages.Pulse(
-        True, False, True, Membership(1, {1: 2}, {1: "a:1"}), 3, 4, messages.Profile("u"), {5: 6}
+    messages.Heartbeat(
+        True, False, True, Membership(1, {1: 2}, {1: "a:1"}), 3, 4, messages.NodeInfo("u"), {5: 6}
     ),
     messages.Append(1, 2, [Entry(2, 2, 3, 4, [_BATCH])], 1, 1, 5, 0, 6, 1, False),
     messages.Gossip(1, {2: 3}, [messages.Stamped(2, {2: 3}, b"write")]),

@@ -15,17 +15,17 @@ from kvstore.backup.file import BadBackup, Kind
 from kvstore.backup.manifest import Manifest, NodeState
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.wal import Wal
-from kvstore_cluster.records import Batch, Entry, Membership, Position, Record, Standing
+from kvstore_cluster.records import CommandBatch, Entry, HardState, Membership, Position, Record
 from kvstore_cluster.sim.disk import Disk
 
 CUT = b"<cut>"  # Separates the frames in an input.
 
 _MEMBERS = Membership(1, {1: 11, 2: 22}, {1: "a:1", 2: "b:2"}, [3])
 _SYNCS = [
-    [Standing(1, 11, 99, 1, 2), Position(0, 0, 0, 0, _MEMBERS), Entry(1, 0, 0, 0, [], _MEMBERS)],
-    [Entry(2, 1, 5, 6, [Batch(1, 1, 1, 0, 0, [1, 2], [b"one", b"\xf5kv\x01"])])],
-    [Standing(1, 11, 99, 2), Entry(2, 2, 7, 8, [])],
-    [Entry(3, 2, 9, 9, [Batch(2, 1, 2, 0, 0, [1], [bytes(40)])])],
+    [HardState(1, 11, 99, 1, 2), Position(0, 0, 0, 0, _MEMBERS), Entry(1, 0, 0, 0, [], _MEMBERS)],
+    [Entry(2, 1, 5, 6, [CommandBatch(1, 1, 1, 0, 0, [1, 2], [b"one", b"\xf5kv\x01"])])],
+    [HardState(1, 11, 99, 2), Entry(2, 2, 7, 8, [])],
+    [Entry(3, 2, 9, 9, [CommandBatch(2, 1, 2, 0, 0, [1], [bytes(40)])])],
 ]
 _SEGMENT = "0000000001.log"
 

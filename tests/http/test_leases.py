@@ -11,7 +11,7 @@ from tests.wire import add, eventually, put
 INVALID, GONE = (400, "invalid_request"), (404, "lease_not_found")
 
 
-def life(node, key):
+def expiry(node, key):
     entry = node.get(key, entry=True).ok
     return {field: entry[field] for field in ("lease", "expires") if field in entry}
 
@@ -26,20 +26,20 @@ def test_a_key_goes_after_its_ttl_and_no_sooner(a, b, p):
 def test_a_write_clears_ttl_and_lease_unless_it_keeps_them(a, p):
     for option in {"ttl": 600}, {"lease": grant(a)}:
         assert a.put(p, "1", **option).ok
-        assert len(before := life(a, p)) == 1
+        assert len(before := expiry(a, p)) == 1
         assert a.put(p, "2", keep_ttl=True).ok and a.run(put(p, 3) | {"keep_ttl": True}).ok
         assert a.add(p, 1, ttl=5).ok and a.run(add(p, 1)).ok
-        assert life(a, p) == before
+        assert expiry(a, p) == before
         assert a.put(p, "v").ok
-        assert life(a, p) == {}
+        assert expiry(a, p) == {}
 
 
 def test_add_uses_its_ttl_only_when_it_creates_the_key(a, p):
     sent = time.time()
     assert a.add(p + "new", 1, ttl=600).ok
-    assert sent + 600 <= life(a, p + "new")["expires"] <= time.time() + 601
+    assert sent + 600 <= expiry(a, p + "new")["expires"] <= time.time() + 601
     assert a.put(p + "old", "1").ok and a.add(p + "old", 1, ttl=600).ok
-    assert life(a, p + "old") == {}
+    assert expiry(a, p + "old") == {}
 
 
 def test_a_lease_is_granted_renewed_read_and_revoked_at_any_node(a, b, c):

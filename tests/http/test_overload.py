@@ -14,7 +14,7 @@ from kvstore.api import limits
 from kvstore.api.errors import KVError
 from kvstore.net.http1.response import Response, error_response
 from kvstore.net.http1.server import Server
-from kvstore.net.scheduler import Pending, Seats, Turns, pause
+from kvstore.net.scheduler import Future, Scheduler, Semaphore, pause
 
 KIB = 1024
 LARGE = 8 * KIB * KIB  # More than the kernel buffers.
@@ -251,7 +251,7 @@ async def test_an_endless_head_or_body_is_refused_early(rig):
 
 def test_a_crowd_of_handlers_lets_the_event_loop_turn():
     async def main():
-        turns, order = Turns(), []
+        turns, order = Scheduler(), []
 
         async def handler():
             time.sleep(0.006)
@@ -274,8 +274,8 @@ def test_a_crowd_of_handlers_lets_the_event_loop_turn():
 @pytest.mark.parametrize("count", [1, 3])
 def test_seats_admit_only_so_many_in_order(count):
     async def main():
-        turns, seats, entered = Turns(), Seats(count), []
-        gates = [Pending() for _ in range(5)]
+        turns, seats, entered = Scheduler(), Semaphore(count), []
+        gates = [Future() for _ in range(5)]
 
         async def handler(number):
             async with seats:

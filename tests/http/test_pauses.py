@@ -19,7 +19,7 @@ def test_a_keyed_write_from_before_a_long_pause_is_refused(monkeypatch, paused_s
     clock = SimpleNamespace(ms=0)
     for module in (connection, pauses):
         monkeypatch.setattr(module, "now_ms", lambda: clock.ms)
-    service = SimpleNamespace(doorkeeper=None, write=lambda *call: call[2].set_result(None))
+    service = SimpleNamespace(authenticator=None, write=lambda *call: call[2].set_result(None))
 
     async def handle(request):
         try:

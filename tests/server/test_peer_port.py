@@ -10,7 +10,7 @@ import pytest
 from kvstore.api import addresses
 from kvstore.server.frames import FRAME_BYTES_MAX, HEADER, MESSAGES, STATE, Greeting, pack
 from kvstore.testing import LocalCluster
-from kvstore_cluster.messages import Envelope, Profile, Pulse
+from kvstore_cluster.messages import Envelope, Heartbeat, NodeInfo
 from kvstore_cluster.records import Membership
 from tests.wire import PATIENCE_S, Http, eventually
 
@@ -19,8 +19,8 @@ HELLO = Greeting(MESSAGES, 3, 1).pack()
 ASK_STATE = Greeting(STATE, 3, 1).pack()
 
 
-def pulse(cluster, url="nowhere"):
-    message = Pulse(True, True, True, Membership(1, {}), 0, 0, Profile(url), {})
+def heartbeat(cluster, url="nowhere"):
+    message = Heartbeat(True, True, True, Membership(1, {}), 0, 0, NodeInfo(url), {})
     return msgspec.msgpack.encode(Envelope(cluster, 5, 99, message))
 
 
@@ -30,16 +30,16 @@ GARBAGE = {
     "meant it for node 2": [Greeting(MESSAGES, 3, 2).pack()],
     "a frame of": [HELLO + HEADER.pack(size, 0) for size in (2**32 - 1, FRAME_BYTES_MAX)],
     "fails its checksum": [HELLO + HEADER.pack(4, 0) + b"junk"],
-    "belongs to cluster 0000000000000007": [HELLO + pack(pulse(7))],
-    "an empty node 3": [HELLO + pack(pulse(0))],
+    "belongs to cluster 0000000000000007": [HELLO + pack(heartbeat(7))],
+    "an empty node 3": [HELLO + pack(heartbeat(0))],
     "wrong shape": [HELLO + pack(b"\x93\x01\x02\x03")],
 }
 MORE_GARBAGE = [
     HELLO + Random(2).randbytes(4096),
     HELLO + pack(b""),
-    HELLO + pack(pulse(7).replace(b"nowhere", b"\xff" * 7)),
-    HELLO + pack(b"\x95" + pulse(7)[1:] + b"\x91" * 50_000),
-    Greeting(MESSAGES, 77, 1).pack() + pack(pulse(7)),
+    HELLO + pack(heartbeat(7).replace(b"nowhere", b"\xff" * 7)),
+    HELLO + pack(b"\x95" + heartbeat(7)[1:] + b"\x91" * 50_000),
+    Greeting(MESSAGES, 77, 1).pack() + pack(heartbeat(7)),
     Greeting(STATE, 77, 1).pack(),
     ASK_STATE + b"junk",
 ]

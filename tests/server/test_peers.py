@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 from kvstore.api.addresses import Address
 from kvstore.server.frames import FIRST_MESSAGE_BYTES_MAX
-from kvstore.server.peers import Peers
-from kvstore_cluster.messages import Envelope, Return
-from kvstore_cluster.timers import Tuning
+from kvstore.server.peers import PeerConnections
+from kvstore_cluster.messages import Envelope, PrimaryReply
+from kvstore_cluster.timers import Timers
 from tests.wire import PATIENCE_S
 
 
@@ -18,12 +18,14 @@ def peers(node, addresses, heard):
         on_messages=lambda _, envelopes: heard.extend(it.message.number for it in envelopes),
         on_disconnected=lambda _: heard.append("disconnected"),
     )
-    return Peers(node, lambda: addresses, Tuning(timeout_ms=60_000), listener, None)
+    return PeerConnections(node, lambda: addresses, Timers(timeout_ms=60_000), listener, None)
 
 
 def test_large_messages_flow_once_a_small_one_has_opened_the_way():
     large = bytes(FIRST_MESSAGE_BYTES_MAX + 1)
-    burst = [(1, Envelope(7, 1, 1, Return(n, data))) for n, data in enumerate([large, b"", large])]
+    burst = [
+        (1, Envelope(7, 1, 1, PrimaryReply(n, data))) for n, data in enumerate([large, b"", large])
+    ]
 
     async def talk():
         receiver = peers(1, {}, heard := [])

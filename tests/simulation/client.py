@@ -88,7 +88,7 @@ class Client:
     async def _ask(self, what, request):
         sim = self._sim
         server = sim.random.choice(list(sim))
-        result = await request(server, sim.tuning.timeout_ms * sim.random.choice([0.2, 1, 2, 6]))
+        result = await request(server, sim.timers.timeout_ms * sim.random.choice([0.2, 1, 2, 6]))
         if sim.tracing:
             sim.record(f"{self._name} asked {server}: {what} -> {result}")
         return result

@@ -26,7 +26,7 @@ async def reconnects(sim):
     for _ in range(sim.random.randint(1, 5)):
         if (server := _victim(sim)).peers:
             sim.network.reconnect(server.id, sim.random.choice(server.peers))
-        await sim.sleep(sim.random.uniform(0, sim.tuning.heartbeat_ms))
+        await sim.sleep(sim.random.uniform(0, sim.timers.heartbeat_ms))
 
 
 async def partition(sim):
@@ -53,11 +53,11 @@ async def short_reigns(sim):
         if not (old := sim.primary):
             return
         with sim.network.isolate(old.id):
-            await sim.sleep(sim.random.uniform(0, sim.tuning.heartbeat_ms))
+            await sim.sleep(sim.random.uniform(0, sim.timers.heartbeat_ms))
             for peer in old.peers:
                 sim.servers[peer].on_disconnected(old.id)
             await sim.scheduler.when(
-                lambda old=old: sim.primary not in (old, None), 3 * sim.tuning.timeout_ms
+                lambda old=old: sim.primary not in (old, None), 3 * sim.timers.timeout_ms
             )
 
 
@@ -70,7 +70,7 @@ async def pause(sim):
 async def hung_disk(sim):
     server = _victim(sim)
     (part := sim.random.choice([server.log_thread, server.state_writer])).pause()
-    await sim.sleep(sim.tuning.disk_timeout_ms * sim.random.uniform(0, 1.5))
+    await sim.sleep(sim.timers.disk_timeout_ms * sim.random.uniform(0, 1.5))
     part.resume()
 
 
@@ -95,7 +95,7 @@ async def failed_sync(sim):
     """The node stops, and is started again with its page cache as the failure left it."""
     server = _victim(sim)
     (files := sim.random.choice([server.ordered, server.sessions]).files).failing = True
-    await sim.scheduler.when(lambda: not server.up, sim.tuning.timeout_ms)
+    await sim.scheduler.when(lambda: not server.up, sim.timers.timeout_ms)
     files.failing = False
     if not server.up:
         await _restart(sim, server)
@@ -151,7 +151,7 @@ async def shrink(sim):
 
 async def lose_the_founder(sim):
     """A lone node grows, loses its disk, and starts with its last flags while it is cut off."""
-    (founder,), when, patience_ms = sim, sim.scheduler.when, 20 * sim.tuning.timeout_ms
+    (founder,), when, patience_ms = sim, sim.scheduler.when, 20 * sim.timers.timeout_ms
     for _ in range(2):
         await when(lambda: sim.referee.membership and not sim.changing, patience_ms)
         await grow(sim)
@@ -197,7 +197,7 @@ async def make_trouble(sim, duration_ms):
     kinds = random.sample(FAULTS, random.randint(2, 8))
     if random.random() < 0.2:
         kinds += [wipe, grow, shrink]
-    gap_ms = sim.tuning.timeout_ms * random.choice([0.7, 1.5, 3])
+    gap_ms = sim.timers.timeout_ms * random.choice([0.7, 1.5, 3])
     faults = []
     if len(sim.servers) == 1 and random.random() < 0.5:
         faults.append(sim.spawn(lose_the_founder(sim)))
@@ -218,13 +218,13 @@ def _victim(sim):
 def _a_while(sim):
     """From a blink to many election timeouts."""
     timeouts = sim.random.choices([0.3, 2, 5, 14], weights=[3, 4, 4, 1])[0]
-    return sim.sleep(sim.tuning.timeout_ms * timeouts * sim.random.uniform(0.3, 1))
+    return sim.sleep(sim.timers.timeout_ms * timeouts * sim.random.uniform(0.3, 1))
 
 
 async def _cut_power(sim, server):
     """In the middle of a write to either log, if one comes soon."""
     server.ordered.files.fuse = server.sessions.files.fuse = sim.random.randrange(5)
-    await sim.scheduler.when(lambda: not server.up, sim.tuning.heartbeat_ms)
+    await sim.scheduler.when(lambda: not server.up, sim.timers.heartbeat_ms)
     server.cut_power()
     await _restart(sim, server)
 
@@ -241,4 +241,4 @@ async def _restart(sim, server):
         server.ordered.files.fuse = server.sessions.files.fuse = None
         while not server.up:
             server.start()
-            await sim.scheduler.when(lambda: server.up, sim.tuning.heartbeat_ms)
+            await sim.scheduler.when(lambda: server.up, sim.timers.heartbeat_ms)

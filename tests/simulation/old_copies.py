@@ -18,10 +18,10 @@ class Copy(NamedTuple):
 def take_copy(server):
     """As a snapshot of its file system would, while it runs."""
     log = server.member.log
-    starts = log.standing.runs[-1].starts if log.standing.runs else 0
+    starts = log.hard_state.runs[-1].starts if log.hard_state.runs else 0
     volumes = [(it.files.synced(), it.snapshot) for it in (server.ordered, server.sessions)]
-    progress = starts, (log.standing.epoch, log.tip.index)
-    return Copy(volumes, log.synced_standing.disk, log.membership, progress)
+    progress = starts, (log.hard_state.epoch, log.tip.index)
+    return Copy(volumes, log.synced_hard_state.disk, log.membership, progress)
 
 
 def put_back(server, copy):
@@ -36,7 +36,7 @@ def put_back(server, copy):
 
 def knows_better(witness, server, copy):
     """Whether a node has stored that the disk got further than the copy."""
-    mark = witness.up and witness.member.log.synced_standing.peers.get(server.id)
+    mark = witness.up and witness.member.log.synced_hard_state.peers.get(server.id)
     return bool(mark) and mark.disk == copy.disk and (mark.starts, mark.place) > copy.progress
 
 
@@ -45,7 +45,7 @@ async def old_copy(sim):
 
     It is done only when every other node can know, as nothing else can save those writes.
     """
-    random, timeout_ms = sim.random, sim.tuning.timeout_ms
+    random, timeout_ms = sim.random, sim.timers.timeout_ms
     server = random.choice(list(sim))
     if not server.up or len(server.member.log.membership.disks) < 3:
         return

@@ -33,8 +33,8 @@ def can_spare(sim, server, for_good=False):
         if s not in (server, sim.changing)
         and s.up
         and s.member.log.durable
-        and s.member.log.standing.disk not in sim.disks_gone_back
-        and s.member.log.standing.disk == membership.disks.get(s.id)
+        and s.member.log.hard_state.disk not in sim.disks_gone_back
+        and s.member.log.hard_state.disk == membership.disks.get(s.id)
     ]
     return len(sound) > len(seats) // 2
 
@@ -42,7 +42,7 @@ def can_spare(sim, server, for_good=False):
 async def _insist(sim, change):
     while True:
         server = sim.random.choice(list(sim))
-        outcome = await server.change_members(change, 4 * sim.tuning.timeout_ms)
+        outcome = await server.change_members(change, 4 * sim.timers.timeout_ms)
         if not isinstance(outcome, Failure):
             if not outcome.refusal:
                 return
@@ -50,7 +50,7 @@ async def _insist(sim, change):
                 _name_the_cluster(sim, int(flag[1], 16))
             else:
                 assert outcome.refusal.for_safety, outcome.refusal
-        await sim.sleep(sim.tuning.heartbeat_ms)
+        await sim.sleep(sim.timers.heartbeat_ms)
 
 
 def _name_the_cluster(sim, cluster):

@@ -44,7 +44,7 @@ class Referee:
         if server.leading:
             self._check_primary(server)
         self._check_log(server)
-        counters = server.node.replica.machine.keys.counters
+        counters = server.node.apply_loop.machine.keys.counters
         if self._digests.get(counters.serial, counters.digest) != counters.digest:
             raise Violation(f"agreement: {server} has another digest at change {counters.serial}")
 
@@ -53,7 +53,7 @@ class Referee:
         expected = _contents(self._model)
         require(not (stale := stale_indexes(self._model, expected)), "true indexes", stale)
         for server in self._sim.servers.values():
-            for table, rows in _contents(server.node.replica.machine).items():
+            for table, rows in _contents(server.node.apply_loop.machine).items():
                 require(rows == expected[table], "agreement", f"{server} differs in {table}")
 
     def _check_primary(self, server):
@@ -108,8 +108,8 @@ class Referee:
             backers = [
                 voter
                 for voter, log in logs.items()
-                if log.standing.disk == membership.disks.get(voter.id)
-                and log.standing.disk not in self._sim.disks_gone_back  # Its peers know better.
+                if log.hard_state.disk == membership.disks.get(voter.id)
+                and log.hard_state.disk not in self._sim.disks_gone_back  # Its peers know better.
                 and (log.tip.epoch, log.tip.index) <= (own.tip.epoch, own.tip.index)
             ]
             electable = server in backers and len(backers) >= membership.majority
@@ -123,7 +123,7 @@ class Referee:
             Disk(server.ordered.files.synced()), self._sim.policy.segment_bytes, Entry, Record
         )
         state = Machine(server.ordered.snapshot).position
-        return recover_log(wal, state, server.id, server.seed, Random(0), self._sim.tuning)
+        return recover_log(wal, state, server.id, server.seed, Random(0), self._sim.timers)
 
 
 def _contents(machine):

@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 from kvstore.api.operations import Command, Put, ValueType
 from kvstore.state.steps import SLICE
-from kvstore.storage.settings import Policy
-from kvstore_cluster.timers import MIB, Tuning
+from kvstore.storage.settings import StorageSettings
+from kvstore_cluster.timers import MIB, Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import Client
 from tests.simulation.faults import make_trouble
@@ -32,8 +32,8 @@ def run_seed(seed, trace=None):
     """Returns the finished simulation, or raises what went wrong."""
     random = Random(f"settings {seed}")
     size = random.choice([1, 3, 3, 3, 3, 3, 5, 5])
-    sim = Simulation(seed, size, _tuning(random), _policy(random, seed), trace)
-    sim.record(f"seed {seed}: {size} nodes, {sim.tuning}, {sim.policy}")
+    sim = Simulation(seed, size, _timers(random), _policy(random, seed), trace)
+    sim.record(f"seed {seed}: {size} nodes, {sim.timers}, {sim.policy}")
     for server in sim:
         server.sync_ms_max = random.choice([0, 2, 10])
         server.clock.rate = random.uniform(0.95, 1.05)
@@ -90,15 +90,15 @@ def _choose_workloads(random):
 
 async def _write_through(server):
     while isinstance(await server.write(Command(Put(b"alive", b"", ValueType.BYTES))), Failure):
-        await server.sim.sleep(server.sim.tuning.heartbeat_ms)
+        await server.sim.sleep(server.sim.timers.heartbeat_ms)
 
 
 # The bounds are often tiny, so that a short run reaches them.
 
 
-def _tuning(random):
+def _timers(random):
     choice = random.choice
-    return Tuning(
+    return Timers(
         timeout_ms=choice([150, 200, 300]),
         steady_ms=choice([200, 1000, 5000]),
         batch_bytes_max=choice([1, 200, MIB]),
@@ -113,7 +113,7 @@ def _tuning(random):
 
 def _policy(random, seed):
     choice = random.choice
-    return Policy(
+    return StorageSettings(
         history_ms=choice([0, 1e9]),
         history_bytes_max=choice([500, MIB]),
         flush_rows=choice([2, 30, 10_000]),

@@ -9,7 +9,7 @@ from kvstore.node.node import Node
 from kvstore.transactions.calls import decode_reply
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.vector import join
-from kvstore_cluster.context import Seed
+from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.membership.peers import Evicted
 from kvstore_cluster.membership.reconfiguration import decode_outcome
 from kvstore_cluster.messages import Envelope
@@ -31,7 +31,7 @@ class Server:
         self.sim = sim
         self.id = node_id
         addresses = {node: f"sim:{node}" for node in (node_id, *(peers or ()))}
-        self.seed = Seed.of_flags(addresses, joins=peers is None)
+        self.seed = InitialPeers.of_flags(addresses, joins=peers is None)
         self.read_only = False
         self.dismissed = False  # Whether its removal has been asked for.
         self.clock = Clock(sim.scheduler)
@@ -62,7 +62,7 @@ class Server:
 
     @property
     def epoch(self):
-        return self.member.log.standing.epoch
+        return self.member.log.hard_state.epoch
 
     @property
     def leading(self):
@@ -99,7 +99,7 @@ class Server:
     def set_files_aside(self, keep_sessions=False):
         """As on finding damage: it keeps what it knew of its cluster, and sound sessions."""
         log = self.member.log
-        self.seed = self.seed.back_to(log.standing.cluster, log.membership.addresses)
+        self.seed = self.seed.back_to(log.hard_state.cluster, log.membership.addresses)
         if keep_sessions:
             self.kill()
             self.ordered = OrderedVolume(self)
@@ -112,8 +112,8 @@ class Server:
         async def leave():
             when, member, requests = self.sim.scheduler.when, self.member, self._requests
             member.leaving = True
-            await when(lambda: not member.is_needed_for_handover(), 4 * self.sim.tuning.timeout_ms)
-            await when(lambda: not requests, self.sim.tuning.timeout_ms)
+            await when(lambda: not member.is_needed_for_handover(), 4 * self.sim.timers.timeout_ms)
+            await when(lambda: not requests, self.sim.timers.timeout_ms)
             self._stop("shut down", silently=False)
 
         self.process.spawn(leave())
@@ -129,11 +129,11 @@ class Server:
             *volumes,
             self,
             random,
-            sim.tuning,
+            sim.timers,
             sim.policy,
             ntp,
         )
-        self.member.local.level_max = self.level_max
+        self.member.context.level_max = self.level_max
         self.sessions.delivered = dict(self.member.causal.vector)
         sim.network.attach(self.id, self)
         self._tick()
@@ -292,7 +292,7 @@ class Server:
                 self.sim.record(
                     f"{packet.sender} -> {self.id}: e{envelope.epoch} {envelope.message}"
                 )
-            self.member.presence.heard(packet.sender)
+            self.member.detector.heard(packet.sender)
             self.member.receive(packet.sender, envelope)
 
         self.report(receive)
@@ -324,13 +324,13 @@ class Server:
         self._wake()
 
     def _tick(self):
-        self.member.local.quick_disk = not self.sync_ms_max
+        self.member.context.quick_disk = not self.sync_ms_max
         if self.member.profile.has_room != self.has_room:
             self.member.profile = msgspec.structs.replace(
                 self.member.profile, has_room=self.has_room
             )
         self._wake()
-        self.process.after(self.sim.tuning.tick_ms, self._tick)
+        self.process.after(self.sim.timers.tick_ms, self._tick)
 
     def _wake(self):
         if not self._awake:
@@ -347,6 +347,6 @@ class Server:
         self.sim.referee.observe(self)
         if more:
             self._wake()
-        elif self.member.local.wake_soon:
-            self.member.local.wake_soon = False
-            self.process.after(self.sim.tuning.soon_ms, self._wake)
+        elif self.member.context.wake_soon:
+            self.member.context.wake_soon = False
+            self.process.after(self.sim.timers.soon_ms, self._wake)

@@ -1,9 +1,9 @@
 """A cluster in a simulated world, with a referee looking on."""
 
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.sim.network import Network
 from kvstore_cluster.sim.scheduler import Process, Scheduler
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from tests.simulation.referee import Referee, require
 from tests.simulation.server import Server
 
@@ -11,13 +11,13 @@ _PATIENCE_MS = 30_000
 
 
 class Simulation:
-    def __init__(self, seed=0, size=3, tuning=None, policy=None, trace=None):
+    def __init__(self, seed=0, size=3, timers=None, policy=None, trace=None):
         """`trace` is called with a line for each message, request, fault and note."""
         self.scheduler = Scheduler(seed)
         self.random = self.scheduler.random
         self.network = Network(self.scheduler)
-        self.tuning = tuning or Tuning()
-        self.policy = policy or Policy()
+        self.timers = timers or Timers()
+        self.policy = policy or StorageSettings()
         self.tracing = trace is not None
         self.referee = Referee(self)
         ids = range(1, size + 1)
@@ -74,7 +74,7 @@ class Simulation:
             return (
                 tip
                 and (tip.epoch, tip.index) == (primary.epoch, len(self.referee.entries))
-                and all(s.member.local.voting != s.read_only for s in self)
+                and all(s.member.context.voting != s.read_only for s in self)
                 and all(s.member.applied == tip.index and s.epoch == tip.epoch for s in self)
             )
 

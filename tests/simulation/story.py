@@ -3,13 +3,13 @@
 import orjson
 
 from kvstore.api.operations import Add, Command, Put, ValueType
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster import levels
 from kvstore_cluster.waiting import Failure
 from tests.simulation.simulation import Simulation
 
 # Flushes all the time and keeps no log, so that a node that falls behind needs a state transfer.
-FORGETFUL = Policy(flush_ms=10, segment_bytes=1, log_keep_bytes=0, log_bytes_max=0)
+FORGETFUL = StorageSettings(flush_ms=10, segment_bytes=1, log_keep_bytes=0, log_bytes_max=0)
 
 
 def cluster(size=3, **options):
@@ -31,7 +31,7 @@ def upgrade(*nodes):
     for node in nodes:
         node.kill()
         node.level_max = levels.NEWEST
-        node.sim.start().settle().run_for(2 * node.sim.tuning.heartbeat_ms)  # All are in touch.
+        node.sim.start().settle().run_for(2 * node.sim.timers.heartbeat_ms)  # All are in touch.
 
 
 def send_put(node, key, value, **options):

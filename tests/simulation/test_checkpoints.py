@@ -29,7 +29,7 @@ def test_a_checkpoint_has_a_write_whose_copy_was_lost_in_a_reconnect():
         written = sim.wait(b.write_session(Write(PLACE, b"v")))
         sim.network.reconnect(a.id, b.id)
     for node in sim:  # So that the checkpoint's own relay is the only one.
-        node.member.causal.on_heartbeat = node.member.causal.advance = lambda: None
+        node.member.causal.on_tick = node.member.causal.advance = lambda: None
     assert written.copies == 2 and a.member.causal.hold_back.vector == {}
     assert values(sim.wait(take(a))) == [b"v"]
 

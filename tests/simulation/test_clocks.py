@@ -4,12 +4,12 @@ from statistics import fmean
 
 import pytest
 
-from kvstore.api.operations import Command, Life, Put, ValueType
+from kvstore.api.operations import Command, Expiry, Put, ValueType
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.discipline import FOLLOWING_SLEW
 from kvstore_cluster.sim.network import Weather
 from kvstore_cluster.sim.scheduler import Clock
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import cluster, get, put, said
 from tests.simulation.time_servers import TimeServers
@@ -43,11 +43,11 @@ def average(*servers):
 
 def age_ms(server):
     """How long ago it last read its clock."""
-    return server.clock.monotonic_ms - server.member.local.now_ms
+    return server.clock.monotonic_ms - server.member.context.now_ms
 
 
 def time_of(server):
-    return server.member.local.clock_ms + age_ms(server)
+    return server.member.context.clock_ms + age_ms(server)
 
 
 def sources(sim):
@@ -63,12 +63,14 @@ def observe(sim, duration_ms, reference=None):
     spread_ms = width_ms = 0
     step_ms, servers = 10, [server for server in sim if server.up]
     for _ in range(duration_ms // step_ms):
-        before = [server.member.local.clock_ms - server.member.local.now_ms for server in servers]
+        before = [
+            server.member.context.clock_ms - server.member.context.now_ms for server in servers
+        ]
         sim.run_for(step_ms)
         for server, offset_ms in zip(servers, before, strict=True):
-            local = server.member.local
-            most_ms = FOLLOWING_SLEW * (step_ms + sim.tuning.tick_ms)
-            assert abs(local.clock_ms - local.now_ms - offset_ms) <= most_ms + ROUNDING_MS
+            context = server.member.context
+            most_ms = FOLLOWING_SLEW * (step_ms + sim.timers.tick_ms)
+            assert abs(context.clock_ms - context.now_ms - offset_ms) <= most_ms + ROUNDING_MS
             earliest_ms, latest_ms = server.member.discipline.interval()
             width_ms = max(width_ms, latest_ms - earliest_ms)
             if reference:
@@ -152,7 +154,7 @@ def test_when_ntp_falls_silent_the_nodes_slew_together_toward_berkeley_and_back(
 @pytest.mark.parametrize("node", [1, 3])
 def test_a_wall_clock_that_jumps_moves_nobodys_time_and_ends_no_ttl(node, jump_ms):
     sim, one, *_ = cluster()
-    sim.wait(one.write(Command(Put(b"k", b"v", ValueType.TEXT, Life(2000)))))
+    sim.wait(one.write(Command(Put(b"k", b"v", ValueType.TEXT, Expiry(2000)))))
     wait_for_intervals(sim)
     sim.servers[node].clock.wall_offset_ms += jump_ms
     observe(sim, 1500, average(sim.servers[2]))
@@ -184,8 +186,8 @@ def test_timestamps_rise_when_all_clocks_go_back_and_then_one_goes_years_ahead()
     slewed_ms = (sim.scheduler.now_ms - started_ms) / 1000 + 2
     for time_ms in *map(time_of, sim), hybrid.wall_ms(three.member.log.tip.hlc):
         assert abs(time_ms - two.clock.wall_ms - lead_ms) < slewed_ms + 10
-    stamps = [entry.hlc for _, entry in sorted(sim.referee.entries.items())]
-    assert stamps == sorted(set(stamps))
+    timestamps = [entry.hlc for _, entry in sorted(sim.referee.entries.items())]
+    assert timestamps == sorted(set(timestamps))
 
 
 def test_two_nodes_that_disagree_take_the_earlier_time_and_then_take_writes():
@@ -196,7 +198,7 @@ def test_two_nodes_that_disagree_take_the_earlier_time_and_then_take_writes():
     one.start()
     three.start()
     put(one, b"k", b"v")
-    sim.run_until(lambda: three.member.local.clock_is_set)
+    sim.run_until(lambda: three.member.context.clock_is_set)
     assert abs(time_of(three) - two.clock.wall_ms) < 5
 
 
@@ -218,12 +220,12 @@ def test_a_primary_does_not_set_its_clock_by_one_slow_exchange():
         sim.run_until(lambda: three.leading)
         sim.run_for(1000)
         del slow.kept[1:]
-    sim.run_until(lambda: three.member.local.clock_is_set)
+    sim.run_until(lambda: three.member.context.clock_is_set)
     assert abs(time_of(three) - time_of(one)) < 5
 
 
 def test_clocks_are_set_however_slow_the_heartbeat():
-    sim = drifting(tuning=Tuning(heartbeat_ms=4000, timeout_ms=32_000)).start()
+    sim = drifting(timers=Timers(heartbeat_ms=4000, timeout_ms=32_000)).start()
     sim.run_for(120_000)
     assert all(abs(time_of(server) - average(*sim)()) < 5 for server in sim)
 
@@ -233,7 +235,7 @@ def test_a_node_that_ran_ahead_in_a_partition_ends_no_ttl_early_as_primary(by_el
     sim, one, two, three = cluster()
     wait_for_intervals(sim)
     due_ms = sim.scheduler.now_ms + 20_000
-    sim.wait(one.write(Command(Put(b"k", b"v", ValueType.TEXT, Life(20_000)))))
+    sim.wait(one.write(Command(Put(b"k", b"v", ValueType.TEXT, Expiry(20_000)))))
     with sim.network.isolate(three.id):
         if by_election:
             two.kill()  # So that no entry is made without node 3, and it can win at once.
@@ -258,7 +260,7 @@ def test_an_expiry_that_a_fast_primary_could_not_commit_is_not_passed_to_the_nex
     sim, one, two, three = cluster()
     wait_for_intervals(sim)
     due_ms = sim.scheduler.now_ms + 3000
-    sim.wait(three.write(Command(Put(b"k", b"v", ValueType.TEXT, Life(3000)))))
+    sim.wait(three.write(Command(Put(b"k", b"v", ValueType.TEXT, Expiry(3000)))))
     with sim.network.isolate(three.id):
         tip = three.member.log.tip.index
         three.clock.monotonic_offset_ms += 5000

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import add, cluster, get, put, said, send_add
@@ -11,14 +11,14 @@ from tests.simulation.story import add, cluster, get, put, said, send_add
 def test_a_candidate_whose_requests_were_all_lost_soon_follows_a_primary_again():
     sim, one, two, three = cluster()
     three.kill()
-    sim.run_until(lambda: two.member.log.standing.promised == two.id and two.epoch == 2)
+    sim.run_until(lambda: two.member.log.hard_state.promised == two.id and two.epoch == 2)
     with sim.network.isolate(two.id):
         three.start()
         assert add(one, b"count") == 1
         sim.run_for(2000)
         assert two.member.bully.primary is None
 
-    sim.run_until(lambda: two.member.following, within_ms=sim.tuning.timeout_ms)
+    sim.run_until(lambda: two.member.following, within_ms=sim.timers.timeout_ms)
     assert add(two, b"count") == 2
 
 
@@ -60,7 +60,7 @@ def test_a_crash_at_any_step_of_founding_leaves_exactly_one_cluster(victim):
         sim.start()
         assert [add(node, b"count") for node in sim] == [1, 2, 3]
         assert len({node.node.service.cluster for node in sim}) == 1
-        assert all(node.member.local.voting for node in sim)
+        assert all(node.member.context.voting for node in sim)
 
 
 def test_the_primary_stays_when_a_replica_is_cut_off_for_many_timeouts():
@@ -68,20 +68,20 @@ def test_the_primary_stays_when_a_replica_is_cut_off_for_many_timeouts():
     with sim.network.isolate(two.id):
         for count in range(1, 21):
             assert add(one, b"count") == count
-            sim.run_for(sim.tuning.timeout_ms)
+            sim.run_for(sim.timers.timeout_ms)
     assert add(two, b"count") == 21
-    sim.run_for(2 * sim.tuning.steady_ms)
+    sim.run_for(2 * sim.timers.steady_ms)
     assert sim.referee.primaries == {1: three}
 
 
 def test_no_request_fails_while_the_role_is_handed_over_and_back():
-    sim, one, two, three = cluster(tuning=Tuning(steady_ms=500))
+    sim, one, two, three = cluster(timers=Timers(steady_ms=500))
     replies = []
 
     async def keep_adding(node):
         while len(sim.referee.primaries) < 3:
             # So little time that waiting out a silent primary would fail the request.
-            replies.append(await send_add(node, b"count", timeout_ms=sim.tuning.timeout_ms / 2))
+            replies.append(await send_add(node, b"count", timeout_ms=sim.timers.timeout_ms / 2))
 
     clients = [sim.spawn(keep_adding(node)) for node in (one, two)]
     sim.run_for(100)
@@ -106,4 +106,4 @@ def test_a_primary_that_is_back_with_an_empty_disk_before_anyone_missed_it_is_re
     assert add(two, b"count") == 2
     assert get(three, b"count") == b"2"
     assert said(three, "will not vote until it has caught up")
-    assert sim.settle().referee.membership.disks[3] == three.member.log.standing.disk
+    assert sim.settle().referee.membership.disks[3] == three.member.log.hard_state.disk

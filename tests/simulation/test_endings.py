@@ -6,7 +6,7 @@ from kvstore.api import limits
 from kvstore.api.operations import Add, DeleteRange
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore.transactions import timestamp_cache
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import (
     LOCKING,
@@ -46,7 +46,7 @@ def test_a_repeated_begin_or_step_gets_the_earlier_results(mode):
 def test_a_commit_whose_reply_is_lost_takes_effect_once(mode, fail_over):
     sim, one, two, three = cluster()
     transaction = Tx(one, mode, COUNT)
-    with sim.network.drop(lambda packet: packet.kind == "Return"):
+    with sim.network.drop(lambda packet: packet.kind == "PrimaryReply"):
         assert transaction.commit(COUNT, timeout_ms=1000).in_the_end().reply is Failure.UNKNOWN
     if fail_over:
         three.kill()
@@ -73,9 +73,9 @@ def test_a_commit_that_is_cut_off_is_lost_only_if_it_never_applies(mode, copied)
 
 
 def test_a_new_primary_that_cannot_yet_tell_does_not_say_that_nothing_was_changed():
-    sim, one, two, three = cluster(tuning=Tuning(waiters_max=1))
+    sim, one, two, three = cluster(timers=Timers(waiters_max=1))
     transaction = Tx(two, "2pl", COUNT)
-    with sim.network.drop(lambda packet: packet.kind in ("Return", "Ack")):
+    with sim.network.drop(lambda packet: packet.kind in ("PrimaryReply", "Ack")):
         commit = transaction.commit()
         three.kill()
         send_get(two, b"takes the only place in the queue for a barrier")
@@ -151,7 +151,7 @@ def test_a_planned_hand_over_lets_open_transactions_finish(mode):
     sim, one, two, three = cluster()
     transaction = Tx(one, mode, COUNT)
     three.shut_down()
-    sim.run_for(2 * sim.tuning.timeout_ms)
+    sim.run_for(2 * sim.timers.timeout_ms)
     newcomer = Tx(one, mode, COUNT)
     assert sim.primary is three and newcomer.began.waits
     assert transaction.commit().ok

@@ -3,7 +3,7 @@
 import pytest
 
 from kvstore.storage.errors import StorageError
-from kvstore_cluster.context import Seed
+from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.membership.peers import Evicted
 from kvstore_cluster.membership.reconfiguration import Add
 from kvstore_cluster.waiting import Failure
@@ -12,7 +12,7 @@ from tests.simulation.test_membership import join, remove
 
 
 def restart(node, *peers, wanted=0):
-    node.seed = Seed.of_flags({n: f"sim:{n}" for n in (node.id, *peers)}, wanted=wanted)
+    node.seed = InitialPeers.of_flags({n: f"sim:{n}" for n in (node.id, *peers)}, wanted=wanted)
     node.kill()
     node.start()
     node.sim.run_for(1000)
@@ -25,7 +25,7 @@ def refusal_to_add(node, read_only=False):
 
 
 def id_of(sim):
-    return max(node.member.log.standing.cluster for node in sim if node.up)
+    return max(node.member.log.hard_state.cluster for node in sim if node.up)
 
 
 def flag(sim):
@@ -45,7 +45,7 @@ def wipe_and_start_cut_off(*nodes):
             node.wipe()
         sim.start().run_for(2000)
         assert sim.wait(send_get(nodes[0], b"door")) is Failure.UNAVAILABLE
-        assert not any(node.member.log.standing.cluster for node in nodes)
+        assert not any(node.member.log.hard_state.cluster for node in nodes)
 
 
 @pytest.mark.parametrize("read_only", [False, True])
@@ -62,7 +62,7 @@ def test_a_lone_node_grows_only_once_its_flags_never_found(size, read_only):
     assert rivals(sim.settle()) == []
     wipe_and_start_cut_off(one)
     assert get(one, b"door") == b"open"
-    assert sim.settle().primary.member.presence.spare_voters() == 1
+    assert sim.settle().primary.member.detector.spare_voters() == 1
 
 
 def test_a_repair_does_not_hide_that_the_flags_would_found():
@@ -99,7 +99,7 @@ def test_wiped_founders_do_not_found_if_any_of_them_has_heard_of_the_cluster():
         three.start()
         sim.run_for(200)
         sim.start().run_for(2000)
-        assert not one.member.log.standing.cluster
+        assert not one.member.log.hard_state.cluster
 
 
 def test_a_cluster_that_grew_with_flags_that_found_starts_and_warns(monkeypatch):
@@ -114,7 +114,7 @@ def test_a_cluster_that_grew_with_flags_that_found_starts_and_warns(monkeypatch)
     with sim.network.isolate(one.id):  # If it heard the others first, it would join them.
         one.start()
         sim.run_for(200)
-    with pytest.raises(Evicted, match=f"founded one alone.*{two.member.log.standing.cluster:x}"):
+    with pytest.raises(Evicted, match=f"founded one alone.*{two.member.log.hard_state.cluster:x}"):
         sim.run_for(1000)
     assert get(two, b"door") == b"open"
 
@@ -125,6 +125,6 @@ def test_a_wrong_cluster_id_is_refused_and_leaves_no_mark_on_an_empty_disk():
         restart(one, wanted=7)
     one.wipe()
     restart(one, wanted=7)
-    assert said(one, "ignoring node") and not one.member.log.standing.cluster
+    assert said(one, "ignoring node") and not one.member.log.hard_state.cluster
     restart(one, wanted=id_of(sim))
-    assert sim.settle().primary.member.presence.spare_voters() == 1
+    assert sim.settle().primary.member.detector.spare_voters() == 1

@@ -9,7 +9,7 @@ from tests.simulation.story import FORGETFUL, cluster, get, old_cluster, put, sa
 
 
 def levels(sim):
-    return {(server.node.replica.machine.level, server.format) for server in sim}
+    return {(server.node.apply_loop.machine.level, server.format) for server in sim}
 
 
 def test_a_new_cluster_starts_at_the_newest_level():
@@ -47,13 +47,13 @@ def test_a_new_feature_is_refused_with_the_name_of_the_old_member():
     sim.run_for(3000)
     with pytest.raises(NeedsUpgrade, match=r"but node 2 is unreachable$"):
         one.node.service.require_level("this")
-    assert one.member.local.level == 1
+    assert one.member.context.level == 1
 
 
 def test_a_member_without_a_vote_holds_the_level_back_too():
     sim, *nodes = old_cluster()
     reader = sim.new_server(read_only=True)
-    reader.level_max = reader.member.local.level_max = 1
+    reader.level_max = reader.member.context.level_max = 1
     sim.wait(nodes[0].change_members(Add(reader.id, "sim:4", read_only=True)))
     upgrade(*nodes)
     sim.run_for(3000)

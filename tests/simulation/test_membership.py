@@ -3,7 +3,7 @@
 import pytest
 
 from kvstore.sessions.state import Write, place_of
-from kvstore_cluster.context import Local
+from kvstore_cluster.context import Context
 from kvstore_cluster.membership.reconfiguration import Reconfiguration, Remove
 from kvstore_cluster.waiting import Failure
 from tests.simulation.operator import add_member, remove_member
@@ -61,7 +61,9 @@ def test_a_promise_from_a_disk_since_wiped_loses_no_write():
     sim, c, b, a = cluster()
     late = sim.network.hold(lambda packet: packet.kind == "Promise")
     # B must not hear of the new disk first, or it would ignore what the old one said.
-    unaware = sim.network.drop(lambda p: (p.kind, p.sender, p.receiver) == ("Pulse", c.id, b.id))
+    unaware = sim.network.drop(
+        lambda p: (p.kind, p.sender, p.receiver) == ("Heartbeat", c.id, b.id)
+    )
     with unaware, sim.network.cut([(a.id, b.id), (b.id, a.id)]):
         with sim.network.cut([(c.id, a.id)]):
             b.report(b.member.bully.take_over)
@@ -101,7 +103,7 @@ def test_a_write_that_waits_for_a_new_disk_survives_the_old_disks_late_promise()
 def test_a_token_blocks_nothing_once_the_only_disk_with_its_write_has_been_replaced():
     sim, one, two, _ = cluster()
     with sim.network.isolate(one.id):
-        sim.run_for(2 * sim.tuning.timeout_ms)
+        sim.run_for(2 * sim.timers.timeout_ms)
         token = write_cart(one)
         assert read_cart(two, token) is Failure.UNAVAILABLE
         one.wipe()
@@ -129,14 +131,14 @@ def test_a_token_from_a_disk_that_is_too_new_to_be_known_is_waited_for():
 def test_a_replica_that_was_removed_while_away_disturbs_nobody_and_stops():
     sim, one, two, three = cluster()
     with sim.network.isolate(two.id):
-        sim.run_for(10 * sim.tuning.timeout_ms)
+        sim.run_for(10 * sim.timers.timeout_ms)
         remove(two)
         two.report(two.member.bully._stand)  # The worst it could have done meanwhile.
         sim.run_for(100)
         assert two.epoch > three.epoch
     for count in range(1, 21):
         assert add(one, b"count") == count
-        sim.run_for(sim.tuning.heartbeat_ms)
+        sim.run_for(sim.timers.heartbeat_ms)
     assert not two.up and said(two, "has been removed")
     assert sim.referee.primaries == {1: three} and three.leading
 
@@ -203,7 +205,7 @@ def start_a_change_before_the_last_has_committed(plant):
 
 
 def let_a_new_disk_vote_at_once(plant):
-    plant(Local, "votes", lambda self, node, disk: node in self.log.membership.disks)
+    plant(Context, "votes", lambda self, node, disk: node in self.log.membership.disks)
 
 
 @pytest.mark.parametrize(

@@ -228,11 +228,11 @@ def test_a_false_condition_aborts_and_frees_the_locks(node, mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_with_frozen_clocks_write_skew_still_has_one_winner(mode, monkeypatch):
     sim, one, two, three = cluster()
-    frozen_ms, advance = three.member.local.clock_ms, Discipline.advance
+    frozen_ms, advance = three.member.context.clock_ms, Discipline.advance
 
     def stand_still(discipline):  # The cluster's clock would run on if only the wall clocks froze.
         advance(discipline)
-        discipline._local.clock_ms = frozen_ms
+        discipline._context.clock_ms = frozen_ms
 
     monkeypatch.setattr(Discipline, "advance", stand_still)
     sim.run_for(100)
@@ -243,6 +243,6 @@ def test_with_frozen_clocks_write_skew_still_has_one_winner(mode, monkeypatch):
     assert all(plain(at, write("z", at.id)).ok for at in sim)
 
     sim.settle()  # It compares the nodes' histories, which hold the timestamps.
-    stamps = [entry.hlc for index, entry in sim.referee.entries.items() if index >= first]
-    assert {hybrid.wall_ms(stamp) for stamp in stamps} == {int(frozen_ms)}
-    assert len(stamps) >= 4 and stamps == sorted(set(stamps))
+    timestamps = [entry.hlc for index, entry in sim.referee.entries.items() if index >= first]
+    assert {hybrid.wall_ms(stamp) for stamp in timestamps} == {int(frozen_ms)}
+    assert len(timestamps) >= 4 and timestamps == sorted(set(timestamps))

@@ -7,7 +7,7 @@ import pytest
 from kvstore.api.operations import ValueType
 from kvstore.node import status
 from kvstore.sessions.state import Write, place_of
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.forks import Forked
 from kvstore_cluster.waiting import Failure
 from tests.simulation.old_copies import put_back, take_copy
@@ -116,7 +116,7 @@ def test_a_copy_from_before_the_upgrade_is_found_out():
     sim, one, two, three = old_cluster()
     copy = take_copy(one)
     upgrade(one, two, three)
-    sim.run_until(lambda: one.member.local.level == 2)
+    sim.run_until(lambda: one.member.context.level == 2)
     lose_twenty_writes(sim, one, two, three, copy)
     start(one, two)
     assert_no_service(one, two)
@@ -137,7 +137,7 @@ def test_a_power_cut_at_any_step_of_finding_out_gives_no_vote_back(victim):
 
 
 @pytest.mark.parametrize(
-    "policy", [Policy(), replace(FORGETFUL, flush_rows=1)], ids=["log", "state"]
+    "policy", [StorageSettings(), replace(FORGETFUL, flush_rows=1)], ids=["log", "state"]
 )
 def test_no_crash_looks_like_going_back(policy):
     sim, one, two, three = cluster(policy=policy)
@@ -208,18 +208,18 @@ def give_way(sim, *losers):
         [loser] = [server for server in sim if not server.up]
         log = (node := nodes.pop(loser)).member.log
         reports.append(forked.value.lost(node.service.revision))
-        loser.seed = loser.seed.back_to(log.standing.cluster, log.membership.addresses)
+        loser.seed = loser.seed.back_to(log.hard_state.cluster, log.membership.addresses)
         loser.wipe()
         loser.start()
     sim.run_until(
         lambda: all(
-            server.member.presence.spare_voters() == len(sim.servers) // 2 for server in sim
+            server.member.detector.spare_voters() == len(sim.servers) // 2 for server in sim
         )
     )
     return reports
 
 
-@pytest.mark.parametrize("policy", [Policy(), FORGETFUL], ids=["log", "state"])
+@pytest.mark.parametrize("policy", [StorageSettings(), FORGETFUL], ids=["log", "state"])
 @pytest.mark.parametrize("later_writes", [0, 20, 40])
 @pytest.mark.parametrize(
     "lost_epochs", [0, 1, 4], ids=["lower epoch", "same epoch", "higher epoch"]
@@ -249,7 +249,7 @@ def test_a_node_with_commits_that_the_cluster_lacks_gives_way_and_says_which(
     stale = send_get(three, b"count", timeout_ms=600)
     assert sim.wait(stale) is Failure.UNAVAILABLE
     for node in sim:
-        assert status.describe(node.member, node.node.replica.machine, {})["can_lose"] == 0
+        assert status.describe(node.member, node.node.apply_loop.machine, {})["can_lose"] == 0
     assert two.epoch == epoch  # It disturbs nobody.
     assert give_way(sim, three) == [f"revisions {shared + 1} to {shared + 20}"]
     assert [get(node, b"count") for node in sim] == [b"3"] * 3
@@ -349,7 +349,7 @@ def test_a_node_that_returns_just_as_a_new_history_begins_leaves_nobody_stuck(fo
         sim.start()
     sim.run_for(500)
 
-    losers = [node for node in sim if not node.member.presence.in_touch()]
+    losers = [node for node in sim if not node.member.detector.in_touch()]
     reports = give_way(sim, *losers)
     expected = None if "revisions 1 to 5" in reports else b"5"
     assert [get(node, b"count") for node in sim] == [expected] * 3
@@ -362,7 +362,7 @@ def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(fork
     copy = take_copy(one)
     for _ in range(2):
         sim.wait(sim.spawn(add_member(sim)))
-    sim.run_until(lambda: one.member.presence.spare_voters() == 1)
+    sim.run_until(lambda: one.member.detector.spare_voters() == 1)
     count(one, 3)
     put_back(one, copy)
     with sim.network.isolate(one.id):
@@ -372,7 +372,7 @@ def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(fork
         sim.servers[3].kill()
         sim.run_for(3000)  # Node 2 sees only the copy, which leads a majority of one.
         sim.servers[3].start()
-    sim.run_until(lambda: not one.leading, within_ms=1.5 * sim.tuning.timeout_ms)
+    sim.run_until(lambda: not one.leading, within_ms=1.5 * sim.timers.timeout_ms)
     assert give_way(sim, one) == ["revision 4"]
     assert [get(node, b"count") for node in sim] == [b"6"] * 3
 

@@ -7,7 +7,7 @@ from tests.simulation.story import cluster, get, put, send_put
 
 def test_a_node_whose_apply_lags_takes_less_then_nothing_then_all_again():
     sim, a, b, _ = cluster()
-    a.node.replica.flusher.held = True
+    a.node.apply_loop.flusher.held = True
     put(b, b"door", b"open")
     sim.run_for(1500)
     taken = send_put(a, b"large", bytes(MIB))
@@ -15,7 +15,7 @@ def test_a_node_whose_apply_lags_takes_less_then_nothing_then_all_again():
     assert sim.wait(send_put(a, b"refused", b"")) is Failure.OVERLOADED
     assert sim.wait(taken) is Failure.UNKNOWN
     assert sim.wait(send_put(a, b"refused", b"")) is Failure.OVERLOADED
-    a.node.replica.flusher.held = False
+    a.node.apply_loop.flusher.held = False
     sim.settle()
     sim.run_for(100)
     put(a, b"door", b"shut")

@@ -12,7 +12,7 @@ def test_a_deposed_primary_does_not_answer_a_fresh_read_on_old_confirmations():
         for peer in three.peers
     ]
     send_get(three, b"door")
-    sim.run_for(2 * sim.tuning.heartbeat_ms)
+    sim.run_for(2 * sim.timers.heartbeat_ms)
     assert all(confirmations.kept for confirmations in held)
     three.process.pause()
 
@@ -33,7 +33,7 @@ def test_a_deposed_primary_does_not_answer_a_fresh_read_on_old_confirmations():
 
 def test_a_new_primary_serves_no_read_before_it_has_committed_an_entry_of_its_own():
     sim, *_, four, five = cluster(5)  # Of three nodes, a replica would conclude the commit itself.
-    with sim.network.drop(lambda packet: packet.kind == "Commit"):
+    with sim.network.drop(lambda packet: packet.kind == "CommitIndex"):
         put(five, b"door", b"open")
         five.cut_power()
         sim.run_for(10)

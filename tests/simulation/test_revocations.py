@@ -4,7 +4,7 @@ from hashlib import sha256
 
 from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.state.access import id_of
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.sim.scheduler import Future
 from tests.simulation.story import cluster
 
@@ -12,28 +12,28 @@ ADMIN, LEAKED = b"admin", b"leaked"
 
 
 def test_a_member_that_restarts_alone_before_its_next_flush_still_refuses_the_token():
-    sim, one, two, three = cluster(policy=Policy(flush_ms=1e9))
+    sim, one, two, three = cluster(policy=StorageSettings(flush_ms=1e9))
     admin, leaked = (sha256(token).digest() for token in (ADMIN, LEAKED))
     for token_hash in admin, leaked:
         assert sim.wait(one.write(Command(SeedToken(token_hash)))).status == 200
     sim.settle()
     index = one.member.applied
-    sim.run_until(lambda: one.node.replica.flusher.has_flushed(index))
+    sim.run_until(lambda: one.node.apply_loop.flusher.has_flushed(index))
 
     revoke, deadline_ms = Command(RevokeToken(id_of(leaked))), three.clock.monotonic_ms + 5000
     three.node.service.write(revoke, deadline_ms, reply := Future(), token=id_of(admin))
     assert sim.wait(reply).status == 200
-    doorkeeper = three.node.service.doorkeeper
-    index = doorkeeper.committed
-    sim.run_until(lambda: not doorkeeper.unconfirmed(index))
+    authenticator = three.node.service.authenticator
+    index = authenticator.committed
+    sim.run_until(lambda: not authenticator.unconfirmed(index))
 
     for node in one, two, three:
         node.kill()
     one.start()
     sim.run_until(lambda: one.node)
-    assert id_of(leaked) in one.node.replica.machine.access.tokens  # Its state has gone back.
-    assert one.node.service.doorkeeper.find(ADMIN)
-    assert not one.node.service.doorkeeper.find(LEAKED)
+    assert id_of(leaked) in one.node.apply_loop.machine.access.tokens  # Its state has gone back.
+    assert one.node.service.authenticator.find(ADMIN)
+    assert not one.node.service.authenticator.find(LEAKED)
 
 
 def test_a_member_confirms_a_revocation_only_once_it_is_on_its_disk():
@@ -47,9 +47,11 @@ def test_a_member_confirms_a_revocation_only_once_it_is_on_its_disk():
     revoke, deadline_ms = Command(RevokeToken(id_of(leaked))), three.clock.monotonic_ms + 5000
     three.node.service.write(revoke, deadline_ms, reply := Future(), token=id_of(admin))
     assert sim.wait(reply).status == 200
-    asked, own = (node.node.service.doorkeeper for node in (three, one))
-    index, heard = asked.committed, three.member.presence.peers[one.id]
-    sim.run_until(lambda: heard.pulse.applied >= index and two.id not in asked.unconfirmed(index))
+    asked, own = (node.node.service.authenticator for node in (three, one))
+    index, heard = asked.committed, three.member.detector.peers[one.id]
+    sim.run_until(
+        lambda: heard.heartbeat.applied >= index and two.id not in asked.unconfirmed(index)
+    )
     assert one.member.log.durable < index
     assert one.id in asked.unconfirmed(index) and one.id in own.unconfirmed(index)
 
@@ -58,7 +60,7 @@ def test_a_member_confirms_a_revocation_only_once_it_is_on_its_disk():
 
 
 def test_a_member_that_restarts_alone_before_it_has_flushed_any_token_still_asks_for_one():
-    sim, one, two, three = cluster(policy=Policy(flush_ms=1e9))
+    sim, one, two, three = cluster(policy=StorageSettings(flush_ms=1e9))
     sim.settle()
     one.state_writer.pause()
     assert sim.wait(three.write(Command(SeedToken(sha256(ADMIN).digest())))).status == 200
@@ -68,6 +70,6 @@ def test_a_member_that_restarts_alone_before_it_has_flushed_any_token_still_asks
         node.kill()
     one.start()
     sim.run_until(lambda: one.node)
-    one.node.service.doorkeeper.advance()
-    assert not one.node.service.doorkeeper.is_seeded
-    assert one.node.service.doorkeeper.is_on
+    one.node.service.authenticator.advance()
+    assert not one.node.service.authenticator.is_seeded
+    assert one.node.service.authenticator.is_on

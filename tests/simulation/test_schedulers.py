@@ -3,7 +3,7 @@
 import pytest
 
 from kvstore.transactions.locks import LockTable
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from tests.simulation.client import Client
 from tests.simulation.referee import Violation, require
 from tests.simulation.scripting import LOCKING, MODES
@@ -12,7 +12,7 @@ from tests.simulation.workloads.interactive import Interactive
 
 
 def run_calmly(seed):
-    sim, *_, primary = cluster(seed=seed, tuning=Tuning(timeout_ms=2000))
+    sim, *_, primary = cluster(seed=seed, timers=Timers(timeout_ms=2000))
     workload = Interactive(sim.random)
 
     async def work(client):

@@ -7,9 +7,9 @@ import pytest
 from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.state import SessionState, Write, encode, encode_writes, id_of, time_of
 from kvstore.sessions.writers import Written
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.messages import Stamped
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.operator import add_member
@@ -22,8 +22,8 @@ from tests.simulation.workloads.checkpoints import take
 from tests.simulation.workloads.sessions import Sessions
 
 WINDOW_MS = 2000
-BRIEF = Policy(write_id_ms=WINDOW_MS, flush_ms=50)
-SPREADS = pytest.mark.parametrize("tuning", [Tuning(), NO_BACKLOG], ids=["relayed", "merged"])
+BRIEF = StorageSettings(write_id_ms=WINDOW_MS, flush_ms=50)
+SPREADS = pytest.mark.parametrize("tuning", [Timers(), NO_BACKLOG], ids=["relayed", "merged"])
 
 
 def with_id(node, key, value=None, **fields):
@@ -44,7 +44,7 @@ def take_copy(node, made):
 
 
 def graves(node):
-    return list(node.node.session_keeper.state.tables.open("graves").items(EVERYTHING))
+    return list(node.node.session_apply_loop.state.tables.open("graves").items(EVERYTHING))
 
 
 def outrun_the_backlog(*nodes):
@@ -55,8 +55,8 @@ def outrun_the_backlog(*nodes):
 
 @SPREADS
 @pytest.mark.parametrize("cut_off_ms", [0, 5 * WINDOW_MS], ids=["briefly", "past the window"])
-def test_a_copy_on_a_node_that_was_cut_off_does_not_undo_a_delete(tuning, cut_off_ms):
-    sim, a, b, c = cluster(tuning=tuning, policy=BRIEF)
+def test_a_copy_on_a_node_that_was_cut_off_does_not_undo_a_delete(timers, cut_off_ms):
+    sim, a, b, c = cluster(timers=timers, policy=BRIEF)
     login = with_id(b, b"user", b"ann")
     with sim.network.isolate(a.id):
         take_copy(b, login)
@@ -69,14 +69,14 @@ def test_a_copy_on_a_node_that_was_cut_off_does_not_undo_a_delete(tuning, cut_of
             node.start()
     settle(sim)
     assert everywhere(sim, b"user") == []
-    assert said(a, MERGED) == (tuning is NO_BACKLOG)
+    assert said(a, MERGED) == (timers is NO_BACKLOG)
     sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
     assert [send(node, login) for node in sim] == [Failure.UNAVAILABLE] * 3
 
 
 @SPREADS
-def test_copies_make_one_version_that_a_later_write_outranks(tuning):
-    sim, a, b, _ = cluster(tuning=tuning, policy=BRIEF)
+def test_copies_make_one_version_that_a_later_write_outranks(timers):
+    sim, a, b, _ = cluster(timers=timers, policy=BRIEF)
     first = with_id(b, b"k", b"first")
     with sim.network.isolate(a.id):
         take_copy(b, first)
@@ -134,7 +134,7 @@ def test_every_order_of_delivery_gives_the_same_state():
 
 
 def test_a_restarted_node_keeps_its_promise_though_its_clock_went_back():
-    sim, a, _, _ = cluster(policy=Policy(write_id_ms=WINDOW_MS, flush_ms=1e9))
+    sim, a, _, _ = cluster(policy=StorageSettings(write_id_ms=WINDOW_MS, flush_ms=1e9))
     take_copy(a, login := with_id(a, b"user", b"ann"))
     write(a, b"user")
     sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
@@ -156,7 +156,7 @@ def test_a_new_disk_takes_no_id_until_it_has_had_the_clusters_time():
     sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
     c.wipe()
     c.clock.wall_offset_ms -= a.node.sessions.now_ms - time_of(login.id) + WINDOW_MS / 2
-    with sim.network.drop(lambda packet: packet.receiver == c.id and packet.kind != "Pulse"):
+    with sim.network.drop(lambda packet: packet.receiver == c.id and packet.kind != "Heartbeat"):
         c.start()
         sim.run_until(lambda: c.node.sessions.takes_ids and c.member.causal.slot)
         send(c, login)
@@ -207,7 +207,7 @@ def test_nothing_new_is_stored_or_sent_at_the_first_level():
     sim, a, b, c = old_cluster(policy=BRIEF)
     write(a, b"k", b"v")
     sim.run_for(2 * WINDOW_MS)
-    (version,) = a.node.session_keeper.state.versions(CART + b"k")
+    (version,) = a.node.session_apply_loop.state.versions(CART + b"k")
     old_fields = version.hlc, version.sender, 1, b"v", version.type, 0
     assert a.sessions.snapshot.getter("sessions")(CART + b"k") == encode([old_fields])
     assert encode_writes(1, [Write(b"p")], None) == encode(

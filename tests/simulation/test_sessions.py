@@ -4,14 +4,14 @@ import pytest
 
 from kvstore.api import limits
 from kvstore.api.operations import Range
-from kvstore.sessions.apply_loop import SessionKeeper
+from kvstore.sessions.apply_loop import SessionApplyLoop
 from kvstore.sessions.merge import Merge
 from kvstore.sessions.state import Write, place_of
 from kvstore.sessions.writers import Written
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.causal.holdback import HoldBack
 from kvstore_cluster.clocks.vector import covers
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation import run
 from tests.simulation.referee import Violation
@@ -19,7 +19,7 @@ from tests.simulation.story import FORGETFUL, cluster, said
 from tests.simulation.workloads.sessions import Sessions, unsettled
 
 CART = place_of(b"cart")
-NO_BACKLOG = Tuning(backlog_bytes_max=0)  # Keeps one message, so missing two takes a merge.
+NO_BACKLOG = Timers(backlog_bytes_max=0)  # Keeps one message, so missing two takes a merge.
 MERGED = "merged the sessions"
 
 
@@ -94,7 +94,7 @@ def test_a_node_behind_a_token_fails_the_read_rather_than_show_older_data():
 
 
 def test_both_sides_overflow_their_backlogs_and_merge():
-    sim, a, b, _ = cluster(tuning=NO_BACKLOG, policy=FORGETFUL)
+    sim, a, b, _ = cluster(timers=NO_BACKLOG, policy=FORGETFUL)
     for key in b"kept", b"gone at a", b"gone at b", b"both":
         write(a, key, b"old")
     settle(sim)
@@ -135,9 +135,9 @@ def test_a_message_whose_cause_went_with_a_disk_is_not_held_for_ever():
     assert everywhere(sim, b"effect") == []
 
 
-@pytest.mark.parametrize("tuning", [Tuning(), NO_BACKLOG], ids=["relayed", "merged"])
-def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(tuning):
-    sim, a, _, c = cluster(tuning=tuning, policy=FORGETFUL)
+@pytest.mark.parametrize("tuning", [Timers(), NO_BACKLOG], ids=["relayed", "merged"])
+def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(timers):
+    sim, a, _, c = cluster(timers=timers, policy=FORGETFUL)
     with sim.network.isolate(c.id):
         write(a, b"brief", b"1", ttl_ms=5000)
         write(a, b"renewed", b"1", ttl_ms=5000)
@@ -148,7 +148,7 @@ def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(tuning):
     sim.run_for(400)
     assert everywhere(sim, b"brief") == [] and everywhere(sim, b"renewed") == [b"2"]
     for node in sim:
-        assert not node.node.session_keeper.state.versions(CART + b"brief")
+        assert not node.node.session_apply_loop.state.versions(CART + b"brief")
 
 
 def test_a_ttl_given_to_a_lone_node_whose_clock_lags_does_not_end_early():
@@ -173,7 +173,7 @@ def slow_apply(monkeypatch):
 
 
 def test_a_restarted_node_shows_nothing_older_while_it_replays_its_log(slow_apply):
-    _, a = cluster(1, policy=Policy(flush_ms=1e9))
+    _, a = cluster(1, policy=StorageSettings(flush_ms=1e9))
     for n in range(20):
         write(a, b"k", b"%d" % n)
     a.kill()
@@ -183,14 +183,14 @@ def test_a_restarted_node_shows_nothing_older_while_it_replays_its_log(slow_appl
 
 def merge_under_writes():
     """Returns at the moment when a node installs a merge that lacks its latest writes."""
-    sim, a, b, _ = cluster(tuning=NO_BACKLOG)
+    sim, a, b, _ = cluster(timers=NO_BACKLOG)
     with sim.network.isolate(a.id):
         for value in b"1", b"2":
             write(b, b"theirs", value)
         sim.run_for(2 * sim.policy.flush_ms)
         a.state_writer.pause()
     sim.run_until(lambda: a.sessions.fetching)
-    sim.run_for(2 * sim.tuning.heartbeat_ms)
+    sim.run_for(2 * sim.timers.heartbeat_ms)
     for n in range(20):
         latest = write(a, b"ours", b"%d" % n).clock
     page = a.node.sessions.page(Range.of_prefix(CART), 10)
@@ -247,7 +247,7 @@ def deliver_on_arrival(plant):
 
 
 def ignore_tokens(plant):
-    plant(SessionKeeper, "has", lambda self, vector: True)
+    plant(SessionApplyLoop, "has", lambda self, vector: True)
 
 
 def merge_by_union(plant):

@@ -7,10 +7,10 @@ import pytest
 from kvstore.api.operations import Command, Get, Put, Txn, ValueType
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore.storage.errors import Damaged
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.digests import Diverged
 from kvstore_cluster.sim.disk import Disk
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation.story import FORGETFUL, add, cluster, get, put, said, send_add, send_put
 
@@ -44,7 +44,7 @@ def test_a_write_survives_a_power_cut_just_after_its_reply(size):
 
 @pytest.mark.parametrize(("revision", "status"), [(1, 410), (1000, 400)], ids=["trimmed", "future"])
 def test_a_transaction_that_reads_at_a_bad_revision_writes_nothing_anywhere(revision, status):
-    sim, *nodes = cluster(policy=Policy(history_ms=0))
+    sim, *nodes = cluster(policy=StorageSettings(history_ms=0))
     for _ in range(3):
         add(nodes[0], b"count")
     sim.run_for(2000)  # The history is trimmed.
@@ -75,7 +75,9 @@ def test_a_node_with_a_flipped_bit_in_its_log_says_so_and_stays_down():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_all_nodes_recover_from_a_power_cut_in_the_middle_of_a_sync(seed):
-    sim, one, *_ = cluster(seed=seed, policy=Policy(segment_bytes=1 if seed % 2 else 1 << 20))
+    sim, one, *_ = cluster(
+        seed=seed, policy=StorageSettings(segment_bytes=1 if seed % 2 else 1 << 20)
+    )
     put(one, b"door", b"open")
     sim.settle()
     for node in sim:
@@ -94,7 +96,7 @@ def test_another_node_takes_over_from_a_primary_whose_disk_hangs(part):
     sim, one, two, three = cluster()
     getattr(three, part).pause()
     add(one, b"count")
-    sim.run_until(lambda: sim.primary is two, within_ms=2 * sim.tuning.disk_timeout_ms)
+    sim.run_until(lambda: sim.primary is two, within_ms=2 * sim.timers.disk_timeout_ms)
     assert said(three, "its disk has stalled")
     assert add(one, b"count") == 2
 
@@ -106,10 +108,10 @@ def test_a_long_flush_that_makes_progress_is_not_a_stalled_disk():
     sim, one, _, three = cluster()
     three.state_writer.pause()
     add(one, b"count")
-    sim.run_until(lambda: three.node.replica.flusher.moved_ms is not None)
+    sim.run_until(lambda: three.node.apply_loop.flusher.moved_ms is not None)
     for _ in range(4):
-        sim.run_for(sim.tuning.disk_timeout_ms / 2)
-        three.node.replica.flusher.on_progress()
+        sim.run_for(sim.timers.disk_timeout_ms / 2)
+        three.node.apply_loop.flusher.on_progress()
     assert sim.primary is three and not said(three, "its disk has stalled")
 
 
@@ -148,7 +150,7 @@ def test_a_node_whose_data_differs_from_the_majority_stops(monkeypatch):
     monkeypatch.setattr(sim.referee, "observe", lambda server: None)  # It would object first.
     put(one, b"count", b"1")
     sim.run_for(100)
-    one.node.replica.machine.keys.put(b"count", b"7", ValueType.TEXT, hlc=0)
+    one.node.apply_loop.machine.keys.put(b"count", b"7", ValueType.TEXT, hlc=0)
     add(two, b"count")
 
     with pytest.raises(Diverged, match=r"differs from that of nodes \[2, 3\]"):
@@ -159,7 +161,7 @@ def test_a_node_whose_data_differs_from_the_majority_stops(monkeypatch):
 
 
 def test_an_idempotency_key_lasts_ten_minutes_of_log_time_whatever_the_wall_clocks_say():
-    sim, one, two, three = cluster(tuning=Tuning(heartbeat_ms=500, timeout_ms=2000))
+    sim, one, two, three = cluster(timers=Timers(heartbeat_ms=500, timeout_ms=2000))
     assert add(one, b"count", idempotency_key=b"once") == 1
     for node in sim:
         node.clock.wall_offset_ms += 10 * RETENTION_MS
@@ -173,7 +175,9 @@ def test_an_idempotency_key_lasts_ten_minutes_of_log_time_whatever_the_wall_cloc
     assert add(three, b"count", idempotency_key=b"once") == 2
 
 
-@pytest.mark.parametrize("policy", [Policy(flush_ms=10), FORGETFUL], ids=["flushed", "copied"])
+@pytest.mark.parametrize(
+    "policy", [StorageSettings(flush_ms=10), FORGETFUL], ids=["flushed", "copied"]
+)
 def test_a_new_disk_can_restart_though_its_log_hung_before_it_could_record_the_cluster(policy):
     sim, one, two, _ = cluster(policy=policy)
     for _ in range(10):
@@ -189,7 +193,7 @@ def test_a_new_disk_can_restart_though_its_log_hung_before_it_could_record_the_c
 
 
 def test_a_node_whose_log_hung_through_an_election_is_not_misled_by_the_old_primary():
-    sim, one, _, _, four, five = cluster(5, policy=Policy(flush_ms=10))
+    sim, one, _, _, four, five = cluster(5, policy=StorageSettings(flush_ms=10))
     one.log_thread.pause()
     deposed = sim.network.isolate(five.id)
     five.process.pause()

@@ -36,7 +36,7 @@ def resend_for_a_new_epoch_before_applying_an_entry_of_it(plant):
 
     def resend_for_any_epoch(self, unanswered_ms=0):
         resend(self, unanswered_ms)
-        epoch = self._local.log.standing.epoch
+        epoch = self._context.log.hard_state.epoch
         self._to_send += [number for number, sent in self._commands.items() if sent.epoch < epoch]
 
     plant(Forwarder, "resend", resend_for_any_epoch)

@@ -6,7 +6,7 @@ import pytest
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.errors import LeaseNotFound, LockBusy, Overloaded
-from kvstore.api.operations import Command, Life, Put, Txn, ValueType
+from kvstore.api.operations import Command, Expiry, Put, Txn, ValueType
 from kvstore.state.leases import GRACE_MS
 from kvstore.transactions import calls
 from kvstore_cluster.waiting import Failure
@@ -28,8 +28,8 @@ def acquire(node, lease, wait_ms=LONG_MS):
     return ask(node, ops.Acquire(LOCK, lease, wait_ms=wait_ms))["fence"]
 
 
-def text(key, life=None):
-    return Put(key, b"v", ValueType.TEXT, life)
+def text(key, expiry=None):
+    return Put(key, b"v", ValueType.TEXT, expiry)
 
 
 def begin(node, mode, work):
@@ -93,7 +93,9 @@ def test_a_holder_that_was_paused_cannot_write_and_fences_rise_across_elections(
 def test_a_lease_ends_though_primaries_change_more_often_than_its_ttl(reign_ms):
     sim, one, *_ = cluster()
     sent_ms, lease = sim.scheduler.now_ms, grant(one, 3000)
-    revision = ask(one, Txn([], [text(key, Life(lease=lease)) for key in (b"a", b"b")]))["revision"]
+    revision = ask(one, Txn([], [text(key, Expiry(lease=lease)) for key in (b"a", b"b")]))[
+        "revision"
+    ]
     while get(one, b"a"):
         assert sim.scheduler.now_ms < sent_ms + 30_000
         sim.run_for(reign_ms)
@@ -116,7 +118,7 @@ def test_a_lease_that_fell_due_with_no_primary_can_still_be_renewed():
 
 def test_no_wall_clock_ends_a_lease():
     sim, one, _, three = cluster()
-    ask(one, text(b"door", Life(lease=grant(one, 2000))))
+    ask(one, text(b"door", Expiry(lease=grant(one, 2000))))
     three.clock.wall_offset_ms += 1e9
     sim.run_for(1900)
     assert get(one, b"door") == b"v"
@@ -126,7 +128,7 @@ def test_no_wall_clock_ends_a_lease():
 
 def test_a_ttl_counts_downtime_and_is_never_early():
     sim, one, *_ = cluster()
-    ask(one, Txn([], [text(b"short", Life(2000)), text(b"long", Life(8000))]))
+    ask(one, Txn([], [text(b"short", Expiry(2000)), text(b"long", Expiry(8000))]))
     due_ms = sim.scheduler.now_ms + 8000
     for node in sim:
         node.cut_power()
@@ -194,7 +196,7 @@ def test_a_commit_is_refused_if_the_lock_it_checked_has_passed_on(mode):
 @pytest.mark.parametrize("by_lease", [False, True], ids=["ttl", "lease"])
 def test_expiry_aborts_a_transaction_that_holds_the_key(by_lease):
     sim, one, two, _ = cluster()
-    ask(one, text(b"door", Life(lease=grant(one, 300)) if by_lease else Life(300)))
+    ask(one, text(b"door", Expiry(lease=grant(one, 300)) if by_lease else Expiry(300)))
     transaction = begin(one, calls.Mode.TWO_PHASE, Txn([], [ops.Get(b"door", for_update=True)]))
     sim.run_for(550)
     assert get(two, b"door") is None

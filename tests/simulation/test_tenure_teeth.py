@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from kvstore.node.maintenance import Chores
+from kvstore.node.maintenance import Maintenance
 from kvstore.state import history, leases, locks
 from kvstore.state.reader import Reader
 from kvstore.watches import replay
@@ -40,7 +40,7 @@ def answer_a_renewal_but_keep_the_deadline(plant):
 
 
 def never_look_for_leases_to_end(plant):
-    plant(Chores, "_expiry", lambda self, state: None)
+    plant(Maintenance, "_expiry", lambda self, state: None)
 
 
 def let_a_shared_claim_join_an_exclusive_holder(plant):

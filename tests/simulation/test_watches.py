@@ -5,7 +5,7 @@ import pytest
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import END, Batch, Command, Delete, Put, Range, Txn, ValueType
 from kvstore.state.steps import SLICE
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore.watches.hub import CUT_OFF_MS, PROGRESS_MS
 from kvstore.watches.watcher import Subject
 from tests.simulation.story import FORGETFUL, cluster, put, said
@@ -39,11 +39,11 @@ def write(node, action):
 
 
 def test_a_watch_that_should_begin_with_a_trimmed_delete_is_refused():
-    sim, one, *_ = cluster(policy=Policy(history_ms=0))
+    sim, one, *_ = cluster(policy=StorageSettings(history_ms=0))
     put(one, b"door", b"shut")
     write(one, Delete(b"door"))
     assert read_all(*watch(one, after=1)) == 2
-    sim.run_until(lambda: one.node.replica.machine.keys.counters.floor == 2)
+    sim.run_until(lambda: one.node.apply_loop.machine.keys.counters.floor == 2)
 
     late = Follower(sim.referee, EVERYTHING)
     late.revision = 1
@@ -54,7 +54,7 @@ def test_a_watch_that_should_begin_with_a_trimmed_delete_is_refused():
 
 
 def test_slow_watches_hold_nothing_up_and_end_with_an_error_at_the_gap():
-    sim, one, two, _ = cluster(policy=Policy(history_bytes_max=20_000))
+    sim, one, two, _ = cluster(policy=StorageSettings(history_bytes_max=20_000))
     slow = [watch(one, room=1000) for _ in range(200)]
     quick = watch(one)
     for turn in range(1, 21):
@@ -130,7 +130,7 @@ def test_a_very_large_revision_reaches_slow_and_quick_watchers_whole():
     for watching in watches:
         read_all(*watching)
     writing = two.write(Command(Txn([], puts(8 * SLICE, size=200))))
-    keys = one.node.replica.machine.keys
+    keys = one.node.apply_loop.machine.keys
     sim.run_until(lambda: keys.counters.serial)
     watches.append(watch(one, causal=True))
     assert keys.counters.revision == 0  # It began while the revision was half stored.

@@ -46,10 +46,10 @@ class Volume:
 
         async def fetch():
             source = sim.machines[node]
-            await server.sleep(server.process, sim.tuning.heartbeat_ms)
+            await server.sleep(server.process, sim.timers.heartbeat_ms)
             if source.up and sim.network.passes(Packet(node, server.id, "State")):
                 await self._catch_up_with(source)
-            await server.process.sleep(sim.tuning.timeout_ms)
+            await server.process.sleep(sim.timers.timeout_ms)
             self.fetching = False
 
         if not self.fetching:
@@ -61,7 +61,7 @@ class Volume:
         await server.sleep(server.state_writer, 4 * server.flush_ms_max)
         flusher.held = True
         while flusher.moved_ms is not None:
-            await server.process.sleep(server.sim.tuning.tick_ms)
+            await server.process.sleep(server.sim.timers.tick_ms)
         if self.keeper.would_advance(snapshot):
             await self._store(snapshot)
             self.keeper.install(snapshot)
@@ -79,7 +79,7 @@ class Volume:
 class OrderedVolume(Volume):
     @property
     def keeper(self):
-        return self._server.node.replica
+        return self._server.node.apply_loop
 
     async def _catch_up_with(self, source):
         await self._replace(source.ordered.snapshot, "copied the state")
@@ -90,7 +90,7 @@ class SessionVolume(Volume):
 
     @property
     def keeper(self):
-        return self._server.node.session_keeper
+        return self._server.node.session_apply_loop
 
     def sync(self, write):
         server, merged = self._server, saved_in(self.snapshot).vector

@@ -9,7 +9,7 @@ from kvstore.state.reader import Reader
 from kvstore.storage.database import Database
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
-from kvstore_cluster.records import Batch, Entry, Membership, Position
+from kvstore_cluster.records import CommandBatch, Entry, Membership, Position
 
 EVERYTHING = Range(b"", END)
 
@@ -59,7 +59,7 @@ class Rig:
     def apply(self, command, pause=lambda: None, ours=True):
         """Apply a command as an entry of its own, whose index is also its timestamp."""
         index, replies = self.machine.position.index + 1, {}
-        batch = Batch(1, 7, 1, self.time_ms, 0, [index], [encode_command(command)])
+        batch = CommandBatch(1, 7, 1, self.time_ms, 0, [index], [encode_command(command)])
         entry = Entry(index, 1, hybrid.at(self.wall_ms) + index, self.time_ms, [batch])
         for _ in self.machine.apply(entry, 7 if ours else 8, replies.__setitem__):
             pause()

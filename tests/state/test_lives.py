@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from kvstore.api import operations as ops
-from kvstore.api.operations import Command, Life, Range, ValueType
+from kvstore.api.operations import Command, Expiry, Range, ValueType
 from kvstore.state.keys import decode_head
 from kvstore.state.lease_commands import Expire
 from tests.state.rig import EVERYTHING, MemoryDisk, Rig, finish, read
@@ -18,8 +18,8 @@ TABLES = ["expiries", "lease_keys", "leases", "lease_deadlines"]
 
 def operation(random):
     key, ttl_ms = random.choice(KEYS), random.choice([0, 5, 30])
-    life = random.choice([(ttl_ms, 0), (0, random.choice(LEASES))])
-    put = ops.Put(key, b"1", ValueType.TEXT, Life(*life, keep=random.random() < 0.4))
+    expiry = random.choice([(ttl_ms, 0), (0, random.choice(LEASES))])
+    put = ops.Put(key, b"1", ValueType.TEXT, Expiry(*expiry, keep=random.random() < 0.4))
     others = ops.Add(key, 1, ttl_ms), ops.Delete(key), ops.DeleteRange(Range(key, b"d"))
     return random.choice([put, put, ops.Put(key, b"1", ValueType.TEXT), *others])
 
@@ -33,11 +33,13 @@ def after(operations, lives, leases, now_ms):
         elif isinstance(op, ops.DeleteRange):
             new = {key: new[key] for key in new if not op.range.start <= key < op.range.end}
         else:
-            life = Life(op.ttl_ms, keep=True) if isinstance(op, ops.Add) else op.life or Life()
-            if not (life.keep and op.key in new):
-                if life.lease and life.lease not in leases:
+            expiry = (
+                Expiry(op.ttl_ms, keep=True) if isinstance(op, ops.Add) else op.expiry or Expiry()
+            )
+            if not (expiry.keep and op.key in new):
+                if expiry.lease and expiry.lease not in leases:
                     return lives
-                new[op.key] = life.ttl_ms and now_ms + life.ttl_ms + 1, life.lease
+                new[op.key] = expiry.ttl_ms and now_ms + expiry.ttl_ms + 1, expiry.lease
     return new
 
 

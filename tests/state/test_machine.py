@@ -5,11 +5,11 @@ from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, ValueType
 from kvstore.state import outcomes
 from kvstore.state.budget import Budget
-from kvstore.state.machine import Tidy
+from kvstore.state.machine import Trim
 from kvstore.state.view import View
 from tests.state.rig import EVERYTHING, Rig, finish, read
 
-NO_TRIM = Tidy(0, 1 << 40)
+NO_TRIM = Trim(0, 1 << 40)
 
 
 def put(key, value=b"v"):
@@ -21,7 +21,7 @@ def test_history_is_trimmed_to_its_size_and_the_present_is_kept():
     rig.apply(Command(put(b"old")))
     for _ in range(100):
         rig.apply(Command(put(b"busy", b"x" * 1000)))
-    rig.apply(Tidy(0, 10_000))
+    rig.apply(Trim(0, 10_000))
     floor = rig.machine.keys.counters.floor
     assert rig.machine.revision - floor == 9
     assert rig.rows("history") == 9 + 2

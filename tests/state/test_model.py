@@ -13,7 +13,7 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import END, Range, ValueType
 from kvstore.state import reader, view
-from kvstore.state.machine import Tidy
+from kvstore.state.machine import Trim
 from tests.state.rig import EVERYTHING, LmdbDisk, MemoryDisk, Rig, finish, read
 
 KEYS = [b"a", b"a\0", b"a/1", b"a/2", b"b", b"c", b"z" * 511]
@@ -158,7 +158,7 @@ class Story:
     def trim(self, kept):
         model = self.model
         model.floor = max(model.floor, model.revision - kept)
-        self.rig.apply(Tidy(self.hlcs[model.floor] + 1, 1 << 40), self.pause)
+        self.rig.apply(Trim(self.hlcs[model.floor] + 1, 1 << 40), self.pause)
         assert self.rig.machine.keys.counters.floor == model.floor
 
     def chore(self, name, kept):

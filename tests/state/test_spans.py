@@ -13,7 +13,7 @@ from kvstore.api.operations import END, Range
 from kvstore.state.spans import SpanIndex
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Owner
-from kvstore.transactions.timestamp_cache import Stamps
+from kvstore.transactions.timestamp_cache import TimestampCache
 
 KEYS = [b"a", b"a\0", b"ab", b"b", b"c"]
 BOUNDS = [b"", *KEYS, END]
@@ -84,13 +84,13 @@ def test_thousands_of_nested_ranges_take_memory_in_proportion(shuffled):
 @seeded
 @given(st.lists(st.tuples(st.integers(1, 4), st.sampled_from(SPANS)), max_size=8))
 def test_stamps_refuse_exactly_the_keys_that_a_younger_one_wrote(writes):
-    stamps = Stamps()
-    stamps.begin(Owner(0))
+    timestamps = TimestampCache()
+    timestamps.begin(Owner(0))
     for timestamp, span in writes:
-        stamps.note(Owner(timestamp), Footprint(writes=[span]))
+        timestamps.note(Owner(timestamp), Footprint(writes=[span]))
     for timestamp, key in product(range(5), SAMPLES):
         if any(at > timestamp and key in KEYS_IN[span] for at, span in writes):
             with pytest.raises(Conflict):
-                stamps.check(Owner(timestamp), [key], [])
+                timestamps.check(Owner(timestamp), [key], [])
         else:
-            stamps.check(Owner(timestamp), [key], [])
+            timestamps.check(Owner(timestamp), [key], [])

@@ -3,12 +3,12 @@ import pytest
 from kvstore.storage.errors import Damaged
 from kvstore.storage.files import RealFiles
 from kvstore.storage.wal import Wal
-from kvstore_cluster.records import Batch, Entry, Record, Standing
+from kvstore_cluster.records import CommandBatch, Entry, HardState, Record
 from kvstore_cluster.sim.disk import Disk
 
 
 def entry(index, epoch=1, payload=b"payload"):
-    return Entry(index, epoch, 0, 0, [Batch(1, 1, epoch, 0, 0, [index], [payload])])
+    return Entry(index, epoch, 0, 0, [CommandBatch(1, 1, epoch, 0, 0, [index], [payload])])
 
 
 class Files(RealFiles):
@@ -61,7 +61,7 @@ def flipped(data, offset):
 
 def test_records_come_back_and_a_rewritten_index_reads_as_its_newest(tmp_path):
     wal, _ = reopen(tmp_path, files=RealFiles)
-    records = [Standing(1, 2), entry(1), entry(2), entry(3), entry(2, epoch=2)]
+    records = [HardState(1, 2), entry(1), entry(2), entry(3), entry(2, epoch=2)]
     append(wal, *records[:3])
     append(wal, *records[3:])
     again, recovered = reopen(tmp_path, files=RealFiles)
@@ -115,7 +115,7 @@ def test_rot_after_start_up_is_found_when_the_entry_is_read(tmp_path):
 
 def one_entry_a_segment(directory):
     wal, _ = reopen(directory, segment_bytes=1)
-    append(wal, Standing(1, 2, epoch=3, promised=2), entry(1))
+    append(wal, HardState(1, 2, epoch=3, promised=2), entry(1))
     for index in (2, 3, 4):
         append(wal, entry(index))
     return wal, sorted(directory.iterdir())
@@ -147,7 +147,7 @@ def test_cutting_frees_old_segments_and_keeps_the_promise(tmp_path):
     append(wal, entry(5))
     assert [file.exists() for file in files] == [False, False, True, True]
     wal, recovered = reopen(tmp_path)
-    assert recovered[:2] == [Standing(1, 2, epoch=3, promised=2), entry(3)]
+    assert recovered[:2] == [HardState(1, 2, epoch=3, promised=2), entry(3)]
     assert wal.cut(5, keep_bytes=0) == 4
 
 

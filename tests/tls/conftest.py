@@ -20,8 +20,8 @@ class Issuer:
         stem = self.ca.with_name(str(next(self._numbers)))
         cert, key = stem.with_suffix(".cert"), stem.with_suffix(".key")
         key.write_bytes(new_key())
-        signer, life = by or self.authority, timedelta(days=days)
-        cert.write_bytes(signer.issue(node, ["localhost"], key.read_bytes(), life))
+        signer, expiry = by or self.authority, timedelta(days=days)
+        cert.write_bytes(signer.issue(node, ["localhost"], key.read_bytes(), expiry))
         return cert, key
 
     def certificates(self, node):

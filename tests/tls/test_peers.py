@@ -13,14 +13,14 @@ import uvloop
 from kvstore.api.addresses import Address
 from kvstore.server import frames, transfer
 from kvstore.server.peer_links import PeerLinks
-from kvstore.server.peers import Peers
+from kvstore.server.peers import PeerConnections
 from kvstore.setup.authority import Authority
 from kvstore.storage.writer import encode_chunk
-from kvstore_cluster.messages import Envelope, Return
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.messages import Envelope, PrimaryReply
+from kvstore_cluster.timers import Timers
 from tests.wire import PATIENCE_S
 
-TUNING = Tuning(heartbeat_ms=5, timeout_ms=60_000)
+TUNING = Timers(heartbeat_ms=5, timeout_ms=60_000)
 
 
 class Peer:
@@ -33,14 +33,16 @@ class Peer:
             on_disconnected=lambda _: None,
         )
         self.links = PeerLinks(certificates)
-        self.peers = Peers(node, lambda: addresses, TUNING, listener, serve_state, self.links)
+        self.peers = PeerConnections(
+            node, lambda: addresses, TUNING, listener, serve_state, self.links
+        )
 
     async def listen(self, host="127.0.0.1", port=0):
         self.server = await asyncio.get_running_loop().create_server(self.peers.accept, host, port)
         return Address(*self.server.sockets[0].getsockname())
 
     def say(self, node, data=b""):
-        self.peers.send([(node, Envelope(7, 1, 1, Return(1, data)))])
+        self.peers.send([(node, Envelope(7, 1, 1, PrimaryReply(1, data)))])
 
     def close(self):
         self.peers.close()
@@ -137,7 +139,7 @@ def test_messages_and_the_state_arrive_whole_but_only_for_the_node_itself(issuer
             await chat(one, two, lambda: one.heard and two.heard)
             for _ in range(4):
                 two.say(1, large)
-            await chat(one, two, lambda: one.heard.count(Return(1, large)) == 4)
+            await chat(one, two, lambda: one.heard.count(PrimaryReply(1, large)) == 4)
             for fault in BAD.values():
                 with pytest.raises(transfer.BadTransfer):
                     await copy(PeerLinks(fault(issuer, 2)), one.address)

@@ -18,7 +18,7 @@ from bench.lab.findings import Findings
 from bench.lab.member import TUNING, founded_log
 from bench.lab.world import World
 from kvstore_cluster.clocks.discipline import LEADING_SLEW, POLL_MS, Discipline
-from kvstore_cluster.context import Local, Seed
+from kvstore_cluster.context import Context, InitialPeers
 from kvstore_cluster.messages import AskTime, TellTime
 
 
@@ -26,17 +26,19 @@ class Disciplined(trial.Timekeeper):
     def __init__(self, world: World, node: int) -> None:
         super().__init__(world, node)
         addresses = dict.fromkeys(world.ids, "")
-        self.local = Local(founded_log(node, addresses), Seed(addresses), TUNING, world.random)
-        self.discipline = Discipline(self.local, ntp=None)
+        self.context = Context(
+            founded_log(node, addresses), InitialPeers(addresses), TUNING, world.random
+        )
+        self.discipline = Discipline(self.context, ntp=None)
 
     @property
     def time_ms(self) -> float:
         self.advance()
-        return self.local.clock_ms
+        return self.context.clock_ms
 
     def poll(self) -> None:
         self.advance()
-        self.discipline.on_heartbeat(primary=1, in_touch=set(self.others))
+        self.discipline.on_tick(primary=1, in_touch=set(self.others))
         self.advance()
 
     def on_time(self, sender: int, fields: object) -> None:
@@ -46,12 +48,12 @@ class Disciplined(trial.Timekeeper):
     on_ask = on_tell = on_time
 
     def advance(self) -> None:
-        self.local.set_time(self.raw_ms, wall_ms=self.raw_ms)
+        self.context.set_time(self.raw_ms, wall_ms=self.raw_ms)
         self.discipline.advance()
-        for node, envelope in self.local.outbox:
+        for node, envelope in self.context.outbox:
             message = envelope.message
             self.send(node, "ask" if isinstance(message, AskTime) else "tell", message)
-        self.local.outbox.clear()
+        self.context.outbox.clear()
 
 
 def bound(found: Findings) -> float:

@@ -8,18 +8,18 @@ import orjson
 from bench.lab.no_rows import NoRows
 from bench.lab.world import Peer, World
 from kvstore.node.node import Node
-from kvstore.storage.settings import Policy
+from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Changes
 from kvstore.storage.wal import Write
 from kvstore.transactions.calls import decode_call, decode_reply
-from kvstore_cluster.context import Seed
+from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.messages import Envelope
 from kvstore_cluster.sim.disk import Disk
 from kvstore_cluster.sim.scheduler import Clock, Future
-from kvstore_cluster.timers import Tuning
+from kvstore_cluster.timers import Timers
 
 SERVER = 0
-_TUNING = Tuning(timeout_ms=60_000)  # So that no run lasts long enough to miss a flush.
+_TUNING = Timers(timeout_ms=60_000)  # So that no run lasts long enough to miss a flush.
 _STEP_MS_MAX = 30_000
 
 
@@ -60,7 +60,9 @@ class Server(Peer):
         self.waited_ms = 0.0
         self._clock = Clock(world.scheduler)
         random, volumes = Random(world.random.getrandbits(64)), (_Volume(), _Volume())
-        self._node = Node(1, Seed({1: ""}), *volumes, _NoPeers(), random, _TUNING, Policy())
+        self._node = Node(
+            1, InitialPeers({1: ""}), *volumes, _NoPeers(), random, _TUNING, StorageSettings()
+        )
         self._tick()
         world.run_until(lambda: self._node.member.applied > 1, math.inf)
 

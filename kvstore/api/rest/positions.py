@@ -21,7 +21,7 @@ _SHAPE = re.compile(r"([0-9a-f]{1,16})\.([0-9]{1,18})((?:\.[0-9a-f]{1,16}-[0-9]{
 Vector = dict[int, int]
 
 
-class Token(msgspec.Struct, frozen=True, gc=False):
+class CausalPosition(msgspec.Struct, frozen=True, gc=False):
     """What a client has seen: of the ordered keys, and of the sessions."""
 
     revision: int = 0
@@ -40,15 +40,17 @@ def write_token(cluster: int, revision: int, vector: Vector) -> bytes:
     return text + b"".join([b".%x-%d" % slot for slot in vector.items()]) if vector else text
 
 
-def parse_token(text: str, what: str = "KV-Token") -> tuple[int, Token]:
+def parse_token(text: str, what: str = "KV-Token") -> tuple[int, CausalPosition]:
     """A token, and the cluster that it is from."""
     if not (match := _SHAPE.fullmatch(text)):
         raise InvalidRequest(f"{what} {quoted(text)} is not one that a reply gave")
     slots = (slot.partition("-") for slot in match[3].split(".")[1:])
-    return int(match[1], 16), Token(int(match[2]), {int(s, 16): int(n) for s, _, n in slots})
+    return int(match[1], 16), CausalPosition(
+        int(match[2]), {int(s, 16): int(n) for s, _, n in slots}
+    )
 
 
-def read_token(text: str, cluster: int, what: str = "KV-Token") -> Token:
+def read_token(text: str, cluster: int, what: str = "KV-Token") -> CausalPosition:
     theirs, token = parse_token(text, what)
     check_cluster(what, theirs, cluster)
     return token

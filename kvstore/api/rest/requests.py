@@ -156,7 +156,7 @@ class Append(Form, tag="append", tag_field="op", kw_only=True):
         if len(prefix) > limits.APPEND_PREFIX_BYTES_MAX:
             raise TooLarge(f"an append's prefix is at most {limits.APPEND_PREFIX_BYTES_MAX} bytes")
         value = _value("value", self.value, self.value_base64, self.type)
-        return ops.Append(prefix, *value, to_life(self.ttl, self.lease, self.keep_ttl))
+        return ops.Append(prefix, *value, to_expiry(self.ttl, self.lease, self.keep_ttl))
 
 
 class Condition(Keys, kw_only=True):
@@ -264,12 +264,12 @@ def to_ms(seconds: float) -> int:
     return math.ceil(round(seconds * 1000, 6)) or int(seconds > 0)  # Up: nothing ends early.
 
 
-def to_life(ttl: float | None, lease: str | None, keep: bool) -> ops.Life | None:
+def to_expiry(ttl: float | None, lease: str | None, keep: bool) -> ops.Expiry | None:
     if lease is None:
-        return ops.Life(to_ms(ttl or 0), 0, keep) if ttl or keep else None
+        return ops.Expiry(to_ms(ttl or 0), 0, keep) if ttl or keep else None
     if ttl:
         raise InvalidRequest("give ttl or lease, not both")
-    return ops.Life(0, lease_id(lease), keep)
+    return ops.Expiry(0, lease_id(lease), keep)
 
 
 def to_fence(lock: bytes | None, fence: int | None) -> tuple[ops.FenceCondition, ...]:
@@ -324,7 +324,7 @@ class Validator:
     def operation(self, form: Operation, depth: int) -> ops.Operation:
         if isinstance(form, Put):
             value = _value("value", form.value, form.value_base64, form.type)
-            return ops.Put(form.to_key(), *value, to_life(form.ttl, form.lease, form.keep_ttl))
+            return ops.Put(form.to_key(), *value, to_expiry(form.ttl, form.lease, form.keep_ttl))
         if isinstance(form, Get):
             return ops.Get(form.to_key(), form.revision, form.for_update)
         if isinstance(form, Add):

@@ -24,7 +24,7 @@ class Lock(Span, kw_only=True):
     shared: bool = False
 
 
-class Step(requests.Form, kw_only=True):
+class StepForm(requests.Form, kw_only=True):
     step: requests.Natural | None = None
     conditions: list[requests.Condition] = field(name="if", default_factory=list)
     operations: list[requests.Operation] = field(name="ops", default_factory=list)
@@ -37,7 +37,7 @@ class Step(requests.Form, kw_only=True):
         return ops.Txn(conditions, validator.operations("ops", self.operations, depth=1))
 
 
-class Begin(Step, kw_only=True):
+class Begin(StepForm, kw_only=True):
     mode: Literal["optimistic", "2pl", "timestamp"] | None = None
     lock: list[Lock] | None = None
     timeout: Seconds | None = None
@@ -63,4 +63,4 @@ def to_spans(forms: list[Span] | list[Lock]) -> list[bytes | ops.Range]:
 
 
 BEGIN = msgspec.json.Decoder(Begin)
-STEP = msgspec.json.Decoder(Step)
+STEP = msgspec.json.Decoder(StepForm)

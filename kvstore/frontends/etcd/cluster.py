@@ -27,7 +27,7 @@ class ClusterHandlers:
         self._node = node
         self._headers = headers
         self._peer_addresses = peer_addresses
-        self._doorkeeper = node.service.doorkeeper
+        self._authenticator = node.service.authenticator
         self._entrance = Entrance(bridge)
 
     async def version(self, request: Request, _: bytes) -> Response:
@@ -37,13 +37,13 @@ class ClusterHandlers:
     async def members(self, request: Request, _: bytes) -> Response:
         """Clients ask this before they authenticate, so strangers get all but the peer ports."""
         await request.read(_PUBLIC_BYTES_MAX)
-        node, keeper = self._node, self._doorkeeper
+        node, keeper = self._node, self._authenticator
         if not node.service.cluster:
             raise Unavailable("this node has not joined a cluster yet")
         known = not keeper.is_on or keeper.find(request.headers.get(b"authorization", b""))
         addresses = self._peer_addresses() if known else {}
         members = []
-        for member in status.describe(node.member, node.replica.machine, addresses)["members"]:
+        for member in status.describe(node.member, node.apply_loop.machine, addresses)["members"]:
             shown = {
                 "ID": str(member["id"]),
                 "name": f"node{member['id']}",
@@ -57,7 +57,11 @@ class ClusterHandlers:
 
     async def status(self, request: Request, _: bytes) -> Response:
         forms.read(await request.read())
-        member, machine, header = self._node.member, self._node.replica.machine, self._headers.now()
+        member, machine, header = (
+            self._node.member,
+            self._node.apply_loop.machine,
+            self._headers.now(),
+        )
         size = str(max(machine.keys.counters.history_bytes, 1))
         reply = {
             "header": header,
@@ -75,11 +79,11 @@ class ClusterHandlers:
     async def authenticate(self, request: Request, _: bytes) -> Response:
         """The password is one of our tokens, and is handed back. The name does not matter."""
         password = forms.read(await request.read(_PUBLIC_BYTES_MAX)).get("password")
-        if not self._doorkeeper.is_on:
+        if not self._authenticator.is_on:
             raise refusal("authentication is not enabled", Code.FAILED_PRECONDITION)
         token = password.strip().encode() if isinstance(password, str) else b""
         try:
-            if not self._doorkeeper.find(token):
+            if not self._authenticator.find(token):
                 await self._entrance.admit(token, only_looks=False)
         except Unauthenticated:
             raise refusal("authentication failed, invalid user ID or password") from None

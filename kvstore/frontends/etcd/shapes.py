@@ -10,9 +10,9 @@ from kvstore.state.scans import Row, row_of
 
 class Headers:
     def __init__(self, node: Node) -> None:
-        self._replica = node.replica
+        self._apply_loop = node.apply_loop
         self._service = node.service
-        self._member_id = str(node.member.local.id)
+        self._member_id = str(node.member.context.id)
 
     def at(self, revision: int) -> Json:
         return {
@@ -20,7 +20,7 @@ class Headers:
             "member_id": self._member_id,
             "revision": str(revision + 1),
             # Not the epoch that was promised: that one may never begin, and a term must not fall.
-            "raft_term": str(self._replica.machine.position.epoch),
+            "raft_term": str(self._apply_loop.machine.position.epoch),
         }
 
     def now(self) -> Json:

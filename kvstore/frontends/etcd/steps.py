@@ -64,12 +64,12 @@ def put(form: Form) -> Step:
     if len(form) == 2 and "value" in form:
         return Step(plain, _answer_put, (plain.key,))
     key, lease, keeps_lease = plain.key, lease_in(form, "lease"), flag(form, "ignore_lease")
-    plain.life = ops.Life(0, lease, keeps_lease) if lease or keeps_lease else None
+    plain.expiry = ops.Expiry(0, lease, keeps_lease) if lease or keeps_lease else None
     operation: ops.Operation = plain
     if flag(form, "ignore_value"):
         if plain.value:
             raise refusal("value is provided")
-        operation = ops.Touch(key, plain.life)
+        operation = ops.Touch(key, plain.expiry)
     if keeps_lease:
         if lease:
             raise refusal("lease is provided")

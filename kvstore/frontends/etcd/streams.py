@@ -29,11 +29,11 @@ class Streams:
         self.service = node.service
         self.wake = wake
         self.held_bytes = 0  # Of unfinished messages.
-        self._replica = node.replica
+        self._apply_loop = node.apply_loop
 
     @property
     def counters(self) -> Counters:
-        return self._replica.machine.keys.counters
+        return self._apply_loop.machine.keys.counters
 
     @property
     def oldest(self) -> int:

@@ -22,7 +22,7 @@ from kvstore.api.operations import (
     may_write,
 )
 from kvstore.api.rest import positions
-from kvstore.api.rest.positions import Token
+from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.rest.inputs import (
     ReadOptions,
     WriteOptions,
@@ -34,7 +34,7 @@ from kvstore.frontends.rest.inputs import (
 from kvstore.net.clock import now_ms
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON, Response
-from kvstore.net.scheduler import Pending, Seats, pause
+from kvstore.net.scheduler import Future, Semaphore, pause
 from kvstore.service.service import Service
 from kvstore.state.replies import Reply
 from kvstore.state.steps import SLICE, Steps
@@ -43,7 +43,7 @@ from kvstore_cluster.waiting import Failure, Waiter
 
 T = TypeVar("T")
 
-NOTHING_SEEN = Token()
+NOTHING_SEEN = CausalPosition()
 _SCANS_MAX = 4  # At once. Each may build a reply of many megabytes.
 
 
@@ -51,15 +51,15 @@ class Bridge:
     def __init__(self, service: Service, wake: Callable[[], None]) -> None:
         self.service = service
         self._wake = wake
-        self._doorkeeper = service.doorkeeper
-        self._scans = Seats(_SCANS_MAX)
+        self._authenticator = service.authenticator
+        self._scans = Semaphore(_SCANS_MAX)
 
-    def seen_by(self, request: Request) -> Token:
+    def seen_by(self, request: Request) -> CausalPosition:
         if token := request.headers.get(b"kv-token"):
             return positions.read_token(token.decode("latin-1"), self.service.cluster)
         return NOTHING_SEEN
 
-    def token_header(self, seen: Token, revision: int = 0) -> bytes:
+    def token_header(self, seen: CausalPosition, revision: int = 0) -> bytes:
         """Covers what the request had seen, and the revision that its reply reflects."""
         token = positions.write_token(
             self.service.cluster, max(revision, seen.revision), seen.vector
@@ -68,15 +68,15 @@ class Bridge:
 
     def wait_for(
         self, start: Callable[[T, float, Waiter], None], argument: T, deadline_ms: float
-    ) -> Pending[Any]:
+    ) -> Future[Any]:
         """Make a call on the node, for its result or `Failure`."""
-        pending: Pending[Any] = Pending()
+        pending: Future[Any] = Future()
         start(argument, deadline_ms, pending)
         self._wake()
         return pending
 
-    def barrier(self, deadline_ms: float) -> Pending[Failure | None]:
-        pending: Pending[Failure | None] = Pending()
+    def barrier(self, deadline_ms: float) -> Future[Failure | None]:
+        pending: Future[Failure | None] = Future()
         self.service.barrier(deadline_ms, pending)
         self._wake()
         return pending
@@ -91,7 +91,7 @@ class Bridge:
         caller, action = request.caller, command.action
         leases: tuple[int, ...] = ()
         if not caller.admin:
-            if type(action) is Put and not (command.conditions or action.life):
+            if type(action) is Put and not (command.conditions or action.expiry):
                 caller.check_write(action.key)  # The commonest request is spared a footprint.
             else:
                 leases = caller.check(action, command.conditions)
@@ -99,7 +99,7 @@ class Bridge:
             self.check(request)
         if command.idempotency_key:
             _refuse_if_stale(request)
-        pending: Pending[Reply | Failure] = Pending()
+        pending: Future[Reply | Failure] = Future()
         self.service.write(command, now_ms() + 1000 * timeout_s, pending, caller.id, leases)
         self._wake()
         if isinstance(reply := await pending, Failure):
@@ -121,18 +121,18 @@ class Bridge:
 
     def check(self, request: Request) -> None:
         """Refuse a request whose token has ended since it came, as far as this node knows."""
-        self._doorkeeper.check(request.caller)
+        self._authenticator.check(request.caller)
 
     async def confirm(self, request: Request, timeout_s: float) -> None:
         """Likewise, as far as any node knows: for what neither reads nor writes keys."""
-        if self._doorkeeper.is_on:
+        if self._authenticator.is_on:
             await self.catch_up(request, ReadOptions(timeout_s), NOTHING_SEEN)
 
     def while_allowed(
         self, request: Request, end: Callable[[KVError], None]
     ) -> AbstractContextManager[None]:
         """For a request that lasts: `end` is called if its token is revoked or expires."""
-        return self._doorkeeper.following(request.caller, end)
+        return self._authenticator.following(request.caller, end)
 
     async def write(
         self,
@@ -158,7 +158,9 @@ class Bridge:
         seen = self.seen_by(request)
         return self.respond(await self.read(request, action, parse(query, ReadOptions)), seen)
 
-    async def call(self, request: Request, call: calls.Call, timeout_s: float) -> Response:
+    async def call(
+        self, request: Request, call: calls.TransactionCall, timeout_s: float
+    ) -> Response:
         seen = self.seen_by(request)
         answer = await self.wait_for(self.service.call, call, now_ms() + 1000 * timeout_s)
         if answer is Failure.UNKNOWN:
@@ -168,13 +170,17 @@ class Bridge:
         return self.respond(calls.decode_reply(answer), seen)
 
     async def catch_up(
-        self, request: Request, options: ReadOptions, seen: Token, wanted: int | None = None
+        self,
+        request: Request,
+        options: ReadOptions,
+        seen: CausalPosition,
+        wanted: int | None = None,
     ) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""
         deadline_ms = now_ms() + 1000 * options.timeout
         causal = options.consistency == "causal"
         if causal:
-            pending: Pending[Failure | None] = Pending()
+            pending: Future[Failure | None] = Future()
             self.service.reach(max(seen.revision, wanted or 0), deadline_ms, pending)
         else:
             pending = self.barrier(deadline_ms)
@@ -185,7 +191,7 @@ class Bridge:
                     "has seen; try another node"
                 )
             raise error_for(failure)
-        self._doorkeeper.check(request.caller)
+        self._authenticator.check(request.caller)
 
     async def scan(self, steps: Steps[T]) -> T:
         """Run a read of many keys."""
@@ -195,10 +201,10 @@ class Bridge:
     async def scan_for(self, request: Request, steps: Steps[T]) -> T:
         """Likewise, for one that may come to see what is written after its token has ended."""
         found = await self.scan(steps)
-        self._doorkeeper.check(request.caller)
+        self._authenticator.check(request.caller)
         return found
 
-    def respond(self, reply: Reply, seen: Token, headers: bytes = b"") -> Response:
+    def respond(self, reply: Reply, seen: CausalPosition, headers: bytes = b"") -> Response:
         if reply.replayed:
             headers += b"Idempotent-Replayed: true\r\n"
         elif reply.status in (Overloaded.status, Unavailable.status):

@@ -56,4 +56,4 @@ class CensusHandlers:
         return bridge.respond(Reply(200, service.revision, body), seen)
 
     def _state(self) -> State:
-        return self._node.replica.machine
+        return self._node.apply_loop.machine

@@ -18,7 +18,7 @@ _LOOK_S = 0.02
 class Entrance:
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
-        self._doorkeeper = bridge.service.doorkeeper
+        self._authenticator = bridge.service.authenticator
         self._waiting = 0
 
     async def admit(self, header: bytes, only_looks: bool) -> Caller:
@@ -32,20 +32,20 @@ class Entrance:
         try:
             await self._catch_up(token_hash, _BRIEF_S if only_looks else limits.TIMEOUT_S_DEFAULT)
         except Unavailable:
-            if only_looks and self._doorkeeper.awaits_seeding(token_hash):
+            if only_looks and self._authenticator.awaits_seeding(token_hash):
                 # The operator must be able to see why a new cluster does not come up.
                 return Caller(AccessToken(token_hash, "admin", False, [], 0))
             raise
         finally:
             self._waiting -= 1
-        if caller := self._doorkeeper.find(header):
+        if caller := self._authenticator.find(header):
             return caller
         raise Unauthenticated("the access token is unknown, revoked or expired")
 
     async def _catch_up(self, token_hash: bytes, timeout_s: float) -> None:
         deadline_ms = now_ms() + 1000 * timeout_s
         # Word that tokens are needed can come before the first of them, which this may be.
-        while not self._doorkeeper.is_seeded or self._doorkeeper.awaits_seeding(token_hash):
+        while not self._authenticator.is_seeded or self._authenticator.awaits_seeding(token_hash):
             if now_ms() >= deadline_ms:
                 raise Unavailable("the admin token is not stored yet; that takes a majority")
             await in_task(asyncio.sleep(_LOOK_S))
@@ -54,4 +54,4 @@ class Entrance:
             raise Unavailable(
                 "this node does not know the access token, and could not ask a majority in time"
             )
-        self._doorkeeper.on_caught_up()
+        self._authenticator.on_caught_up()

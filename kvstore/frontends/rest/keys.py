@@ -74,7 +74,7 @@ class KeyHandlers:
         value = await request.read(limits.VALUE_BYTES_MAX)
         put = ops.Put(key, value, inputs.type_of(value, headers.get(b"content-type")))
         if has_query:
-            put.life = requests.to_life(options.ttl, options.lease, options.keep_ttl)
+            put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
         conditions = options.conditions(request, key)
         return await self._bridge.write(request, put, options.timeout, conditions, tagged=True)
 

@@ -8,14 +8,14 @@ from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.errors import NoSuchRoute, OutcomeUnknown
 from kvstore.api.rest import lease_forms, requests
-from kvstore.api.rest.positions import Token
+from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.rest import inputs
 from kvstore.frontends.rest.bridge import Bridge
 from kvstore.frontends.rest.inputs import ReadOptions, WriteOptions, parse, query_of
 from kvstore.net.clock import now_ms
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
-from kvstore.net.scheduler import Pending
+from kvstore.net.scheduler import Future
 from kvstore.state.replies import Json, Reply
 
 _LOOK_S = 0.25  # How often a request that waits for a lock checks that its client is still there.
@@ -90,7 +90,7 @@ class TenureHandlers:
     ) -> Json:
         service, name, fence = self._service, acquire.name, queued["fence"]
         while (grant := service.grant_of(name, fence, acquire.lease)) is None:
-            if not (request.connection.is_open and service.doorkeeper.allows(request.caller)):
+            if not (request.connection.is_open and service.authenticator.allows(request.caller)):
                 withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
                 deadline = now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
                 await self._bridge.wait_for(service.write, withdraw, deadline)
@@ -100,15 +100,15 @@ class TenureHandlers:
                     "this node cannot tell whether the lock will be granted; ask any node again "
                     "with the same lease, which keeps your place"
                 )
-            look: Pending[object] = Pending()
+            look: Future[object] = Future()
             service.await_lock(fence, now_ms() + 1000 * _LOOK_S, look)
             await look
         self._bridge.check(request)
         return grant
 
-    async def _write(self, request: Request, action: ops.Tenure) -> Response:
+    async def _write(self, request: Request, action: ops.LeaseOrLockAction) -> Response:
         options = parse(query_of(request), WriteOptions)
         return await self._bridge.write(request, action, options.timeout)
 
-    def _respond(self, body: Json, seen: Token) -> Response:
+    def _respond(self, body: Json, seen: CausalPosition) -> Response:
         return self._bridge.respond(Reply(200, self._service.revision, orjson.dumps(body)), seen)

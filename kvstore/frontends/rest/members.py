@@ -45,7 +45,7 @@ class MemberHandlers:
 
     async def add(self, request: Request, _: bytes) -> Response:
         form = requests.decode(_NEW_MEMBER, await request.read())
-        if _level_of_joiner(request) < (level := self._member.local.level):
+        if _level_of_joiner(request) < (level := self._member.context.level):
             raise InvalidRequest(
                 f"the cluster is at feature level {level}, which the release of node {form.id} "
                 "cannot follow; upgrade that node first"

@@ -7,7 +7,7 @@ from kvstore.frontends.rest.inputs import NoOptions, parse, query_of
 from kvstore.metrics.measures import Metric, gauge
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
-from kvstore.net.scheduler import Seats, in_task
+from kvstore.net.scheduler import Semaphore, in_task
 
 _TEXT = b"Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
 
@@ -15,7 +15,7 @@ _TEXT = b"Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
 class MetricsHandler:
     def __init__(self, measure: Callable[[], list[Metric]]) -> None:
         self._measure = measure
-        self._seat = Seats(1)  # Scrapes must not take the threads that the disk needs.
+        self._seat = Semaphore(1)  # Scrapes must not take the threads that the disk needs.
 
     async def scrape(self, request: Request, _: bytes) -> Response:
         parse(query_of(request), NoOptions)

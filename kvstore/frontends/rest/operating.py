@@ -47,5 +47,5 @@ class OperatingHandlers:
         parse(query_of(request), NoOptions)
         node = self._node
         return json_response(
-            status.describe(node.member, node.replica.machine, self._peer_addresses())
+            status.describe(node.member, node.apply_loop.machine, self._peer_addresses())
         )

@@ -22,7 +22,7 @@ from kvstore.api.errors import (
 )
 from kvstore.api.operations import Range
 from kvstore.api.rest import positions, requests
-from kvstore.api.rest.positions import Token
+from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.rest import inputs
 from kvstore.frontends.rest.bridge import Bridge, error_for
 from kvstore.frontends.rest.inputs import WriteOptions, parse, query_of
@@ -133,7 +133,7 @@ class SessionHandlers:
             raise Unavailable("this node's disk is too slow; nothing was changed")
         if isinstance(written, Failure):
             raise error_for(written)
-        token = bridge.token_header(Token(seen.revision, written.clock))
+        token = bridge.token_header(CausalPosition(seen.revision, written.clock))
         return Response(200, JSON + token, b'{"copies":%d}' % written.copies)
 
     def _read_id(self, text: str, write: Write) -> bytes:
@@ -149,7 +149,7 @@ class SessionHandlers:
     def _time_header(self) -> bytes:
         return b"KV-Time: %d\r\n" % self._sessions.now_ms if self._sessions.takes_ids else b""
 
-    def _seen(self, request: Request) -> Token:
+    def _seen(self, request: Request) -> CausalPosition:
         if not self._bridge.service.cluster:
             raise Unavailable("this node has not joined a cluster yet")
         return self._bridge.seen_by(request)
@@ -166,8 +166,8 @@ class SessionHandlers:
                 raise error_for(failure)
             self._bridge.check(request)
 
-    def _read_headers(self, seen: Token, place: bytes, context: Vector) -> bytes:
-        token = self._bridge.token_header(Token(seen.revision, self._sessions.shown))
+    def _read_headers(self, seen: CausalPosition, place: bytes, context: Vector) -> bytes:
+        token = self._bridge.token_header(CausalPosition(seen.revision, self._sessions.shown))
         text = positions.write_context(self._bridge.service.cluster, place, context)
         return token + b"KV-Context: %s\r\n" % text + self._time_header()
 

@@ -30,7 +30,7 @@ _LOOK_S = 0.01
 class TokenHandlers:
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
-        self._doorkeeper = bridge.service.doorkeeper
+        self._authenticator = bridge.service.authenticator
 
     async def create(self, request: Request, _: bytes) -> Response:
         form = requests.decode(token_forms.NEW_TOKEN, await request.read())
@@ -50,7 +50,7 @@ class TokenHandlers:
     async def list(self, request: Request, _: bytes) -> Response:
         bridge, seen = self._bridge, self._bridge.seen_by(request)
         await bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
-        body = orjson.dumps({"tokens": [token.to_json() for token in self._doorkeeper.tokens()]})
+        body = orjson.dumps({"tokens": [token.to_json() for token in self._authenticator.tokens()]})
         return bridge.respond(Reply(200, bridge.service.revision, body), seen)
 
     async def revoke(self, request: Request, token_id: bytes) -> Response:
@@ -65,8 +65,8 @@ class TokenHandlers:
 
     async def _unconfirmed(self, deadline_ms: float) -> tuple[int, ...]:
         """Wait for the members that can be heard. One that is down or cut off delays nothing."""
-        index = self._doorkeeper.committed
-        while any((behind := self._doorkeeper.unconfirmed(index)).values()):
+        index = self._authenticator.committed
+        while any((behind := self._authenticator.unconfirmed(index)).values()):
             if now_ms() >= deadline_ms:
                 break
             await in_task(asyncio.sleep(_LOOK_S))

@@ -72,14 +72,14 @@ class TransactionHandlers:
         positions.check_cluster("transaction", transaction.cluster, self._service.cluster)
         return transaction
 
-    def _step(self, request: Request, form: forms.Step) -> calls.Step:
+    def _step(self, request: Request, form: forms.StepForm) -> calls.Step:
         work = form.to_txn(self._service.cluster)
         leases = request.caller.check(work)
         self._service.refuse_growth_if_full(work)
         number = -1 - _random_bits(62) if form.step is None else form.step
         return calls.Step(number, work, forms.to_spans(form.release), form.commit, leases)
 
-    async def _relay(self, request: Request, call: calls.Call) -> Response:
+    async def _relay(self, request: Request, call: calls.TransactionCall) -> Response:
         return await self._bridge.call(request, call, _timeout_of(request))
 
 

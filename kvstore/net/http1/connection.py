@@ -9,7 +9,7 @@ from kvstore.api.errors import InvalidRequest, OutcomeUnknown, Overloaded
 from kvstore.net.clock import now_ms
 from kvstore.net.http1.request import Reader, Request
 from kvstore.net.http1.response import STARTS, Response, error_response
-from kvstore.net.scheduler import Pending, pause
+from kvstore.net.scheduler import Future, pause
 
 if TYPE_CHECKING:
     from kvstore.net.http1.server import Server
@@ -23,7 +23,7 @@ class Connection(asyncio.BufferedProtocol):
         self.accepted_ms = now_ms()
         self._reader = Reader(self)
         self._request: Request | None = None  # Being answered.
-        self._change: Pending[None] | None = None
+        self._change: Future[None] | None = None
         self.is_open = True
         self.blocked = False  # The client has yet to take some of what was written.
         self._streaming = False
@@ -38,9 +38,9 @@ class Connection(asyncio.BufferedProtocol):
 
     # What handlers use.
 
-    def change(self) -> Pending[None]:
+    def change(self) -> Future[None]:
         """Wait for bytes, for room to write, for the connection's end, or for `poke`."""
-        self._change = Pending()
+        self._change = Future()
         return self._change
 
     def poke(self) -> None:

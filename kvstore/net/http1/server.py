@@ -12,8 +12,8 @@ from kvstore.net.http1.connection import Connection
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
 from kvstore.net.http1.traffic import Traffic
-from kvstore.net.memory_budget import Room
-from kvstore.net.scheduler import Turns
+from kvstore.net.memory_budget import MemoryBudget
+from kvstore.net.scheduler import Scheduler
 
 _BULK_READS_PER_TURN = 8
 
@@ -23,8 +23,8 @@ class Server:
 
     def __init__(self, handle: Callable[[Request], Awaitable[Response | None]]) -> None:
         self.handle = handle
-        self.turns = Turns()
-        self.room = Room()
+        self.turns = Scheduler()
+        self.room = MemoryBudget()
         self.traffic = Traffic()
         self.pauses = Pauses()
         self.closing = False

@@ -55,7 +55,7 @@ class Checkpoints:
     async def _take_and_check(self, sim):
         keys, places, disks = list(self._keys), dict(self._places), _disks(sim)
         vectors = {server.id: server.member.causal.vector for server in sim if server.up}
-        opened = await take(self._random.choice(list(sim)), 6 * sim.tuning.timeout_ms)
+        opened = await take(self._random.choice(list(sim)), 6 * sim.timers.timeout_ms)
         if isinstance(opened, Failure):
             return opened
         manifest, now = opened.manifest, _disks(sim)
@@ -76,7 +76,7 @@ def take(server, timeout_ms=5000):
 
     async def handle(service):
         deadline_ms = server.clock.monotonic_ms + timeout_ms
-        began_ms = server.member.local.clock_ms
+        began_ms = server.member.context.clock_ms
         if failure := await server._call(timeout_ms, service.barrier):
             return failure
         is_flushed = checkpoint.flushed(server.node)
@@ -118,14 +118,14 @@ class _Tap:
 
     def __init__(self, member):
         self._member = member
-        self.slot = member.log.standing.disk
+        self.slot = member.log.hard_state.disk
         self.crossing = {}  # By cut.
         self._open = {}  # By cut: the peers that the node could hear, until their marker comes.
         if "receive" not in vars(member):
             member.taps, receive = [], member.receive
 
             def tapped(node, envelope):
-                if envelope.cluster == member.log.standing.cluster:
+                if envelope.cluster == member.log.hard_state.cluster:
                     for tap in member.taps:
                         tap._see(node, envelope.message)
                 receive(node, envelope)
@@ -141,7 +141,7 @@ class _Tap:
 
     def begin(self, cut):
         self.crossing[cut] = []
-        self._open[cut] = set(filter(self._member.presence.hears, self._member.local.peers))
+        self._open[cut] = set(filter(self._member.detector.hears, self._member.context.peers))
 
     def _see(self, node, message):
         if isinstance(message, Marker):
@@ -171,7 +171,7 @@ def _check_cut(cut, cut_id, taps):
             later = [
                 count
                 for sender, count in (*vector.items(), *held, *in_channels)
-                if sender == tap.slot == tap._member.log.standing.disk and count > sent
+                if sender == tap.slot == tap._member.log.hard_state.disk and count > sent
             ]
             detail = f"node {node} has {later}, which node {origin} sent after its record"
             require(not later, "consistent cut", detail)

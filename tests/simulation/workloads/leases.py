@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import orjson
 
 from kvstore.api import operations as ops
-from kvstore.api.operations import Life, ValueType
+from kvstore.api.operations import Expiry, ValueType
 from kvstore.state.leases import GRACE_MS
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.waiting import Failure
@@ -76,7 +76,7 @@ class Leases:
             lease.revoked = True
             return ops.Revoke(lease.id)
         # Leases take keys from each other, and writes keep or clear what a key had.
-        lives = [*[Life(lease=lease.id)] * 4, Life(keep=True), Life(_KEY_TTL_MS), None]
+        lives = [*[Expiry(lease=lease.id)] * 4, Expiry(keep=True), Expiry(_KEY_TTL_MS), None]
         keys = [_PREFIX + b"%d" % random.randrange(12) for _ in range(3)]
         return ops.Txn([], [ops.Put(k, b"", ValueType.TEXT, random.choice(lives)) for k in keys])
 

@@ -222,13 +222,13 @@ def _old_graves(sim):
     return [
         server
         for server in sim
-        if server.node.session_keeper.state.graves.any_due(server.node.sessions.now_ms)
+        if server.node.session_apply_loop.state.graves.any_due(server.node.sessions.now_ms)
     ]
 
 
 def _lasting(server):
     """Leaves out versions with a `ttl`, which each node frees in its own time."""
-    rows = server.node.session_keeper.state.each(EVERYTHING)
+    rows = server.node.session_apply_loop.state.each(EVERYTHING)
     return [(place, v) for place, versions in rows for v in versions if not v.expires_ms]
 
 

@@ -42,8 +42,8 @@ class Watches:
     def _operation(self, client):
         random = self._random
         key, value = random.choice(_KEYS), client.unique() + b"\n" * random.choice([0, 40])
-        life = random.choice([None, None, ops.Life(ttl_ms=random.randint(1, 300))])
-        put = ops.Put(key, value, ValueType.TEXT, life)
+        expiry = random.choice([None, None, ops.Expiry(ttl_ms=random.randint(1, 300))])
+        put = ops.Put(key, value, ValueType.TEXT, expiry)
         return random.choice([put, put, put, ops.Delete(key), ops.DeleteRange(Range(key, b"x"))])
 
     async def _follow(self, sim, follower):

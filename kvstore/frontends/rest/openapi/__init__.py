@@ -7,13 +7,13 @@ import orjson
 from kvstore.frontends.rest.inputs import NoOptions, parse, query_of
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON, Response
-from kvstore.net.scheduler import Seats, in_task
+from kvstore.net.scheduler import Semaphore, in_task
 
 
 class OpenApiHandler:
     def __init__(self) -> None:
         self._body = b""
-        self._seat = Seats(1)
+        self._seat = Semaphore(1)
 
     async def get(self, request: Request, _: bytes) -> Response:
         parse(query_of(request), NoOptions)

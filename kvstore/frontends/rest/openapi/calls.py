@@ -74,7 +74,7 @@ CALLS: dict[tuple[str, str], list[Call]] = {
         replies.OpenTransactions, headers=_SEEN, statuses=(504,))],
     ("POST", "/v1/transactions/{id}"): [Call(
         "step", "Take a step, or commit", (WriteOptions,), replies.StepResults,
-        transaction_forms.Step, _SEEN, statuses=_STEP)],
+        transaction_forms.StepForm, _SEEN, statuses=_STEP)],
     ("DELETE", "/v1/transactions/{id}"): [Call(
         "abort", "Abort a transaction", (WriteOptions,), replies.Ending,
         headers=_SEEN, statuses=(504,))],
