@@ -142,8 +142,8 @@ class Reconfiguration:
         flag = f"--cluster {context.log.hard_state.cluster:016x}"
         if len(now.addresses) == 1 and context.seed.founders:
             return Refusal(
-                f"node {context.id} is alone, and its flags could found a second cluster if it lost "
-                f"its disk; first restart it with {flag}"
+                f"node {context.id} is alone, and its flags could found a second cluster if it "
+                f"lost its disk; first restart it with {flag}"
             )
         seats = len(now.addresses) - len(now.read_only) + 1
         for group in sorted(founding_groups(context, self._detector)):

@@ -1,5 +1,6 @@
 """One exception for each error code. The server raises them, and the client raises them again."""
 
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 
@@ -14,10 +15,6 @@ class KVError(Exception):
         super().__init__(message)
         self.message = message
         self.details = details
-
-    def to_json(self) -> dict[str, Any]:
-        error = {"code": self.code, "message": self.message, "retryable": self.retryable}
-        return {"error": error | self.details}
 
 
 class InvalidRequest(KVError):
@@ -116,10 +113,6 @@ class ConditionFailed(KVError):
         """The indexes of the conditions that were false."""
         return list(self.details.get("failed", ()))
 
-    def to_json(self) -> dict[str, Any]:
-        # Also at the top, where a transaction with an `else` has it.
-        return super().to_json() | {"failed": self.failed}
-
 
 class Unavailable(KVError):
     """This attempt was not applied, and never will be."""
@@ -158,6 +151,7 @@ def error_classes() -> list[type[KVError]]:
     return classes
 
 
+@lru_cache(maxsize=64)
 def error_class(code: str) -> type[KVError]:
     return next((known for known in error_classes() if known.code == code), KVError)
 

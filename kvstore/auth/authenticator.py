@@ -15,19 +15,14 @@ from kvstore.api import limits
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.auth.caller import Caller
-from kvstore.node.apply_loop import ApplyLoop
 from kvstore.state.access import AccessToken, id_of, refusal
 from kvstore.state.machine import decode_command, encode_command
+from kvstore.state.state import StateOwner
 from kvstore_cluster.member import Member
 
 _SEED_TIMEOUT_MS = 2000
 
 End = Callable[[KVError], None]
-
-
-def hash_in(header: bytes) -> bytes:
-    """Of the token in an `Authorization` header, which etcd's clients send with no `Bearer`."""
-    return sha256(header[7:].strip() if header[:7].lower() == b"bearer " else header).digest()
 
 
 def _unapplied_actions(member: Member) -> Iterator[tuple[int, object]]:
@@ -40,14 +35,14 @@ def _unapplied_actions(member: Member) -> Iterator[tuple[int, object]]:
 
 
 class Authenticator:
-    def __init__(self, member: Member, apply_loop: ApplyLoop, admin_hash: str | None) -> None:
+    def __init__(self, member: Member, apply_loop: StateOwner, admin_hash: str | None) -> None:
         self._member = member
         self._context = member.context
         self._apply_loop = apply_loop
         self._seed = bytes.fromhex(admin_hash) if admin_hash else None
         self._seed_at_ms = 0.0
         self._told = bool(admin_hash)  # By the setting, a peer or the log, whatever is applied.
-        self._callers: dict[bytes, Caller] = {}  # By header.
+        self._callers: dict[bytes, Caller] = {}  # By secret.
         self._lasting: dict[Caller, dict[End, None]] = {}
         self._reviewed: object = None
         # A restart takes the state back to its last flush, perhaps to before a revocation, or to
@@ -95,18 +90,18 @@ class Authenticator:
                 behind[node] = detector.hears(node)
         return behind
 
-    def find(self, header: bytes) -> Caller | None:
+    def find(self, secret: bytes) -> Caller | None:
         """None if this node knows of no such token, or it has expired or may be revoked."""
-        tokens, caller = self._apply_loop.machine.access.tokens, self._callers.get(header)
+        tokens, caller = self._apply_loop.machine.access.tokens, self._callers.get(secret)
         if caller is None or (token := tokens.get(caller.id)) is not caller.token:
-            token = tokens.get(id_of(token_hash := hash_in(header)))
+            token = tokens.get(id_of(token_hash := sha256(secret).digest()))
             if token is None or not compare_digest(token.hash, token_hash):
                 return None
             if id_of(token_hash) in self._doubted:
                 return None
             if len(self._callers) >= limits.TOKENS_MAX:
                 self._callers.clear()
-            caller = self._callers[header] = Caller(token)
+            caller = self._callers[secret] = Caller(token)
         return None if token and token.has_expired(self._context.clock_ms) else caller
 
     def on_caught_up(self) -> None:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, SeedToken, TokenChange
-from kvstore.state.access import Access, AuthorizedCommand
+from kvstore.state.access import AuthorizedCommand
 from kvstore.state.lease_commands import Expire
-from kvstore.state.machine import Machine, decode_command
+from kvstore.state.machine import Machine, administer, decode_command
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import Entry
@@ -56,13 +56,13 @@ def _up_to(at: At, payloads: list[bytes], machine: Machine, entry: Entry) -> Ite
         else:
             is_past = machine.revision >= at.revision
         if is_past:
-            _follow_tokens(machine.access, payload, entry.hlc)
+            _follow_tokens(machine, payload, entry.hlc)
         else:
             yield payload
 
 
-def _follow_tokens(access: Access, payload: bytes, hlc: int) -> None:
-    command = decode_command(payload)
+def _follow_tokens(machine: Machine, payload: bytes, hlc: int) -> None:
+    access, command = machine.access, decode_command(payload)
     if isinstance(command, Expire):
         access.expire(command.clock_ms)
     elif isinstance(command, Command) and isinstance(change := command.action, TokenChange):
@@ -70,4 +70,4 @@ def _follow_tokens(access: Access, payload: bytes, hlc: int) -> None:
         signer = outer.token if isinstance(outer, AuthorizedCommand) else 0
         if isinstance(change, SeedToken) or access.admits(signer):
             with suppress(KVError):  # The cluster refused it too.
-                access.run(change, hlc)
+                administer(change, machine, hybrid.wall_ms(hlc))

@@ -19,7 +19,6 @@ import lmdb
 import msgspec
 
 from kvstore.api.errors import KVError
-from kvstore.api.operations import RevokeToken, SeedToken
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import Kind
@@ -29,9 +28,8 @@ from kvstore.backup.replay import At, replay
 from kvstore.sessions.apply_loop import Delivered, recover_after
 from kvstore.sessions.state import SessionState
 from kvstore.state import history
-from kvstore.state.access import Access
+from kvstore.state.access import Access, AccessToken
 from kvstore.state.machine import Machine
-from kvstore.state.replies import Json
 from kvstore.state.steps import Steps
 from kvstore.storage import writer
 from kvstore.storage.aside import ASIDE
@@ -70,7 +68,7 @@ class Restored(NamedTuple):
     cluster: str
     old_revision: int  # The keys are as they were at this revision of the old cluster.
     revision: int
-    tokens: list[Json]  # Those that work in the new cluster.
+    tokens: list[AccessToken]  # Those that work in the new cluster.
     admin_token: str | None  # The secret, if one was made.
 
 
@@ -289,7 +287,7 @@ def _check_reach(at: At | None, revision: int, newest_ms: int) -> None:
     )
 
 
-def _settle_tokens(access: Access, choice: Tokens | None, hlc: int) -> str | None:
+def _settle_tokens(access: Access, choice: Tokens | None, now_ms: int) -> str | None:
     """Returns the new admin token, if there is one."""
     if choice is None and access.seeded:
         raise RestoreError(
@@ -300,9 +298,9 @@ def _settle_tokens(access: Access, choice: Tokens | None, hlc: int) -> str | Non
     if choice is not Tokens.NEW:
         return None
     for token_id in list(access.tokens):  # Revoked, so that no node's setting brings one back.
-        access.run(RevokeToken(token_id), hlc)
+        access.revoke(token_id)
     secret = new_token()
-    access.run(SeedToken(bytes.fromhex(token_hash(secret))), hlc)
+    access.seed(bytes.fromhex(token_hash(secret)), now_ms)
     return secret
 
 
@@ -314,7 +312,7 @@ def _found(
     tokens: Tokens | None,
 ) -> Restored:
     machine, now_ms = keys.state, time.time() * 1000
-    admin_token = _settle_tokens(machine.access, tokens, hybrid.at(now_ms))
+    admin_token = _settle_tokens(machine.access, tokens, int(now_ms))
     if at and at.revision is not None:
         keys.run(rewind(machine, at.revision))
     elif at and at.seconds is not None:
@@ -329,5 +327,5 @@ def _found(
         write.write()
         write.sync()
     stored = sorted(machine.access.tokens.values(), key=lambda token: token.created_ms)
-    live = [token.to_json() for token in stored if not token.has_expired(now_ms)]
+    live = [token for token in stored if not token.has_expired(now_ms)]
     return Restored(f"{cluster:016x}", old_revision, machine.revision, live, admin_token)

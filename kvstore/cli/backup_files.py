@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import click
+from msgspec import to_builtins
 
 from kvstore.api.errors import Forbidden, KVError, Unauthenticated, Unavailable
 from kvstore.backup import file as backup_file
@@ -96,9 +97,11 @@ def show_tokens(restored: "Restored") -> None:
         click.echo("Every old token has ended. This is the new admin token, shown only once:")
         click.echo(f"  {secret}")
     elif restored.tokens:
+        from kvstore.frontends.rest import encoding  # Other commands need not load the server.
+
         click.echo("These tokens work again. Revoke any that has been revoked since:")
         with Output(as_json=False) as out:
-            print_tokens(out, restored.tokens)
+            print_tokens(out, to_builtins([*map(encoding.token, restored.tokens)]))
 
 
 @contextmanager

@@ -1,82 +1,111 @@
 """Find a request's route, hold it to the route's rule, and turn errors into replies."""
 
 import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
 from urllib.parse import unquote_to_bytes
 
 import lmdb
 
 from kvstore.api import paths
-from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, quoted
+from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, Unauthenticated, quoted
+from kvstore.frontends.contexts import secret_of
+from kvstore.frontends.etcd import routes as etcd
 from kvstore.frontends.origin_check import OriginCheck
-from kvstore.frontends.rest.bridge import Bridge
-from kvstore.frontends.rest.entrance import Entrance
-from kvstore.frontends.rest.members import Backup
-from kvstore.frontends.rest.routes import ROUTES, Handler, Handlers, Route, Rule, Runner
+from kvstore.frontends.rest import exchange
+from kvstore.frontends.rest import process as process_routes
+from kvstore.frontends.rest import routes as rest
+from kvstore.frontends.route import Route, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response, error_response
-from kvstore.net.http1.server import Server
-from kvstore.node.node import Node
 from kvstore.storage.errors import Damaged
 
 log = logging.getLogger("kvstore")
 
-_PUBLIC, _ADMIN = Rule.PUBLIC, Rule.ADMIN  # Looking one up is slow.
-_Methods = dict[bytes, tuple[Route, Handler]]
+_PUBLIC, _TOKEN, _ADMIN = Rule.PUBLIC, Rule.TOKEN, Rule.ADMIN  # Looking one up is slow.
+_Methods = dict[bytes, tuple[Route, Callable[[Request, bytes], Awaitable[Response | None]]]]
 
 
-def make_server(node: Node, runner: Runner, host_names: list[str], backup: Backup) -> Server:
-    bridge = Bridge(node.service, runner.wake)
-    exact, stems = _index(Handlers(node, runner, bridge, backup))
-    check_origin = OriginCheck(host_names).check
-    authenticator, entrance = node.service.authenticator, Entrance(bridge)
+class Router:
+    def __init__(self, process: process_routes.Process, host_names: list[str]) -> None:
+        self._process = process
+        self._service = process.service
+        self._tokens = process.service.tokens
+        self._check_origin = OriginCheck(host_names).check
+        self._by_path: dict[bytes, _Methods] = {}
+        self._by_stem: dict[bytes, _Methods] = {}  # By what comes before the path's argument.
+        self._add(rest.routes, process.service)
+        self._add(process_routes.routes, process)
+        self._add(etcd.routes, process.service)
 
-    async def handle(request: Request) -> Response | None:
-        path, route = request.path, None
-        if not (methods := stems.get(path[: (split := path.find(b"/", 4) + 1)])):
-            split = len(path) if path in exact else path.rfind(b"/") + 1
-            methods = exact.get(path) or stems.get(path[:split], {})
+    async def handle(self, request: Request) -> Response | None:
+        route = None
+        stem, methods = self._look_up(request.path)
         try:
-            check_origin(request, needs_token := authenticator.is_on)
+            self._check_origin(request, needs_token := self._tokens.are_required)
             if (found := methods.get(request.method)) is None:
-                if plain := paths.percent_encoded(path.decode("latin-1")):
+                if plain := paths.percent_encoded(request.path.decode("latin-1")):
                     request.path = plain.encode()
-                    return await handle(request)
-                raise _no_such_route(request.method, path, methods)
-            (route, handler), rest = found, path[split:]
-            request.route = route.path
-            if needs_token and (rule := route.rule) is not _PUBLIC:
-                header = request.headers.get(b"authorization", b"")
-                caller = authenticator.find(header) or await entrance.admit(
-                    header, rule is Rule.TOKEN
+                    return await self.handle(request)
+                raise _no_such_route(request.method, request.path, methods)
+            route, handler = found
+            request.route = route.label or route.path
+            if needs_token and route.rule is not _PUBLIC:
+                if not (secret := secret_of(request)):
+                    raise _no_token()
+                request.caller = self._tokens.find(secret) or await self._tokens.authenticate(
+                    secret, touches_keys=route.rule is not _TOKEN
                 )
-                request.caller = caller
-                if rule is _ADMIN:
-                    caller.check_admin()
+                if route.rule is _ADMIN:
+                    request.caller.check_admin()
+            rest = request.path[len(stem) :]
             return await handler(request, unquote_to_bytes(rest) if b"%" in rest else rest)
         except KVError as error:
-            return _refusal(bridge, request, route, error)
+            return self._refusal(request, route, error)
         except (Damaged, lmdb.Error) as error:
-            runner.fail(error)
+            self._process.fail(error)
         except Exception:
-            log.exception("internal error in %s %s", request.method.decode(), quoted(path[:split]))
+            log.exception("internal error in %s %s", request.method.decode(), quoted(stem))
             internal = KVError("internal error; the node's log has the details")
-            return _refusal(bridge, request, route, internal)
+            return self._refusal(request, route, internal)
 
-    return Server(handle)
+    def _add(self, routes: list[Route], target: object) -> None:
+        for route in routes:
+            stem, has_argument, _ = route.path.encode().partition(b"{")
+            methods = (self._by_stem if has_argument else self._by_path).setdefault(stem, {})
+            methods[route.method.encode()] = route, partial(route.handler, target)
+            if route.method == "GET":
+                methods[b"HEAD"] = methods[b"GET"]
+
+    def _look_up(self, path: bytes) -> tuple[bytes, _Methods]:
+        """The part of the path that names a route, and that route's methods."""
+        two_segments = path[: path.find(b"/", len(b"/v1/")) + 1]
+        if methods := self._by_stem.get(two_segments):
+            return two_segments, methods
+        if methods := self._by_path.get(path):
+            return path, methods
+        all_but_last = path[: path.rfind(b"/") + 1]
+        return all_but_last, self._by_stem.get(all_but_last, {})
+
+    def _refusal(self, request: Request, route: Route | None, error: KVError) -> Response:
+        if route and route.render_error:
+            return route.render_error(error)
+        if isinstance(error, Forbidden) or not self._tokens.allows(request.caller):
+            return error_response(error)
+        return error_response(error, self._position_after_error(request))
+
+    def _position_after_error(self, request: Request) -> bytes:
+        """So that a client can always replace its `KV-Token`. One that is bad gets none back."""
+        service = self._service
+        try:
+            seen = exchange.seen_by(service, request)
+        except KVError:
+            return b""
+        return exchange.position_header(service, seen, service.revision) if service.cluster else b""
 
 
-def _index(handlers: Handlers) -> tuple[dict[bytes, _Methods], dict[bytes, _Methods]]:
-    """The routes by their whole path, and those that take an argument by what comes before it."""
-    exact: dict[bytes, _Methods] = {}
-    stems: dict[bytes, _Methods] = {}
-    for route in ROUTES:
-        stem, takes_rest, _ = route.path.encode().partition(b"{")
-        methods = (stems if takes_rest else exact).setdefault(stem, {})
-        methods[route.method.encode()] = route, route.handler(handlers)
-    for methods in (*exact.values(), *stems.values()):
-        if b"GET" in methods:
-            methods[b"HEAD"] = methods[b"GET"]
-    return exact, stems
+def _no_token() -> Unauthenticated:
+    return Unauthenticated("this needs an access token: send Authorization: Bearer TOKEN")
 
 
 def _no_such_route(method: bytes, path: bytes, methods: _Methods) -> NoSuchRoute:
@@ -84,21 +113,3 @@ def _no_such_route(method: bytes, path: bytes, methods: _Methods) -> NoSuchRoute
         taken = b", ".join(methods).decode()
         return NoSuchRoute(f"{quoted(path)} takes {taken}, not {method.decode()}")
     return NoSuchRoute(f"there is nothing at {quoted(path)}; keys are under /v1/kv/")
-
-
-def _refusal(bridge: Bridge, request: Request, route: Route | None, error: KVError) -> Response:
-    if route and route.render_error:
-        return route.render_error(error)
-    if isinstance(error, Forbidden) or not bridge.service.authenticator.allows(request.caller):
-        return error_response(error)
-    return error_response(error, _token_after_error(bridge, request))
-
-
-def _token_after_error(bridge: Bridge, request: Request) -> bytes:
-    """So that a client can always replace its token with the reply's. A bad one gets none."""
-    try:
-        seen = bridge.seen_by(request)
-    except KVError:
-        return b""
-    service = bridge.service
-    return bridge.token_header(seen, service.revision) if service.cluster else b""

@@ -1,11 +1,13 @@
 """The requests on this node that wait for a named lock. Their places are replicated state."""
 
+from kvstore.metrics.measures import Histogram
 from kvstore_cluster.waiting import Waiter, Waiting, expire
 
 
 class LockWaiters:
     def __init__(self) -> None:
         self._waiting: dict[int, Waiting] = {}  # By fence.
+        self.times = Histogram()  # Of whole waits, as the service measures them.
 
     def add(self, fence: int, deadline_ms: float, waiter: Waiter) -> None:
         self._waiting.setdefault(fence, []).append((deadline_ms, waiter))

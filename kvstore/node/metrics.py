@@ -4,7 +4,6 @@ from kvstore import __version__
 from kvstore.metrics.measures import Metric, counter, gauge, histogram
 from kvstore.node import status
 from kvstore.node.node import Node
-from kvstore.state.replies import Json
 
 _ROLES = ("primary", "replica", "electing", "joining")
 
@@ -14,57 +13,55 @@ def measure(node: Node) -> list[Metric]:
     return [*_of_cluster(view), *_of_progress(node, view), *_of_clients(node)]
 
 
-def _of_cluster(view: Json) -> list[Metric]:
-    members = view["members"]
-    me = next(member for member in members if member["id"] == view["id"])
+def _of_cluster(view: status.Status) -> list[Metric]:
+    members = view.members
+    me = next(member for member in members if member.id == view.id)
     return [
         gauge(
             "info",
             "Always 1. The labels say which node this is.",
-            {(view["id"], view["cluster"] or "", __version__): 1},
+            {(view.id, view.cluster or "", __version__): 1},
             *("node", "cluster_id", "version"),
         ),
         gauge(
             "role",
             "1 for this node's role, and 0 for the others.",
-            {(role,): role == view["role"] for role in _ROLES},
+            {(role,): role == view.role for role in _ROLES},
             "role",
         ),
         counter(
             "elections_total",
             "Elections that the cluster has begun: its epoch.",
-            view["epoch"] or None,  # Or a node that joins would seem to have seen them all at once.
+            view.epoch or None,  # Or a node that joins would seem to have seen them all at once.
         ),
-        gauge("can_lose", "How many more voters may fail before writes stop.", view["can_lose"]),
-        gauge("voters", "Members that vote.", sum(member["voting"] for member in members)),
+        gauge("can_lose", "How many more voters may fail before writes stop.", view.can_lose),
+        gauge("voters", "Members that vote.", sum(member.voting for member in members)),
         gauge(
             "member_reachable",
             "Whether this node and the member hear each other.",
-            {(member["id"],): member["reachable"] for member in members},
+            {(member.id,): member.reachable for member in members},
             "member",
         ),
         gauge(
             "member_lag_entries",
             "Log entries that a reachable member has yet to apply.",
-            {(member["id"],): member["lag"] for member in members if member["reachable"]},
+            {(member.id,): member.lag for member in members if member.lag is not None},
             "member",
         ),
-        gauge(
-            "clock_offset_seconds", "The cluster's time less this machine's.", me["clock_offset"]
-        ),
+        gauge("clock_offset_seconds", "The cluster's time less this machine's.", me.clock_offset),
         gauge(
             "clock_uncertainty_seconds",
             "How far this node's idea of the cluster's time may be off.",
-            me["clock_uncertainty"],
+            me.clock_uncertainty,
         ),
     ]
 
 
-def _of_progress(node: Node, view: Json) -> list[Metric]:
+def _of_progress(node: Node, view: status.Status) -> list[Metric]:
     member, history_bytes = node.member, node.apply_loop.machine.keys.counters.history_bytes
     return [
-        gauge("revision", "The revision that this node has applied.", view["revision"]),
-        gauge("oldest_revision", "The oldest that can still be read.", view["oldest_revision"]),
+        gauge("revision", "The revision that this node has applied.", view.revision),
+        gauge("oldest_revision", "The oldest that can still be read.", view.oldest_revision),
         gauge("history_bytes", "The size of the history that is kept.", history_bytes),
         gauge(
             "rival_founders",
@@ -79,7 +76,7 @@ def _of_progress(node: Node, view: Json) -> list[Metric]:
 def _of_clients(node: Node) -> list[Metric]:
     tally, leases = node.transaction_metrics, node.apply_loop.machine.leases.counters.live
     return [
-        gauge("watchers", "Watches that are open on this node.", len(node.service.hub.watchers)),
+        gauge("watchers", "Watches that are open on this node.", len(node.hub.watchers)),
         gauge("leases", "Leases that are live in the cluster.", leases),
         gauge("transactions_open", "Interactive transactions open on this node.", tally.open),
         counter(
@@ -97,7 +94,7 @@ def _of_clients(node: Node) -> list[Metric]:
         histogram(
             "lock_wait_seconds",
             "Waits for a named lock, or for keys that a transaction has locked.",
-            {("named",): node.service.lock_waits, ("transaction",): tally.lock_waits},
+            {("named",): node.apply_loop.lock_waiters.times, ("transaction",): tally.lock_waits},
             "kind",
         ),
     ]

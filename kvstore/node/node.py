@@ -8,18 +8,19 @@ from random import Random
 from typing import Protocol
 
 from kvstore.auth.authenticator import Authenticator
+from kvstore.node import status
 from kvstore.node.apply_loop import ApplyLoop
 from kvstore.node.maintenance import Maintenance
 from kvstore.node.recovery import recover_log
-from kvstore.service.service import Service
 from kvstore.sessions.apply_loop import SessionApplyLoop
-from kvstore.sessions.service import SessionService
+from kvstore.sessions.store import SessionStore
 from kvstore.state.machine import Machine
 from kvstore.storage.settings import StorageSettings
 from kvstore.storage.volume import Volume
 from kvstore.storage.wal import Wal
 from kvstore.transactions.coordinator import Coordinator
 from kvstore.transactions.metrics import TransactionMetrics
+from kvstore.watches.hub import Hub
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.ntp import NtpClient
 from kvstore_cluster.context import InitialPeers
@@ -27,6 +28,7 @@ from kvstore_cluster.member import Member
 from kvstore_cluster.messages import Envelope
 from kvstore_cluster.records import Entry, Record
 from kvstore_cluster.timers import Timers
+from kvstore_cluster.waiting import Waiter
 
 
 class Host(Protocol):
@@ -65,13 +67,15 @@ class Node:
             )
         self.member = Member(log, machine.position, machine.digest, seed, timers, random, ntp)
         self.apply_loop = ApplyLoop(self.member, machine, wal, ordered, policy)
-        self._authenticator = Authenticator(self.member, self.apply_loop, admin_token_hash)
-        self.service = Service(self.member, self.apply_loop, self._authenticator)
+        self.authenticator = Authenticator(self.member, self.apply_loop, admin_token_hash)
+        self.hub = Hub(lambda: self.apply_loop.machine)
         self.session_apply_loop = SessionApplyLoop(self.member, sessions, policy)
-        self.sessions = SessionService(self.member, self.session_apply_loop)
+        self.sessions = SessionStore(self.member, self.session_apply_loop)
         self.transaction_metrics = TransactionMetrics()
         self._maintenance = Maintenance(self.member, policy)
         self._coordinator: Coordinator | None = None
+        self.full_nodes: list[int] = []  # If any, too many disks are full to take more data.
+        self._tick_waiters: list[Waiter] = []
         self._keeping_up = False
         self._format = levels.FIRST
         self._next_tick_ms = 0.0
@@ -87,14 +91,17 @@ class Node:
         if now_ms >= self._next_tick_ms:
             self._tick(now_ms)
         more = self.apply_loop.advance()
-        self._authenticator.advance()
+        self.authenticator.advance()
         if self.session_apply_loop.has_work:
             more |= self.session_apply_loop.advance()
             self._send()
         self._maintenance.advance(self.apply_loop.machine)
-        if self.service.hub.watchers:
-            more |= self.service.hub.advance(now_ms, self._keeping_up)
+        if self.hub.watchers:
+            more |= self.hub.advance(now_ms, self._keeping_up)
         return self._coordinate() or more or member.can_forward
+
+    def on_next_tick(self, waiter: Waiter) -> None:
+        self._tick_waiters.append(waiter)
 
     def _sync(self) -> bool:
         if (level := self.member.context.level) > self._format:
@@ -130,6 +137,8 @@ class Node:
         self._next_tick_ms = now_ms + self.member.context.timers.tick_ms * 1.5
         self.apply_loop.on_tick()
         self.session_apply_loop.on_tick()
-        self.service.check_room()
-        self._authenticator.on_tick()
+        self.full_nodes = status.full_nodes(self.member)
+        self.authenticator.on_tick()
         self._keeping_up = self.member.is_keeping_up()
+        while self._tick_waiters:
+            self._tick_waiters.pop().set_result(None)

@@ -1,16 +1,61 @@
 """The cluster as one node sees it. It asks nobody, so it works with no majority."""
 
+from typing import Literal
+
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kvstore import __version__
 from kvstore.state.machine import Machine
-from kvstore.state.replies import Json
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.member import Member
 from kvstore_cluster.messages import NodeInfo
 
+Role = Literal["primary", "replica", "electing", "joining"]
 
-def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Json:
+
+class MemberStatus(Struct):
+    id: int
+    url: str | None
+    peer: str | None
+    version: str | None
+    voting: bool
+    read_only: bool
+    reachable: bool
+    clock_offset: float | None
+    clock_uncertainty: float | None
+    lag: int | None
+
+
+class Status(Struct):
+    id: int
+    role: Role
+    primary: int | None
+    epoch: int
+    revision: int
+    oldest_revision: int
+    cluster: str | None
+    feature_level: int
+    can_lose: int
+    members: list[MemberStatus]
+
+
+class Progress(Struct):
+    committed: int  # This and the next are indexes of the log.
+    applied: int
+    history_bytes: int
+
+
+class Time(Struct):
+    hlc: str
+    now: float
+    earliest: float | None
+    latest: float | None
+    offset: float
+    source: Literal["berkeley", "ntp", "unset"]
+
+
+def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Status:
     context, hard_state = member.context, member.log.hard_state
     in_touch = member.detector.in_touch()
     applied = {node: heartbeat.applied for node, heartbeat in in_touch.items()} | {
@@ -18,51 +63,51 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Jso
     }
     newest = max(*applied.values(), member.log.commit)
 
-    def describe_member(node: int) -> Json:
+    def describe_member(node: int) -> MemberStatus:
         if node == context.id:
             profile, voting = member.profile, context.voting
         elif (peer := member.detector.peers[node]).heartbeat:
             profile, voting = peer.heartbeat.profile, context.votes(node, peer.disk)
         else:  # Not met yet, or met with an empty disk.
             profile, voting = None, not peer.disk and node in member.log.membership.disks
-        return {
-            "id": node,
-            "url": profile and profile.url,
-            "peer": addresses.get(node),
-            "version": profile and profile.version,
-            "voting": voting,
-            "read_only": node in member.log.membership.read_only,
-            "reachable": node in applied,
-            "clock_offset": profile and _seconds(profile.clock_offset_ms),
-            "clock_uncertainty": profile and _seconds(profile.clock_error_ms),
-            "lag": newest - applied[node] if node in applied else None,
-        }
+        return MemberStatus(
+            id=node,
+            url=profile.url if profile else None,
+            peer=addresses.get(node),
+            version=profile.version if profile else None,
+            voting=voting,
+            read_only=node in member.log.membership.read_only,
+            reachable=node in applied,
+            clock_offset=_seconds(profile.clock_offset_ms) if profile else None,
+            clock_uncertainty=_seconds(profile.clock_error_ms) if profile else None,
+            lag=newest - applied[node] if node in applied else None,
+        )
 
-    return {
-        "id": context.id,
-        "role": role_of(member),
-        "primary": member.bully.primary,
-        "epoch": hard_state.epoch,
-        "revision": machine.revision,
-        "oldest_revision": machine.keys.counters.floor,
-        "cluster": f"{hard_state.cluster:016x}" if hard_state.cluster else None,
-        "feature_level": context.level,
-        "can_lose": max(0, member.detector.spare_voters()),
-        "members": [describe_member(node) for node in sorted([context.id, *context.peers])],
-    }
+    return Status(
+        id=context.id,
+        role=role_of(member),
+        primary=member.bully.primary,
+        epoch=hard_state.epoch,
+        revision=machine.revision,
+        oldest_revision=machine.keys.counters.floor,
+        cluster=f"{hard_state.cluster:016x}" if hard_state.cluster else None,
+        feature_level=context.level,
+        can_lose=max(0, member.detector.spare_voters()),
+        members=[describe_member(node) for node in sorted([context.id, *context.peers])],
+    )
 
 
-def describe_time(member: Member) -> Json:
+def describe_time(member: Member) -> Time:
     context = member.context
     earliest_ms, latest_ms = member.discipline.interval() or (None, None)
-    return {
-        "hlc": hybrid.to_text(hybrid.after(member.log.tip.hlc, context.clock_ms)),
-        "now": _seconds(context.clock_ms),
-        "earliest": _seconds(earliest_ms),
-        "latest": _seconds(latest_ms),
-        "offset": _seconds(context.clock_ms - context.wall_ms),
-        "source": member.discipline.source,
-    }
+    return Time(
+        hlc=hybrid.to_text(hybrid.after(member.log.tip.hlc, context.clock_ms)),
+        now=round(context.clock_ms / 1000, 6),
+        earliest=_seconds(earliest_ms),
+        latest=_seconds(latest_ms),
+        offset=round((context.clock_ms - context.wall_ms) / 1000, 6),
+        source=member.discipline.source,
+    )
 
 
 def profile_of(member: Member, url: str, has_room: bool) -> NodeInfo:
@@ -83,9 +128,20 @@ def _seconds(ms: float | None) -> float | None:
     return None if ms is None else round(ms / 1000, 6)
 
 
-def role_of(member: Member) -> str:
+def role_of(member: Member) -> Role:
     if not (member.context.voting or member.context.id in member.log.membership.read_only):
         return "joining"
     if member.bully.primary is None:
         return "electing"
     return "primary" if member.leading else "replica"
+
+
+def full_nodes(member: Member) -> list[int]:
+    """The voters whose disks are nearly full, if those with space left are not a majority."""
+    voters = member.detector.voters_in_touch()
+    has_space = {node: heartbeat.profile.has_room for node, heartbeat in voters.items()}
+    if member.context.voting:
+        has_space[member.context.id] = member.profile.has_room
+    if sum(has_space.values()) >= member.log.membership.majority:
+        return []
+    return sorted(node for node in has_space if not has_space[node])

@@ -36,7 +36,7 @@ class CatchUp:
     async def copy_keys(self, peer: int) -> None:
         log.info("too far behind for the log: copying the state of node %d", peer)
         if await self._ordered.replace(self._receive(frames.STATE, peer)):
-            log.info("copied the state, at revision %d", self._node.service.revision)
+            log.info("copied the state, at revision %d", self._node.apply_loop.machine.revision)
 
     async def merge_sessions(self, peer: int) -> None:
         log.info("too far behind on sessions: merging with those of node %d", peer)
@@ -50,7 +50,7 @@ class CatchUp:
     async def serve(self, greeting: Greeting, transport: asyncio.Transport) -> None:
         of_keys = greeting.purpose == frames.STATE
         database = (self._ordered if of_keys else self._sessions).database
-        sent = await send_state(database, self._node.service.cluster, transport)
+        sent = await send_state(database, self._node.member.log.hard_state.cluster, transport)
         outcome = "sent the %s to node %d" if sent else "could not send the %s to node %d"
         log.info(outcome, "state" if of_keys else "sessions", greeting.sender)
 
@@ -58,7 +58,9 @@ class CatchUp:
         greeting = Greeting(purpose, self._node.member.context.id, peer)
         if (address := self._addresses().get(peer)) is None:
             raise BadTransfer("its address is not known here; name it in --peers")
-        return receive_state(self._links, address, greeting, self._node.service.cluster)
+        return receive_state(
+            self._links, address, greeting, self._node.member.log.hard_state.cluster
+        )
 
 
 async def _merged(merge: Merge, theirs: Parts) -> Parts:

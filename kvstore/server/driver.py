@@ -30,6 +30,7 @@ from kvstore.server.peers import PeerConnections
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
 from kvstore.server.vitals import Vitals
+from kvstore.service.service import Service
 from kvstore.storage.errors import StorageError
 from kvstore_cluster.clocks.ntp import NtpClient
 from kvstore_cluster.forks import Forked
@@ -76,7 +77,9 @@ class Driver:
         if self._trace:
             self.send, self._receive = self._trace.send, self._trace.receive
         self._catch_up = CatchUp(self.dialable, links, node, ordered, sessions)
-        self.backups = Backups(node, ordered, sessions, self.wake)
+        self.service = Service(node, self)
+        self._backups = Backups(node, ordered, sessions, self.wake)
+        self.stream_backup = self._backups.stream
         ordered.attach(node.apply_loop, self, self._catch_up.copy_keys)
         sessions.attach(node.session_apply_loop, self, self._catch_up.merge_sessions)
 
@@ -121,7 +124,7 @@ class Driver:
             gauge(
                 "last_backup_timestamp_seconds",
                 "When the newest file in --backup-dir was written; 0 if there is none.",
-                self.backups.newest_s,
+                self._backups.newest_s,
             ),
             gauge(
                 "certificate_expiry_timestamp_seconds",
@@ -142,7 +145,7 @@ class Driver:
             self.spawn(self._join())
         if directory := settings.backup_dir:
             every_s = settings.backup_every_ms / 1000
-            self.spawn(self.backups.on_schedule(directory, every_s, settings.backup_keep))
+            self.spawn(self._backups.on_schedule(directory, every_s, settings.backup_keep))
         for address in self._settings.ntp:
             assert self._ntp
             self.spawn(ntp.follow(self._ntp, address))
@@ -160,6 +163,9 @@ class Driver:
         if not self._awake:
             self._awake = True
             self._loop.call_soon(self._advance)
+
+    def now_ms(self) -> float:
+        return now_ms()
 
     def report(self, call: Callable[..., object], *arguments: object) -> None:
         """Tell the node of something that happened."""

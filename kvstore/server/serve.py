@@ -15,8 +15,9 @@ import uvloop
 from kvstore import __version__
 from kvstore.api.addresses import Address
 from kvstore.api.errors import InvalidRequest
-from kvstore.frontends.router import make_server
+from kvstore.frontends.router import Router
 from kvstore.net.http1.response import STARTS, error_response
+from kvstore.net.http1.server import Server
 from kvstore.net.tls import Port, Tls
 from kvstore.server.disk import Disk
 from kvstore.server.driver import Driver
@@ -55,7 +56,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
-    http = make_server(driver.node, driver, settings.host_names, driver.backups.stream)
+    http = Server(Router(driver, settings.host_names).handle)
     clients = await _listen_widely(_for_clients(http, settings), settings.listen)
     try:
         await _listen(driver.peers.accept, settings.peer_address)
@@ -82,7 +83,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     await _give_up_role(driver, settings)
     for listener in clients:
         listener.close()
-    driver.node.service.close()
+    driver.service.close()
     await http.shut_down(_DRAIN_S)
     await driver.stop()
 

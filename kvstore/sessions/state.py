@@ -96,6 +96,10 @@ def place_of(session: bytes, key: bytes = b"") -> bytes:
     return bytes([len(session)]) + session + key
 
 
+def session_of(place: bytes) -> bytes:
+    return place[1 : 1 + place[0]]
+
+
 def key_of(place: bytes) -> bytes:
     return place[1 + place[0] :]
 

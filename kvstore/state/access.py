@@ -15,12 +15,9 @@ from msgspec import Raw, Struct
 
 from kvstore.api import limits
 from kvstore.api.errors import Conflict, InvalidRequest, KVError, Unauthenticated, Unavailable
-from kvstore.api.operations import CreateToken, Permit, Range, RevokeToken, SeedToken, TokenChange
-from kvstore.api.values import text_or_base64
-from kvstore.state.replies import Json
+from kvstore.api.operations import CreateToken, Permit, Range
 from kvstore.state.spans import covers
 from kvstore.storage.tables import Table
-from kvstore_cluster.clocks import hybrid
 
 _TOKEN, _SEEDED, _REVOKED = b"token/", b"seeded/", b"revoked/"
 
@@ -39,20 +36,6 @@ class AccessToken(Struct, array_like=True, frozen=True):
     def may_write(self, keys: Range) -> bool:
         granted = (Range.of_prefix(permit.prefix) for permit in self.permits if permit.write)
         return self.admin or any(covers(prefix, keys) for prefix in granted)
-
-    def to_json(self) -> Json:
-        return {
-            "id": f"{id_of(self.hash):016x}",
-            "name": self.name,
-            "admin": self.admin,
-            "grants": [
-                text_or_base64("prefix", permit.prefix)
-                | {"access": "write" if permit.write else "read"}
-                for permit in self.permits
-            ],
-            "created": self.created_ms / 1000,
-            "expires": self.expires_ms / 1000 or None,
-        }
 
 
 class AuthorizedCommand(Struct, array_like=True, tag=20, tag_field="op", gc=False):
@@ -91,29 +74,26 @@ class Access:
         if not self.admits(token_id):
             raise Conflict(f"the transaction was aborted: {refusal(token_id).message}")
 
-    def run(self, change: TokenChange, hlc: int) -> Json:
-        now_ms = hybrid.wall_ms(hlc)
-        match change:
-            case CreateToken():
-                return self._create(change, now_ms).to_json()
-            case RevokeToken():
-                if existed := change.id in self.tokens:
-                    self._remove([change.id])
-                    self._meta.rows[_REVOKED + change.id.to_bytes(8)] = b"."
-                return {"revoked": existed}
-            case SeedToken():
-                if change.hash not in self.seeded:
-                    self.seeded.add(change.hash)
-                    self._meta.rows[_SEEDED + change.hash] = b"."
-                    if not (id_of(change.hash) in self.tokens or self._was_revoked(change.hash)):
-                        self._add(AccessToken(change.hash, "admin", True, [], now_ms))
-                return {}
+    def revoke(self, token_id: int) -> bool:
+        """Returns whether there was such a token."""
+        if existed := token_id in self.tokens:
+            self._remove([token_id])
+            self._meta.rows[_REVOKED + token_id.to_bytes(8)] = b"."
+        return existed
+
+    def seed(self, token_hash: bytes, now_ms: int) -> None:
+        """Make the admin token that a node's setting names, unless that was ever done."""
+        if token_hash not in self.seeded:
+            self.seeded.add(token_hash)
+            self._meta.rows[_SEEDED + token_hash] = b"."
+            if not (id_of(token_hash) in self.tokens or self._was_revoked(token_hash)):
+                self._add(AccessToken(token_hash, "admin", True, [], now_ms))
 
     def expire(self, clock_ms: int) -> None:
         if self.next_expiry_ms <= clock_ms:
             self._remove([id for id, token in self.tokens.items() if token.has_expired(clock_ms)])
 
-    def _create(self, create: CreateToken, now_ms: int) -> AccessToken:
+    def create(self, create: CreateToken, now_ms: int) -> AccessToken:
         if id_of(create.hash) in self.tokens:
             raise InvalidRequest("there is already a token with that hash")
         if self._was_revoked(create.hash):  # A node that lags would give it its old grants.

@@ -9,11 +9,15 @@ from math import inf
 
 from kvstore.api import limits
 from kvstore.api.errors import TooLarge
+from kvstore.api.operations import ValueType
+from kvstore.state.keys import Record
 from kvstore_cluster import levels
 
 _ENTRY_OVERHEAD_BYTES = 128
 _ROW_BYTES = 2048  # Reading this much takes about as long as a small row.
 _FIRST_LEVEL_EXAMINED_MAX = 2_000_000
+_PLAIN = bytes(range(32, 256)).translate(None, b'"\\')
+_SHORT_ESCAPES = b'"\\\b\f\n\r\t'
 
 
 class Budget:
@@ -28,7 +32,7 @@ class Budget:
         self._rows_max = limits.WORK_ROWS_MAX if limited else inf
         self._bytes_max = limits.WORK_BYTES_MAX if limited else inf
         self.deleted = 0
-        self.read_bytes = 0  # Of the entries that were read, as they would be in JSON.
+        self.read_bytes = 0  # Of the entries that were read, by `reply_size`.
         self.examined = 0  # Only for `start_scan`.
         self._reported_bytes = 0
 
@@ -76,3 +80,17 @@ class Budget:
         """
         if self.examined > (most := _FIRST_LEVEL_EXAMINED_MAX) and self._rows_max == inf:
             raise TooLarge(f"the request examines more than {most:,} keys or versions; split it")
+
+
+def escaped_size(text: bytes) -> int:
+    """The most that these bytes can take when they are escaped as text."""
+    special = text.translate(None, _PLAIN)
+    return len(text) + len(special) + 4 * len(special.translate(None, _SHORT_ESCAPES))
+
+
+def reply_size(record: Record) -> int:
+    """What a record counts toward the limits on a reply: the most that any front end needs."""
+    if record.type is ValueType.TEXT:
+        return escaped_size(record.key) + escaped_size(record.value)
+    size = len(record.value)
+    return escaped_size(record.key) + (size if record.type is ValueType.JSON else size * 4 // 3)

@@ -12,7 +12,7 @@ from kvstore.state.budget import Budget
 from kvstore.state.evaluation import Evaluation
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader
-from kvstore.state.replies import Json
+from kvstore.state.results import Appended, Committed
 from kvstore.state.spans import Span
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -35,7 +35,7 @@ def outcome_key(transaction: str) -> bytes:
     return b"\0" + transaction.encode()  # No header, so no idempotency key, can hold this byte.
 
 
-def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Json]:
+def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Committed]:
     state.access.check_transaction(commit.token)
     state.leases.check_owner(commit.leases, commit.token)
     view = View(state, Budget.at_apply(state.level), hlc, commit.transaction)
@@ -44,11 +44,9 @@ def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Json]:
     yield from validate(commit.observed, view)
     evaluation = Evaluation(view)
     earlier = yield from evaluation.run_all(commit.writes)
-    last = yield from evaluation.run(commit.last_step)
-    reply = {"committed": True, "revision": (yield from view.commit()), "results": last["results"]}
-    if appended := [result for result in earlier if "key" in result or "key_base64" in result]:
-        reply["appended"] = [result.get("key", result) for result in appended]
-    return reply
+    last = yield from evaluation.run_txn(commit.last_step)
+    yield from view.commit()
+    return Committed(last.results, [each.key for each in earlier if isinstance(each, Appended)])
 
 
 def validate_fences(fences: list[tuple[FenceCondition, bool]], view: View) -> Steps[None]:

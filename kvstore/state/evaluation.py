@@ -35,10 +35,21 @@ from kvstore.api.operations import (
     ValueType,
 )
 from kvstore.state import scans
-from kvstore.state.budget import Budget
+from kvstore.state.budget import Budget, escaped_size, reply_size
 from kvstore.state.keys import Record
-from kvstore.state.reader import Reader, Version
-from kvstore.state.replies import Json, entry_json, escaped_size, json_size, key_json
+from kvstore.state.reader import Reader, Version, without_value
+from kvstore.state.results import (
+    DONE,
+    Added,
+    BatchDone,
+    Branch,
+    Counted,
+    Deleted,
+    Got,
+    Listed,
+    Outcome,
+    Result,
+)
 from kvstore.state.spans import first_key
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -53,58 +64,59 @@ def evaluate(
     budget: Budget,
     conditions: Sequence[Condition] = (),
     hlc: int = 0,
-    quiet: bool = False,
-) -> Steps[Json]:
-    """Run a request on the newest state. If it raises a `KVError` it has changed nothing.
+) -> Steps[Outcome]:
+    """Run a request on the newest state. An operation that fails has changed nothing."""
+    if not isinstance(action, Batch):
+        return _atomically(action, state, budget, conditions, hlc)
+    return _one_by_one(action.operations, state, budget, hlc)
 
-    A `quiet` run, on a node that owes no reply, does the same but leaves entries out of its result.
-    """
 
-    def atomically(operation: Operation, conditions: Sequence[Condition] = ()) -> Steps[Json]:
-        view = View(state, budget, hlc)
-        evaluation = Evaluation(view, quiet)
+def _atomically(
+    operation: Operation, state: State, budget: Budget, conditions: Sequence[Condition], hlc: int
+) -> Steps[Outcome]:
+    view = View(state, budget, hlc)
+    evaluation = Evaluation(view)
+    try:
         if conditions:
             yield from evaluation.require(conditions)
         result = yield from evaluation.run(operation)
-        result["revision"] = yield from view.commit()
-        return result
+    except KVError as error:
+        return Outcome.of_error(error, state.revision)
+    return Outcome(result, (yield from view.commit()))
 
-    if not isinstance(action, Batch):
-        return (yield from atomically(action, conditions))
-    results = []
-    for operation in action.operations:
-        try:
-            if type(operation) is Put and not operation.expiry:
-                revision = state.keys.put(operation.key, operation.value, operation.type, hlc)
-                results.append({"revision": revision})
-            else:
-                results.append((yield from atomically(operation)))
-        except KVError as error:
-            results.append(error.to_json())
+
+def _one_by_one(
+    operations: list[Operation], state: State, budget: Budget, hlc: int
+) -> Steps[Outcome]:
+    outcomes = []
+    for operation in operations:
+        if type(operation) is Put and not operation.expiry:
+            revision = state.keys.put(operation.key, operation.value, operation.type, hlc)
+            outcomes.append(Outcome(DONE, revision))
+        else:
+            outcomes.append((yield from _atomically(operation, state, budget, (), hlc)))
         yield budget.work()
-    return {"results": results}
+    return Outcome(BatchDone(outcomes), state.revision)
 
 
 class Evaluation:
     """Runs operations on a view. Each sees the ones before it."""
 
-    __slots__ = ("_budget", "_quiet", "_view", "last_listed")
+    __slots__ = ("_budget", "_view")
 
-    def __init__(self, view: View, quiet: bool = False) -> None:
+    def __init__(self, view: View) -> None:
         self._view = view
         self._budget = view.budget
-        self._quiet = quiet
-        self.last_listed = b""
 
-    def run(self, operation: Operation) -> Steps[Json]:
+    def run(self, operation: Operation) -> Steps[Result]:
         match operation:
             case Put():
                 self._view.put(operation)
-                return {}
+                return DONE
             case Get():
                 return (yield from self._get(operation))
             case Txn():
-                return (yield from self._txn(operation))
+                return (yield from self.run_txn(operation))
             case Add():
                 return (yield from self._add(operation))
             case List():
@@ -112,7 +124,7 @@ class Evaluation:
             case Delete():
                 if found := (yield from self._view.find(operation.key)):
                     self._view.delete(operation.key, found)
-                return {"deleted": int(found is not None)}
+                return Deleted(int(found is not None))
             case DeleteRange():
                 return (yield from self._delete_range(operation.range))
             case Append():
@@ -124,13 +136,13 @@ class Evaluation:
             case Refused():
                 raise error_class(operation.code)(operation.message)
 
-    def run_all(self, operations: list[Operation]) -> Steps[list[Json]]:
-        results: list[Json] = []
+    def run_all(self, operations: list[Operation]) -> Steps[list[Result]]:
+        results: list[Result] = []
         put = self._view.put
         for operation in operations:
             if type(operation) is Put:  # The bulk of large transactions; spared a generator.
                 put(operation)
-                results.append({})
+                results.append(DONE)
             else:
                 results.append((yield from self.run(operation)))
             if len(results) % 64 == 0:
@@ -142,68 +154,64 @@ class Evaluation:
             message = f"{_why_false(conditions[failed[0]], failed[0])}; nothing was changed"
             raise ConditionFailed(message, failed=failed)
 
-    def _txn(self, txn: Txn) -> Steps[Json]:
+    def run_txn(self, txn: Txn) -> Steps[Branch]:
         if txn.otherwise is None:
             yield from self.require(txn.conditions)
         elif failed := (yield from self._false_among(txn.conditions)):
-            results = yield from self.run_all(txn.otherwise)
-            return {"ok": False, "failed": failed, "results": results}
-        results = yield from self.run_all(txn.then)
-        return {"committed" if txn.as_commit else "ok": True, "results": results}
+            return Branch((yield from self.run_all(txn.otherwise)), failed)
+        return Branch((yield from self.run_all(txn.then)), as_commit=txn.as_commit)
 
-    def _get(self, get: Get) -> Steps[Json]:
+    def _get(self, get: Get) -> Steps[Result]:
         view = self._past(get.revision)
         found = yield from view.find(get.key)
         self._budget.examined += view.walked if view is not self._view else 0
-        record = found and self._load(view, found)
+        record = self._load(view, found) if found else None
         yield self._budget.work()
-        return {"entry": entry_json(record) if record and not self._quiet else None}
+        return Got(record)
 
-    def _list(self, listing: List) -> Steps[Json]:
+    def _list(self, listing: List) -> Steps[Result]:
         view = self._past(listing.revision)
         if listing.count_only:
-            result: Json = {"count": (yield from self._count(view, listing.range))}
+            result: Result = Counted((yield from self._count(view, listing.range)))
         else:
             result = yield from self._page(view, listing)
         self._budget.examined += view.walked if view is not self._view else 0
         return result
 
-    def _scan(self, scan: Scan) -> Steps[Json]:
+    def _scan(self, scan: Scan) -> Steps[Result]:
         view = self._past(scan.revision)
         if scan.revision is not None:
             view.check_not_compacted()
-        result = yield from scans.scan(view, scan, self._quiet)
+        result = yield from scans.scan(view, scan)
         self._budget.examined += view.walked if view is not self._view else 0
         return result
 
-    def _touch(self, touch: Touch) -> Steps[Json]:
+    def _touch(self, touch: Touch) -> Steps[Result]:
         if not (found := (yield from self._view.find(touch.key))):
             raise KeyNotFound(f"there is no key {quoted(touch.key)}")
         record = self._load(self._view, found)
         self._view.put(Put(touch.key, record.value, record.type, touch.expiry))
-        return {}
+        return DONE
 
-    def _page(self, view: Reader, listing: List) -> Steps[Json]:
+    def _page(self, view: Reader, listing: List) -> Steps[Result]:
         budget = self._budget
-        entries: list[Json] = []
+        records: list[Record] = []
         full_at_bytes, more = budget.read_bytes + limits.PAGE_BYTES_MAX, False
 
         def visit(key: bytes, found: Version) -> bool:
             nonlocal more
-            if more := len(entries) == listing.limit or budget.read_bytes >= full_at_bytes:
+            if more := len(records) == listing.limit or budget.read_bytes >= full_at_bytes:
                 return False
-            self.last_listed = key
             if listing.keys_only:
                 budget.read(escaped_size(key))
-                entries.append(key_json(key, found))
-            else:
-                record = self._load(view, found)
-                entries.append({} if self._quiet else entry_json(record))
+            records.append(
+                without_value(key, found) if listing.keys_only else self._load(view, found)
+            )
             return True
 
         yield from view.each(listing.range, visit, listing.reverse, listing.limit + 1)
         yield budget.work()
-        return {"entries": entries, "more": more}
+        return Listed(records, more, listing.keys_only)
 
     def _count(self, view: Reader, keys: Range, most: int = limits.INTEGER_MAX) -> Steps[int]:
         self._budget.start_scan()
@@ -211,7 +219,7 @@ class Evaluation:
         self._budget.examined += count
         return count
 
-    def _delete_range(self, keys: Range) -> Steps[Json]:
+    def _delete_range(self, keys: Range) -> Steps[Result]:
         doomed: list[tuple[bytes, Version]] = []
 
         def visit(key: bytes, found: Version) -> bool:
@@ -226,14 +234,14 @@ class Evaluation:
                 self._view.delete(key, found)
             yield 256
         self._budget.examined += len(doomed)
-        return {"deleted": len(doomed)}
+        return Deleted(len(doomed))
 
-    def _add(self, add: Add) -> Steps[Json]:
+    def _add(self, add: Add) -> Steps[Result]:
         total = (yield from self._number(add.key)) + add.by
         if not limits.INTEGER_MIN <= total <= limits.INTEGER_MAX:
             raise NotANumber(f"adding {add.by} to {quoted(add.key)} would overflow 64 bits")
         self._view.put(Put(add.key, b"%d" % total, ValueType.JSON, Expiry(add.ttl_ms, keep=True)))
-        return {"value": total}
+        return Added(total)
 
     def _false_among(self, conditions: Sequence[Condition]) -> Steps[list[int]]:
         failed = []
@@ -302,7 +310,7 @@ class Evaluation:
     def _load(self, view: Reader, found: Version) -> Record:
         self._budget.check_reads()  # A batch goes on after a refusal, and must not go on loading.
         record = view.load(found)
-        self._budget.read(json_size(record))
+        self._budget.read(reply_size(record))
         return record
 
 

@@ -1,11 +1,12 @@
 """The history: one key's versions, where a revision or a time falls in it, and compaction."""
 
 from bisect import bisect_right
+from typing import NamedTuple
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
+from kvstore.state.budget import reply_size
 from kvstore.state.keys import Keys, Record
-from kvstore.state.replies import Json, json_size
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
 
@@ -30,7 +31,7 @@ def revision_at(keys: Keys, wall_ms: float) -> int:
     return counters.floor
 
 
-def compact(keys: Keys, revision: int) -> Steps[Json]:
+def compact(keys: Keys, revision: int) -> None:
     """This frees nothing itself: the primary's trimming does, once watchers have had their turn."""
     counters = keys.counters
     keys.check_readable(revision)
@@ -40,14 +41,17 @@ def compact(keys: Keys, revision: int) -> Steps[Json]:
     counters.compacted = revision
     if revision > counters.floor:
         counters.compacted_hlc = keys.record(serial_at(keys, revision)).hlc
-    yield 32
-    return {"revision": counters.revision}
 
 
-def versions(
-    keys: Keys, key: bytes, limit: int, after_serial: int | None
-) -> Steps[tuple[list[Record], int | None, bool]]:
-    """A page of a key's changes, newest first; where to go on; and whether it has the first one."""
+class Versions(NamedTuple):
+    """A page of one key's changes, newest first."""
+
+    records: list[Record]
+    last_serial: int | None  # Where to go on, if there are more.
+    complete: bool  # Whether it reaches back to the key's creation.
+
+
+def versions(keys: Keys, key: bytes, limit: int, after_serial: int | None) -> Steps[Versions]:
     if after_serial is None:
         head = keys.head(key, since=-1)
         serial, complete = (head.serial, False) if head else (0, not keys.counters.floor)
@@ -59,16 +63,16 @@ def versions(
         record = keys.record(serial)
         if record.revision <= keys.counters.revision:
             page.append(record)
-            size += json_size(record)
+            size += reply_size(record)
         if not record.previous:
-            return page, None, True
+            return Versions(page, None, True)
         yield 2
         if record.revision <= keys.counters.floor:
             break
         if len(page) >= limit or size >= limits.PAGE_BYTES_MAX:
-            return page, serial, False
+            return Versions(page, serial, False)
         serial = record.previous
-    return page, None, complete
+    return Versions(page, None, complete)
 
 
 def _resume(keys: Keys, key: bytes, serial: int) -> int:

@@ -1,7 +1,5 @@
 """The commands on leases and locks, and expiry."""
 
-from itertools import islice
-
 from msgspec import Struct
 
 from kvstore.api import limits
@@ -21,8 +19,8 @@ from kvstore.api.operations import (
 )
 from kvstore.state.budget import Budget
 from kvstore.state.leases import Lease
-from kvstore.state.locks import Claim, busy
-from kvstore.state.replies import Json
+from kvstore.state.locks import Claim
+from kvstore.state.results import DONE, Claimed, LeaseEnded, LeaseTime, Released, Result
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
@@ -37,7 +35,7 @@ class Expire(Struct, array_like=True, tag=4, tag_field="op"):
     clock_ms: int
 
 
-def check_room(action: Grant | Acquire, state: State) -> None:
+def check_limits(action: Grant | Acquire, state: State) -> None:
     """Ask before the command is sent. At apply, a refusal would be stored as its outcome."""
     makes_lease = isinstance(action, Grant) or not action.lease
     if makes_lease and state.leases.counters.live >= limits.LEASES_MAX:
@@ -46,22 +44,22 @@ def check_room(action: Grant | Acquire, state: State) -> None:
         raise Overloaded(f"{limits.LOCK_WAITERS_MAX:,} already wait for {quoted(action.name)}")
 
 
-def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -> Steps[Json]:
+def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -> Steps[Result]:
     leases, locks, time_ms = state.leases, state.locks, entry.time_ms
     match action:
         case Renew():
-            return lease_json(leases.renew(action.lease, time_ms), time_ms)
+            return time_of(leases.renew(action.lease, time_ms), time_ms)
         case Grant():
-            return lease_json(leases.grant(action.ttl_ms, time_ms, action.id, token), time_ms)
+            return time_of(leases.grant(action.ttl_ms, time_ms, action.id, token), time_ms)
         case Revoke():
             lease = leases.get(action.lease)
             yield from _end([lease], [], state, entry, expired=False)
-            return lease_json(lease, lease.deadline_ms) | {"revision": state.revision}
+            return LeaseEnded(lease.id, lease.ttl_ms)
         case Acquire():
             claim = locks.acquire(action, time_ms, token)
             if action.marked:
                 yield from _mark(action.name, claim.lease, state, entry)
-            return grant_json(claim) | ({"until": claim.give_up_ms} if claim.give_up_ms else {})
+            return Claimed(claim.fence, claim.lease, claim.give_up_ms)
         case Release():
             name, owner = action.name, action.lease
             found = locks.claim_of(name, owner) if owner else locks.claim(name, action.fence)
@@ -69,13 +67,13 @@ def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -
                 yield from _drop(name, found, state, entry)
             if owner:
                 yield from _unmark(name, owner, state, entry)
-            return {"released": found is not None and not found.give_up_ms}
+            return Released(found is not None and not found.give_up_ms)
         case Withdraw():
             # Not if it was granted, or has asked again: its client may be back on another node.
             waiting = locks.claim(action.name, action.fence)
             if waiting and 0 < waiting.give_up_ms == action.give_up_ms:
                 yield from _drop(action.name, waiting, state, entry)
-            return {}
+            return DONE
 
 
 def any_due(state: State, clock_ms: int, time_ms: int) -> bool:
@@ -95,30 +93,8 @@ def expire(command: Expire, state: State, entry: Entry) -> Steps[None]:
     yield from _end(ended, stirred, state, entry, expired=True)
 
 
-def lease_json(lease: Lease, time_ms: int) -> Json:
-    remaining_ms = min(max(lease.deadline_ms - time_ms, 0), lease.ttl_ms)
-    return {"id": str(lease.id), "ttl": _seconds(lease.ttl_ms), "remaining": _seconds(remaining_ms)}
-
-
-def grant_json(claim: Claim) -> Json:
-    return {"fence": claim.fence, "lease": str(claim.lease)}
-
-
-def grant_of(state: State, name: bytes, fence: int, lease: int) -> Json | None:
-    """`lease` is the one that the request named, if any: the end of one made for it is no news."""
-    if claim := state.locks.claim(name, fence):
-        return None if claim.give_up_ms else grant_json(claim)
-    if lease:
-        state.leases.get(lease)
-    raise busy(name)
-
-
-def lock_json(state: State, name: bytes) -> Json:
-    lists: Json = {"holders": [], "waiters": []}
-    for claim in islice(state.locks.claims(name), limits.CLAIMS_SHOWN_MAX):
-        shown = grant_json(claim) | {"shared": claim.shared, "holder": claim.holder}
-        lists["waiters" if claim.give_up_ms else "holders"].append(shown)
-    return lists
+def time_of(lease: Lease, time_ms: int) -> LeaseTime:
+    return LeaseTime(lease.id, lease.ttl_ms, min(max(lease.deadline_ms - time_ms, 0), lease.ttl_ms))
 
 
 def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:
@@ -153,7 +129,3 @@ def _end(
         yield 2
     for name in dict.fromkeys(stirred):  # Only now, so that no lease that is ending gets a lock.
         yield from state.locks.pass_on(name, entry.time_ms)
-
-
-def _seconds(ms: int) -> float:
-    return ms // 1000 if ms % 1000 == 0 else ms / 1000

@@ -4,14 +4,13 @@ leases[id]                -> Lease
 lease_deadlines[time, id]    when to look at it next. A renewal leaves this as it is
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from kvstore.api.errors import ConditionFailed, Forbidden, LeaseNotFound
-from kvstore.api.operations import END, Range
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Tables
@@ -66,9 +65,6 @@ class Leases:
         if (row := self._leases.get(lease_id.to_bytes(8))) is None:
             raise LeaseNotFound(f"lease {lease_id} has ended, or never was")
         return _decode(row)
-
-    def ids(self) -> Iterator[int]:
-        return (int.from_bytes(key) for key, _ in self._leases.items(Range(b"", END)))
 
     def check_owner(self, lease_ids: Iterable[int], token: int, only_renews: bool = False) -> None:
         """One from before access control has no owner, and its holder must be able to renew it."""

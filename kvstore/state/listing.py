@@ -1,58 +1,69 @@
 """Pages of all the locks and all the leases.
 
-They are no snapshot. One that lasts from the first page to the last is listed exactly once.
+The pages are not one snapshot. A lock or lease that lasts from the first page to the last is listed
+exactly once.
 """
 
 from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 from kvstore.api.operations import Range
-from kvstore.api.values import text_or_base64
-from kvstore.state.lease_commands import grant_json, lease_json
-from kvstore.state.replies import Json
+from kvstore.state.lease_commands import time_of
+from kvstore.state.locks import Claim, Lock
+from kvstore.state.results import LeaseTime
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 
-Page = tuple[list[Json], Range | None]  # And the names that are left, if any.
+T = TypeVar("T")
 
 _ROWS = 64  # Between pauses.
 
 
-def locks(state: Callable[[], State], names: Range, limit: int) -> Steps[Page]:
-    def describe(name: bytes) -> Json | None:
+class Page(NamedTuple, Generic[T]):
+    items: list[T]
+    rest: Range | None  # The names that are left, if any.
+
+
+class HeldLock(NamedTuple):
+    name: bytes
+    lock: Lock
+    oldest: Claim
+
+
+def locks(state: Callable[[], State], names: Range, limit: int) -> Steps[Page[HeldLock]]:
+    def look_up(name: bytes) -> HeldLock | None:
         lock, oldest = state().locks.lock(name), next(state().locks.claims(name), None)
-        if not (lock and lock.holders and oldest):  # It is being passed on, or freed.
-            return None
-        counts = {"shared": lock.shared, "holding": lock.holders, "waiting": lock.waiters}
-        return (
-            text_or_base64("name", name) | counts | grant_json(oldest) | {"holder": oldest.holder}
-        )
+        # With no holder, it is being passed on or freed.
+        return HeldLock(name, lock, oldest) if lock and lock.holders and oldest else None
 
-    return _page(state, "locks", describe, names, limit)
+    return _page(state, "locks", look_up, names, limit)
 
 
-def leases(state: Callable[[], State], ids: Range, limit: int, time_ms: int) -> Steps[Page]:
-    def describe(lease_id: bytes) -> Json:
-        return lease_json(state().leases.get(int.from_bytes(lease_id)), time_ms)
+def leases(
+    state: Callable[[], State], ids: Range, limit: int, time_ms: int
+) -> Steps[Page[LeaseTime]]:
+    def look_up(lease_id: bytes) -> LeaseTime:
+        return time_of(state().leases.get(int.from_bytes(lease_id)), time_ms)
 
-    return _page(state, "leases", describe, ids, limit)
+    return _page(state, "leases", look_up, ids, limit)
 
 
 def _page(
     state: Callable[[], State],
     table: str,
-    describe: Callable[[bytes], Json | None],
+    look_up: Callable[[bytes], T | None],
     keys: Range,
     limit: int,
-) -> Steps[Page]:
+) -> Steps[Page[T]]:
     """Nothing of the state is kept across a pause, in which a transfer may replace it."""
-    found: list[Json] = []
+    found: list[T] = []
     rest: Range | None = keys
     while rest:
         rows, rest = state().tables.open(table).scan(rest, False, _ROWS)
         for key in rows:
             if len(found) == limit:
-                return found, Range(key, keys.end)
-            if shown := describe(key):
-                found.append(shown)
+                return Page(found, Range(key, keys.end))
+            if item := look_up(key):
+                found.append(item)
         yield _ROWS + 8 * len(rows)
-    return found, None
+    return Page(found, None)

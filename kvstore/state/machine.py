@@ -1,13 +1,11 @@
 """Apply committed entries to the tables.
 
-A command that fails has a reply, changes nothing, and never stops a node. Only the command's
-origin builds that reply, unless it has to be stored.
+A command that fails has an outcome like any other, changes nothing, and never stops a node.
 """
 
 from collections.abc import Callable
 
 import msgspec
-import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
@@ -15,12 +13,13 @@ from kvstore.api.errors import KVError
 from kvstore.api.operations import (
     Command,
     Compact,
+    CreateToken,
     Joined,
     LeaseOrLockAction,
     Put,
     Renew,
+    RevokeToken,
     SeedToken,
-    TokenChange,
     Withdraw,
 )
 from kvstore.state import history, lease_commands
@@ -28,11 +27,13 @@ from kvstore.state.access import AuthorizedCommand, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
-from kvstore.state.replies import Json, Reply
+from kvstore.state.packing import Packed
+from kvstore.state.results import DONE, Outcome, Result, TokenCreated, TokenRevoked
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster import levels
-from kvstore_cluster.records import Entry, Position, Reign, with_reign
+from kvstore_cluster.clocks import hybrid
+from kvstore_cluster.records import CommandBatch, Entry, Position, Reign, with_reign
 from kvstore_cluster.total_order.forwarder import takes_effect
 from kvstore_cluster.waiting import Failure
 
@@ -49,6 +50,7 @@ class Trim(Struct, array_like=True, tag=2, tag_field="op"):
 encode_command = msgspec.msgpack.Encoder().encode
 _Payload = Command | Commit | Trim | lease_commands.Expire
 _decode = msgspec.msgpack.Decoder(_Payload | AuthorizedCommand).decode
+_Administration = CreateToken | RevokeToken | SeedToken | Compact
 _NEED_NO_TOKEN = SeedToken, Withdraw  # A node sends them for itself.
 
 
@@ -68,6 +70,19 @@ def replace_command(payload: bytes, command: Command) -> bytes:
     return encoded
 
 
+def administer(action: _Administration, state: State, now_ms: int) -> Result:
+    match action:
+        case CreateToken():
+            return TokenCreated(state.access.create(action, now_ms))
+        case RevokeToken():
+            return TokenRevoked(state.access.revoke(action.id))
+        case SeedToken():
+            state.access.seed(action.hash, now_ms)
+        case Compact():
+            history.compact(state.keys, action.revision)
+    return DONE
+
+
 class Machine(State):
     def apply(self, entry: Entry, boot: int, answer: Callable[[int, object], None]) -> Steps[None]:
         """Apply an entry, and `answer` by number the commands that came from `boot`."""
@@ -77,81 +92,77 @@ class Machine(State):
             reigns = with_reign(reigns, Reign(entry.index, entry.reign, self.revision))
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
-        put, hlc = self.keys.put, entry.hlc
-        tokens, seeded = self.access.tokens, self.access.seeded
-        leases: tuple[int, ...]
         for batch in entry.batches:
             ours = batch.boot == boot
-            if not takes_effect(batch, entry):
-                for number in batch.numbers if ours else ():
+            if takes_effect(batch, entry):
+                yield from self._apply_batch(batch, entry, answer if ours else None)
+            elif ours:
+                for number in batch.numbers:
                     answer(number, Failure.UNAVAILABLE)
-                continue
-            for count, (number, payload) in enumerate(zip(batch.numbers, batch.payloads), 1):  # noqa: B905
-                command, token, leases, reply = _decode(payload), 0, (), None
-                if type(command) is AuthorizedCommand:
-                    token, payload, leases = command.token, command.command, command.leases
-                    command = _decode(payload)
-                if not isinstance(command, Command):
-                    yield from self._run_internal(command, entry)
-                elif seeded and not (token in tokens or isinstance(command.action, _NEED_NO_TOKEN)):
-                    reply = Reply.of_error(refusal(token), self.revision)
-                elif command.idempotency_key:
-                    key, fingerprint = command.idempotency_key, _fingerprint(command, payload)
-                    run = self._run(command, entry, token, leases)
-                    reply = yield from self._once(key, fingerprint, token, run)
-                elif type(action := command.action) is Put and not (
-                    command.conditions or action.expiry
-                ):
-                    revision = put(action.key, action.value, action.type, hlc)
-                    reply = _put_reply(revision) if ours else None
-                else:
-                    reply = yield from self._run(command, entry, token, leases, quiet=not ours)
-                if ours:
-                    answer(number, reply)
-                if count % 64 == 0:
-                    yield 64
-            yield len(batch.numbers) % 64
         self.outcomes.end_entry(entry.time_ms)
         self.fresh_bytes += entry.size
         membership = entry.membership or self.position.membership
-        self.position = Position(entry.index, entry.epoch, hlc, entry.time_ms, membership, reigns)
+        self.position = Position(
+            entry.index, entry.epoch, entry.hlc, entry.time_ms, membership, reigns
+        )
         if membership.level > levels.FIRST:
             self.leases.counters.start_digest()
 
+    def _apply_batch(
+        self, batch: CommandBatch, entry: Entry, answer: Callable[[int, object], None] | None
+    ) -> Steps[None]:
+        put, tokens, seeded = self.keys.put, self.access.tokens, self.access.seeded
+        leases: tuple[int, ...]
+        for count, (number, payload) in enumerate(zip(batch.numbers, batch.payloads), 1):  # noqa: B905
+            command, token, leases, outcome = _decode(payload), 0, (), None
+            if type(command) is AuthorizedCommand:
+                token, payload, leases = command.token, command.command, command.leases
+                command = _decode(payload)
+            if not isinstance(command, Command):
+                yield from self._run_internal(command, entry)
+            elif seeded and not (token in tokens or isinstance(command.action, _NEED_NO_TOKEN)):
+                outcome = Outcome.of_error(refusal(token), self.revision)
+            elif command.idempotency_key:
+                key, fingerprint = command.idempotency_key, _fingerprint(command, payload)
+                run = self._run(command, entry, token, leases)
+                outcome = yield from self._once(key, fingerprint, token, run)
+            elif type(action := command.action) is Put and not (
+                command.conditions or action.expiry
+            ):
+                outcome = Outcome(DONE, put(action.key, action.value, action.type, entry.hlc))
+            else:
+                outcome = yield from self._run(command, entry, token, leases)
+            if answer:
+                answer(number, outcome)
+            if count % 64 == 0:
+                yield 64
+        yield len(batch.numbers) % 64
+
     def _run(
-        self,
-        command: Command,
-        entry: Entry,
-        token: int,
-        leases: tuple[int, ...],
-        quiet: bool = False,
-    ) -> Steps[Reply]:
+        self, command: Command, entry: Entry, token: int, leases: tuple[int, ...]
+    ) -> Steps[Outcome]:
         action, conditions = command.action, command.conditions
         if type(action) is Put and not (conditions or action.expiry):
-            return _put_reply(self.keys.put(action.key, action.value, action.type, entry.hlc))
-        if leases:
-            try:
+            return Outcome(DONE, self.keys.put(action.key, action.value, action.type, entry.hlc))
+        try:
+            if leases:
                 self.leases.check_owner(leases, token, only_renews=isinstance(action, Renew))
-            except KVError as error:
-                return Reply.of_error(error, self.revision)
-        if isinstance(action, Compact):
-            return (yield from self._reply(history.compact(self.keys, action.revision), quiet))
-        if isinstance(action, LeaseOrLockAction):
-            return (yield from self._reply(lease_commands.run(action, self, entry, token), quiet))
-        if isinstance(action, TokenChange):
-            return (yield from self._reply(self._change_tokens(action, entry), quiet))
-        run = evaluate(action, self, Budget.at_apply(self.level), conditions, entry.hlc, quiet)
-        return (yield from self._reply(run, quiet))
-
-    def _change_tokens(self, change: TokenChange, entry: Entry) -> Steps[Json]:
-        yield 1
-        return self.access.run(change, entry.hlc)
+            if isinstance(action, LeaseOrLockAction):
+                result = yield from lease_commands.run(action, self, entry, token)
+            elif isinstance(action, _Administration):
+                result = administer(action, self, hybrid.wall_ms(entry.hlc))
+            else:
+                budget = Budget.at_apply(self.level)
+                return (yield from evaluate(action, self, budget, conditions, entry.hlc))
+        except KVError as error:
+            return Outcome.of_error(error, self.revision)
+        return Outcome(result, self.revision)
 
     def _run_internal(
         self, command: Commit | Trim | lease_commands.Expire, entry: Entry
     ) -> Steps[None]:
         if isinstance(command, Commit):
-            run = self._reply(evaluate_commit(command, self, entry.hlc))
+            run = self._commit(command, entry)
             yield from self._once(outcome_key(command.transaction), 0, command.token, run)
         elif isinstance(command, lease_commands.Expire):
             yield from lease_commands.expire(command, self, entry)
@@ -159,29 +170,30 @@ class Machine(State):
             yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TRIM_ROWS_MAX)
             yield from self.outcomes.expire(entry.time_ms, _TRIM_ROWS_MAX)
 
-    def _reply(self, evaluation: Steps[Json], quiet: bool = False) -> Steps[Reply]:
+    def _commit(self, commit: Commit, entry: Entry) -> Steps[Outcome]:
         try:
-            result = yield from evaluation
+            result = yield from evaluate_commit(commit, self, entry.hlc)
         except KVError as error:
-            return Reply.of_error(error, self.revision)
-        return Reply(200, self.revision, b"" if quiet else orjson.dumps(result))
+            return Outcome.of_error(error, self.revision)
+        return Outcome(result, self.revision)
 
-    def _once(self, key: bytes, fingerprint: int, token: int, run: Steps[Reply]) -> Steps[Reply]:
+    def _once(
+        self, key: bytes, fingerprint: int, token: int, run: Steps[Outcome]
+    ) -> Steps[Outcome]:
+        """Do `run` and store its outcome, unless one is already stored under this key."""
         try:
-            if reply := self.outcomes.recall(key, fingerprint, token):
-                return reply
+            if outcome := self.outcomes.recall(key, fingerprint, token):
+                return outcome
         except KVError as error:
-            return Reply.of_error(error, self.revision)
-        reply = yield from run
-        self.fresh_bytes += self.outcomes.remember(key, fingerprint, reply, token)
-        return reply
+            return Outcome.of_error(error, self.revision)
+        outcome = yield from run
+        packed = Packed.of(outcome, self.level)
+        self.fresh_bytes += self.outcomes.remember(key, fingerprint, packed, token)
+        return outcome
 
 
 def _fingerprint(command: Command, payload: bytes) -> int:
+    """It hashes the command as encoded. So a field that is added to an operation would make a retry
+    across an upgrade look like another request."""
     action = command.action
     return action.fingerprint if isinstance(action, Joined) else xxh3_64_intdigest(payload)
-
-
-def _put_reply(revision: int) -> Reply:
-    """What `evaluate` would answer. Plain puts skip it: every node pays for every write."""
-    return Reply(200, revision, b'{"revision":%d}' % revision)

@@ -1,6 +1,6 @@
 """The outcomes of writes that carried an `Idempotency-Key`, so that a repeat changes nothing.
 
-    outcomes[key]        -> the request's fingerprint, its reply, and its access token if it had one
+    outcomes[key]        -> the request's fingerprint, its outcome, and its access token, if any
     outcome_ages[serial] -> the keys that one entry stored, with its log time
 
 They expire by log time, and never sooner: at the bound in bytes, new keyed writes are refused.
@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from kvstore.api.errors import IdempotencyMismatch, Overloaded, quoted
 from kvstore.api.operations import END, Range
-from kvstore.state.replies import Reply
+from kvstore.state.packing import Packed
+from kvstore.state.results import Outcome
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Tables
 
@@ -33,16 +34,16 @@ class _Age(Struct, array_like=True):
     keys: list[bytes]
 
 
-class _Outcome(Struct, array_like=True, gc=False):
+class _Row(Struct, array_like=True, gc=False):
     fingerprint: int
-    status: int
+    form: int  # This and the next two are those of `Packed`.
     revision: int
     body: bytes
     token: int = 0
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_outcome = msgspec.msgpack.Decoder(_Outcome).decode
+_decode_row = msgspec.msgpack.Decoder(_Row).decode
 _decode_age = msgspec.msgpack.Decoder(_Age).decode
 
 
@@ -53,8 +54,8 @@ class Outcomes:
         self._ages = tables.open("outcome_ages")
         self._new = _Age(0, 0, [])
 
-    def recall(self, key: bytes, fingerprint: int, token: int = 0) -> Reply | None:
-        """The first reply to this request, or None if it is new and there is room for it."""
+    def recall(self, key: bytes, fingerprint: int, token: int = 0) -> Outcome | None:
+        """The first outcome of this request, or None if it is new and there is room for it."""
         if (first := self._first(key)) is None:
             if self.counters.size >= BYTES_MAX:
                 raise Overloaded("too many idempotency keys in the last ten minutes; slow down")
@@ -62,20 +63,20 @@ class Outcomes:
         # Another token is refused, and not run anew: it may be the same client, retrying.
         if first.fingerprint != fingerprint or first.token not in (0, token):
             raise IdempotencyMismatch(f"Idempotency-Key {quoted(key)} was used for another request")
-        return Reply(first.status, first.revision, first.body, replayed=True)
+        return Packed(first.form, first.revision, first.body, replayed=True).unpack()
 
-    def find(self, key: bytes) -> Reply | None:
+    def find(self, key: bytes) -> Outcome | None:
         first = self._first(key)
-        return Reply(first.status, first.revision, first.body) if first else None
+        return Packed(first.form, first.revision, first.body).unpack() if first else None
 
     def token_of(self, key: bytes) -> int:
         return first.token if (first := self._first(key)) else 0
 
-    def remember(self, key: bytes, fingerprint: int, reply: Reply, token: int = 0) -> int:
+    def remember(self, key: bytes, fingerprint: int, outcome: Packed, token: int = 0) -> int:
         """Returns the bytes that this takes."""
-        row = fingerprint, reply.status, reply.revision, reply.body, token
+        row = fingerprint, outcome.form, outcome.revision, outcome.body, token
         self._outcomes.rows[key] = _encode(row)
-        size = 2 * len(key) + len(reply.body) + _OVERHEAD_BYTES
+        size = 2 * len(key) + len(outcome.body) + _OVERHEAD_BYTES
         self.counters.size += size
         self._new.size += size
         self._new.keys.append(key)
@@ -102,11 +103,11 @@ class Outcomes:
             yield 1 + len(age.keys) // 8
 
     def forget_after(self, revision: int) -> Steps[None]:
-        """They leave their age too, or that would end early the outcome of a repeat."""
+        """Take them out of `outcome_ages` too, or a repeat's new outcome would expire early."""
         for serial, row in self._ages.items(Range(b"", END)):
             age, kept = _decode_age(row), []
             for key in age.keys:
-                if (reply := self.find(key)) and reply.revision <= revision:
+                if (first := self._first(key)) and first.revision <= revision:
                     kept.append(key)
                 else:
                     self._outcomes.delete(key)
@@ -114,9 +115,9 @@ class Outcomes:
                 self._ages.rows[serial] = _encode(_Age(age.time_ms, age.size, kept))
             yield len(age.keys)
 
-    def _first(self, key: bytes) -> _Outcome | None:
+    def _first(self, key: bytes) -> _Row | None:
         row = self._outcomes.get(key)
-        return _decode_outcome(row) if row else None
+        return _decode_row(row) if row else None
 
     def _oldest_expired(self, time_ms: int) -> _Age | None:
         row = self._ages.get((self.counters.expired + 1).to_bytes(8))

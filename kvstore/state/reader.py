@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Protocol
 
 from kvstore.api.errors import HistoryTrimmed
-from kvstore.api.operations import FenceCondition, Range
+from kvstore.api.operations import FenceCondition, Range, ValueType
 from kvstore.state.budget import Budget
 from kvstore.state.keys import Head, Record, decode_head
 from kvstore.state.spans import Span
@@ -24,6 +24,11 @@ Visit = Callable[[bytes, Version], bool]  # Returns whether to go on.
 _Chunk = Mapping[bytes, bytes | Record]  # A stored key's encoded `Head`, or a staged `Record`.
 _CHUNK_FIRST, _CHUNK_MAX = 32, 512  # Chunks grow, so a scan reads ahead in proportion to its use.
 _SEEK_ROWS = 4  # What starting a scan is charged.
+
+
+def without_value(key: bytes, found: Version) -> Record:
+    numbers = found.revision, found.created, found.version
+    return Record(key, b"", ValueType.TEXT, *numbers, hlc=0, previous=0, lease=found.lease)
 
 
 class Observer(Protocol):

@@ -1,15 +1,13 @@
 """`Scan` and `Compare`: reading and testing keys as plain bytes, whatever their types."""
 
 import operator
-from binascii import b2a_base64
 
 from kvstore.api import limits
 from kvstore.api.operations import Compare, Field, Relation, Scan
-from kvstore.state.reader import Reader, Version
-from kvstore.state.replies import Json
+from kvstore.state.keys import Record
+from kvstore.state.reader import Reader, Version, without_value
+from kvstore.state.results import Scanned
 from kvstore.state.steps import Steps
-
-Row = tuple[str, int, int, int, str, int]  # Key, created, revision, version, value, lease.
 
 _RELATIONS = {
     Relation.EQUAL: operator.eq,
@@ -19,21 +17,9 @@ _RELATIONS = {
 }
 
 
-def row_of(key: bytes, found: Version, value: bytes) -> Row:
-    """The key and the value are in base64."""
-    return (
-        b2a_base64(key, newline=False).decode(),
-        found.created,
-        found.revision,
-        found.version,
-        b2a_base64(value, newline=False).decode(),
-        found.lease,
-    )
-
-
-def scan(view: Reader, asked: Scan, quiet: bool) -> Steps[Json]:
+def scan(view: Reader, asked: Scan) -> Steps[Scanned]:
     budget = view.budget
-    rows: list[Row] = []
+    records: list[Record] = []
     count, limit, keys_only = 0, asked.limit, asked.keys_only
     full_at_bytes = budget.read_bytes + limits.PAGE_BYTES_MAX if asked.paged else None
 
@@ -42,10 +28,8 @@ def scan(view: Reader, asked: Scan, quiet: bool) -> Steps[Json]:
         if limit is None or count < limit:
             if full_at_bytes and budget.read_bytes >= full_at_bytes:
                 return False
-            value = b"" if keys_only else view.load(found).value
-            budget.read((len(key) + len(value)) * 4 // 3)
-            if not quiet:
-                rows.append(row_of(key, found, value))
+            records.append(record := without_value(key, found) if keys_only else view.load(found))
+            budget.read((len(key) + len(record.value)) * 4 // 3)
         count += 1
         return True
 
@@ -57,7 +41,7 @@ def scan(view: Reader, asked: Scan, quiet: bool) -> Steps[Json]:
         visit(asked.span, found)
     budget.examined += count
     yield budget.work()
-    return {"rows": rows, "count": count, "more": stop is not None}
+    return Scanned(records, count, more=stop is not None)
 
 
 def holds(view: Reader, compare: Compare) -> Steps[bool]:

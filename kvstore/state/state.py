@@ -1,5 +1,7 @@
 """All the replicated state, feature by feature, over one set of tables."""
 
+from typing import Protocol
+
 import msgspec
 from msgspec import Struct, field
 
@@ -54,3 +56,10 @@ class State:
         self._meta.rows[b"saved"] = msgspec.msgpack.encode(self._saved)
         self.fresh_bytes = 0
         return self.tables.freeze()
+
+
+class StateOwner(Protocol):
+    """Whoever holds the node's state. Ask each time, because a state transfer replaces it."""
+
+    @property
+    def machine(self) -> State: ...

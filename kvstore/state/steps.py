@@ -25,3 +25,13 @@ def seldom_pausing(steps: Steps[T]) -> Steps[T]:
         if work >= SLICE:
             yield work
             work = 0
+
+
+def finish(steps: Steps[T]) -> T:
+    """Run to the end with no pause."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result

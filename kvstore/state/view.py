@@ -5,11 +5,10 @@ Writes are staged. `commit` stores them at the next revision; dropping the view 
 
 from kvstore.api.errors import TooLarge, quoted
 from kvstore.api.operations import Append, Expiry, Put
-from kvstore.api.values import text_or_base64
 from kvstore.state.budget import Budget
 from kvstore.state.keys import Head, deletion, next_record
 from kvstore.state.reader import Observer, Reader, Version
-from kvstore.state.replies import Json
+from kvstore.state.results import Appended, Result
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
@@ -48,7 +47,7 @@ class View(Reader):
         if put.expiry:
             record.expires_ms, record.lease = self._expiry(put.expiry, old)
 
-    def append(self, append: Append) -> Steps[Json]:
+    def append(self, append: Append) -> Steps[Result]:
         while True:  # Passes over a key that someone has put there by hand.
             key = b"%s%016d-%05d" % (append.prefix, self.revision + 1, self._appends)
             self._appends += 1
@@ -56,7 +55,7 @@ class View(Reader):
                 raise TooLarge(f"there is no free key left to append to {quoted(append.prefix)}")
             if not (yield from self.find(key)):
                 self.put(Put(key, append.value, append.type, append.expiry))
-                return text_or_base64("key", key)
+                return Appended(key)
 
     def delete(self, key: bytes, found: Version) -> None:
         if isinstance(found, Head) and (found.expires_ms or found.lease):

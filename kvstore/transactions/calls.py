@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from kvstore.api.errors import Forbidden, InvalidRequest, quoted
 from kvstore.api.operations import Range, Txn
-from kvstore.state.replies import Reply
+from kvstore.state.packing import Packed
 
 _ID = re.compile(r"-".join(["([0-9a-f]{1,16})"] * 4))
 
@@ -48,7 +48,7 @@ class Step(Struct, array_like=True):
     leases: tuple[int, ...] = ()  # Those that it uses, and that must be the token's own.
 
 
-class Begin(Struct, array_like=True, tag=True):
+class Begin(Struct, array_like=True, tag="Begin"):
     nonce: int
     mode: Mode
     step: Step
@@ -59,19 +59,19 @@ class Begin(Struct, array_like=True, tag=True):
     token: int = 0  # The id of the access token, if any. The transaction belongs to it.
 
 
-class Continue(Struct, array_like=True, tag=True):
+class Continue(Struct, array_like=True, tag="Continue"):
     transaction: TransactionId
     step: Step
     token: int = 0
 
 
-class Abort(Struct, array_like=True, tag=True):
+class Abort(Struct, array_like=True, tag="Abort"):
     transaction: TransactionId
     token: int = 0
     by_admin: bool = False
 
 
-class Inspect(Struct, array_like=True, tag=True):
+class Inspect(Struct, array_like=True, tag="Inspect"):
     pass
 
 
@@ -86,4 +86,4 @@ def check_owner(call: Continue | Abort, token: int) -> None:
 
 encode = msgspec.msgpack.Encoder().encode
 decode_call = msgspec.msgpack.Decoder(TransactionCall).decode
-decode_reply = msgspec.msgpack.Decoder(Reply).decode
+decode_reply = msgspec.msgpack.Decoder(Packed).decode

@@ -4,9 +4,8 @@ It turns calls into tasks, runs those that can go on, and ends the transactions 
 abandoned or too large. Any error in a step ends its transaction.
 """
 
+from collections.abc import Iterable
 from functools import partial
-
-import orjson
 
 from kvstore.api import limits
 from kvstore.api.errors import (
@@ -20,10 +19,11 @@ from kvstore.api.errors import (
     Unavailable,
     quoted,
 )
-from kvstore.node.apply_loop import ApplyLoop
 from kvstore.state.access import refusal
-from kvstore.state.replies import Reply
+from kvstore.state.packing import Packed
+from kvstore.state.results import Failed, Outcome
 from kvstore.state.spans import first_key
+from kvstore.state.state import StateOwner
 from kvstore.state.steps import SLICE, Steps
 from kvstore.transactions import calls, deadlocks, inspection, readers
 from kvstore.transactions.admission import WriteAdmission
@@ -44,7 +44,7 @@ _STEP_OVERHEAD_BYTES = 256
 
 class Coordinator:
     def __init__(
-        self, member: Member, primary: Primary, apply_loop: ApplyLoop, metrics: TransactionMetrics
+        self, member: Member, primary: Primary, apply_loop: StateOwner, metrics: TransactionMetrics
     ) -> None:
         self.primary = primary
         self._member = member
@@ -105,9 +105,9 @@ class Coordinator:
                 self._on_continue(caller, message, call)
             else:
                 found = inspection.describe(self._open.values(), self._locks, self._context.now_ms)
-                self._answer(caller, Reply(200, 0, orjson.dumps(found)))
+                self._answer(caller, Outcome(found, 0))
         except KVError as error:
-            self._answer(caller, Reply.of_error(error, 0))
+            self._answer(caller, Outcome.of_error(error, 0))
 
     def _on_begin(self, caller: CallId, message: PrimaryCall, begin: Begin) -> None:
         if open_transaction := self._open.get(begin.nonce):
@@ -156,14 +156,14 @@ class Coordinator:
         message: PrimaryCall,
         open_transaction: OpenTransaction,
         step: Step,
-        beginning: Steps[Reply] | None,
+        beginning: Steps[Outcome] | None,
     ) -> None:
         task, now_ms = open_transaction.task, self._context.now_ms
         open_transaction.active_ms = now_ms
         if task and task.commits == step.commit and (step.commit or task.number == step.number):
             task.callers[caller] = None
         elif step.number in open_transaction.replies and not step.commit:
-            self._answer(caller, open_transaction.replies[step.number])
+            self._send([caller], open_transaction.replies[step.number])
         elif task or step.number in open_transaction.replies:
             reason = "another step is still running" if task else "its number has been used"
             error = InvalidRequest(f"the transaction cannot take this step: {reason}")
@@ -183,21 +183,20 @@ class Coordinator:
             task.on_pause = partial(self._grow, open_transaction, 0)
             self._grow(open_transaction, len(message.payload))
 
-    def _on_step_done(self, open_transaction: OpenTransaction, reply: Reply) -> None:
-        assert open_transaction.task
-        if reply.status != 200:
-            self._end(open_transaction, Cause.of_step(reply.status), reply)
-        elif open_transaction.task.commits:
-            self._end(open_transaction, None, reply)
-        elif self._grow(open_transaction, len(reply.body)):
-            task, open_transaction.task = open_transaction.task, None
-            open_transaction.replies[task.number] = reply
+    def _on_step_done(self, open_transaction: OpenTransaction, outcome: Outcome) -> None:
+        task = open_transaction.task
+        assert task
+        if isinstance(outcome.result, Failed):
+            self._end(open_transaction, Cause.of_step(outcome.result.error()), outcome)
+        elif task.commits:
+            self._end(open_transaction, None, outcome)
+        elif self._grow(open_transaction, len((packed := self._pack(outcome)).body)):
+            open_transaction.task, open_transaction.replies[task.number] = None, packed
             open_transaction.active_ms = self._context.now_ms
-            for caller in task.callers:
-                self._answer(caller, reply)
+            self._send(task.callers, packed)
 
     def _look_up_ending(self, caller: CallId, call: Continue | Abort) -> None:
-        def look() -> Steps[Reply]:
+        def look() -> Steps[Outcome]:
             if self._apply_loop.machine.position.epoch < self._context.log.hard_state.epoch:
                 try:
                     yield from pass_barrier(self._member, lambda: self._runnable.setdefault(task))
@@ -233,7 +232,7 @@ class Coordinator:
             task.on_done(stop.value)
         except KVError as error:
             self._runnable.pop(task, None)
-            task.on_done(Reply.of_error(error, self._apply_loop.machine.revision))
+            task.on_done(Outcome.of_error(error, self._apply_loop.machine.revision))
         else:
             task.on_pause()
         return work
@@ -315,25 +314,35 @@ class Coordinator:
 
     def _abort(self, open_transaction: OpenTransaction, cause: Cause, error: KVError) -> None:
         assert not open_transaction.transaction.sequenced
-        self._end(open_transaction, cause, Reply.of_error(error, self._apply_loop.machine.revision))
+        self._end(
+            open_transaction, cause, Outcome.of_error(error, self._apply_loop.machine.revision)
+        )
 
-    def _end(self, open_transaction: OpenTransaction, cause: Cause | None, reply: Reply) -> None:
-        transaction = open_transaction.transaction
+    def _end(
+        self, open_transaction: OpenTransaction, cause: Cause | None, outcome: Outcome
+    ) -> None:
+        transaction, packed = open_transaction.transaction, self._pack(outcome)
         self._metrics.on_end(transaction.mode, cause)
         transaction.let_go()
         del self._open[transaction.id.nonce], self._by_owner[transaction.owner]
         self._size -= open_transaction.charge
         # This also stops a late copy of its begin.
-        self._finished.remember(transaction.id.nonce, transaction.token, reply)
+        self._finished.remember(transaction.id.nonce, transaction.token, packed)
         if task := open_transaction.task:
             open_transaction.task = None
             self._runnable.pop(task, None)
             task.steps.close()
-            for caller in task.callers:
-                self._answer(caller, reply)
+            self._send(task.callers, packed)
 
-    def _answer(self, caller: CallId, reply: Reply) -> None:
-        self._context.send(caller[0], PrimaryReply(caller[1], calls.encode(reply)))
+    def _answer(self, caller: CallId, outcome: Outcome) -> None:
+        self._send([caller], self._pack(outcome))
+
+    def _pack(self, outcome: Outcome) -> Packed:
+        return Packed.of(outcome, self._context.level)
+
+    def _send(self, callers: Iterable[CallId], packed: Packed) -> None:
+        for node, number in callers:
+            self._context.send(node, PrimaryReply(number, calls.encode(packed)))
 
 
 def _aborted(reason: str) -> Conflict:

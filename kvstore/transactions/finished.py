@@ -7,14 +7,14 @@ that wrote nothing, are only in this primary's memory; without them the answer i
 
 from collections import OrderedDict
 
-import orjson
 from msgspec.structs import replace
 
 from kvstore.api.errors import InvalidRequest, OutcomeUnknown, TransactionLost
 from kvstore.api.limits import MIB
 from kvstore.state.commits import outcome_key
 from kvstore.state.outcomes import RETENTION_MS, Outcomes
-from kvstore.state.replies import Reply
+from kvstore.state.packing import Packed
+from kvstore.state.results import Ended, Outcome
 from kvstore.transactions.calls import Abort, Continue, TransactionId, check_owner
 
 _BYTES_MAX = 32 * MIB
@@ -23,42 +23,38 @@ _OVERHEAD_BYTES = 256
 
 class FinishedTransactions:
     def __init__(self) -> None:
-        self._replies: OrderedDict[int, Reply] = OrderedDict()  # By nonce.
-        self._tokens: dict[int, int] = {}  # Likewise.
+        self._by_nonce: OrderedDict[int, tuple[int, Packed]] = OrderedDict()  # Token and outcome.
         self._size = 0
 
-    def remember(self, nonce: int, token: int, reply: Reply) -> None:
-        self._replies[nonce], self._tokens[nonce] = reply, token
-        self._size += len(reply.body) + _OVERHEAD_BYTES
+    def remember(self, nonce: int, token: int, outcome: Packed) -> None:
+        self._by_nonce[nonce] = token, outcome
+        self._size += len(outcome.body) + _OVERHEAD_BYTES
         while self._size > _BYTES_MAX:
-            nonce, reply = self._replies.popitem(last=False)
-            self._size -= len(reply.body) + _OVERHEAD_BYTES
-            del self._tokens[nonce]
+            _, (_, oldest) = self._by_nonce.popitem(last=False)
+            self._size -= len(oldest.body) + _OVERHEAD_BYTES
 
-    def of_nonce(self, nonce: int) -> Reply | None:
-        return self._replies.get(nonce)
+    def of_nonce(self, nonce: int) -> Outcome | None:
+        return self._by_nonce[nonce][1].unpack() if nonce in self._by_nonce else None
 
-    def answer(self, call: Continue | Abort, outcomes: Outcomes, time_ms: int) -> Reply:
+    def answer(self, call: Continue | Abort, outcomes: Outcomes, time_ms: int) -> Outcome:
         """Call this only once an entry of this primary's epoch has been applied."""
         check_owner(call, outcomes.token_of(outcome_key(str(call.transaction))))
-        check_owner(call, self._tokens.get(call.transaction.nonce, 0))
-        ending = self._find(call.transaction, outcomes, time_ms)
+        if known := self._by_nonce.get(call.transaction.nonce):
+            check_owner(call, known[0])
+        outcome = self._find(call.transaction, outcomes, time_ms)
         if isinstance(call, Abort):
-            committed = ending.status == 200
-            body = orjson.dumps({"aborted": not committed, "committed": committed})
-            return Reply(200, ending.revision, body)
-        if ending.status == 200 and not call.step.commit:
+            return Outcome(Ended(committed=outcome.succeeded), outcome.revision)
+        if outcome.succeeded and not call.step.commit:
             raise InvalidRequest("the transaction has already committed")
-        return replace(ending, replayed=ending.status == 200)
+        return replace(outcome, replayed=outcome.succeeded)
 
-    def _find(self, transaction: TransactionId, outcomes: Outcomes, time_ms: int) -> Reply:
-        if reply := outcomes.find(outcome_key(str(transaction))) or self.of_nonce(
-            transaction.nonce
-        ):
-            return reply
+    def _find(self, transaction: TransactionId, outcomes: Outcomes, time_ms: int) -> Outcome:
+        stored = outcomes.find(outcome_key(str(transaction)))
+        if outcome := stored or self.of_nonce(transaction.nonce):
+            return outcome
         if time_ms - transaction.began_ms > RETENTION_MS:
             raise OutcomeUnknown("the transaction is over ten minutes old, and has been forgotten")
         lost = TransactionLost(
             "the transaction ended, with its primary, and wrote nothing; run it again"
         )
-        return Reply.of_error(lost, 0)
+        return Outcome.of_error(lost, 0)

@@ -1,12 +1,9 @@
-"""`GET /v1/transactions`: who is open, who holds what, and who waits for whom."""
+"""Who is open, who holds what, and who waits for whom."""
 
 from collections.abc import Collection
 from itertools import islice
 
-from kvstore.api.operations import END, Range
-from kvstore.api.values import text_or_base64
-from kvstore.state.replies import Json
-from kvstore.state.spans import Span
+from kvstore.state.results import TransactionInfo, TransactionList
 from kvstore.transactions.locks import LockTable
 from kvstore.transactions.open_transaction import OpenTransaction
 
@@ -14,29 +11,21 @@ _SHOWN_MAX = 200  # Transactions, oldest first; likewise the locks and the waits
 
 
 def describe(
-    open_transactions: Collection[OpenTransaction], locks: LockTable, now_ms: float
-) -> Json:
-    shown = [_describe(each, locks, now_ms) for each in islice(open_transactions, _SHOWN_MAX)]
-    return {"open": len(open_transactions), "transactions": shown}
+    opened: Collection[OpenTransaction], locks: LockTable, now_ms: float
+) -> TransactionList:
+    shown = [_describe(each, locks, now_ms) for each in islice(opened, _SHOWN_MAX)]
+    return TransactionList(len(opened), shown)
 
 
-def _describe(open_transaction: OpenTransaction, locks: LockTable, now_ms: float) -> Json:
-    transaction = open_transaction.transaction
+def _describe(opened: OpenTransaction, locks: LockTable, now_ms: float) -> TransactionInfo:
+    transaction = opened.transaction
     owner = transaction.owner
-    holds = islice(owner.holds.items(), _SHOWN_MAX)
     blockers = dict(islice(locks.blockers(owner.request), _SHOWN_MAX)) if owner.request else {}
-    return {
-        "id": owner.transaction,
-        "mode": transaction.mode,
-        "age": round((now_ms - open_transaction.began_ms) / 1000, 3),
-        "committing": transaction.sequenced,
-        "holds": [_span(span) | {"lock": hold.name.lower()} for span, hold in holds],
-        "waits_for": [_span(span) | {"transaction": o.transaction} for o, span in blockers.items()],
-    }
-
-
-def _span(span: Span) -> Json:
-    if not isinstance(span, Range):
-        return text_or_base64("key", span)
-    end = {} if span.end == END else text_or_base64("end", span.end)
-    return text_or_base64("start", span.start) | end
+    return TransactionInfo(
+        id=str(transaction.id),
+        mode=transaction.mode,
+        age_ms=now_ms - opened.began_ms,
+        committing=transaction.sequenced,
+        holds=[(span, hold.name.lower()) for span, hold in islice(owner.holds.items(), _SHOWN_MAX)],
+        waits_for=[(span, other.transaction) for other, span in blockers.items()],
+    )

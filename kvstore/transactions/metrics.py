@@ -3,7 +3,7 @@
 from enum import StrEnum, auto
 from itertools import product
 
-from kvstore.api.errors import ConditionFailed, Conflict, TooLarge
+from kvstore.api.errors import ConditionFailed, Conflict, KVError, TooLarge
 from kvstore.metrics.measures import Histogram
 from kvstore.transactions.calls import Mode
 
@@ -20,10 +20,10 @@ class Cause(StrEnum):
     ERROR = auto()
 
     @classmethod
-    def of_step(cls, status: int) -> "Cause":
-        """Why a step that fails with this status ends its transaction."""
-        known = {Conflict.status: cls.CONFLICT, ConditionFailed.status: cls.CONDITION}
-        return (known | {TooLarge.status: cls.LIMIT}).get(status, cls.ERROR)
+    def of_step(cls, error: KVError) -> "Cause":
+        """Why a step that fails with this error ends its transaction."""
+        kinds = {Conflict: cls.CONFLICT, ConditionFailed: cls.CONDITION, TooLarge: cls.LIMIT}
+        return next((cause for kind, cause in kinds.items() if isinstance(error, kind)), cls.ERROR)
 
 
 class TransactionMetrics:

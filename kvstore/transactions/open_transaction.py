@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kvstore.api import limits
-from kvstore.state.replies import Reply
+from kvstore.state.packing import Packed
+from kvstore.state.results import Outcome
 from kvstore.state.steps import Steps
 from kvstore.transactions.calls import Begin
 from kvstore.transactions.transaction import Transaction
@@ -16,9 +17,9 @@ CallId = tuple[int, int]  # A node, and its number for the call.
 class Task:
     """A call that is being worked on, and everyone who has made it."""
 
-    steps: Steps[Reply]
+    steps: Steps[Outcome]
     deadline_ms: float
-    on_done: Callable[[Reply], None]
+    on_done: Callable[[Outcome], None]
     callers: dict[CallId, None] = field(default_factory=dict)
     number: int = 0
     commits: bool = False
@@ -29,7 +30,7 @@ class OpenTransaction:
     def __init__(self, transaction: Transaction, begin: Begin, now_ms: float) -> None:
         self.transaction = transaction
         self.task: Task | None = None
-        self.replies: dict[int, Reply] = {}  # By step.
+        self.replies: dict[int, Packed] = {}  # By step.
         self.size = 0  # Of all its calls and replies.
         self.charge = 0  # The memory that it was last found to take.
         self.began_ms = self.active_ms = now_ms

@@ -15,8 +15,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import orjson
-
 from kvstore.api import limits
 from kvstore.api.errors import (
     Conflict,
@@ -27,13 +25,13 @@ from kvstore.api.errors import (
     Unavailable,
     quoted,
 )
-from kvstore.node.apply_loop import ApplyLoop
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, outcome_key, outlived_history, validate, validate_fences
 from kvstore.state.evaluation import Evaluation
 from kvstore.state.machine import encode_command
-from kvstore.state.replies import Json, Reply
+from kvstore.state.results import Committed, Outcome, Result, StepDone
 from kvstore.state.spans import Span, SpanIndex, covers, first_key
+from kvstore.state.state import StateOwner
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 from kvstore.transactions.admission import WriteAdmission
@@ -55,7 +53,7 @@ class Shared:
     """What the transactions of one primary share."""
 
     member: Member
-    apply_loop: ApplyLoop
+    apply_loop: StateOwner
     locks: LockTable
     timestamps: TimestampCache
     admission: WriteAdmission
@@ -106,31 +104,31 @@ class Transaction:
         if mode is Mode.TIMESTAMP:
             shared.timestamps.begin(self.owner)
 
-    def begin(self, begin: Begin) -> Steps[Reply]:
+    def begin(self, begin: Begin) -> Steps[Outcome]:
         shared = self._shared
         yield from pass_barrier(shared.member, self._wake)
         self._workspace, self._has_workspace = Workspace(shared.apply_loop.machine), True
         if begin.shared or begin.exclusive:
             yield from self._lock(wants_of(begin.shared, begin.exclusive))
-        return self._reply({"id": self.owner.transaction} | (yield from self._work(begin.step)))
+        return self._outcome(StepDone((yield from self._work(begin.step)), str(self.id)))
 
-    def step(self, step: Step) -> Steps[Reply]:
+    def step(self, step: Step) -> Steps[Outcome]:
         if step.commit:
             touched, workspace = Footprint().add(step.work), self._workspace
             if workspace.writes or touched.writes or touched.appends:
                 return (yield from self._commit(step, touched))
-        result = yield from self._work(step)
+        results = yield from self._work(step)
         fences = self._workspace.fences
         validates = step.commit and (self._takes_locks or fences)
         # Locks count only if this node was primary all along, and a token only if it still holds.
         if validates or self.token:
             yield from pass_barrier(self._shared.member, self._wake)
         if not step.commit:
-            return self._reply(result)
+            return self._outcome(StepDone(results))
         if validates:
             yield from validate_fences(fences, self._newest())
             yield from self._validate()
-        return self._reply({"committed": True, "revision": self._workspace.revision} | result)
+        return self._outcome(Committed(results))
 
     def weigh(self, exchanged_bytes: int) -> int:
         """Roughly the memory that it takes, given the size of its steps and replies."""
@@ -151,7 +149,7 @@ class Transaction:
             self._takes_locks = False
             shared.admission.open()
 
-    def _work(self, step: Step) -> Steps[Json]:
+    def _work(self, step: Step) -> Steps[list[Result]]:
         workspace = self._workspace
         self._leases.update(step.leases)
         if self._takes_locks:
@@ -159,14 +157,14 @@ class Transaction:
             workspace.catch_up()
         self._shared.apply_loop.machine.access.check_transaction(self.token)  # Errors tell, too.
         try:
-            result = yield from Evaluation(workspace).run(step.work)
+            branch = yield from Evaluation(workspace).run_txn(step.work)
         except HistoryTrimmed as error:
             trimmed_past_us = error.details["oldest_revision"] > workspace.revision
             raise outlived_history() if trimmed_past_us else error from None
         self._check_ranges(more=0)
         if step.release:
             self._release(step.release)
-        return {"results": result["results"]}
+        return branch.results
 
     def _admit(self, touched: Footprint) -> Steps[None]:
         """Wait until the transaction may read and write these. Its appends wait for the commit."""
@@ -237,7 +235,7 @@ class Transaction:
     def _newest(self) -> View:
         return View(self._shared.apply_loop.machine, Budget())
 
-    def _commit(self, step: Step, touched: Footprint) -> Steps[Reply]:
+    def _commit(self, step: Step, touched: Footprint) -> Steps[Outcome]:
         shared, workspace = self._shared, self._workspace
         if not self._takes_locks:
             yield from self._validate()  # Spares the log a commit that is sure to fail.
@@ -253,8 +251,8 @@ class Transaction:
         applied = Signal(self._wake)
         shared.admission.after_applied(applied.set_result)
         yield from applied.wait()
-        if reply := shared.apply_loop.machine.outcomes.find(outcome_key(name)):
-            return reply
+        if outcome := shared.apply_loop.machine.outcomes.find(outcome_key(name)):
+            return outcome
         raise TransactionLost("the commit was refused for lack of room; run the transaction again")
 
     def _pass_gate(self, commit: Commit, touched: Footprint) -> Steps[None]:
@@ -302,9 +300,9 @@ class Transaction:
         self._shared.admission.sequence(self.owner, touched, batch)
         self.let_go()
 
-    def _reply(self, body: Json) -> Reply:
+    def _outcome(self, result: Result) -> Outcome:
         self._shared.apply_loop.machine.access.check_transaction(self.token)
-        return Reply(200, self._workspace.revision, orjson.dumps(body))
+        return Outcome(result, self._workspace.revision)
 
 
 def _index(spans: Iterable[Span]) -> SpanIndex[Span]:

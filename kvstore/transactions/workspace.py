@@ -5,7 +5,7 @@ from kvstore.api.errors import InvalidRequest, TooLarge, quoted
 from kvstore.api.operations import Append, Delete, FenceCondition, Operation, Put
 from kvstore.state.budget import Budget
 from kvstore.state.reader import Version
-from kvstore.state.replies import Json
+from kvstore.state.results import DONE, Result
 from kvstore.state.spans import Span, SpanIndex
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -50,12 +50,12 @@ class Workspace(View):
         self.deleted_bytes += len(key)
         self.written[key] = None
 
-    def append(self, append: Append) -> Steps[Json]:
+    def append(self, append: Append) -> Steps[Result]:
         self._keep(append)
         self.appended[keys := appended_range(append.prefix)] = None
         self._append_prefixes.add(keys, append.prefix)
         yield 1
-        return {}
+        return DONE  # Its key is named at the commit.
 
     def _keep(self, write: Operation) -> None:
         if len(self.writes) >= limits.TRANSACTION_WRITES_MAX:

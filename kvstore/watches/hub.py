@@ -14,9 +14,8 @@ from kvstore.state import history
 from kvstore.state.spans import SpanIndex
 from kvstore.state.state import State
 from kvstore.state.steps import SLICE, Steps
-from kvstore.watches.lines import Encoder
 from kvstore.watches.replay import replay
-from kvstore.watches.watcher import Subject, Watcher
+from kvstore.watches.watcher import Encoder, Subject, Watcher
 
 PROGRESS_MS = 5000
 CUT_OFF_MS = 5000

@@ -45,7 +45,7 @@ def replay(watcher: Watcher, state: Callable[[], State], target: Callable[[], in
 
 def _send_piece(watcher: Watcher, keys: Keys, serial: int, target: int) -> tuple[int, int]:
     """Send some of what follows record `serial`. Returns the last record passed, and the cost."""
-    span, with_previous, form = watcher.subject
+    span, form, with_previous = watcher.subject
     piece, work = bytearray(), 0
     while True:
         record = keys.record(serial + 1) if serial < keys.counters.serial else None

@@ -3,8 +3,27 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from kvstore.api.errors import KVError
+from kvstore.state.keys import Keys, Record
 from kvstore.state.spans import Span
-from kvstore.watches.lines import Format, Style
+
+
+class Encoder(Protocol):
+    def __call__(self, keys: Keys, record: Record, with_previous: bool, /) -> bytes:
+        """An event that it leaves out is empty."""
+
+
+class Style(Protocol):
+    """What the hub needs of a format. Equal styles, and equal encoders, must write alike."""
+
+    @property
+    def encode(self) -> Encoder: ...
+    def opening(self, revision: int) -> bytes: ...
+    def closing(self, revision: int) -> bytes: ...
+    def line(self, revision: int, events: list[bytes]) -> bytes: ...
+    def lines(self, events: dict[int, list[bytes]]) -> bytes: ...
+    def initial(self, events: list[bytes]) -> bytes: ...
+    def error(self, error: KVError) -> bytes: ...
 
 
 class Sink(Protocol):
@@ -18,8 +37,8 @@ class Subject(NamedTuple):
     """Watchers with the same subject are sent the same bytes."""
 
     span: Span
+    format: Style
     previous: bool = False
-    format: Style = Format.LINES
 
 
 @dataclass(eq=False, slots=True)

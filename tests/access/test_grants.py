@@ -14,11 +14,11 @@ from click.testing import CliRunner
 import kvstore
 from kvstore.api import operations as ops
 from kvstore.api.errors import Forbidden, Unauthenticated
+from kvstore.api.rest import replies
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.auth.caller import Caller
 from kvstore.cli import main
-from kvstore.frontends.rest import bridge
-from kvstore.frontends.rest.openapi import replies
+from kvstore.service import core
 from kvstore.state.access import AccessToken
 from tests.access.holders import FORBIDDEN, UNAUTHENTICATED, Holder
 from tests.http.streams import brief, watch
@@ -251,7 +251,7 @@ def test_a_queued_read_of_leases_shows_nothing_from_after_the_revocation(admin, 
         return link
 
     with ExitStack() as links:
-        for _ in range(bridge._SCANS_MAX):
+        for _ in range(core._SCANS_MAX):
             send(admin, "/v1/batch", counts)
         queued = send(holder, f"/v3/lease/{call}", {"ID": lease, "keys": True})
         admin.revoke(holder)
@@ -321,7 +321,7 @@ def test_a_token_of_ones_own_making_can_be_asked_for_twice(admin, p):
     assert post(admin, "/v1/tokens", {"name": p}, key).status == 400
     form = {"name": p, "hash": token_hash(secret)}
     made = post(admin, "/v1/tokens", form, key).ok
-    assert msgspec.convert(made, replies.MadeToken) == made
+    assert msgspec.to_builtins(msgspec.convert(made, replies.AccessToken)) == made
     assert post(admin, "/v1/tokens", form, key).ok == made
     assert post(admin, "/v1/tokens", form | {"admin": True}).status == 400
     assert [token for token in admin.tokens() if token["name"] == p] == [made]

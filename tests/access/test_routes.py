@@ -9,7 +9,9 @@ from typing import NamedTuple
 import pytest
 
 from kvstore.api.secrets import new_token
-from kvstore.frontends.rest.routes import ROUTES, Rule
+from kvstore.frontends.etcd import routes as etcd
+from kvstore.frontends.rest.routes import DESCRIBED
+from kvstore.frontends.route import Rule
 from tests.http.tenure import grant, post
 from tests.wire import PATIENCE_S, put
 
@@ -102,11 +104,11 @@ MAKES_A_LEASE = {"POST /v1/leases", "POST /v3/lease/grant", "POST /v3beta/lease/
 
 
 def name_of(route):
-    return f"{route.method} {route.path}"
+    return f"{route.method} {route.label or route.path}"
 
 
 def test_there_is_a_case_for_each_route_and_no_other():
-    assert sorted(map(name_of, ROUTES)) == sorted(CASES)
+    assert set(map(name_of, [*DESCRIBED, *etcd.routes])) == set(CASES)
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +117,7 @@ def holders(guarded):
     return admin.issue("mine/"), admin.issue("other/"), admin.issue(read=["other/"])
 
 
-@pytest.mark.parametrize("route", ROUTES, ids=name_of)
+@pytest.mark.parametrize("route", [*DESCRIBED, *etcd.routes], ids=name_of)
 def test_a_route_keeps_its_rule(route, admin, holders):
     case, (owner, stranger, reader) = CASES[name_of(route)], holders
     assert route.rule is case.rule

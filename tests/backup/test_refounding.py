@@ -8,10 +8,11 @@ from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, Put, ValueType
 from kvstore.backup.refounding import refound, rewind
 from kvstore.state import history
-from kvstore.state.keys import deletion, next_record
+from kvstore.state.keys import decode_head, deletion, next_record
 from kvstore.state.machine import Trim
 from kvstore.state.outcomes import RETENTION_MS
-from tests.state.rig import EVERYTHING, Rig, finish, read
+from kvstore.state.steps import finish
+from tests.state.rig import EVERYTHING, Rig, read
 
 NOW_MS = 1_800_000_000_000
 INDEXES = "expiries", "lease_keys"
@@ -23,7 +24,7 @@ def put(rig, key, idempotency_key=b""):
 
 def rows(machine):
     heads = machine.keys.scan(EVERYTHING, machine.revision, False, 100)[0]
-    live = {key: head for key, head in heads.items() if head.version}
+    live = {key: head for key, head in heads.items() if decode_head(head).version}
     return live, [list(machine.tables.open(name).items(EVERYTHING)) for name in INDEXES]
 
 

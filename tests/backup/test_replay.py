@@ -8,9 +8,10 @@ from kvstore.backup.replay import At, replay
 from kvstore.state.access import AuthorizedCommand, id_of
 from kvstore.state.lease_commands import Expire
 from kvstore.state.machine import encode_command
+from kvstore.state.steps import finish
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import CommandBatch, Entry
-from tests.state.rig import Rig, finish
+from tests.state.rig import Rig
 
 FIRST, SECOND, THIRD, APP = (bytes([n]) * 32 for n in range(1, 5))
 PUT = Put(b"k", b"v", ValueType.TEXT)

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from kvstore.frontends.etcd import errors
-from kvstore.frontends.rest.bridge import error_for
+from kvstore.service.core import error_for
 from kvstore_cluster.waiting import Failure
 from tests.access.holders import Guarded
 from tests.etcd.wire import V3, b64, form, under

@@ -5,12 +5,11 @@ from base64 import urlsafe_b64encode
 from contextlib import contextmanager, suppress
 
 import msgspec
-import orjson
 
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
 from kvstore.api.errors import InvalidRequest, KVError
-from kvstore.api.rest import lease_forms, positions, requests, transaction_forms
+from kvstore.api.rest import lease_forms, positions, replies, requests, transaction_forms
 from kvstore.transactions.calls import TransactionId
 
 CLUSTER = 0xAB
@@ -22,7 +21,7 @@ def _refusable():
     try:
         yield
     except KVError as error:
-        assert 400 <= error.status < 500 and len(orjson.dumps(error.to_json())) < 4000
+        assert 400 <= error.status < 500 and len(replies.encode(replies.Error.of(error))) < 4000
 
 
 def _text(data):

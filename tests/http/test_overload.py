@@ -14,7 +14,8 @@ from kvstore.api import limits
 from kvstore.api.errors import KVError
 from kvstore.net.http1.response import Response, error_response
 from kvstore.net.http1.server import Server
-from kvstore.net.scheduler import Future, Scheduler, Semaphore, pause
+from kvstore.net.scheduler import Scheduler
+from kvstore.service.futures import Future, Semaphore, pause
 
 KIB = 1024
 LARGE = 8 * KIB * KIB  # More than the kernel buffers.

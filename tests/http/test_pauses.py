@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from kvstore.api.errors import Unavailable
-from kvstore.api.operations import Add, Command
-from kvstore.frontends.rest import pauses
-from kvstore.frontends.rest.bridge import Bridge
+from kvstore.frontends.rest.inputs import idempotency_key_of
+from kvstore.net import pauses
 from kvstore.net.http1 import connection
 from kvstore.net.http1.response import Response, error_response
 from kvstore.net.http1.server import Server
@@ -19,17 +18,16 @@ def test_a_keyed_write_from_before_a_long_pause_is_refused(monkeypatch, paused_s
     clock = SimpleNamespace(ms=0)
     for module in (connection, pauses):
         monkeypatch.setattr(module, "now_ms", lambda: clock.ms)
-    service = SimpleNamespace(authenticator=None, write=lambda *call: call[2].set_result(None))
 
     async def handle(request):
         try:
-            await Bridge(service, lambda: None).submit(request, Command(Add(b"n", 1), b"key"), 5)
+            idempotency_key_of(request)
         except Unavailable as error:
             return error_response(error)
         return Response(200, b"", b"")
 
     async def ask(reader, writer):
-        writer.write(b"POST / HTTP/1.1\r\n\r\n")
+        writer.write(b"POST / HTTP/1.1\r\nIdempotency-Key: k\r\n\r\n")
         return int((await reader.readuntil(b"\r\n\r\n")).split()[1])
 
     async def story():

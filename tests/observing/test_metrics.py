@@ -243,6 +243,6 @@ except ValueError as error:
 
 
 def test_a_node_starts_without_loading_what_only_a_request_needs():
-    late = "prometheus_client", "kvstore.frontends.rest.openapi.document"
+    late = "prometheus_client", "kvstore.frontends.rest.openapi"
     script = f"import sys, kvstore.server.serve; sys.exit(any(n in sys.modules for n in {late}))"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -18,19 +18,17 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
-from kvstore.api.rest import requests
+from kvstore.api.rest import replies, requests
 from kvstore.frontends.rest.inputs import ReadOptions, WriteOptions
-from kvstore.frontends.rest.openapi import replies
-from kvstore.frontends.rest.openapi.calls import CALLS
-from kvstore.frontends.rest.openapi.document import build
-from kvstore.frontends.rest.routes import ROUTES
+from kvstore.frontends.rest.openapi import build
+from kvstore.frontends.rest.routes import DESCRIBED
 from tests.access.holders import Guarded
 from tests.wire import Http, eventually
 
 MORE = int(os.environ.get("OPENAPI_REQUESTS", 0))
 OPERATIONS = {
     operation["operationId"]: (path, method)
-    for path, methods in build()["paths"].items()
+    for path, methods in build(DESCRIBED)["paths"].items()
     for method, operation in methods.items()
 }
 # A watch never ends, and a new member's address would be dialled. The tour covers both.
@@ -85,18 +83,19 @@ def test_it_is_valid_openapi(schema):
     schema.validate()
 
 
-def test_it_has_every_route_and_no_other():
-    of_etcd = "/v3/", "/v3beta/", "/version"
-    routes = {(route.method, route.path) for route in ROUTES if not route.path.startswith(of_etcd)}
-    assert set(CALLS) == routes
-    assert len(OPERATIONS) == sum(map(len, CALLS.values()))
+def test_no_two_routes_share_a_place_or_a_name(document):
+    assert len(OPERATIONS) == len({route.name for route in DESCRIBED}) == len(DESCRIBED)
+
+
+def test_no_optional_field_has_a_null_default(document):
+    assert '"default":null' not in json.dumps(document, separators=(",", ":"))
 
 
 def test_it_has_every_form_that_a_handler_takes(document):
     forms = [requests.Form, ReadOptions, WriteOptions]
     for form in forms:
         forms += form.__subclasses__()
-    in_queries = {form for calls in CALLS.values() for call in calls for form in call.query}
+    in_queries = {form for route in DESCRIBED for form in route.query}
     assert not [
         form
         for form in forms

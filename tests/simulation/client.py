@@ -3,6 +3,8 @@
 import orjson
 
 from kvstore.api.operations import Command, List, Range
+from kvstore.sessions.state import key_of, session_of
+from kvstore.state.results import Branch
 from kvstore_cluster.waiting import Failure
 
 _ATTEMPTS_MAX = 4
@@ -52,7 +54,7 @@ class Client:
 
     async def get(self, key, causal=False):
         """The key's `Record`, None, or a `Failure`."""
-        record = await self._read(f"get {key}", lambda service: service.get(key), causal)
+        record = await self._read(f"get {key}", lambda s, context: s.keys.get(context, key), causal)
         if record and not isinstance(record, Failure):
             self.token = max(self.token, record.revision)
         return record
@@ -60,11 +62,17 @@ class Client:
     async def list(self, prefix, causal=False):
         """The entries under a prefix, as JSON, or a `Failure`."""
         listing = List(Range.of_prefix(prefix), limit=10_000)
-        reply = await self._read(f"list {prefix}", lambda service: service.page(listing), causal)
-        if isinstance(reply, Failure):
+
+        async def look(service, context):
+            outcome = await service.keys.read(context, listing)
+            if outcome.succeeded:
+                outcome.result = Branch([outcome.result])
+            return outcome
+
+        if isinstance(reply := await self._read(f"list {prefix}", look, causal), Failure):
             return reply
         self.token = max(self.token, reply.revision)
-        return orjson.loads(reply.body)["entries"]
+        return orjson.loads(reply.body)["results"][0]["entries"]
 
     async def write_session(self, write):
         """One attempt: a `Written`, or a `Failure`."""
@@ -73,13 +81,17 @@ class Client:
             self.vector = written.clock
         return written
 
-    async def read_session(self, look):
-        """`look` returns what it found and the reply's token. This returns the first, or fails."""
-        reply = await self._ask("sessions", lambda s, ms: s.read_session(look, ms, self.vector))
-        if isinstance(reply, Failure):
-            return reply
-        found, self.vector = reply
-        return found
+    async def read_session(self, place):
+        """A `SessionRead` of a key's versions, or of a whole session's winners; or a `Failure`."""
+
+        def look(service, context):
+            if key_of(place):
+                return service.sessions.get(context, place, self.vector)
+            return service.sessions.list_keys(context, session_of(place), None, 100, self.vector)
+
+        if not isinstance(read := await self._read("sessions", look, causal=False), Failure):
+            self.vector = read.shown
+        return read
 
     def _read(self, what, look, causal):
         token = self.token if causal else None

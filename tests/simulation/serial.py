@@ -1,6 +1,5 @@
 """What transactions would have seen, had they run one at a time on a dict."""
 
-from base64 import b64decode
 from dataclasses import dataclass, field
 
 from kvstore.api import operations as ops
@@ -34,8 +33,6 @@ def gist(result):
     """An operation's result, without its revisions and timestamps."""
     if "entries" in result:
         return [(entry["key"].encode(), entry.get("value")) for entry in result["entries"]]
-    if "rows" in result:
-        return [(b64decode(row[0]), int(b64decode(row[4]))) for row in result["rows"]]
     if "ok" in result:
         return result["ok"], [gist(inner) for inner in result["results"]]
     if "entry" in result:

@@ -4,28 +4,23 @@ from random import Random
 
 import msgspec
 
-from kvstore.api.errors import DiskFull, HistoryTrimmed, KVError
 from kvstore.node.node import Node
-from kvstore.transactions.calls import decode_reply
+from kvstore.service.service import Service
 from kvstore_cluster import levels
-from kvstore_cluster.clocks.vector import join
 from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.membership.peers import Evicted
-from kvstore_cluster.membership.reconfiguration import decode_outcome
 from kvstore_cluster.messages import Envelope
 from kvstore_cluster.sim.disk import PowerCut
 from kvstore_cluster.sim.network import Packet
-from kvstore_cluster.sim.scheduler import Clock, Future, Process
-from kvstore_cluster.waiting import Failure
+from kvstore_cluster.sim.scheduler import Clock, Process
+from tests.simulation.requests import Requests
 from tests.simulation.volume import OrderedVolume, SessionVolume
-
-TIMEOUT_MS = 5000
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Envelope).decode
 
 
-class Server:
+class Server(Requests):
     def __init__(self, sim, node_id, peers=None):
         """With no `peers` it is started as by `--join`."""
         self.sim = sim
@@ -133,6 +128,7 @@ class Server:
             sim.policy,
             ntp,
         )
+        self.service = Service(self.node, self)
         self.member.context.level_max = self.level_max
         self.sessions.delivered = dict(self.member.causal.vector)
         sim.network.attach(self.id, self)
@@ -157,131 +153,13 @@ class Server:
             self._stop(f"stopping: {error!r}", silently=False)
             raise error
 
-    # What clients ask. Each returns a future of the result, or of a `Failure`.
+    # What the service asks of its runner.
 
-    def write(self, command, timeout_ms=TIMEOUT_MS):
-        async def handle(service):
-            try:
-                return await self._call(timeout_ms, service.write, command)
-            except DiskFull:
-                return Failure.UNAVAILABLE
+    def now_ms(self):
+        return self.clock.monotonic_ms
 
-        return self._serve(handle, if_lost=Failure.UNKNOWN)
-
-    def call(self, call, timeout_ms=TIMEOUT_MS):
-        """Relay a call about an interactive transaction."""
-
-        async def handle(service):
-            answer = await self._call(timeout_ms, service.call, call)
-            return answer if isinstance(answer, Failure) else decode_reply(answer)
-
-        return self._serve(handle, if_lost=Failure.UNKNOWN)
-
-    def change_members(self, change, timeout_ms=TIMEOUT_MS):
-        async def handle(_):
-            answer = await self._call(timeout_ms, self.member.change_members, change)
-            return answer if isinstance(answer, Failure) else decode_outcome(answer)
-
-        return self._serve(handle, if_lost=Failure.UNKNOWN)
-
-    def read(self, look, timeout_ms=TIMEOUT_MS, token=None):
-        """Run the steps of `look(service)`: after a barrier, or else at the token's revision."""
-
-        async def handle(service):
-            wait = (service.barrier,) if token is None else (service.reach, token)
-            if failure := await self._call(timeout_ms, *wait):
-                return failure
-            try:
-                return await self._in_slices(look(service))
-            except HistoryTrimmed:
-                return Failure.UNAVAILABLE
-
-        return self._serve(handle, if_lost=Failure.UNAVAILABLE)
-
-    def open(self, start, timeout_ms=TIMEOUT_MS, token=None):
-        """Like `read`, for one step that may raise. The result is what it returns or raises."""
-
-        def look(service):
-            yield from ()
-            self._wake()
-            try:
-                return start(service)
-            except KVError as error:
-                return error
-
-        return self.read(look, timeout_ms, token)
-
-    def tell(self, event):
-        """Report what a connection did, by calling `event(service)`."""
-        self.report(lambda: event(self.node.service))
-
-    def await_lock(self, name, fence, lease, timeout_ms=TIMEOUT_MS):
-        """How a claim that had to wait ends: a grant, or an error."""
-
-        async def handle(service):
-            failure = await self._call(timeout_ms, service.barrier)
-            try:
-                while not (failure or (grant := service.grant_of(name, fence, lease))):
-                    failure = await self._call(timeout_ms, service.await_lock, fence)
-            except KVError as error:
-                return error
-            return failure or grant
-
-        return self._serve(handle, if_lost=Failure.UNKNOWN)
-
-    def write_session(self, write, timeout_ms=TIMEOUT_MS, token=None):
-        async def handle(_):
-            sessions = self.node.sessions
-            if (needed := join(token or {}, write.context or {})) and (
-                failure := await self._call(timeout_ms, sessions.reach, needed)
-            ):
-                return failure
-            try:
-                return await self._call(timeout_ms, sessions.write, write)
-            except KVError:
-                return Failure.UNAVAILABLE
-
-        return self._serve(handle, if_lost=Failure.UNKNOWN)
-
-    def read_session(self, look, timeout_ms=TIMEOUT_MS, token=None):
-        """Run the steps of `look(sessions)`, once the node has all that the token covers."""
-
-        async def handle(_):
-            sessions = self.node.sessions
-            while not sessions.has(token or {}):
-                if failure := await self._call(timeout_ms, sessions.reach, token or {}):
-                    return failure
-            return await self._in_slices(look(sessions))
-
-        return self._serve(handle, if_lost=Failure.UNAVAILABLE)
-
-    async def _in_slices(self, steps):
-        try:
-            while True:
-                next(steps)
-                await self.sleep(self.process, 1)
-        except StopIteration as stop:
-            return stop.value
-
-    def _serve(self, handle, if_lost):
-        async def serve():
-            await self.sleep(self.process, 0.2)
-            result = await handle(self.node.service)
-            del self._requests[request]
-            request.set_result(result)
-
-        request = Future()
-        if self.up:
-            self._requests[request] = if_lost
-            self.process.spawn(serve())
-        else:
-            request.set_result(Failure.UNAVAILABLE)
-        return request
-
-    def _call(self, timeout_ms, method, *arguments):
-        method(*arguments, self.clock.monotonic_ms + timeout_ms, waiter := Future())
-        self._wake()
-        return waiter
+    def peer_addresses(self):
+        return self.member.log.membership.addresses
 
     # What the network reports.
 
@@ -321,7 +199,7 @@ class Server:
 
     def report(self, event):
         self.process.run(event)
-        self._wake()
+        self.wake()
 
     def _tick(self):
         self.member.context.quick_disk = not self.sync_ms_max
@@ -329,10 +207,10 @@ class Server:
             self.member.profile = msgspec.structs.replace(
                 self.member.profile, has_room=self.has_room
             )
-        self._wake()
+        self.wake()
         self.process.after(self.sim.timers.tick_ms, self._tick)
 
-    def _wake(self):
+    def wake(self):
         if not self._awake:
             self._awake = True
             self.process.after(self.sim.random.random() * 0.2, self._advance)
@@ -346,7 +224,7 @@ class Server:
             raise
         self.sim.referee.observe(self)
         if more:
-            self._wake()
+            self.wake()
         elif self.member.context.wake_soon:
             self.member.context.wake_soon = False
-            self.process.after(self.sim.timers.soon_ms, self._wake)
+            self.process.after(self.sim.timers.soon_ms, self.wake)

@@ -42,12 +42,12 @@ def send_add(node, key, idempotency_key=b"", **options):
     return node.write(Command(Add(key, 1), idempotency_key), **options)
 
 
-def send_get(node, key, **options):
-    def look(service):
-        record = yield from service.get(key)
+def send_get(node, key, token=None, **options):
+    async def look(service, context):
+        record = await service.keys.get(context, key)
         return record and record.value
 
-    return node.read(look, **options)
+    return node.read(look, causal_from=token, **options)
 
 
 def put(node, key, value):

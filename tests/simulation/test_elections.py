@@ -59,7 +59,7 @@ def test_a_crash_at_any_step_of_founding_leaves_exactly_one_cluster(victim):
         sim.servers[victim].cut_power()
         sim.start()
         assert [add(node, b"count") for node in sim] == [1, 2, 3]
-        assert len({node.node.service.cluster for node in sim}) == 1
+        assert len({node.service.cluster for node in sim}) == 1
         assert all(node.member.context.voting for node in sim)
 
 

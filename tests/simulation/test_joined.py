@@ -1,24 +1,20 @@
 """Batches with `KV-Joined`, on a full disk and across an upgrade."""
 
-from types import SimpleNamespace
-
 import orjson
 import pytest
 
 from kvstore.api.operations import Add, Batch, Command, Delete, Joined
 from kvstore.auth.caller import ANYONE
-from kvstore.frontends.rest.joined import as_joined
+from kvstore.service.joined import as_joined
 from tests.simulation import run
 from tests.simulation.referee import Violation
 from tests.simulation.story import cluster, get, old_cluster, put, upgrade
 from tests.simulation.workloads.joined import JoinedCalls
 
-REQUEST = SimpleNamespace(caller=ANYONE, headers={b"idempotency-key": b"once"})
-
 
 def send(node, *operations):
     """The batch as the node passed it on, and its results."""
-    batch = as_joined(Batch(list(operations)), REQUEST, node.node.service)
+    batch = as_joined(node.service, ANYONE, Batch(list(operations)), b"once")
     reply = node.sim.wait(node.write(Command(batch, b"once"), 20_000))
     return batch, orjson.loads(reply.body)["results"]
 

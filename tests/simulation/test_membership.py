@@ -26,11 +26,7 @@ def write_cart(node):
 
 
 def read_cart(node, token, **options):
-    def look(sessions):
-        yield from ()
-        return [version.value for version in sessions.get(CART)[0]]
-
-    return node.sim.wait(node.read_session(look, token=token, **options))
+    return node.sim.wait(node.read_session(CART, token=token, **options))
 
 
 def test_a_newcomer_votes_only_once_it_has_the_sessions():
@@ -124,6 +120,7 @@ def test_a_token_from_a_disk_that_is_too_new_to_be_known_is_waited_for():
     with sim.network.isolate(two.id):
         one.wipe()
         one.start()
+        sim.run_until(lambda: one.service.cluster)
         token = write_cart(one)
     assert read_cart(two, token) == [b"apple"]
 

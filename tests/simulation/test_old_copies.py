@@ -207,7 +207,7 @@ def give_way(sim, *losers):
             sim.run_for(10_000)
         [loser] = [server for server in sim if not server.up]
         log = (node := nodes.pop(loser)).member.log
-        reports.append(forked.value.lost(node.service.revision))
+        reports.append(forked.value.lost(node.apply_loop.machine.revision))
         loser.seed = loser.seed.back_to(log.hard_state.cluster, log.membership.addresses)
         loser.wipe()
         loser.start()
@@ -230,7 +230,7 @@ def test_a_node_with_commits_that_the_cluster_lacks_gives_way_and_says_which(
     sim, one, two, three = forking(policy=policy)
     count(one, 3)
     sim.run_for(300)
-    shared, copy = one.node.service.revision, take_copy(one)
+    shared, copy = one.service.revision, take_copy(one)
     two.kill()
     for _ in range(lost_epochs):
         three.report(three.member.bully.take_over)
@@ -249,7 +249,7 @@ def test_a_node_with_commits_that_the_cluster_lacks_gives_way_and_says_which(
     stale = send_get(three, b"count", timeout_ms=600)
     assert sim.wait(stale) is Failure.UNAVAILABLE
     for node in sim:
-        assert status.describe(node.member, node.node.apply_loop.machine, {})["can_lose"] == 0
+        assert status.describe(node.member, node.node.apply_loop.machine, {}).can_lose == 0
     assert two.epoch == epoch  # It disturbs nobody.
     assert give_way(sim, three) == [f"revisions {shared + 1} to {shared + 20}"]
     assert [get(node, b"count") for node in sim] == [b"3"] * 3

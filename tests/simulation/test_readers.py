@@ -7,7 +7,6 @@ import pytest
 from kvstore.api.operations import Command, CreateToken, Permit, SeedToken, Txn
 from kvstore.state.access import id_of
 from kvstore.transactions.calls import Abort, Continue, Step, TransactionId
-from kvstore_cluster.sim.scheduler import Future
 from tests.simulation.scripting import Asked, Tx, append, ask, read, scan, under, write
 from tests.simulation.story import cluster
 
@@ -31,9 +30,8 @@ def node():
 
 
 def send(node, action):
-    reply, deadline_ms = Future(), node.clock.monotonic_ms + 20_000
-    node.tell(lambda service: service.write(Command(action), deadline_ms, reply, TOKENS["admin"]))
-    return Asked(node, reply)
+    token = 0 if isinstance(action, SeedToken) else TOKENS["admin"]
+    return Asked(node, node.write(Command(action), 20_000, token))
 
 
 def begin(node, who, mode, *operations, **options):

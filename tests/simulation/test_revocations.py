@@ -5,7 +5,6 @@ from hashlib import sha256
 from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.state.access import id_of
 from kvstore.storage.settings import StorageSettings
-from kvstore_cluster.sim.scheduler import Future
 from tests.simulation.story import cluster
 
 ADMIN, LEAKED = b"admin", b"leaked"
@@ -20,10 +19,10 @@ def test_a_member_that_restarts_alone_before_its_next_flush_still_refuses_the_to
     index = one.member.applied
     sim.run_until(lambda: one.node.apply_loop.flusher.has_flushed(index))
 
-    revoke, deadline_ms = Command(RevokeToken(id_of(leaked))), three.clock.monotonic_ms + 5000
-    three.node.service.write(revoke, deadline_ms, reply := Future(), token=id_of(admin))
-    assert sim.wait(reply).status == 200
-    authenticator = three.node.service.authenticator
+    assert (
+        sim.wait(three.write(Command(RevokeToken(id_of(leaked))), token=id_of(admin))).status == 200
+    )
+    authenticator = three.node.authenticator
     index = authenticator.committed
     sim.run_until(lambda: not authenticator.unconfirmed(index))
 
@@ -32,8 +31,8 @@ def test_a_member_that_restarts_alone_before_its_next_flush_still_refuses_the_to
     one.start()
     sim.run_until(lambda: one.node)
     assert id_of(leaked) in one.node.apply_loop.machine.access.tokens  # Its state has gone back.
-    assert one.node.service.authenticator.find(ADMIN)
-    assert not one.node.service.authenticator.find(LEAKED)
+    assert one.node.authenticator.find(ADMIN)
+    assert not one.node.authenticator.find(LEAKED)
 
 
 def test_a_member_confirms_a_revocation_only_once_it_is_on_its_disk():
@@ -44,10 +43,10 @@ def test_a_member_confirms_a_revocation_only_once_it_is_on_its_disk():
     sim.settle()
 
     one.log_thread.pause()
-    revoke, deadline_ms = Command(RevokeToken(id_of(leaked))), three.clock.monotonic_ms + 5000
-    three.node.service.write(revoke, deadline_ms, reply := Future(), token=id_of(admin))
-    assert sim.wait(reply).status == 200
-    asked, own = (node.node.service.authenticator for node in (three, one))
+    assert (
+        sim.wait(three.write(Command(RevokeToken(id_of(leaked))), token=id_of(admin))).status == 200
+    )
+    asked, own = (node.node.authenticator for node in (three, one))
     index, heard = asked.committed, three.member.detector.peers[one.id]
     sim.run_until(
         lambda: heard.heartbeat.applied >= index and two.id not in asked.unconfirmed(index)
@@ -70,6 +69,6 @@ def test_a_member_that_restarts_alone_before_it_has_flushed_any_token_still_asks
         node.kill()
     one.start()
     sim.run_until(lambda: one.node)
-    one.node.service.authenticator.advance()
-    assert not one.node.service.authenticator.is_seeded
-    assert one.node.service.authenticator.is_on
+    one.node.authenticator.advance()
+    assert not one.node.authenticator.is_seeded
+    assert one.node.authenticator.is_on

@@ -23,7 +23,7 @@ from tests.simulation.workloads.sessions import Sessions
 
 WINDOW_MS = 2000
 BRIEF = StorageSettings(write_id_ms=WINDOW_MS, flush_ms=50)
-SPREADS = pytest.mark.parametrize("tuning", [Timers(), NO_BACKLOG], ids=["relayed", "merged"])
+SPREADS = pytest.mark.parametrize("timers", [Timers(), NO_BACKLOG], ids=["relayed", "merged"])
 
 
 def with_id(node, key, value=None, **fields):

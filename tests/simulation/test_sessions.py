@@ -34,11 +34,7 @@ def write(node, key, value=None, **fields):
 
 
 def send_read(node, key, **options):
-    def look(sessions):
-        yield from ()
-        return sorted(version.value for version in sessions.get(CART + key)[0])
-
-    return node.read_session(look, **options)
+    return node.read_session(CART + key, **options)
 
 
 def read(node, key, **options):
@@ -117,6 +113,7 @@ def test_a_wiped_node_gets_its_old_writes_back_and_its_new_ones_count():
     settle(sim)
     a.wipe()
     a.start()
+    sim.run_until(lambda: a.service.cluster)
     write(a, b"after", b"2")
     settle(sim)
     assert everywhere(sim, b"before") + everywhere(sim, b"after") == [b"1", b"2"]
@@ -135,7 +132,7 @@ def test_a_message_whose_cause_went_with_a_disk_is_not_held_for_ever():
     assert everywhere(sim, b"effect") == []
 
 
-@pytest.mark.parametrize("tuning", [Timers(), NO_BACKLOG], ids=["relayed", "merged"])
+@pytest.mark.parametrize("timers", [Timers(), NO_BACKLOG], ids=["relayed", "merged"])
 def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(timers):
     sim, a, _, c = cluster(timers=timers, policy=FORGETFUL)
     with sim.network.isolate(c.id):
@@ -210,7 +207,7 @@ def test_the_token_of_a_page_that_a_merge_interrupts_covers_the_page():
     a, latest, page = merge_under_writes()
     with pytest.raises(StopIteration) as stop:
         next(page)
-    assert [entry["value"] for entry in stop.value.value[0]] == ["19"]
+    assert [winner.version.value for winner in stop.value.value[0]] == [b"19"]
     assert covers(a.node.sessions.shown, latest)
 
 

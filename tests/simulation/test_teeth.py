@@ -2,12 +2,12 @@
 
 import pytest
 
-from kvstore.service.service import Service
 from kvstore_cluster.election import Bully
 from kvstore_cluster.membership.reconfiguration import Reconfiguration
 from kvstore_cluster.progress import Progress
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
+from kvstore_cluster.total_order.read_index import ReadIndexRequests
 from kvstore_cluster.total_order.replication import Replication
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed
@@ -28,7 +28,7 @@ def promise_without_comparing_logs(plant):
 
 
 def read_without_a_barrier(plant):
-    plant(Service, "barrier", lambda self, deadline_ms, waiter: waiter.set_result(None))
+    plant(ReadIndexRequests, "wait", lambda self, deadline_ms, waiter: waiter.set_result(None))
 
 
 def resend_for_a_new_epoch_before_applying_an_entry_of_it(plant):

@@ -5,9 +5,10 @@ import pytest
 
 from kvstore.api import limits
 from kvstore.api import operations as ops
-from kvstore.api.errors import LeaseNotFound, LockBusy, Overloaded
+from kvstore.api.errors import LeaseNotFound, LockBusy
 from kvstore.api.operations import Command, Expiry, Put, Txn, ValueType
 from kvstore.state.leases import GRACE_MS
+from kvstore.state.results import Claimed
 from kvstore.transactions import calls
 from kvstore_cluster.waiting import Failure
 from tests.simulation.story import FORGETFUL, cluster, get, put, said
@@ -26,6 +27,18 @@ def grant(node, ttl_ms=LONG_MS):
 
 def acquire(node, lease, wait_ms=LONG_MS):
     return ask(node, ops.Acquire(LOCK, lease, wait_ms=wait_ms))["fence"]
+
+
+def await_lock(node, fence, lease, timeout_ms=5000):
+    """How a claim that had to wait ends: a grant, or an error."""
+
+    async def wait(service, context):
+        await service.read_barrier(context)
+        queued = Claimed(fence, lease, give_up_ms=1)
+        granted = await service.locks.wait(context, ops.Acquire(LOCK, lease), queued)
+        return {"fence": granted.fence, "lease": str(granted.lease)}
+
+    return node.ask(wait, timeout_ms)
 
 
 def text(key, expiry=None):
@@ -58,8 +71,8 @@ def _outcome(reply):
 def test_a_waiter_whose_lease_ends_gets_an_error_and_the_next_gets_the_lock():
     sim, one, two, three = cluster()
     held = acquire(one, grant(one))
-    b = two.await_lock(LOCK, acquire(two, short := grant(two, 500)), short)
-    c = three.await_lock(LOCK, fence := acquire(three, long := grant(three)), long)
+    b = await_lock(two, acquire(two, short := grant(two, 500)), short)
+    c = await_lock(three, fence := acquire(three, long := grant(three)), long)
     sim.run_for(1000)
     assert isinstance(b.result, LeaseNotFound) and not c.done
     assert ask(one, ops.Release(LOCK, held)) == {"released": True}
@@ -71,7 +84,7 @@ def test_a_lease_that_ends_with_the_holders_never_gets_the_lock():
     grants = [one.write(Command(ops.Grant(500))) for _ in range(2)]
     first, second = sorted(int(_outcome(sim.wait(reply))["id"]) for reply in grants)
     acquire(one, first)
-    waiting = one.await_lock(LOCK, acquire(one, second), second)
+    waiting = await_lock(one, acquire(one, second), second)
     assert isinstance(sim.wait(waiting), LeaseNotFound)
 
 
@@ -81,7 +94,7 @@ def test_a_holder_that_was_paused_cannot_write_and_fences_rise_across_elections(
     for _ in range(3):
         change_primary(sim)
         lease = grant(one)
-        new = sim.wait(one.await_lock(LOCK, acquire(one, lease), lease))["fence"]
+        new = sim.wait(await_lock(one, acquire(one, lease), lease))["fence"]
         assert new > old
         assert "revision" in ask(one, text(b"report"), ops.FenceCondition(LOCK, new))
         assert ask(one, text(b"report"), ops.FenceCondition(LOCK, old)) == "condition_failed"
@@ -145,13 +158,13 @@ def test_a_waiter_keeps_its_place_across_a_failover():
     sim, one, two, three = cluster()
     held = acquire(one, grant(one))
     first, second = grant(one), grant(one)
-    lost = three.await_lock(LOCK, fence := acquire(three, first), first)
-    behind = one.await_lock(LOCK, acquire(one, second), second)
+    lost = await_lock(three, fence := acquire(three, first), first)
+    behind = await_lock(one, acquire(one, second), second)
     three.kill()
     assert sim.wait(lost) is Failure.UNKNOWN
     assert acquire(two, first) == fence
     ask(one, ops.Release(LOCK, held))
-    assert sim.wait(two.await_lock(LOCK, fence, first))["fence"] == fence
+    assert sim.wait(await_lock(two, fence, first))["fence"] == fence
     assert not behind.done
     ask(one, ops.Release(LOCK, fence))
     assert sim.wait(behind)["lease"] == str(second)
@@ -161,9 +174,9 @@ def test_a_waiter_that_has_asked_again_is_not_withdrawn_by_its_first_node():
     sim, one, two, _ = cluster()
     acquire(one, grant(one))
     lease = grant(one)
-    queued = ask(one, ops.Acquire(LOCK, lease, wait_ms=1000))
-    waiting = two.await_lock(LOCK, acquire(two, lease, wait_ms=2000), lease)
-    ask(one, ops.Withdraw(LOCK, queued["fence"], queued["until"]))
+    queued = sim.wait(one.write(Command(ops.Acquire(LOCK, lease, wait_ms=1000)))).result
+    waiting = await_lock(two, acquire(two, lease, wait_ms=2000), lease)
+    ask(one, ops.Withdraw(LOCK, queued.fence, queued.give_up_ms))
     sim.run_for(1900)
     assert not waiting.done
     assert isinstance(sim.wait(waiting), LockBusy)
@@ -172,7 +185,7 @@ def test_a_waiter_that_has_asked_again_is_not_withdrawn_by_its_first_node():
 def test_a_waiter_hears_of_a_grant_that_came_by_state_transfer():
     sim, one, two, _ = cluster(policy=FORGETFUL)
     held = acquire(two, grant(two))
-    waiting = one.await_lock(LOCK, fence := acquire(one, lease := grant(one)), lease, LONG_MS)
+    waiting = await_lock(one, fence := acquire(one, lease := grant(one)), lease, LONG_MS)
     sim.run_for(10)
     with sim.network.isolate(one.id):
         ask(two, ops.Release(LOCK, held))
@@ -212,6 +225,8 @@ def test_a_node_refuses_a_lease_or_a_waiter_past_the_limit(monkeypatch):
     _, one, *_ = cluster()
     holder, waiter, late = (grant(one) for _ in range(3))
     assert acquire(one, holder) < acquire(one, waiter)
-    for action in ops.Grant(LONG_MS), ops.Acquire(LOCK, late, wait_ms=LONG_MS):
-        with pytest.raises(Overloaded):
-            one.node.service.write(Command(action), 0, None)
+    for start in (
+        lambda service, it: service.leases.grant(it, ops.Grant(LONG_MS)),
+        lambda service, it: service.locks.acquire(it, ops.Acquire(LOCK, late, wait_ms=LONG_MS)),
+    ):
+        assert one.sim.wait(one.ask(start)) is Failure.OVERLOADED

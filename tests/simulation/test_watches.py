@@ -4,6 +4,7 @@ import pytest
 
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import END, Batch, Command, Delete, Put, Range, Txn, ValueType
+from kvstore.frontends.rest.watch_lines import Format
 from kvstore.state.steps import SLICE
 from kvstore.storage.settings import StorageSettings
 from kvstore.watches.hub import CUT_OFF_MS, PROGRESS_MS
@@ -11,7 +12,7 @@ from kvstore.watches.watcher import Subject
 from tests.simulation.story import FORGETFUL, cluster, put, said
 from tests.simulation.watching import Follower
 
-EVERYTHING = Subject(Range(b"", END))
+EVERYTHING = Subject(Range(b"", END), Format.LINES)
 
 
 def watch(node, after=None, subject=EVERYTHING, **options):
@@ -65,7 +66,7 @@ def test_slow_watches_hold_nothing_up_and_end_with_an_error_at_the_gap():
         assert len(stream.unread) < 10_000  # Of ten times that.
         assert read_all(follower, stream) == 10
         assert stream.over and stream.error == "history_trimmed"
-    assert len(one.node.service.hub.watchers) == 1
+    assert len(one.node.hub.watchers) == 1
 
 
 def test_a_progress_line_never_comes_ahead_of_the_events_that_it_covers():
@@ -87,7 +88,7 @@ def test_a_progress_line_never_comes_ahead_of_the_events_that_it_covers():
 
 def test_an_idle_watch_is_told_how_far_the_store_has_come():
     sim, one, two, _ = cluster()
-    follower, stream = watch(one, subject=Subject(b"quiet"))
+    follower, stream = watch(one, subject=Subject(b"quiet", Format.LINES))
     put(two, b"door", b"open")
     sim.run_for(2 * PROGRESS_MS + 100)
     follower.read(stream)

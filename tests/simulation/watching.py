@@ -5,11 +5,12 @@ from unittest.mock import patch
 
 import orjson
 
+from kvstore.frontends.rest.watch_lines import Format
 from kvstore.state.spans import contains
 from kvstore.state.steps import SLICE
 from kvstore.watches import hub, replay
-from kvstore.watches.lines import Format
 from kvstore.watches.watcher import Watcher
+from kvstore_cluster.waiting import Failure
 from tests.simulation.referee import require
 
 
@@ -40,13 +41,15 @@ class Stream:
     def open(self, after=None, initial=False, causal=False):
         """A future of None, or else of a `Failure` or the error that refused it."""
 
-        def start(service):
+        async def start(service, context):
+            await service.watches.prepare(context, [self.subject.span], after)
             revision = service.revision if after is None else after
             self._watcher = Watcher(self.subject, self, revision, initial)
             self._process = self.server.process
-            service.watch(self._watcher)
+            service.watches.add(self._watcher)
 
-        return self.server.open(start, token=(after or 0) if causal else None)
+        causal_from = 0 if causal else None
+        return self.server.ask(start, if_lost=Failure.UNAVAILABLE, causal_from=causal_from)
 
     def read(self):
         """Take what has been sent, and return the new lines."""
@@ -70,7 +73,7 @@ class Stream:
 
     def _tell(self, call):
         if not self.over:
-            self.server.tell(lambda service: call(service.hub))
+            self.server.tell(lambda service: call(service.watches.hub))
 
 
 class Follower:

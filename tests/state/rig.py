@@ -10,6 +10,7 @@ from kvstore.storage.database import Database
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import CommandBatch, Entry, Membership, Position
+from tests.replies import Reply
 
 EVERYTHING = Range(b"", END)
 
@@ -63,7 +64,7 @@ class Rig:
         entry = Entry(index, 1, hybrid.at(self.wall_ms) + index, self.time_ms, [batch])
         for _ in self.machine.apply(entry, 7 if ours else 8, replies.__setitem__):
             pause()
-        return replies.get(index)
+        return replies.get(index) and Reply.of(replies[index])
 
     def freeze(self):
         """Start a flush, and leave it in flight."""
@@ -96,11 +97,3 @@ def read(machine, revision, reverse=False):
 
     yield from view.each(EVERYTHING, visit, reverse)
     return found
-
-
-def finish(steps):
-    try:
-        while True:
-            next(steps)
-    except StopIteration as stop:
-        return stop.value

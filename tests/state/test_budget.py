@@ -99,7 +99,7 @@ def test_the_validation_of_a_commit_is_charged(small_limit):
     rig = loaded(WRITE)
     observed = [(Range(b"q/", key(KEYS + n)), 1) for n in range(20)]
     rig.apply(Commit("t", observed, [WRITE], Txn([], [])))
-    assert rig.machine.outcomes.find(b"\0t").status == 413
+    assert rig.machine.outcomes.find(b"\0t").result.code == "too_large"
 
 
 def random_request(random, revision):

@@ -8,6 +8,7 @@ from kvstore.api import limits
 from kvstore.api.errors import Overloaded
 from kvstore.api.limits import MIB
 from kvstore.api.operations import Command, Put, ValueType
+from kvstore.frontends.rest.watch_lines import Format
 from kvstore.watches.hub import Hub
 from kvstore.watches.watcher import Subject, Watcher
 from tests.state.rig import Rig
@@ -25,7 +26,7 @@ class Sink:
 def start(rig, count, **options):
     hub, sinks = Hub(lambda: rig.machine), [Sink() for _ in range(count)]
     for sink in sinks:
-        hub.add(Watcher(Subject(b"door"), sink, **options), 0)
+        hub.add(Watcher(Subject(b"door", Format.LINES), sink, **options), 0)
     return hub, sinks
 
 
@@ -57,7 +58,7 @@ def test_a_slice_of_catching_up_is_bounded_in_bytes():
 def test_a_watcher_past_the_limit_is_refused_until_one_leaves(monkeypatch):
     monkeypatch.setattr(limits, "WATCHERS_MAX", 3)
     hub, _ = start(Rig(), 3, revision=0)
-    extra = Watcher(Subject(b"door"), Sink(), 0)
+    extra = Watcher(Subject(b"door", Format.LINES), Sink(), 0)
     with pytest.raises(Overloaded):
         hub.add(extra, 0)
     hub.remove(next(iter(hub.watchers)))

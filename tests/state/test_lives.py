@@ -9,7 +9,8 @@ from kvstore.api import operations as ops
 from kvstore.api.operations import Command, Expiry, Range, ValueType
 from kvstore.state.keys import decode_head
 from kvstore.state.lease_commands import Expire
-from tests.state.rig import EVERYTHING, MemoryDisk, Rig, finish, read
+from kvstore.state.steps import finish
+from tests.state.rig import EVERYTHING, MemoryDisk, Rig, read
 
 KEYS = [b"a", b"b", b"c", b"d"]
 LEASES = range(1, 5)

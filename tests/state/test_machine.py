@@ -6,8 +6,9 @@ from kvstore.api.operations import Command, ValueType
 from kvstore.state import outcomes
 from kvstore.state.budget import Budget
 from kvstore.state.machine import Trim
+from kvstore.state.steps import finish
 from kvstore.state.view import View
-from tests.state.rig import EVERYTHING, Rig, finish, read
+from tests.state.rig import EVERYTHING, Rig, read
 
 NO_TRIM = Trim(0, 1 << 40)
 

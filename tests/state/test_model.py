@@ -14,7 +14,8 @@ from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import END, Range, ValueType
 from kvstore.state import reader, view
 from kvstore.state.machine import Trim
-from tests.state.rig import EVERYTHING, LmdbDisk, MemoryDisk, Rig, finish, read
+from kvstore.state.steps import finish
+from tests.state.rig import EVERYTHING, LmdbDisk, MemoryDisk, Rig, read
 
 KEYS = [b"a", b"a\0", b"a/1", b"a/2", b"b", b"c", b"z" * 511]
 

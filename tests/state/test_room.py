@@ -5,12 +5,12 @@ import pytest
 from kvstore.api import limits
 from kvstore.api.errors import Overloaded
 from kvstore.api.operations import Acquire, Command, Grant, Revoke
-from kvstore.state.lease_commands import check_room
+from kvstore.state.lease_commands import check_limits
 from tests.state.rig import Rig
 
 
 def send(rig, action):
-    check_room(action, rig.machine)
+    check_limits(action, rig.machine)
     assert rig.apply(Command(action)).status == 200
 
 

@@ -6,6 +6,7 @@ from time import monotonic
 import pytest
 
 import kvstore
+from kvstore.api.rest import replies
 from kvstore.client.effects import NoAnswer, Response, Silence
 from kvstore.client.members import Members, NoNode
 
@@ -41,7 +42,7 @@ def test_a_client_that_was_given_https_never_follows_a_member_to_http(given, adv
 
 
 def test_a_refused_token_is_not_mistaken_for_an_outage():
-    body = json.dumps(kvstore.Unauthenticated("it is unknown").to_json()).encode()
+    body = replies.encode(replies.Error.of(kvstore.Unauthenticated("it is unknown")))
     with pytest.raises(kvstore.Unauthenticated, match="it is unknown"):
         asked(Members("https://a.test", discover=True), Response(401, body, None))
 

@@ -7,11 +7,12 @@ import orjson
 
 from bench.lab.no_rows import NoRows
 from bench.lab.world import Peer, World
+from kvstore.frontends.rest.encoding import to_json
 from kvstore.node.node import Node
 from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Changes
 from kvstore.storage.wal import Write
-from kvstore.transactions.calls import decode_call, decode_reply
+from kvstore.transactions.calls import decode_reply
 from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.messages import Envelope
 from kvstore_cluster.sim.disk import Disk
@@ -74,8 +75,8 @@ class Server(Peer):
 
     async def _serve(self, client: int, call: bytes) -> None:
         came_ms, answer = self.world.now_ms, Future[bytes]()
-        self._node.service.call(decode_call(call), came_ms + _STEP_MS_MAX, answer)
-        body = orjson.loads(decode_reply(await answer).body)
+        self._node.member.caller.call(call, came_ms + _STEP_MS_MAX, answer)
+        body = orjson.loads(to_json(decode_reply(await answer).unpack()))
         self.waited_ms += self.world.now_ms - came_ms
         kind = body["error"]["code"] if "error" in body else "ok"
         self.send(client, "committed" if body.get("committed") else kind, body)

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from kvstore.api.errors import NoSuchRoute, quoted
+from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import PAGE_START, Response
 
@@ -18,11 +19,17 @@ _TYPES = {
 }
 
 
-async def page(request: Request, _: bytes) -> Response:
+routes = Routes[object]()
+
+
+@routes.add("GET /", Rule.PUBLIC, "Open the dashboard", {"text/html": str})
+async def dashboard(_service: object, request: Request, _: bytes) -> Response:
     return _replies()[b"index.html"]
 
 
-async def asset(request: Request, name: bytes) -> Response:
+@routes.add("GET /dashboard/{file}", Rule.PUBLIC, "Fetch one of its files",
+            {"text/*": str, "image/svg+xml": str})  # fmt: skip
+async def dashboard_file(_service: object, request: Request, name: bytes) -> Response:
     if (reply := _replies().get(name)) is None:
         raise NoSuchRoute(f"the dashboard has no file {quoted(name)}")
     return reply

@@ -3,12 +3,10 @@
 from enum import IntEnum
 from typing import Any
 
-import orjson
-
 from kvstore.api import errors
 from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.net.http1.response import Response, json_response
-from kvstore.state.replies import Json, Reply
+from kvstore.state.results import Failed, Outcome
 
 
 class Code(IntEnum):
@@ -68,14 +66,13 @@ def refusal(text: str, code: Code = Code.INVALID_ARGUMENT) -> KVError:
     return InvalidRequest(f"etcdserver: {text}", grpc_code=code)
 
 
-def result_of(reply: Reply, meanings: dict[str, tuple[str, Code]] | None = None) -> Any:
-    result = orjson.loads(reply.body)
-    if reply.status == 200:
+def result_of(outcome: Outcome, meanings: dict[str, tuple[str, Code]] | None = None) -> Any:
+    """The result of a success. A failure is raised, as etcd's error if `meanings` has its code."""
+    if not isinstance(result := outcome.result, Failed):
         return result
-    code, message = result["error"]["code"], result["error"]["message"]
-    if meanings and code in meanings:
-        raise refusal(*meanings[code])
-    raise errors.error_class(code)(message)
+    if meanings and result.code in meanings:
+        raise refusal(*meanings[result.code])
+    raise result.error()
 
 
 def render(error: KVError) -> Response:
@@ -83,7 +80,7 @@ def render(error: KVError) -> Response:
     return json_response({"error": text, "message": text, "code": code}, _STATUSES[code])
 
 
-def in_stream(error: KVError) -> Json:
+def in_stream(error: KVError) -> dict[str, Any]:
     code, text = _translate(error)
     return {"error": {"grpc_code": code, "http_code": _STATUSES[code], "message": text}}
 

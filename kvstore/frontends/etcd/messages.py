@@ -7,8 +7,9 @@ import orjson
 
 from kvstore.api.errors import HistoryTrimmed, KVError
 from kvstore.frontends.etcd import errors, shapes
+from kvstore.frontends.etcd.shapes import Json
+from kvstore.service.service import Service
 from kvstore.state.keys import Keys, Record
-from kvstore.state.replies import Json
 
 _MOD_REVISION = re.compile(rb'"mod_revision":"([0-9]+)"')  # No key or value has a quote: base64.
 
@@ -24,25 +25,25 @@ class Events(NamedTuple):
         if record.revision < self.start or not (self.puts if record.version else self.deletes):
             return b""
         if record.version:
-            event: Json = {"kv": shapes.pair_of(record)}
+            event: Json = {"kv": shapes.pair(record)}
         else:
             deleted = {"key": shapes.base64(record.key), "mod_revision": str(record.revision + 1)}
             event = {"type": "DELETE", "kv": deleted}
         if with_previous and record.previous and (old := keys.record(record.previous)).version:
-            event["prev_kv"] = shapes.pair_of(old)
+            event["prev_kv"] = shapes.pair(old)
         return orjson.dumps(event)
 
 
 class Messages(NamedTuple):
     """A `Style`."""
 
-    headers: shapes.Headers
+    service: Service
     watch_id: int
     encode: Events = Events(puts=True, deletes=True)
     progress: bool = False
 
     def message(self, revision: int, **fields: object) -> bytes:
-        result: Json = {"header": self.headers.at(revision)}
+        result: Json = {"header": shapes.header(self.service, revision)}
         if self.watch_id:
             result["watch_id"] = str(self.watch_id)
         return orjson.dumps({"result": result | fields}) + b"\n"

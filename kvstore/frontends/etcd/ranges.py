@@ -1,8 +1,7 @@
 """A range request: the `Scan` that it needs, and the filters and sorting that follow."""
 
-from binascii import a2b_base64
 from collections.abc import Callable
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 from kvstore.api import limits
@@ -10,18 +9,20 @@ from kvstore.api.operations import Scan
 from kvstore.frontends.etcd import forms, shapes
 from kvstore.frontends.etcd.errors import refusal
 from kvstore.frontends.etcd.forms import Form, flag, integer
-from kvstore.state.replies import Json
-from kvstore.state.scans import Row
+from kvstore.frontends.etcd.revisions import from_etcd, named_by
+from kvstore.frontends.etcd.shapes import Json
+from kvstore.state.keys import Record
+from kvstore.state.results import Scanned
 from kvstore.state.spans import Span
 from kvstore.state.steps import Steps
 
 _ORDERS = "NONE", "ASCEND", "DESCEND"
-_SORT_KEYS: dict[str, Callable[[Row], Any] | None] = {
+_SORT_KEYS: dict[str, Callable[[Record], Any] | None] = {
     "KEY": None,
-    "VERSION": itemgetter(3),
-    "CREATE": itemgetter(1),
-    "MOD": itemgetter(2),
-    "VALUE": lambda row: a2b_base64(row[4]),
+    "VERSION": attrgetter("version"),
+    "CREATE": attrgetter("created"),
+    "MOD": attrgetter("revision"),
+    "VALUE": attrgetter("value"),
 }
 _TARGETS = list(_SORT_KEYS)
 _BOUNDS = "min_create_revision", "max_create_revision", "min_mod_revision", "max_mod_revision"
@@ -33,11 +34,6 @@ def span_in(form: Form) -> Span:
     if not key:
         raise refusal("key is not provided")
     return forms.span_of(key, end)
-
-
-def revision_in(form: Form) -> int | None:
-    revision = integer(form, "revision")
-    return revision - 1 if revision > 0 else None
 
 
 class Query:
@@ -54,35 +50,35 @@ class Query:
             0 if count_only else self._limit if self.in_scan_order else None,
             self._descending and not self._sort_key,
             self._keys_only and target != "VALUE",
-            revision_in(form),
+            named_by(integer(form, "revision")),
         )
 
-    def answer(self, result: Json) -> Steps[Json]:
-        rows, matched = result["rows"], result["count"]
+    def answer(self, scanned: Scanned) -> Steps[Json]:
+        records, matched = scanned.records, scanned.count
         if not self.in_scan_order:
-            rows = self._arranged(rows)
-            rows, matched = rows[: self._limit], len(rows)
+            records = self._arranged(records)
+            records, matched = records[: self._limit], len(records)
             yield matched // 4
-        pairs = yield from pairs_of(rows, not self._keys_only)
-        return ({"kvs": pairs} if pairs else {}) | self.totals(matched, result["count"])
+        pairs = yield from pairs_of(records, not self._keys_only)
+        return ({"kvs": pairs} if pairs else {}) | self.totals(matched, scanned.count)
 
     def totals(self, matched: int, count: int) -> Json:
         more = {"more": True} if self._limit and matched > self._limit else {}
         return more | ({"count": str(count)} if count else {})
 
-    def _arranged(self, rows: list[Row]) -> list[Row]:
-        for at, least, most in (1, *self._bounds[:2]), (2, *self._bounds[2:]):
+    def _arranged(self, records: list[Record]) -> list[Record]:
+        for field, (least, most) in ("created", self._bounds[:2]), ("revision", self._bounds[2:]):
             if least or most:
-                wanted = range(least - 1, most or limits.INTEGER_MAX)
-                rows = [row for row in rows if row[at] in wanted]
+                wanted = range(from_etcd(least), from_etcd(most or limits.INTEGER_MAX) + 1)
+                records = [record for record in records if getattr(record, field) in wanted]
         if self._sort_key:
-            rows.sort(key=self._sort_key, reverse=self._descending)
-        return rows
+            records.sort(key=self._sort_key, reverse=self._descending)
+        return records
 
 
-def pairs_of(rows: list[Row], with_values: bool = True) -> Steps[list[Json]]:
+def pairs_of(records: list[Record], with_values: bool = True) -> Steps[list[Json]]:
     pairs: list[Json] = []
-    for start in range(0, len(rows), _CHUNK):
-        pairs += [shapes.pair(row, with_values) for row in rows[start : start + _CHUNK]]
-        yield (len(pairs) - start) // 4
+    for start in range(0, len(records), _CHUNK):
+        pairs += [shapes.pair(record, with_values) for record in records[start : start + _CHUNK]]
+        yield (len(pairs) - start) // 2
     return pairs

@@ -1,50 +1,43 @@
 """The parts of etcd's replies. Integers are strings, and what is zero or empty is left out."""
 
-from base64 import b64encode
+from binascii import b2a_base64
+from typing import Any
 
-from kvstore.node.node import Node
+from kvstore.frontends.etcd.revisions import to_etcd
+from kvstore.net.http1.response import Response, json_response
+from kvstore.service.service import Service
 from kvstore.state.keys import Record
-from kvstore.state.replies import Json
-from kvstore.state.scans import Row, row_of
+
+Json = dict[str, Any]
 
 
-class Headers:
-    def __init__(self, node: Node) -> None:
-        self._apply_loop = node.apply_loop
-        self._service = node.service
-        self._member_id = str(node.member.context.id)
-
-    def at(self, revision: int) -> Json:
-        return {
-            "cluster_id": str(self._service.cluster),
-            "member_id": self._member_id,
-            "revision": str(revision + 1),
-            # Not the epoch that was promised: that one may never begin, and a term must not fall.
-            "raft_term": str(self._apply_loop.machine.position.epoch),
-        }
-
-    def now(self) -> Json:
-        return self.at(self._service.revision)
-
-
-def pair(row: Row, with_value: bool = True) -> Json:
-    key, created, revision, version, value, lease = row
-    shown = {
-        "key": key,
-        "create_revision": str(created + 1),
-        "mod_revision": str(revision + 1),
-        "version": str(version),
+def header(service: Service, revision: int | None = None) -> Json:
+    """By default, of this node's newest revision."""
+    return {
+        "cluster_id": str(service.cluster),
+        "member_id": str(service.members.node_id),
+        "revision": to_etcd(service.revision if revision is None else revision),
+        "raft_term": str(service.members.applied_epoch),
     }
-    if value and with_value:
-        shown["value"] = value
-    if lease:
-        shown["lease"] = str(lease)
+
+
+def respond(service: Service, reply: Json, revision: int | None = None) -> Response:
+    return json_response({"header": header(service, revision)} | reply)
+
+
+def pair(record: Record, with_value: bool = True) -> Json:
+    shown = {
+        "key": base64(record.key),
+        "create_revision": to_etcd(record.created),
+        "mod_revision": to_etcd(record.revision),
+        "version": str(record.version),
+    }
+    if record.value and with_value:
+        shown["value"] = base64(record.value)
+    if record.lease:
+        shown["lease"] = str(record.lease)
     return shown
 
 
-def pair_of(record: Record) -> Json:
-    return pair(row_of(record.key, record, record.value))
-
-
 def base64(data: bytes) -> str:
-    return b64encode(data).decode()
+    return b2a_base64(data, newline=False).decode()

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
@@ -14,7 +14,9 @@ from kvstore.frontends.etcd import forms, shapes
 from kvstore.frontends.etcd.errors import refusal
 from kvstore.frontends.etcd.forms import Form, flag, integer
 from kvstore.frontends.etcd.ranges import Query, pairs_of, span_in
-from kvstore.state.replies import Json
+from kvstore.frontends.etcd.revisions import from_etcd, to_etcd
+from kvstore.frontends.etcd.shapes import Json
+from kvstore.state.results import Branch, Deleted, Scanned
 from kvstore.state.spans import Span, as_range
 from kvstore.state.steps import Steps
 
@@ -29,19 +31,19 @@ class Progress:
 
     def __init__(self, revision: int) -> None:
         self._revision = revision
-        self._header = {"revision": str(revision + 1)}
+        self._header = {"revision": to_etcd(revision)}
         self._changed = False
 
     def header(self, changes: bool = False) -> Json:
         if changes and not self._changed:
             earlier, self._header, self._changed = self._header, dict(self._header), True
-            earlier["revision"] = str(self._revision)
+            earlier["revision"] = to_etcd(self._revision - 1)
         return self._header
 
 
 class Step(NamedTuple):
     operation: ops.Operation
-    answer: Callable[[Json, Progress], Steps[Json]]
+    answer: Callable[[Any, Progress], Steps[Json]]
     puts: Sequence[bytes] = ()
     deletes: Sequence[Span] = ()
 
@@ -93,7 +95,7 @@ def delete(form: Form) -> Step:
 def _range(form: Form) -> Step:
     query = Query(form)
 
-    def answer(result: Json, progress: Progress) -> Steps[Json]:
+    def answer(result: Scanned, progress: Progress) -> Steps[Json]:
         return {"header": progress.header()} | (yield from query.answer(result))
 
     return Step(query.scan, answer)
@@ -127,12 +129,12 @@ class _Nest:
         success, failure = ([self._step(item) for item in branch] for branch in branches)
         self._depth -= 1
 
-        def answer(result: Json, progress: Progress) -> Steps[Json]:
+        def answer(result: Branch, progress: Progress) -> Steps[Json]:
             responses = []
-            taken = success if result["ok"] else failure
-            for (name, step), each in zip(taken, result["results"], strict=True):
+            taken = failure if result.failed else success
+            for (name, step), each in zip(taken, result.results, strict=True):
                 responses.append({name: (yield from step.answer(each, progress))})
-            reply: Json = {"header": {}, "succeeded": True} if result["ok"] else {"header": {}}
+            reply: Json = {"header": {}} if result.failed else {"header": {}, "succeeded": True}
             return reply | {"responses": responses} if responses else reply
 
         then, otherwise = [step for _, step in success], [step for _, step in failure]
@@ -168,48 +170,52 @@ def _compare(form: Form) -> ops.Compare:
     operand = integer(form, _OPERANDS[field])
     if field in (Field.CREATED, Field.REVISION) and operand > 0:
         # etcd's 1 lies between a missing key's 0 and every revision that a key can have.
-        operand = operand - 1 or {Relation.GREATER: 0, Relation.LESS: 1}.get(relation, -1)
+        operand = from_etcd(operand) or {Relation.GREATER: 0, Relation.LESS: 1}.get(relation, -1)
     return ops.Compare(span_in(form), field, relation, operand)
 
 
 def _clash(branch: list[Step]) -> bool:
     """Whether one step may put a key that another may put or delete."""
-    owners: dict[bytes, int] = {}
+    putters: dict[bytes, int] = {}  # By key: the number of the step that puts it.
     for number, step in enumerate(branch):
         for key in step.puts:
-            if owners.setdefault(key, number) != number:
+            if putters.setdefault(key, number) != number:
                 return True
     deletes = [(n, as_range(span)) for n, step in enumerate(branch) for span in step.deletes]
-    if owners and deletes:
-        keys = sorted(owners)
-        runs = [0, *accumulate(owners[one] != owners[other] for one, other in pairwise(keys))]
-        for number, span in deletes:
-            first, last = bisect_left(keys, span.start), bisect_left(keys, span.end) - 1
-            if first <= last and (owners[keys[first]] != number or runs[first] != runs[last]):
-                return True
+    if not (putters and deletes):
+        return False
+    # Neighbouring keys that one step puts form a run. If a range's first and last key are in the
+    # same run, one step puts all its keys, and we need not look at those between.
+    keys = sorted(putters)
+    runs = [0, *accumulate(putters[one] != putters[other] for one, other in pairwise(keys))]
+    for deleter, span in deletes:
+        first, last = bisect_left(keys, span.start), bisect_left(keys, span.end) - 1
+        if first <= last and not (runs[first] == runs[last] and putters[keys[first]] == deleter):
+            return True
     return False
 
 
-def _answer_put(result: Json, progress: Progress) -> Steps[Json]:
+def _answer_put(result: object, progress: Progress) -> Steps[Json]:
     yield 1
     return {"header": progress.header(changes=True)}
 
 
-def _answer_put_with_previous(result: Json, progress: Progress) -> Steps[Json]:
-    reply = yield from _answer_put(result, progress)
-    rows = result["results"][0]["rows"]
-    return reply | {"prev_kv": shapes.pair(rows[0])} if rows else reply
+def _answer_put_with_previous(result: Branch, progress: Progress) -> Steps[Json]:
+    reply, before = (yield from _answer_put(result, progress)), result.results[0]
+    assert isinstance(before, Scanned)
+    return reply | {"prev_kv": shapes.pair(before.records[0])} if before.records else reply
 
 
-def _answer_delete(result: Json, progress: Progress) -> Steps[Json]:
+def _answer_delete(result: Deleted, progress: Progress) -> Steps[Json]:
     yield 1
-    if not result["deleted"]:
+    if not result.count:
         return {"header": progress.header()}
-    return {"header": progress.header(changes=True), "deleted": str(result["deleted"])}
+    return {"header": progress.header(changes=True), "deleted": str(result.count)}
 
 
-def _answer_delete_with_previous(result: Json, progress: Progress) -> Steps[Json]:
-    scanned, deleted = result["results"]
+def _answer_delete_with_previous(result: Branch, progress: Progress) -> Steps[Json]:
+    before, deleted = result.results
+    assert isinstance(before, Scanned) and isinstance(deleted, Deleted)
     reply = yield from _answer_delete(deleted, progress)
-    pairs = yield from pairs_of(scanned["rows"])
+    pairs = yield from pairs_of(before.records)
     return reply | {"prev_kvs": pairs} if pairs else reply

@@ -6,7 +6,6 @@ A watch with nothing to say stays current, so it never falls out of the history 
 """
 
 import socket
-from collections.abc import Callable
 from contextlib import suppress
 
 from kvstore.api import limits
@@ -14,7 +13,7 @@ from kvstore.api.errors import HistoryTrimmed, KVError
 from kvstore.frontends.etcd import messages
 from kvstore.frontends.etcd.messages import Messages
 from kvstore.net.http1.connection import Connection
-from kvstore.node.node import Node
+from kvstore.service.service import Service
 from kvstore.state.keys import Counters
 from kvstore.state.spans import Span
 from kvstore.watches.watcher import Subject, Watcher
@@ -25,15 +24,13 @@ _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}  # Seconds
 class Streams:
     """What all of a node's streams share."""
 
-    def __init__(self, node: Node, wake: Callable[[], None]) -> None:
-        self.service = node.service
-        self.wake = wake
+    def __init__(self, service: Service) -> None:
+        self.service = service
         self.held_bytes = 0  # Of unfinished messages.
-        self._apply_loop = node.apply_loop
 
     @property
     def counters(self) -> Counters:
-        return self._apply_loop.machine.keys.counters
+        return self.service.watches.counters
 
     @property
     def oldest(self) -> int:
@@ -95,7 +92,7 @@ class Watch:
         self.after = after  # It has been sent at least everything up to here.
         self._stream = stream
         self._streams = stream.streams
-        self._watcher = Watcher(Subject(span, previous, style), self, after)
+        self._watcher = Watcher(Subject(span, style, previous), self, after)
         self._held: list[bytes] = []
         stream.watches[style.watch_id] = self
 
@@ -103,21 +100,20 @@ class Watch:
         """Have the hub send what follows `after`. Returns False if that is gone."""
         service = self._streams.service
         self._stream.waiting.pop(self, None)
-        service.hub.remove(self._watcher)
+        service.watches.hub.remove(self._watcher)
         self._watcher = Watcher(self._watcher.subject, self, self.after, owed_progress=False)
         try:
-            service.watch(self._watcher)
+            service.watches.add(self._watcher)
         except HistoryTrimmed:
             self.cancel_as_compacted()
             return False
-        self._streams.wake()
         return True
 
     def stop(self) -> None:
         stream = self._stream
         stream.watches.pop(self.style.watch_id, None)
         stream.waiting.pop(self, None)
-        self._streams.service.hub.remove(self._watcher)
+        self._streams.service.watches.hub.remove(self._watcher)
         self.stop_writing()
         stream.connection.poke()
 

@@ -1,23 +1,23 @@
 """The handler for `/v3/watch`. One body may create several watches, which share its stream."""
 
-from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 
 import orjson
 
-from kvstore.api.errors import HistoryTrimmed, InvalidRequest, KVError
+from kvstore.api.errors import HistoryTrimmed, InvalidRequest, KVError, Unavailable
 from kvstore.api.operations import Scan
+from kvstore.frontends.contexts import context_of
 from kvstore.frontends.etcd import forms, shapes
-from kvstore.frontends.etcd.errors import result_of
 from kvstore.frontends.etcd.forms import Form, flag, integer
-from kvstore.frontends.etcd.keys import LINEARIZABLE, Pages
+from kvstore.frontends.etcd.keys import Pages
 from kvstore.frontends.etcd.messages import Events, Messages
 from kvstore.frontends.etcd.streams import Stream, Streams, Watch
-from kvstore.frontends.rest.bridge import NOTHING_SEEN, Bridge
 from kvstore.net.clock import now_ms
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON
-from kvstore.node.node import Node
-from kvstore.state.replies import Json
+from kvstore.service.service import Service
+from kvstore.state.results import Scanned
 from kvstore.state.spans import Span
 
 _FILTERS = "NOPUT", "NODELETE"
@@ -51,40 +51,32 @@ def _order_in(form: Form) -> _Order:
     return None
 
 
-class WatchHandler:
-    def __init__(
-        self, node: Node, bridge: Bridge, headers: shapes.Headers, wake: Callable[[], None]
-    ) -> None:
-        self._bridge = bridge
-        self._headers = headers
-        self._streams = Streams(node, wake)
+_streams_of = cache(Streams)
 
-    async def watch(self, request: Request, _: bytes) -> None:
-        orders = [_order_in(form) for form in forms.read_stream(await request.read()) or [{}]]
-        for order in orders:
-            if isinstance(order, _Create):
-                request.caller.check_read(order.span)
-        await self._bridge.catch_up(request, LINEARIZABLE, NOTHING_SEEN)
-        stream = Stream(self._streams, request.connection)
-        with self._bridge.while_allowed(request, stream.fail):
-            request.connection.open_stream(JSON)
-            try:
-                await _Orders(stream, self._bridge, self._headers).obey(orders)
-                await stream.run()
-            except KVError as error:
-                stream.fail(error)
-            finally:
-                stream.end()
+
+async def watch(service: Service, request: Request, _: bytes) -> None:
+    orders = [_order_in(form) for form in forms.read_stream(await request.read()) or [{}]]
+    context, spans = context_of(request), [it.span for it in orders if isinstance(it, _Create)]
+    await service.watches.prepare(context, spans)
+    stream = Stream(_streams_of(service), request.connection)
+    with service.watches.while_allowed(context, stream.fail):
+        request.connection.open_stream(JSON)
+        try:
+            await _Orders(stream, service, request).obey(orders)
+            await stream.run()
+        except KVError as error:
+            stream.fail(error)
+        finally:
+            stream.end()
 
 
 class _Orders:
     """Carries out the requests in one stream's body."""
 
-    def __init__(self, stream: Stream, bridge: Bridge, headers: shapes.Headers) -> None:
+    def __init__(self, stream: Stream, service: Service, request: Request) -> None:
         self._stream = stream
-        self._bridge = bridge
-        self._service = bridge.service
-        self._headers = headers
+        self._service = service
+        self._request = request
         self._next_id = 0
         self._cancel_at_ms = now_ms() + _IDLE_CANCEL_MS
 
@@ -113,7 +105,7 @@ class _Orders:
         self._say(watch_id, now, created=True)
         start = now + 1 if create.start is None else create.start
         events = create.events._replace(start=start) if start > now + 1 else create.events
-        style = Messages(self._headers, watch_id, events, create.progress)
+        style = Messages(self._service, watch_id, events, create.progress)
         watch = Watch(stream, create.span, create.previous, style, min(start - 1, now))
         if start < stream.streams.oldest:
             watch.cancel_as_compacted()
@@ -127,7 +119,8 @@ class _Orders:
         wanted, stream = watch.style.encode, self._stream
         if floor and wanted.deletes and stream.streams.counters.last_delete >= floor:
             # Not at once, or on an idle store a client would read and watch again without pause.
-            await self._bridge.wait_for(self._service.reach, floor + 1, self._cancel_at_ms)
+            with suppress(Unavailable):
+                await self._service.reach(floor + 1, self._cancel_at_ms)
             watch.cancel_as_compacted()
             return
         try:
@@ -145,11 +138,12 @@ class _Orders:
         while stream.is_live and not stream.has_room:
             await stream.connection.change()
         stream.writer = watch
-        first = result_of(await self._bridge.scan(self._service.read(scan)))
-        pages, begun = Pages(self._bridge, scan, first), False
-        page: Json | None = first
+        pages, begun = Pages(self._service, self._request, scan, revision), False
+        page: Scanned | None = await pages.read()
         while page and stream.is_live:
-            if events := [{"kv": shapes.pair(row)} for row in page["rows"] if row[2] == revision]:
+            if events := [
+                {"kv": shapes.pair(row)} for row in page.records if row.revision == revision
+            ]:
                 before = b"," if begun else watch.style.opening(revision)
                 watch.send(before + orjson.dumps(events)[1:-1])
                 begun = True
@@ -165,4 +159,4 @@ class _Orders:
         return self._next_id - 1
 
     def _say(self, watch_id: int, revision: int, **fields: object) -> None:
-        self._stream.send(Messages(self._headers, watch_id).message(revision, **fields))
+        self._stream.send(Messages(self._service, watch_id).message(revision, **fields))

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from kvstore.api import limits, values
-from kvstore.api.errors import InvalidRequest, quoted
+from kvstore.api.errors import InvalidRequest, Unavailable, quoted
 from kvstore.api.operations import KeyCondition, ValueType
 from kvstore.net.http1.request import Headers, Request
 
@@ -105,11 +105,15 @@ def refuse_preconditions(request: Request) -> None:
         raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')
 
 
-def idempotency_key_of(headers: Headers) -> bytes:
-    if (key := headers.get(b"idempotency-key")) is None:
+def idempotency_key_of(request: Request) -> bytes:
+    if (key := request.headers.get(b"idempotency-key")) is None:
         return b""
     if not 0 < len(key) <= limits.IDEMPOTENCY_KEY_BYTES_MAX:
         raise InvalidRequest(
             f"Idempotency-Key must be 1 to {limits.IDEMPOTENCY_KEY_BYTES_MAX} bytes"
         )
+    connection = request.connection
+    if connection.server.pauses.may_be_stale(connection.accepted_ms):
+        request.keep_alive = False
+        raise Unavailable("this node was suspended, and the request may be old; send it again")
     return key

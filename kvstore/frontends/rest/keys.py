@@ -1,18 +1,38 @@
-"""Handlers for `/v1/kv`, `/v1/txn` and `/v1/batch`."""
-
-import orjson
+"""`/v1/kv`, `/v1/txn` and `/v1/batch`."""
 
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
-from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quoted
-from kvstore.api.rest import requests
-from kvstore.frontends.rest import inputs
-from kvstore.frontends.rest.bridge import Bridge, in_slices
-from kvstore.frontends.rest.inputs import ReadOptions, WriteOptions, parse, query_of, take
-from kvstore.frontends.rest.joined import as_joined
+from kvstore.api.errors import (
+    ConditionFailed,
+    InvalidRequest,
+    KeyNotFound,
+    quoted,
+)
+from kvstore.api.rest import positions, replies, requests
+from kvstore.api.rest.positions import Cursor
+from kvstore.frontends.rest import encoding, exchange, inputs
+from kvstore.frontends.rest.exchange import ONCE, SEEN, VALUE, WRITE_STATUSES, start_read
+from kvstore.frontends.rest.inputs import (
+    ReadOptions,
+    WriteOptions,
+    idempotency_key_of,
+    parse,
+    query_of,
+    take,
+)
+from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import CONTENT_TYPES, JSON, Response, error_response
-from kvstore.state.replies import entry_json
+from kvstore.service.futures import in_slices
+from kvstore.service.service import Service
+from kvstore.state import results
+
+routes = Routes[Service]()
+
+_CONDITIONAL = ("If-Match", "If-None-Match")
+_KEY_WRITE = {"headers": ONCE + _CONDITIONAL, "statuses": (412, *WRITE_STATUSES)}
+# A generated client sends defaults, and a request that writes would refuse this one.
+_MAY_WRITE = {"query": (ReadOptions,), "headers": ONCE, "defaults": (("consistency", None),)}
 
 
 class GetOptions(ReadOptions, frozen=True):
@@ -43,81 +63,118 @@ class AddOptions(FencedOptions, frozen=True, kw_only=True):
 _PLAIN_GET, _PLAIN_PUT = GetOptions(), PutOptions()
 
 
-class KeyHandlers:
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
-        self._service = bridge.service
+@routes.add("GET /v1/kv/{key}", Rule.KEYS, "Read a value, or with `entry` its Entry", VALUE,
+            query=(GetOptions,), headers=SEEN + _CONDITIONAL, reply_headers=("ETag",),
+            statuses=(304, 412))  # fmt: skip
+async def get(service: Service, request: Request, key: bytes) -> Response:
+    options = parse(query_of(request), GetOptions) if request.query else _PLAIN_GET
+    context, seen = start_read(service, request, options)
+    record = await service.keys.get(context, requests.check_key(key), options.revision)
+    headers = exchange.position_header(service, seen, service.revision)
+    if record is None:
+        return error_response(KeyNotFound(f"there is no key {quoted(key)}"), headers)
+    headers += b'ETag: "%d"\r\n' % record.revision
+    if inputs.has_preconditions(request) and (unmet := _unmet(request, record.revision, headers)):
+        return unmet
+    if options.entry:
+        return Response(200, JSON + headers, replies.encode(encoding.entry(record)))
+    return Response(200, CONTENT_TYPES[record.type] + headers, record.value)
 
-    async def get(self, request: Request, key: bytes) -> Response:
-        bridge, has_query = self._bridge, request.query
-        options = parse(query_of(request), GetOptions) if has_query else _PLAIN_GET
-        request.caller.check_read(requests.check_key(key))
-        seen = bridge.seen_by(request)
-        await bridge.catch_up(request, options, seen, options.revision)
-        record = await in_slices(self._service.get(key, options.revision))
-        headers = bridge.token_header(seen, self._service.revision)
-        if record is None:
-            return error_response(KeyNotFound(f"there is no key {quoted(key)}"), headers)
-        headers += b'ETag: "%d"\r\n' % record.revision
-        if inputs.has_preconditions(request) and (
-            unmet := _unmet(request, record.revision, headers)
-        ):
-            return unmet
-        if options.entry:
-            return Response(200, JSON + headers, orjson.dumps(entry_json(record)))
-        return Response(200, CONTENT_TYPES[record.type] + headers, record.value)
 
-    async def put(self, request: Request, key: bytes) -> Response:
-        headers, has_query = request.headers, request.query
-        options = parse(query_of(request), PutOptions) if has_query else _PLAIN_PUT
-        requests.check_key(key)
-        value = await request.read(limits.VALUE_BYTES_MAX)
-        put = ops.Put(key, value, inputs.type_of(value, headers.get(b"content-type")))
-        if has_query:
-            put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
-        conditions = options.conditions(request, key)
-        return await self._bridge.write(request, put, options.timeout, conditions, tagged=True)
+@routes.add("PUT /v1/kv/{key}", Rule.KEYS, "Write a value", replies.Revision,
+            query=(PutOptions,), body=VALUE, reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
+async def put(service: Service, request: Request, key: bytes) -> Response:
+    options = parse(query_of(request), PutOptions) if request.query else _PLAIN_PUT
+    requests.check_key(key)
+    value = await request.read(limits.VALUE_BYTES_MAX)
+    put = ops.Put(key, value, inputs.type_of(value, request.headers.get(b"content-type")))
+    if request.query:
+        put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
+    conditions = options.conditions(request, key)
+    return await exchange.write(service, request, put, options.timeout, conditions, with_etag=True)
 
-    async def delete(self, request: Request, key: bytes) -> Response:
-        options = parse(query_of(request), FencedOptions)
-        delete = ops.Delete(requests.check_key(key))
-        conditions = options.conditions(request, key)
-        return await self._bridge.write(request, delete, options.timeout, conditions)
 
-    async def add(self, request: Request, key: bytes) -> Response:
-        options = parse(query_of(request), AddOptions)
-        if (by := values.to_integer(options.add.encode())) is None:
-            raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
-        add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl or 0))
-        conditions = options.conditions(request, key)
-        return await self._bridge.write(request, add, options.timeout, conditions, tagged=True)
+@routes.add("DELETE /v1/kv/{key}", Rule.KEYS, "Delete a key", replies.Deleted,
+            query=(FencedOptions,), **_KEY_WRITE)  # fmt: skip
+async def delete(service: Service, request: Request, key: bytes) -> Response:
+    options = parse(query_of(request), FencedOptions)
+    delete, conditions = ops.Delete(requests.check_key(key)), options.conditions(request, key)
+    return await exchange.write(service, request, delete, options.timeout, conditions)
 
-    async def list(self, request: Request, _: bytes) -> Response:
-        query, bridge = query_of(request), self._bridge
-        options = take(query, ReadOptions)
-        listing = parse(query, requests.List).to_operation(self._service.cluster)
-        request.caller.check_read(listing.range)
-        seen = bridge.seen_by(request)
-        await bridge.catch_up(request, options, seen, listing.revision)
-        return bridge.respond(await bridge.scan_for(request, self._service.page(listing)), seen)
 
-    async def delete_range(self, request: Request, _: bytes) -> Response:
-        inputs.refuse_preconditions(request)
-        query = query_of(request)
-        options = take(query, WriteOptions)
-        delete = parse(query, requests.Delete).to_operation()
-        return await self._bridge.write(request, delete, options.timeout)
+@routes.add("POST /v1/kv/{key}", Rule.KEYS, "Add to a counter", replies.Sum,
+            query=(AddOptions,), reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
+async def add(service: Service, request: Request, key: bytes) -> Response:
+    options = parse(query_of(request), AddOptions)
+    if (by := values.to_integer(options.add.encode())) is None:
+        raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
+    add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl or 0))
+    conditions = options.conditions(request, key)
+    return await exchange.write(service, request, add, options.timeout, conditions, with_etag=True)
 
-    async def txn(self, request: Request, _: bytes) -> Response:
-        body = await request.read()
-        return await self._bridge.run(request, requests.read_txn(body, self._service.cluster))
 
-    async def batch(self, request: Request, _: bytes) -> Response:
-        body = await request.read()
-        batch = requests.read_batch(body, self._service.cluster)
-        if b"kv-joined" in request.headers:
-            batch = as_joined(batch, request, self._service)
-        return await self._bridge.run(request, batch)
+@routes.add("GET /v1/kv", Rule.KEYS, "List a range of keys", replies.Page, name="list",
+            query=(requests.List, ReadOptions), headers=SEEN,
+            unused=("key", "for_update"))  # fmt: skip
+async def list_keys(service: Service, request: Request, _: bytes) -> Response:
+    query = query_of(request)
+    options = take(query, ReadOptions)
+    listing = parse(query, requests.List).to_operation(service.cluster)
+    listing.for_update = False
+    context, seen = start_read(service, request, options)
+    outcome = await service.keys.read(context, listing)
+    page = replies.Page(outcome.revision if listing.revision is None else listing.revision)
+    match found := outcome.result:
+        case results.Failed():
+            raise found.error()
+        case results.Counted():
+            page.count = found.count
+        case results.Listed():
+            page.entries, page.cursor = await in_slices(encoding.entries(found)), None
+            if found.more:  # The cursor carries on in the same snapshot.
+                rest = listing.range.beyond(found.records[-1].key, listing.reverse)
+                cursor = Cursor(service.cluster, page.revision, rest, listing.reverse)
+                page.cursor = positions.write_cursor(cursor)
+    return exchange.response_to(service, seen, outcome, page)
+
+
+@routes.add("DELETE /v1/kv", Rule.KEYS, "Delete a range of keys", replies.Deleted,
+            query=(requests.Delete, WriteOptions), headers=ONCE,
+            statuses=WRITE_STATUSES)  # fmt: skip
+async def delete_range(service: Service, request: Request, _: bytes) -> Response:
+    inputs.refuse_preconditions(request)
+    query = query_of(request)
+    options = take(query, WriteOptions)
+    delete = parse(query, requests.Delete).to_operation()
+    return await exchange.write(service, request, delete, options.timeout)
+
+
+@routes.add("POST /v1/txn", Rule.KEYS, "Run operations atomically, if conditions hold",
+            replies.TxnResults, body=requests.TxnBody, statuses=(404, 412, *WRITE_STATUSES),
+            **_MAY_WRITE)  # fmt: skip
+async def txn(service: Service, request: Request, _: bytes) -> Response:
+    return await _run(service, request, requests.read_txn(await request.read(), service.cluster))
+
+
+@routes.add("POST /v1/batch", Rule.KEYS,
+            "Run independent operations, each with its own result or error", replies.Results,
+            body=requests.BatchBody, statuses=WRITE_STATUSES,
+            **_MAY_WRITE | {"headers": (*ONCE, "KV-Joined")})  # fmt: skip
+async def batch(service: Service, request: Request, _: bytes) -> Response:
+    return await _run(service, request, requests.read_batch(await request.read(), service.cluster))
+
+
+async def _run(service: Service, request: Request, action: ops.Txn | ops.Batch) -> Response:
+    writes = ops.may_write(action)
+    context, seen = exchange.start_run(service, request, writes)
+    key = idempotency_key_of(request) if writes else b""
+    if isinstance(action, ops.Batch) and writes and b"kv-joined" in request.headers:
+        running = service.keys.write_joined(context, action, key)
+    elif writes:
+        running = service.write(context, ops.Command(action, key))
+    else:
+        running = service.keys.read(context, action)
+    return await exchange.respond(service, seen, await running)
 
 
 def _unmet(request: Request, revision: int, headers: bytes) -> Response | None:

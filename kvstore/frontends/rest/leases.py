@@ -1,114 +1,75 @@
-"""Handlers for `/v1/leases` and `/v1/locks`."""
+"""`/v1/leases`."""
 
-from time import monotonic
-
-import orjson
-
-from kvstore.api import limits
 from kvstore.api import operations as ops
-from kvstore.api.errors import NoSuchRoute, OutcomeUnknown
-from kvstore.api.rest import lease_forms, requests
-from kvstore.api.rest.positions import CausalPosition
-from kvstore.frontends.rest import inputs
-from kvstore.frontends.rest.bridge import Bridge
-from kvstore.frontends.rest.inputs import ReadOptions, WriteOptions, parse, query_of
-from kvstore.net.clock import now_ms
+from kvstore.api.errors import NoSuchRoute
+from kvstore.api.rest import lease_forms, replies, requests
+from kvstore.frontends.contexts import context_of
+from kvstore.frontends.rest import encoding, exchange
+from kvstore.frontends.rest.exchange import ONCE, SEEN, WRITE_STATUSES, seen_by, start_read
+from kvstore.frontends.rest.inputs import (
+    ReadOptions,
+    WriteOptions,
+    idempotency_key_of,
+    parse,
+    query_of,
+)
+from kvstore.frontends.rest.paging import PageOptions, cursor_for
+from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
-from kvstore.net.scheduler import Future
-from kvstore.state.replies import Json, Reply
+from kvstore.service.service import Service
 
-_LOOK_S = 0.25  # How often a request that waits for a lock checks that its client is still there.
-_OVERTIME_S = 3  # The primary ends a wait. This is how long after that its word may take.
+routes = Routes[Service]()
 
-
-class ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
-    fence: requests.Natural
+_WRITE = {"query": (WriteOptions,), "headers": ONCE, "statuses": WRITE_STATUSES}
 
 
-class TenureHandlers:
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
-        self._service = bridge.service
+@routes.add("GET /v1/leases", Rule.ADMIN, "List the live leases", replies.LeasePage,
+            query=(PageOptions,), headers=SEEN)  # fmt: skip
+async def list_leases(service: Service, request: Request, _: bytes) -> Response:
+    options = parse(query_of(request), PageOptions)
+    context, seen = start_read(service, request, options)
+    page = await service.leases.list_all(context, *options.to_page(service.cluster))
+    cursor = cursor_for(page.rest, service.cluster)
+    return exchange.show(
+        service, seen, replies.LeasePage([*map(encoding.lease, page.items)], cursor)
+    )
 
-    async def grant(self, request: Request, _: bytes) -> Response:
-        form = requests.decode(lease_forms.GRANT, await request.read())
-        return await self._write(request, ops.Grant(requests.to_ms(form.ttl)))
 
-    async def renew(self, request: Request, rest: bytes) -> Response:
-        lease, _, verb = rest.partition(b"/")
-        if verb != b"renew":
-            raise NoSuchRoute("to renew a lease, POST to /v1/leases/{id}/renew")
-        return await self._write(request, ops.Renew(requests.lease_id(lease)))
+@routes.add("POST /v1/leases", Rule.KEYS, "Make a lease", replies.Lease, body=lease_forms.Grant,
+            **_WRITE)  # fmt: skip
+async def grant_lease(service: Service, request: Request, _: bytes) -> Response:
+    grant = ops.Grant(requests.to_ms(requests.decode(lease_forms.GRANT, await request.read()).ttl))
+    context, seen = context_of(request, _timeout_of(request)), seen_by(service, request)
+    outcome = await service.leases.grant(context, grant, idempotency_key_of(request))
+    return await exchange.respond(service, seen, outcome)
 
-    async def revoke(self, request: Request, lease: bytes) -> Response:
-        return await self._write(request, ops.Revoke(requests.lease_id(lease)))
 
-    async def lease(self, request: Request, lease: bytes) -> Response:
-        lease_id, seen = requests.lease_id(lease), self._bridge.seen_by(request)
-        await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
-        await self._bridge.check_lease(request, lease_id)
-        return self._respond(self._service.lease(lease_id), seen)
+@routes.add("POST /v1/leases/{id}/renew", Rule.KEYS, "Renew a lease", replies.Lease,
+            label="/v1/leases/{id}", **_WRITE)  # fmt: skip
+async def renew_lease(service: Service, request: Request, rest: bytes) -> Response:
+    lease, _, verb = rest.partition(b"/")
+    if verb != b"renew":
+        raise NoSuchRoute("to renew a lease, POST to /v1/leases/{id}/renew")
+    renew = ops.Renew(requests.lease_id(lease))
+    return await exchange.write(service, request, renew, _timeout_of(request))
 
-    async def lock(self, request: Request, name: bytes) -> Response:
-        name, seen = requests.check_key(name, "lock's name"), self._bridge.seen_by(request)
-        request.caller.check_read(name)
-        await self._bridge.catch_up(request, parse(query_of(request), ReadOptions), seen)
-        return self._respond(self._service.lock(name), seen)
 
-    async def release(self, request: Request, name: bytes) -> Response:
-        options = parse(query_of(request), ReleaseOptions)
-        release = ops.Release(requests.check_key(name, "lock's name"), options.fence)
-        return await self._bridge.write(request, release, options.timeout)
+@routes.add("GET /v1/leases/{id}", Rule.KEYS, "Show a lease", replies.Lease,
+            query=(ReadOptions,), headers=SEEN)  # fmt: skip
+async def get_lease(service: Service, request: Request, lease: bytes) -> Response:
+    lease_id = requests.lease_id(lease)
+    context, seen = start_read(service, request, parse(query_of(request), ReadOptions))
+    time, _ = await service.leases.get(context, lease_id)
+    return exchange.show(service, seen, encoding.lease(time))
 
-    async def acquire(self, request: Request, name: bytes) -> Response:
-        bridge, options = self._bridge, parse(query_of(request), WriteOptions)
-        form = requests.decode(lease_forms.ACQUIRE, await request.read())
-        acquire, seen = form.to_operation(name), bridge.seen_by(request)
-        timeout_s = max(options.timeout, min(form.wait, limits.WRITE_TIMEOUT_S_MAX))
-        key = inputs.idempotency_key_of(request.headers)
-        return bridge.respond(await self.claim(request, acquire, timeout_s, key), seen)
 
-    async def claim(
-        self, request: Request, acquire: ops.Acquire, timeout_s: float, idempotency_key: bytes = b""
-    ) -> Reply:
-        """Ask for a lock, and wait in its queue if need be."""
-        deadline_ms = now_ms() + acquire.wait_ms + 1000 * _OVERTIME_S
-        reply = await self._bridge.submit(request, ops.Command(acquire, idempotency_key), timeout_s)
-        if reply.status == 200 and "until" in (queued := orjson.loads(reply.body)):
-            queued_s = monotonic()
-            try:
-                grant = await self._wait(request, acquire, queued, deadline_ms)
-                return Reply(200, self._service.revision, orjson.dumps(grant))
-            finally:
-                self._service.lock_waits.add(waited_s := monotonic() - queued_s)
-                request.began_s += waited_s  # It says nothing of how fast this node is.
-        return reply
+@routes.add("DELETE /v1/leases/{id}", Rule.KEYS, "End a lease, with its keys and locks",
+            replies.EndedLease, **_WRITE)  # fmt: skip
+async def revoke_lease(service: Service, request: Request, lease: bytes) -> Response:
+    revoke = ops.Revoke(requests.lease_id(lease))
+    return await exchange.write(service, request, revoke, _timeout_of(request))
 
-    async def _wait(
-        self, request: Request, acquire: ops.Acquire, queued: Json, deadline_ms: float
-    ) -> Json:
-        service, name, fence = self._service, acquire.name, queued["fence"]
-        while (grant := service.grant_of(name, fence, acquire.lease)) is None:
-            if not (request.connection.is_open and service.authenticator.allows(request.caller)):
-                withdraw = ops.Command(ops.Withdraw(name, fence, queued["until"]))
-                deadline = now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
-                await self._bridge.wait_for(service.write, withdraw, deadline)
-                self._bridge.check(request)
-            if not request.connection.is_open or service.closing or now_ms() > deadline_ms:
-                raise OutcomeUnknown(
-                    "this node cannot tell whether the lock will be granted; ask any node again "
-                    "with the same lease, which keeps your place"
-                )
-            look: Future[object] = Future()
-            service.await_lock(fence, now_ms() + 1000 * _LOOK_S, look)
-            await look
-        self._bridge.check(request)
-        return grant
 
-    async def _write(self, request: Request, action: ops.LeaseOrLockAction) -> Response:
-        options = parse(query_of(request), WriteOptions)
-        return await self._bridge.write(request, action, options.timeout)
-
-    def _respond(self, body: Json, seen: CausalPosition) -> Response:
-        return self._bridge.respond(Reply(200, self._service.revision, orjson.dumps(body)), seen)
+def _timeout_of(request: Request) -> float:
+    return parse(query_of(request), WriteOptions).timeout

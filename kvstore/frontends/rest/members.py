@@ -1,29 +1,31 @@
-"""Handlers for `/v1/members` and `/v1/backup`."""
+"""`/v1/members`, `/v1/status`, `/v1/time` and `/health`."""
 
-from collections.abc import AsyncGenerator, Callable
 from typing import Annotated
 
 import msgspec
 
 from kvstore.api import addresses
-from kvstore.api.errors import InvalidRequest, OutcomeUnknown, WouldLoseMajority, quoted
-from kvstore.api.operations import ValueType
-from kvstore.api.rest import requests
-from kvstore.frontends.rest.bridge import Bridge, error_for
-from kvstore.frontends.rest.inputs import ReadOptions, WriteOptions, parse, query_of
-from kvstore.net.clock import now_ms
+from kvstore.api.errors import InvalidRequest, quoted
+from kvstore.api.rest import replies, requests
+from kvstore.frontends.contexts import context_of
+from kvstore.frontends.rest.inputs import NoOptions, WriteOptions, parse, query_of
+from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import CONTENT_TYPES, Response, json_response
-from kvstore.net.scheduler import in_task
+from kvstore.net.http1.response import Response, json_response
+from kvstore.node.status import Status, Time
+from kvstore.service.service import Service
 from kvstore_cluster import levels
-from kvstore_cluster.member import Member
-from kvstore_cluster.membership import reconfiguration
-from kvstore_cluster.waiting import Failure
+from kvstore_cluster.membership.reconfiguration import Add
+from kvstore_cluster.records import Membership
 
-BACKUP_TIMEOUT_S = 60
-_STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.
+routes = Routes[Service]()
 
-Backup = Callable[[float], AsyncGenerator[bytes, None]]
+_HEALTH_TIMEOUT_S = 0.8  # Shorter than the second after which probes commonly give up.
+_CHANGE = {"query": (WriteOptions,), "statuses": (409, 504)}
+
+
+class HealthOptions(WriteOptions, frozen=True):
+    local: bool = False
 
 
 class NewMember(requests.Form, kw_only=True):
@@ -35,59 +37,54 @@ class NewMember(requests.Form, kw_only=True):
 _NEW_MEMBER = msgspec.json.Decoder(NewMember)
 
 
-class MemberHandlers:
-    def __init__(
-        self, member: Member, bridge: Bridge, peer_addresses: Callable[[], dict[int, str]]
-    ) -> None:
-        self._member = member
-        self._bridge = bridge
-        self._peer_addresses = peer_addresses
+@routes.add("POST /v1/members", Rule.ADMIN, "Add a member, or change its address", replies.Members,
+            body=NewMember, **_CHANGE)  # fmt: skip
+async def add_member(service: Service, request: Request, _: bytes) -> Response:
+    form = requests.decode(_NEW_MEMBER, await request.read())
+    try:
+        add = Add(form.id, str(addresses.parse(form.peer)), form.read_only)
+    except ValueError as error:
+        raise InvalidRequest(f"peer: {error}") from None
+    context = context_of(request, parse(query_of(request), WriteOptions).timeout)
+    return _members(await service.members.add_member(context, add, _level_of_joiner(request)))
 
-    async def add(self, request: Request, _: bytes) -> Response:
-        form = requests.decode(_NEW_MEMBER, await request.read())
-        if _level_of_joiner(request) < (level := self._member.context.level):
-            raise InvalidRequest(
-                f"the cluster is at feature level {level}, which the release of node {form.id} "
-                "cannot follow; upgrade that node first"
-            )
-        try:
-            address = addresses.parse(form.peer)
-        except ValueError as error:
-            raise InvalidRequest(f"peer: {error}") from None
-        return await self._change(
-            request, reconfiguration.Add(form.id, str(address), form.read_only)
+
+@routes.add("DELETE /v1/members/{id}", Rule.ADMIN, "Remove a member", replies.Members, **_CHANGE)
+async def remove_member(service: Service, request: Request, node: bytes) -> Response:
+    if not (node.isdigit() and len(node) <= 16):
+        raise InvalidRequest(f"{quoted(node)} is not a node's id")
+    context = context_of(request, parse(query_of(request), WriteOptions).timeout)
+    return _members(await service.members.remove_member(context, int(node)))
+
+
+@routes.add("GET /v1/time", Rule.TOKEN, "Read the cluster's clock", Time)
+async def time(service: Service, request: Request, _: bytes) -> Response:
+    parse(query_of(request), NoOptions)
+    return json_response(await service.members.time())
+
+
+@routes.add("GET /v1/status", Rule.TOKEN, "Show the cluster as this node sees it", Status)
+async def status(service: Service, request: Request, _: bytes) -> Response:
+    parse(query_of(request), NoOptions)
+    return json_response(service.members.status())
+
+
+@routes.add("GET /health", Rule.PUBLIC, "Say whether this node can serve", replies.Health,
+            query=(HealthOptions,), defaults=(("timeout", _HEALTH_TIMEOUT_S),))  # fmt: skip
+async def health(service: Service, request: Request, _: bytes) -> Response:
+    options = parse({"timeout": str(_HEALTH_TIMEOUT_S)} | query_of(request), HealthOptions)
+    await service.members.check_health(context_of(request, options.timeout), not options.local)
+    return json_response(replies.Health(healthy=True))
+
+
+def _members(membership: Membership) -> Response:
+    members = [
+        replies.Member(
+            node, address or None, node in membership.disks, node in membership.read_only
         )
-
-    async def remove(self, request: Request, node: bytes) -> Response:
-        if not (node.isdigit() and len(node) <= 16):
-            raise InvalidRequest(f"{quoted(node)} is not a node's id")
-        return await self._change(request, reconfiguration.Remove(int(node)))
-
-    async def _change(
-        self, request: Request, change: reconfiguration.Add | reconfiguration.Remove
-    ) -> Response:
-        timeout_s = parse(query_of(request), WriteOptions).timeout
-        deadline_ms = now_ms() + 1000 * timeout_s
-        await self._bridge.confirm(request, timeout_s)
-        answer = await self._bridge.wait_for(self._member.change_members, change, deadline_ms)
-        if answer is Failure.UNKNOWN:
-            raise OutcomeUnknown("the change was not confirmed in time; it is safe to ask again")
-        if isinstance(answer, Failure):
-            raise error_for(answer)
-        membership, refusal = msgspec.structs.astuple(reconfiguration.decode_outcome(answer))
-        if refusal:
-            raise (WouldLoseMajority if refusal.for_safety else InvalidRequest)(refusal.reason)
-        known = self._peer_addresses()
-        members = [
-            {
-                "id": node,
-                "peer": address or known.get(node),
-                "voting": node in membership.disks,
-                "read_only": node in membership.read_only,
-            }
-            for node, address in sorted(membership.addresses.items())
-        ]
-        return json_response({"members": members})
+        for node, address in sorted(membership.addresses.items())
+    ]
+    return json_response(replies.Members(members))
 
 
 def _level_of_joiner(request: Request) -> int:
@@ -96,26 +93,3 @@ def _level_of_joiner(request: Request) -> int:
         return int(named) if named.isascii() and named.isdigit() and len(named) < 9 else 0
     is_old_node = "aiohttp/" in (request.header(b"user-agent") or "")
     return levels.FIRST if is_old_node else levels.NEWEST
-
-
-async def send_backup(bridge: Bridge, backup: Backup, request: Request, _: bytes) -> None:
-    options = parse({"timeout": str(BACKUP_TIMEOUT_S)} | query_of(request), ReadOptions)
-    if options.consistency != "linearizable":
-        raise InvalidRequest("a backup is always linearizable")
-    connection, pieces = request.connection, backup(options.timeout)
-    try:
-        piece = None if request.method == b"HEAD" else await in_task(_next(pieces))
-        bridge.check(request)  # The first piece comes after a barrier.
-        connection.open_stream(CONTENT_TYPES[ValueType.BYTES], _STALL_S)
-        while piece is not None and connection.is_open:
-            bridge.check(request)
-            connection.send(piece)
-            while connection.blocked:
-                await connection.change()
-            piece = await in_task(_next(pieces))
-    finally:
-        await in_task(pieces.aclose())
-
-
-async def _next(pieces: AsyncGenerator[bytes, None]) -> bytes | None:
-    return await anext(pieces, None)

@@ -1,89 +1,87 @@
-"""Handlers for `/v1/transactions`. They check a step, and relay it to the primary."""
+"""`/v1/transactions`."""
 
 from random import SystemRandom
 
-from msgspec.structs import replace
-
-from kvstore.api import limits
+from kvstore.api import operations as ops
 from kvstore.api.errors import KVError
-from kvstore.api.rest import positions, requests
+from kvstore.api.rest import positions, replies, requests
 from kvstore.api.rest import transaction_forms as forms
-from kvstore.frontends.rest import inputs
-from kvstore.frontends.rest.bridge import Bridge
-from kvstore.frontends.rest.inputs import WriteOptions, parse, query_of
-from kvstore.net.clock import now_ms
+from kvstore.frontends.contexts import context_of
+from kvstore.frontends.rest import exchange
+from kvstore.frontends.rest.exchange import ONCE, SEEN, WRITE_STATUSES
+from kvstore.frontends.rest.inputs import WriteOptions, idempotency_key_of
+from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
+from kvstore.service.service import Service
 from kvstore.transactions import calls
 
+routes = Routes[Service]()
+
+_STEP = {"query": (WriteOptions,), "statuses": (404, 409, 412, *WRITE_STATUSES)}
+_ASKS_PRIMARY = {"query": (WriteOptions,), "headers": SEEN, "statuses": (504,)}
 _random_bits = SystemRandom().getrandbits
 
 
-class TransactionHandlers:
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
-        self._service = bridge.service
-
-    async def begin(self, request: Request, _: bytes) -> Response:
-        form = requests.decode(forms.BEGIN, await request.read())
-        mode, step, locks = calls.Mode(form.to_mode()), self._step(request, form), form.lock or []
-        spans = list(zip(forms.to_spans(locks), locks, strict=True))
-        for span, lock in spans:
-            (request.caller.check_read if lock.shared else request.caller.check_update)(span)
-        if form.commit:  # Nobody can see it in between, so it needs no locks and no primary.
-            return await self._bridge.run(request, replace(step.work, as_commit=True))
-        begin = calls.Begin(
-            _random_bits(63),
-            mode,
-            step,
-            shared=[span for span, lock in spans if lock.shared],
-            exclusive=[span for span, lock in spans if not lock.shared],
-            timeout_ms=form.timeout and 1000 * form.timeout,
-            idle_timeout_ms=form.idle_timeout and 1000 * form.idle_timeout,
-            token=request.caller.id,
-        )
-        return await self._relay(request, begin)
-
-    async def step(self, request: Request, name: bytes) -> Response:
-        transaction, token = self._id(name), request.caller.id
-        try:
-            step = self._step(request, requests.decode(forms.STEP, await request.read()))
-            timeout_s = _timeout_of(request)
-            self._bridge.seen_by(request)
-        except KVError as error:
-            if not error.retryable:  # Or else a commit could go through without this step.
-                deadline_ms = now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
-                await self._bridge.wait_for(
-                    self._service.call, calls.Abort(transaction, token), deadline_ms
-                )
-            raise
-        return await self._bridge.call(request, calls.Continue(transaction, step, token), timeout_s)
-
-    async def abort(self, request: Request, name: bytes) -> Response:
-        caller = request.caller
-        return await self._relay(request, calls.Abort(self._id(name), caller.id, caller.admin))
-
-    async def inspect(self, request: Request, _: bytes) -> Response:
-        await self._bridge.confirm(request, _timeout_of(request))
-        return await self._relay(request, calls.Inspect())
-
-    def _id(self, name: bytes) -> calls.TransactionId:
-        transaction = calls.TransactionId.parse(name.decode(errors="replace"))
-        positions.check_cluster("transaction", transaction.cluster, self._service.cluster)
-        return transaction
-
-    def _step(self, request: Request, form: forms.StepForm) -> calls.Step:
-        work = form.to_txn(self._service.cluster)
-        leases = request.caller.check(work)
-        self._service.refuse_growth_if_full(work)
-        number = -1 - _random_bits(62) if form.step is None else form.step
-        return calls.Step(number, work, forms.to_spans(form.release), form.commit, leases)
-
-    async def _relay(self, request: Request, call: calls.TransactionCall) -> Response:
-        return await self._bridge.call(request, call, _timeout_of(request))
+@routes.add("POST /v1/transactions", Rule.KEYS, "Begin an interactive transaction",
+            replies.StepResults, body=forms.Begin, headers=ONCE, **_STEP)  # fmt: skip
+async def begin(service: Service, request: Request, _: bytes) -> Response:
+    form = requests.decode(forms.BEGIN, await request.read())
+    mode, step, locks = calls.Mode(form.to_mode()), _to_step(service, form), form.lock or []
+    spans = list(zip(forms.to_spans(locks), locks, strict=True))
+    begin = calls.Begin(
+        _random_bits(63),
+        mode,
+        step,
+        shared=[span for span, lock in spans if lock.shared],
+        exclusive=[span for span, lock in spans if not lock.shared],
+        timeout_ms=form.timeout and 1000 * form.timeout,
+        idle_timeout_ms=form.idle_timeout and 1000 * form.idle_timeout,
+    )
+    writes_now = step.commit and ops.may_write(step.work)
+    context, seen = exchange.start_run(service, request, writes_now or not step.commit)
+    key = idempotency_key_of(request) if writes_now else b""
+    outcome = await service.transactions.begin(context, begin, key)
+    return await exchange.respond(service, seen, outcome)
 
 
-def _timeout_of(request: Request) -> float:
-    """Checks the request's other options too."""
-    inputs.refuse_preconditions(request)
-    return parse(query_of(request), WriteOptions).timeout
+@routes.add("GET /v1/transactions", Rule.ADMIN, "Show what open transactions hold and wait for",
+            replies.OpenTransactions, **_ASKS_PRIMARY)  # fmt: skip
+async def list_transactions(service: Service, request: Request, _: bytes) -> Response:
+    context, seen = exchange.start_run(service, request, writes=True)
+    return await exchange.respond(service, seen, await service.transactions.inspect(context))
+
+
+@routes.add("POST /v1/transactions/{id}", Rule.KEYS, "Take a step, or commit",
+            replies.StepResults, body=forms.StepForm, headers=SEEN, **_STEP)  # fmt: skip
+async def step(service: Service, request: Request, name: bytes) -> Response:
+    transaction = _to_id(service, name)
+    try:
+        step = _to_step(service, requests.decode(forms.STEP, await request.read()))
+        context, seen = exchange.start_run(service, request, writes=True)
+    except KVError as error:
+        await service.transactions.on_refused_step(context_of(request), transaction, error)
+        raise
+    outcome = await service.transactions.step(context, transaction, step)
+    return await exchange.respond(service, seen, outcome)
+
+
+@routes.add("DELETE /v1/transactions/{id}", Rule.KEYS, "Abort a transaction", replies.Ending,
+            **_ASKS_PRIMARY)  # fmt: skip
+async def abort(service: Service, request: Request, name: bytes) -> Response:
+    transaction = _to_id(service, name)
+    context, seen = exchange.start_run(service, request, writes=True)
+    outcome = await service.transactions.abort(context, transaction)
+    return await exchange.respond(service, seen, outcome)
+
+
+def _to_id(service: Service, name: bytes) -> calls.TransactionId:
+    transaction = calls.TransactionId.parse(name.decode(errors="replace"))
+    positions.check_cluster("transaction", transaction.cluster, service.cluster)
+    return transaction
+
+
+def _to_step(service: Service, form: forms.StepForm) -> calls.Step:
+    work = form.to_txn(service.cluster)
+    number = -1 - _random_bits(62) if form.step is None else form.step
+    return calls.Step(number, work, forms.to_spans(form.release), form.commit)

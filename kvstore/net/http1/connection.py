@@ -9,7 +9,7 @@ from kvstore.api.errors import InvalidRequest, OutcomeUnknown, Overloaded
 from kvstore.net.clock import now_ms
 from kvstore.net.http1.request import Reader, Request
 from kvstore.net.http1.response import STARTS, Response, error_response
-from kvstore.net.scheduler import Future, pause
+from kvstore.service.futures import Future, pause
 
 if TYPE_CHECKING:
     from kvstore.net.http1.server import Server
@@ -42,6 +42,9 @@ class Connection(asyncio.BufferedProtocol):
         """Wait for bytes, for room to write, for the connection's end, or for `poke`."""
         self._change = Future()
         return self._change
+
+    def is_closed(self) -> bool:
+        return not self.is_open
 
     def poke(self) -> None:
         if change := self._change:

@@ -2,11 +2,11 @@
 
 from http import HTTPStatus
 
-import orjson
 from msgspec import Struct
 
 from kvstore.api.errors import KVError, Unauthenticated, Unavailable
 from kvstore.api.operations import ValueType
+from kvstore.api.rest import replies
 
 JSON = b"Content-Type: application/json\r\n"
 CONTENT_TYPES = {
@@ -45,7 +45,7 @@ class Response(Struct, gc=False):
 
 
 def json_response(value: object, status: int = 200) -> Response:
-    return Response(status, JSON, orjson.dumps(value))
+    return Response(status, JSON, replies.encode(value))
 
 
 def error_response(error: KVError, headers: bytes = b"") -> Response:
@@ -53,4 +53,4 @@ def error_response(error: KVError, headers: bytes = b"") -> Response:
         headers += b"Retry-After: 1\r\n"
     elif isinstance(error, Unauthenticated):
         headers += b"WWW-Authenticate: Bearer\r\n"
-    return Response(error.status, JSON + headers, orjson.dumps(error.to_json()))
+    return Response(error.status, JSON + headers, replies.encode(replies.Error.of(error)))

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 
 from kvstore.api import limits
-from kvstore.frontends.rest.pauses import Pauses
 from kvstore.net.http1.connection import Connection
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
 from kvstore.net.http1.traffic import Traffic
 from kvstore.net.memory_budget import MemoryBudget
+from kvstore.net.pauses import Pauses
 from kvstore.net.scheduler import Scheduler
 
 _BULK_READS_PER_TURN = 8

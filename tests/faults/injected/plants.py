@@ -14,7 +14,7 @@ def plant(target, replacement):
 def local_read():
     """A linearizable read looks at its node's state without waiting for a barrier."""
     plant(
-        "kvstore.service.service.Service.barrier",
+        "kvstore_cluster.total_order.read_index.ReadIndexRequests.wait",
         lambda self, deadline, waiter: waiter.set_result(None),
     )
 
@@ -27,7 +27,7 @@ def skipped_validation():
 
 def dropped_event():
     """Now and then, a line of a watch lacks its last event."""
-    from kvstore.watches.lines import Format
+    from kvstore.frontends.rest.watch_lines import Format
 
     line = Format.line
 
@@ -35,7 +35,7 @@ def dropped_event():
         drops = events and random() < _DROPPED
         return line(self, revision, events[:-1] if drops else events)
 
-    plant("kvstore.watches.lines.Format.line", lossy_line)
+    plant("kvstore.frontends.rest.watch_lines.Format.line", lossy_line)
 
 
 PLANTS = {

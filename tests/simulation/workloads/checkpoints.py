@@ -77,7 +77,9 @@ def take(server, timeout_ms=5000):
     async def handle(service):
         deadline_ms = server.clock.monotonic_ms + timeout_ms
         began_ms = server.member.context.clock_ms
-        if failure := await server._call(timeout_ms, service.barrier):
+        server.member.readers.wait(deadline_ms, barrier := Future())
+        server.wake()
+        if failure := await barrier:
             return failure
         is_flushed = checkpoint.flushed(server.node)
         while server.clock.monotonic_ms < deadline_ms:
@@ -86,7 +88,7 @@ def take(server, timeout_ms=5000):
             await server.process.sleep(20)
         return Failure.UNAVAILABLE
 
-    return server._serve(handle, if_lost=Failure.UNAVAILABLE)
+    return server.serve(handle, if_lost=Failure.UNAVAILABLE)
 
 
 async def _attempt(server, began_ms):
@@ -95,7 +97,7 @@ async def _attempt(server, began_ms):
     ordered, sessions = server.ordered.snapshot, server.sessions.snapshot
     attempt = checkpoint.Attempt(server.node, ordered, sessions, waiter := Future())
     taps[server.id].begin(cut_id := next(reversed(server.member.snapshots._recordings)))
-    server._wake()
+    server.wake()
     cut = await waiter
     for tap in taps.values():
         tap.remove()

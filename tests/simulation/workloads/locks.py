@@ -1,5 +1,6 @@
 """Named locks: no two conflicting holders, fences that only rise, first come first served."""
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -8,6 +9,7 @@ import orjson
 from kvstore.api import operations as ops
 from kvstore.api.operations import ValueType
 from kvstore_cluster.waiting import Failure
+from tests.replies import Reply
 from tests.simulation.client import insist
 from tests.simulation.referee import require
 from tests.simulation.workloads.leases import surely_until_ms
@@ -65,25 +67,23 @@ class Locks:
             await self._use(client, hold)
 
     async def _acquire(self, client, acquire):
-        if isinstance(reply := await client.write(acquire), Failure) or reply.status != 200:
-            return None
-        if "until" not in (claim := orjson.loads(reply.body)):
-            return claim["fence"]
-        if self._random.random() < 0.1:
-            await client.write(ops.Withdraw(_NAME, claim["fence"], claim["until"]))
-            return None
+        sim, key = client.sim, client.unique()
+        leaves_ms = sim.scheduler.now_ms + self._random.choice([20, *[math.inf] * 9])
         for _ in range(3):  # At any node, for its place is not that of the node that it asked.
-            server = self._random.choice(list(client.sim))
-            grant = await server.await_lock(_NAME, claim["fence"], acquire.lease, 500)
-            if not isinstance(grant, Failure):
-                return isinstance(grant, dict) and grant["fence"]
+            reply = await self._random.choice(list(sim)).ask(
+                lambda service, context: service.locks.acquire(context, acquire, key),
+                500,
+                is_cancelled=lambda: sim.scheduler.now_ms >= leaves_ms,
+            )
+            if not isinstance(reply, Failure):
+                return isinstance(reply, Reply) and reply.status == 200 and reply.result.fence
 
     async def _use(self, client, hold):
         random, sim = self._random, client.sim
         if random.random() < 0.5:
-            seen = await random.choice(list(sim)).open(lambda service: service.lock(_NAME), 200)
+            seen = await random.choice(list(sim)).read(lambda s, it: s.locks.get(it, _NAME), 200)
             if not isinstance(seen, Failure):
-                passed = [waiter for waiter in seen["waiters"] if waiter["fence"] < hold.fence]
+                passed = [claim for claim in seen if claim.give_up_ms and claim.fence < hold.fence]
                 require(not passed, "first come, first served", f"{hold} passed {passed}")
         await sim.sleep(random.choice([0, 10, 100]))
         line = ops.Append(_PREFIX, orjson.dumps([hold.fence, hold.shared]), ValueType.JSON)

@@ -11,7 +11,6 @@ each must behave as one write.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from kvstore.api.operations import Range
 from kvstore.sessions.state import Write, id_of, key_of, place_of
 from kvstore.sessions.writers import Written
 from kvstore_cluster.clocks.vector import covers
@@ -95,25 +94,17 @@ class Sessions:
             require(not (old := _old_graves(sim)), "ids are forgotten", f"{old} still keep some")
 
     async def _get(self, client, memory, place):
-        def look(sessions):
-            yield from ()
-            return sessions.get(place), sessions.shown
-
-        if not isinstance(found := await client.read_session(look), Failure):
+        if not isinstance(read := await client.read_session(place), Failure):
             self._note_losses(client.sim)
-            values = [version.value for version in found[0]]
+            values = [version.value for version in read.found]
             self._saw(memory, place, values)
-            memory.read[place] = frozenset(values), found[1]
+            memory.read[place] = frozenset(values), read.context
 
     async def _list(self, client, memory, session):
-        def look(sessions):
-            entries, _ = yield from sessions.page(Range.of_prefix(session), len(_KEYS))
-            return entries, sessions.shown
-
-        if isinstance(entries := await client.read_session(look), Failure):
+        if isinstance(read := await client.read_session(session), Failure):
             return
         self._note_losses(client.sim)
-        winners = {session + entry["key"].encode(): entry["value"].encode() for entry in entries}
+        winners = {session + winner.key: winner.version.value for winner in read.found}
         for place in [session + key for key in _KEYS]:
             if place in winners:
                 self._check_shown(memory.past, place, [winners[place]])
@@ -131,12 +122,8 @@ class Sessions:
         await self._send(client, memory, write, replaces)
 
     async def _clear_listed(self, client, memory):
-        def look(sessions):
-            yield from ()
-            return sessions.applied, sessions.shown
-
-        if not isinstance(context := await client.read_session(look), Failure):
-            write = Write(_CARELESS, context=context)
+        if not isinstance(read := await client.read_session(_CARELESS), Failure):
+            write = Write(_CARELESS, context=read.context)
             await self._send(client, memory, write, frozenset(), listed_after=len(self._ops))
 
     async def _send(self, client, memory, write, replaces, listed_after=0):

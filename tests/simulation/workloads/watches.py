@@ -3,7 +3,7 @@
 from kvstore.api import operations as ops
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Range, ValueType
-from kvstore.watches.lines import Format
+from kvstore.frontends.rest.watch_lines import Format
 from kvstore.watches.watcher import Subject
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
@@ -19,7 +19,7 @@ class Watches:
     def __init__(self, random):
         self._random = random
         self._subjects = [  # Few, so that followers share groups.
-            Subject(random.choice(_SPANS), random.random() < 0.5, random.choice(list(Format)))
+            Subject(random.choice(_SPANS), random.choice(list(Format)), random.random() < 0.5)
             for _ in range(3)
         ]
         self._following = []

@@ -1,7 +1,9 @@
-"""What a node offers its clients for sessions. None of it needs another node.
+"""Read and write this node's copy of the sessions. None of it needs another node.
 
 Wait with `reach` for a request's token and context; then read, or write.
 """
+
+from typing import NamedTuple
 
 from kvstore.api import limits
 from kvstore.api.errors import (
@@ -13,19 +15,22 @@ from kvstore.api.errors import (
     Unavailable,
 )
 from kvstore.api.operations import Range
-from kvstore.api.values import text_or_base64
 from kvstore.sessions.apply_loop import SessionApplyLoop
 from kvstore.sessions.state import Version, Write, key_of, time_of
-from kvstore.state.replies import Json, value_json
 from kvstore.state.steps import Steps
 from kvstore_cluster import levels
-from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.vector import Vector, join
 from kvstore_cluster.member import Member
 from kvstore_cluster.waiting import Waiter
 
 
-class SessionService:
+class Winner(NamedTuple):
+    key: bytes
+    version: Version
+    conflicts: int  # How many other concurrent versions the key has.
+
+
+class SessionStore:
     def __init__(self, member: Member, keeper: SessionApplyLoop) -> None:
         self._member = member
         self._keeper = keeper
@@ -76,18 +81,18 @@ class SessionService:
             context = join(context, {version.sender: version.count})
         return self._live(versions), context
 
-    def page(self, places: Range, limit: int) -> Steps[tuple[list[Json], bytes | None]]:
-        """The winner of each key, and the last key if there are more."""
-        entries: list[Json] = []
-        last, size = b"", 0
+    def page(self, places: Range, limit: int) -> Steps[tuple[list[Winner], bool]]:
+        """The winner of each key, and whether there are more."""
+        winners: list[Winner] = []
+        size = 0
         for place, versions in self._keeper.state.each(places):
             if live := self._live(versions):
-                if len(entries) >= limit or size >= limits.PAGE_BYTES_MAX:
-                    return entries, key_of(last)
-                entries.append(version_json(place, live[0]) | {"conflicts": len(live) - 1})
-                last, size = place, size + len(live[0].value)
+                if len(winners) >= limit or size >= limits.PAGE_BYTES_MAX:
+                    return winners, True
+                winners.append(Winner(key_of(place), live[0], conflicts=len(live) - 1))
+                size += len(live[0].value)
             yield 2
-        return entries, None
+        return winners, False
 
     def _live(self, versions: list[Version]) -> list[Version]:
         if not any(version.expires_ms for version in versions):
@@ -149,11 +154,3 @@ def _is_too_many(sizes: list[int]) -> bool:
     return (
         len(sizes) > limits.SESSION_VERSIONS_MAX or sum(sizes) > limits.SESSION_VERSIONS_BYTES_MAX
     )
-
-
-def version_json(place: bytes, version: Version) -> Json:
-    entry = text_or_base64("key", key_of(place)) | value_json(version.value, version.type)
-    entry["timestamp"] = hybrid.to_text(version.hlc)
-    if version.expires_ms:
-        entry["expires"] = version.expires_ms / 1000
-    return entry

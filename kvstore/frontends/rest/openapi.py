@@ -10,12 +10,13 @@ import msgspec
 from kvstore import __version__
 from kvstore.api import limits
 from kvstore.api.errors import Unavailable
-from kvstore.api.rest import requests
-from kvstore.frontends.rest.openapi.calls import CALLS, JSON, MEANINGS, OTHER_REPLIES, Call, Content
-from kvstore.frontends.rest.openapi.replies import ERRORS
-from kvstore.frontends.rest.routes import ROUTES, Route, Rule
-from kvstore.state.replies import Json
+from kvstore.api.rest import replies, requests
+from kvstore.frontends.rest.meanings import MEANINGS
+from kvstore.frontends.route import Content, Route, Rule
 
+Json = dict[str, Any]
+
+JSON = "application/json"
 _ABOUT = (
     "A replicated, transactional key-value store. Any node takes any request, and each GET also "
     "answers HEAD. An unknown field or parameter is an error; replies may gain fields. "
@@ -37,14 +38,12 @@ _ANY_REQUEST = {400, 403, 413, 429, 500, 503}
 _REFERENCE = "#/components/schemas/{name}"
 
 
-def build() -> Json:
+def build(routes: list[Route]) -> Json:
     schemas = _Schemas()
     paths: dict[str, Json] = {}
-    for route in ROUTES:
-        for call in CALLS.get((route.method, route.path), ()):
-            operations = paths.setdefault(call.path or route.path, {})
-            operations[route.method.lower()] = _operation(route, call, schemas)
-    for reply in OTHER_REPLIES:
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    for reply in replies.Entry, replies.SessionVersions, replies.Error:  # No route names these.
         schemas.of(reply)
     # A batch decodes each of these by itself, so that a bad one fails alone.
     schemas.named["BatchBody"]["properties"]["ops"]["items"] = schemas.of(requests.Operation)
@@ -69,6 +68,10 @@ class _Schemas:
     def of(self, form: Any) -> Json:
         (schema,), named = msgspec.json.schema_components([form], ref_template=_REFERENCE)
         for name, each in named.items():
+            for field in each.get("properties", {}).values():
+                # With a default, generators such as openapi-typescript make a field required.
+                if field.get("default", ...) is None:
+                    del field["default"]
             assert self.named.setdefault(name, each) == each, f"two types are called {name}"
         return schema
 
@@ -77,21 +80,21 @@ class _Schemas:
         return {media: {"schema": self.of(form)} if form else {} for media, form in forms.items()}
 
 
-def _operation(route: Route, call: Call, schemas: _Schemas) -> Json:
-    path = call.path or route.path
-    headers = [_parameter(name, "header", {"type": "string"}) for name in call.headers]
+def _operation(route: Route, schemas: _Schemas) -> Json:
+    path = route.path
+    headers = [_parameter(name, "header", {"type": "string"}) for name in route.headers]
     operation: Json = {
-        "operationId": call.name,
+        "operationId": route.name,
         "tags": [path.split("/")[2] if path.startswith("/v1/") else "node"],
-        "summary": call.summary,
+        "summary": route.summary,
         "description": _NEEDS[route.rule],
         "security": [] if route.rule is Rule.PUBLIC else [{"bearer": []}, {}],
-        "parameters": [*_in_path(path), *_in_query(call), *headers],
-        "responses": _responses(route, call, schemas),
+        "parameters": [*_in_path(path), *_in_query(route), *headers],
+        "responses": _responses(route, schemas),
     }
-    if call.body:
-        is_form = isinstance(call.body, type)  # A value may be empty.
-        operation["requestBody"] = {"required": is_form, "content": schemas.content(call.body)}
+    if route.body:
+        is_form = isinstance(route.body, type)  # A value may be empty.
+        operation["requestBody"] = {"required": is_form, "content": schemas.content(route.body)}
     return operation
 
 
@@ -107,10 +110,10 @@ def _in_path(path: str) -> Iterator[Json]:
         yield _parameter(name, "path", schema, required=True)
 
 
-def _in_query(call: Call) -> Iterator[Json]:
+def _in_query(route: Route) -> Iterator[Json]:
     """As `query_of` reads one: it has no nulls and no tag, and keys come as they are."""
     fields, required = dict[str, Json](), set[str]()
-    for form in call.query:
+    for form in route.query:
         schema = msgspec.json.schema(form)["$defs"][form.__name__]
         required.update(schema.get("required", ()))
         for name, field in schema["properties"].items():
@@ -118,27 +121,27 @@ def _in_query(call: Call) -> Iterator[Json]:
                 name, field = name.removesuffix("_base64"), {"type": "string"}
             options = field.get("anyOf", [field])
             fields[name] = next(each for each in options if each.get("type") != "null")
-    for name, default in call.defaults:
+    for name, default in route.defaults:
         fields[name]["default"] = default
         if default is None:
             del fields[name]["default"]
     for name, field in fields.items():
-        if name not in ("op", *call.unused):
+        if name not in ("op", *route.unused):
             yield _parameter(name, "query", field, name in required)
 
 
-def _responses(route: Route, call: Call, schemas: _Schemas) -> Json:
-    statuses, headers = _ANY_REQUEST | set(call.statuses), list(call.reply_headers)
+def _responses(route: Route, schemas: _Schemas) -> Json:
+    statuses, headers = _ANY_REQUEST | set(route.statuses), list(route.reply_headers)
     if route.rule is not Rule.PUBLIC:
         statuses.add(401)
     if "{" in route.path:
         statuses.add(404)
-    if "KV-Token" in call.headers:
+    if "KV-Token" in route.headers:
         statuses.add(410)
         headers.append("KV-Token")
-    if "Idempotency-Key" in call.headers:
+    if "Idempotency-Key" in route.headers:
         headers.append("Idempotent-Replayed")
-    content = schemas.content(call.reply)
+    content = schemas.content(route.reply or {})
     responses: Json = {
         "200": {"description": "Done.", "headers": _headers(headers), "content": content}
     }
@@ -149,7 +152,7 @@ def _responses(route: Route, call: Call, schemas: _Schemas) -> Json:
 
 
 def _errors() -> Iterator[tuple[str, Json]]:
-    by_status = sorted(ERRORS, key=lambda known: known.status)
+    by_status = sorted(replies.ERRORS, key=lambda known: known.status)
     for status, group in groupby(by_status, key=lambda known: known.status):
         classes = list(group)
         yield (

@@ -1,42 +1,23 @@
 """How a watch is written: a JSON line for each revision, or the same as server-sent events."""
 
 from enum import Enum
-from typing import Protocol
-
-import orjson
 
 from kvstore.api.errors import KVError
+from kvstore.api.rest import replies
+from kvstore.frontends.rest import encoding
 from kvstore.state.keys import Keys, Record
-from kvstore.state.replies import entry_json, event_json
+from kvstore.watches.watcher import Encoder
 
 # A stored JSON value may be laid out over lines. Outside strings, a space means the same.
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
 
 def encode_event(keys: Keys, record: Record, with_previous: bool) -> bytes:
-    event = event_json(record)
+    event = encoding.event(record)
     if with_previous:
         previous = keys.record(record.previous) if record.previous else None
-        event["previous"] = entry_json(previous) if previous and previous.version else None
-    return orjson.dumps(event).translate(_ONE_LINE)
-
-
-class Encoder(Protocol):
-    def __call__(self, keys: Keys, record: Record, with_previous: bool, /) -> bytes:
-        """An event that it leaves out is empty."""
-
-
-class Style(Protocol):
-    """What the hub needs of a format. Equal styles, and equal encoders, must write alike."""
-
-    @property
-    def encode(self) -> Encoder: ...
-    def opening(self, revision: int) -> bytes: ...
-    def closing(self, revision: int) -> bytes: ...
-    def line(self, revision: int, events: list[bytes]) -> bytes: ...
-    def lines(self, events: dict[int, list[bytes]]) -> bytes: ...
-    def initial(self, events: list[bytes]) -> bytes: ...
-    def error(self, error: KVError) -> bytes: ...
+        event.previous = encoding.entry(previous) if previous and previous.version else None
+    return replies.encode(event).translate(_ONE_LINE)
 
 
 class Format(Enum):
@@ -64,4 +45,4 @@ class Format(Enum):
         return b'%s{"initial":true,"events":[%s]}%s' % (self._start, b",".join(events), self._end)
 
     def error(self, error: KVError) -> bytes:
-        return self._start + orjson.dumps(error.to_json()) + self._end
+        return self._start + replies.encode(replies.Error.of(error)) + self._end

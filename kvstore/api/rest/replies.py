@@ -1,0 +1,294 @@
+"""The shape of each reply. Replies are encoded from these, and so is the OpenAPI document.
+
+A field that is `UNSET` is left out. A name that is not UTF-8 comes in its `_base64` field.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+
+from kvstore.api.errors import ConditionFailed, KVError, error_classes
+
+# The client has errors of its own, which no node sends.
+ERRORS = [known for known in error_classes() if known.__module__ == KVError.__module__]
+
+encode = msgspec.json.Encoder().encode
+
+
+class Problem(Struct, kw_only=True):
+    code: Annotated[str, Meta(extra_json_schema={"enum": [known.code for known in ERRORS]})]
+    message: str
+    retryable: bool
+    failed: list[int] | UnsetType = UNSET
+    key: str | UnsetType = UNSET
+    lost_to: str | UnsetType | None = UNSET
+    oldest_revision: int | UnsetType = UNSET
+    large: bool | UnsetType = UNSET
+    incomplete: bool | UnsetType = UNSET
+
+
+class Error(Struct):
+    error: Problem
+    failed: list[int] | UnsetType = UNSET  # Where a transaction with an `else` has it.
+
+    @classmethod
+    def of(cls, error: KVError) -> "Error":
+        details = error.details
+        problem = Problem(
+            code=error.code, message=error.message, retryable=error.retryable, **details
+        )
+        return cls(problem, error.failed if isinstance(error, ConditionFailed) else UNSET)
+
+
+class Key(Struct, kw_only=True, gc=False):
+    key: str | UnsetType = UNSET
+    key_base64: bytes | UnsetType = UNSET
+
+
+class Value(Key, kw_only=True):
+    value: Raw | UnsetType = UNSET
+    value_base64: bytes | UnsetType = UNSET
+    type: Literal["text", "json", "bytes"] | UnsetType = UNSET
+
+
+class Entry(Value, kw_only=True):
+    """With `keys_only`, it has no value, type or timestamp."""
+
+    revision: int
+    created: int
+    version: int
+    timestamp: str | UnsetType = UNSET
+    lease: str | UnsetType = UNSET
+    expires: float | UnsetType = UNSET
+
+
+class PutEvent(Entry, kw_only=True, tag_field="event", tag="put"):
+    previous: Entry | UnsetType | None = UNSET
+
+
+class DeleteEvent(Key, kw_only=True, tag_field="event", tag="delete"):
+    revision: int
+    timestamp: str
+    expired: bool | UnsetType = UNSET
+    previous: Entry | UnsetType | None = UNSET
+
+
+Event = PutEvent | DeleteEvent
+
+
+class Revision(Struct, gc=False):
+    revision: int
+
+
+class Deleted(Struct, gc=False):
+    deleted: int
+    revision: int
+
+
+class Sum(Struct, gc=False):
+    value: int
+    revision: int
+
+
+class Page(Revision):
+    """It has `count`, or else `entries` and `cursor`."""
+
+    entries: list[Entry] | UnsetType = UNSET
+    cursor: str | UnsetType | None = UNSET
+    count: int | UnsetType = UNSET
+
+
+class Result(Key, kw_only=True):
+    """Of one operation, which decides the fields. In a batch it has `revision` or `error` too."""
+
+    entry: Entry | UnsetType | None = UNSET
+    entries: list[Entry] | UnsetType = UNSET
+    more: bool | UnsetType = UNSET
+    count: int | UnsetType = UNSET
+    deleted: int | UnsetType = UNSET
+    value: int | UnsetType = UNSET
+    error: Problem | UnsetType = UNSET
+    ok: bool | UnsetType = UNSET
+    failed: list[int] | UnsetType = UNSET
+    results: list["Result"] | UnsetType = UNSET
+    revision: int | UnsetType = UNSET
+
+
+class Results(Struct):
+    results: list[Result]
+
+
+class TxnResults(Struct, kw_only=True):
+    ok: bool
+    failed: list[int] | UnsetType = UNSET
+    results: list[Result]
+    revision: int
+
+
+class StepResults(Struct, kw_only=True):
+    """A begin gives `id`. A commit gives `committed` and `revision`."""
+
+    id: str | UnsetType = UNSET
+    committed: bool | UnsetType = UNSET
+    revision: int | UnsetType = UNSET
+    results: list[Result]
+    appended: list[str | Key] | UnsetType = UNSET
+
+
+class Ending(Struct):
+    aborted: bool
+    committed: bool
+
+
+class Span(Key, kw_only=True):
+    start: str | UnsetType = UNSET
+    start_base64: bytes | UnsetType = UNSET
+    end: str | UnsetType = UNSET
+    end_base64: bytes | UnsetType = UNSET
+
+
+class Hold(Span, kw_only=True):
+    lock: Annotated[str, Meta(extra_json_schema={"enum": ["passable", "shared", "exclusive"]})]
+
+
+class Wait(Span, kw_only=True):
+    transaction: str | None
+
+
+class OpenTransaction(Struct):
+    id: str
+    mode: Annotated[str, Meta(extra_json_schema={"enum": ["optimistic", "2pl", "timestamp"]})]
+    age: float
+    committing: bool
+    holds: list[Hold]
+    waits_for: list[Wait]
+
+
+class OpenTransactions(Struct):
+    open: int
+    transactions: list[OpenTransaction]
+
+
+class WatchLine(Struct, kw_only=True):
+    """One line of the stream. One with `error` is the last."""
+
+    revision: int | UnsetType = UNSET
+    initial: bool | UnsetType = UNSET
+    events: list[Event] | UnsetType = UNSET
+    error: Problem | UnsetType = UNSET
+
+
+class History(Struct):
+    versions: list[Event]
+    cursor: str | None
+    complete: bool
+
+
+class Lease(Struct):
+    id: str
+    ttl: float
+    remaining: float
+
+
+class EndedLease(Lease):
+    revision: int
+
+
+class LeasePage(Struct):
+    leases: list[Lease]
+    cursor: str | None
+
+
+class Granted(Struct):
+    fence: int
+    lease: str
+
+
+class Claim(Granted):
+    shared: bool
+    holder: str
+
+
+class Claims(Struct):
+    holders: list[Claim]
+    waiters: list[Claim]
+
+
+class HeldLock(Claim, kw_only=True):
+    """With the claim of its oldest holder."""
+
+    name: str | UnsetType = UNSET
+    name_base64: bytes | UnsetType = UNSET
+    holding: int
+    waiting: int
+
+
+class LockPage(Struct):
+    locks: list[HeldLock]
+    cursor: str | None
+
+
+class Released(Struct):
+    released: bool
+
+
+class SessionEntry(Value, kw_only=True):
+    timestamp: str
+    expires: float | UnsetType = UNSET
+    conflicts: int | UnsetType = UNSET
+
+
+class SessionVersions(Struct):
+    versions: list[SessionEntry]
+
+
+class SessionPage(Struct):
+    entries: list[SessionEntry]
+    cursor: str | None
+
+
+class Copies(Struct, gc=False):
+    copies: int
+
+
+class Member(Struct):
+    id: int
+    peer: str | None
+    voting: bool
+    read_only: bool
+
+
+class Members(Struct):
+    members: list[Member]
+
+
+class Health(Struct):
+    healthy: bool
+
+
+class Permit(Struct, kw_only=True):
+    prefix: str | UnsetType = UNSET
+    prefix_base64: bytes | UnsetType = UNSET
+    access: Literal["read", "write"]
+
+
+class AccessToken(Struct, kw_only=True):
+    """Only the reply that made it has the `token` itself, unless its request gave a `hash`."""
+
+    token: str | UnsetType = UNSET
+    id: str
+    name: str
+    admin: bool
+    grants: list[Permit]
+    created: float
+    expires: float | None
+
+
+class Tokens(Struct):
+    tokens: list[AccessToken]
+
+
+class Revoked(Struct):
+    revoked: bool
+    unconfirmed: list[int]

@@ -1,0 +1,81 @@
+"""`/v1/locks`."""
+
+from kvstore.api import limits
+from kvstore.api import operations as ops
+from kvstore.api.rest import lease_forms, replies, requests
+from kvstore.frontends.contexts import context_of
+from kvstore.frontends.rest import encoding, exchange
+from kvstore.frontends.rest.exchange import ONCE, SEEN, WRITE_STATUSES, seen_by, start_read
+from kvstore.frontends.rest.inputs import (
+    ReadOptions,
+    WriteOptions,
+    idempotency_key_of,
+    parse,
+    query_of,
+)
+from kvstore.frontends.rest.paging import PageOptions, cursor_for
+from kvstore.frontends.route import Routes, Rule
+from kvstore.net.http1.request import Request
+from kvstore.net.http1.response import Response
+from kvstore.service.service import Service
+from kvstore.state.listing import HeldLock
+
+routes = Routes[Service]()
+
+
+class ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
+    fence: requests.Natural
+
+
+@routes.add("GET /v1/locks", Rule.ADMIN, "List the locks that are held", replies.LockPage,
+            query=(PageOptions,), headers=SEEN)  # fmt: skip
+async def list_locks(service: Service, request: Request, _: bytes) -> Response:
+    options = parse(query_of(request), PageOptions)
+    context, seen = start_read(service, request, options)
+    page = await service.locks.list_all(context, *options.to_page(service.cluster))
+    cursor = cursor_for(page.rest, service.cluster)
+    return exchange.show(service, seen, replies.LockPage([*map(_held, page.items)], cursor))
+
+
+@routes.add("POST /v1/locks/{name}", Rule.KEYS, "Take a lock, or wait for it", replies.Granted,
+            query=(WriteOptions,), body=lease_forms.Acquire, headers=ONCE,
+            statuses=(409, *WRITE_STATUSES))  # fmt: skip
+async def acquire_lock(service: Service, request: Request, name: bytes) -> Response:
+    options = parse(query_of(request), WriteOptions)
+    form = requests.decode(lease_forms.ACQUIRE, await request.read())
+    acquire, seen = form.to_operation(name), seen_by(service, request)
+    context = context_of(request, max(options.timeout, min(form.wait, limits.WRITE_TIMEOUT_S_MAX)))
+    try:
+        outcome = await service.locks.acquire(context, acquire, idempotency_key_of(request))
+    finally:
+        request.began_s += context.queued_ms / 1000  # It says nothing of how fast this node is.
+    return await exchange.respond(service, seen, outcome)
+
+
+@routes.add("GET /v1/locks/{name}", Rule.KEYS, "Show who holds a lock and who waits",
+            replies.Claims, query=(ReadOptions,), headers=SEEN)  # fmt: skip
+async def get_lock(service: Service, request: Request, name: bytes) -> Response:
+    context, seen = start_read(service, request, parse(query_of(request), ReadOptions))
+    shown = replies.Claims([], [])
+    for claim in await service.locks.get(context, requests.check_key(name, "lock's name")):
+        claims = shown.waiters if claim.give_up_ms else shown.holders
+        claims.append(replies.Claim(claim.fence, str(claim.lease), claim.shared, claim.holder))
+    return exchange.show(service, seen, shown)
+
+
+@routes.add("DELETE /v1/locks/{name}", Rule.KEYS, "Release a lock", replies.Released,
+            query=(ReleaseOptions,), headers=ONCE, statuses=WRITE_STATUSES)  # fmt: skip
+async def release_lock(service: Service, request: Request, name: bytes) -> Response:
+    options = parse(query_of(request), ReleaseOptions)
+    release = ops.Release(requests.check_key(name, "lock's name"), options.fence)
+    return await exchange.write(service, request, release, options.timeout)
+
+
+def _held(held: HeldLock) -> replies.HeldLock:
+    name, lock, oldest = held
+    return replies.HeldLock(
+        *(oldest.fence, str(oldest.lease), lock.shared, oldest.holder),
+        **encoding.named("name", name),
+        holding=lock.holders,
+        waiting=lock.waiters,
+    )

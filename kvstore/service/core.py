@@ -1,0 +1,172 @@
+"""The steps that all the service's calls share: access checks, read barriers, and waiting.
+
+A token can end at any moment. So a write names its token in the log, where apply has the last word,
+and a read checks the token again after each wait.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Raw
+
+from kvstore.api.errors import (
+    BehindToken,
+    DiskFull,
+    KVError,
+    OutcomeUnknown,
+    Overloaded,
+    Unavailable,
+)
+from kvstore.api.operations import Action, Command, Put, may_grow
+from kvstore.node.node import Node
+from kvstore.service.context import RequestContext
+from kvstore.service.futures import Future, Semaphore, in_slices
+from kvstore.state.access import AuthorizedCommand
+from kvstore.state.machine import Machine, encode_command
+from kvstore.state.results import Outcome
+from kvstore.state.steps import Steps
+from kvstore_cluster.waiting import Failure, Waiter
+
+T = TypeVar("T")
+
+_SCANS_MAX = 4  # At once. Each may gather many megabytes.
+
+
+class Runner(Protocol):
+    """Whoever drives the node: the server, or the simulator."""
+
+    def wake(self) -> None:
+        """Advance the node soon."""
+
+    def now_ms(self) -> float:
+        """Read the node's monotonic clock."""
+
+    def peer_addresses(self) -> dict[int, str]:
+        """Where each node is."""
+
+
+class Core:
+    def __init__(self, node: Node, runner: Runner) -> None:
+        self.node = node
+        self.runner = runner
+        self.closing = False
+        self._member = node.member
+        self._apply_loop = node.apply_loop
+        self._authenticator = node.authenticator
+        self._scans = Semaphore(_SCANS_MAX)
+
+    @property
+    def state(self) -> Machine:
+        """Ask again after each wait, because a state transfer replaces it."""
+        return self._apply_loop.machine
+
+    @property
+    def revision(self) -> int:
+        return self._apply_loop.machine.keys.counters.revision
+
+    @property
+    def cluster(self) -> int:
+        return self._member.log.hard_state.cluster
+
+    async def write(self, context: RequestContext, command: Command) -> Outcome:
+        """Put a command through the log, if the caller may.
+
+        It raises if the command was not applied, or may not have been. One that was applied and
+        failed has a `Failed` outcome.
+        """
+        caller, action = context.caller, command.action
+        leases: tuple[int, ...] = ()
+        if not caller.admin:
+            if type(action) is Put and not (command.conditions or action.expiry):
+                caller.check_write(action.key)  # The commonest request is spared a footprint.
+            else:
+                leases = caller.check(action, command.conditions)
+        if caller.token and caller.token.expires_ms:  # The request may have been slow to come.
+            self.check_token(context)
+        self.check_disk_space(action)
+        payload = encode_command(command)
+        if caller.id:
+            payload = encode_command(AuthorizedCommand(caller.id, Raw(payload), leases))
+        submit = self._member.forwarder.submit
+        outcome: Outcome | Failure = await self.start(submit, payload, context.deadline_ms)
+        if isinstance(outcome, Failure):
+            raise error_for(outcome)
+        return outcome
+
+    async def read_barrier(self, context: RequestContext, wanted: int | None = None) -> None:
+        """Wait until this node may answer a read. `wanted` is a revision that the read names."""
+        if context.causal_from is None:
+            if failure := await self.read_index(context.deadline_ms):
+                raise error_for(failure)
+        else:
+            await self.reach(max(context.causal_from, wanted or 0), context.deadline_ms)
+        self._authenticator.check(context.caller)
+
+    def read_index(self, deadline_ms: float) -> Future[Failure | None]:
+        """Wait until this node has every write that was acknowledged before the call."""
+        future: Future[Failure | None] = Future()
+        self._member.readers.wait(deadline_ms, future)
+        self.runner.wake()
+        return future
+
+    async def reach(self, revision: int, deadline_ms: float) -> None:
+        """Wait until this node has applied a revision. It asks no other node."""
+        waiters = self._apply_loop.revision_waiters
+        if waiters.size >= self._member.context.timers.waiters_max:
+            raise error_for(Failure.OVERLOADED)
+        if not self.cluster:
+            raise error_for(Failure.UNAVAILABLE)
+        if revision <= self.revision:
+            return
+        reached: Future[Failure | None] = Future()
+        waiters.add(revision, [(deadline_ms, reached)])
+        if await reached:
+            raise BehindToken(
+                f"this node is at revision {self.revision}, behind what the request has "
+                "seen; try another node"
+            )
+
+    async def scan(self, context: RequestContext, steps: Steps[T]) -> T:
+        """Run a read of many keys. It may come to see what was written after its token ended."""
+        async with self._scans:
+            found = await in_slices(steps)
+        self.check_token(context)
+        return found
+
+    def check_token(self, context: RequestContext) -> None:
+        """Refuse a request whose token has ended since it came, as far as this node knows."""
+        self._authenticator.check(context.caller)
+
+    async def confirm_token(self, context: RequestContext) -> None:
+        """Likewise, as far as any node knows: for a call that neither reads nor writes keys."""
+        if self._authenticator.is_on:
+            await self.read_barrier(context)
+
+    def check_disk_space(self, action: Action) -> None:
+        if (full := self.node.full_nodes) and may_grow(action):
+            raise DiskFull(f"the disks of nodes {full} are nearly full; deletes work")
+
+    def start(
+        self, call: Callable[[T, float, Waiter], None], argument: T, deadline_ms: float
+    ) -> Future[Any]:
+        """Make a call on the node, for its result or its `Failure`."""
+        future: Future[Any] = Future()
+        call(argument, deadline_ms, future)
+        self.runner.wake()
+        return future
+
+    def next_tick(self) -> Future[None]:
+        future: Future[None] = Future()
+        self.node.on_next_tick(future)
+        return future
+
+
+def error_for(failure: Failure) -> KVError:
+    if failure is Failure.OVERLOADED:
+        return Overloaded("too many requests are waiting on this node; slow down")
+    if failure is Failure.UNKNOWN:
+        return OutcomeUnknown(
+            "the write was sent but not confirmed in time, and may yet be applied; "
+            "repeat it with the same Idempotency-Key to find out"
+        )
+    return Unavailable("this node could not reach a majority in time; nothing was changed")

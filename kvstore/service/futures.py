@@ -1,0 +1,78 @@
+"""What the service's coroutines may await. It needs no event loop, so the simulator runs them too.
+
+A coroutine yields a `Future` to wait for it, or None to give others a turn. Whoever runs it gives a
+`Future` the coroutine and a way to resume it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator
+from types import coroutine
+from typing import Any, Generic, TypeVar
+
+from kvstore.state.steps import SLICE, Steps
+
+T = TypeVar("T")
+Job = Coroutine["Future[Any] | None", None, None]
+
+
+class Future(Generic[T]):
+    """A result that one coroutine waits for. The node takes it as a `Waiter`."""
+
+    __slots__ = ("_result", "job", "resume")
+
+    def __init__(self) -> None:
+        self._result: tuple[T] | None = None
+        self.job: Job | None = None
+        self.resume: Callable[[Job], None]
+
+    def set_result(self, result: T, /) -> None:
+        self._result = (result,)
+        if job := self.job:
+            self.job = None
+            self.resume(job)
+
+    def __await__(self) -> Generator["Future[T]", None, T]:
+        while self._result is None:
+            yield self
+        return self._result[0]
+
+
+class Semaphore:
+    """Lets only so many coroutines into a block at once, in order of arrival."""
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._queue: deque[Future[None]] = deque()
+
+    async def __aenter__(self) -> None:
+        if self._free:
+            self._free -= 1
+        else:
+            self._queue.append(Future())
+            await self._queue[-1]
+
+    async def __aexit__(self, *error: object) -> None:
+        if self._queue:
+            self._queue.popleft().set_result(None)
+        else:
+            self._free += 1
+
+
+@coroutine
+def pause() -> Generator[None, None, None]:
+    """Go to the back of the queue."""
+    yield
+
+
+async def in_slices(steps: Steps[T]) -> T:
+    """Run long work, and give others a turn between slices."""
+    work = 0
+    while True:
+        try:
+            work += next(steps)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        if work >= SLICE:
+            work = 0
+            await pause()

@@ -1,0 +1,62 @@
+"""Read the ordered keys. `Service.write` writes them."""
+
+from kvstore.api.operations import Batch, Command, List, Operation, Scan
+from kvstore.service.context import RequestContext
+from kvstore.service.core import Core
+from kvstore.service.futures import in_slices
+from kvstore.service.joined import as_joined
+from kvstore.state import history
+from kvstore.state.budget import Budget
+from kvstore.state.evaluation import evaluate
+from kvstore.state.keys import Record
+from kvstore.state.reader import Reader
+from kvstore.state.results import Outcome
+from kvstore.state.steps import Steps
+
+
+class KeyService:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def get(
+        self, context: RequestContext, key: bytes, revision: int | None = None
+    ) -> Record | None:
+        context.caller.check_read(key)
+        await self._core.read_barrier(context, revision)
+        state = self._core.state
+        reader = Reader(state, state.revision if revision is None else revision, Budget(False))
+        found = await in_slices(reader.find(key))
+        return reader.load(found) if found else None
+
+    async def read(self, context: RequestContext, action: Operation | Batch) -> Outcome:
+        """Evaluate an action that writes nothing."""
+        context.caller.check(action)
+        await self._core.read_barrier(
+            context, action.revision if isinstance(action, List) else None
+        )
+        return await self._core.scan(context, self._evaluate(action))
+
+    async def write_joined(
+        self, context: RequestContext, batch: Batch, idempotency_key: bytes
+    ) -> Outcome:
+        joined = as_joined(self._core, context.caller, batch, idempotency_key)
+        return await self._core.write(context, Command(joined, idempotency_key))
+
+    async def history(
+        self, context: RequestContext, key: bytes, limit: int, after_serial: int | None
+    ) -> history.Versions:
+        def versions() -> Steps[history.Versions]:
+            return (yield from history.versions(self._core.state.keys, key, limit, after_serial))
+
+        context.caller.check_read(key)
+        await self._core.read_barrier(context)
+        return await self._core.scan(context, versions())
+
+    async def revision_at(self, context: RequestContext, wall_ms: float) -> int:
+        await self._core.read_barrier(context)
+        return history.revision_at(self._core.state.keys, wall_ms)
+
+    def _evaluate(self, action: Operation | Batch) -> Steps[Outcome]:
+        """A generator, so that it takes the state only once its turn to scan has come."""
+        budget = Budget(limited=not isinstance(action, List | Scan))
+        return (yield from evaluate(action, self._core.state, budget))

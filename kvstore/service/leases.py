@@ -1,0 +1,52 @@
+"""Look at leases. `Service.write` renews and revokes them."""
+
+from kvstore.api.operations import Command, Grant, Range
+from kvstore.service.context import RequestContext
+from kvstore.service.core import Core
+from kvstore.state import lease_commands, listing
+from kvstore.state.budget import Budget
+from kvstore.state.results import LeaseTime, Outcome
+from kvstore.state.steps import Steps
+
+
+class LeaseService:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._member = core.node.member
+
+    async def grant(
+        self, context: RequestContext, grant: Grant, idempotency_key: bytes = b""
+    ) -> Outcome:
+        context.caller.check(grant)
+        lease_commands.check_limits(grant, self._core.state)
+        return await self._core.write(context, Command(grant, idempotency_key))
+
+    async def get(
+        self, context: RequestContext, lease: int, with_keys: bool = False
+    ) -> tuple[LeaseTime, list[bytes]]:
+        core = self._core
+        await core.read_barrier(context)
+        if not context.caller.admin:
+            core.state.leases.check_owner([lease], context.caller.id)
+        keys = await core.scan(context, self._keys_of(context, lease)) if with_keys else []
+        # The lease comes last, because it may end while its keys are listed.
+        return lease_commands.time_of(core.state.leases.get(lease), self._member.time_ms), keys
+
+    async def list_all(
+        self, context: RequestContext, ids: Range, limit: int
+    ) -> listing.Page[LeaseTime]:
+        core = self._core
+        context.caller.check_admin()
+        await core.read_barrier(context)
+        page = listing.leases(lambda: core.state, ids, limit, self._member.time_ms)
+        return await core.scan(context, page)
+
+    def _keys_of(self, context: RequestContext, lease: int) -> Steps[list[bytes]]:
+        budget = Budget()
+        found: dict[bytes, None] = {}  # A key that is written during a pause comes twice.
+        for key in self._core.state.keys.of_lease(lease):
+            context.caller.check_read(key)
+            found[key] = None
+            budget.read(len(key) * 4 // 3)
+            yield 1
+        return list(found)

@@ -1,0 +1,91 @@
+"""Take named locks, wait for them, and look at them. `Service.write` releases them.
+
+A waiter's place in the queue is replicated state, so it outlasts this request and this node.
+"""
+
+from itertools import islice
+
+from msgspec.structs import replace
+
+from kvstore.api import limits
+from kvstore.api.errors import OutcomeUnknown
+from kvstore.api.operations import Acquire, Command, Range, Withdraw
+from kvstore.service.context import RequestContext
+from kvstore.service.core import Core
+from kvstore.state import lease_commands, listing
+from kvstore.state.locks import Claim, busy
+from kvstore.state.machine import encode_command
+from kvstore.state.results import Claimed, Outcome
+
+_LOOK_MS = 250  # How often a request that waits checks that its client is still there.
+_OVERTIME_MS = 3000  # The primary ends a wait. This is how long after that its word may take.
+
+
+class LockService:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._waiters = core.node.apply_loop.lock_waiters
+
+    async def acquire(
+        self, context: RequestContext, acquire: Acquire, idempotency_key: bytes = b""
+    ) -> Outcome:
+        """Ask for a lock by the context's deadline, and then wait in its queue if need be."""
+        core, now_ms = self._core, self._core.runner.now_ms
+        context.caller.check(acquire)
+        lease_commands.check_limits(acquire, core.state)
+        waiting = replace(context, deadline_ms=now_ms() + acquire.wait_ms + _OVERTIME_MS)
+        outcome = await core.write(context, Command(acquire, idempotency_key))
+        if not (isinstance(claimed := outcome.result, Claimed) and claimed.give_up_ms):
+            return outcome
+        queued_ms = now_ms()
+        try:
+            return Outcome(await self.wait(waiting, acquire, claimed), core.state.revision)
+        finally:
+            context.queued_ms += (waited_ms := now_ms() - queued_ms)
+            self._waiters.times.add(waited_ms / 1000)
+
+    async def wait(self, context: RequestContext, acquire: Acquire, queued: Claimed) -> Claimed:
+        """Wait for a claim that this node has applied to be granted."""
+        core, now_ms = self._core, self._core.runner.now_ms
+        while not self._is_granted(acquire, queued.fence):
+            if context.is_cancelled() or not core.node.authenticator.allows(context.caller):
+                await self._withdraw(acquire.name, queued)
+                core.check_token(context)
+            if context.is_cancelled() or core.closing or now_ms() > context.deadline_ms:
+                raise OutcomeUnknown(
+                    "this node cannot tell whether the lock will be granted; ask any node again "
+                    "with the same lease, which keeps your place"
+                )
+            await core.start(self._waiters.add, queued.fence, now_ms() + _LOOK_MS)
+        core.check_token(context)
+        return Claimed(queued.fence, queued.lease)
+
+    async def get(self, context: RequestContext, name: bytes) -> list[Claim]:
+        """Its holders, and then its waiters."""
+        context.caller.check_read(name)
+        await self._core.read_barrier(context)
+        return list(islice(self._core.state.locks.claims(name), limits.CLAIMS_SHOWN_MAX))
+
+    async def list_all(
+        self, context: RequestContext, names: Range, limit: int
+    ) -> listing.Page[listing.HeldLock]:
+        core = self._core
+        context.caller.check_admin()
+        await core.read_barrier(context)
+        return await core.scan(context, listing.locks(lambda: core.state, names, limit))
+
+    def _is_granted(self, acquire: Acquire, fence: int) -> bool:
+        """Raises if the claim has left the queue in any other way."""
+        state = self._core.state
+        if claim := state.locks.claim(acquire.name, fence):
+            return not claim.give_up_ms
+        if acquire.lease:  # The end of a lease that was made for the claim is no news.
+            state.leases.get(acquire.lease)
+        raise busy(acquire.name)
+
+    async def _withdraw(self, name: bytes, queued: Claimed) -> None:
+        """The node sends this for itself, since the caller's token may have ended."""
+        core = self._core
+        payload = encode_command(Command(Withdraw(name, queued.fence, queued.give_up_ms)))
+        deadline_ms = core.runner.now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
+        await core.start(core.node.member.forwarder.submit, payload, deadline_ms)

@@ -1,0 +1,103 @@
+"""Look at the cluster, and change its members."""
+
+from msgspec.structs import replace
+
+from kvstore.api.errors import (
+    InvalidRequest,
+    NeedsUpgrade,
+    OutcomeUnknown,
+    Unavailable,
+    WouldLoseMajority,
+)
+from kvstore.node.status import Progress, Status, Time, describe, describe_time
+from kvstore.service.context import RequestContext
+from kvstore.service.core import Core, error_for
+from kvstore.service.futures import pause
+from kvstore_cluster import levels
+from kvstore_cluster.membership import reconfiguration
+from kvstore_cluster.membership.reconfiguration import Add, Remove
+from kvstore_cluster.records import Membership
+from kvstore_cluster.waiting import Failure
+
+
+class MemberService:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._member = core.node.member
+
+    @property
+    def node_id(self) -> int:
+        return self._member.context.id
+
+    @property
+    def applied_epoch(self) -> int:
+        """It never falls, unlike the promised epoch, which may never begin."""
+        return self._core.state.position.epoch
+
+    def status(self) -> Status:
+        return describe(self._member, self._core.state, self._core.runner.peer_addresses())
+
+    def progress(self) -> Progress:
+        applied, history_bytes = self._member.applied, self._core.state.keys.counters.history_bytes
+        return Progress(max(self._member.log.commit, applied), applied, history_bytes)
+
+    async def time(self) -> Time:
+        self._core.runner.wake()
+        await pause()  # The node advances, and so reads its clocks.
+        return describe_time(self._member)
+
+    async def check_health(self, context: RequestContext, needs_majority: bool) -> None:
+        if self._member.leaving:
+            raise Unavailable("this node is shutting down")
+        if not needs_majority:
+            self.require_membership()
+        elif failure := await self._core.read_index(context.deadline_ms):
+            raise error_for(failure)
+
+    async def add_member(self, context: RequestContext, add: Add, its_level: int) -> Membership:
+        if its_level < (level := self._member.context.level):
+            raise InvalidRequest(
+                f"the cluster is at feature level {level}, which the release of node {add.node} "
+                "cannot follow; upgrade that node first"
+            )
+        return await self._change(context, add)
+
+    async def remove_member(self, context: RequestContext, node: int) -> Membership:
+        return await self._change(context, Remove(node))
+
+    def require_membership(self) -> None:
+        if not self._core.cluster:
+            raise Unavailable("this node has not joined a cluster yet")
+
+    def require_level(self, what: str) -> None:
+        """Refuse a feature of this release until the whole cluster has it."""
+        member = self._member
+        if member.context.level >= levels.NEWEST:
+            return
+        reasons = []
+        for node in member.detector.below_level(levels.NEWEST):
+            heartbeat = member.detector.in_touch().get(node)
+            state = (
+                f"runs {heartbeat.profile.version or 'an older one'}"
+                if heartbeat
+                else "is unreachable"
+            )
+            reasons.append(f"node {node} {state}")
+        reason = ", and ".join(reasons) or "this node has not heard yet that they all do"
+        raise NeedsUpgrade(f"{what} needs every member to run this release, but {reason}")
+
+    async def _change(self, context: RequestContext, change: Add | Remove) -> Membership:
+        """A member whose address the log lacks is given the one that this node knows."""
+        context.caller.check_admin()
+        await self._core.confirm_token(context)
+        answer = await self._core.start(self._member.change_members, change, context.deadline_ms)
+        if answer is Failure.UNKNOWN:
+            raise OutcomeUnknown("the change was not confirmed in time; it is safe to ask again")
+        if isinstance(answer, Failure):
+            raise error_for(answer)
+        outcome = reconfiguration.decode_outcome(answer)
+        if refusal := outcome.refusal:
+            raise (WouldLoseMajority if refusal.for_safety else InvalidRequest)(refusal.reason)
+        known, logged = self._core.runner.peer_addresses(), outcome.membership.addresses
+        addresses = {node: address or known.get(node, "") for node, address in logged.items()}
+        return replace(outcome.membership, addresses=addresses)
