@@ -32,9 +32,8 @@ from kvstore.api.errors import (
     Unauthenticated,
     Unavailable,
 )
+from kvstore.api.version import __version__ as __version__
 from kvstore.client.errors import LockLost, UnseenVersions
-
-__version__ = "0.3.0"
 
 __all__ = [
     "AsyncClient",

@@ -8,7 +8,7 @@ with the volumes' newest snapshots until one succeeds.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kvstore import __version__
+from kvstore.api.version import __version__
 from kvstore.backup.manifest import Manifest, NodeState
 from kvstore.node.node import Node
 from kvstore.sessions.state import saved_in

@@ -2,7 +2,7 @@
 
 import click
 
-from kvstore import __version__
+from kvstore.api.version import __version__
 from kvstore.cli.backups import backup, restore, verify
 from kvstore.cli.changes import history, watch
 from kvstore.cli.exporting import export

@@ -1,6 +1,6 @@
 """A node's place in its cluster, and its data, as metrics. They agree with `/v1/status`."""
 
-from kvstore import __version__
+from kvstore.api.version import __version__
 from kvstore.metrics.measures import Metric, counter, gauge, histogram
 from kvstore.node import status
 from kvstore.node.node import Node

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kvstore import __version__
+from kvstore.api.version import __version__
 from kvstore.state.machine import Machine
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.member import Member

@@ -12,9 +12,9 @@ from functools import partial
 
 import uvloop
 
-from kvstore import __version__
 from kvstore.api.addresses import Address
 from kvstore.api.errors import InvalidRequest
+from kvstore.api.version import __version__
 from kvstore.frontends.router import Router
 from kvstore.net.http1.response import STARTS, error_response
 from kvstore.net.http1.server import Server

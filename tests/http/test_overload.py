@@ -293,3 +293,19 @@ def test_seats_admit_only_so_many_in_order(count):
         await asyncio.sleep(0)
 
     uvloop.run(main())
+
+
+def test_a_handler_that_awaits_a_foreign_future_fails_loudly():
+    async def story():
+        failed = asyncio.get_running_loop().create_future()
+
+        async def handler():
+            try:
+                await asyncio.sleep(60)
+            except TypeError as error:
+                failed.set_result(str(error))
+
+        Scheduler().run(handler())
+        return await asyncio.wait_for(failed, 10)
+
+    assert "in_task" in asyncio.run(story())

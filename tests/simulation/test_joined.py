@@ -53,7 +53,7 @@ def test_a_batch_stays_plain_until_the_upgrade_and_is_applied_once_across_it():
 def test_random_runs_catch_a_batch_that_is_run_anew_after_a_call_was_left_out(monkeypatch):
     def recall(self, key, fingerprint, token=0):
         first = self.find(key)
-        return first if first and b"conflict" not in first.body else None
+        return first if first and "conflict" not in repr(first) else None
 
     monkeypatch.setattr(run, "_choose_workloads", lambda random: [JoinedCalls(random)])
     monkeypatch.setattr("kvstore.state.outcomes.Outcomes.recall", recall)

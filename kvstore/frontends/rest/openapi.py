@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from kvstore import __version__
 from kvstore.api import limits
 from kvstore.api.errors import Unavailable
 from kvstore.api.rest import replies, requests
+from kvstore.api.version import __version__
 from kvstore.frontends.rest.meanings import MEANINGS
 from kvstore.frontends.route import Content, Route, Rule
 
