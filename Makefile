@@ -34,10 +34,10 @@ fuzz: .venv/.fuzz  ## Each parser under atheris. On Arm, it builds with clang an
 	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS)
 
 openapi: .venv/.dev  ## Schemathesis against a node, with more requests than `make test` has time for.
-	OPENAPI_REQUESTS=$(or $(REQUESTS),200) $(BIN)/pytest tests/observing/test_openapi.py
+	OPENAPI_REQUESTS=$(or $(REQUESTS),200) $(BIN)/pytest tests/frontends/test_openapi.py
 
 clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
-	$(BIN)/pytest --capture=no tests/clocks/real_time.py
+	$(BIN)/pytest --capture=no tests/cluster/clocks/real_time.py
 
 upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Needs the git history.
 	$(BIN)/pytest --capture=no tests/upgrade/from_last_release.py
@@ -48,10 +48,10 @@ hosts: .venv/.dev  ## Follows docs/security.md on network namespaces, under load
 etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, and a long comparison with etcd.
 	@command -v etcd > /dev/null || { echo 'etcd is not on PATH'; exit 1; }
 	SUITES_PYTHON=.venv/etcd/bin/python ETCD_SEEDS=$(or $(ETCD_SEEDS),10) ETCD_REQUESTS=2000 \
-		$(BIN)/pytest tests/etcd/outside_suites.py tests/etcd/lost_majority.py tests/etcd/test_differential.py
+		$(BIN)/pytest tests/frontends/etcd/outside_suites.py tests/frontends/etcd/lost_majority.py tests/frontends/etcd/test_differential.py
 
 patroni: .venv/.dev  ## Patroni on kvstore, through failovers. Needs Debian's patroni, python3-etcd and postgresql.
-	$(BIN)/pytest --capture=no tests/etcd/real_patroni.py
+	$(BIN)/pytest --capture=no tests/frontends/etcd/real_patroni.py
 
 bench: .venv/.bench  ## Side by side with etcd. ROWS picks rows or groups; docs/performance.md has the rest.
 	$(BIN)/python -m bench $(ROWS)
@@ -82,7 +82,7 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@ .venv/.run
 
-.venv/etcd/.installed: tests/etcd/suites.txt | $(BIN)/pip
+.venv/etcd/.installed: tests/frontends/etcd/suites.txt | $(BIN)/pip
 	$(PYTHON) -m venv .venv/etcd
 	.venv/etcd/bin/pip install --quiet --requirement $<
 	touch $@

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from kvstore.testing import LocalCluster
+from tests.issuer import Issuer
 
 pytest.register_assert_rewrite("tests.wire")
 
@@ -13,6 +14,11 @@ def no_flags_from_the_environment():
         for name in [name for name in os.environ if name.startswith("KVSTORE_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture
+def issuer(tmp_path):
+    return Issuer(tmp_path)
 
 
 @pytest.fixture

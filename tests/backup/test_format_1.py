@@ -15,7 +15,7 @@ from kvstore.backup.restore import RestoreError
 from kvstore.state.state import State
 from kvstore.storage.database import Database
 from kvstore.testing.cluster import ClusterError
-from tests.http.tenure import lock_path, post
+from tests.frontends.rest.leases_and_locks import lock_path, post
 from tests.session_wire import Session
 from tests.wire import Http
 

@@ -18,7 +18,7 @@ from kvstore.backup.file import BadBackup
 from kvstore.backup.replay import At
 from kvstore.backup.restore import RestoreError
 from kvstore.testing import LocalCluster
-from tests.http.tenure import grant, lock_path, post
+from tests.frontends.rest.leases_and_locks import grant, lock_path, post
 from tests.session_wire import Session
 from tests.wire import Http, add, eventually, put
 

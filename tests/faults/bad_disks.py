@@ -9,9 +9,9 @@ import pytest
 
 from kvstore.backup import restore
 from kvstore.testing import ClusterError, LocalCluster
-from tests.faults import harm
+from tests.faults import damage
 from tests.faults.bad_disk import BadDisk
-from tests.faults.harm import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
+from tests.faults.damage import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
 from tests.wire import Http, eventually
 
 
@@ -103,12 +103,12 @@ OF_A_VOLUME = [LOG, "LOG_END", STATE, "state-1/SEAL", "state-1/lock.mdb"]
 FILES = ["FORMAT", "CLUSTER", *OF_A_VOLUME, *(f"sessions/{name}" for name in OF_A_VOLUME)]
 
 
-@pytest.mark.parametrize("spoil", [harm.remove, harm.empty, harm.cut, flip_middle])
+@pytest.mark.parametrize("spoil", [damage.remove, damage.empty, damage.cut, flip_middle])
 def test_a_node_comes_back_whole_whichever_file_is_harmed(cluster, spoil):
     data = cluster.data(1)
     found = {str(file.relative_to(data)) for file in data.rglob("*") if file.is_file()}
     assert found == set(FILES)
-    for name in FILES + ["log", "state-1", "sessions"] * (spoil is harm.remove):
+    for name in FILES + ["log", "state-1", "sessions"] * (spoil is damage.remove):
         cluster.stop(1)
         (path,) = data.glob(name.replace("state-1", "state-*"))  # A repair brings a new one.
         spoil(path)
@@ -153,7 +153,7 @@ def test_a_rotted_log_is_not_spread_to_a_node_that_catches_up(cluster):
 
 def test_a_backup_of_a_rotted_state_is_never_finished(launch):
     fill(cluster := launch(1, direct=True))
-    harm.hide_a_row(cluster.data(1) / STATE)
+    damage.hide_a_row(cluster.data(1) / STATE)
     with pytest.raises((ConnectionError, HTTPException)):
         Http(cluster.url(1)).request("GET", "/v1/backup")
     eventually(lambda: not cluster.is_running(1))
@@ -203,7 +203,7 @@ def test_a_lone_node_is_saved_as_the_runbook_says(launch, tmp_path):
     eventually(lambda: b"value299" in (data / STATE).read_bytes())
     cluster.stop(1)
 
-    harm.cut(data / LOG)
+    damage.cut(data / LOG)
     with pytest.raises(ClusterError, match="lost its end"):
         launch(1, data=data.parent, direct=True)
     with pytest.raises(restore.RestoreError, match="delete its LOG_END"):

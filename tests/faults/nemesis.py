@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 from tests.faults import kinds
-from tests.faults.errands import Errands
 from tests.faults.history import Outcome
+from tests.faults.operator import Errands
 
 _FAULTS_IN_A_BOUT = [1, 1, 2, 2, 3, 3]
 _DONE = object()

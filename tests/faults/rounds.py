@@ -12,9 +12,9 @@ from random import Random
 
 from kvstore.testing import ClusterError
 from tests.faults import kinds, workloads
-from tests.faults.errands import PATIENCE_S
 from tests.faults.history import History
 from tests.faults.nemesis import Nemesis
+from tests.faults.operator import PATIENCE_S
 from tests.faults.report import RoundLog
 from tests.faults.roles import check_roles
 from tests.faults.stage import Failure, Stage

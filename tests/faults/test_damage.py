@@ -11,8 +11,8 @@ from kvstore.backup import restore
 from kvstore.server.salvage import sessions_are_sound
 from kvstore.storage.directory import DataDirectory
 from kvstore.testing import ClusterError, LocalCluster
-from tests.faults import harm
-from tests.faults.harm import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
+from tests.faults import damage
+from tests.faults.damage import LOG, STATE, assert_whole, await_repair, contents, fill, flip_in
 from tests.wire import Http, eventually, read_reply
 
 
@@ -34,9 +34,9 @@ def data(healthy, tmp_path):
     ("name", "spoil"),
     [
         pytest.param(LOG, flip_in(b"value150"), id="a flip in the log"),
-        pytest.param(LOG, harm.cut, id="a cut log"),
+        pytest.param(LOG, damage.cut, id="a cut log"),
         pytest.param(STATE, flip_in(b"value150"), id="a flip in a value"),
-        pytest.param(f"sessions/{STATE}", harm.empty, id="emptied sessions"),
+        pytest.param(f"sessions/{STATE}", damage.empty, id="emptied sessions"),
     ],
 )
 def test_a_lone_node_reports_damage_and_changes_nothing(data, launch, name, spoil):
@@ -48,7 +48,7 @@ def test_a_lone_node_reports_damage_and_changes_nothing(data, launch, name, spoi
 
 
 def test_an_emptied_state_is_rebuilt_from_a_log_that_still_has_everything(data, launch):
-    harm.empty(data / "node1" / STATE)
+    damage.empty(data / "node1" / STATE)
     assert_whole(cluster := launch(1, data=data, direct=True), 1)
     assert "data.mdb is gone or empty: rebuilding it from the log" in cluster.log(1)
 
@@ -69,7 +69,7 @@ def test_a_node_that_finds_damage_while_it_stops_does_not_start_again(data, laun
 
 def test_a_damaged_node_repairs_itself_once_there_is_a_healthy_majority(launch):
     fill(cluster := launch(direct=True))
-    harm.hide_a_row(cluster.data(1) / STATE)  # Nothing reads it: the node has to look.
+    damage.hide_a_row(cluster.data(1) / STATE)  # Nothing reads it: the node has to look.
     await_repair(cluster, 1)
     assert "the state is damaged" in cluster.log(1)
 
@@ -110,11 +110,11 @@ def test_a_flip_in_the_last_write_before_a_kill_never_brings_back_the_old_value(
 @pytest.mark.parametrize(
     ("name", "spoil", "sound"),
     [
-        (STATE, harm.empty, True),
+        (STATE, damage.empty, True),
         (f"sessions/{STATE}", flip_in(b"socks"), False),
-        (f"sessions/{STATE}", harm.remove, False),
+        (f"sessions/{STATE}", damage.remove, False),
         (f"sessions/{LOG}", flip_in(b"socks"), False),
-        ("sessions/log", harm.remove, False),
+        ("sessions/log", damage.remove, False),
     ],
 )
 def test_a_repair_keeps_no_sessions_that_are_damaged(data, name, spoil, sound):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from kvstore.testing import ClusterError
 from tests.faults.load import Load
-from tests.http.streams import brief, watch
+from tests.frontends.rest.streams import brief, watch
 from tests.wire import Http, eventually
 
 

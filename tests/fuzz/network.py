@@ -17,7 +17,7 @@ from kvstore_cluster import messages
 from kvstore_cluster.clocks.ntp import NtpClient
 from kvstore_cluster.messages import Envelope
 from kvstore_cluster.records import CommandBatch, Entry, Membership
-from tests.clocks.packets import answer
+from tests.cluster.clocks.packets import answer
 from tests.fuzz.stored import CUT
 
 _ENVELOPE = msgspec.msgpack.Decoder(Envelope)

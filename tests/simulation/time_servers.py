@@ -1,7 +1,7 @@
 """NTP servers in the simulated world: what `kvstore.server.ntp` talks to in real life."""
 
 from kvstore_cluster.clocks.ntp import NtpClient
-from tests.clocks.packets import answer
+from tests.cluster.clocks.packets import answer
 
 
 class TimeServers:

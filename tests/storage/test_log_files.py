@@ -12,7 +12,7 @@ from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.wal import Wal
 from kvstore_cluster.records import Entry, Record
-from tests.faults import harm
+from tests.faults import damage
 from tests.storage.test_wal import append, entry, flipped
 
 SEGMENT_BYTES = 200
@@ -48,7 +48,7 @@ def zero(file):
 
 
 @pytest.mark.parametrize("restarts", [0, 1])
-@pytest.mark.parametrize("spoil", [harm.cut, harm.empty, harm.remove, zero])
+@pytest.mark.parametrize("spoil", [damage.cut, damage.empty, damage.remove, zero])
 def test_a_last_segment_that_is_cut_or_gone_is_damage(reopen, last, spoil, restarts):
     for _ in range(restarts):
         reopen()

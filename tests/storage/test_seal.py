@@ -11,7 +11,7 @@ from kvstore.api.operations import END, Range
 from kvstore.storage.database import Database
 from kvstore.storage.errors import Damaged, Suspect
 from kvstore.storage.seal import Seal
-from tests.faults.harm import PAGE_BYTES, flip_in, hide_a_row
+from tests.faults.damage import PAGE_BYTES, flip_in, hide_a_row
 
 ROWS = {b"key%03d" % n: b"value%03d" % n for n in range(400)}
 
