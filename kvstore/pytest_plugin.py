@@ -50,12 +50,12 @@ def _has_leases(cluster: "LocalCluster") -> bool:
 
 def _has_had_sessions(cluster: "LocalCluster") -> bool:
     """Sessions cannot be listed, but a read's token counts the writes to all of them."""
-    from kvstore.api.rest.positions import parse_token
+    from kvstore.api.rest.positions import parse_position
 
     with cluster.client() as client:
         session = client.session("any")
         session.get("any")
-        return bool(session.token and parse_token(session.token)[1].vector)
+        return bool(session.token and parse_position(session.token)[1].vector)
 
 
 def _found_anew(cluster: "LocalCluster") -> None:

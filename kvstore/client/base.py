@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kvstore.api.rest.positions import parse_token
+from kvstore.api.rest.positions import parse_position
 from kvstore.client.attempt import Attempt
 from kvstore.client.encoding import Key
 from kvstore.client.feed import Feed
@@ -30,7 +30,7 @@ class BaseClient:
     def observe(self, token: str | None) -> None:
         """Make causal reads no older than another client's `token`."""
         if token:
-            parse_token(token, "the token")
+            parse_position(token, "the token")
             self._sender.observe(token)
 
 

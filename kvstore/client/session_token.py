@@ -11,17 +11,17 @@ class SessionToken:
         self._cluster, self._revision = 0, 0
         self._vector: Vector = {}
         if text:
-            self._cluster, token = positions.parse_token(text, "the token")
+            self._cluster, token = positions.parse_position(text, "the token")
             self._revision, self._vector = token.revision, token.vector
 
     @property
     def text(self) -> str | None:
         if not self._cluster:
             return None
-        return positions.write_token(self._cluster, self._revision, self._vector.copy()).decode()
+        return positions.write_position(self._cluster, self._revision, self._vector.copy()).decode()
 
     def observe(self, text: str) -> None:
-        self._cluster, token = positions.parse_token(text)
+        self._cluster, token = positions.parse_position(text)
         for slot, count in token.vector.items():
             self._vector.setdefault(slot, 0)
             # Nothing from here on calls or loops, so no other thread runs before the store.

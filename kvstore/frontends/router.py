@@ -10,7 +10,7 @@ import lmdb
 from kvstore.api import paths
 from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, Unauthenticated, quoted
 from kvstore.frontends.contexts import secret_of
-from kvstore.frontends.etcd import routes as etcd
+from kvstore.frontends.etcd.gateway import routes as etcd
 from kvstore.frontends.origin_check import OriginCheck
 from kvstore.frontends.rest import exchange
 from kvstore.frontends.rest import process as process_routes

@@ -11,9 +11,9 @@ from itertools import chain
 
 from msgspec import Struct
 
-from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.merge import Merge
 from kvstore.sessions.state import SessionState, saved_in
+from kvstore.sessions.write_ids import WriteIdWindow
 from kvstore.sessions.writers import Writers
 from kvstore.state.steps import SLICE, Steps
 from kvstore.storage.errors import Damaged
@@ -47,22 +47,22 @@ def recover_after(wal: Wal[Delivered], applied: int) -> Iterator[Delivered]:
 
 
 class SessionApplyLoop:
-    def __init__(self, member: Member, volume: Volume, policy: StorageSettings) -> None:
+    def __init__(self, member: Member, volume: Volume, settings: StorageSettings) -> None:
         self._member = member
         self._context = member.context
         self._causal = member.causal
         self._volume = volume
-        self._policy = policy
-        self._wal = Wal(volume.files, policy.segment_bytes, Delivered, Delivered)
+        self._settings = settings
+        self._wal = Wal(volume.files, settings.segment_bytes, Delivered, Delivered)
         self.state = SessionState(volume.snapshot)
-        self.flusher = Flusher(volume, member.context, policy, self.state.saved.index)
-        self.horizon = Horizon(member, policy.write_id_ms)
-        self.writers = Writers(member.context, member.causal, self.horizon)
+        self.flusher = Flusher(volume, member.context, settings, self.state.saved.index)
+        self.id_window = WriteIdWindow(member, settings.write_id_ms)
+        self.writers = Writers(member.context, member.causal, self.id_window)
         self._syncing: Delivered | None = None
         self._newest: Delivered | None = None  # Spares reading it back.
         self._durable = self._recover()
         self._readable_from = self._durable  # Before this record, the state is older than it was.
-        self.horizon.learn(self.state)
+        self.id_window.learn(self.state)
         self._applying: Iterator[int] | None = None
         self._merge_index: int | None = None
         self._readers: list[tuple[Vector, float, Waiter]] = []
@@ -73,7 +73,7 @@ class SessionApplyLoop:
         return bool(
             causal.stirred
             or causal.hold_back.ready
-            or writers.has_news
+            or writers.has_unsent
             or self._applying
             or self.state.saved.index < self._durable
         )
@@ -112,7 +112,7 @@ class SessionApplyLoop:
     def advance(self) -> bool:
         """Returns whether more could be done right away. What it sends is left in the outbox."""
         hold_back = self._causal.hold_back
-        if self.writers.has_news and not self._syncing:
+        if self.writers.has_unsent and not self._syncing:
             self.writers.stamp_next(self.state.saved.hlc)
         if hold_back.ready and not self._syncing:
             self._syncing, hold_back.ready = Delivered(self._durable + 1, hold_back.ready), []
@@ -131,16 +131,16 @@ class SessionApplyLoop:
         self._wake_readers()
         if (source := self._causal.merge_source) is not None:
             self._volume.fetch_state(source)
-        if self.has({}) and (promise := self.horizon.next_promise(state)):
+        if self.has({}) and (promise := self.id_window.next_promise(state)):
             self.writers.promise = promise
         if self._applying or flusher.held:
             return
         if flusher.is_due:
             flusher.flush(state, state.saved.index)
         past_ms = self._member.discipline.surely_past_ms()
-        forgettable_ms = self.horizon.forgettable_ms(state)
+        forgettable_ms = self.id_window.forgettable_ms(state)
         is_due = state.expiries.any_due(past_ms) or (
-            forgettable_ms and state.graves.any_due(forgettable_ms)
+            forgettable_ms and state.tombstones.any_due(forgettable_ms)
         )
         if is_due and flusher.has_room(state, state.saved.index):
             self._applying = chain(
@@ -158,7 +158,7 @@ class SessionApplyLoop:
         self.state.tables.thaw(snapshot)
         self._causal.kept = saved_in(snapshot).vector
         needed = self.flusher.index if self._merge_index is None else self._merge_index
-        self._wal.cut(needed, self._policy.log_keep_bytes)
+        self._wal.cut(needed, self._settings.log_keep_bytes)
 
     @contextmanager
     def merging(self, ours: Snapshot) -> Iterator[Merge]:
@@ -177,7 +177,7 @@ class SessionApplyLoop:
         self.state, self._applying = SessionState(snapshot), None
         self.flusher.index, self._readable_from = self.state.saved.index, self._durable
         self._causal.on_state(self.state.saved.vector)
-        self.horizon.learn(self.state)
+        self.id_window.learn(self.state)
         self._wake_readers()
 
     def _recover(self) -> int:
@@ -203,7 +203,7 @@ class SessionApplyLoop:
                     break
             else:
                 self._applying = None
-        self.horizon.learn(state)  # Before any write can follow a restart's replay.
+        self.id_window.learn(state)  # Before any write can follow a restart's replay.
         if work and self._readers:
             self._wake_readers()
         return work >= SLICE

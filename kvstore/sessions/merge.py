@@ -32,7 +32,8 @@ class Merge:
     def __init__(self, ours: Snapshot) -> None:
         self._rows = Tables(ours).open("sessions")
         self._tombstones = Tables(ours).open("graves")
-        self._buried: set[bytes] = set()  # Ids of our versions that they removed as another copy.
+        # The ids of our versions of which the peer has removed another copy.
+        self._removed_ids: set[bytes] = set()
         self.ours = saved_in(ours)
         self._theirs = Saved()
         self._start = b""  # Everything below this has been merged.
@@ -42,15 +43,15 @@ class Merge:
         if table == "meta" and rows:
             self._theirs = decode_saved(rows[b"saved"])
         elif table == "graves" and rows:
-            self._note_graves(rows)
+            self._note_tombstones(rows)
             yield {"graves": rows}
         elif table == "sessions" and rows:
             yield from self._merge_up_to(next(reversed(rows)) + b"\0", dict(rows))
 
     def finish(self) -> Iterator[Changes]:
         yield from self._merge_up_to(END, {})
-        for graves in self._tombstones.chunks(Range(b"", END)):
-            yield {"graves": dict(graves)}
+        for tombstones in self._tombstones.chunks(Range(b"", END)):
+            yield {"graves": dict(tombstones)}
         ours, theirs = self.ours, self._theirs
         saved = Saved(ours.index, join(ours.vector, theirs.vector), max(ours.hlc, theirs.hlc))
         saved.promises = ours.promises | {
@@ -60,15 +61,15 @@ class Merge:
         }
         yield {"meta": {b"saved": encode(saved)}}
 
-    def _note_graves(self, graves: Rows) -> None:
+    def _note_tombstones(self, tombstones: Rows) -> None:
         by_place: dict[bytes, set[bytes]] = {}
-        for id, place in graves.items():
+        for id, place in tombstones.items():
             by_place.setdefault(place, set()).add(id)
         for place, ids in by_place.items():
             row = self._rows.get(place)
             for version in decode_versions(row) if row else ():
                 if version.id in ids and not version.is_in(self._theirs.vector):
-                    self._buried.add(version.id)
+                    self._removed_ids.add(version.id)
 
     def _merge_up_to(self, end: bytes, theirs: Rows) -> Iterator[Changes]:
         for ours in self._rows.chunks(Range(self._start, end)):
@@ -91,10 +92,10 @@ class Merge:
     def _survivors(self, ours: list[Version], theirs: list[Version]) -> list[Version]:
         kept = []
         for version in ours:
-            if twin := _twin_of(version, theirs):
-                theirs.remove(twin)
-                kept.append(version.joined_with(twin))
-            elif not (version.is_in(self._theirs.vector) or version.id in self._buried):
+            if same_write := _same_write_in(version, theirs):
+                theirs.remove(same_write)
+                kept.append(version.joined_with(same_write))
+            elif not (version.is_in(self._theirs.vector) or version.id in self._removed_ids):
                 kept.append(version)
         for version in theirs:
             if not (
@@ -104,6 +105,6 @@ class Merge:
         return kept
 
 
-def _twin_of(version: Version, others: list[Version]) -> Version | None:
+def _same_write_in(version: Version, others: list[Version]) -> Version | None:
     """The one among `others` that the same write made."""
     return next((v for v in others if v == version or (v.id and v.id == version.id)), None)

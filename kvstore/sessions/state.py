@@ -141,8 +141,8 @@ class SessionState:
         self._meta = self.tables.open("meta")
         self._rows = self.tables.open("sessions")
         self.expiries = Schedule(self.tables.open("expiries"), self.saved.schedule_starts)
-        self._grave_rows = self.tables.open("graves")
-        self.graves = Schedule(self._grave_rows, {})
+        self._tombstone_rows = self.tables.open("graves")
+        self.tombstones = Schedule(self._tombstone_rows, {})
 
     def versions(self, place: bytes) -> list[Version]:
         row = self._rows.get(place)
@@ -182,18 +182,18 @@ class SessionState:
             old = self.versions(place)
             for version in old:
                 if 0 < version.expires_ms <= now_ms:
-                    self._bury(place, version)
+                    self._add_tombstone(place, version)
             self._store(place, old, [v for v in old if not 0 < v.expires_ms <= now_ms])
             yield 2
 
-    def has_graves(self, after_ms: int, until_ms: int) -> bool:
+    def has_tombstones(self, after_ms: int, until_ms: int) -> bool:
         times = Range(row_key(after_ms + 1, 0), row_key(until_ms + 1, 0))
-        return any(self._grave_rows.scan(times, False, 1))
+        return any(self._tombstone_rows.scan(times, False, 1))
 
     def forget(self, until_ms: int, limit: int) -> Steps[None]:
         """Free the graves of writes that no more copies can come of."""
-        for time_ms, number, _ in (yield from self.graves.due(until_ms, limit)):
-            self.graves.remove(time_ms, number)
+        for time_ms, number, _ in (yield from self.tombstones.due(until_ms, limit)):
+            self.tombstones.remove(time_ms, number)
             yield 1
 
     def freeze(self) -> Changes:
@@ -209,20 +209,20 @@ class SessionState:
             if new and new.id and new.id == version.id:
                 new = new.joined_with(version)
             elif version.is_in(context):
-                self._bury(place, version)
+                self._add_tombstone(place, version)
             else:
                 kept.append(version)
-        if new and not self._is_buried(new):
+        if new and not self._has_tombstone(new):
             kept = in_order([new, *kept]) if kept else [new]
         self._store(place, old, kept)
 
-    def _bury(self, place: bytes, version: Version) -> None:
+    def _add_tombstone(self, place: bytes, version: Version) -> None:
         if version.id:
-            self.graves.add(time_of(version.id), int.from_bytes(version.id[8:]), place)
+            self.tombstones.add(time_of(version.id), int.from_bytes(version.id[8:]), place)
             self.fresh_bytes += len(place)
 
-    def _is_buried(self, version: Version) -> bool:
-        return bool(version.id and self._grave_rows.get(version.id))
+    def _has_tombstone(self, version: Version) -> bool:
+        return bool(version.id and self._tombstone_rows.get(version.id))
 
     def _store(self, place: bytes, old: list[Version], kept: list[Version]) -> None:
         for version in old:

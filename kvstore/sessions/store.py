@@ -31,21 +31,21 @@ class Winner(NamedTuple):
 
 
 class SessionStore:
-    def __init__(self, member: Member, keeper: SessionApplyLoop) -> None:
+    def __init__(self, member: Member, apply_loop: SessionApplyLoop) -> None:
         self._member = member
-        self._keeper = keeper
-        self.has = keeper.has
-        self.reach = keeper.reach
-        self._coming: dict[bytes, list[int]] = {}  # By place: sizes of versions on their way.
+        self._apply_loop = apply_loop
+        self.has = apply_loop.has
+        self.reach = apply_loop.reach
+        self._in_flight: dict[bytes, list[int]] = {}  # By place: sizes of versions on their way.
 
     @property
     def shown(self) -> Vector:
         """Covers everything that a read can have seen so far."""
-        return self._keeper.shown
+        return self._apply_loop.shown
 
     @property
     def applied(self) -> Vector:
-        return self._keeper.state.saved.vector
+        return self._apply_loop.state.saved.vector
 
     @property
     def takes_ids(self) -> bool:
@@ -59,7 +59,7 @@ class SessionStore:
     @property
     def now_ms(self) -> int:
         """The time that a new write's id should have."""
-        return self._keeper.horizon.now_ms
+        return self._apply_loop.id_window.now_ms
 
     def write(self, write: Write, deadline_ms: float, waiter: Waiter) -> None:
         """The result is a `Written`. With an id, `reach` first even if the vector is empty."""
@@ -69,13 +69,13 @@ class SessionStore:
             if not self._member.profile.has_room:
                 raise DiskFull("this node's disk is nearly full; deletes work")
             if write.context is not None:
-                self._refuse_pile_up(write.place, write.value, write.context, write.id)
-                waiter = _Coming(self._coming, write.place, len(write.value), waiter)
-        self._keeper.writers.submit(write, deadline_ms, waiter)
+                self._check_version_limits(write.place, write.value, write.context, write.id)
+                waiter = _InFlightWrite(self._in_flight, write.place, len(write.value), waiter)
+        self._apply_loop.writers.submit(write, deadline_ms, waiter)
 
     def get(self, place: bytes) -> tuple[list[Version], Vector]:
         """A key's live versions, the winner first, and the context that covers them."""
-        versions = self._keeper.state.versions(place)
+        versions = self._apply_loop.state.versions(place)
         context: Vector = {}
         for version in versions:
             context = join(context, {version.sender: version.count})
@@ -85,7 +85,7 @@ class SessionStore:
         """The winner of each key, and whether there are more."""
         winners: list[Winner] = []
         size = 0
-        for place, versions in self._keeper.state.each(places):
+        for place, versions in self._apply_loop.state.each(places):
             if live := self._live(versions):
                 if len(winners) >= limit or size >= limits.PAGE_BYTES_MAX:
                     return winners, True
@@ -110,7 +110,7 @@ class SessionStore:
                 "a write with a KV-Write-Id needs the KV-Context of a read, or a late copy would "
                 "replace later writes"
             )
-        if not self._keeper.horizon.takes(id_ms := time_of(write.id)):
+        if not self._apply_loop.id_window.takes(id_ms := time_of(write.id)):
             age_s = (self.now_ms - id_ms) / 1000
             raise MistimedWrite(
                 f"the time in this KV-Write-Id is {abs(age_s):,.0f} s "
@@ -119,38 +119,38 @@ class SessionStore:
                 "KV-Time"
             )
 
-    def _refuse_pile_up(self, place: bytes, value: bytes, context: Vector, id: bytes) -> None:
-        versions = self._keeper.state.versions(place)
+    def _check_version_limits(self, place: bytes, value: bytes, context: Vector, id: bytes) -> None:
+        versions = self._apply_loop.state.versions(place)
         kept = [v for v in versions if not (v.is_in(context) or (id and v.id == id))]
         sizes = [len(value), *(len(version.value) for version in kept)]
-        if _is_too_many(sizes):
+        if _exceeds_version_limits(sizes):
             raise TooLarge(
                 "the key has too many concurrent versions; read it with all=true, and write their "
                 "merge with that read's KV-Context"
             )
-        if place in self._coming and _is_too_many(sizes + self._coming[place]):
+        if place in self._in_flight and _exceeds_version_limits(sizes + self._in_flight[place]):
             raise Overloaded("too many concurrent writes to this key are waiting; slow down")
 
 
-class _Coming:
+class _InFlightWrite:
     """Counts a write toward its key's limits until it is answered."""
 
-    __slots__ = ("_coming", "_place", "_size", "_waiter")
+    __slots__ = ("_in_flight", "_place", "_size", "_waiter")
 
     def __init__(
-        self, coming: dict[bytes, list[int]], place: bytes, size: int, waiter: Waiter
+        self, in_flight: dict[bytes, list[int]], place: bytes, size: int, waiter: Waiter
     ) -> None:
-        self._coming, self._place, self._size, self._waiter = coming, place, size, waiter
-        coming.setdefault(place, []).append(size)
+        self._in_flight, self._place, self._size, self._waiter = in_flight, place, size, waiter
+        in_flight.setdefault(place, []).append(size)
 
     def set_result(self, result: object) -> None:
-        (sizes := self._coming[self._place]).remove(self._size)
+        (sizes := self._in_flight[self._place]).remove(self._size)
         if not sizes:
-            del self._coming[self._place]
+            del self._in_flight[self._place]
         self._waiter.set_result(result)
 
 
-def _is_too_many(sizes: list[int]) -> bool:
+def _exceeds_version_limits(sizes: list[int]) -> bool:
     return (
         len(sizes) > limits.SESSION_VERSIONS_MAX or sum(sizes) > limits.SESSION_VERSIONS_BYTES_MAX
     )

@@ -7,8 +7,8 @@ second copy. The answer is the number of copies and the message's clock.
 from collections import deque
 from typing import NamedTuple
 
-from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.state import Promise, Write, encode_writes, key_of, time_of
+from kvstore.sessions.write_ids import WriteIdWindow
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.vector import Vector
@@ -26,10 +26,10 @@ class Written(NamedTuple):
 
 
 class Writers:
-    def __init__(self, context: Context, causal: CausalMulticast, horizon: Horizon) -> None:
+    def __init__(self, context: Context, causal: CausalMulticast, id_window: WriteIdWindow) -> None:
         self._context = context
         self._causal = causal
-        self._horizon = horizon
+        self._id_window = id_window
         self.promise: Promise | None = None  # For the next message.
         self.queue: deque[tuple[Write, float, Waiter]] = deque()
         self.sent: deque[tuple[Stamped, Waiting]] = deque()
@@ -38,12 +38,12 @@ class Writers:
         self._next_ms = 0.0
 
     @property
-    def has_news(self) -> bool:
+    def has_unsent(self) -> bool:
         return bool(self.queue or self.promise)
 
     @property
     def can_stamp(self) -> bool:
-        return self.has_news and not self.sent and self._causal.slot is not None
+        return self.has_unsent and not self.sent and self._causal.slot is not None
 
     def submit(self, write: Write, deadline_ms: float, waiter: Waiter) -> None:
         timers = self._context.timers
@@ -74,9 +74,9 @@ class Writers:
             self.queue and size < context.timers.batch_bytes_max and len(writes) < _BATCH_WRITES_MAX
         ):
             write, deadline_ms, waiter = self.queue.popleft()
-            if write.id and not self._horizon.takes(time_of(write.id)):  # It aged while it waited.
+            if write.id and not self._id_window.takes(time_of(write.id)):  # It aged in the queue.
                 self._bytes -= len(write.value or b"")
-                self._tell([(deadline_ms, waiter)], Failure.UNAVAILABLE)
+                self._resolve([(deadline_ms, waiter)], Failure.UNAVAILABLE)
                 continue
             writes.append(write)
             waiting.append((deadline_ms, waiter))
@@ -101,7 +101,7 @@ class Writers:
                 return
             self.sent.popleft()
             self._bytes -= len(message.payload)
-            self._tell(waiting, Written(copies, message.clock))
+            self._resolve(waiting, Written(copies, message.clock))
 
     def expire(self, applied: Vector) -> None:
         now_ms = self._context.now_ms
@@ -109,13 +109,13 @@ class Writers:
             if late := [item for item in waiting if item[0] <= now_ms]:
                 waiting[:] = [item for item in waiting if item[0] > now_ms]
                 done = applied.get(message.sender, 0) >= message.count
-                self._tell(late, Written(1, message.clock) if done else Failure.UNKNOWN)
+                self._resolve(late, Written(1, message.clock) if done else Failure.UNKNOWN)
         if late_writes := [item for item in self.queue if item[1] <= now_ms]:
             self.queue = deque(item for item in self.queue if item[1] > now_ms)
             self._bytes -= sum(len(write.value or b"") for write, _, _ in late_writes)
-            self._tell([item[1:] for item in late_writes], Failure.UNAVAILABLE)
+            self._resolve([item[1:] for item in late_writes], Failure.UNAVAILABLE)
 
-    def _tell(self, waiting: Waiting, result: Written | Failure) -> None:
+    def _resolve(self, waiting: Waiting, result: Written | Failure) -> None:
         self._count -= len(waiting)
         for _, waiter in waiting:
             waiter.set_result(result)

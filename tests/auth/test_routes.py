@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from kvstore.api.secrets import new_token
-from kvstore.frontends.etcd import routes as etcd
+from kvstore.frontends.etcd.gateway import routes as etcd
 from kvstore.frontends.rest.routes import DESCRIBED
 from kvstore.frontends.route import Rule
 from tests.frontends.rest.leases_and_locks import grant, post

@@ -33,17 +33,17 @@ def _survives_the_log(value, kind):
 
 
 TOKEN_SEEDS = [
-    positions.write_token(CLUSTER, 7, {}),
-    positions.write_token(CLUSTER, 10**17, {2**63: 1, 5: 0}),
+    positions.write_position(CLUSTER, 7, {}),
+    positions.write_position(CLUSTER, 10**17, {2**63: 1, 5: 0}),
     positions.write_context(CLUSTER, b"place", {1: 2}),
 ]
 
 
 def token(data):
     with _refusable():
-        read = positions.read_token(_text(data), CLUSTER)
-        again = positions.write_token(CLUSTER, read.revision, read.vector)
-        assert positions.parse_token(again.decode()) == (CLUSTER, read)
+        read = positions.read_position(_text(data), CLUSTER)
+        again = positions.write_position(CLUSTER, read.revision, read.vector)
+        assert positions.parse_position(again.decode()) == (CLUSTER, read)
         _survives_the_log(read, positions.CausalPosition)
     with _refusable():
         vector = positions.read_context(_text(data), CLUSTER, b"place")

@@ -4,8 +4,8 @@ from itertools import permutations
 
 import pytest
 
-from kvstore.sessions.horizon import Horizon
 from kvstore.sessions.state import SessionState, Write, encode, encode_writes, id_of, time_of
+from kvstore.sessions.write_ids import WriteIdWindow
 from kvstore.sessions.writers import Written
 from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.messages import Stamped
@@ -43,7 +43,7 @@ def take_copy(node, made):
     assert isinstance(send(node, made), Written)
 
 
-def graves(node):
+def tombstones(node):
     return list(node.node.session_apply_loop.state.tables.open("graves").items(EVERYTHING))
 
 
@@ -70,7 +70,7 @@ def test_a_copy_on_a_node_that_was_cut_off_does_not_undo_a_delete(timers, cut_of
     settle(sim)
     assert everywhere(sim, b"user") == []
     assert said(a, MERGED) == (timers is NO_BACKLOG)
-    sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
+    sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
     assert [send(node, login) for node in sim] == [Failure.UNAVAILABLE] * 3
 
 
@@ -137,7 +137,7 @@ def test_a_restarted_node_keeps_its_promise_though_its_clock_went_back():
     sim, a, _, _ = cluster(policy=StorageSettings(write_id_ms=WINDOW_MS, flush_ms=1e9))
     take_copy(a, login := with_id(a, b"user", b"ann"))
     write(a, b"user")
-    sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
+    sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
     for node in sim:
         node.kill()
     a.clock.wall_offset_ms -= 3_600_000
@@ -153,7 +153,7 @@ def test_a_new_disk_takes_no_id_until_it_has_had_the_clusters_time():
     sim, a, _, c = cluster(policy=BRIEF)
     take_copy(a, login := with_id(a, b"user", b"ann"))
     write(a, b"user")
-    sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
+    sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
     c.wipe()
     c.clock.wall_offset_ms -= a.node.sessions.now_ms - time_of(login.id) + WINDOW_MS / 2
     with sim.network.drop(lambda packet: packet.receiver == c.id and packet.kind != "Heartbeat"):
@@ -183,9 +183,9 @@ def test_ids_are_forgotten_once_a_lost_disk_is_replaced():
     take_copy(a, with_id(a, b"user", b"ann"))
     write(a, b"user")
     sim.run_for(3 * WINDOW_MS)
-    assert graves(a) and graves(b)
+    assert tombstones(a) and tombstones(b)
     c.start()
-    sim.run_until(lambda: not any(map(graves, sim)), "the ids to be forgotten")
+    sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
 
 
 def test_a_checkpoint_has_one_version_of_a_write_and_none_of_a_deleted_one():
@@ -224,15 +224,15 @@ def ignore_write_ids(plant):
     plant("tests.simulation.workloads.sessions.id_of", lambda *_: b"")
 
 
-def dig_no_graves(plant):
-    plant(SessionState, "_bury", lambda self, place, version: None)
+def keep_no_tombstones(plant):
+    plant(SessionState, "_add_tombstone", lambda self, place, version: None)
 
 
 def forget_ids_by_the_clock_alone(plant):
-    plant(Horizon, "forgettable_ms", lambda self, state: self.now_ms - self._window_ms)
+    plant(WriteIdWindow, "forgettable_ms", lambda self, state: self.now_ms - self._window_ms)
 
 
-BUGS = [ignore_write_ids, dig_no_graves, forget_ids_by_the_clock_alone]
+BUGS = [ignore_write_ids, keep_no_tombstones, forget_ids_by_the_clock_alone]
 
 
 @pytest.mark.parametrize("bug", BUGS)

@@ -35,12 +35,12 @@ class Cursor(msgspec.Struct, array_like=True):
     reverse: bool
 
 
-def write_token(cluster: int, revision: int, vector: Vector) -> bytes:
+def write_position(cluster: int, revision: int, vector: Vector) -> bytes:
     text = b"%x.%d" % (cluster, revision)
     return text + b"".join([b".%x-%d" % slot for slot in vector.items()]) if vector else text
 
 
-def parse_token(text: str, what: str = "KV-Token") -> tuple[int, CausalPosition]:
+def parse_position(text: str, what: str = "KV-Token") -> tuple[int, CausalPosition]:
     """A token, and the cluster that it is from."""
     if not (match := _SHAPE.fullmatch(text)):
         raise InvalidRequest(f"{what} {quoted(text)} is not one that a reply gave")
@@ -50,27 +50,27 @@ def parse_token(text: str, what: str = "KV-Token") -> tuple[int, CausalPosition]
     )
 
 
-def read_token(text: str, cluster: int, what: str = "KV-Token") -> CausalPosition:
-    theirs, token = parse_token(text, what)
+def read_position(text: str, cluster: int, what: str = "KV-Token") -> CausalPosition:
+    theirs, position = parse_position(text, what)
     check_cluster(what, theirs, cluster)
-    return token
+    return position
 
 
 def write_context(cluster: int, place: bytes, vector: Vector) -> bytes:
-    return write_token(cluster, crc32(place), vector)
+    return write_position(cluster, crc32(place), vector)
 
 
 def read_context(text: str, cluster: int, place: bytes) -> Vector:
-    token = read_token(text, cluster, "KV-Context")
-    if token.revision != crc32(place):
+    position = read_position(text, cluster, "KV-Context")
+    if position.revision != crc32(place):
         raise InvalidRequest("this KV-Context came with a read of another key")
-    return {slot: count for slot, count in token.vector.items() if count}
+    return {slot: count for slot, count in position.vector.items() if count}
 
 
 def narrow_context(text: str, key: bytes) -> str:
     """From the context of a session's list, make the context of one key in it."""
-    cluster, token = parse_token(text, "KV-Context")
-    return write_token(cluster, crc32(key, token.revision), token.vector).decode()
+    cluster, position = parse_position(text, "KV-Context")
+    return write_position(cluster, crc32(key, position.revision), position.vector).decode()
 
 
 def write_cursor(cursor: Cursor) -> str:
@@ -92,11 +92,11 @@ def read_cursor(text: str, cluster: int) -> Cursor:
 
 
 def write_history_cursor(cluster: int, serial: int) -> str:
-    return write_token(cluster, serial, {}).decode()
+    return write_position(cluster, serial, {}).decode()
 
 
 def read_history_cursor(text: str, cluster: int) -> int:
-    return read_token(text, cluster, "cursor").revision
+    return read_position(text, cluster, "cursor").revision
 
 
 def check_cluster(what: str, theirs: int, ours: int) -> None:

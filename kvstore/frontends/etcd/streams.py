@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError
-from kvstore.frontends.etcd import messages
-from kvstore.frontends.etcd.messages import Messages
+from kvstore.frontends.etcd.gateway import messages
+from kvstore.frontends.etcd.gateway.messages import Messages
 from kvstore.net.http1.connection import Connection
 from kvstore.service.service import Service
 from kvstore.state.keys import Counters

@@ -34,13 +34,13 @@ _NOTHING_SEEN = CausalPosition()
 
 def seen_by(service: Service, request: Request) -> CausalPosition:
     if text := request.headers.get(b"kv-token"):
-        return positions.read_token(text.decode("latin-1"), service.cluster)
+        return positions.read_position(text.decode("latin-1"), service.cluster)
     return _NOTHING_SEEN
 
 
 def position_header(service: Service, seen: CausalPosition, revision: int = 0) -> bytes:
     """A `KV-Token` that covers what the request had seen, and the revision of its reply."""
-    text = positions.write_token(service.cluster, max(revision, seen.revision), seen.vector)
+    text = positions.write_position(service.cluster, max(revision, seen.revision), seen.vector)
     return b"KV-Token: %s\r\n" % text
 
 

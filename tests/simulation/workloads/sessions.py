@@ -90,8 +90,8 @@ class Sessions:
             values = [version.value for version in node.sessions.get(place)[0]]
             self._saw(_Memory(set(past)), place, values)
         if (window_ms := sim.policy.write_id_ms) < _PATIENCE_MS:
-            await sim.scheduler.when(lambda: not _old_graves(sim), _PATIENCE_MS + 2 * window_ms)
-            require(not (old := _old_graves(sim)), "ids are forgotten", f"{old} still keep some")
+            await sim.scheduler.when(lambda: not _old_tombstones(sim), _PATIENCE_MS + 2 * window_ms)
+            require(not (old := _old_tombstones(sim)), "ids are forgotten", f"{old} keep some")
 
     async def _get(self, client, memory, place):
         if not isinstance(read := await client.read_session(place), Failure):
@@ -204,12 +204,12 @@ def unsettled(sim):
     return next((f"{s} differs from {first}" for s in sim if _lasting(s) != _lasting(first)), None)
 
 
-def _old_graves(sim):
+def _old_tombstones(sim):
     """The nodes that keep an id from before now. One from a clock that was far ahead may stay."""
     return [
         server
         for server in sim
-        if server.node.session_apply_loop.state.graves.any_due(server.node.sessions.now_ms)
+        if server.node.session_apply_loop.state.tombstones.any_due(server.node.sessions.now_ms)
     ]
 
 

@@ -7,9 +7,9 @@ from kvstore.api.errors import (
     quoted,
 )
 from kvstore.frontends.contexts import secret_of
-from kvstore.frontends.etcd import forms, shapes
 from kvstore.frontends.etcd.errors import Code, refusal
-from kvstore.frontends.etcd.shapes import respond
+from kvstore.frontends.etcd.gateway import forms, shapes
+from kvstore.frontends.etcd.gateway.shapes import respond
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response, json_response
 from kvstore.service.service import Service

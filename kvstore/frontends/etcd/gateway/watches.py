@@ -8,10 +8,10 @@ import orjson
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest, KVError, Unavailable
 from kvstore.api.operations import Scan
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.etcd import forms, shapes
-from kvstore.frontends.etcd.forms import Form, flag, integer
-from kvstore.frontends.etcd.keys import Pages
-from kvstore.frontends.etcd.messages import Events, Messages
+from kvstore.frontends.etcd.gateway import forms, shapes
+from kvstore.frontends.etcd.gateway.forms import Form, flag, integer
+from kvstore.frontends.etcd.gateway.keys import Pages
+from kvstore.frontends.etcd.gateway.messages import Events, Messages
 from kvstore.frontends.etcd.streams import Stream, Streams, Watch
 from kvstore.net.clock import now_ms
 from kvstore.net.http1.request import Request

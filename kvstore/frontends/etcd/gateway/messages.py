@@ -6,8 +6,9 @@ from typing import NamedTuple
 import orjson
 
 from kvstore.api.errors import HistoryTrimmed, KVError
-from kvstore.frontends.etcd import errors, shapes
-from kvstore.frontends.etcd.shapes import Json
+from kvstore.frontends.etcd import errors
+from kvstore.frontends.etcd.gateway import shapes
+from kvstore.frontends.etcd.gateway.shapes import Json
 from kvstore.service.service import Service
 from kvstore.state.keys import Keys, Record
 

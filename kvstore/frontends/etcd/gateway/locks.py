@@ -11,11 +11,11 @@ from kvstore.api.errors import (
 )
 from kvstore.api.rest import requests
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.etcd import forms, shapes
 from kvstore.frontends.etcd.errors import Code, refusal, result_of
-from kvstore.frontends.etcd.leases import new_lease
-from kvstore.frontends.etcd.shapes import respond
-from kvstore.frontends.etcd.steps import lease_in
+from kvstore.frontends.etcd.gateway import forms, shapes
+from kvstore.frontends.etcd.gateway.leases import new_lease
+from kvstore.frontends.etcd.gateway.shapes import respond
+from kvstore.frontends.etcd.gateway.txns import lease_in
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
 from kvstore.service.service import Service

@@ -6,11 +6,11 @@ from typing import Any
 
 from kvstore.api import limits
 from kvstore.api.operations import Scan
-from kvstore.frontends.etcd import forms, shapes
 from kvstore.frontends.etcd.errors import refusal
-from kvstore.frontends.etcd.forms import Form, flag, integer
+from kvstore.frontends.etcd.gateway import forms, shapes
+from kvstore.frontends.etcd.gateway.forms import Form, flag, integer
+from kvstore.frontends.etcd.gateway.shapes import Json
 from kvstore.frontends.etcd.revisions import from_etcd, named_by
-from kvstore.frontends.etcd.shapes import Json
 from kvstore.state.keys import Record
 from kvstore.state.results import Scanned
 from kvstore.state.spans import Span

@@ -18,7 +18,7 @@ from kvstore_cluster.member import Member
 _PROMISES_PER_WINDOW = 10
 
 
-class Horizon:
+class WriteIdWindow:
     def __init__(self, member: Member, window_ms: int) -> None:
         self._member = member
         self._window_ms = window_ms
@@ -51,7 +51,7 @@ class Horizon:
             return None
         expired_ms = self._member.discipline.surely_past_ms() - self._window_ms
         expired_ms -= expired_ms % (self._window_ms // _PROMISES_PER_WINDOW)
-        if expired_ms > self._promised_ms and state.has_graves(self._promised_ms, expired_ms):
+        if expired_ms > self._promised_ms and state.has_tombstones(self._promised_ms, expired_ms):
             self._promised_ms = expired_ms
         promise = Promise(self._promised_ms, slots)
         if not promise.until_ms or promise in (self._made, state.saved.promises.get(causal.slot)):

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.etcd import forms, shapes, steps
 from kvstore.frontends.etcd.errors import ON_KEYS, result_of
-from kvstore.frontends.etcd.ranges import Query, pairs_of, span_in
+from kvstore.frontends.etcd.gateway import forms, shapes, txns
+from kvstore.frontends.etcd.gateway.ranges import Query, pairs_of, span_in
+from kvstore.frontends.etcd.gateway.shapes import respond
 from kvstore.frontends.etcd.revisions import from_etcd
-from kvstore.frontends.etcd.shapes import respond
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON, Response, json_response
 from kvstore.service.futures import in_slices
@@ -37,19 +37,19 @@ async def read_range(service: Service, request: Request, _: bytes) -> Response |
 
 
 async def put(service: Service, request: Request, _: bytes) -> Response:
-    step = steps.put(forms.read(await request.read()))
-    if type(step.operation) is not ops.Put:
-        return await _run(service, request, step)
-    result_of(outcome := await service.write(context_of(request), ops.Command(step.operation)))
+    op = txns.put(forms.read(await request.read()))
+    if type(op.operation) is not ops.Put:
+        return await _run(service, request, op)
+    result_of(outcome := await service.write(context_of(request), ops.Command(op.operation)))
     return respond(service, {}, outcome.revision)
 
 
 async def delete(service: Service, request: Request, _: bytes) -> Response:
-    return await _run(service, request, steps.delete(forms.read(await request.read())))
+    return await _run(service, request, txns.delete(forms.read(await request.read())))
 
 
 async def txn(service: Service, request: Request, _: bytes) -> Response:
-    return await _run(service, request, steps.txn(forms.read(await request.read())))
+    return await _run(service, request, txns.txn(forms.read(await request.read())))
 
 
 async def compact(service: Service, request: Request, _: bytes) -> Response:
@@ -59,13 +59,13 @@ async def compact(service: Service, request: Request, _: bytes) -> Response:
     return respond(service, {}, outcome.revision)
 
 
-async def _run(service: Service, request: Request, step: steps.Step) -> Response:
-    if ops.may_write(step.operation):
-        outcome = await service.write(context_of(request), ops.Command(step.operation))
+async def _run(service: Service, request: Request, op: txns.RequestOp) -> Response:
+    if ops.may_write(op.operation):
+        outcome = await service.write(context_of(request), ops.Command(op.operation))
     else:
-        outcome = await service.keys.read(context_of(request), step.operation)
+        outcome = await service.keys.read(context_of(request), op.operation)
     result = result_of(outcome, ON_KEYS)
-    answer = await in_slices(step.answer(result, steps.Progress(outcome.revision)))
+    answer = await in_slices(op.answer(result, txns.Headers(outcome.revision)))
     answer["header"] = shapes.header(service, outcome.revision)
     return json_response(answer)
 

@@ -9,10 +9,10 @@ from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.errors import ConditionFailed, LeaseNotFound
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.etcd import forms, shapes
 from kvstore.frontends.etcd.errors import Code, refusal, result_of
-from kvstore.frontends.etcd.shapes import Json, respond
-from kvstore.frontends.etcd.steps import lease_in
+from kvstore.frontends.etcd.gateway import forms, shapes
+from kvstore.frontends.etcd.gateway.shapes import Json, respond
+from kvstore.frontends.etcd.gateway.txns import lease_in
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON, Response
 from kvstore.service.service import Service
