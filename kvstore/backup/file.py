@@ -96,7 +96,7 @@ def _open(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[bytes, bytes]]]:
 
 
 @contextmanager
-def appearing_whole(path: Path) -> Iterator[IO[bytes]]:
+def write_atomically(path: Path) -> Iterator[IO[bytes]]:
     """Write a file that takes its name only once it is complete and synced."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -23,7 +23,7 @@ from kvstore.api.secrets import new_token, token_hash
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import Kind
 from kvstore.backup.manifest import Manifest, time_text
-from kvstore.backup.refounding import refound, rewind
+from kvstore.backup.new_cluster import rewind, start_new_cluster
 from kvstore.backup.replay import At, replay
 from kvstore.sessions.apply_loop import Delivered, recover_after
 from kvstore.sessions.state import SessionState
@@ -32,13 +32,13 @@ from kvstore.state.access import Access, AccessToken
 from kvstore.state.machine import Machine
 from kvstore.state.steps import Steps
 from kvstore.storage import writer
-from kvstore.storage.aside import ASIDE
 from kvstore.storage.database import Database
 from kvstore.storage.directory import CLUSTER, DataDirectory, VolumeDirectory, check_format
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
 from kvstore.storage.log_files import END, TORN, LogFiles, LostEnd
 from kvstore.storage.lost import LOST
+from kvstore.storage.quarantine import DAMAGED_FOLDER
 from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
@@ -50,7 +50,7 @@ from kvstore_cluster.total_order.log import Log, LogGap
 S = TypeVar("S", Machine, SessionState)
 
 # With no seal, every row is audited.
-_NOT_COPIED = "lost+found", "incoming", "SEAL", TORN, CLUSTER, ASIDE, LOST
+_NOT_COPIED = "lost+found", "incoming", "SEAL", TORN, CLUSTER, DAMAGED_FOLDER, LOST
 
 
 class RestoreError(Exception):
@@ -85,7 +85,7 @@ def from_backup(
                 sessions.run(sessions.state.apply(message))
             sessions.state.saved.index = 0
         with _Editor(directory.ordered, Machine) as keys:
-            return _found(keys, directory, node, at, tokens)
+            return _bootstrap(keys, directory, node, at, tokens)
 
 
 def audit(file: IO[bytes]) -> Manifest:
@@ -148,7 +148,7 @@ def from_directory(
         with _Editor(directory.ordered, Machine) as keys:
             with _log_of(directory.ordered, directory.path) as log:
                 _replay(Wal(log, 0, Entry, Record), keys, at)
-            return _found(keys, directory, node, at, tokens)
+            return _bootstrap(keys, directory, node, at, tokens)
 
 
 class _Editor(Generic[S]):
@@ -168,13 +168,13 @@ class _Editor(Generic[S]):
             if kind is None:
                 self._flush()
         if kind is None:
-            writer.vouch_for(self._path)
+            writer.store_checksum(self._path)
 
     def run(self, steps: Steps[object]) -> None:
-        policy = StorageSettings()
+        settings = StorageSettings()
         for _ in steps:
             fresh_rows, fresh_bytes = self.state.tables.fresh_rows, self.state.fresh_bytes
-            if fresh_rows > policy.flush_rows or fresh_bytes > policy.flush_bytes:
+            if fresh_rows > settings.flush_rows or fresh_bytes > settings.flush_bytes:
                 self._flush()
 
     def _flush(self) -> None:
@@ -304,7 +304,7 @@ def _settle_tokens(access: Access, choice: Tokens | None, now_ms: int) -> str | 
     return secret
 
 
-def _found(
+def _bootstrap(
     keys: "_Editor[Machine]",
     directory: DataDirectory,
     node: int,
@@ -319,7 +319,7 @@ def _found(
         keys.run(rewind(machine, history.revision_at(machine.keys, at.ms)))
     old_revision = machine.revision
     disk, cluster = (SystemRandom().randrange(1, 1 << 63) for _ in range(2))
-    keys.run(refound(machine, node, disk, time.time() * 1000))
+    keys.run(start_new_cluster(machine, node, disk, time.time() * 1000))
     directory.raise_format(machine.level)
     with closing(LogFiles(directory.ordered.log, 0)) as files:
         wal = Wal(files, StorageSettings().segment_bytes, Entry, Record)

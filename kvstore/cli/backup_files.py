@@ -40,7 +40,7 @@ def fetch(db: "Admin", path: Path) -> Manifest:
         try:
             with (
                 _unwinding_on_signals(),
-                backup_file.appearing_whole(path.resolve()) as file,
+                backup_file.write_atomically(path.resolve()) as file,
                 progress("Backing up", None) as advance,
                 db.backup_from(url) as next_piece,
             ):

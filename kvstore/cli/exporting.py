@@ -69,10 +69,10 @@ def export(db: Client, out: Output, file: str, prefix: bytes) -> None:
 def _opened(file: str) -> AbstractContextManager[IO[bytes]]:
     from pathlib import Path
 
-    from kvstore.backup.file import appearing_whole
+    from kvstore.backup.file import write_atomically
 
     if file == "-":
         return nullcontext(sys.stdout.buffer)
     if (path := Path(file)).exists() and not path.is_file():  # A pipe or a device: not replaced.
         return path.open("wb")
-    return appearing_whole(path.resolve())
+    return write_atomically(path.resolve())

@@ -137,7 +137,7 @@ def serve(
         ntp_poll_ms=ntp_poll,
         trace=trace,
         timers=Timers(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
-        policy=StorageSettings(history_ms=history, history_bytes_max=history_size),
+        storage=StorageSettings(history_ms=history, history_bytes_max=history_size),
     )
     log = logs.start(node, as_json=log_format == "json")
     try:

@@ -19,7 +19,7 @@ from kvstore.service.futures import Future, Job
 T = TypeVar("T")
 
 _FOREIGN = "a handler awaited a {}, which cannot resume it; wrap that in `in_task`"
-_TURN_S = 0.005
+_SLICE_S = 0.005
 
 
 class Scheduler:
@@ -32,10 +32,10 @@ class Scheduler:
         self._ready.append(job)
         if not self._due:
             self._due = True
-            self._call_soon(self._take_turn)
+            self._call_soon(self._run_ready)
 
-    def _take_turn(self) -> None:
-        ready, resume, until = self._ready, self.run, monotonic() + _TURN_S
+    def _run_ready(self) -> None:
+        ready, resume, until = self._ready, self.run, monotonic() + _SLICE_S
         try:
             for _ in range(len(ready)):  # Whoever pauses goes on in a later turn.
                 job = ready.popleft()
@@ -55,7 +55,7 @@ class Scheduler:
         finally:
             self._due = bool(ready)
             if ready:
-                self._call_soon(self._take_turn)
+                self._call_soon(self._run_ready)
 
 
 async def in_task(work: Coroutine[Any, Any, T]) -> T:

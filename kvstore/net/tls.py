@@ -29,7 +29,7 @@ class TlsError(ConnectionError):
     """Given to the protocol's `connection_lost`."""
 
 
-class Port:
+class TlsEndpoint:
     """What the connections of one port, or one dialer, share."""
 
     def __init__(self, context: Callable[[], ssl.SSLContext], plain_reply: bytes = b"") -> None:
@@ -38,13 +38,13 @@ class Port:
         self.buffer = memoryview(bytearray(_PIECE_BYTES))
         self._handshakes: deque[Callable[[], None]] = deque()
 
-    def shake_later(self, step: Callable[[], None]) -> None:
+    def queue_handshake(self, step: Callable[[], None]) -> None:
         """Handshakes take turns, so that a crowd of new clients cannot hold up the event loop."""
         self._handshakes.append(step)
         if len(self._handshakes) == 1:
-            asyncio.get_running_loop().call_soon(self._shake_some, time.monotonic())
+            asyncio.get_running_loop().call_soon(self._run_handshakes, time.monotonic())
 
-    def _shake_some(self, since: float) -> None:
+    def _run_handshakes(self, since: float) -> None:
         """For as long as other work has just taken, so that a busy node still lets clients in."""
         now = time.monotonic()
         until = now + min(max(now - since, _HANDSHAKES_S_MIN), _HANDSHAKES_S_MAX)
@@ -55,10 +55,10 @@ class Port:
                     break
         finally:
             if self._handshakes:
-                asyncio.get_running_loop().call_soon(self._shake_some, time.monotonic())
+                asyncio.get_running_loop().call_soon(self._run_handshakes, time.monotonic())
 
 
-class Tls(asyncio.BufferedProtocol, asyncio.Transport):
+class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
     """The socket's protocol, and the transport of `protocol`. With `expected`, it is the dialer.
 
     `protocol` is connected at once, so its limits and timeouts cover the handshake. It is given no
@@ -66,27 +66,31 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
     """
 
     def __init__(
-        self, port: Port, protocol: asyncio.BaseProtocol, expected: str | None = None
+        self, endpoint: TlsEndpoint, protocol: asyncio.BaseProtocol, expected: str | None = None
     ) -> None:
-        self._port = port
+        self._endpoint = endpoint
         self._protocol = protocol
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._ssl = port.context().wrap_bio(self._incoming, self._outgoing, not expected, expected)
-        self.settled = asyncio.Event()  # The handshake has succeeded, or the connection is lost.
+        self._ssl = endpoint.context().wrap_bio(
+            self._incoming, self._outgoing, not expected, expected
+        )
+        self.handshake_ended = (
+            asyncio.Event()
+        )  # The handshake has succeeded, or the connection is lost.
         self._secure = False
         self._begun = bool(expected)
         self._reading = True
         self._blocked = False  # The socket's transport has asked for a pause.
         self._unsent: deque[memoryview] = deque()  # Encrypted only as the socket takes it.
         self._unsent_bytes = 0
-        self._ending: Callable[[], None] | None = None  # What follows the last byte.
+        self._after_last_byte: Callable[[], None] | None = None  # What follows the last byte.
         self._closing = False
         self._error: TlsError | None = None
 
     # What the protocol calls.
 
     def write(self, data: Bytes) -> None:
-        if self._ending or not data:
+        if self._after_last_byte or not data:
             return
         if self._secure and not self._blocked and not self._unsent and len(data) <= _PIECE_BYTES:
             self._send(data)
@@ -116,13 +120,13 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
         return True
 
     def write_eof(self) -> None:
-        if not self._ending:
-            self._ending = self._raw.write_eof
+        if not self._after_last_byte:
+            self._after_last_byte = self._raw.write_eof
             self._flush()
 
     def close(self) -> None:
         if not self._closing:
-            self._closing, self._ending = True, self._raw.close
+            self._closing, self._after_last_byte = True, self._raw.close
             self._flush()
         if not self._secure:
             self._raw.close()
@@ -139,7 +143,7 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
 
     def resume_reading(self) -> None:
         self._reading = True
-        asyncio.get_running_loop().call_soon(self._read_on)
+        asyncio.get_running_loop().call_soon(self._continue_reading)
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         self._protocol = protocol
@@ -155,15 +159,15 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
         self._raw = cast(asyncio.Transport, transport)
         self._protocol.connection_made(self)
         if self._begun:
-            self._shake()
+            self._handshake()
 
     def get_buffer(self, size_hint: int) -> memoryview:
-        return self._port.buffer
+        return self._endpoint.buffer
 
     def buffer_updated(self, size: int) -> None:
-        data = self._port.buffer[:size]
+        data = self._endpoint.buffer[:size]
         if self._secure:
-            if not self._ending:
+            if not self._after_last_byte:
                 self._incoming.write(data)
                 self._deliver()
         elif self._error:
@@ -172,7 +176,7 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
             self._begun = True
             self._incoming.write(data)
             self._raw.pause_reading()
-            self._port.shake_later(self._shake)
+            self._endpoint.queue_handshake(self._handshake)
         else:
             self._refuse_plain()
 
@@ -192,15 +196,15 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._unsent.clear()
-        self._unsent_bytes, self._ending = 0, None
-        self.settled.set()
+        self._unsent_bytes, self._after_last_byte = 0, None
+        self.handshake_ended.set()
         # The two refer to each other, and the collector runs rarely.
         protocol, self._protocol = self._protocol, asyncio.Protocol()
         protocol.connection_lost(self._error or error)
 
     # Between the two.
 
-    def _shake(self) -> None:
+    def _handshake(self) -> None:
         if self.is_closing():
             return
         try:
@@ -212,11 +216,11 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
             return
         self._raw.write(self._outgoing.read())
         if self._secure:
-            self.settled.set()
+            self.handshake_ended.set()
             self._flush()
-        self._read_on()
+        self._continue_reading()
 
-    def _read_on(self) -> None:
+    def _continue_reading(self) -> None:
         if self._secure:
             self._deliver()
         if self._reading and not self._raw.is_closing():
@@ -224,10 +228,10 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
 
     def _deliver(self) -> None:
         """Hand over all that has arrived, unless the protocol asks for a pause."""
-        while self._reading and not self._ending and not self._raw.is_closing():
+        while self._reading and not self._after_last_byte and not self._raw.is_closing():
             protocol = self._protocol
             buffered = protocol if isinstance(protocol, asyncio.BufferedProtocol) else None
-            buffer = memoryview(buffered.get_buffer(-1)) if buffered else self._port.buffer
+            buffer = memoryview(buffered.get_buffer(-1)) if buffered else self._endpoint.buffer
             size, ended = self._decrypt_into(buffer)
             if size and buffered:
                 buffered.buffer_updated(size)
@@ -267,13 +271,13 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
                 unsent.appendleft(data[_PIECE_BYTES:])
             self._unsent_bytes -= len(piece := data[:_PIECE_BYTES])
             self._send(piece)
-        if self._secure and self._ending and not unsent and not self._raw.is_closing():
+        if self._secure and self._after_last_byte and not unsent and not self._raw.is_closing():
             with suppress(ssl.SSLError):  # It would wait for the other side's goodbye.
                 self._ssl.unwrap()
-            if goodbye := self._outgoing.read():
-                self._raw.write(goodbye)
+            if close_notify := self._outgoing.read():
+                self._raw.write(close_notify)
             if not self._raw.is_closing():
-                self._ending()
+                self._after_last_byte()
 
     def _send(self, data: Bytes) -> None:
         if self._raw.is_closing():
@@ -287,14 +291,14 @@ class Tls(asyncio.BufferedProtocol, asyncio.Transport):
 
     def _refuse_plain(self) -> None:
         self._error = TlsError("it does not use TLS")
-        if self._port.plain_reply:  # Closing with its body unread would reset the connection.
-            self._raw.write(self._port.plain_reply)
+        if self._endpoint.plain_reply:  # Closing with its body unread would reset the connection.
+            self._raw.write(self._endpoint.plain_reply)
             if not self._raw.is_closing():
                 self._raw.write_eof()
         else:
             self._raw.close()
 
-    def _fail(self, reason: str, last_words: bytes) -> None:
+    def _fail(self, reason: str, alert: bytes) -> None:
         self._error = TlsError(reason)
-        self._raw.write(last_words)
+        self._raw.write(alert)
         self._raw.close()

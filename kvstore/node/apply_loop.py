@@ -53,7 +53,7 @@ class ApplyLoop:
     def on_tick(self) -> None:
         member, context, machine = self._member, self._member.context, self.machine
         overdue_ms = context.awake_ms - context.timers.disk_timeout_ms
-        moved = self._sync_began_ms, self.flusher.moved_ms
+        moved = self._sync_began_ms, self.flusher.progress_ms
         member.stalled = any(ms is not None and ms < overdue_ms for ms in moved)
         self.revision_waiters.expire(context.now_ms)
         self.lock_waiters.expire(context.now_ms)
@@ -87,7 +87,7 @@ class ApplyLoop:
         return False
 
     def on_flushed(self, snapshot: Snapshot) -> None:
-        self.flusher.moved_ms = None
+        self.flusher.progress_ms = None
         self.machine.tables.thaw(snapshot)
         wal, flushed, policy = self._wal, self.flusher.index, self._policy
         unwanted = wal.cut(min(flushed, self._member.needed_by_peers()), policy.log_keep_bytes)
@@ -103,7 +103,7 @@ class ApplyLoop:
 
     def install(self, snapshot: Snapshot) -> None:
         """Replace the state with a peer's, which is durable. No flush may be in flight."""
-        assert self.flusher.moved_ms is None
+        assert self.flusher.progress_ms is None
         self.machine = machine = Machine(snapshot)
         assert machine.position.index > self._member.applied
         self._applying = None
@@ -120,7 +120,7 @@ class ApplyLoop:
         member, machine = self._member, self.machine
         if member.applied >= member.log.commit:
             return False
-        if not self.flusher.has_room(machine, member.applied, self._may_flush):
+        if not self.flusher.can_apply(machine, member.applied, self._may_flush):
             return False
         entry, forwarder = member.log.entry(member.applied + 1), member.forwarder
         self._applying = machine.apply(entry, forwarder.boot, forwarder.answer)

@@ -17,7 +17,7 @@ from kvstore.backup import checkpoint, file
 from kvstore.backup.file import Kind, Packer
 from kvstore.net.clock import now_ms
 from kvstore.node.node import Node
-from kvstore.server.volume import DiskVolume
+from kvstore.server.disk.volume import DiskVolume
 from kvstore.storage.database import Database, LmdbSnapshot
 
 log = logging.getLogger("kvstore")
@@ -84,7 +84,7 @@ class Backups:
     async def _save(self, directory: Path) -> Path:
         path = directory / time.strftime(_NAME, time.gmtime())
         with ExitStack() as stack:  # The directory may be slow, so threads do the waiting.
-            out = await asyncio.to_thread(lambda: stack.enter_context(file.appearing_whole(path)))
+            out = await asyncio.to_thread(lambda: stack.enter_context(file.write_atomically(path)))
             async with aclosing(self.stream(_SCHEDULED_TIMEOUT_S)) as pieces:
                 async for piece in pieces:
                     await asyncio.to_thread(out.write, piece)

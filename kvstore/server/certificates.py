@@ -81,7 +81,7 @@ class Certificates:
         dialing.set_alpn_protocols(["http/1.1", f"{node_name(self._node)}/peer"])
         name = node_name(self._node)
         try:
-            own = _shake_hands(dialing, for_peers, name)
+            own = _handshake_with_self(dialing, for_peers, name)
         except ssl.SSLError as error:
             raise BadCertificate(
                 f"other nodes would refuse {self._cert}: {reason_of(error)}. It must be current, "
@@ -114,7 +114,9 @@ def reason_of(error: ssl.SSLError) -> str:
     return str(getattr(error, "verify_message", None) or words).rstrip(".")
 
 
-def _shake_hands(dialing: ssl.SSLContext, accepting: ssl.SSLContext, name: str) -> dict[str, Any]:
+def _handshake_with_self(
+    dialing: ssl.SSLContext, accepting: ssl.SSLContext, name: str
+) -> dict[str, Any]:
     """With itself, in memory, which makes every check that a peer will. Returns the certificate."""
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
     dialer = dialing.wrap_bio(back, there, server_hostname=name)

@@ -22,14 +22,14 @@ from kvstore.node import metrics
 from kvstore.node.node import Node
 from kvstore.server import ntp
 from kvstore.server.backups import Backups
-from kvstore.server.catch_up import CatchUp
-from kvstore.server.disk import Disk
-from kvstore.server.frames import Greeting
-from kvstore.server.peer_links import PeerLinks
-from kvstore.server.peers import PeerConnections
+from kvstore.server.disk.disk import Disk
+from kvstore.server.peers.connections import PeerConnections
+from kvstore.server.peers.frames import Greeting
+from kvstore.server.peers.links import PeerLinks
+from kvstore.server.peers.state_transfer import StateTransfer
+from kvstore.server.process_metrics import ProcessMetrics
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.trace import Trace
-from kvstore.server.vitals import Vitals
 from kvstore.service.service import Service
 from kvstore.storage.errors import StorageError
 from kvstore_cluster.clocks.ntp import NtpClient
@@ -48,7 +48,7 @@ class Driver:
         seed = disk.seed
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._vitals = Vitals(settings.data)
+        self._process_metrics = ProcessMetrics(settings.data)
         self._awake = False
         self._timer_set = False
         self._told_on_joining = seed.addresses
@@ -68,7 +68,7 @@ class Driver:
             self,
             random,
             settings.timers,
-            settings.policy,
+            settings.storage,
             self._ntp,
             settings.admin_token_hash,
         )
@@ -76,12 +76,12 @@ class Driver:
         self._trace = Trace(settings.trace, node.member, self.send) if settings.trace else None
         if self._trace:
             self.send, self._receive = self._trace.send, self._trace.receive
-        self._catch_up = CatchUp(self.dialable, links, node, ordered, sessions)
+        self._state_transfer = StateTransfer(self.dialable, links, node, ordered, sessions)
         self.service = Service(node, self)
         self._backups = Backups(node, ordered, sessions, self.wake)
         self.stream_backup = self._backups.stream
-        ordered.attach(node.apply_loop, self, self._catch_up.copy_keys)
-        sessions.attach(node.session_apply_loop, self, self._catch_up.merge_sessions)
+        ordered.attach(node.apply_loop, self, self._state_transfer.copy_keys)
+        sessions.attach(node.session_apply_loop, self, self._state_transfer.merge_sessions)
 
     @property
     def cluster(self) -> int:
@@ -114,7 +114,7 @@ class Driver:
         (ordered, sessions), certificates = self._volumes, self._settings.certificates
         return [
             *metrics.measure(self.node),
-            *self._vitals.measure(),
+            *self._process_metrics.measure(),
             histogram(
                 "fsync_seconds",
                 "Time to write to a log and sync it.",
@@ -135,10 +135,10 @@ class Driver:
 
     def start(self) -> None:
         settings = self._settings
-        for work in self._disk.upkeep(self.node.member):
+        for work in self._disk.background_tasks(self.node.member):
             self.spawn(work)
         self.spawn(self._tick())
-        self.spawn(self._vitals.watch_disk())
+        self.spawn(self._process_metrics.watch_disk())
         self.spawn(self.peers.keep_connected())
         member = self.node.member
         if settings.join and not (member.log.membership.index or member.context.seed.cluster):
@@ -240,7 +240,7 @@ class Driver:
                     await asyncio.sleep(0.002)
 
     async def _join(self) -> None:
-        from kvstore.server.joining import ask_to_join  # Its HTTP client is slow to load.
+        from kvstore.server.join import ask_to_join  # Its HTTP client is slow to load.
 
         self._told_on_joining = await ask_to_join(self._settings)
 
@@ -253,7 +253,7 @@ class Driver:
                 self._trace.observe()
             if not self._awake:
                 self._advance()
-            await self._vitals.sleep(max(member.heartbeat_due_ms - now_ms(), 1) / 1000)
+            await self._process_metrics.sleep(max(member.heartbeat_due_ms - now_ms(), 1) / 1000)
 
     def _serve_state(self, greeting: Greeting, transport: asyncio.Transport) -> None:
-        self.spawn(self._catch_up.serve(greeting, transport))
+        self.spawn(self._state_transfer.serve(greeting, transport))

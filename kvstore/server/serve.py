@@ -18,8 +18,8 @@ from kvstore.api.version import __version__
 from kvstore.frontends.router import Router
 from kvstore.net.http1.response import STARTS, error_response
 from kvstore.net.http1.server import Server
-from kvstore.net.tls import Port, Tls
-from kvstore.server.disk import Disk
+from kvstore.net.tls import TlsEndpoint, TlsTransport
+from kvstore.server.disk.disk import Disk
 from kvstore.server.driver import Driver
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.storage.errors import Damaged, StorageError
@@ -57,7 +57,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
     http = Server(Router(driver, settings.host_names).handle)
-    clients = await _listen_widely(_for_clients(http, settings), settings.listen)
+    clients = await _listen_with_copies(_for_clients(http, settings), settings.listen)
     try:
         await _listen(driver.peers.accept, settings.peer_address)
     except SettingsError as error:
@@ -80,7 +80,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
 
     await stopping.wait()
     log.info("shutting down")
-    await _give_up_role(driver, settings)
+    await _hand_over_role(driver, settings)
     for listener in clients:
         listener.close()
     driver.service.close()
@@ -94,8 +94,8 @@ def _for_clients(http: _Factory, settings: Settings) -> _Factory:
     refusal = error_response(InvalidRequest("this port uses TLS: start the URL with https://"))
     head = b"Connection: close\r\nContent-Length: %d\r\n\r\n" % len(refusal.body)
     reply = STARTS[refusal.status] + refusal.headers + head + refusal.body
-    port = Port(lambda: certificates.current.for_clients, reply)
-    return lambda: Tls(port, http())
+    port = TlsEndpoint(lambda: certificates.current.for_clients, reply)
+    return lambda: TlsTransport(port, http())
 
 
 async def _listen(protocol: _Factory, address: Address) -> asyncio.Server:
@@ -106,7 +106,7 @@ async def _listen(protocol: _Factory, address: Address) -> asyncio.Server:
         raise SettingsError(f"cannot listen on {address}: {reason}") from None
 
 
-async def _listen_widely(protocol: _Factory, address: Address) -> list[asyncio.Server]:
+async def _listen_with_copies(protocol: _Factory, address: Address) -> list[asyncio.Server]:
     """libuv accepts one connection in each turn of the loop, which on a busy node leaves a crowd
     waiting for a minute. It does so for each listener, so we give it copies."""
     first, loop = await _listen(protocol, address), asyncio.get_running_loop()
@@ -117,7 +117,7 @@ async def _listen_widely(protocol: _Factory, address: Address) -> list[asyncio.S
     ]
 
 
-async def _give_up_role(driver: Driver, settings: Settings) -> None:
+async def _hand_over_role(driver: Driver, settings: Settings) -> None:
     member = driver.node.member
     member.leaving = True
     with contextlib.suppress(TimeoutError):

@@ -52,7 +52,7 @@ class Settings:
     ntp_poll_ms: float = 16_000
     trace: Path | None = None
     timers: Timers = field(default_factory=Timers)
-    policy: StorageSettings = field(default_factory=StorageSettings)
+    storage: StorageSettings = field(default_factory=StorageSettings)
 
     @property
     def url(self) -> str:

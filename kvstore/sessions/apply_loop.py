@@ -142,7 +142,7 @@ class SessionApplyLoop:
         is_due = state.expiries.any_due(past_ms) or (
             forgettable_ms and state.tombstones.any_due(forgettable_ms)
         )
-        if is_due and flusher.has_room(state, state.saved.index):
+        if is_due and flusher.can_apply(state, state.saved.index):
             self._applying = chain(
                 state.expire(past_ms, _EXPIRIES_MAX), state.forget(forgettable_ms, _EXPIRIES_MAX)
             )
@@ -154,7 +154,7 @@ class SessionApplyLoop:
         self._causal.on_durable(self._newest.messages)
 
     def on_flushed(self, snapshot: Snapshot) -> None:
-        self.flusher.moved_ms = None
+        self.flusher.progress_ms = None
         self.state.tables.thaw(snapshot)
         self._causal.kept = saved_in(snapshot).vector
         needed = self.flusher.index if self._merge_index is None else self._merge_index
@@ -195,7 +195,7 @@ class SessionApplyLoop:
         while work < SLICE:
             if not self._applying:
                 index = state.saved.index
-                if index >= self._durable or not self.flusher.has_room(state, index):
+                if index >= self._durable or not self.flusher.can_apply(state, index):
                     break
                 self._applying = self._apply_record(index + 1)
             for cost in self._applying:

@@ -38,13 +38,13 @@ _LARGE_ROW_BYTES = 16 << 10
 _checksum_of = itemgetter(slice(8))
 
 
-def _seal(key: bytes, row: bytes) -> bytes:
+def _with_checksum(key: bytes, row: bytes) -> bytes:
     return xxh3_64_digest(key + row) + row
 
 
-def _unseal(key: bytes, sealed: bytes) -> bytes:
-    row = sealed[8:]
-    if xxh3_64_digest(key + row) != sealed[:8]:
+def _verified(key: bytes, stored: bytes) -> bytes:
+    row = stored[8:]
+    if xxh3_64_digest(key + row) != stored[:8]:
         raise Damaged("the state is damaged: a row fails its checksum")
     return row
 
@@ -82,10 +82,12 @@ class LmdbSnapshot:
     def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
         self._txn = txn
         self._tables = tables
-        self._sound: set[tuple[str, bytes]] = set()  # Large rows, so that each is checked once.
+        self._verified_large_rows: set[tuple[str, bytes]] = (
+            set()
+        )  # Large rows, so that each is checked once.
 
     def getter(self, table: str) -> Callable[[bytes], bytes | None]:
-        get_sealed, rows = self._txn.get, self._tables[table]
+        get_stored, rows = self._txn.get, self._tables[table]
         cursor = self._txn.cursor(rows)
         below = above = b""  # No row lies between these.
 
@@ -93,8 +95,8 @@ class LmdbSnapshot:
             nonlocal below, above
             if below < key < above:
                 return None
-            if (sealed := get_sealed(key, None, rows)) is not None:
-                return _unseal(key, sealed)
+            if (stored := get_stored(key, None, rows)) is not None:
+                return _verified(key, stored)
             below, above = self._around(table, cursor, key)
             if above == key:
                 raise _misplaced(table)
@@ -105,13 +107,13 @@ class LmdbSnapshot:
     def scan(self, table: str, keys: Range, reverse: bool, limit: int) -> Rows:
         rows: Rows = {}
         start, end = keys.start, keys.end
-        for key, sealed in self._seek(table, end if reverse else start, reverse):
+        for key, stored in self._seek(table, end if reverse else start, reverse):
             if start <= key < end:
-                rows[key] = _unseal(key, sealed)
+                rows[key] = _verified(key, stored)
                 if len(rows) == limit:
                     break
                 continue
-            _unseal(key, sealed)  # It may be outside the range only by a flip.
+            _verified(key, stored)  # It may be outside the range only by a flip.
             if key < start if reverse else key >= end:
                 break
         return rows
@@ -122,10 +124,10 @@ class LmdbSnapshot:
         for table in TABLES:
             rows: Rows = {}
             size = total = 0
-            for key, sealed in self._txn.cursor(self._tables[table]):
-                rows[key] = _unseal(key, sealed)
-                size += len(sealed)
-                total += int.from_bytes(sealed[:8])
+            for key, stored in self._txn.cursor(self._tables[table]):
+                rows[key] = _verified(key, stored)
+                size += len(stored)
+                total += int.from_bytes(stored[:8])
                 if size >= _CHUNK_BYTES or len(rows) >= _CHUNK_ROWS:
                     yield table, rows
                     rows, size = {}, 0
@@ -139,12 +141,12 @@ class LmdbSnapshot:
     def audit(self) -> None:
         for table, expected in self.totals().items():
             total, rows = 0, self._tables[table]
-            for key, sealed in self._txn.cursor(rows):
-                _unseal(key, sealed)
+            for key, stored in self._txn.cursor(rows):
+                _verified(key, stored)
                 # A lookup steers by the keys in branch pages, which a scan never reads.
-                if self._txn.get(key, None, rows) != sealed:
+                if self._txn.get(key, None, rows) != stored:
                     raise _misplaced(table)
-                total += int.from_bytes(sealed[:8])
+                total += int.from_bytes(stored[:8])
             _check_total(table, total, expected)
 
     def close(self) -> None:
@@ -166,17 +168,19 @@ class LmdbSnapshot:
     def _around(self, table: str, cursor: Any, key: bytes) -> tuple[bytes, bytes]:
         """The last key below `key` and the first that is not, checked to be just that."""
         found = cursor.set_range(key)
-        above = self._sound_key(table, cursor) if found else END
+        above = self._verified_key(table, cursor) if found else END
         has_below = cursor.prev() if found else cursor.last()
-        below = self._sound_key(table, cursor) if has_below else b""
+        below = self._verified_key(table, cursor) if has_below else b""
         if above < key or (below and below >= key):
             raise _misplaced(table)
         return below, above
 
-    def _sound_key(self, table: str, cursor: Any) -> bytes:
+    def _verified_key(self, table: str, cursor: Any) -> bytes:
         key: bytes = cursor.key()
-        if (table, key) not in self._sound and len(_unseal(key, cursor.value())) > _LARGE_ROW_BYTES:
-            self._sound.add((table, key))
+        if (table, key) not in self._verified_large_rows and len(
+            _verified(key, cursor.value())
+        ) > _LARGE_ROW_BYTES:
+            self._verified_large_rows.add((table, key))
         return key
 
 
@@ -203,11 +207,11 @@ class Update:
         keys = sorted(filter(rows.get, rows))
         kept = list(map(rows.__getitem__, keys))
         checksums = list(map(xxh3_64_digest, map(add, keys, kept)))
-        sealed = list(map(add, checksums, kept))
+        stored = list(map(add, checksums, kept))
         olds = list(map(cursor.pop, sorted(filterfalse(rows.get, rows))))
         inside = bisect_right(keys, cursor.key()) if cursor.last() else 0
-        olds += map(cursor.replace, keys[:inside], sealed)
-        _, added = cursor.putmulti(zip(keys[inside:], sealed[inside:], strict=True), append=True)
+        olds += map(cursor.replace, keys[:inside], stored)
+        _, added = cursor.putmulti(zip(keys[inside:], stored[inside:], strict=True), append=True)
         assert added == len(keys) - inside
         gone = map(_checksum_of, filter(None, olds))
         total = sum(map(int.from_bytes, checksums)) - sum(map(int.from_bytes, gone))
@@ -217,7 +221,7 @@ class Update:
         self._txn.abort()
 
     def commit(self) -> Totals:
-        row = _seal(_TOTALS, msgspec.msgpack.encode(self._totals))
+        row = _with_checksum(_TOTALS, msgspec.msgpack.encode(self._totals))
         self._txn.put(_TOTALS, row, db=self._tables[_TOTALS.decode()])
         self._txn.commit()
         return self._totals

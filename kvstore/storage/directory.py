@@ -27,10 +27,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kvstore.storage.aside import MARKER
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.files import sync_path
-from kvstore.storage.slips import read_slip, write_slip
+from kvstore.storage.metadata_files import read_metadata, write_metadata
+from kvstore.storage.quarantine import MARKER
 from kvstore_cluster import levels
 
 CLUSTER = "CLUSTER"
@@ -39,7 +39,7 @@ _FORMAT = "kvstore data format {}\n"
 _LOCK_WAIT_S = 1  # Enough for a node that was just killed to be gone.
 
 
-class Belonging(Struct, array_like=True):
+class ClusterInfo(Struct, array_like=True):
     node: int
     cluster: int
     addresses: dict[int, str]
@@ -93,7 +93,7 @@ class DataDirectory:
         """Create or open the directory, and lock it until this process ends."""
         self.path = path
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.belonging = read_slip(path / CLUSTER, Belonging)
+        self.cluster_info = read_metadata(path / CLUSTER, ClusterInfo)
         self._claim()
         with suppress(PermissionError):  # It may be a mount point that is someone else's.
             path.chmod(path.stat().st_mode & ~0o077)
@@ -127,15 +127,15 @@ class DataDirectory:
         if version > self._format:
             self._write_format(version)
 
-    def remember(self, belonging: Belonging) -> None:
-        write_slip(self.path / CLUSTER, belonging)
-        self.belonging = belonging
+    def store_cluster_info(self, cluster_info: ClusterInfo) -> None:
+        write_metadata(self.path / CLUSTER, cluster_info)
+        self.cluster_info = cluster_info
 
     def _claim(self) -> None:
         marker = self.path / "FORMAT"
         others = sorted(set(os.listdir(self.path)) - {"FORMAT", "lost+found"})
-        version = self.belonging.format if self.belonging else levels.FIRST
-        ours = self.belonging and version <= levels.NEWEST
+        version = self.cluster_info.format if self.cluster_info else levels.FIRST
+        ours = self.cluster_info and version <= levels.NEWEST
         if others and not (marker.exists() or ours):
             raise StorageError(
                 f"{self.path} holds {others[0]!r} but is not a kvstore data directory; "

@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from kvstore.storage.errors import Damaged
 from kvstore.storage.files import RealFiles, sync_path
-from kvstore.storage.slips import encode_slip, read_slip, write_slip
+from kvstore.storage.metadata_files import encode_metadata, read_metadata, write_metadata
 
 log = logging.getLogger("kvstore")
 
@@ -38,17 +38,17 @@ class _End(Struct, array_like=True, gc=False):
 class LogFiles(RealFiles):
     def __init__(self, directory: Path, allocate_bytes: int) -> None:
         super().__init__(directory, allocate_bytes)
-        self._slip = directory.with_name(END)
-        self._end = end = read_slip(self._slip, _End) or _End()
+        self._end_path = directory.with_name(END)
+        self._end = end = read_metadata(self._end_path, _End) or _End()
         self._written = 0
         self._noted: tuple[str, str | None] | None = None  # The segment, and the one allocated.
         if not end.name:
-            write_slip(self._slip, end)  # While there is room for it.
+            write_metadata(self._end_path, end)  # While there is room for it.
         elif (newest := max(self.names(), default="")) < end.name:
             raise LostEnd(f"data is missing: the log segment {directory / end.name} is gone")
         elif newest == end.name and (directory / newest).stat().st_size < end.size:
             raise LostEnd(f"the log is damaged: {directory / end.name} has lost its end")
-        self._slip_fd = os.open(self._slip, os.O_WRONLY)
+        self._end_fd = os.open(self._end_path, os.O_WRONLY)
 
     def write(self, name: str, offset: int, data: bytes) -> None:
         super().write(name, offset, data)
@@ -63,7 +63,7 @@ class LogFiles(RealFiles):
         else:
             self._end.synced = self._written
             try:
-                os.pwrite(self._slip_fd, encode_slip(self._end), 0)
+                os.pwrite(self._end_fd, encode_metadata(self._end), 0)
             except OSError as error:  # Where every write is a copy, a full disk refuses even this.
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
@@ -89,13 +89,13 @@ class LogFiles(RealFiles):
 
     def close(self) -> None:
         super().close()
-        os.close(self._slip_fd)
+        os.close(self._end_fd)
 
     def _note(self, end: _End) -> None:
-        write_slip(self._slip, end)
+        write_metadata(self._end_path, end)
         self._end = end
-        os.close(self._slip_fd)  # The slip may have been lost, and so be a new file.
-        self._slip_fd = os.open(self._slip, os.O_WRONLY)
+        os.close(self._end_fd)  # The slip may have been lost, and so be a new file.
+        self._end_fd = os.open(self._end_path, os.O_WRONLY)
 
     def _keep_torn(self, name: str, offset: int, tail: bytes) -> None:
         """A full disk is a common cause of a torn write, so it must not keep the node down."""

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from kvstore.storage.files import sync_path
 from kvstore.storage.log_files import END, TORN
-from kvstore.storage.slips import read_slip, write_slip
+from kvstore.storage.metadata_files import read_metadata, write_metadata
 
 LOST, MARKER = "lost", "FORKED"
 
@@ -23,7 +23,7 @@ class Loss(Struct, array_like=True):
 
 
 def mark_forked(data: Path, loss: Loss) -> None:
-    write_slip(data / MARKER, loss)
+    write_metadata(data / MARKER, loss)
 
 
 def set_aside_if_forked(data: Path) -> None:
@@ -39,7 +39,7 @@ def set_aside_if_forked(data: Path) -> None:
     for path in (partial / "FORMAT", partial, partial.parent, data):
         sync_path(path)
     if (partial / "log").exists():
-        write_slip(partial / "LOSS", read_slip(data / MARKER, Loss) or Loss())
+        write_metadata(partial / "LOSS", read_metadata(data / MARKER, Loss) or Loss())
         number = max((int(path.name) for path in sets(data)), default=0) + 1
         partial.rename(partial.with_name(str(number)))
     else:  # The last start had finished the set.
@@ -55,4 +55,4 @@ def sets(data: Path) -> list[Path]:
 
 
 def loss_in(kept: Path) -> Loss:
-    return read_slip(kept / "LOSS", Loss) or Loss()
+    return read_metadata(kept / "LOSS", Loss) or Loss()

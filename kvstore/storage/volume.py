@@ -47,7 +47,7 @@ class VolumeOwner(Protocol):
         """Switch to a snapshot that is durable. No flush may be in flight."""
 
 
-class Overlaid(Protocol):
+class OverlayState(Protocol):
     tables: Tables
     fresh_bytes: int
 
@@ -58,27 +58,27 @@ class Flusher:
     """Bounds an overlay: flushes it when it is full or old, and has apply wait at twice full."""
 
     def __init__(
-        self, volume: Volume, context: Context, policy: StorageSettings, index: int
+        self, volume: Volume, context: Context, settings: StorageSettings, index: int
     ) -> None:
         self._volume = volume
         self._context = context
-        self._policy = policy
+        self._settings = settings
         self.index = index  # Of the last log record in the newest overlay that was frozen.
-        self.moved_ms: float | None = None  # While a flush is in flight: when it last got on.
+        self.progress_ms: float | None = None  # While a flush is in flight: when it last got on.
         self.held = False  # No applies or flushes, while a new snapshot is being put in place.
         self.blocked = False  # Whether apply waits for the flush in flight.
         self._last_index = 0  # `index` before the flush in flight.
         self._due_ms = 0.0
 
-    def has_room(self, state: Overlaid, index: int, may_flush: bool = True) -> bool:
+    def can_apply(self, state: OverlayState, index: int, may_flush: bool = True) -> bool:
         """Call this between log records, with the index of the last one applied."""
-        policy = self._policy
+        settings = self._settings
         fullness = max(
-            state.tables.fresh_rows / policy.flush_rows, state.fresh_bytes / policy.flush_bytes
+            state.tables.fresh_rows / settings.flush_rows, state.fresh_bytes / settings.flush_bytes
         )
-        room = fullness < 1 or (may_flush and self.flush(state, index)) or fullness < 2
-        self.blocked = not room
-        return room
+        disk_space = fullness < 1 or (may_flush and self.flush(state, index)) or fullness < 2
+        self.blocked = not disk_space
+        return disk_space
 
     @property
     def is_due(self) -> bool:
@@ -88,19 +88,19 @@ class Flusher:
         """Whether the snapshot holds the records up to `index`. If not, it soon will."""
         if self.index < index:
             self._due_ms = 0
-        return self.index >= index and (self.moved_ms is None or self._last_index >= index)
+        return self.index >= index and (self.progress_ms is None or self._last_index >= index)
 
     def on_progress(self) -> None:
         """A long flush that moves is not a stalled disk. Any thread may call this."""
-        self.moved_ms = self._context.awake_ms
+        self.progress_ms = self._context.awake_ms
 
-    def flush(self, state: Overlaid, index: int) -> bool:
+    def flush(self, state: OverlayState, index: int) -> bool:
         """Returns False if the last flush is still in flight."""
-        if self.moved_ms is not None:
+        if self.progress_ms is not None:
             return False
-        self._due_ms = self._context.now_ms + self._policy.flush_ms
+        self._due_ms = self._context.now_ms + self._settings.flush_ms
         if index > self.index or state.tables.fresh_rows:
             self._last_index = self.index
-            self.index, self.moved_ms = index, self._context.awake_ms
+            self.index, self.progress_ms = index, self._context.awake_ms
             self._volume.flush(state.freeze())
         return True

@@ -130,7 +130,7 @@ class Wal(Generic[N]):
                 if not 0 < segment.size == len(data):
                     raise _damage(segment, segment.size)
             else:
-                self._mend_tail(segment, data, last_offset)
+                self._repair_tail(segment, data, last_offset)
         self._files.sync_names()
 
     def prepare(self, records: list[Any]) -> Write:
@@ -184,7 +184,7 @@ class Wal(Generic[N]):
         segment.size += size
         return records
 
-    def _mend_tail(self, segment: _Segment, data: bytes, last_offset: int) -> None:
+    def _repair_tail(self, segment: _Segment, data: bytes, last_offset: int) -> None:
         at = segment.size
         while (at := data.find(_MAGIC, at + 1)) != -1:
             if segment.body_at(at, data, at) is not None:

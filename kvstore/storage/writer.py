@@ -25,20 +25,20 @@ import lmdb.verify
 import msgspec
 
 from kvstore.storage.database import Database, Totals, Update
+from kvstore.storage.disk_space import is_full
 from kvstore.storage.errors import Damaged, Full, StorageError, Suspect
+from kvstore.storage.file_checksum import FileChecksum
 from kvstore.storage.files import sync_path
-from kvstore.storage.room import is_full
-from kvstore.storage.seal import Seal
 from kvstore.storage.tables import Changes, Rows
 
 _CHUNK_ROWS = 4096
-_COMMIT, _SWEEP, _SWEEP_ANEW = b"", b"s", b"S"  # No chunk is as short.
+_COMMIT, _SCRUB, _SCRUB_FROM_START = b"", b"s", b"S"  # No chunk is as short.
 _ERRORS = {kind.__name__: kind for kind in (StorageError, Damaged, Suspect, Full)}
 
 
 class _Answer(msgspec.Struct):
     totals: Totals = {}
-    swept: bool = False
+    pass_ended: bool = False
     error: str = ""
     kind: str = ""
 
@@ -84,10 +84,10 @@ class Writer:
         self.send(_COMMIT)
         return self._read_answer().totals
 
-    def sweep(self, *, anew: bool = False) -> bool:
+    def scrub(self, *, restart: bool = False) -> bool:
         """Check a slice of the file against its seal. Returns whether that ended a pass."""
-        self.send(_SWEEP_ANEW if anew else _SWEEP)
-        return self._read_answer().swept
+        self.send(_SCRUB_FROM_START if restart else _SCRUB)
+        return self._read_answer().pass_ended
 
     def close(self) -> None:
         self._process.communicate()
@@ -127,12 +127,12 @@ def _answer(answer: _Answer) -> None:
     _write_frame(sys.stdout.buffer, msgspec.msgpack.encode(answer))
 
 
-def vouch_for(directory: Path) -> None:
+def store_checksum(directory: Path) -> None:
     """Seal a state that no process has open, which spares the next start its audit."""
     for path in (directory / "data.mdb", directory):
         sync_path(path)
-    with closing(Seal(directory)) as seal:
-        seal.affix()
+    with closing(FileChecksum(directory)) as checksum:
+        checksum.store()
 
 
 def _verify_structure(directory: Path) -> None:
@@ -144,25 +144,27 @@ def _verify_structure(directory: Path) -> None:
         raise Damaged(f"the state is damaged: {problems[0]}")
 
 
-def _open(directory: Path) -> tuple[Database, Seal]:
+def _open(directory: Path) -> tuple[Database, FileChecksum]:
     file = directory / "data.mdb"
-    seal = Seal(directory) if file.exists() and file.stat().st_size else None
-    sealed = seal is not None and seal.holds()
-    if seal and not sealed:
+    checksum = FileChecksum(directory) if file.exists() and file.stat().st_size else None
+    stored = checksum is not None and checksum.matches()
+    if checksum and not stored:
         _verify_structure(directory)
     database = Database(directory, writable=True)
-    if not sealed:
+    if not stored:
         with closing(database.snapshot()) as snapshot:
             snapshot.audit()
     for path in (file, directory, directory / ".."):
         sync_path(path)
-    (seal := seal or Seal(directory)).affix()
-    return database, seal
+    (checksum := checksum or FileChecksum(directory)).store()
+    return database, checksum
 
 
-def _commit(database: Database, seal: Seal, frame: bytes | None, directory: Path) -> None:
+def _commit(
+    database: Database, checksum: FileChecksum, frame: bytes | None, directory: Path
+) -> None:
     """Write the chunks from `frame` on."""
-    seal.before_commit()
+    checksum.before_commit()
     update: Update | None = None
     try:
         update = database.begin()
@@ -181,7 +183,7 @@ def _commit(database: Database, seal: Seal, frame: bytes | None, directory: Path
             frame = _read_frame(sys.stdin.buffer)
         _answer(failure)
     else:
-        seal.after_commit()
+        checksum.after_commit()
         _answer(_Answer(totals))
 
 
@@ -197,15 +199,15 @@ def _explain(error: Exception, directory: Path) -> _Answer:
 
 
 def _serve(directory: Path) -> None:
-    database, seal = _open(directory)
+    database, checksum = _open(directory)
     _answer(_Answer())
     while (frame := _read_frame(sys.stdin.buffer)) is not None:
-        if frame == _SWEEP_ANEW:
-            seal.restart_sweep()
-        if frame in (_SWEEP, _SWEEP_ANEW):
-            _answer(_Answer(swept=seal.sweep()))
+        if frame == _SCRUB_FROM_START:
+            checksum.restart_scrub()
+        if frame in (_SCRUB, _SCRUB_FROM_START):
+            _answer(_Answer(pass_ended=checksum.scrub()))
         else:
-            _commit(database, seal, frame, directory)
+            _commit(database, checksum, frame, directory)
 
 
 def _main() -> int:

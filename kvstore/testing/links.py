@@ -14,7 +14,7 @@ from collections.abc import Collection, Coroutine, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from kvstore.server.frames import GREETING, BadFrame, Greeting
+from kvstore.server.peers.frames import GREETING, BadFrame, Greeting
 
 T = TypeVar("T")
 Link = tuple[int, int]  # From, to.

@@ -22,14 +22,17 @@ def test_with_no_flags_it_is_node_1_alone_on_7400(parse):
     settings = parse()
     assert (settings.id, settings.peers, str(settings.data)) == (1, {}, "kvstore-data")
     assert (settings.url, settings.insecure) == ("http://127.0.0.1:7400", False)
-    assert (settings.policy.history_ms, settings.policy.history_bytes_max) == (86_400_000, 1 << 30)
+    assert (settings.storage.history_ms, settings.storage.history_bytes_max) == (
+        86_400_000,
+        1 << 30,
+    )
 
 
 def test_flags_have_the_usual_spellings(parse):
     peers = "0=[::1]:7501, 7=db.example:7502,"
     settings = parse("--id", "0", "--peers", peers, "--history", "1.5m", "--history-size", "5 MB")
     assert (settings.id, settings.peers) == (0, {0: ("::1", 7501), 7: ("db.example", 7502)})
-    assert (settings.policy.history_ms, settings.policy.history_bytes_max) == (90_000, 5_000_000)
+    assert (settings.storage.history_ms, settings.storage.history_bytes_max) == (90_000, 5_000_000)
 
 
 def test_a_flag_is_also_a_variable_and_the_flag_wins(parse):

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 
 from kvstore.backup import restore
-from kvstore.server.salvage import sessions_are_sound
+from kvstore.server.disk.session_check import sessions_are_sound
 from kvstore.storage.directory import DataDirectory
 from kvstore.testing import ClusterError, LocalCluster
 from tests.faults import damage

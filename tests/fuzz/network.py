@@ -11,8 +11,8 @@ import msgspec
 from kvstore.client import blocking_http
 from kvstore.client.credentials import Credentials
 from kvstore.client.effects import NoAnswer, Response, Send
-from kvstore.server import frames
-from kvstore.server.frames import BadFrame, Greeting
+from kvstore.server.peers import frames
+from kvstore.server.peers.frames import BadFrame, Greeting
 from kvstore_cluster import messages
 from kvstore_cluster.clocks.ntp import NtpClient
 from kvstore_cluster.messages import Envelope

@@ -86,8 +86,8 @@ def with_server(test):
             for writer in rig.writers:
                 writer.transport.abort()
             # Whatever happened, clients that have gone hold nothing.
-            await rig.until(lambda: not server.connections and not server.room.request_bytes)
-        assert not server.room._reply_bytes
+            await rig.until(lambda: not server.connections and not server.memory.request_bytes)
+        assert not server.memory._reply_bytes
         listener.close()
 
     return lambda: uvloop.run(run())
@@ -96,7 +96,7 @@ def with_server(test):
 @with_server
 async def test_a_request_that_stalls_is_told_so(rig):
     readers = [await rig.send(part) for part in (b"PUT / HT", put(10, sent=5))]
-    await rig.until(lambda: rig.server.room.request_bytes == 8 + len(put(10, sent=5)))
+    await rig.until(lambda: rig.server.memory.request_bytes == 8 + len(put(10, sent=5)))
     rig.let_pass(limits.STALL_S + 1)
     for reader in readers:
         status, _, body = await reply(reader)
@@ -107,13 +107,13 @@ async def test_a_request_that_stalls_is_told_so(rig):
 @with_server
 async def test_a_slow_upload_lives_but_a_trickle_does_not(rig):
     slow, trickle = await rig.send(put(96 * KIB, sent=0)), await rig.send(put(100, sent=0))
-    room = rig.server.room
-    await rig.until(lambda: room.request_bytes == len(put(96 * KIB, 0) + put(100, 0)))
+    memory = rig.server.memory
+    await rig.until(lambda: memory.request_bytes == len(put(96 * KIB, 0) + put(100, 0)))
     for _ in range(2):
-        expected = room.request_bytes + 32 * KIB + 1
+        expected = memory.request_bytes + 32 * KIB + 1
         rig.writers[0].write(bytes(32 * KIB))
         rig.writers[1].write(b"x")
-        await rig.until(lambda expected=expected: room.request_bytes == expected)
+        await rig.until(lambda expected=expected: memory.request_bytes == expected)
         rig.let_pass(limits.STALL_S - 1)
     rig.writers[0].write(bytes(32 * KIB))
     assert (await reply(slow))[0] == 200 and (await reply(trickle))[0] == 400
@@ -135,12 +135,12 @@ async def test_a_mute_connection_is_closed_long_before_an_idle_one(rig):
 @with_server
 async def test_past_the_bound_uploads_get_429_and_small_requests_go_on(rig):
     await rig.send(put(LARGE, sent=100 * KIB))
-    await rig.until(lambda: rig.server.room.requests_overflow)
+    await rig.until(lambda: rig.server.memory.requests_overflow)
     status, head, _ = await rig.ask(put(LARGE))
     assert status == 429 and b"Retry-After" in head
     assert (await rig.ask(put(100)))[0] == 200
     rig.let_pass(limits.CROWDED_STALL_S + 1)
-    await rig.until(lambda: not rig.server.room.requests_overflow)
+    await rig.until(lambda: not rig.server.memory.requests_overflow)
     assert (await rig.ask(put(50 * KIB)))[0] == 200
 
 
@@ -148,10 +148,10 @@ async def test_past_the_bound_uploads_get_429_and_small_requests_go_on(rig):
 @with_server
 async def test_replies_that_nobody_reads_are_bounded_and_then_dropped(rig):
     await rig.send(get(4 * LARGE))
-    await rig.until(lambda: rig.server.room.replies_overflow)
+    await rig.until(lambda: rig.server.memory.replies_overflow)
     assert (await rig.ask(get(LARGE)))[0] == 429
     assert (await rig.ask(get(100)))[0] == 200
-    await rig.until(lambda: rig.let_pass(1) or not rig.server.room.replies_overflow)
+    await rig.until(lambda: rig.let_pass(1) or not rig.server.memory.replies_overflow)
     assert (await rig.ask(get(LARGE)))[0] == 200
 
 
@@ -179,7 +179,7 @@ async def test_any_number_of_requests_may_be_sent_ahead_and_few_are_parsed_ahead
     waiting = []
 
     async def counting(request):
-        waiting.append(len(request.connection._reader.requests))
+        waiting.append(len(request.connection._parser.requests))
         return await handle(request)
 
     rig.server.handle = counting
@@ -206,7 +206,7 @@ async def test_time_spent_idle_does_not_count_against_the_next_request(rig):
     await reply(reader := await rig.send(get(1)))
     rig.let_pass(limits.STALL_S + 1)
     rig.writers[0].write(put(5, sent=0))
-    await rig.until(lambda: rig.server.room.request_bytes)
+    await rig.until(lambda: rig.server.memory.request_bytes)
     rig.let_pass(1)
     rig.writers[0].write(bytes(5))
     assert (await reply(reader))[0] == 200
@@ -223,7 +223,7 @@ async def test_a_connection_that_has_ended_is_freed_without_the_collector(rig):
             [connection] = map(weakref.ref, rig.server.connections)
             await rig.writers[-1].drain()
             rig.writers[-1].close()
-            await rig.until(lambda: not (rig.server.connections or rig.server.turns._due))
+            await rig.until(lambda: not (rig.server.connections or rig.server.scheduler._due))
             assert connection() is None
     finally:
         gc.enable()
@@ -252,7 +252,7 @@ async def test_an_endless_head_or_body_is_refused_early(rig):
 
 def test_a_crowd_of_handlers_lets_the_event_loop_turn():
     async def main():
-        turns, order = Scheduler(), []
+        scheduler, order = Scheduler(), []
 
         async def handler():
             time.sleep(0.006)
@@ -263,7 +263,7 @@ def test_a_crowd_of_handlers_lets_the_event_loop_turn():
             await pause()
 
         for job in (pausing(), handler(), handler()):
-            turns.run(job)
+            scheduler.run(job)
         while order.count("handler") < 2:
             await asyncio.sleep(0)
             order.append("loop")
@@ -275,16 +275,16 @@ def test_a_crowd_of_handlers_lets_the_event_loop_turn():
 @pytest.mark.parametrize("count", [1, 3])
 def test_seats_admit_only_so_many_in_order(count):
     async def main():
-        turns, seats, entered = Scheduler(), Semaphore(count), []
+        scheduler, semaphore, entered = Scheduler(), Semaphore(count), []
         gates = [Future() for _ in range(5)]
 
         async def handler(number):
-            async with seats:
+            async with semaphore:
                 entered.append(number)
                 await gates[number]
 
         for number in range(5):
-            turns.run(handler(number))
+            scheduler.run(handler(number))
         for left, gate in enumerate(gates):
             for _ in range(10):
                 await asyncio.sleep(0)

@@ -15,7 +15,7 @@ from kvstore.api import limits
 from kvstore.net import tls
 from kvstore.net.http1.response import Response
 from kvstore.net.http1.server import Server
-from kvstore.net.tls import Port, Tls
+from kvstore.net.tls import TlsEndpoint, TlsTransport
 from tests.wire import PATIENCE_S, read_reply
 
 LARGE = os.urandom(1 << 20) * 12  # More than the kernel's buffers take.
@@ -33,12 +33,12 @@ class Site:
     def __init__(self, issuer):
         self.certificates = issuer.certificates(1)
         self.context = ssl.create_default_context(cafile=issuer.ca)
-        self.port = Port(lambda: self.certificates.current.for_clients)
+        self.port = TlsEndpoint(lambda: self.certificates.current.for_clients)
 
     @asynccontextmanager
     async def serving(self):
         self.http, loop = Server(handle), asyncio.get_running_loop()
-        server = await loop.create_server(lambda: Tls(self.port, self.http()), "127.0.0.1")
+        server = await loop.create_server(lambda: TlsTransport(self.port, self.http()), "127.0.0.1")
         self.address = server.sockets[0].getsockname()
         async with asyncio.timeout(PATIENCE_S):
             yield self.http

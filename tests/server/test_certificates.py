@@ -11,7 +11,7 @@ from kvstore.api.addresses import Address
 from kvstore.api.secrets import token_hash
 from kvstore.server import certificates as module
 from kvstore.server.certificates import BadCertificate, Certificates
-from kvstore.server.peer_links import PeerLinks
+from kvstore.server.peers.links import PeerLinks
 from kvstore.server.serve import _for_clients
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.setup.authority import Authority

@@ -1,7 +1,7 @@
 import pytest
 
-from kvstore.server import frames
-from kvstore.server.frames import BadFrame, Greeting, Unpacker
+from kvstore.server.peers import frames
+from kvstore.server.peers.frames import BadFrame, Greeting, Unpacker
 
 BODIES = [b"one", b"", b"x" * 50, b"last"]
 STREAM = b"".join(map(frames.pack, BODIES))

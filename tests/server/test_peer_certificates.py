@@ -11,9 +11,9 @@ import pytest
 import uvloop
 
 from kvstore.api.addresses import Address
-from kvstore.server import frames, transfer
-from kvstore.server.peer_links import PeerLinks
-from kvstore.server.peers import PeerConnections
+from kvstore.server.peers import frames, state_stream
+from kvstore.server.peers.connections import PeerConnections
+from kvstore.server.peers.links import PeerLinks
 from kvstore.setup.authority import Authority
 from kvstore.storage.writer import encode_chunk
 from kvstore_cluster.messages import Envelope, PrimaryReply
@@ -128,10 +128,10 @@ def test_messages_and_the_state_arrive_whole_but_only_for_the_node_itself(issuer
 
     def serve_state(_, transport):
         database = SimpleNamespace(snapshot=lambda: snapshot)
-        sending.append(asyncio.create_task(transfer.send_state(database, 7, transport)))
+        sending.append(asyncio.create_task(state_stream.send_state(database, 7, transport)))
 
     async def copy(links, address):
-        parts = transfer.receive_state(links, address, frames.Greeting(frames.STATE, 2, 1), 7)
+        parts = state_stream.receive_state(links, address, frames.Greeting(frames.STATE, 2, 1), 7)
         return [part async for part in parts]
 
     async def talk():
@@ -141,7 +141,7 @@ def test_messages_and_the_state_arrive_whole_but_only_for_the_node_itself(issuer
                 two.say(1, large)
             await chat(one, two, lambda: one.heard.count(PrimaryReply(1, large)) == 4)
             for fault in BAD.values():
-                with pytest.raises(transfer.BadTransfer):
+                with pytest.raises(state_stream.BadTransfer):
                     await copy(PeerLinks(fault(issuer, 2)), one.address)
             assert not sending
             assert (await copy(two.links, one.address))[:-1] == [encode_chunk(0, rows)] * 4

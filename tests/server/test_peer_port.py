@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from kvstore.api import addresses
-from kvstore.server.frames import FRAME_BYTES_MAX, HEADER, MESSAGES, STATE, Greeting, pack
+from kvstore.server.peers.frames import FRAME_BYTES_MAX, HEADER, MESSAGES, STATE, Greeting, pack
 from kvstore.testing import LocalCluster
 from kvstore_cluster.messages import Envelope, Heartbeat, NodeInfo
 from kvstore_cluster.records import Membership

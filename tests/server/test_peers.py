@@ -4,8 +4,8 @@ import asyncio
 from types import SimpleNamespace
 
 from kvstore.api.addresses import Address
-from kvstore.server.frames import FIRST_MESSAGE_BYTES_MAX
-from kvstore.server.peers import PeerConnections
+from kvstore.server.peers.connections import PeerConnections
+from kvstore.server.peers.frames import FIRST_MESSAGE_BYTES_MAX
 from kvstore_cluster.messages import Envelope, PrimaryReply
 from kvstore_cluster.timers import Timers
 from tests.wire import PATIENCE_S

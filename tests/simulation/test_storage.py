@@ -108,7 +108,7 @@ def test_a_long_flush_that_makes_progress_is_not_a_stalled_disk():
     sim, one, _, three = cluster()
     three.state_writer.pause()
     add(one, b"count")
-    sim.run_until(lambda: three.node.apply_loop.flusher.moved_ms is not None)
+    sim.run_until(lambda: three.node.apply_loop.flusher.progress_ms is not None)
     for _ in range(4):
         sim.run_for(sim.timers.disk_timeout_ms / 2)
         three.node.apply_loop.flusher.on_progress()

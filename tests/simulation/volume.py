@@ -60,7 +60,7 @@ class Volume:
         server, flusher = self._server, self.keeper.flusher
         await server.sleep(server.state_writer, 4 * server.flush_ms_max)
         flusher.held = True
-        while flusher.moved_ms is not None:
+        while flusher.progress_ms is not None:
             await server.process.sleep(server.sim.timers.tick_ms)
         if self.keeper.would_advance(snapshot):
             await self._store(snapshot)

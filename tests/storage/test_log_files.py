@@ -6,8 +6,8 @@ from unittest.mock import DEFAULT, patch
 
 import pytest
 
-from kvstore.storage import aside, slips
 from kvstore.storage import files as real
+from kvstore.storage import metadata_files, quarantine
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.wal import Wal
@@ -81,9 +81,12 @@ def test_a_flip_anywhere_in_a_synced_last_frame_is_damage(
 
 def test_the_mark_takes_no_second_sync(reopen):
     append(wal := reopen()[0], entry(1))
-    with patch.object(slips, "sync_data") as of_slip, patch.object(real, "sync_data") as of_log:
+    with (
+        patch.object(metadata_files, "sync_data") as of_end,
+        patch.object(real, "sync_data") as of_log,
+    ):
         append(wal, entry(2))
-    assert (of_log.call_count, of_slip.call_count) == (1, 0)
+    assert (of_log.call_count, of_end.call_count) == (1, 0)
 
 
 @pytest.mark.parametrize("size", [1, SEGMENT_BYTES], ids=["in a segment", "at the start of one"])
@@ -119,7 +122,7 @@ def damage(data, text):
     (data / "log").mkdir(parents=True)
     (data / "FORMAT").touch()
     (data / "log/file").write_text(text)
-    aside.set_aside(data, "why")
+    quarantine.move_files(data, "why")
     return kept_in(data)
 
 
@@ -129,7 +132,7 @@ def kept_in(data):
 
 def test_two_sets_of_damaged_files_are_kept_at_most_and_the_first_until_a_repair(tmp_path):
     assert [damage(tmp_path, text) for text in "abc"] == [["a"], ["a", "b"], ["a", "c"]]
-    aside.mark_repaired(tmp_path)
+    quarantine.mark_repaired(tmp_path)
     assert damage(tmp_path, "d") == ["d"]
 
 
@@ -141,14 +144,14 @@ class Killed(BaseException):
 def test_a_kill_while_files_are_set_aside_loses_none_of_them(tmp_path, call):
     for calls in count():
         damage(data := tmp_path / str(calls), "old")
-        aside.mark_repaired(data)
+        quarantine.mark_repaired(data)
         steps = [DEFAULT] * calls + [Killed]
         try:
             with patch.object(os, call, side_effect=steps, wraps=getattr(os, call)):
                 damage(data, "new")
             break
         except Killed:
-            aside.set_aside(data, "why")
+            quarantine.move_files(data, "why")
         assert kept_in(data) == ["new"]
-        assert [kept_in(kept) for kept in aside.unrepaired(data)] == [["new"]]
+        assert [kept_in(kept) for kept in quarantine.unrepaired(data)] == [["new"]]
     assert calls

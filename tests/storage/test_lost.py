@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kvstore.storage import aside, lost
+from kvstore.storage import lost, quarantine
 
 FILES = "log/1.log", "LOG_END", "state-1/data.mdb", "sessions/log/1.log"
 
@@ -26,8 +26,8 @@ def test_no_later_fork_or_repair_removes_a_set(tmp_path):
         lost.mark_forked(tmp_path, lost.Loss(f"revision {number}"))
         lost.set_aside_if_forked(tmp_path)
         fill(tmp_path, "damaged")
-        aside.set_aside(tmp_path, "it is damaged")
-        aside.mark_repaired(tmp_path)
+        quarantine.move_files(tmp_path, "it is damaged")
+        quarantine.mark_repaired(tmp_path)
     kept = [((it / FILES[0]).read_text(), lost.loss_in(it).what) for it in lost.sets(tmp_path)]
     assert kept == [(number, f"revision {number}") for number in "1234"]
 

@@ -77,7 +77,7 @@ class Stream:
         self._ended = True
         for watch in list(self.watches.values()):
             watch.stop()
-        self.connection.poke()
+        self.connection.notify()
         if self.streams.service.closing and self.connection.blocked:
             self.connection.abort()  # Or a reader that has stalled would hold up the shutdown.
 
@@ -115,7 +115,7 @@ class Watch:
         stream.waiting.pop(self, None)
         self._streams.service.watches.hub.remove(self._watcher)
         self.stop_writing()
-        stream.connection.poke()
+        stream.connection.notify()
 
     def cancel_as_compacted(self) -> None:
         self._stream.send(self.style.compacted(max(self._streams.oldest, self.after + 2)))
@@ -137,7 +137,7 @@ class Watch:
                 continue
             stream.send(self.stop_writing() + part if stream.writer is self else part)
             if stream.waiting:
-                stream.connection.poke()
+                stream.connection.notify()
         return stream.is_live
 
     def end(self) -> None:
@@ -153,7 +153,7 @@ class Watch:
         """Returns the message so far."""
         if self._stream.writer is self:
             self._stream.writer = None
-            self._stream.connection.poke()
+            self._stream.connection.notify()
         held = b"".join(self._held)
         self._held.clear()
         self._streams.held_bytes -= len(held)

@@ -113,7 +113,7 @@ def idempotency_key_of(request: Request) -> bytes:
             f"Idempotency-Key must be 1 to {limits.IDEMPOTENCY_KEY_BYTES_MAX} bytes"
         )
     connection = request.connection
-    if connection.server.pauses.may_be_stale(connection.accepted_ms):
+    if connection.server.suspend_detector.may_be_stale(connection.accepted_ms):
         request.keep_alive = False
         raise Unavailable("this node was suspended, and the request may be old; send it again")
     return key

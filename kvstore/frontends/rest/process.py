@@ -46,7 +46,7 @@ async def metrics(process: Process, request: Request, _: bytes) -> Response:
     server = request.connection.server
     async with _one_scrape:
         measured = [
-            *server.traffic.measure(),
+            *server.metrics.measure(),
             gauge("connections", "Client connections that are open.", len(server.connections)),
             gauge("connections_max", "How many this node accepts.", server.connections_max),
             *process.measure(),

@@ -38,7 +38,7 @@ class _Sink:
 
     def end(self) -> None:
         self.ended = True
-        self._connection.poke()
+        self._connection.notify()
         if self._service.closing and self._connection.blocked:
             self._connection.abort()  # Or a reader that has stalled would hold up the shutdown.
 

@@ -29,8 +29,20 @@ _BODY_HEADERS = frozenset((*_PART_HEADERS, *_PLAIN_CODINGS))
 class Request:
     """It is handed over when its head has come. `path` and `query` are still escaped."""
 
-    __slots__ = ("began_s", "body", "caller", "connection", "error", "headers", "keep_alive",
-                 "method", "old", "path", "query", "route")  # fmt: skip
+    __slots__ = (
+        "began_s",
+        "body",
+        "caller",
+        "connection",
+        "error",
+        "headers",
+        "is_http_10",
+        "keep_alive",
+        "method",
+        "path",
+        "query",
+        "route",
+    )  # fmt: skip
 
     def __init__(
         self, connection: "Connection", method: bytes, target: bytes, headers: Headers
@@ -43,7 +55,7 @@ class Request:
         self.body: bytes | None = None  # Until all of it has come.
         self.error: KVError | None = None  # Why it never will.
         self.keep_alive = False
-        self.old = False  # HTTP/1.0.
+        self.is_http_10 = False  # HTTP/1.0.
         self.route = ""  # Its path in the table of routes, once it is found there.
         self.began_s = monotonic()
 
@@ -62,7 +74,7 @@ class Request:
             _check_body_headers(headers)
         if self.body is None:
             _check_size(self.length, bytes_max)
-            if headers.get(b"expect", b"").lower() == b"100-continue" and not self.old:
+            if headers.get(b"expect", b"").lower() == b"100-continue" and not self.is_http_10:
                 self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         while self.body is None:
             if self.error:
@@ -87,12 +99,12 @@ def _check_size(size: int, bytes_max: int) -> None:
         raise TooLarge(f"the body is over the limit of {bytes_max:,} bytes")
 
 
-class Reader:
+class RequestParser:
     """The `on_` methods are the parser's callbacks."""
 
     def __init__(self, connection: "Connection") -> None:
         self._connection = connection
-        self._parser = httptools.HttpRequestParser(self)
+        self._llhttp = httptools.HttpRequestParser(self)
         self.requests: deque[Request] = deque()
         self.partial = False  # Some of a request has come, and not all.
         self.stopped = False
@@ -120,7 +132,7 @@ class Reader:
     def _parse(self, data: bytes | memoryview) -> None:
         self._other_bytes += len(data)
         try:
-            self._parser.feed_data(data)
+            self._llhttp.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
@@ -139,7 +151,7 @@ class Reader:
             self.stopped, self.partial, self.unparsed = True, False, b""
             self._body.clear()
             # These refer back to us, and the collector runs rarely.
-            del self._parser, self._connection, self._request
+            del self._llhttp, self._connection, self._request
 
     def on_message_begin(self) -> None:
         self.partial, self._target, self._fields = True, b"", []
@@ -156,7 +168,7 @@ class Reader:
         self._fields.append((name.lower(), value.rstrip()))
 
     def on_headers_complete(self) -> None:
-        parser, target, fields = self._parser, self._target, self._fields
+        parser, target, fields = self._llhttp, self._target, self._fields
         if len(target) > limits.LINE_BYTES_MAX:
             raise _head_too_large()
         if parser.should_upgrade():
@@ -168,7 +180,7 @@ class Reader:
             target = b"%s?%s" % (url.path or b"/", url.query or b"")
         self._request = request = Request(self._connection, parser.get_method(), target, headers)
         request.keep_alive = parser.should_keep_alive()
-        request.old = parser.get_http_version() != "1.1"
+        request.is_http_10 = parser.get_http_version() != "1.1"
         self.requests.append(request)
         self._other_bytes = 0
 
@@ -185,13 +197,13 @@ class Reader:
 
     def _decline_upgrade(self, rest: bytes | memoryview) -> None:
         """The parser takes an offer as accepted, and skips the body. So parse it again without."""
-        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        method, version = self._llhttp.get_method(), self._llhttp.get_http_version().encode()
         if method == b"CONNECT":
             return self.stop(InvalidRequest("this is not a proxy"))
         lines = [b"%s: %s\r\n" % field for field in self._fields if field[0] != b"upgrade"]
-        self._parser = httptools.HttpRequestParser(self)
+        self._llhttp = httptools.HttpRequestParser(self)
         self._other_bytes = 0
-        self._parser.feed_data(b"%s %s HTTP/%s\r\n" % (method, self._target, version))
+        self._llhttp.feed_data(b"%s %s HTTP/%s\r\n" % (method, self._target, version))
         self._parse(b"%s\r\n%s" % (b"".join(lines), rest))
 
 

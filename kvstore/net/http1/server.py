@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable
 from kvstore.api import limits
 from kvstore.net.http1.connection import Connection
 from kvstore.net.http1.request import Request
+from kvstore.net.http1.request_metrics import RequestMetrics
 from kvstore.net.http1.response import Response
-from kvstore.net.http1.traffic import Traffic
 from kvstore.net.memory_budget import MemoryBudget
-from kvstore.net.pauses import Pauses
 from kvstore.net.scheduler import Scheduler
+from kvstore.net.suspend_detector import SuspendDetector
 
 _BULK_READS_PER_TURN = 8
 
@@ -23,10 +23,10 @@ class Server:
 
     def __init__(self, handle: Callable[[Request], Awaitable[Response | None]]) -> None:
         self.handle = handle
-        self.turns = Scheduler()
-        self.room = MemoryBudget()
-        self.traffic = Traffic()
-        self.pauses = Pauses()
+        self.scheduler = Scheduler()
+        self.memory = MemoryBudget()
+        self.metrics = RequestMetrics()
+        self.suspend_detector = SuspendDetector()
         self.closing = False
         # All connections read into these, and the parser copies what it keeps.
         self.small_buffer = memoryview(bytearray(32 * 1024))
@@ -34,8 +34,8 @@ class Server:
         self.connections: set[Connection] = set()
         # Some files are left for refusals, the log and the peers.
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._spare = min(files // 8, 256)
-        self.connections_max = min(limits.CONNECTIONS_MAX, files - 2 * self._spare)
+        self._spare_files = min(files // 8, 256)
+        self.connections_max = min(limits.CONNECTIONS_MAX, files - 2 * self._spare_files)
         self._loop = asyncio.get_running_loop()
         self._to_read: deque[Connection] = deque()
         self._timer = self._loop.call_later(1, self._each_second)
@@ -45,7 +45,7 @@ class Server:
 
     def admit(self, connection: Connection) -> bool:
         self.connections.add(connection)
-        if len(self.connections) > self.connections_max + self._spare:
+        if len(self.connections) > self.connections_max + self._spare_files:
             connection.abort()
         return len(self.connections) <= self.connections_max
 
@@ -59,11 +59,11 @@ class Server:
             self._loop.call_soon(self._read_some)
 
     def check(self) -> None:
-        room = self.room
+        memory = self.memory
         full = len(self.connections) >= self.connections_max
-        crowded = full or room.requests_overflow or room.replies_overflow
+        overloaded = full or memory.requests_overflow or memory.replies_overflow
         for connection in list(self.connections):
-            connection.check(crowded)
+            connection.check(overloaded)
 
     async def shut_down(self, timeout_s: float) -> None:
         """Answer what has been asked, for that long at most."""
@@ -80,11 +80,11 @@ class Server:
 
     def _each_second(self) -> None:
         self._timer = self._loop.call_later(1, self._each_second)
-        self.pauses.tick()
+        self.suspend_detector.tick()
         self.check()
 
     def _read_some(self) -> None:
         for _ in range(min(len(self._to_read), _BULK_READS_PER_TURN)):
-            self._to_read.popleft().read_on(self._bulk_buffer)
+            self._to_read.popleft().resume_reading(self._bulk_buffer)
         if self._to_read:
             self._loop.call_soon(self._read_some)

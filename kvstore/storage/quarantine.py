@@ -10,7 +10,7 @@ from pathlib import Path
 from kvstore.storage.files import sync_path
 from kvstore.storage.log_files import END
 
-ASIDE, MARKER = "damaged", "DAMAGED"
+DAMAGED_FOLDER, MARKER = "damaged", "DAMAGED"
 
 _REPAIRED = "REPAIRED"
 
@@ -21,14 +21,14 @@ def mark_damaged(data: Path, reason: str) -> None:
         sync_path(path)
 
 
-def set_aside(data: Path, reason: str, keep_sessions: bool = False) -> Path:
+def move_files(data: Path, reason: str, keep_sessions: bool = False) -> Path:
     """Leave the directory with no log or state. After a crash the marker has this run again.
 
     Sessions that are kept stay where they are, and the set gets a copy if there is room to spare.
     """
     if not (data / MARKER).exists():
         mark_damaged(data, reason)
-    partial, discarded = data / ASIDE / "partial", data / ASIDE / "discarded"
+    partial, discarded = data / DAMAGED_FOLDER / "partial", data / DAMAGED_FOLDER / "discarded"
     ours = (data / "log", data / END, data / "sessions", *data.glob("state-*"))
     left = [path for path in ours if path.exists()]
     if keep_sessions:
@@ -74,5 +74,5 @@ def mark_repaired(data: Path) -> None:
 
 
 def _sets(data: Path) -> list[Path]:
-    found = (path for path in data.glob(f"{ASIDE}/*") if path.name.isdecimal())
+    found = (path for path in data.glob(f"{DAMAGED_FOLDER}/*") if path.name.isdecimal())
     return sorted(found, key=lambda path: int(path.name))

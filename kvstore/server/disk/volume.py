@@ -6,13 +6,13 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, Protocol
 
-from kvstore.server.syncer import ROOM_RETRY_S, Pace, Syncer
-from kvstore.server.transfer import BadTransfer
+from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, Syncer, SyncLatency
+from kvstore.server.peers.state_stream import BadTransfer
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.directory import VolumeDirectory
+from kvstore.storage.disk_space import DiskSpace, is_full
 from kvstore.storage.errors import Full, StorageError
 from kvstore.storage.log_files import LogFiles
-from kvstore.storage.room import Room, is_full
 from kvstore.storage.tables import Changes
 from kvstore.storage.volume import VolumeOwner
 from kvstore.storage.writer import Writer
@@ -32,26 +32,31 @@ class Runner(Protocol):
 
 class DiskVolume:
     def __init__(
-        self, directory: VolumeDirectory, lock_fd: int, segment_bytes: int, pace: Pace, room: Room
+        self,
+        directory: VolumeDirectory,
+        lock_fd: int,
+        segment_bytes: int,
+        latency: SyncLatency,
+        disk_space: DiskSpace,
     ) -> None:
         self._directory = directory
         self._lock_fd = lock_fd
-        self._room = room
+        self._disk_space = disk_space
         self.files = LogFiles(directory.log, segment_bytes)
         self._writer = Writer(directory.state, lock_fd)
         self.database = Database(directory.state)
         self.snapshot = self.database.snapshot()
-        self.syncer = Syncer(self._on_synced, pace, room)
+        self.syncer = Syncer(self._on_synced, latency, disk_space)
         self.sync = self.syncer.sync
         self._writing = asyncio.Lock()
-        self._sweeping = asyncio.Lock()
+        self._scrubbing = asyncio.Lock()
         self._fetching = False
 
     def attach(
-        self, keeper: VolumeOwner, runner: Runner, fetch: Callable[[int], Coroutine[Any, Any, None]]
+        self, owner: VolumeOwner, runner: Runner, fetch: Callable[[int], Coroutine[Any, Any, None]]
     ) -> None:
         """The node needs its volumes before it exists, so these come later."""
-        self._keeper, self._runner, self._fetch = keeper, runner, fetch
+        self._owner, self._runner, self._fetch = owner, runner, fetch
 
     def flush(self, changes: Changes) -> None:
         self._runner.spawn(self._flush(changes))
@@ -65,21 +70,21 @@ class DiskVolume:
         if not self._writing.locked() and not self._writer.alive:
             raise StorageError("the process that writes the state has ended")
 
-    async def sweep(self) -> None:
+    async def scrub(self) -> None:
         """Check a little more of the state against its seal."""
-        async with self._sweeping:
-            await self._sweep(anew=False)
+        async with self._scrubbing:
+            await self._scrub(restart=False)
 
     async def check(self) -> None:
         """Check all of it. Damage stops the node, so if this returns there is none."""
-        async with self._sweeping:
-            done = await self._sweep(anew=True)
+        async with self._scrubbing:
+            done = await self._scrub(restart=True)
             while not done:
-                done = await self._sweep(anew=False)
+                done = await self._scrub(restart=False)
 
     async def replace(self, parts: Parts) -> bool:
         """Build a state beside this one, and switch to it if it is whole and further on."""
-        directory, flusher = self._directory, self._keeper.flusher
+        directory, flusher = self._directory, self._owner.flusher
         if is_full(directory.path):
             raise Full("the disk is full")
         writer = await asyncio.to_thread(Writer, directory.incoming, self._lock_fd)
@@ -96,7 +101,7 @@ class DiskVolume:
                 # The old ones close when the last read that uses them lets go.
                 self.database = Database(directory.state)
                 self.snapshot = self.database.snapshot()
-                self._keeper.install(self.snapshot)
+                self._owner.install(self.snapshot)
                 return True
         finally:
             flusher.held = False
@@ -109,22 +114,22 @@ class DiskVolume:
 
     def _on_synced(self, done: asyncio.Future[None]) -> None:
         self._runner.report(done.result)
-        self._runner.report(self._keeper.on_synced)
+        self._runner.report(self._owner.on_synced)
 
-    async def _sweep(self, anew: bool) -> bool:
+    async def _scrub(self, restart: bool) -> bool:
         async def ask() -> None:
             async with self._writing:
-                swept.set_result(await asyncio.to_thread(self._writer.sweep, anew=anew))
+                pass_ended.set_result(await asyncio.to_thread(self._writer.scrub, restart=restart))
 
         # In a task of the node's: its errors are the node's, and a caller that goes away does not
         # leave the writer with a question unanswered.
-        swept: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        pass_ended: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._runner.spawn(ask())
-        return await asyncio.shield(swept)
+        return await asyncio.shield(pass_ended)
 
     async def _commit(self, changes: Changes) -> None:
         """With no room, keep trying. The node is stalled only once the overlay is full too."""
-        flusher, refused = self._keeper.flusher, False
+        flusher, refused = self._owner.flusher, False
 
         def on_progress() -> None:
             if not (refused and flusher.blocked):
@@ -137,14 +142,14 @@ class DiskVolume:
                 if not refused:
                     log.warning("%s; waiting for room", error)
                 refused = True
-            await asyncio.to_thread(self._room.release_spare)
-            await asyncio.sleep(ROOM_RETRY_S)
+            await asyncio.to_thread(self._disk_space.release_ballast)
+            await asyncio.sleep(DISK_FULL_RETRY_S)
 
     async def _flush(self, changes: Changes) -> None:
         async with self._writing:
             await self._commit(changes)
             old, self.snapshot = self.snapshot, self.database.snapshot()
-            self._keeper.on_flushed(self.snapshot)
+            self._owner.on_flushed(self.snapshot)
             old.close()
 
     async def _fetch_state(self, node: int) -> None:
@@ -161,7 +166,7 @@ class DiskVolume:
     def _is_further_on(self) -> bool:
         database = Database(self._directory.incoming)
         try:
-            return self._keeper.would_advance(database.snapshot())
+            return self._owner.would_advance(database.snapshot())
         finally:
             database.close()
 

@@ -29,7 +29,7 @@ def rewind(state: State, revision: int) -> Steps[None]:
     yield from state.outcomes.forget_after(revision)
 
 
-def refound(state: State, node: int, disk: int, wall_ms: float) -> Steps[None]:
+def start_new_cluster(state: State, node: int, disk: int, wall_ms: float) -> Steps[None]:
     keys, old = state.keys, state.position
     hlc = hybrid.after(old.hlc, wall_ms)
     for lease in keys.leases_in_use():

@@ -23,9 +23,9 @@ from msgspec.structs import replace
 
 from kvstore.api.addresses import Address
 from kvstore.net.tls import TlsError
-from kvstore.server import frames
-from kvstore.server.frames import BadFrame, Greeting
-from kvstore.server.peer_links import PeerLinks
+from kvstore.server.peers import frames
+from kvstore.server.peers.frames import BadFrame, Greeting
+from kvstore.server.peers.links import PeerLinks
 from kvstore_cluster import levels
 from kvstore_cluster.messages import Envelope, LevelNotice
 from kvstore_cluster.timers import Timers
@@ -33,8 +33,8 @@ from kvstore_cluster.timers import Timers
 log = logging.getLogger("kvstore")
 
 _BACKLOG_BYTES_MAX = 256 << 20
-_STRANGERS_MAX = 256
-_COMPLAINTS_MAX, _COMPLAINT_PERIOD_S = 10, 60
+_UNIDENTIFIED_MAX = 256
+_WARNINGS_MAX, _WARNING_PERIOD_S = 10, 60
 _SILENT_TIMEOUTS_MAX = 3  # Then a new connection beats waiting for TCP's retransmissions.
 _encode = msgspec.msgpack.Encoder().encode
 _ENVELOPE = msgspec.msgpack.Decoder(Envelope)
@@ -72,9 +72,9 @@ class PeerConnections:
         self._listener = listener
         self._serve_state = serve_state
         self._channels: dict[int, _Channel] = {}
-        self._strangers: dict[_Channel, None] = {}  # Oldest first.
+        self._unidentified: dict[_Channel, None] = {}  # Oldest first.
         self._transfers: dict[Greeting, asyncio.Transport] = {}
-        self._complaints: dict[str, float] = {}  # When each was logged.
+        self._warnings: dict[str, float] = {}  # When each was logged.
 
     def accept(self) -> asyncio.BaseProtocol:
         return self._links.accept(_Channel(self, None))
@@ -102,7 +102,7 @@ class PeerConnections:
         dialing: dict[int, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                self._sweep(patience)
+                self._drop_silent(patience)
                 addresses = self._addresses()
                 missing = {n: missing.get(n, 0) + 1 for n in addresses if n not in self._channels}
                 dialing = {node: task for node, task in dialing.items() if not task.done()}
@@ -112,14 +112,14 @@ class PeerConnections:
                 await asyncio.sleep(pause_ms / 1000)
 
     def close(self) -> None:
-        for channel in {*self._channels.values(), *self._strangers}:
+        for channel in {*self._channels.values(), *self._unidentified}:
             channel.transport.close()
 
     def on_accepted(self, channel: "_Channel") -> None:
-        self._strangers[channel] = None
-        if len(self._strangers) > _STRANGERS_MAX:
-            oldest = next(iter(self._strangers))
-            self.drop(oldest, f"over {_STRANGERS_MAX} connections have yet to send a message")
+        self._unidentified[channel] = None
+        if len(self._unidentified) > _UNIDENTIFIED_MAX:
+            oldest = next(iter(self._unidentified))
+            self.drop(oldest, f"over {_UNIDENTIFIED_MAX} connections have yet to send a message")
 
     def on_greeting(self, channel: "_Channel", greeting: Greeting, rest: bytes) -> None:
         if not self._links.may_be(greeting.sender, channel.transport):
@@ -142,13 +142,13 @@ class PeerConnections:
             self._listener.on_messages(node, envelopes)
 
     def on_lost(self, channel: "_Channel") -> None:
-        self._strangers.pop(channel, None)
+        self._unidentified.pop(channel, None)
         if channel.node is not None and self._channels.get(channel.node) is channel:
             del self._channels[channel.node]
             self._listener.on_disconnected(channel.node)
 
     def drop(self, channel: "_Channel", reason: str) -> None:
-        self._complain(f"dropped a peer connection with {channel.host}: {reason}")
+        self._warn(f"dropped a peer connection with {channel.host}: {reason}")
         channel.transport.abort()
         self.on_lost(channel)
 
@@ -168,7 +168,7 @@ class PeerConnections:
                 raise BadFrame(f"it is an empty node {node}, and a node {node} is connected")
             self._attach(channel, node)
         channel.cluster = theirs
-        self._strangers.pop(channel, None)
+        self._unidentified.pop(channel, None)
 
     def _start_transfer(self, channel: "_Channel", greeting: Greeting, rest: bytes) -> None:
         """Each holds a snapshot, so they are for peers only, and one at a time."""
@@ -179,30 +179,28 @@ class PeerConnections:
             raise BadFrame(f"it asked for the state as node {node}, which is not connected")
         if greeting in self._transfers:
             raise BadFrame(f"it asked for the state as node {node}, which is being sent it")
-        del self._strangers[channel]
+        del self._unidentified[channel]
         self._transfers[greeting] = channel.transport
         self._serve_state(greeting, channel.transport)
 
-    def _sweep(self, patience: float) -> None:
+    def _drop_silent(self, patience: float) -> None:
         self._transfers = {key: it for key, it in self._transfers.items() if not it.is_closing()}
         attached = set(self._channels.values())
-        for channel in attached | self._strangers.keys():
-            channel.silent_turns += 1
-            if channel.silent_turns <= patience:
+        for channel in attached | self._unidentified.keys():
+            channel.silent_checks += 1
+            if channel.silent_checks <= patience:
                 continue
             if channel in attached:
                 channel.transport.abort()
             else:
                 self.drop(channel, "it sent no whole message in time")
 
-    def _complain(self, line: str) -> None:
+    def _warn(self, line: str) -> None:
         """A misconfigured peer dials ten times a second, and a scanner more."""
         now = time.monotonic()
-        recent = {
-            said: at for said, at in self._complaints.items() if now - at < _COMPLAINT_PERIOD_S
-        }
-        if line not in recent and len(recent) < _COMPLAINTS_MAX:
-            self._complaints = recent | {line: now}
+        recent = {said: at for said, at in self._warnings.items() if now - at < _WARNING_PERIOD_S}
+        if line not in recent and len(recent) < _WARNINGS_MAX:
+            self._warnings = recent | {line: now}
             log.warning(line)
 
     async def _dial(self, node: int, address: Address) -> None:
@@ -228,7 +226,7 @@ class _Channel(asyncio.Protocol):
         self._peers = peers
         self.node = node  # None until the other side has said who it is.
         self.cluster: int | None = None  # None until it has sent a message.
-        self.silent_turns = 0
+        self.silent_checks = 0
         self.level_told = levels.FIRST
         self._has_written = False
         self._greeting = b""
@@ -268,7 +266,7 @@ class _Channel(asyncio.Protocol):
         except BadFrame as error:
             self._peers.drop(self, str(error))
         if self.cluster is not None:  # A stranger cannot buy time by trickling.
-            self.silent_turns = 0
+            self.silent_checks = 0
 
     def _read_greeting(self, data: bytes) -> bytes:
         self._greeting += data

@@ -11,7 +11,7 @@ from kvstore.metrics.measures import Histogram, Labels, Metric, counter, histogr
 from kvstore.net.http1.request import Request
 
 
-class Traffic:
+class RequestMetrics:
     def __init__(self) -> None:
         self._times: defaultdict[tuple[str, bytes, int], Histogram] = defaultdict(Histogram)
 

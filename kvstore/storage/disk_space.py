@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-_SPARE_BYTES = 32 << 20
+_BALLAST_BYTES = 32 << 20
 _FULL_BYTES = 1 << 20
 
 
@@ -20,27 +20,27 @@ def is_full(path: Path) -> bool:
     return shutil.disk_usage(path).free < _FULL_BYTES
 
 
-class Room:
+class DiskSpace:
     """Any thread may call it."""
 
     def __init__(self, path: Path, reserve_bytes: int) -> None:
         self._path = path
         self._reserve_bytes = reserve_bytes
-        self._spare: IO[bytes] | None = None  # It has no name, so it ends with the process.
+        self._ballast: IO[bytes] | None = None  # It has no name, so it ends with the process.
         self._lock = threading.Lock()
 
     def check(self) -> bool:
         """Whether there is room for more data. If there is, the spare is taken."""
         with self._lock:
-            free = shutil.disk_usage(self._path).free + _SPARE_BYTES * bool(self._spare)
-            if free > self._reserve_bytes and not self._spare and hasattr(os, "posix_fallocate"):
+            free = shutil.disk_usage(self._path).free + _BALLAST_BYTES * bool(self._ballast)
+            if free > self._reserve_bytes and not self._ballast and hasattr(os, "posix_fallocate"):
                 with suppress(OSError):  # Not every file system can.
-                    self._spare = tempfile.TemporaryFile(dir=self._path)  # noqa: SIM115
-                    os.posix_fallocate(self._spare.fileno(), 0, _SPARE_BYTES)
+                    self._ballast = tempfile.TemporaryFile(dir=self._path)  # noqa: SIM115
+                    os.posix_fallocate(self._ballast.fileno(), 0, _BALLAST_BYTES)
             return free > self._reserve_bytes
 
-    def release_spare(self) -> None:
+    def release_ballast(self) -> None:
         with self._lock:
-            if self._spare:
-                self._spare.close()
-            self._spare = None
+            if self._ballast:
+                self._ballast.close()
+            self._ballast = None

@@ -12,7 +12,7 @@ _PAUSE_MS_MAX = 30_000
 _BACKLOG_MS = 2000  # For accepting the connections that were made during a pause.
 
 
-class Pauses:
+class SuspendDetector:
     def __init__(self) -> None:
         self._ticked_ms = now_ms()
         self._stale_until_ms = -inf

@@ -7,18 +7,18 @@ from contextlib import aclosing, closing
 
 from kvstore.api.addresses import Address
 from kvstore.node.node import Node
-from kvstore.server import frames
-from kvstore.server.frames import Greeting
-from kvstore.server.peer_links import PeerLinks
-from kvstore.server.transfer import BadTransfer, receive_state, send_state
-from kvstore.server.volume import DiskVolume, Parts
+from kvstore.server.disk.volume import DiskVolume, Parts
+from kvstore.server.peers import frames
+from kvstore.server.peers.frames import Greeting
+from kvstore.server.peers.links import PeerLinks
+from kvstore.server.peers.state_stream import BadTransfer, receive_state, send_state
 from kvstore.sessions.merge import Merge
 from kvstore.storage.writer import decode_chunk, encode_chunk
 
 log = logging.getLogger("kvstore")
 
 
-class CatchUp:
+class StateTransfer:
     def __init__(
         self,
         addresses: Callable[[], dict[int, Address]],

@@ -4,7 +4,7 @@ import asyncio
 import socket
 
 from kvstore.api.addresses import Address
-from kvstore.net.tls import Port, Tls
+from kvstore.net.tls import TlsEndpoint, TlsTransport
 from kvstore.server.certificates import Certificates
 from kvstore.setup.names import node_name
 
@@ -14,11 +14,11 @@ _HANDSHAKE_TIMEOUT_S = 5
 
 class PeerLinks:
     def __init__(self, certificates: Certificates | None = None) -> None:
-        self._accepting = certificates and Port(lambda: certificates.current.for_peers)
-        self._dialing = certificates and Port(lambda: certificates.current.dialing)
+        self._accepting = certificates and TlsEndpoint(lambda: certificates.current.for_peers)
+        self._dialing = certificates and TlsEndpoint(lambda: certificates.current.dialing)
 
     def accept(self, protocol: asyncio.Protocol) -> asyncio.BaseProtocol:
-        return Tls(self._accepting, protocol) if self._accepting else protocol
+        return TlsTransport(self._accepting, protocol) if self._accepting else protocol
 
     def may_be(self, node: int, transport: asyncio.Transport) -> bool:
         """Whether the other end of an accepted connection is entitled to that id."""
@@ -34,11 +34,11 @@ class PeerLinks:
         loop, link = asyncio.get_running_loop(), await _connect(address)
         if not self._dialing:
             return (await loop.create_connection(lambda: protocol, sock=link))[0]
-        tls = Tls(self._dialing, protocol, node_name(node))
+        tls = TlsTransport(self._dialing, protocol, node_name(node))
         await loop.create_connection(lambda: tls, sock=link)
         try:
             async with asyncio.timeout(_HANDSHAKE_TIMEOUT_S):
-                await tls.settled.wait()
+                await tls.handshake_ended.wait()
         except BaseException:
             tls.abort()
             raise

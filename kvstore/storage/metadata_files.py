@@ -17,7 +17,7 @@ from kvstore.storage.files import sync_data, sync_path
 T = TypeVar("T")
 
 
-def read_slip(path: Path, kind: type[T]) -> T | None:
+def read_metadata(path: Path, kind: type[T]) -> T | None:
     with suppress(FileNotFoundError, msgspec.DecodeError):
         data = path.read_bytes()
         body = data[12 : 12 + int.from_bytes(data[8:12])]
@@ -26,16 +26,16 @@ def read_slip(path: Path, kind: type[T]) -> T | None:
     return None
 
 
-def encode_slip(slip: msgspec.Struct) -> bytes:
+def encode_metadata(slip: msgspec.Struct) -> bytes:
     body = msgspec.msgpack.encode(slip)
     return xxh3_64_digest(body) + len(body).to_bytes(4) + body
 
 
-def write_slip(path: Path, slip: msgspec.Struct, *, durably: bool = True) -> None:
+def write_metadata(path: Path, slip: msgspec.Struct, *, durably: bool = True) -> None:
     is_new = not path.exists()
     fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
-        os.pwrite(fd, encode_slip(slip), 0)
+        os.pwrite(fd, encode_metadata(slip), 0)
         if durably:
             sync_data(fd)
     finally:

@@ -15,16 +15,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from kvstore.metrics.measures import Histogram
+from kvstore.storage.disk_space import DiskSpace
 from kvstore.storage.errors import Full
-from kvstore.storage.room import Room
 from kvstore.storage.wal import Write
 
 _QUICK_S, _SLOW_S = 0.0005, 0.02
 _SMALL_BYTES = 256 * 1024
-ROOM_RETRY_S = 0.25
+DISK_FULL_RETRY_S = 0.25
 
 
-class Pace:
+class SyncLatency:
     """How long the disk takes. The logs share one, so that a slowdown holds the loop up once."""
 
     def __init__(self) -> None:
@@ -42,22 +42,25 @@ class Pace:
 
 class Syncer:
     def __init__(
-        self, on_done: Callable[[asyncio.Future[None]], None], pace: Pace, room: Room
+        self,
+        on_done: Callable[[asyncio.Future[None]], None],
+        latency: SyncLatency,
+        disk_space: DiskSpace,
     ) -> None:
         self._on_done = on_done
-        self._pace = pace
-        self._room = room
+        self._latency = latency
+        self._disk_space = disk_space
         self._thread = ThreadPoolExecutor(1, "log")
         self._closed = threading.Event()
         self.times = Histogram()  # One write runs at a time, so the threads need no lock for it.
 
     @property
     def quick(self) -> bool:
-        return self._pace.quick
+        return self._latency.quick
 
     def sync(self, write: Write) -> bool:
         """Returns True if the write is done. Otherwise `on_done` is called when it is."""
-        if self._pace.quick and _is_plain(write) and self._try(write):
+        if self._latency.quick and _is_simple(write) and self._try(write):
             return True
         loop = asyncio.get_running_loop()
         loop.run_in_executor(self._thread, self._run, write).add_done_callback(self._on_done)
@@ -69,8 +72,8 @@ class Syncer:
 
     def _run(self, write: Write) -> None:
         while not self._try(write):
-            self._room.release_spare()
-            if self._closed.wait(ROOM_RETRY_S):
+            self._disk_space.release_ballast()
+            if self._closed.wait(DISK_FULL_RETRY_S):
                 raise Full("the node stopped before there was room for its log")
 
     def _try(self, write: Write) -> bool:
@@ -83,11 +86,11 @@ class Syncer:
             raise
         write.sync()
         self.times.add(took_s := time.monotonic() - began)
-        if _is_plain(write):
-            self._pace.record(took_s)
+        if _is_simple(write):
+            self._latency.record(took_s)
         return True
 
 
-def _is_plain(write: Write) -> bool:
+def _is_simple(write: Write) -> bool:
     """Whether it is small and takes one sync, unlike those that begin or delete a segment."""
     return len(write.frame) < _SMALL_BYTES and write.offset > 0 and not write.obsolete

@@ -7,7 +7,7 @@ import pytest
 
 from kvstore.api.errors import Unavailable
 from kvstore.frontends.rest.inputs import idempotency_key_of
-from kvstore.net import pauses
+from kvstore.net import suspend_detector
 from kvstore.net.http1 import connection
 from kvstore.net.http1.response import Response, error_response
 from kvstore.net.http1.server import Server
@@ -16,7 +16,7 @@ from kvstore.net.http1.server import Server
 @pytest.mark.parametrize(("paused_s", "status"), [(20, 200), (700, 503)])
 def test_a_keyed_write_from_before_a_long_pause_is_refused(monkeypatch, paused_s, status):
     clock = SimpleNamespace(ms=0)
-    for module in (connection, pauses):
+    for module in (connection, suspend_detector):
         monkeypatch.setattr(module, "now_ms", lambda: clock.ms)
 
     async def handle(request):

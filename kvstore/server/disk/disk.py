@@ -20,16 +20,16 @@ from typing import Any, NoReturn
 import lmdb
 
 from kvstore.node.status import profile_of
-from kvstore.server.losses import report_losses
-from kvstore.server.salvage import sessions_are_sound
+from kvstore.server.disk.losses import report_losses
+from kvstore.server.disk.session_check import sessions_are_sound
+from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, SyncLatency
+from kvstore.server.disk.volume import DiskVolume
 from kvstore.server.settings import Settings, SettingsError
-from kvstore.server.syncer import ROOM_RETRY_S, Pace
-from kvstore.server.volume import DiskVolume
 from kvstore.state.machine import Machine
-from kvstore.storage import aside, lost
-from kvstore.storage.directory import Belonging, DataDirectory
+from kvstore.storage import lost, quarantine
+from kvstore.storage.directory import ClusterInfo, DataDirectory
+from kvstore.storage.disk_space import DiskSpace, is_full
 from kvstore.storage.errors import Damaged, Suspect
-from kvstore.storage.room import Room, is_full
 from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.digests import Diverged
 from kvstore_cluster.forks import Forked
@@ -37,7 +37,7 @@ from kvstore_cluster.member import Member
 
 log = logging.getLogger("kvstore")
 
-_WATCH_S, _SWEEP_S = 0.5, 2  # The sweep then takes 0.3% of a core.
+_WATCH_S, _SCRUB_S = 0.5, 2  # The sweep then takes 0.3% of a core.
 _PATIENCE_S, _REMIND_S = 1, 60  # Before a repair says that it waits, and says it again.
 _ALONE = (
     "This node has no other to copy from, and has changed nothing. Restore a backup, or see "
@@ -54,10 +54,10 @@ class Disk:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._directory = DataDirectory(settings.data)
-        self._room = Room(settings.data, settings.policy.reserve_bytes)
+        self._disk_space = DiskSpace(settings.data, settings.storage.reserve_bytes)
         self._exit = ExitStack()
         self.volumes: list[DiskVolume] = []
-        if (known := self._directory.belonging) and known.node != settings.id:
+        if (known := self._directory.cluster_info) and known.node != settings.id:
             raise SettingsError(f"this data directory is node {known.node}'s, not {settings.id}'s")
 
     def open(self) -> None:
@@ -68,7 +68,12 @@ class Disk:
         report_losses(directory.path)
         directory.open_volumes()
         self._check_for_lost_files()
-        shared = directory.writer_lock, self._settings.policy.segment_bytes, Pace(), self._room
+        shared = (
+            directory.writer_lock,
+            self._settings.storage.segment_bytes,
+            SyncLatency(),
+            self._disk_space,
+        )
         for volume in (directory.ordered, directory.sessions):
             self.volumes.append(self._exit.enter_context(closing(DiskVolume(volume, *shared))))
 
@@ -86,8 +91,8 @@ class Disk:
     @property
     def seed(self) -> InitialPeers:
         """The flags' seed; but a node with no log goes back to the cluster that it was in."""
-        seed, known = self._settings.seed, self._directory.belonging
-        if aside.unrepaired(self._settings.data):
+        seed, known = self._settings.seed, self._directory.cluster_info
+        if quarantine.unrepaired(self._settings.data):
             seed = seed._replace(may_found=False)
         elif self.volumes[0].files.names():
             return seed
@@ -95,12 +100,12 @@ class Disk:
             seed = seed._replace(may_found=False)
         return seed.back_to(known.cluster, known.addresses) if known else seed
 
-    def upkeep(self, member: Member) -> list[Coroutine[Any, Any, None]]:
+    def background_tasks(self, member: Member) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the node does."""
-        return [self._watch(member), self._sweep(), self._keep_bearings(member)]
+        return [self._watch(member), self._scrub(), self._track_membership(member)]
 
     async def _watch(self, member: Member) -> None:
-        settings, has_room = self._settings, self._room.check()
+        settings, has_room = self._settings, self._disk_space.check()
         while True:
             for volume in self.volumes:
                 volume.check_writer()
@@ -108,30 +113,33 @@ class Disk:
                 log.warning("the disk has room again" if has_room else "the disk is nearly full")
             member.profile = profile_of(member, settings.url, has_room)
             await asyncio.sleep(_WATCH_S)
-            has_room = await asyncio.to_thread(self._room.check)
+            has_room = await asyncio.to_thread(self._disk_space.check)
 
-    async def _sweep(self) -> None:
+    async def _scrub(self) -> None:
         while True:
-            await asyncio.sleep(_SWEEP_S)
+            await asyncio.sleep(_SCRUB_S)
             for volume in self.volumes:
-                await volume.sweep()
+                await volume.scrub()
 
-    async def _keep_bearings(self, member: Member) -> None:
+    async def _track_membership(self, member: Member) -> None:
         """Keep what a repair needs up to date, and see one through."""
         data, loop = self._settings.data, asyncio.get_running_loop()
-        kept, remind_at = aside.unrepaired(data), loop.time() + _PATIENCE_S
+        kept, remind_at = quarantine.unrepaired(data), loop.time() + _PATIENCE_S
         while True:
             membership, hard_state = member.log.membership, member.log.synced_hard_state
-            now = Belonging(
+            now = ClusterInfo(
                 hard_state.node, hard_state.cluster, membership.addresses, membership.level
             )
             settled = hard_state.cluster and 0 < membership.index <= member.applied
             with suppress(OSError):  # A full disk, say. If it is worse, the log finds out.
-                if settled and now != self._directory.belonging:
-                    await asyncio.to_thread(self._directory.remember, now)
+                if settled and now != self._directory.cluster_info:
+                    await asyncio.to_thread(self._directory.store_cluster_info, now)
                 if kept and settled and (member.context.voting or now.node in membership.read_only):
-                    await asyncio.to_thread(aside.mark_repaired, data)
-                    log.info("repaired. The damaged files in %s may be deleted", data / aside.ASIDE)
+                    await asyncio.to_thread(quarantine.mark_repaired, data)
+                    log.info(
+                        "repaired. The damaged files in %s may be deleted",
+                        data / quarantine.DAMAGED_FOLDER,
+                    )
                     kept = []
             if kept and member.bully.primary is None and loop.time() >= remind_at:
                 log.warning(_WAITING, kept[0])
@@ -140,7 +148,7 @@ class Disk:
 
     def repair(self, damage: Damaged) -> NoReturn:
         """Deal with what start-up has found."""
-        settings, known = self._settings, self._directory.belonging
+        settings, known = self._settings, self._directory.cluster_info
         alone = len(known.addresses) < 2 if known else len(settings.peers) < 2 and not settings.join
         if alone:
             raise SettingsError(f"{settings.data}: {damage}. {_ALONE}")
@@ -150,16 +158,16 @@ class Disk:
         if is_full(settings.data):
             log.error("%s. The repair waits for room on the disk", damage)
         while is_full(settings.data):
-            time.sleep(ROOM_RETRY_S)
+            time.sleep(DISK_FULL_RETRY_S)
         sound = sessions_are_sound(settings.data / "sessions", self._directory.writer_lock)
-        kept = aside.set_aside(settings.data, str(damage), keep_sessions=sound)
+        kept = quarantine.move_files(settings.data, str(damage), keep_sessions=sound)
         log.error("%s. Moved the files to %s, to copy the other nodes' data", damage, kept)
         if not sound:
             log.error("the sessions are damaged, so writes that only this node had are lost")
         _start_again()
 
     def mark_forked(self, fork: Forked, machine: Machine) -> None:
-        self._room.release_spare()
+        self._disk_space.release_ballast()
         loss = lost.Loss(fork.lost(machine.revision), bool(machine.access.seeded))
         try:
             lost.mark_forked(self._settings.data, loss)
@@ -170,12 +178,12 @@ class Disk:
     def start_again_if_damaged(self, error: BaseException, leaving: bool) -> None:
         """Deal with an error of the running node. Start-up is the one place that repairs."""
         if isinstance(error, Damaged | Diverged | lmdb.CorruptedError | lmdb.PageNotFoundError):
-            self._room.release_spare()
+            self._disk_space.release_ballast()
             try:
-                aside.mark_damaged(self._settings.data, str(error))
+                quarantine.mark_damaged(self._settings.data, str(error))
             except OSError as failure:
                 # An empty marker will do, and a full disk can mostly still make one.
-                if not (self._settings.data / aside.MARKER).exists():
+                if not (self._settings.data / quarantine.MARKER).exists():
                     log.error("stopping: %s, and the disk failed: %s", error, failure)
                     os._exit(1)
         elif not isinstance(error, Forked | Suspect | lmdb.Error):
@@ -189,7 +197,7 @@ class Disk:
     def _check_for_lost_files(self) -> None:
         """Both states are made before the log is, and `CLUSTER` is written after it."""
         directory = self._directory
-        if not (known := directory.belonging):
+        if not (known := directory.cluster_info):
             return
         if not any(directory.ordered.log.iterdir()):
             # A copy from when the node was alone may just have given way to the grown cluster.

@@ -10,7 +10,7 @@ import pytest
 from kvstore.api.operations import END, Range
 from kvstore.storage.database import Database
 from kvstore.storage.errors import Damaged, Suspect
-from kvstore.storage.seal import Seal
+from kvstore.storage.file_checksum import FileChecksum
 from tests.faults.damage import PAGE_BYTES, flip_in, hide_a_row
 
 ROWS = {b"key%03d" % n: b"value%03d" % n for n in range(400)}
@@ -20,19 +20,19 @@ class State:
     def __init__(self, path):
         self.path, self.file = path, path / "data.mdb"
         self.database = Database(path, writable=True)
-        self.seal = Seal(path)
-        self.seal.affix()
+        self.checksum = FileChecksum(path)
+        self.checksum.store()
 
     def commit(self, rows, sealed=True):
-        self.seal.before_commit()
+        self.checksum.before_commit()
         (update := self.database.begin()).write("keys", rows)
         update.commit()
         if sealed:
-            self.seal.after_commit()
+            self.checksum.after_commit()
 
-    def holds(self):
-        with closing(Seal(self.path)) as seal:
-            return seal.holds()
+    def matches(self):
+        with closing(FileChecksum(self.path)) as checksum:
+            return checksum.matches()
 
     def read(self):
         self.database.close()
@@ -45,22 +45,22 @@ class State:
 def state(tmp_path):
     (state := State(tmp_path)).commit(ROWS)
     yield state
-    state.seal.close()
+    state.checksum.close()
     state.database.close()
 
 
 def test_it_follows_commits_of_every_shape_even_in_the_middle_of_a_sweep(state, monkeypatch):
-    monkeypatch.setattr("kvstore.storage.seal._SLICE_BYTES", 64 * PAGE_BYTES)
+    monkeypatch.setattr("kvstore.storage.file_checksum._SLICE_BYTES", 64 * PAGE_BYTES)
     random, passes = Random(1), 0
     reader = state.database.snapshot()  # It makes the free list grow into a tree.
     for turn in range(90):
         sizes = [0] if turn == 70 else [0, 10, 300, 9000]
         keys = random.sample(range(2000), 2000 if turn in (30, 70) else random.choice([0, 1, 60]))
         state.commit({b"%d" % key: bytes(random.choice(sizes)) for key in keys})
-        passes += state.seal.sweep()
+        passes += state.checksum.scrub()
         if turn == 60:
             reader.close()
-        assert turn % 5 or state.holds()
+        assert turn % 5 or state.matches()
     assert passes
 
 
@@ -73,27 +73,27 @@ def test_a_flip_breaks_it_unless_no_reader_could_tell(state):
         for at in offsets:
             state.database.close()
             os.pwrite(file.fileno(), bytes([data[at] ^ 1 << at % 8]), at)
-            if state.holds():
+            if state.matches():
                 with suppress(lmdb.InvalidError, lmdb.VersionMismatchError):
                     assert state.read() == rows
             else:
                 broken += 1
             os.pwrite(file.fileno(), data[at : at + 1], at)
-    assert broken > 136 and state.holds()
+    assert broken > 136 and state.matches()
 
 
 def test_rot_that_a_commit_has_copied_to_a_new_page_still_breaks_it(state):
     hide_a_row(state.file)
     state.commit({b"key150": b"changed"})
-    assert not state.holds()
+    assert not state.matches()
     with pytest.raises(Suspect):
-        state.seal.sweep()
+        state.checksum.scrub()
 
 
 def test_a_commit_that_a_crash_left_unsealed_is_undone(state):
     state.commit({b"key007": b"", b"new": b"row"}, sealed=False)
     state.database.close()
-    assert state.holds() and state.holds()
+    assert state.matches() and state.matches()
     assert not lmdb.verify.verify(str(state.path))
     assert state.read() == ROWS
 
@@ -101,7 +101,7 @@ def test_a_commit_that_a_crash_left_unsealed_is_undone(state):
 def test_a_commit_by_a_release_that_keeps_no_seal_is_not_undone(state):
     (update := state.database.begin()).write("keys", {b"new": b"row"})
     update.commit()
-    assert not state.holds()
+    assert not state.matches()
     assert b"new" in state.read()
 
 

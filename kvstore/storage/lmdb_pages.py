@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from kvstore.storage.errors import Suspect
 
-FIRST = 2  # The pages before it are the meta pages.
+FIRST_DATA_PAGE = 2  # The pages before it are the meta pages.
 
 _HEADER_BYTES = 16
 _PAGE = struct.Struct("=10xHH")  # Flags, and where the offsets of its nodes end.

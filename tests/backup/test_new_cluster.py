@@ -6,7 +6,7 @@ import pytest
 
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, Put, ValueType
-from kvstore.backup.refounding import refound, rewind
+from kvstore.backup.new_cluster import rewind, start_new_cluster
 from kvstore.state import history
 from kvstore.state.keys import decode_head, deletion, next_record
 from kvstore.state.machine import Trim
@@ -59,7 +59,7 @@ def test_the_history_that_a_restore_hides_is_trimmed_in_the_end():
     rig = Rig()
     for _ in range(20):
         put(rig, b"k")
-    finish(refound(rig.machine, 1, 1, NOW_MS))
+    finish(start_new_cluster(rig.machine, 1, 1, NOW_MS))
     rig.apply(Trim(0, 1 << 30))
     assert rig.rows("history") == 1 and rig.machine.keys.counters.history_bytes == 0
 
@@ -67,7 +67,7 @@ def test_the_history_that_a_restore_hides_is_trimmed_in_the_end():
 def test_no_time_names_a_revision_from_before_a_restore():
     rig = Rig()
     put(rig, b"k")
-    finish(refound(rig.machine, 1, 1, NOW_MS))
+    finish(start_new_cluster(rig.machine, 1, 1, NOW_MS))
     assert history.revision_at(rig.machine.keys, NOW_MS + 1) == rig.machine.revision
     with pytest.raises(HistoryTrimmed):
         history.revision_at(rig.machine.keys, NOW_MS - 1)
@@ -75,11 +75,11 @@ def test_no_time_names_a_revision_from_before_a_restore():
 
 def test_a_slow_clock_reuses_no_revision_that_a_rewind_undid_or_that_came_after_the_backup():
     rig = Rig()
-    finish(refound(rig.machine, 1, 1, NOW_MS))
+    finish(start_new_cluster(rig.machine, 1, 1, NOW_MS))
     first, rig.wall_ms = rig.machine.revision, NOW_MS + 60_000
     last = [put(rig, b"k").revision for _ in range(5)][-1]
     finish(rewind(rig.machine, first))
-    finish(refound(rig.machine, 1, 1, wall_ms=0))
+    finish(start_new_cluster(rig.machine, 1, 1, wall_ms=0))
     assert rig.machine.revision > last + 1_000_000
 
 

@@ -10,14 +10,14 @@ from time import monotonic
 from kvstore.metrics.measures import Histogram, Metric, gauge, histogram
 from kvstore.storage import lost
 
-_WEIGH_EVERY_S = 10
+_MEASURE_DISK_EVERY_S = 10
 
 
-class Vitals:
+class ProcessMetrics:
     def __init__(self, data: Path) -> None:
         self._data = data
         self._stalls = Histogram()
-        self._of_disk: list[Metric] = []
+        self._disk_metrics: list[Metric] = []
 
     async def sleep(self, seconds: float) -> None:
         """Sleep, and note how much longer than that the loop took to come back."""
@@ -29,15 +29,15 @@ class Vitals:
         """Not at each scrape: a disk that hangs must not take the metrics with it."""
         while True:
             with suppress(OSError):  # If it matters, the log finds out.
-                self._of_disk = await asyncio.to_thread(_weigh, self._data)
-            await asyncio.sleep(_WEIGH_EVERY_S)
+                self._disk_metrics = await asyncio.to_thread(_measure_disk, self._data)
+            await asyncio.sleep(_MEASURE_DISK_EVERY_S)
 
     def measure(self) -> list[Metric]:
         about = "How late the event loop was for each tick."
-        return [histogram("loop_stall_seconds", about, {(): self._stalls}), *self._of_disk]
+        return [histogram("loop_stall_seconds", about, {(): self._stalls}), *self._disk_metrics]
 
 
-def _weigh(data: Path) -> list[Metric]:
+def _measure_disk(data: Path) -> list[Metric]:
     usage, used = shutil.disk_usage(data), 0
     for folder, _, names in os.walk(data):
         for name in names:

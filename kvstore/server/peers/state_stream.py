@@ -11,8 +11,8 @@ from collections.abc import AsyncGenerator
 import msgspec
 
 from kvstore.api.addresses import Address
-from kvstore.server import frames
-from kvstore.server.peer_links import PeerLinks
+from kvstore.server.peers import frames
+from kvstore.server.peers.links import PeerLinks
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.writer import encode_chunk
 

@@ -15,35 +15,35 @@ from pathlib import Path
 from msgspec import Struct
 
 from kvstore.storage.errors import Suspect
-from kvstore.storage.pages import FIRST, Meta, Pages
-from kvstore.storage.slips import read_slip, write_slip
+from kvstore.storage.lmdb_pages import FIRST_DATA_PAGE, Meta, Pages
+from kvstore.storage.metadata_files import read_metadata, write_metadata
 
 _MASK = (1 << 64) - 1
 _SLICE_BYTES = 16 << 20
 _BROKEN = "the state's pages do not match their checksum"
 
 
-class _Slip(Struct, array_like=True):
+class _Stored(Struct, array_like=True):
     meta: bytes
     total: int
     committing: bool = False  # A later commit, if there is one, was never confirmed to the node.
 
 
-class Seal:
+class FileChecksum:
     def __init__(self, directory: Path) -> None:
         self._path = directory / "SEAL"
         self._fd = os.open(directory / "data.mdb", os.O_RDWR)
         self._meta: Meta | None = None
         self._free: set[int] = set()
         self._total = 0
-        self.restart_sweep()
+        self.restart_scrub()
 
-    def holds(self) -> bool:
+    def matches(self) -> bool:
         """Whether the file is as it was sealed. Call this before LMDB opens it.
 
         A commit that a crash left unsealed is undone. The log still has all that was in it.
         """
-        if not (slip := read_slip(self._path, _Slip)):
+        if not (slip := read_metadata(self._path, _Stored)):
             return False
         with suppress(Suspect):
             pages = Pages(self._fd)
@@ -59,15 +59,17 @@ class Seal:
         self._meta = None
         return False
 
-    def affix(self) -> None:
+    def store(self) -> None:
         """Seal the file as it is. It must be sound, and durable."""
         pages = Pages(self._fd)
         if (meta := pages.metas()[0]) != self._meta:
             self._measure(pages, meta)
-        write_slip(self._path, _Slip(meta.raw, self._total))
+        write_metadata(self._path, _Stored(meta.raw, self._total))
 
     def before_commit(self) -> None:
-        write_slip(self._path, _Slip(self._check_meta().raw, self._total, True), durably=False)
+        write_metadata(
+            self._path, _Stored(self._check_meta().raw, self._total, True), durably=False
+        )
 
     def after_commit(self) -> None:
         """The node must not hear of the commit until this has returned."""
@@ -78,27 +80,27 @@ class Seal:
         taken = self._free.union(range(self._meta.last_page + 1, meta.last_page + 1)) - free
         freed = {n for n in free - self._free if n <= self._meta.last_page}
         for sign, numbers in (1, taken), (-1, freed):
-            behind = sign * pages.hash(n for n in numbers if n < self._swept_to)
-            ahead = sign * pages.hash(n for n in numbers if n >= self._swept_to)
-            self._swept += behind
+            behind = sign * pages.hash(n for n in numbers if n < self._scrubbed_to)
+            ahead = sign * pages.hash(n for n in numbers if n >= self._scrubbed_to)
+            self._scrubbed_sum += behind
             self._total = (self._total + behind + ahead) & _MASK
         self._meta, self._free = meta, free
-        write_slip(self._path, _Slip(meta.raw, self._total))
+        write_metadata(self._path, _Stored(meta.raw, self._total))
 
-    def restart_sweep(self) -> None:
-        self._swept_to, self._swept = FIRST, 0
+    def restart_scrub(self) -> None:
+        self._scrubbed_to, self._scrubbed_sum = FIRST_DATA_PAGE, 0
 
-    def sweep(self) -> bool:
+    def scrub(self) -> bool:
         """Check one more slice; commits may come between. Returns whether that ended a pass."""
         meta = self._check_meta()
-        end = min(self._swept_to + _SLICE_BYTES // meta.page_bytes, meta.last_page + 1)
-        self._swept += Pages(self._fd).hash_range(self._swept_to, end, self._free)
-        self._swept_to = end
+        end = min(self._scrubbed_to + _SLICE_BYTES // meta.page_bytes, meta.last_page + 1)
+        self._scrubbed_sum += Pages(self._fd).hash_range(self._scrubbed_to, end, self._free)
+        self._scrubbed_to = end
         if end <= meta.last_page:
             return False
-        if self._swept & _MASK != self._total:
+        if self._scrubbed_sum & _MASK != self._total:
             raise Suspect(_BROKEN)
-        self.restart_sweep()
+        self.restart_scrub()
         return True
 
     def close(self) -> None:
@@ -111,4 +113,4 @@ class Seal:
 
     def _measure(self, pages: Pages, meta: Meta) -> None:
         self._meta, self._free = meta, pages.free(meta)
-        self._total = pages.hash_range(FIRST, meta.last_page + 1, self._free) & _MASK
+        self._total = pages.hash_range(FIRST_DATA_PAGE, meta.last_page + 1, self._free) & _MASK

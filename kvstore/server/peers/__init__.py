@@ -1,0 +1,1 @@
+"""The connections between nodes: the protocols' messages, and state transfer."""
