@@ -52,7 +52,7 @@ class PrimaryCalls:
         call = _Pending(payload, deadline_ms, waiter, about_members)
         self._pending[self._number] = self.to_send[self._number] = call
 
-    def on_return(self, message: PrimaryReply) -> None:
+    def on_reply(self, message: PrimaryReply) -> None:
         self._finish(message.number, message.payload)
 
     def resend(self, unanswered_ms: float = 0) -> None:

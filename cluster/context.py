@@ -19,7 +19,7 @@ class InitialPeers(NamedTuple):
     """Whom a node talks to until its log has a membership."""
 
     addresses: dict[int, str]  # Its own too.
-    may_found: bool = True
+    may_bootstrap: bool = True
     cluster: int = 0  # The one that it is known to belong to, even if its log is gone.
     founders: tuple[int, ...] = ()  # Those with whom its flags would found one, on a new disk.
     wanted: int = 0  # The only cluster that its flags let it belong to, if they name one.
@@ -33,15 +33,19 @@ class InitialPeers(NamedTuple):
 
     def back_to(self, cluster: int, addresses: dict[int, str]) -> "InitialPeers":
         """For a node that has lost its log, but knows where it belongs."""
-        return self._replace(addresses=addresses | self.addresses, may_found=False, cluster=cluster)
+        return self._replace(
+            addresses=addresses | self.addresses, may_bootstrap=False, cluster=cluster
+        )
 
 
 class Context:
-    def __init__(self, log: Log, seed: InitialPeers, timers: Timers, random: Random) -> None:
+    def __init__(
+        self, log: Log, initial_peers: InitialPeers, timers: Timers, random: Random
+    ) -> None:
         self.id = log.hard_state.node
-        self.seed = seed
-        self.address = seed.addresses.get(self.id, "")
-        self.peers = sorted(seed.addresses.keys() - {self.id})
+        self.initial_peers = initial_peers
+        self.address = initial_peers.addresses.get(self.id, "")
+        self.peers = sorted(initial_peers.addresses.keys() - {self.id})
         self._per_peer: dict[str, tuple[dict[int, Any], Callable[[], Any]]] = {}
         self.log = log
         self.timers = timers
@@ -54,7 +58,7 @@ class Context:
         self.clock_is_set = False
         self.awake_ms = 0.0  # Leaves out this node's own stalls. Protocol timers use it.
         self.quick_disk = False  # Whether a sync takes less time than a message does.
-        self.wake_soon = False  # Asks the driver for an `advance` within `tuning.soon_ms`.
+        self.wake_soon = False  # Asks the driver for an `advance` within `timers.soon_ms`.
         self.outbox: list[tuple[int, Envelope]] = []
         self.loopback: deque[Envelope] = deque()
         self.notes: list[str] = []  # One line each, for the operator.
@@ -94,7 +98,7 @@ class Context:
         return self.random.randrange(1, 1 << 63)
 
     def update_hard_state(self, **changes: object) -> None:
-        """Change this node's standing. It reaches the disk with the next sync."""
+        """Change this node's hard state. It reaches the disk with the next sync."""
         self.log.write(replace(self.log.hard_state, **changes))
 
     def disown_disk(self, evidence: str) -> None:
@@ -106,11 +110,11 @@ class Context:
         )
 
     def send(self, node: int, message: Message) -> None:
-        self._post(node, self._seal(message))
+        self._post(node, self._envelope(message))
 
     def send_once_synced(self, node: int, message: Message) -> None:
         """Send when everything that was written to the log so far is on disk."""
-        self._unsynced.append((self.log.writes, node, self._seal(message)))
+        self._unsynced.append((self.log.writes, node, self._envelope(message)))
         self.release_synced()
 
     def release_synced(self) -> None:
@@ -118,7 +122,7 @@ class Context:
             _, node, envelope = self._unsynced.popleft()
             self._post(node, envelope)
 
-    def _seal(self, message: Message) -> Envelope:
+    def _envelope(self, message: Message) -> Envelope:
         hard_state = self.log.hard_state
         return Envelope(hard_state.cluster, hard_state.disk, hard_state.epoch, message)
 

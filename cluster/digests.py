@@ -1,6 +1,6 @@
 """Notice when this node's state has parted from everyone else's.
 
-Each node folds what it applies into a rolling digest and sends it with its pulses. Digests are
+Each node folds what it applies into a rolling digest and sends it with its heartbeats. Digests are
 compared at equal indexes. One that differs from a majority is wrong, and must not be served.
 """
 

@@ -1,7 +1,7 @@
 """Which peers this node is in touch with.
 
-Being in touch takes both directions: we hear the peer, and its last pulse says that it hears us.
-Otherwise a primary that can listen but not speak would keep its role for ever.
+Being in touch takes both directions: we hear the peer, and its last heartbeat says that it hears
+us. Otherwise a primary that can listen but not speak would keep its role for ever.
 """
 
 import math
@@ -22,7 +22,7 @@ class Peer:
 class FailureDetector:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.peers = context.per_peer("presence", Peer)
+        self.peers = context.per_peer("failure detector", Peer)
 
     def heard(self, node: int) -> None:
         """Any bytes count, so that a large message on a slow link is not silence."""

@@ -9,8 +9,8 @@ calls `advance` with the time, and at `heartbeat_due_ms` at the latest. After ea
   - delivers the causal messages, as `causal.multicast` says.
 
 Every message carries its sender's epoch. A higher one is adopted before the message is read; a
-lower one voids any message about the log, and our next pulse tells its sender so. But of
-a peer that `vetting` does not yet trust, nothing about the log or the sessions is read.
+lower one voids any message about the log, and our next heartbeat tells its sender so. But
+of a peer that `vetting` does not yet trust, nothing about the log or the sessions is read.
 """
 
 from random import Random
@@ -70,39 +70,39 @@ class Member:
         log: Log,
         state: Position,
         digest: int,
-        seed: InitialPeers,
+        initial_peers: InitialPeers,
         timers: Timers,
         random: Random,
         ntp: NtpClient | None = None,
     ) -> None:
         """`log` must already rest on `state`, whose digest is given."""
         self.log = log
-        self.context = context = Context(log, seed, timers, random)
+        self.context = context = Context(log, initial_peers, timers, random)
         self._peers = Peers(context)
         self.detector = FailureDetector(context)
         self.vetting = Vetting(context, self.detector, state.reigns)
         self.bully = Bully(context, self.detector)
         self.forwarder = Forwarder(context)
-        self.readers = ReadIndexRequests(context)
-        self.caller = PrimaryCalls(context)
+        self.read_index = ReadIndexRequests(context)
+        self.primary_calls = PrimaryCalls(context)
         self.causal = CausalMulticast(context, self.detector)
         self.discipline = Discipline(context, ntp)
         self.snapshots = Snapshots(context, self.detector, self.causal, self._applied_and_digest)
         self.leading: Primary | None = None
         self.following: Follower | None = None
-        self.profile = NodeInfo()
+        self.node_info = NodeInfo()
         self.applied = state.index
         self.time_ms = 0  # Log time: the last entry's, plus what we have counted since we got it.
         self.leaving = False
         self.stalled = False
-        self.founding = Bootstrap(context, self.detector)
+        self.bootstrap = Bootstrap(context, self.detector)
         self._digests = Digests(context, state.index, digest)
         self._role: tuple[int, int | None] = (0, None)  # The epoch and primary that parts are for.
         self._timed_tip: object = None
         self._time_offset_ms = 0
         self.heartbeat_due_ms = 0.0
-        self.readers.on_applied(state.epoch, state.index)
-        self.founding.report_missing_vote()
+        self.read_index.on_applied(state.epoch, state.index)
+        self.bootstrap.report_missing_vote()
 
     @property
     def state_source(self) -> int | None:
@@ -140,8 +140,10 @@ class Member:
         deadline_ms: float,
         waiter: Waiter,
     ) -> None:
-        """The result is for `reconfiguration.decode_outcome`."""
-        self.caller.call(reconfiguration.encode(change), deadline_ms, waiter, about_members=True)
+        """The result is for `reconfiguration.decode_result`."""
+        self.primary_calls.call(
+            reconfiguration.encode(change), deadline_ms, waiter, about_members=True
+        )
 
     def disconnected(self, node: int) -> None:
         if node not in self.detector.peers:
@@ -152,14 +154,14 @@ class Member:
         if self.leading:
             self.leading.replication.disconnected(node)
         self.bully.lose(node, "its connection closed")
-        self._cast_roles()
+        self._update_role()
 
     def on_applied(self, epoch: int, digest: int, reigns: tuple[Reign, ...]) -> None:
         self.applied += 1
         self.vetting.applied_reigns = reigns
         self._digests.record(digest)
         self.forwarder.on_applied(epoch)
-        self.readers.on_applied(epoch, self.applied)
+        self.read_index.on_applied(epoch, self.applied)
 
     def on_installed(self, state: Position, digest: int) -> None:
         self.log.rest_on(state)
@@ -167,7 +169,7 @@ class Member:
         self.vetting.applied_reigns = state.reigns
         self._digests.restart(state.index, digest)
         self.forwarder.on_skipped_entries()
-        self.readers.on_applied(state.epoch, state.index)
+        self.read_index.on_applied(state.epoch, state.index)
         if self.following:
             self.following.needs_state = False
 
@@ -179,9 +181,9 @@ class Member:
         if envelope.cluster != hard_state.cluster or not hard_state.cluster:
             if type(message) is Heartbeat:
                 self.detector.on_heartbeat(node, envelope.disk, None)
-                self.founding.on_outsider(node, envelope, message)
+                self.bootstrap.on_outsider(node, envelope, message)
                 self.bully.lose(node, "it no longer has the cluster's data")
-                self._cast_roles()
+                self._update_role()
             return
         if type(message) is Heartbeat:
             self._vet(node, envelope.disk, message)
@@ -191,7 +193,7 @@ class Member:
             return
         if envelope.epoch > hard_state.epoch:
             self.bully.observe_epoch(envelope.epoch)
-            self._cast_roles()
+            self._update_role()
         if type(message) in _OF_ANY_EPOCH:
             self._on_message_of_any_epoch(node, envelope)
         elif envelope.epoch < hard_state.epoch:
@@ -201,9 +203,9 @@ class Member:
         elif type(message) is CommitIndex:
             self._follow(node).learn_commit(message.index, message.primary_synced)
         elif type(message) is ReadIndexReply:
-            self.readers.on_barrier(message)
+            self.read_index.on_reply(message)
         elif type(message) is PrimaryReply:
-            self.caller.on_return(message)
+            self.primary_calls.on_reply(message)
         elif type(message) is Probe:
             self.context.send(node, Confirm(message.number))
         elif isinstance(message, _ELECTION_MESSAGES):
@@ -226,7 +228,7 @@ class Member:
         context.release_synced()
         if self.vetting.awaits_sync and self.vetting.on_synced():
             self.bully.check_vote()
-            self._cast_roles()
+            self._update_role()
             self._send_heartbeats(context.peers)
         self._advance_parts()
         while context.loopback:
@@ -237,16 +239,16 @@ class Member:
             self.vetting.progress.store()
 
     def _advance_parts(self) -> None:
-        if self.caller.to_send and self.bully.primary is not None:
-            self.caller.advance(self.bully.primary)
+        if self.primary_calls.to_send and self.bully.primary is not None:
+            self.primary_calls.advance(self.bully.primary)
         if following := self.following:
             if following.has_matched:  # Or its barrier might be a place in another history.
-                self.readers.advance(following.primary)
+                self.read_index.advance(following.primary)
             if following.heard_time_ms is not None:
                 self.forwarder.advance(following.primary, following.heard_time_ms)
             following.advance()
         elif self.leading:
-            self.readers.advance(self.context.id)
+            self.read_index.advance(self.context.id)
             self.forwarder.advance(self.context.id, self.time_ms)
             if not self.context.loopback:  # Let our own commands share an entry with the others.
                 self.leading.advance(self.time_ms)
@@ -262,8 +264,8 @@ class Member:
         if self.stalled and self.context.peers:
             self.bully.resign("its disk has stalled")
         if self.log.idle:
-            self.founding.try_to_found()
-        self.founding.check_for_rivals()
+            self.bootstrap.try_to_bootstrap()
+        self.bootstrap.check_for_rivals()
         if (
             self.following
             and self.following.is_forked
@@ -273,7 +275,7 @@ class Member:
         self.vetting.on_tick(self.bully.primary is not None, self.applied)
         self.detector.report_changes()
         self.bully.on_tick()
-        self._cast_roles()
+        self._update_role()
         self.snapshots.on_tick()
         self.discipline.on_tick(self.bully.primary, self.detector.in_touch().keys())
         self.causal.on_tick()
@@ -281,10 +283,10 @@ class Member:
         self.forwarder.expire()
         self.forwarder.pace(self.applied)
         self.forwarder.resend(unanswered_ms=2 * self.context.timers.timeout_ms)
-        self.caller.expire()
-        self.caller.resend(unanswered_ms=self.context.timers.timeout_ms)
-        self.readers.expire()
-        self.readers.ask_again()
+        self.primary_calls.expire()
+        self.primary_calls.resend(unanswered_ms=self.context.timers.timeout_ms)
+        self.read_index.expire()
+        self.read_index.ask_again()
         if self.leading:
             self.leading.on_tick(self.time_ms, self.leaving)
             # Or a node could be the only one sent its own removal. With the longest log and no
@@ -298,7 +300,13 @@ class Member:
         if (said.disk, said.cluster) != (synced.disk, synced.cluster):
             return  # Others would build on an identity that a crash could still take away.
         leading, eligible = self.leading is not None, self.bully.eligible
-        rest = log.membership, self.applied, self._digests.latest, self.profile, self.causal.vector
+        rest = (
+            log.membership,
+            self.applied,
+            self._digests.latest,
+            self.node_info,
+            self.causal.vector,
+        )
         for node in nodes:
             hears = self.detector.hears(node) and self.vetting.trusted[node]
             heartbeat = Heartbeat(
@@ -307,7 +315,7 @@ class Member:
                 eligible,
                 *rest,
                 level_max=self.context.level_max,
-                founders=self.founding.founders,
+                founders=self.bootstrap.founders,
                 account=self.vetting.account_for(node),
             )
             self.context.send(node, heartbeat)
@@ -352,7 +360,7 @@ class Member:
                     heartbeat
                 )  # A node that was removed is answered by nobody.
                 self.bully.lose(node, "it has started again")
-        self._cast_roles()
+        self._update_role()
         if has_news:
             self._send_heartbeats(self.context.peers)
 
@@ -372,7 +380,7 @@ class Member:
             self._digests.on_claim(node, heartbeat.applied, heartbeat.digest)
         if envelope.epoch == self.log.hard_state.epoch and not heartbeat.leading:
             self.bully.lose(node, "it stepped down")
-            self._cast_roles()
+            self._update_role()
 
     def _on_election_message(self, node: int, envelope: Envelope) -> None:
         match envelope.message:
@@ -388,16 +396,16 @@ class Member:
                 self.bully.follow(node)
             case TakeOver():
                 self.bully.take_over()
-        self._cast_roles()
+        self._update_role()
 
     def _follow(self, node: int) -> Follower:
         if self.bully.primary != node:
             self.bully.follow(node)
-            self._cast_roles()
+            self._update_role()
         assert self.following
         return self.following
 
-    def _cast_roles(self) -> None:
+    def _update_role(self) -> None:
         """Start and end the parts that belong to one primary in one epoch."""
         role = _, primary = self.log.hard_state.epoch, self.bully.primary
         if role == self._role:
@@ -409,8 +417,8 @@ class Member:
         elif primary is not None:
             self.following = Follower(self.context, primary)
         self.forwarder.resend()
-        self.caller.resend()
-        self.readers.ask_again()
+        self.primary_calls.resend()
+        self.read_index.ask_again()
 
 
 _OF_ANY_EPOCH = frozenset((Heartbeat, Gossip, Gap, Marker, Report, AskTime, TellTime, LevelNotice))

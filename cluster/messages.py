@@ -52,7 +52,7 @@ class Heartbeat(_Message, tag="Pulse"):
     membership: Membership
     applied: int
     digest: int
-    profile: NodeInfo
+    node_info: NodeInfo
     vector: Vector
     level_max: int = levels.FIRST  # The highest feature level that the sender can follow.
     # Those with whom the sender would found a cluster on an empty disk. Release 0.2.0 does not say.
@@ -111,7 +111,7 @@ class Append(_Message):
     previous_epoch: int
     entries: list[Entry]
     commit: int
-    primary_synced: int  # As in `Commit`.
+    primary_synced: int  # As in `CommitIndex`.
     time_ms: int
     base: int  # The primary's log holds nothing up to here; only its state does.
     acked_disk: int
@@ -255,7 +255,7 @@ Message = (
 
 
 class Envelope(Struct, array_like=True, gc=False):
-    """A message, and its sender's standing at the moment it was made."""
+    """A message, and its sender's cluster, disk and epoch at the moment it was made."""
 
     cluster: int
     disk: int

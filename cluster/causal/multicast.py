@@ -1,8 +1,8 @@
 """Spread messages to every member, and relay what one has missed.
 
-A node sends its own messages at once. Pulses carry vectors, and a peer that stays behind on some
-sender is sent that sender's messages by whoever has them, so a dead sender blocks nobody. One that
-lacks what the backlog has dropped is told to merge a whole state instead.
+A node sends its own messages at once. Heartbeats carry vectors, and a peer that stays behind on
+some sender is sent that sender's messages by whoever has them, so a dead sender blocks nobody. One
+that lacks what the backlog has dropped is told to merge a whole state instead.
 
 The application takes `hold_back.ready`, makes it durable in order, and reports with `on_durable`.
 """

@@ -19,12 +19,12 @@ from kvstore_cluster.messages import Envelope, Heartbeat
 from kvstore_cluster.records import Entry, Membership
 
 
-def founding_groups(context: Context, detector: FailureDetector) -> set[tuple[int, ...]]:
+def bootstrap_groups(context: Context, detector: FailureDetector) -> set[tuple[int, ...]]:
     """Each set of members that would found a new cluster if all of them lost their disks."""
     flags = {
         node: peer.heartbeat.founders for node, peer in detector.peers.items() if peer.heartbeat
     }
-    flags[context.id] = context.seed.founders
+    flags[context.id] = context.initial_peers.founders
     members = context.log.membership.addresses
     willing = {node for node in members if flags.get(node) != ()}  # One that has not said may be.
     return {group for group in flags.values() if group and willing.issuperset(group)}
@@ -34,7 +34,7 @@ class Bootstrap:
     def __init__(self, context: Context, detector: FailureDetector) -> None:
         self._context = context
         self._detector = detector
-        self._willing = context.seed.may_found
+        self._willing = context.initial_peers.may_bootstrap
         self.rivals: list[int] = []  # Members that could found a second cluster beside this one.
         self._empty_disks: dict[int, int] = {}
         self._levels: dict[int, int] = {}  # The highest that each empty node can follow.
@@ -42,30 +42,36 @@ class Bootstrap:
 
     @property
     def founders(self) -> tuple[int, ...]:
-        """What this node's pulses say."""
+        """What this node's heartbeats say."""
         context = self._context
-        return context.seed.founders if self._willing or context.log.hard_state.cluster else ()
+        return (
+            context.initial_peers.founders
+            if self._willing or context.log.hard_state.cluster
+            else ()
+        )
 
-    def try_to_found(self) -> None:
+    def try_to_bootstrap(self) -> None:
         context = self._context
         hard_state = context.log.hard_state
         disks = {context.id: hard_state.disk, **self._empty_disks}
         all_met = len(disks) > len(context.peers) and context.id == min(disks)
         if not hard_state.cluster and self._willing and all_met:
-            addresses = {node: context.seed.addresses.get(node, "") for node in sorted(disks)}
+            addresses = {
+                node: context.initial_peers.addresses.get(node, "") for node in sorted(disks)
+            }
             level = min(self._levels.get(node, context.level_max) for node in disks)
             membership = Membership(1, dict(sorted(disks.items())), addresses, level=level)
             self._join(context.new_id(), membership, "founded")
 
     def on_outsider(self, node: int, envelope: Envelope, heartbeat: Heartbeat) -> None:
-        """Handle a pulse from a node that does not share a cluster with this one."""
+        """Handle a heartbeat from a node that does not share a cluster with this one."""
         context = self._context
         self._empty_disks.pop(node, None)
         if not envelope.cluster:
             if heartbeat.founders != ():
                 self._empty_disks[node], self._levels[node] = envelope.disk, heartbeat.level_max
             return
-        if context.seed.wanted not in (0, envelope.cluster):
+        if context.initial_peers.wanted not in (0, envelope.cluster):
             self._report_foreign(node, envelope.cluster)
             return
         listed = heartbeat.membership.disks.get(context.id)
@@ -73,7 +79,7 @@ class Bootstrap:
         self._willing &= not member  # This is no first start, whatever the flags say.
         # An addition that is undone would strand the session writes that this node had taken.
         committed = heartbeat.applied >= heartbeat.membership.index
-        if not (context.log.hard_state.cluster or member or context.seed.may_found):
+        if not (context.log.hard_state.cluster or member or context.initial_peers.may_bootstrap):
             return  # It is waiting to be added.
         if context.log.hard_state.cluster or (not member and heartbeat.leading):
             self._report_foreign(node, envelope.cluster)
@@ -83,7 +89,7 @@ class Bootstrap:
     def check_for_rivals(self) -> None:
         context = self._context
         members = len(context.log.membership.addresses)
-        groups = founding_groups(context, self._detector)
+        groups = bootstrap_groups(context, self._detector)
         rivals = sorted({node for group in groups if len(group) < members for node in group})
         if rivals and rivals != self.rivals:
             context.notes.append(
@@ -96,12 +102,13 @@ class Bootstrap:
         """Say why this node cannot vote, if it cannot."""
         context = self._context
         if not context.log.hard_state.cluster:
-            if context.seed.wanted:
+            if context.initial_peers.wanted:
                 context.notes.append(
                     "this data directory is empty: waiting to meet the primary of cluster "
-                    f"{context.seed.wanted:016x}. If that has no other member, restore a backup"
+                    f"{context.initial_peers.wanted:016x}. If that has no other member, "
+                    "restore a backup"
                 )
-            elif context.peers and context.seed.may_found:
+            elif context.peers and context.initial_peers.may_bootstrap:
                 context.notes.append(
                     "this data directory is empty: waiting to meet a primary, or all of nodes "
                     f"{context.peers} if the cluster is new"

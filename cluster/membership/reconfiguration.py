@@ -19,7 +19,7 @@ from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks.vector import Vector, covers
 from kvstore_cluster.context import Context
 from kvstore_cluster.failure_detector import FailureDetector
-from kvstore_cluster.membership.bootstrap import founding_groups
+from kvstore_cluster.membership.bootstrap import bootstrap_groups
 from kvstore_cluster.messages import PrimaryCall, PrimaryReply
 from kvstore_cluster.records import Membership
 from kvstore_cluster.total_order.replication import Replication
@@ -46,12 +46,12 @@ encode = msgspec.msgpack.Encoder().encode
 _decode_change = msgspec.msgpack.Decoder(Add | Remove).decode
 
 
-class Outcome(Struct, array_like=True):
+class ChangeResult(Struct, array_like=True):
     membership: Membership
     refusal: Refusal | None = None
 
 
-decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+decode_result = msgspec.msgpack.Decoder(ChangeResult).decode
 
 
 class Reconfiguration:
@@ -92,7 +92,7 @@ class Reconfiguration:
                 del self._asked[node, number]
                 refusal = found if isinstance(found, Refusal) else None
                 self._context.send(
-                    node, PrimaryReply(number, encode(Outcome(log.membership, refusal)))
+                    node, PrimaryReply(number, encode(ChangeResult(log.membership, refusal)))
                 )
             elif found:
                 return replace(found, members_index=0)
@@ -140,13 +140,13 @@ class Reconfiguration:
         """Refuse the member with which a second cluster could be founded by a minority."""
         context, now = self._context, self._context.log.membership
         flag = f"--cluster {context.log.hard_state.cluster:016x}"
-        if len(now.addresses) == 1 and context.seed.founders:
+        if len(now.addresses) == 1 and context.initial_peers.founders:
             return Refusal(
                 f"node {context.id} is alone, and its flags could found a second cluster if it "
                 f"lost its disk; first restart it with {flag}"
             )
         seats = len(now.addresses) - len(now.read_only) + 1
-        for group in sorted(founding_groups(context, self._detector)):
+        for group in sorted(bootstrap_groups(context, self._detector)):
             if not add.read_only and seats == 2 * len(group):
                 return Refusal(
                     f"nodes {list(group)} would no longer be a majority, and their flags would "

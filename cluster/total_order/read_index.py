@@ -39,7 +39,7 @@ class ReadIndexRequests:
     def ask_again(self) -> None:
         self._must_ask = bool(self._asking)
 
-    def on_barrier(self, message: ReadIndexReply) -> None:
+    def on_reply(self, message: ReadIndexReply) -> None:
         if message.number == self._number and self._asking:
             epoch = self._context.log.hard_state.epoch
             self._applying.add(_place(epoch, message.index), self._asking)
@@ -72,7 +72,7 @@ def _place(epoch: int, index: int) -> int:
 class _Question(NamedTuple):
     number: int
     probe: int  # The first that is sent after the question arrived.
-    leadership_check: set[int]  # Voters known to have been in this epoch since it was put.
+    confirmed_by: set[int]  # Voters known to have been in this epoch since it was put.
 
 
 class LeadershipCheck:
@@ -90,16 +90,16 @@ class LeadershipCheck:
     def on_ask(self, node: int, votes: bool, message: ReadIndexRequest) -> None:
         known = self._questions.get(node)
         if known is None or known.number != message.number:
-            leadership_check = {self._context.id, node} if votes else {self._context.id}
-            self._questions[node] = _Question(message.number, self._probe + 1, leadership_check)
-            self._must_probe |= len(leadership_check) < self._context.log.membership.majority
+            confirmed_by = {self._context.id, node} if votes else {self._context.id}
+            self._questions[node] = _Question(message.number, self._probe + 1, confirmed_by)
+            self._must_probe |= len(confirmed_by) < self._context.log.membership.majority
 
     def on_confirm(self, voter: int, probe: int) -> None:
         majority = self._context.log.membership.majority
         for question in self._questions.values():
             if probe >= question.probe:
-                needed = len(question.leadership_check) < majority
-                question.leadership_check.add(voter)
+                needed = len(question.confirmed_by) < majority
+                question.confirmed_by.add(voter)
                 if needed and self._quickest[:1] != [voter]:
                     self._quickest = list(dict.fromkeys([voter, *self._quickest]))
 
@@ -119,11 +119,11 @@ class LeadershipCheck:
         if self._must_probe:
             self._send_probe(self._quickest[: majority - 1])
         for node, question in list(self._questions.items()):
-            voters = context.log.membership.disks.keys() & question.leadership_check
+            voters = context.log.membership.disks.keys() & question.confirmed_by
             if replication.established and len(voters) >= majority:
                 del self._questions[node]
-                replication.hurry(node, replication.horizon)
-                context.send(node, ReadIndexReply(question.number, replication.horizon))
+                replication.hurry(node, replication.commit_bound)
+                context.send(node, ReadIndexReply(question.number, replication.commit_bound))
 
     def _send_probe(self, nodes: list[int]) -> None:
         self._probe += 1

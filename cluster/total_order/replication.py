@@ -24,11 +24,11 @@ from kvstore_cluster.records import Entry
 
 
 @dataclass(slots=True)
-class _Progress:
+class _Replica:
     sent: int
     disk: int = 0
     acked: int = 0
-    told: int = 0  # How far it can commit on what it was last sent.
+    announced: int = 0  # How far it can commit on what it was last sent.
     awaited: int = 0  # Someone waits for it to get this far.
     due_ms: float = 0  # If nobody does, when it is next sent entries.
     probing: bool = False  # Where the logs agree is in doubt, so no entries are sent.
@@ -39,7 +39,7 @@ class _Progress:
 class Replication:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._replicas = context.per_peer("replicas", lambda: _Progress(context.log.tip.index))
+        self._replicas = context.per_peer("replicas", lambda: _Replica(context.log.tip.index))
         self._inherited = context.log.tip.index
         self._counted_durable = 0
         self._primary_synced = 0
@@ -51,7 +51,7 @@ class Replication:
         return self._context.log.commit > self._inherited
 
     @property
-    def horizon(self) -> int:
+    def commit_bound(self) -> int:
         """No node can have committed an entry beyond this one."""
         return max(self._context.log.commit, self._primary_synced)
 
@@ -90,7 +90,7 @@ class Replication:
         self._replicas[node].probing = True
 
     def on_ack(self, node: int, disk: int, message: Ack) -> None:
-        replica = self._progress(node, disk)
+        replica = self._replica_with(node, disk)
         replica.acked = max(replica.acked, message.index)
         while replica.in_flight and replica.in_flight[0][0] <= replica.acked:
             replica.in_flight_bytes -= replica.in_flight.popleft()[1]
@@ -102,7 +102,7 @@ class Replication:
                 self._quickest = node
 
     def on_reject(self, node: int, disk: int, message: Reject, time_ms: int) -> None:
-        replica = self._progress(node, disk)
+        replica = self._replica_with(node, disk)
         replica.probing = True
         replica.in_flight.clear()
         replica.in_flight_bytes = 0
@@ -133,20 +133,20 @@ class Replication:
                     self._feed(node, replica, time_ms)
                 else:
                     context.wake_soon = True
-            if replica.told < replica.sent and not replica.probing:
+            if replica.announced < replica.sent and not replica.probing:
                 self._announce(node, replica)
 
-    def _announce(self, node: int, replica: _Progress) -> None:
-        if (news := self._news_for(node, replica)) > replica.told:
-            replica.told = news
+    def _announce(self, node: int, replica: _Replica) -> None:
+        if (news := self._committable_at(node, replica)) > replica.announced:
+            replica.announced = news
             self._context.send(node, CommitIndex(self._context.log.commit, self._primary_synced))
 
-    def _news_for(self, node: int, replica: _Progress) -> int:
+    def _committable_at(self, node: int, replica: _Replica) -> int:
         context = self._context
         votes = context.log.membership.disks.get(node) == replica.disk
-        return min(replica.sent, self.horizon if votes else context.log.commit)
+        return min(replica.sent, self.commit_bound if votes else context.log.commit)
 
-    def _progress(self, node: int, disk: int) -> _Progress:
+    def _replica_with(self, node: int, disk: int) -> _Replica:
         replica = self._replicas[node]
         if replica.disk != disk:
             replica.disk, replica.acked = disk, 0
@@ -166,7 +166,7 @@ class Replication:
     def _is_of_this_epoch(self, index: int) -> bool:
         return index > self._inherited
 
-    def _feed(self, node: int, replica: _Progress, time_ms: int) -> None:
+    def _feed(self, node: int, replica: _Replica, time_ms: int) -> None:
         """Send one message at most, so that a replica's catching up is spread over many steps."""
         log, timers = self._context.log, self._context.timers
         replica.probing |= replica.sent < log.base.index
@@ -188,12 +188,12 @@ class Replication:
         alone = len(entry.batches) == 1 and entry.batches[0].origin == node
         return alone and entry.index == self._primary_synced == self._context.log.commit + 1
 
-    def _append(self, node: int, replica: _Progress, entries: list[Entry], time_ms: int) -> None:
+    def _append(self, node: int, replica: _Replica, entries: list[Entry], time_ms: int) -> None:
         log = self._context.log
         previous = max(replica.sent, log.base.index)
         replica.probing |= previous > replica.sent
         replica.sent = previous + len(entries)
-        replica.told = self._news_for(node, replica)
+        replica.announced = self._committable_at(node, replica)
         message = Append(
             previous,
             log.epoch_at(previous),

@@ -20,7 +20,7 @@ from kvstore.state.machine import decode_command, encode_command
 from kvstore.state.state import StateOwner
 from kvstore_cluster.member import Member
 
-_SEED_TIMEOUT_MS = 2000
+_PROPOSE_TIMEOUT_MS = 2000
 
 End = Callable[[KVError], None]
 
@@ -39,25 +39,27 @@ class Authenticator:
         self._member = member
         self._context = member.context
         self._apply_loop = apply_loop
-        self._seed = bytes.fromhex(admin_hash) if admin_hash else None
-        self._seed_at_ms = 0.0
-        self._told = bool(admin_hash)  # By the setting, a peer or the log, whatever is applied.
+        self._admin_hash = bytes.fromhex(admin_hash) if admin_hash else None
+        self._propose_at_ms = 0.0
+        self._tokens_expected = bool(
+            admin_hash
+        )  # By the setting, a peer or the log, whatever is applied.
         self._callers: dict[bytes, Caller] = {}  # By secret.
-        self._lasting: dict[Caller, dict[End, None]] = {}
+        self._streams: dict[Caller, dict[End, None]] = {}
         self._reviewed: object = None
         # A restart takes the state back to its last flush, perhaps to before a revocation, or to
         # before there were any tokens.
-        self._doubted: set[int] = set()
-        self._seed_index = 0
+        self._maybe_revoked: set[int] = set()
+        self._admin_token_index = 0
         for index, action in _unapplied_actions(member):
             if isinstance(action, RevokeToken):
-                self._doubted.add(action.id)
+                self._maybe_revoked.add(action.id)
             elif isinstance(action, SeedToken):
-                self._seed_index, self._told = index, True
+                self._admin_token_index, self._tokens_expected = index, True
 
     @property
     def is_on(self) -> bool:
-        return self._told or bool(self._apply_loop.machine.access.seeded)
+        return self._tokens_expected or bool(self._apply_loop.machine.access.seeded)
 
     @property
     def is_seeded(self) -> bool:
@@ -86,7 +88,7 @@ class Authenticator:
             if node == self._context.id:
                 if self._synced < index:
                     behind[node] = True
-            elif not (peer and peer.heartbeat and peer.heartbeat.profile.tokens_synced >= index):
+            elif not (peer and peer.heartbeat and peer.heartbeat.node_info.tokens_synced >= index):
                 behind[node] = detector.hears(node)
         return behind
 
@@ -97,7 +99,7 @@ class Authenticator:
             token = tokens.get(id_of(token_hash := sha256(secret).digest()))
             if token is None or not compare_digest(token.hash, token_hash):
                 return None
-            if id_of(token_hash) in self._doubted:
+            if id_of(token_hash) in self._maybe_revoked:
                 return None
             if len(self._callers) >= limits.TOKENS_MAX:
                 self._callers.clear()
@@ -106,7 +108,7 @@ class Authenticator:
 
     def on_caught_up(self) -> None:
         """After a read barrier, the state has every revocation that was committed."""
-        self._doubted.clear()
+        self._maybe_revoked.clear()
 
     def allows(self, caller: Caller) -> bool:
         """Whether one who was let in still would be."""
@@ -123,60 +125,70 @@ class Authenticator:
 
     def awaits_seeding(self, token_hash: bytes) -> bool:
         """Whether that is the admin token of this node's setting, and not yet in its state."""
-        seed = self._seed or b""
+        admin_hash = self._admin_hash or b""
         return (
-            compare_digest(seed, token_hash) and seed not in self._apply_loop.machine.access.seeded
+            compare_digest(admin_hash, token_hash)
+            and admin_hash not in self._apply_loop.machine.access.seeded
         )
 
     @contextmanager
     def following(self, caller: Caller, end: End) -> Iterator[None]:
         """Call `end`, once, if the caller's token ends during the block."""
-        (ends := self._lasting.setdefault(caller, {}))[end] = None
+        (ends := self._streams.setdefault(caller, {}))[end] = None
         if not self.allows(caller):
             self._reviewed = None
         try:
             yield
         finally:
             ends.pop(end, None)
-            if not ends and self._lasting.get(caller) is ends:
-                del self._lasting[caller]
+            if not ends and self._streams.get(caller) is ends:
+                del self._streams[caller]
 
     def advance(self) -> None:
         """Call this after apply, and before watchers are told of what was applied."""
-        if not self._seed:  # Sessions can reach a new node before the tokens do.
-            self._told = self._member.applied < self._seed_index
+        if not self._admin_hash:  # Sessions can reach a new node before the tokens do.
+            self._tokens_expected = self._member.applied < self._admin_token_index
             for peer in self._member.detector.peers.values():
-                if peer.heartbeat and peer.heartbeat.profile.needs_tokens:
-                    self._told = True
-        if self._lasting:
+                if peer.heartbeat and peer.heartbeat.node_info.needs_tokens:
+                    self._tokens_expected = True
+        if self._streams:
             access = self._apply_loop.machine.access
             expiring = access.next_expiry_ms <= self._context.clock_ms
-            present = access, access.changes, self._told, expiring and self._context.clock_ms // 50
+            present = (
+                access,
+                access.changes,
+                self._tokens_expected,
+                expiring and self._context.clock_ms // 50,
+            )
             if present != self._reviewed:
                 self._reviewed = present
-                self._end_lasting()
+                self._end_refused_streams()
 
     def on_tick(self) -> None:
         member, seeded = self._member, self._apply_loop.machine.access.seeded
-        if (self._seed or seeded) and not member.profile.needs_tokens:
-            member.profile = replace(member.profile, needs_tokens=True)
-        if member.profile.tokens_synced != self._synced:
-            member.profile = replace(member.profile, tokens_synced=self._synced)
-        if self._seed and self._seed not in seeded and self._context.now_ms >= self._seed_at_ms:
-            self._send_seed(self._seed)
+        if (self._admin_hash or seeded) and not member.node_info.needs_tokens:
+            member.node_info = replace(member.node_info, needs_tokens=True)
+        if member.node_info.tokens_synced != self._synced:
+            member.node_info = replace(member.node_info, tokens_synced=self._synced)
+        if (
+            self._admin_hash
+            and self._admin_hash not in seeded
+            and self._context.now_ms >= self._propose_at_ms
+        ):
+            self._propose_admin_token(self._admin_hash)
 
     def set_result(self, result: object) -> None:
         """Of the seed. The next tick sees in the state whether it took effect."""
-        self._seed_at_ms = 0
+        self._propose_at_ms = 0
 
-    def _end_lasting(self) -> None:
-        for caller in [caller for caller in self._lasting if not self.allows(caller)]:
-            for end in list(self._lasting.pop(caller)):
+    def _end_refused_streams(self) -> None:
+        for caller in [caller for caller in self._streams if not self.allows(caller)]:
+            for end in list(self._streams.pop(caller)):
                 end(refusal(caller.id))
 
-    def _send_seed(self, seed: bytes) -> None:
+    def _propose_admin_token(self, admin_hash: bytes) -> None:
         if not self._member.is_keeping_up():
             return
-        self._seed_at_ms = self._context.now_ms + _SEED_TIMEOUT_MS
-        command = encode_command(Command(SeedToken(seed)))
-        self._member.forwarder.submit(command, self._seed_at_ms, self)
+        self._propose_at_ms = self._context.now_ms + _PROPOSE_TIMEOUT_MS
+        command = encode_command(Command(SeedToken(admin_hash)))
+        self._member.forwarder.submit(command, self._propose_at_ms, self)

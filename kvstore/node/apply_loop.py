@@ -24,17 +24,17 @@ class ApplyLoop:
         machine: Machine,
         wal: Wal[Entry],
         volume: Volume,
-        policy: StorageSettings,
+        storage: StorageSettings,
     ) -> None:
         self.machine = machine
         self.revision_waiters = Waitlist()
         self.lock_waiters = LockWaiters()
-        self.flusher = Flusher(volume, member.context, policy, machine.position.index)
+        self.flusher = Flusher(volume, member.context, storage, machine.position.index)
         self._sync_began_ms: float | None = None
         self._member = member
         self._wal = wal
         self._volume = volume
-        self._policy = policy
+        self._storage = storage
         self._applying: Steps[None] | None = None
 
     def sync(self) -> bool:
@@ -89,9 +89,9 @@ class ApplyLoop:
     def on_flushed(self, snapshot: Snapshot) -> None:
         self.flusher.progress_ms = None
         self.machine.tables.thaw(snapshot)
-        wal, flushed, policy = self._wal, self.flusher.index, self._policy
-        unwanted = wal.cut(min(flushed, self._member.needed_by_peers()), policy.log_keep_bytes)
-        self._member.log.forget(max(unwanted, wal.cut(flushed, policy.log_bytes_max)))
+        wal, flushed, storage = self._wal, self.flusher.index, self._storage
+        unwanted = wal.cut(min(flushed, self._member.needed_by_peers()), storage.log_keep_bytes)
+        self._member.log.forget(max(unwanted, wal.cut(flushed, storage.log_bytes_max)))
 
     def would_advance(self, snapshot: Snapshot) -> bool:
         state, member = Machine(snapshot).position, self._member

@@ -41,16 +41,16 @@ class _Job:
 
 
 class Maintenance:
-    def __init__(self, member: Member, policy: StorageSettings) -> None:
+    def __init__(self, member: Member, storage: StorageSettings) -> None:
         self._member = member
-        self._policy = policy
-        self._maintenance = _Job(member, 40, self._expiry), _Job(member, 250, self._trimming)
+        self._storage = storage
+        self._jobs = _Job(member, 40, self._expiry), _Job(member, 250, self._trimming)
 
     def advance(self, state: State) -> None:
         if self._member.leading and self._member.context.clock_is_set:
-            for chore in self._maintenance:
-                if self._member.context.now_ms >= chore.look_at_ms:
-                    chore.run(state)
+            for job in self._jobs:
+                if self._member.context.now_ms >= job.look_at_ms:
+                    job.run(state)
 
     def _expiry(self, state: State) -> lease_commands.Expire | None:
         member = self._member
@@ -64,18 +64,16 @@ class Maintenance:
         return lease_commands.Expire(clock_ms) if quiet or due else None
 
     def _trimming(self, state: State) -> Trim | None:
-        member, policy = self._member, self._policy
-        horizon_ms = max(0, member.context.clock_ms - policy.history_ms)
+        member, storage = self._member, self._storage
+        cutoff_ms = max(0, member.context.clock_ms - storage.history_ms)
         compacted_ms = hybrid.wall_ms(state.keys.counters.compacted_hlc)
-        horizon_ms = max(
-            horizon_ms, min(compacted_ms, member.context.clock_ms - _COMPACTED_KEPT_MS)
-        )
+        cutoff_ms = max(cutoff_ms, min(compacted_ms, member.context.clock_ms - _COMPACTED_KEPT_MS))
         oldest = state.keys.oldest_above_floor()
         if (
-            state.keys.counters.history_bytes > policy.history_bytes_max
-            or (oldest and oldest.hlc < hybrid.at(horizon_ms - _SLACK_MS))
+            state.keys.counters.history_bytes > storage.history_bytes_max
+            or (oldest and oldest.hlc < hybrid.at(cutoff_ms - _SLACK_MS))
             or state.outcomes.any_expired(member.time_ms - _SLACK_MS)
         ):
-            slack_bytes = min(policy.history_bytes_max // 16, MIB)
-            return Trim(hybrid.at(horizon_ms), policy.history_bytes_max - slack_bytes)
+            slack_bytes = min(storage.history_bytes_max // 16, MIB)
+            return Trim(hybrid.at(cutoff_ms), storage.history_bytes_max - slack_bytes)
         return None

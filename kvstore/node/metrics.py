@@ -66,35 +66,40 @@ def _of_progress(node: Node, view: status.Status) -> list[Metric]:
         gauge(
             "rival_founders",
             "Members whose flags would found a second cluster if they lost their disks.",
-            len(member.founding.rivals),
+            len(member.bootstrap.rivals),
         ),
         gauge("disk_stalled", "Whether a write to disk is overdue.", member.stalled),
-        gauge("disk_has_room", "Whether the disk has room for more.", member.profile.has_room),
+        gauge("disk_has_room", "Whether the disk has room for more.", member.node_info.has_room),
     ]
 
 
 def _of_clients(node: Node) -> list[Metric]:
-    tally, leases = node.transaction_metrics, node.apply_loop.machine.leases.counters.live
+    transactions, leases = node.transaction_metrics, node.apply_loop.machine.leases.counters.live
     return [
         gauge("watchers", "Watches that are open on this node.", len(node.hub.watchers)),
         gauge("leases", "Leases that are live in the cluster.", leases),
-        gauge("transactions_open", "Interactive transactions open on this node.", tally.open),
+        gauge(
+            "transactions_open", "Interactive transactions open on this node.", transactions.open
+        ),
         counter(
             "transaction_commits_total",
             "Interactive transactions that committed while this node was primary.",
-            {(mode,): count for mode, count in tally.commits.items()},
+            {(mode,): count for mode, count in transactions.commits.items()},
             "mode",
         ),
         counter(
             "transaction_aborts_total",
             "Interactive transactions that were aborted while this node was primary.",
-            {(mode, cause): count for (mode, cause), count in tally.aborts.items()},
+            {(mode, cause): count for (mode, cause), count in transactions.aborts.items()},
             *("mode", "cause"),
         ),
         histogram(
             "lock_wait_seconds",
             "Waits for a named lock, or for keys that a transaction has locked.",
-            {("named",): node.apply_loop.lock_waiters.times, ("transaction",): tally.lock_waits},
+            {
+                ("named",): node.apply_loop.lock_waiters.times,
+                ("transaction",): transactions.lock_waits,
+            },
             "kind",
         ),
     ]

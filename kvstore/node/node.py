@@ -46,33 +46,35 @@ class Node:
     def __init__(
         self,
         node_id: int,
-        seed: InitialPeers,
+        initial_peers: InitialPeers,
         ordered: Volume,
         sessions: Volume,
         host: Host,
         random: Random,
         timers: Timers,
-        policy: StorageSettings,
+        storage: StorageSettings,
         ntp: NtpClient | None = None,
         admin_token_hash: str | None = None,
     ) -> None:
         self._host = host
-        wal = Wal(ordered.files, policy.segment_bytes, Entry, Record)
+        wal = Wal(ordered.files, storage.segment_bytes, Entry, Record)
         machine = Machine(ordered.snapshot)
-        log = recover_log(wal, machine.position, node_id, seed, random, timers)
+        log = recover_log(wal, machine.position, node_id, initial_peers, random, timers)
         if log.tip.index:
             host.note(
                 f"recovered revision {machine.revision} from the state, and "
                 f"{log.tip.index - machine.position.index} later entries from the log"
             )
-        self.member = Member(log, machine.position, machine.digest, seed, timers, random, ntp)
-        self.apply_loop = ApplyLoop(self.member, machine, wal, ordered, policy)
+        self.member = Member(
+            log, machine.position, machine.digest, initial_peers, timers, random, ntp
+        )
+        self.apply_loop = ApplyLoop(self.member, machine, wal, ordered, storage)
         self.authenticator = Authenticator(self.member, self.apply_loop, admin_token_hash)
         self.hub = Hub(lambda: self.apply_loop.machine)
-        self.session_apply_loop = SessionApplyLoop(self.member, sessions, policy)
+        self.session_apply_loop = SessionApplyLoop(self.member, sessions, storage)
         self.sessions = SessionStore(self.member, self.session_apply_loop)
         self.transaction_metrics = TransactionMetrics()
-        self._maintenance = Maintenance(self.member, policy)
+        self._maintenance = Maintenance(self.member, storage)
         self._coordinator: Coordinator | None = None
         self.full_nodes: list[int] = []  # If any, too many disks are full to take more data.
         self._tick_waiters: list[Waiter] = []

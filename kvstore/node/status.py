@@ -40,7 +40,7 @@ class Status(Struct):
     members: list[MemberStatus]
 
 
-class Progress(Struct):
+class LogStatus(Struct):
     committed: int  # This and the next are indexes of the log.
     applied: int
     history_bytes: int
@@ -65,21 +65,21 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Sta
 
     def describe_member(node: int) -> MemberStatus:
         if node == context.id:
-            profile, voting = member.profile, context.voting
+            node_info, voting = member.node_info, context.voting
         elif (peer := member.detector.peers[node]).heartbeat:
-            profile, voting = peer.heartbeat.profile, context.votes(node, peer.disk)
+            node_info, voting = peer.heartbeat.node_info, context.votes(node, peer.disk)
         else:  # Not met yet, or met with an empty disk.
-            profile, voting = None, not peer.disk and node in member.log.membership.disks
+            node_info, voting = None, not peer.disk and node in member.log.membership.disks
         return MemberStatus(
             id=node,
-            url=profile.url if profile else None,
+            url=node_info.url if node_info else None,
             peer=addresses.get(node),
-            version=profile.version if profile else None,
+            version=node_info.version if node_info else None,
             voting=voting,
             read_only=node in member.log.membership.read_only,
             reachable=node in applied,
-            clock_offset=_seconds(profile.clock_offset_ms) if profile else None,
-            clock_uncertainty=_seconds(profile.clock_error_ms) if profile else None,
+            clock_offset=_seconds(node_info.clock_offset_ms) if node_info else None,
+            clock_uncertainty=_seconds(node_info.clock_error_ms) if node_info else None,
             lag=newest - applied[node] if node in applied else None,
         )
 
@@ -110,12 +110,12 @@ def describe_time(member: Member) -> Time:
     )
 
 
-def profile_of(member: Member, url: str, has_room: bool) -> NodeInfo:
+def node_info_of(member: Member, url: str, has_room: bool) -> NodeInfo:
     context, interval = member.context, member.discipline.interval()
     offset_ms = context.clock_ms - context.wall_ms if context.clock_is_set else None
     error_ms = interval and (interval[1] - interval[0]) / 2
     return replace(
-        member.profile,
+        member.node_info,
         url=url,
         version=__version__,
         has_room=has_room,
@@ -139,9 +139,9 @@ def role_of(member: Member) -> Role:
 def full_nodes(member: Member) -> list[int]:
     """The voters whose disks are nearly full, if those with space left are not a majority."""
     voters = member.detector.voters_in_touch()
-    has_space = {node: heartbeat.profile.has_room for node, heartbeat in voters.items()}
+    has_space = {node: heartbeat.node_info.has_room for node, heartbeat in voters.items()}
     if member.context.voting:
-        has_space[member.context.id] = member.profile.has_room
+        has_space[member.context.id] = member.node_info.has_room
     if sum(has_space.values()) >= member.log.membership.majority:
         return []
     return sorted(node for node in has_space if not has_space[node])

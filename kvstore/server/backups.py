@@ -100,7 +100,7 @@ class Backups:
         began_ms = (
             context.clock_ms + now_ms() - context.now_ms
         )  # It last read its clocks a while ago.
-        node.member.readers.wait(deadline_ms, barrier := loop.create_future())
+        node.member.read_index.wait(deadline_ms, barrier := loop.create_future())
         self._wake()
         if await asyncio.shield(barrier):
             raise Unavailable("this node could not reach a majority in time")

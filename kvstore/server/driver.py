@@ -45,14 +45,14 @@ class Driver:
         self._settings = settings
         self._disk = disk
         ordered, sessions = self._volumes = disk.volumes
-        seed = disk.seed
+        initial_peers = disk.initial_peers
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._process_metrics = ProcessMetrics(settings.data)
         self._awake = False
         self._timer_set = False
-        self._told_on_joining = seed.addresses
-        self._flagged = settings.seed.addresses
+        self._told_on_joining = initial_peers.addresses
+        self._flagged = settings.initial_peers.addresses
         links = PeerLinks(settings.certificates)
         self.peers = PeerConnections(
             settings.id, self.dialable, settings.timers, self, self._serve_state, links
@@ -62,7 +62,7 @@ class Driver:
         self._ntp = NtpClient(servers, settings.ntp_poll_ms, random) if servers else None
         self.node = node = Node(
             settings.id,
-            seed,
+            initial_peers,
             ordered,
             sessions,
             self,
@@ -141,7 +141,9 @@ class Driver:
         self.spawn(self._process_metrics.watch_disk())
         self.spawn(self.peers.keep_connected())
         member = self.node.member
-        if settings.join and not (member.log.membership.index or member.context.seed.cluster):
+        if settings.join and not (
+            member.log.membership.index or member.context.initial_peers.cluster
+        ):
             self.spawn(self._join())
         if directory := settings.backup_dir:
             every_s = settings.backup_every_ms / 1000

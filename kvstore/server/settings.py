@@ -86,7 +86,7 @@ class Settings:
         return str(self.peers.get(self.id) or self._reachable(self.peer_address))
 
     @property
-    def seed(self) -> InitialPeers:
+    def initial_peers(self) -> InitialPeers:
         addresses = {node: str(address) for node, address in self.peers.items()}
         return InitialPeers.of_flags(
             addresses | {self.id: self.own_peer}, bool(self.join), self.cluster

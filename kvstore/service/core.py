@@ -105,7 +105,7 @@ class Core:
     def read_index(self, deadline_ms: float) -> Future[Failure | None]:
         """Wait until this node has every write that was acknowledged before the call."""
         future: Future[Failure | None] = Future()
-        self._member.readers.wait(deadline_ms, future)
+        self._member.read_index.wait(deadline_ms, future)
         self.runner.wake()
         return future
 

@@ -9,7 +9,7 @@ from kvstore.api.errors import (
     Unavailable,
     WouldLoseMajority,
 )
-from kvstore.node.status import Progress, Status, Time, describe, describe_time
+from kvstore.node.status import LogStatus, Status, Time, describe, describe_time
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core, error_for
 from kvstore.service.futures import pause
@@ -37,9 +37,9 @@ class MemberService:
     def status(self) -> Status:
         return describe(self._member, self._core.state, self._core.runner.peer_addresses())
 
-    def progress(self) -> Progress:
+    def progress(self) -> LogStatus:
         applied, history_bytes = self._member.applied, self._core.state.keys.counters.history_bytes
-        return Progress(max(self._member.log.commit, applied), applied, history_bytes)
+        return LogStatus(max(self._member.log.commit, applied), applied, history_bytes)
 
     async def time(self) -> Time:
         self._core.runner.wake()
@@ -78,7 +78,7 @@ class MemberService:
         for node in member.detector.below_level(levels.NEWEST):
             heartbeat = member.detector.in_touch().get(node)
             state = (
-                f"runs {heartbeat.profile.version or 'an older one'}"
+                f"runs {heartbeat.node_info.version or 'an older one'}"
                 if heartbeat
                 else "is unreachable"
             )
@@ -95,7 +95,7 @@ class MemberService:
             raise OutcomeUnknown("the change was not confirmed in time; it is safe to ask again")
         if isinstance(answer, Failure):
             raise error_for(answer)
-        outcome = reconfiguration.decode_outcome(answer)
+        outcome = reconfiguration.decode_result(answer)
         if refusal := outcome.refusal:
             raise (WouldLoseMajority if refusal.for_safety else InvalidRequest)(refusal.reason)
         known, logged = self._core.runner.peer_addresses(), outcome.membership.addresses

@@ -10,7 +10,14 @@ from kvstore.service.core import Core, error_for
 from kvstore.service.keys import KeyService
 from kvstore.state.results import Outcome
 from kvstore.transactions import calls
-from kvstore.transactions.calls import Abort, Begin, Continue, Inspect, Step, TransactionId
+from kvstore.transactions.calls import (
+    Abort,
+    Begin,
+    Continue,
+    Inspect,
+    TransactionId,
+    TransactionStep,
+)
 from kvstore_cluster.waiting import Failure
 
 
@@ -18,7 +25,7 @@ class TransactionService:
     def __init__(self, core: Core, keys: KeyService) -> None:
         self._core = core
         self._keys = keys
-        self._primary_calls = core.node.member.caller
+        self._primary_calls = core.node.member.primary_calls
 
     async def begin(
         self, context: RequestContext, begin: Begin, idempotency_key: bytes = b""
@@ -38,7 +45,7 @@ class TransactionService:
         return await self._keys.read(context, work)
 
     async def step(
-        self, context: RequestContext, transaction: TransactionId, step: Step
+        self, context: RequestContext, transaction: TransactionId, step: TransactionStep
     ) -> Outcome:
         try:
             step = self._checked(context, step)
@@ -65,7 +72,7 @@ class TransactionService:
         await self._core.confirm_token(context)
         return await self._relay(context, Inspect())
 
-    def _checked(self, context: RequestContext, step: Step) -> Step:
+    def _checked(self, context: RequestContext, step: TransactionStep) -> TransactionStep:
         leases = context.caller.check(step.work)
         self._core.check_disk_space(step.work)
         return replace(step, leases=leases) if leases else step

@@ -66,7 +66,7 @@ class SessionStore:
         if write.id:
             self._check_id(write)
         if write.value is not None:
-            if not self._member.profile.has_room:
+            if not self._member.node_info.has_room:
                 raise DiskFull("this node's disk is nearly full; deletes work")
             if write.context is not None:
                 self._check_version_limits(write.place, write.value, write.context, write.id)

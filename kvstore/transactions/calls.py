@@ -40,7 +40,7 @@ class Mode(StrEnum):
     TIMESTAMP = "timestamp"
 
 
-class Step(Struct, array_like=True):
+class TransactionStep(Struct, array_like=True):
     number: int  # The client's, or else a random negative one: a repeat has the same.
     work: Txn
     release: list[bytes | Range] = []
@@ -51,7 +51,7 @@ class Step(Struct, array_like=True):
 class Begin(Struct, array_like=True, tag="Begin"):
     nonce: int
     mode: Mode
-    step: Step
+    step: TransactionStep
     shared: list[bytes | Range] = []
     exclusive: list[bytes | Range] = []
     timeout_ms: float | None = None
@@ -61,7 +61,7 @@ class Begin(Struct, array_like=True, tag="Begin"):
 
 class Continue(Struct, array_like=True, tag="Continue"):
     transaction: TransactionId
-    step: Step
+    step: TransactionStep
     token: int = 0
 
 

@@ -27,7 +27,7 @@ from kvstore.state.state import StateOwner
 from kvstore.state.steps import SLICE, Steps
 from kvstore.transactions import calls, deadlocks, inspection, readers
 from kvstore.transactions.admission import WriteAdmission
-from kvstore.transactions.calls import Abort, Begin, Continue, Step, TransactionId
+from kvstore.transactions.calls import Abort, Begin, Continue, TransactionId, TransactionStep
 from kvstore.transactions.finished import FinishedTransactions
 from kvstore.transactions.locks import LockTable, Owner
 from kvstore.transactions.metrics import Cause, TransactionMetrics
@@ -155,7 +155,7 @@ class Coordinator:
         caller: CallId,
         message: PrimaryCall,
         open_transaction: OpenTransaction,
-        step: Step,
+        step: TransactionStep,
         beginning: Steps[Outcome] | None,
     ) -> None:
         task, now_ms = open_transaction.task, self._context.now_ms

@@ -35,7 +35,7 @@ from kvstore.state.state import StateOwner
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 from kvstore.transactions.admission import WriteAdmission
-from kvstore.transactions.calls import Begin, Mode, Step, TransactionId
+from kvstore.transactions.calls import Begin, Mode, TransactionId, TransactionStep
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
 from kvstore.transactions.timestamp_cache import TimestampCache
@@ -80,7 +80,7 @@ class Signal:
 
 def pass_barrier(member: Member, wake: Callable[[], None]) -> Steps[None]:
     signal = Signal(wake)
-    member.readers.wait(member.context.now_ms + 1000 * limits.WRITE_TIMEOUT_S_MAX, signal)
+    member.read_index.wait(member.context.now_ms + 1000 * limits.WRITE_TIMEOUT_S_MAX, signal)
     if (yield from signal.wait()):
         raise Unavailable("the primary could not reach a majority; nothing was changed")
 
@@ -112,7 +112,7 @@ class Transaction:
             yield from self._lock(wants_of(begin.shared, begin.exclusive))
         return self._outcome(StepDone((yield from self._work(begin.step)), str(self.id)))
 
-    def step(self, step: Step) -> Steps[Outcome]:
+    def step(self, step: TransactionStep) -> Steps[Outcome]:
         if step.commit:
             touched, workspace = Footprint().add(step.work), self._workspace
             if workspace.writes or touched.writes or touched.appends:
@@ -149,7 +149,7 @@ class Transaction:
             self._takes_locks = False
             shared.admission.open()
 
-    def _work(self, step: Step) -> Steps[list[Result]]:
+    def _work(self, step: TransactionStep) -> Steps[list[Result]]:
         workspace = self._workspace
         self._leases.update(step.leases)
         if self._takes_locks:
@@ -235,7 +235,7 @@ class Transaction:
     def _newest(self) -> View:
         return View(self._shared.apply_loop.machine, Budget())
 
-    def _commit(self, step: Step, touched: Footprint) -> Steps[Outcome]:
+    def _commit(self, step: TransactionStep, touched: Footprint) -> Steps[Outcome]:
         shared, workspace = self._shared, self._workspace
         if not self._takes_locks:
             yield from self._validate()  # Spares the log a commit that is sure to fail.

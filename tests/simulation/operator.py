@@ -55,8 +55,10 @@ async def _insist(sim, change):
 
 def _name_the_cluster(sim, cluster):
     """Give one more founder the flag. Nobody changes flags unless a refusal says to."""
-    if server := next((server for server in sim if server.seed.founders), None):
-        server.seed = server.seed._replace(may_found=False, founders=(), wanted=cluster)
+    if server := next((server for server in sim if server.initial_peers.founders), None):
+        server.initial_peers = server.initial_peers._replace(
+            may_bootstrap=False, founders=(), wanted=cluster
+        )
         if server.up:
             server.kill()
             server.start()

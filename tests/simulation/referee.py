@@ -120,10 +120,10 @@ class Referee:
 
     def _log_on_disk(self, server):
         wal = Wal(
-            Disk(server.ordered.files.synced()), self._sim.policy.segment_bytes, Entry, Record
+            Disk(server.ordered.files.synced()), self._sim.storage.segment_bytes, Entry, Record
         )
         state = Machine(server.ordered.snapshot).position
-        return recover_log(wal, state, server.id, server.seed, Random(0), self._sim.timers)
+        return recover_log(wal, state, server.id, server.initial_peers, Random(0), self._sim.timers)
 
 
 def _contents(machine):

@@ -9,7 +9,7 @@ from kvstore.auth.caller import ANYONE, Caller
 from kvstore.service.context import RequestContext
 from kvstore.state.results import Outcome
 from kvstore.transactions import calls
-from kvstore_cluster.membership.reconfiguration import decode_outcome
+from kvstore_cluster.membership.reconfiguration import decode_result
 from kvstore_cluster.sim.scheduler import Future
 from kvstore_cluster.waiting import Failure
 from tests.replies import Reply
@@ -50,7 +50,7 @@ class Requests:
 
         async def start(service, context):
             answer = await service.start(self.member.change_members, change, context.deadline_ms)
-            return answer if isinstance(answer, Failure) else decode_outcome(answer)
+            return answer if isinstance(answer, Failure) else decode_result(answer)
 
         return self.ask(start, timeout_ms)
 

@@ -32,8 +32,8 @@ def run_seed(seed, trace=None):
     """Returns the finished simulation, or raises what went wrong."""
     random = Random(f"settings {seed}")
     size = random.choice([1, 3, 3, 3, 3, 3, 5, 5])
-    sim = Simulation(seed, size, _timers(random), _policy(random, seed), trace)
-    sim.record(f"seed {seed}: {size} nodes, {sim.timers}, {sim.policy}")
+    sim = Simulation(seed, size, _timers(random), _storage(random, seed), trace)
+    sim.record(f"seed {seed}: {size} nodes, {sim.timers}, {sim.storage}")
     for server in sim:
         server.sync_ms_max = random.choice([0, 2, 10])
         server.clock.rate = random.uniform(0.95, 1.05)
@@ -111,7 +111,7 @@ def _timers(random):
     )
 
 
-def _policy(random, seed):
+def _storage(random, seed):
     choice = random.choice
     return StorageSettings(
         history_ms=choice([0, 1e9]),

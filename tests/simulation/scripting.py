@@ -4,7 +4,15 @@ import orjson
 
 from kvstore.api import operations as ops
 from kvstore.api.operations import Command, Range, Txn, ValueType
-from kvstore.transactions.calls import Abort, Begin, Continue, Inspect, Mode, Step, TransactionId
+from kvstore.transactions.calls import (
+    Abort,
+    Begin,
+    Continue,
+    Inspect,
+    Mode,
+    TransactionId,
+    TransactionStep,
+)
 from kvstore_cluster.waiting import Failure
 from tests.simulation.serial import gist
 
@@ -90,7 +98,7 @@ class Tx:
     def __init__(self, node, mode, *operations, **options):
         self.node = node
         self._number = 0
-        step = Step(0, Txn([], list(operations)))
+        step = TransactionStep(0, Txn([], list(operations)))
         self.last_call = Begin(node.sim.random.getrandbits(63), Mode(mode), step, **options)
         self.began = self.repeat()
 
@@ -101,7 +109,9 @@ class Tx:
     def do(self, *operations, release=(), commit=False, number=None, conditions=(), **options):
         self._number += 1
         work = Txn(list(conditions), list(operations))
-        step = Step(self._number if number is None else number, work, list(release), commit)
+        step = TransactionStep(
+            self._number if number is None else number, work, list(release), commit
+        )
         self.last_call = Continue(TransactionId.parse(self.id), step)
         return self.repeat(**options)
 

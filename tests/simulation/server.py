@@ -26,7 +26,7 @@ class Server(Requests):
         self.sim = sim
         self.id = node_id
         addresses = {node: f"sim:{node}" for node in (node_id, *(peers or ()))}
-        self.seed = InitialPeers.of_flags(addresses, joins=peers is None)
+        self.initial_peers = InitialPeers.of_flags(addresses, joins=peers is None)
         self.read_only = False
         self.dismissed = False  # Whether its removal has been asked for.
         self.clock = Clock(sim.scheduler)
@@ -94,7 +94,9 @@ class Server(Requests):
     def set_files_aside(self, keep_sessions=False):
         """As on finding damage: it keeps what it knew of its cluster, and sound sessions."""
         log = self.member.log
-        self.seed = self.seed.back_to(log.hard_state.cluster, log.membership.addresses)
+        self.initial_peers = self.initial_peers.back_to(
+            log.hard_state.cluster, log.membership.addresses
+        )
         if keep_sessions:
             self.kill()
             self.ordered = OrderedVolume(self)
@@ -120,12 +122,12 @@ class Server(Requests):
         ntp = self.time_servers and self.time_servers.follow(self, random)
         self.node = Node(
             self.id,
-            self.seed,
+            self.initial_peers,
             *volumes,
             self,
             random,
             sim.timers,
-            sim.policy,
+            sim.storage,
             ntp,
         )
         self.service = Service(self.node, self)
@@ -203,9 +205,9 @@ class Server(Requests):
 
     def _tick(self):
         self.member.context.quick_disk = not self.sync_ms_max
-        if self.member.profile.has_room != self.has_room:
-            self.member.profile = msgspec.structs.replace(
-                self.member.profile, has_room=self.has_room
+        if self.member.node_info.has_room != self.has_room:
+            self.member.node_info = msgspec.structs.replace(
+                self.member.node_info, has_room=self.has_room
             )
         self.wake()
         self.process.after(self.sim.timers.tick_ms, self._tick)

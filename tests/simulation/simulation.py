@@ -11,13 +11,13 @@ _PATIENCE_MS = 30_000
 
 
 class Simulation:
-    def __init__(self, seed=0, size=3, timers=None, policy=None, trace=None):
+    def __init__(self, seed=0, size=3, timers=None, storage=None, trace=None):
         """`trace` is called with a line for each message, request, fault and note."""
         self.scheduler = Scheduler(seed)
         self.random = self.scheduler.random
         self.network = Network(self.scheduler)
         self.timers = timers or Timers()
-        self.policy = policy or StorageSettings()
+        self.storage = storage or StorageSettings()
         self.tracing = trace is not None
         self.referee = Referee(self)
         ids = range(1, size + 1)

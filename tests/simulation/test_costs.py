@@ -38,12 +38,12 @@ def read_after_many_appends(node, size):
     assert transaction.do(*[read(f"key{n}") for n in range(size)]).ok
 
 
-def delete_nested_ranges_at_the_gate(node, size):
+def delete_nested_ranges_at_admission(node, size):
     Tx(node, "timestamp")
     assert plain(node, *map(DeleteRange, nested(size))).ok
 
 
-def queue_nested_ranges_at_the_gate(node, size):
+def queue_nested_ranges_at_admission(node, size):
     Tx(node, "2pl", read("k99999"))
     assert plain(node, *map(DeleteRange, nested(size))).waits
 
@@ -98,8 +98,8 @@ def cost(story, size):
         release_many_ranges,
         read_under_many_range_locks,
         read_after_many_appends,
-        delete_nested_ranges_at_the_gate,
-        queue_nested_ranges_at_the_gate,
+        delete_nested_ranges_at_admission,
+        queue_nested_ranges_at_admission,
         stamp_nested_ranges_one_by_one,
         commit_nested_ranges,
         pass_a_large_write_that_waits,

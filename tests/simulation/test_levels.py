@@ -63,7 +63,7 @@ def test_a_member_without_a_vote_holds_the_level_back_too():
 
 
 def test_a_node_that_copies_the_state_gets_the_level_with_it():
-    sim, one, two, three = old_cluster(policy=FORGETFUL)
+    sim, one, two, three = old_cluster(storage=FORGETFUL)
     upgrade(one, two, three)
     for number in range(20):
         put(three, b"k", b"%d" % number)

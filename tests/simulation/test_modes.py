@@ -204,11 +204,11 @@ def test_writes_that_take_no_locks_wait_only_for_those_on_their_keys(node, mode)
     assert all(asked.ok["revision"] > revision for asked in waiting)
 
 
-@pytest.mark.parametrize("gate_is_closed", [False, True])
+@pytest.mark.parametrize("locks_are_in_use", [False, True])
 @pytest.mark.parametrize("mode", LOCKING)
-def test_a_read_waits_for_a_write_that_is_sequenced_and_not_yet_applied(mode, gate_is_closed):
+def test_a_read_waits_for_a_write_that_is_sequenced_and_not_yet_applied(mode, locks_are_in_use):
     sim, *_, three = cluster()
-    if gate_is_closed:
+    if locks_are_in_use:
         Tx(three, "2pl")
     with sim.network.hold(lambda packet: packet.kind == "Append"):
         plain(three, write("a", 1))

@@ -137,10 +137,10 @@ def test_a_power_cut_at_any_step_of_finding_out_gives_no_vote_back(victim):
 
 
 @pytest.mark.parametrize(
-    "policy", [StorageSettings(), replace(FORGETFUL, flush_rows=1)], ids=["log", "state"]
+    "storage", [StorageSettings(), replace(FORGETFUL, flush_rows=1)], ids=["log", "state"]
 )
-def test_no_crash_looks_like_going_back(policy):
-    sim, one, two, three = cluster(policy=policy)
+def test_no_crash_looks_like_going_back(storage):
+    sim, one, two, three = cluster(storage=storage)
     for steps in range(0, 200, 4):  # More starts than a disk keeps.
         one.cut_power()
         count(two, 3)
@@ -208,7 +208,9 @@ def give_way(sim, *losers):
         [loser] = [server for server in sim if not server.up]
         log = (node := nodes.pop(loser)).member.log
         reports.append(forked.value.lost(node.apply_loop.machine.revision))
-        loser.seed = loser.seed.back_to(log.hard_state.cluster, log.membership.addresses)
+        loser.initial_peers = loser.initial_peers.back_to(
+            log.hard_state.cluster, log.membership.addresses
+        )
         loser.wipe()
         loser.start()
     sim.run_until(
@@ -219,15 +221,15 @@ def give_way(sim, *losers):
     return reports
 
 
-@pytest.mark.parametrize("policy", [StorageSettings(), FORGETFUL], ids=["log", "state"])
+@pytest.mark.parametrize("storage", [StorageSettings(), FORGETFUL], ids=["log", "state"])
 @pytest.mark.parametrize("later_writes", [0, 20, 40])
 @pytest.mark.parametrize(
     "lost_epochs", [0, 1, 4], ids=["lower epoch", "same epoch", "higher epoch"]
 )
 def test_a_node_with_commits_that_the_cluster_lacks_gives_way_and_says_which(
-    forking, policy, later_writes, lost_epochs
+    forking, storage, later_writes, lost_epochs
 ):
-    sim, one, two, three = forking(policy=policy)
+    sim, one, two, three = forking(storage=storage)
     count(one, 3)
     sim.run_for(300)
     shared, copy = one.service.revision, take_copy(one)

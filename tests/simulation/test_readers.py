@@ -6,7 +6,7 @@ import pytest
 
 from kvstore.api.operations import Command, CreateToken, Permit, SeedToken, Txn
 from kvstore.state.access import id_of
-from kvstore.transactions.calls import Abort, Continue, Step, TransactionId
+from kvstore.transactions.calls import Abort, Continue, TransactionId, TransactionStep
 from tests.simulation.scripting import Asked, Tx, append, ask, read, scan, under, write
 from tests.simulation.story import cluster
 
@@ -39,7 +39,7 @@ def begin(node, who, mode, *operations, **options):
 
 
 def step(transaction, *operations, timeout_ms=20_000):
-    work = Step(transaction.node.sim.random.getrandbits(30), Txn([], list(operations)))
+    work = TransactionStep(transaction.node.sim.random.getrandbits(30), Txn([], list(operations)))
     call = Continue(TransactionId.parse(transaction.id), work, transaction.last_call.token)
     return ask(transaction.node, call, timeout_ms)
 
@@ -103,6 +103,6 @@ def test_writers_that_give_up_and_come_back_wait_two_seconds_in_all(node):
 def test_a_conflict_names_no_key_that_the_token_may_not_read(node):
     appender = begin(node, "appender", "timestamp")
     assert send(node, write("config/1secret")).ok
-    commit = Step(1, Txn([], [append("config/")]), commit=True)
+    commit = TransactionStep(1, Txn([], [append("config/")]), commit=True)
     refused = ask(node, Continue(TransactionId.parse(appender.id), commit, TOKENS["appender"]))
     assert refused.code == "conflict" and b"secret" not in refused.reply.body

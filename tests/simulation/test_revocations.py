@@ -11,7 +11,7 @@ ADMIN, LEAKED = b"admin", b"leaked"
 
 
 def test_a_member_that_restarts_alone_before_its_next_flush_still_refuses_the_token():
-    sim, one, two, three = cluster(policy=StorageSettings(flush_ms=1e9))
+    sim, one, two, three = cluster(storage=StorageSettings(flush_ms=1e9))
     admin, leaked = (sha256(token).digest() for token in (ADMIN, LEAKED))
     for token_hash in admin, leaked:
         assert sim.wait(one.write(Command(SeedToken(token_hash)))).status == 200
@@ -59,7 +59,7 @@ def test_a_member_confirms_a_revocation_only_once_it_is_on_its_disk():
 
 
 def test_a_member_that_restarts_alone_before_it_has_flushed_any_token_still_asks_for_one():
-    sim, one, two, three = cluster(policy=StorageSettings(flush_ms=1e9))
+    sim, one, two, three = cluster(storage=StorageSettings(flush_ms=1e9))
     sim.settle()
     one.state_writer.pause()
     assert sim.wait(three.write(Command(SeedToken(sha256(ADMIN).digest())))).status == 200

@@ -56,7 +56,7 @@ def outrun_the_backlog(*nodes):
 @SPREADS
 @pytest.mark.parametrize("cut_off_ms", [0, 5 * WINDOW_MS], ids=["briefly", "past the window"])
 def test_a_copy_on_a_node_that_was_cut_off_does_not_undo_a_delete(timers, cut_off_ms):
-    sim, a, b, c = cluster(timers=timers, policy=BRIEF)
+    sim, a, b, c = cluster(timers=timers, storage=BRIEF)
     login = with_id(b, b"user", b"ann")
     with sim.network.isolate(a.id):
         take_copy(b, login)
@@ -76,7 +76,7 @@ def test_a_copy_on_a_node_that_was_cut_off_does_not_undo_a_delete(timers, cut_of
 
 @SPREADS
 def test_copies_make_one_version_that_a_later_write_outranks(timers):
-    sim, a, b, _ = cluster(timers=timers, policy=BRIEF)
+    sim, a, b, _ = cluster(timers=timers, storage=BRIEF)
     first = with_id(b, b"k", b"first")
     with sim.network.isolate(a.id):
         take_copy(b, first)
@@ -134,7 +134,7 @@ def test_every_order_of_delivery_gives_the_same_state():
 
 
 def test_a_restarted_node_keeps_its_promise_though_its_clock_went_back():
-    sim, a, _, _ = cluster(policy=StorageSettings(write_id_ms=WINDOW_MS, flush_ms=1e9))
+    sim, a, _, _ = cluster(storage=StorageSettings(write_id_ms=WINDOW_MS, flush_ms=1e9))
     take_copy(a, login := with_id(a, b"user", b"ann"))
     write(a, b"user")
     sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
@@ -150,7 +150,7 @@ def test_a_restarted_node_keeps_its_promise_though_its_clock_went_back():
 
 
 def test_a_new_disk_takes_no_id_until_it_has_had_the_clusters_time():
-    sim, a, _, c = cluster(policy=BRIEF)
+    sim, a, _, c = cluster(storage=BRIEF)
     take_copy(a, login := with_id(a, b"user", b"ann"))
     write(a, b"user")
     sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
@@ -166,7 +166,7 @@ def test_a_new_disk_takes_no_id_until_it_has_had_the_clusters_time():
 
 
 def test_a_member_with_no_vote_takes_ids_after_a_restart_on_its_own():
-    sim, *voters = cluster(policy=BRIEF)
+    sim, *voters = cluster(storage=BRIEF)
     sim.wait(sim.spawn(add_member(sim, read_only=True)))
     sim.run_for(2000)
     (reader,) = (node for node in sim if node not in voters)
@@ -178,7 +178,7 @@ def test_a_member_with_no_vote_takes_ids_after_a_restart_on_its_own():
 
 
 def test_ids_are_forgotten_once_a_lost_disk_is_replaced():
-    sim, a, b, c = cluster(policy=BRIEF)
+    sim, a, b, c = cluster(storage=BRIEF)
     c.wipe()
     take_copy(a, with_id(a, b"user", b"ann"))
     write(a, b"user")
@@ -204,7 +204,7 @@ def test_a_checkpoint_has_one_version_of_a_write_and_none_of_a_deleted_one():
 
 
 def test_nothing_new_is_stored_or_sent_at_the_first_level():
-    sim, a, b, c = old_cluster(policy=BRIEF)
+    sim, a, b, c = old_cluster(storage=BRIEF)
     write(a, b"k", b"v")
     sim.run_for(2 * WINDOW_MS)
     (version,) = a.node.session_apply_loop.state.versions(CART + b"k")

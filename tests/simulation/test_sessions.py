@@ -90,7 +90,7 @@ def test_a_node_behind_a_token_fails_the_read_rather_than_show_older_data():
 
 
 def test_both_sides_overflow_their_backlogs_and_merge():
-    sim, a, b, _ = cluster(timers=NO_BACKLOG, policy=FORGETFUL)
+    sim, a, b, _ = cluster(timers=NO_BACKLOG, storage=FORGETFUL)
     for key in b"kept", b"gone at a", b"gone at b", b"both":
         write(a, key, b"old")
     settle(sim)
@@ -134,7 +134,7 @@ def test_a_message_whose_cause_went_with_a_disk_is_not_held_for_ever():
 
 @pytest.mark.parametrize("timers", [Timers(), NO_BACKLOG], ids=["relayed", "merged"])
 def test_a_version_ends_at_its_ttl_however_late_a_node_gets_it(timers):
-    sim, a, _, c = cluster(timers=timers, policy=FORGETFUL)
+    sim, a, _, c = cluster(timers=timers, storage=FORGETFUL)
     with sim.network.isolate(c.id):
         write(a, b"brief", b"1", ttl_ms=5000)
         write(a, b"renewed", b"1", ttl_ms=5000)
@@ -170,7 +170,7 @@ def slow_apply(monkeypatch):
 
 
 def test_a_restarted_node_shows_nothing_older_while_it_replays_its_log(slow_apply):
-    _, a = cluster(1, policy=StorageSettings(flush_ms=1e9))
+    _, a = cluster(1, storage=StorageSettings(flush_ms=1e9))
     for n in range(20):
         write(a, b"k", b"%d" % n)
     a.kill()
@@ -184,7 +184,7 @@ def merge_under_writes():
     with sim.network.isolate(a.id):
         for value in b"1", b"2":
             write(b, b"theirs", value)
-        sim.run_for(2 * sim.policy.flush_ms)
+        sim.run_for(2 * sim.storage.flush_ms)
         a.state_writer.pause()
     sim.run_until(lambda: a.sessions.fetching)
     sim.run_for(2 * sim.timers.heartbeat_ms)

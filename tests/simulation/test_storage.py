@@ -18,7 +18,7 @@ from tests.simulation.story import FORGETFUL, add, cluster, get, put, said, send
 @pytest.mark.parametrize("victim", [1, 3], ids=["replica", "primary"])
 def test_a_crash_at_any_step_of_applying_and_flushing_skips_and_repeats_nothing(victim):
     for steps in range(120):  # Enough for a few writes, each with its flush and its log cut.
-        sim, _, two, _ = cluster(policy=replace(FORGETFUL, flush_rows=1))
+        sim, _, two, _ = cluster(storage=replace(FORGETFUL, flush_rows=1))
 
         async def count_to_five(node):
             return [(await send_add(node, b"count")).status for _ in range(5)]
@@ -44,7 +44,7 @@ def test_a_write_survives_a_power_cut_just_after_its_reply(size):
 
 @pytest.mark.parametrize(("revision", "status"), [(1, 410), (1000, 400)], ids=["trimmed", "future"])
 def test_a_transaction_that_reads_at_a_bad_revision_writes_nothing_anywhere(revision, status):
-    sim, *nodes = cluster(policy=StorageSettings(history_ms=0))
+    sim, *nodes = cluster(storage=StorageSettings(history_ms=0))
     for _ in range(3):
         add(nodes[0], b"count")
     sim.run_for(2000)  # The history is trimmed.
@@ -76,7 +76,7 @@ def test_a_node_with_a_flipped_bit_in_its_log_says_so_and_stays_down():
 @pytest.mark.parametrize("seed", range(20))
 def test_all_nodes_recover_from_a_power_cut_in_the_middle_of_a_sync(seed):
     sim, one, *_ = cluster(
-        seed=seed, policy=StorageSettings(segment_bytes=1 if seed % 2 else 1 << 20)
+        seed=seed, storage=StorageSettings(segment_bytes=1 if seed % 2 else 1 << 20)
     )
     put(one, b"door", b"open")
     sim.settle()
@@ -116,7 +116,7 @@ def test_a_long_flush_that_makes_progress_is_not_a_stalled_disk():
 
 
 def test_a_node_that_the_log_has_left_behind_copies_the_state():
-    sim, one, two, _ = cluster(policy=FORGETFUL)
+    sim, one, two, _ = cluster(storage=FORGETFUL)
     one.kill()
     for _ in range(30):
         add(two, b"count")
@@ -176,10 +176,10 @@ def test_an_idempotency_key_lasts_ten_minutes_of_log_time_whatever_the_wall_cloc
 
 
 @pytest.mark.parametrize(
-    "policy", [StorageSettings(flush_ms=10), FORGETFUL], ids=["flushed", "copied"]
+    "storage", [StorageSettings(flush_ms=10), FORGETFUL], ids=["flushed", "copied"]
 )
-def test_a_new_disk_can_restart_though_its_log_hung_before_it_could_record_the_cluster(policy):
-    sim, one, two, _ = cluster(policy=policy)
+def test_a_new_disk_can_restart_though_its_log_hung_before_it_could_record_the_cluster(storage):
+    sim, one, two, _ = cluster(storage=storage)
     for _ in range(10):
         add(two, b"count")
     one.wipe()
@@ -193,7 +193,7 @@ def test_a_new_disk_can_restart_though_its_log_hung_before_it_could_record_the_c
 
 
 def test_a_node_whose_log_hung_through_an_election_is_not_misled_by_the_old_primary():
-    sim, one, _, _, four, five = cluster(5, policy=StorageSettings(flush_ms=10))
+    sim, one, _, _, four, five = cluster(5, storage=StorageSettings(flush_ms=10))
     one.log_thread.pause()
     deposed = sim.network.isolate(five.id)
     five.process.pause()

@@ -25,7 +25,7 @@ class Volume:
             for step in write.write, write.sync:
                 await server.sleep(server.log_thread, server.sync_ms_max / 2)
                 step()
-            server.report(self.keeper.on_synced)
+            server.report(self.owner.on_synced)
 
         if server.sync_ms_max or server.log_thread.paused:
             server.log_thread.spawn(on_thread())
@@ -37,7 +37,7 @@ class Volume:
     def flush(self, changes):
         async def commit():
             await self._store(self.snapshot.with_changes(changes))
-            self._server.report(lambda: self.keeper.on_flushed(self.snapshot))
+            self._server.report(lambda: self.owner.on_flushed(self.snapshot))
 
         self._server.state_writer.spawn(commit())
 
@@ -57,14 +57,14 @@ class Volume:
             server.process.spawn(fetch())
 
     async def _replace(self, snapshot, note):
-        server, flusher = self._server, self.keeper.flusher
+        server, flusher = self._server, self.owner.flusher
         await server.sleep(server.state_writer, 4 * server.flush_ms_max)
         flusher.held = True
         while flusher.progress_ms is not None:
             await server.process.sleep(server.sim.timers.tick_ms)
-        if self.keeper.would_advance(snapshot):
+        if self.owner.would_advance(snapshot):
             await self._store(snapshot)
-            self.keeper.install(snapshot)
+            self.owner.install(snapshot)
             server.note(note)
         server.report(lambda: setattr(flusher, "held", False))
 
@@ -78,7 +78,7 @@ class Volume:
 
 class OrderedVolume(Volume):
     @property
-    def keeper(self):
+    def owner(self):
         return self._server.node.apply_loop
 
     async def _catch_up_with(self, source):
@@ -89,12 +89,12 @@ class SessionVolume(Volume):
     delivered: Vector  # What the node had when it started, and has handed to its log since.
 
     @property
-    def keeper(self):
+    def owner(self):
         return self._server.node.session_apply_loop
 
     def sync(self, write):
         server, merged = self._server, saved_in(self.snapshot).vector
-        for message in self.keeper._syncing.messages:
+        for message in self.owner._syncing.messages:
             sender, count = message.sender, message.count
             detail = f"{server} has {self.delivered}, and delivers {message.clock}"
             require(count > self.delivered.get(sender, 0), "single delivery", detail)
@@ -105,7 +105,7 @@ class SessionVolume(Volume):
 
     async def _catch_up_with(self, source):
         theirs, merged = source.sessions.snapshot, MemorySnapshot()
-        with self.keeper.merging(self.snapshot) as merge:
+        with self.owner.merging(self.snapshot) as merge:
             for table in "meta", "graves", "sessions":
                 for key, row in theirs.scan(table, EVERYTHING, False, 1 << 30).items():
                     for changes in merge.feed(table, {key: row}):

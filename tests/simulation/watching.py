@@ -76,7 +76,7 @@ class Stream:
             self.server.tell(lambda service: call(service.watches.hub))
 
 
-class Follower:
+class WatchClient:
     """Checks what one client is sent, over all its connections, against what was committed."""
 
     def __init__(self, referee, subject):

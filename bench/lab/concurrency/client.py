@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bench.lab.concurrency.server import SERVER
 from bench.lab.world import Peer
 from kvstore.api.operations import Get, Operation, Put, Range, Txn, ValueType
-from kvstore.transactions.calls import Begin, Continue, Mode, Step, TransactionId, encode
+from kvstore.transactions.calls import Begin, Continue, Mode, TransactionId, TransactionStep, encode
 from kvstore_cluster.sim.scheduler import Future
 
 STEPS = "begin", "read", "write", "commit"
@@ -69,12 +69,14 @@ class Attempt:
         self._id = TransactionId.parse(reply["id"])
         self._note([self.consulted], reply)
 
-    def _step(self, kind: str, work: Sequence[Operation]) -> Step:
+    def _step(self, kind: str, work: Sequence[Operation]) -> TransactionStep:
         """Only the consulted key can be released: the store keeps written ones to the end."""
         released: list[bytes | Range] = (
             [self.consulted] if kind == self.strategy.release_after else []
         )
-        return Step(STEPS.index(kind) + 1, Txn([], list(work)), released, kind == "commit")
+        return TransactionStep(
+            STEPS.index(kind) + 1, Txn([], list(work)), released, kind == "commit"
+        )
 
     async def _send(self, kind: str, work: Sequence[Operation]) -> dict[str, Any]:
         return await self.client.call(kind, Continue(self._id, self._step(kind, work)))

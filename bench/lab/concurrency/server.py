@@ -75,7 +75,7 @@ class Server(Peer):
 
     async def _serve(self, client: int, call: bytes) -> None:
         came_ms, answer = self.world.now_ms, Future[bytes]()
-        self._node.member.caller.call(call, came_ms + _STEP_MS_MAX, answer)
+        self._node.member.primary_calls.call(call, came_ms + _STEP_MS_MAX, answer)
         body = orjson.loads(to_json(decode_reply(await answer).unpack()))
         self.waited_ms += self.world.now_ms - came_ms
         kind = body["error"]["code"] if "error" in body else "ok"

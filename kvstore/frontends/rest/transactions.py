@@ -81,7 +81,7 @@ def _to_id(service: Service, name: bytes) -> calls.TransactionId:
     return transaction
 
 
-def _to_step(service: Service, form: forms.StepForm) -> calls.Step:
+def _to_step(service: Service, form: forms.StepForm) -> calls.TransactionStep:
     work = form.to_txn(service.cluster)
     number = -1 - _random_bits(62) if form.step is None else form.step
-    return calls.Step(number, work, forms.to_spans(form.release), form.commit)
+    return calls.TransactionStep(number, work, forms.to_spans(form.release), form.commit)

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 import lmdb
 
-from kvstore.node.status import profile_of
+from kvstore.node.status import node_info_of
 from kvstore.server.disk.losses import report_losses
 from kvstore.server.disk.session_check import sessions_are_sound
 from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, SyncLatency
@@ -89,16 +89,16 @@ class Disk:
             volume.files.note_clean_stop()
 
     @property
-    def seed(self) -> InitialPeers:
-        """The flags' seed; but a node with no log goes back to the cluster that it was in."""
-        seed, known = self._settings.seed, self._directory.cluster_info
+    def initial_peers(self) -> InitialPeers:
+        """As the flags say; but a node with no log goes back to the cluster that it was in."""
+        initial_peers, known = self._settings.initial_peers, self._directory.cluster_info
         if quarantine.unrepaired(self._settings.data):
-            seed = seed._replace(may_found=False)
+            initial_peers = initial_peers._replace(may_bootstrap=False)
         elif self.volumes[0].files.names():
-            return seed
+            return initial_peers
         elif lost.sets(self._settings.data):
-            seed = seed._replace(may_found=False)
-        return seed.back_to(known.cluster, known.addresses) if known else seed
+            initial_peers = initial_peers._replace(may_bootstrap=False)
+        return initial_peers.back_to(known.cluster, known.addresses) if known else initial_peers
 
     def background_tasks(self, member: Member) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the node does."""
@@ -109,9 +109,9 @@ class Disk:
         while True:
             for volume in self.volumes:
                 volume.check_writer()
-            if has_room != member.profile.has_room:
+            if has_room != member.node_info.has_room:
                 log.warning("the disk has room again" if has_room else "the disk is nearly full")
-            member.profile = profile_of(member, settings.url, has_room)
+            member.node_info = node_info_of(member, settings.url, has_room)
             await asyncio.sleep(_WATCH_S)
             has_room = await asyncio.to_thread(self._disk_space.check)
 

@@ -77,7 +77,7 @@ def take(server, timeout_ms=5000):
     async def handle(service):
         deadline_ms = server.clock.monotonic_ms + timeout_ms
         began_ms = server.member.context.clock_ms
-        server.member.readers.wait(deadline_ms, barrier := Future())
+        server.member.read_index.wait(deadline_ms, barrier := Future())
         server.wake()
         if failure := await barrier:
             return failure

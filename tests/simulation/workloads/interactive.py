@@ -11,7 +11,7 @@ import orjson
 from kvstore.api import operations as ops
 from kvstore.api.limits import MIB
 from kvstore.api.operations import Range, Txn, ValueType
-from kvstore.transactions.calls import Abort, Begin, Continue, Mode, Step, TransactionId
+from kvstore.transactions.calls import Abort, Begin, Continue, Mode, TransactionId, TransactionStep
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
@@ -34,8 +34,8 @@ class Interactive:
         self.aborts = []  # The mode and the message of each.
 
     async def step(self, client):
-        receipt, policy = _RECEIPTS + client.unique(), client.sim.policy
-        self._keeps_history = policy.history_ms and policy.history_bytes_max >= MIB
+        receipt, storage = _RECEIPTS + client.unique(), client.sim.storage
+        self._keeps_history = storage.history_ms and storage.history_bytes_max >= MIB
         if self._random.random() < 0.2:
             await self._write_plainly(client, receipt)
         else:
@@ -170,7 +170,7 @@ class Interactive:
         if receipt:
             random.choice(works[:-1] if releases[-2] else works).append(ops.Add(receipt, 1))
         return [
-            Step(number, Txn([], work), release, commit=number == len(works) - 1)
+            TransactionStep(number, Txn([], work), release, commit=number == len(works) - 1)
             for number, (work, release) in enumerate(zip(works, releases, strict=True))
         ]
 

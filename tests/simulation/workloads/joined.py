@@ -9,7 +9,7 @@ import orjson
 
 from kvstore.api.errors import Conflict
 from kvstore.api.operations import Add, Get, Joined, Txn
-from kvstore.transactions.calls import Abort, Begin, Mode, Step, TransactionId
+from kvstore.transactions.calls import Abort, Begin, Mode, TransactionId, TransactionStep
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
@@ -38,7 +38,7 @@ class JoinedCalls:
     async def _lock(self, client):
         random = self._random
         key = random.choice(_KEYS)
-        step = Step(0, Txn([], [Get(key)]))
+        step = TransactionStep(0, Txn([], [Get(key)]))
         begin = Begin(random.getrandbits(63), Mode.TWO_PHASE, step, [], [key], None, _IDLE_MS)
         reply = await client.call(begin)
         if not isinstance(reply, Failure) and reply.status == 200:

@@ -89,7 +89,7 @@ class Sessions:
         for place in [session + key for session in (_CAREFUL, _CARELESS) for key in _KEYS]:
             values = [version.value for version in node.sessions.get(place)[0]]
             self._saw(_Memory(set(past)), place, values)
-        if (window_ms := sim.policy.write_id_ms) < _PATIENCE_MS:
+        if (window_ms := sim.storage.write_id_ms) < _PATIENCE_MS:
             await sim.scheduler.when(lambda: not _old_tombstones(sim), _PATIENCE_MS + 2 * window_ms)
             require(not (old := _old_tombstones(sim)), "ids are forgotten", f"{old} keep some")
 
@@ -143,7 +143,7 @@ class Sessions:
         random, sim = self._random, client.sim
         if not (up := [server for server in sim if server.up and server.node.sessions.takes_ids]):
             return Failure.UNAVAILABLE
-        error_ms = int(sim.policy.write_id_ms * random.uniform(-0.5, 0.5))
+        error_ms = int(sim.storage.write_id_ms * random.uniform(-0.5, 0.5))
         time_ms = random.choice(up).node.sessions.now_ms + error_ms
         write.id = id_of(write, time_ms, client.unique().decode())
         outcome = Failure.UNAVAILABLE

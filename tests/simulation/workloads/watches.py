@@ -8,7 +8,7 @@ from kvstore.watches.watcher import Subject
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
-from tests.simulation.watching import Follower
+from tests.simulation.watching import WatchClient
 
 _KEYS = [b"watched/%d" % n for n in range(5)]
 _SPANS = [Range.of_prefix(b"watched/"), Range(_KEYS[1], _KEYS[4]), _KEYS[2]]
@@ -28,8 +28,8 @@ class Watches:
     async def step(self, client):
         random, sim = self._random, client.sim
         if len(self._following) < _FOLLOWERS:
-            follower = Follower(sim.referee, random.choice(self._subjects))
-            self._following.append(sim.spawn(self._follow(sim, follower)))
+            watch_client = WatchClient(sim.referee, random.choice(self._subjects))
+            self._following.append(sim.spawn(self._follow(sim, watch_client)))
         operations = [self._operation(client) for _ in range(random.choice([1, 1, 2, 6]))]
         await client.write(random.choice([ops.Txn([], operations), ops.Batch(operations)]))
 
@@ -46,30 +46,30 @@ class Watches:
         put = ops.Put(key, value, ValueType.TEXT, expiry)
         return random.choice([put, put, put, ops.Delete(key), ops.DeleteRange(Range(key, b"x"))])
 
-    async def _follow(self, sim, follower):
+    async def _follow(self, sim, watch_client):
         random = self._random
-        while not self._is_done(follower):
+        while not self._is_done(watch_client):
             await sim.sleep(random.uniform(0, 100))
-            initial = follower.revision is None or random.random() < 0.3
+            initial = watch_client.revision is None or random.random() < 0.3
             room, causal = random.choice([1, 500, 1 << 20]), random.random() < 0.3
-            stream, opening = follower.connect(random.choice(list(sim)), initial, room, causal)
+            stream, opening = watch_client.connect(random.choice(list(sim)), initial, room, causal)
             if isinstance(refusal := await opening, HistoryTrimmed):
-                follower.revision = None
+                watch_client.revision = None
             elif not isinstance(refusal, Failure):
                 require(not refusal, "exact watches", f"refused with {refusal!r}")
-                await self._read(sim, follower, stream)
+                await self._read(sim, watch_client, stream)
 
-    async def _read(self, sim, follower, stream):
+    async def _read(self, sim, watch_client, stream):
         random = self._random
         pause_ms, leave_ms = random.choice([20, 60, 300]), sim.scheduler.now_ms + 2000
-        while not self._is_done(follower) and random.random() > 0.04:
+        while not self._is_done(watch_client) and random.random() > 0.04:
             await sim.sleep(random.uniform(0, pause_ms))
-            follower.read(stream)
+            watch_client.read(stream)
             if stream.over or sim.scheduler.now_ms > leave_ms:
                 break
         if stream.ended:
             require(stream.error or stream.cut_short, "exact watches", "it ended with no error")
         stream.close()
 
-    def _is_done(self, follower):
-        return self._last_revision and (follower.revision or 0) >= self._last_revision
+    def _is_done(self, watch_client):
+        return self._last_revision and (watch_client.revision or 0) >= self._last_revision

@@ -46,12 +46,12 @@ def text(key, expiry=None):
 
 
 def begin(node, mode, work):
-    call = calls.Begin(1, mode, calls.Step(1, work))
+    call = calls.Begin(1, mode, calls.TransactionStep(1, work))
     return calls.TransactionId.parse(_outcome(node.sim.wait(node.call(call)))["id"])
 
 
 def commit(node, transaction, *operations):
-    step = calls.Step(2, Txn([], list(operations)), commit=True)
+    step = calls.TransactionStep(2, Txn([], list(operations)), commit=True)
     return _outcome(node.sim.wait(node.call(calls.Continue(transaction, step))))
 
 
@@ -183,7 +183,7 @@ def test_a_waiter_that_has_asked_again_is_not_withdrawn_by_its_first_node():
 
 
 def test_a_waiter_hears_of_a_grant_that_came_by_state_transfer():
-    sim, one, two, _ = cluster(policy=FORGETFUL)
+    sim, one, two, _ = cluster(storage=FORGETFUL)
     held = acquire(two, grant(two))
     waiting = await_lock(one, fence := acquire(one, lease := grant(one)), lease, LONG_MS)
     sim.run_for(10)

@@ -12,7 +12,9 @@ from tests.simulation.test_membership import join, remove
 
 
 def restart(node, *peers, wanted=0):
-    node.seed = InitialPeers.of_flags({n: f"sim:{n}" for n in (node.id, *peers)}, wanted=wanted)
+    node.initial_peers = InitialPeers.of_flags(
+        {n: f"sim:{n}" for n in (node.id, *peers)}, wanted=wanted
+    )
     node.kill()
     node.start()
     node.sim.run_for(1000)
@@ -34,7 +36,7 @@ def flag(sim):
 
 def rivals(sim):
     sim.run_for(200)
-    (agreed,) = {tuple(node.member.founding.rivals) for node in sim}
+    (agreed,) = {tuple(node.member.bootstrap.rivals) for node in sim}
     return list(agreed)
 
 
