@@ -14,14 +14,14 @@ from statistics import median
 
 import click
 
-from bench import report, results
-from bench.errors import BenchError
-from bench.results import Record
-from bench.rows import GROUPS, ROWS, select
-from bench.rows.row import Row, Share
-from bench.runner import LAUNCHERS, Stage
-from bench.setups import ETCD, Settings
-from bench.systems import etcd_nodes
+from bench.compare import report, results
+from bench.compare.errors import BenchError
+from bench.compare.results import Record
+from bench.compare.rows import GROUPS, ROWS, select
+from bench.compare.rows.row import Row, Share
+from bench.compare.runner import LAUNCHERS, Stage
+from bench.compare.setups import ETCD, Settings
+from bench.compare.systems import etcd_nodes
 
 POSITIVE = click.IntRange(min=1)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from bench import chart, report, results
-from bench.errors import BenchError
-from bench.rows import GROUPS
+from bench.compare import chart, report, results
+from bench.compare.errors import BenchError
+from bench.compare.rows import GROUPS
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -100,16 +100,16 @@ _HOMES = {
     "Update": "results",
     "Version": "results",
     "Watch": "blocking",
-    "latest": "sessions",
+    "latest": "core.sessions",
 }
 
 if TYPE_CHECKING:
     from kvstore.client.asynchronous import AsyncClient, AsyncSession, AsyncTransaction, AsyncWatch
     from kvstore.client.blocking import Client, Session, Transaction, Watch
+    from kvstore.client.core.sessions import latest
     from kvstore.client.handles import Held, Lease
     from kvstore.client.mirror import Mirror
     from kvstore.client.results import Change, Entry, Revocation, TxnResult, Update, Version
-    from kvstore.client.sessions import latest
 else:
 
     def __getattr__(name: str) -> object:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from bench.load.dataset import check_balances
 from bench.load.user import CheckingUser
 from kvstore import Transaction
-from kvstore.client.transactions import Mode
+from kvstore.client.core.transactions import Mode
 
 _AMOUNT_MAX = 100
 _DEADLINE_S = 10

@@ -3,19 +3,19 @@
 import click
 
 from kvstore.api.version import __version__
-from kvstore.cli.backups import backup, restore, verify
-from kvstore.cli.changes import history, watch
-from kvstore.cli.exporting import export
-from kvstore.cli.importing import import_
-from kvstore.cli.init import init
-from kvstore.cli.keys import add, delete, get, list_, put, txn
-from kvstore.cli.lock import lock
-from kvstore.cli.members import member
-from kvstore.cli.revert import revert
-from kvstore.cli.servers import dev, serve
-from kvstore.cli.session import session
-from kvstore.cli.status import status
-from kvstore.cli.tokens import token
+from kvstore.cli.commands.backups import backup, restore, verify
+from kvstore.cli.commands.changes import history, watch
+from kvstore.cli.commands.export import export
+from kvstore.cli.commands.import_ import import_
+from kvstore.cli.commands.init import init
+from kvstore.cli.commands.keys import add, delete, get, list_, put, txn
+from kvstore.cli.commands.lock import lock
+from kvstore.cli.commands.members import member
+from kvstore.cli.commands.revert import revert
+from kvstore.cli.commands.servers import dev, serve
+from kvstore.cli.commands.session import session
+from kvstore.cli.commands.status import status
+from kvstore.cli.commands.tokens import token
 
 _ON_DATA = [get, put, delete, list_, add, txn, watch, history, revert, lock, session]
 

@@ -7,8 +7,8 @@ import msgspec
 
 from kvstore.api import limits
 from kvstore.client.blocking import Client
-from kvstore.client.effects import Kind, NoAnswer, Response, Send, Silence
-from kvstore.client.encoding import Json
+from kvstore.client.core.effects import Kind, NoAnswer, Response, Send, TransportFailure
+from kvstore.client.core.encoding import Json
 from kvstore.client.results import decode_object, to_error
 
 _GRACE_S = 1  # For a node's own "time is up" to arrive.
@@ -49,4 +49,4 @@ def _refusal(url: str, response: Response) -> Exception:
         return to_error(decode_object(response.body)["error"])
     except (ValueError, LookupError, TypeError, AttributeError):
         reason = f"it answered {response.status}, but not as a node would"
-        return NoAnswer(url, Silence.REFUSED, reason)
+        return NoAnswer(url, TransportFailure.REFUSED, reason)

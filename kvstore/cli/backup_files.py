@@ -15,9 +15,9 @@ from kvstore.api.errors import Forbidden, KVError, Unauthenticated, Unavailable
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import PIECE_BYTES, BadBackup
 from kvstore.backup.manifest import Manifest
+from kvstore.cli.commands.tokens import print_tokens
 from kvstore.cli.output import Output, printable
 from kvstore.cli.progress import progress, spinner
-from kvstore.cli.tokens import print_tokens
 
 if TYPE_CHECKING:
     from kvstore.backup.restore import Restored
@@ -33,7 +33,7 @@ class Refused(click.ClickException):
 
 def fetch(db: "Admin", path: Path) -> Manifest:
     """From the first node that sends a whole one. It is checked as it arrives."""
-    from kvstore.client.effects import NoAnswer
+    from kvstore.client.core.effects import NoAnswer
 
     problems = []
     for url in db.urls:

@@ -100,7 +100,7 @@ def url(text: str) -> str:
 
 
 def token(text: str) -> str:
-    from kvstore.client.credentials import checked_token
+    from kvstore.client.core.credentials import checked_token
 
     return checked_token(text)
 

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from kvstore.client.session_reads import Read, SessionReads
+from kvstore.client.core.session_reads import LastRead, SessionReads
 
 if TYPE_CHECKING:
     from kvstore import Client, Session
 
-_Saved = dict[bytes, tuple[dict[bytes, Read], bool]]  # The fields of each session's `SessionReads`.
+_Saved = dict[
+    bytes, tuple[dict[bytes, LastRead], bool]
+]  # The fields of each session's `SessionReads`.
 
 
 def reads_of(session: Session) -> SessionReads:

@@ -8,23 +8,32 @@ from functools import wraps
 from inspect import isawaitable
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 
-from kvstore.client import transactions
-from kvstore.client.async_http import Connections
-from kvstore.client.attempt import Attempt
-from kvstore.client.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
-from kvstore.client.credentials import Credentials, File
-from kvstore.client.effects import Await, Call, Effect, Join, Plan, Read, Send, Spawn
-from kvstore.client.encoding import Key
-from kvstore.client.feed import Feed
+from kvstore.client.core import transactions
+from kvstore.client.core.attempt import Attempt
+from kvstore.client.core.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
+from kvstore.client.core.credentials import Credentials, File
+from kvstore.client.core.effects import (
+    Effect,
+    Plan,
+    ReadStream,
+    RunUserFunction,
+    Send,
+    SendInBatch,
+    Spawn,
+    WaitForJob,
+)
+from kvstore.client.core.encoding import Key
+from kvstore.client.core.leases import LeaseKeeper
+from kvstore.client.core.locks import LockKeeper
+from kvstore.client.core.operations import Operations
+from kvstore.client.core.paging import Paged
+from kvstore.client.core.sessions import Merge, SessionPlans
+from kvstore.client.core.transactions import Locks, Mode
+from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.handles import Held, Lease
-from kvstore.client.joining import Joiner
-from kvstore.client.leases import Tenure
-from kvstore.client.locks import LockTenure
-from kvstore.client.operations import Operations
-from kvstore.client.paging import Paged
 from kvstore.client.results import Change, Update
-from kvstore.client.sessions import Merge, SessionPlans
-from kvstore.client.transactions import Locks, Mode
+from kvstore.client.transport.async_http import Connections
+from kvstore.client.transport.batching import Batcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,7 +63,7 @@ def _iterating(
 
 
 def _watching(
-    start: Callable[Concatenate[Any, P], Feed],
+    start: Callable[Concatenate[Any, P], WatchStream],
 ) -> Callable[Concatenate[Any, P], "AsyncWatch"]:
     @wraps(start)
     def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncWatch:
@@ -69,12 +78,12 @@ class AsyncWatch(BaseWatch):
     Cancelling a wait for the next change loses nothing.
     """
 
-    def __init__(self, client: "AsyncClient", feed: Feed) -> None:
+    def __init__(self, client: "AsyncClient", feed: WatchStream) -> None:
         super().__init__(feed)
         self._client = client
 
     async def __aenter__(self) -> Self:
-        await self._client._run(self._feed.start())
+        await self._client._run(self._watch_stream.start())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -84,18 +93,18 @@ class AsyncWatch(BaseWatch):
         return self
 
     async def __anext__(self) -> Change:
-        if change := await self._client._run(self._feed.next_change()):
+        if change := await self._client._run(self._watch_stream.next_change()):
             return change
         raise StopAsyncIteration
 
     async def updates(self) -> AsyncIterator[Update]:
         """The same changes, with those of a revision together."""
-        while update := await self._client._run(self._feed.next_update()):
+        while update := await self._client._run(self._watch_stream.next_update()):
             yield update
 
     async def close(self) -> None:
         """End the iteration. Another task may call this."""
-        self._feed.close()
+        self._watch_stream.close()
 
 
 class Buffered:
@@ -164,7 +173,7 @@ class _Link(NamedTuple):
     """All that belongs to one event loop of one process."""
 
     connections: Connections
-    joiner: Joiner
+    joiner: Batcher
     jobs: set[asyncio.Task[Any]]
 
 
@@ -235,8 +244,8 @@ class AsyncClient(BaseClient):
     @asynccontextmanager
     async def lease(self, ttl: float = 10) -> AsyncIterator[Lease[Coroutine[Any, Any, bool]]]:
         """As `Client.lease`, for `async with`."""
-        async with self._holding(tenure := Tenure(self._sender, ttl)):
-            yield Lease(tenure, self._run)
+        async with self._holding(keeper := LeaseKeeper(self._sender, ttl)):
+            yield Lease(keeper, self._run)
 
     @asynccontextmanager
     async def lock(
@@ -249,9 +258,9 @@ class AsyncClient(BaseClient):
         holder: str | None = None,
     ) -> AsyncIterator[Held[Coroutine[Any, Any, bool]]]:
         """As `Client.lock`, for `async with`. Cancelled while it waits, it leaves the queue."""
-        tenure = LockTenure(self._sender, name, ttl, wait, shared, holder)
-        async with self._holding(tenure):
-            yield Held(tenure, self._run)
+        keeper = LockKeeper(self._sender, name, ttl, wait, shared, holder)
+        async with self._holding(keeper):
+            yield Held(keeper, self._run)
 
     async def transact(
         self,
@@ -289,14 +298,14 @@ class AsyncClient(BaseClient):
         await transaction._run(attempt.commit())
 
     @asynccontextmanager
-    async def _holding(self, tenure: Tenure) -> AsyncIterator[None]:
-        await self._run(tenure.enter())
+    async def _holding(self, keeper: LeaseKeeper) -> AsyncIterator[None]:
+        await self._run(keeper.enter())
         try:
             yield
         except BaseException as error:
-            await self._run(tenure.leave(error))
+            await self._run(keeper.leave(error))
             raise
-        await self._run(tenure.leave(None))
+        await self._run(keeper.leave(None))
 
     async def _run(self, plan: Plan[T]) -> T:
         try:
@@ -313,17 +322,17 @@ class AsyncClient(BaseClient):
             return result
 
     def _perform(self, effect: Effect) -> Awaitable[object]:
-        if isinstance(effect, Join):
+        if isinstance(effect, SendInBatch):
             return self._link().joiner.submit(effect)
         if isinstance(effect, Send):
             return self._link().connections.send(effect)
-        if isinstance(effect, Call):
+        if isinstance(effect, RunUserFunction):
             return self._call(effect)
-        if isinstance(effect, Read):
+        if isinstance(effect, ReadStream):
             return cast(Awaitable[bytes], effect.stream.read(effect.timeout_s))
         if isinstance(effect, Spawn):
             return self._spawn(effect.plan)
-        if isinstance(effect, Await):
+        if isinstance(effect, WaitForJob):
             return asyncio.wait([cast(asyncio.Task[Any], effect.job)], timeout=effect.seconds)
         return asyncio.sleep(effect.seconds)
 
@@ -339,7 +348,7 @@ class AsyncClient(BaseClient):
         job.add_done_callback(forget)
         return job
 
-    async def _call(self, call: Call) -> object:
+    async def _call(self, call: RunUserFunction) -> object:
         result = call.function(AsyncTransaction(self, call.attempt))
         return await result if isawaitable(result) else result
 
@@ -348,7 +357,7 @@ class AsyncClient(BaseClient):
             return link
         # A parent's live link is kept: closing it would take its sockets out of a shared selector.
         self._links = {at: link for at, link in self._links.items() if not at[1].is_closed()}
-        joiner = Joiner(self._sender, self._run)
+        joiner = Batcher(self._sender, self._run)
         return self._links.setdefault(place, _Link(Connections(self._credentials), joiner, set()))
 
 

@@ -7,23 +7,32 @@ from functools import partial, wraps
 from inspect import iscoroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from kvstore.client import transactions
-from kvstore.client.attempt import Attempt
-from kvstore.client.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
-from kvstore.client.blocking_http import Connections
-from kvstore.client.blocking_jobs import ThreadJob
-from kvstore.client.credentials import Credentials, File
-from kvstore.client.effects import Await, Call, Effect, Plan, Read, Send, Sleep, Spawn
-from kvstore.client.encoding import Key
-from kvstore.client.feed import Feed
+from kvstore.client.core import transactions
+from kvstore.client.core.attempt import Attempt
+from kvstore.client.core.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
+from kvstore.client.core.credentials import Credentials, File
+from kvstore.client.core.effects import (
+    Effect,
+    Plan,
+    ReadStream,
+    RunUserFunction,
+    Send,
+    Sleep,
+    Spawn,
+    WaitForJob,
+)
+from kvstore.client.core.encoding import Key
+from kvstore.client.core.leases import LeaseKeeper
+from kvstore.client.core.locks import LockKeeper
+from kvstore.client.core.operations import Operations
+from kvstore.client.core.paging import Paged
+from kvstore.client.core.sessions import Merge, SessionPlans
+from kvstore.client.core.transactions import Locks, Mode
+from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.handles import Held, Lease
-from kvstore.client.leases import Tenure
-from kvstore.client.locks import LockTenure
-from kvstore.client.operations import Operations
-from kvstore.client.paging import Paged
 from kvstore.client.results import Change, Update
-from kvstore.client.sessions import Merge, SessionPlans
-from kvstore.client.transactions import Locks, Mode
+from kvstore.client.transport.blocking_http import Connections
+from kvstore.client.transport.threads import ThreadJob
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,7 +66,9 @@ def _buffering(write: Callable[Concatenate[Any, P], None]) -> Callable[Concatena
     return method
 
 
-def _watching(start: Callable[Concatenate[Any, P], Feed]) -> Callable[Concatenate[Any, P], "Watch"]:
+def _watching(
+    start: Callable[Concatenate[Any, P], WatchStream],
+) -> Callable[Concatenate[Any, P], "Watch"]:
     @wraps(start)
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Watch:
         watch = Watch(self, feed := start(self._plans, *args, **kwargs))
@@ -70,7 +81,7 @@ def _watching(start: Callable[Concatenate[Any, P], Feed]) -> Callable[Concatenat
 class Watch(BaseWatch):
     """An iterator of changes, which has started by the time that `watch` returns it."""
 
-    def __init__(self, client: "Client", feed: Feed) -> None:
+    def __init__(self, client: "Client", feed: WatchStream) -> None:
         super().__init__(feed)
         self._client = client
 
@@ -84,18 +95,18 @@ class Watch(BaseWatch):
         return self
 
     def __next__(self) -> Change:
-        if change := self._client._run(self._feed.next_change()):
+        if change := self._client._run(self._watch_stream.next_change()):
             return change
         raise StopIteration
 
     def updates(self) -> Iterator[Update]:
         """The same changes, with those of a revision together."""
-        while update := self._client._run(self._feed.next_update()):
+        while update := self._client._run(self._watch_stream.next_update()):
             yield update
 
     def close(self) -> None:
         """End the iteration. Another thread may call this."""
-        self._feed.close()
+        self._watch_stream.close()
 
 
 class Transaction(BaseTransaction):
@@ -217,8 +228,8 @@ class Client(BaseClient):
 
         Its `lost` is set before it can expire. Leaving the block after that raises `LockLost`.
         """
-        with self._holding(tenure := Tenure(self._sender, ttl)):
-            yield Lease(tenure, self._run)
+        with self._holding(keeper := LeaseKeeper(self._sender, ttl)):
+            yield Lease(keeper, self._run)
 
     @contextmanager
     def lock(
@@ -235,8 +246,8 @@ class Client(BaseClient):
         It queues for as long as it takes, or raises `LockBusy` after `wait` seconds. `holder` is a
         label for whoever looks at the lock.
         """
-        with self._holding(tenure := LockTenure(self._sender, name, ttl, wait, shared, holder)):
-            yield Held(tenure, self._run)
+        with self._holding(keeper := LockKeeper(self._sender, name, ttl, wait, shared, holder)):
+            yield Held(keeper, self._run)
 
     def transact(
         self,
@@ -282,14 +293,14 @@ class Client(BaseClient):
         self._run(attempt.commit())
 
     @contextmanager
-    def _holding(self, tenure: Tenure) -> Iterator[None]:
-        self._run(tenure.enter())
+    def _holding(self, keeper: LeaseKeeper) -> Iterator[None]:
+        self._run(keeper.enter())
         try:
             yield
         except BaseException as error:
-            self._run(tenure.leave(error))
+            self._run(keeper.leave(error))
             raise
-        self._run(tenure.leave(None))
+        self._run(keeper.leave(None))
 
     def _run(self, plan: Plan[T], job: ThreadJob | None = None) -> T:
         """`job` is the one whose thread this is, if any."""
@@ -312,15 +323,15 @@ class Client(BaseClient):
         if isinstance(effect, Sleep):
             sleep = job.sleep if job else time.sleep  # Looked up now, because gevent replaces it.
             return sleep(effect.seconds)
-        if isinstance(effect, Read):
+        if isinstance(effect, ReadStream):
             with job.interruptible(effect.stream.close) if job else nullcontext():
                 return effect.stream.read(effect.timeout_s)
         if isinstance(effect, Spawn):
             return ThreadJob(partial(self._run, effect.plan), self._jobs)
-        if isinstance(effect, Await):
+        if isinstance(effect, WaitForJob):
             cast(ThreadJob, effect.job).wait(effect.seconds)
             return None
-        assert isinstance(effect, Call)
+        assert isinstance(effect, RunUserFunction)
         if iscoroutine(result := effect.function(Transaction(self, effect.attempt))):
             result.close()
             raise TypeError("an async function needs AsyncClient.transact")

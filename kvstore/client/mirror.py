@@ -9,9 +9,9 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from kvstore.api.errors import KVError
-from kvstore.client.effects import Job, Plan, Sleep, Spawn
-from kvstore.client.encoding import Key
-from kvstore.client.feed import Feed
+from kvstore.client.core.effects import Job, Plan, Sleep, Spawn
+from kvstore.client.core.encoding import Key
+from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.results import Update
 
 _RELOAD_PAUSE_S = 0.25
@@ -20,9 +20,9 @@ _RELOAD_PAUSE_S = 0.25
 class Mirror(Mapping[Key, Any]):
     """A read-only dict of whole keys and their values. Each call on it sees one revision."""
 
-    def __init__(self, new_feed: Callable[[], Feed]) -> None:
+    def __init__(self, new_feed: Callable[[], WatchStream]) -> None:
         self._new_feed = new_feed
-        self._feed = new_feed()
+        self._watch_stream = new_feed()
         self._job: Job | None = None
         self._loaded = False
         self._state: tuple[int, dict[Key, Any]] = (0, {})
@@ -35,7 +35,7 @@ class Mirror(Mapping[Key, Any]):
     @property
     def stale(self) -> bool:
         """Whether it is out of touch with the cluster. It keeps showing what it last knew."""
-        return not (self._loaded and self._feed.is_live)
+        return not (self._loaded and self._watch_stream.is_live)
 
     def snapshot(self) -> Mapping[Key, Any]:
         """The present contents, which will not change: for reading several keys together."""
@@ -45,7 +45,7 @@ class Mirror(Mapping[Key, Any]):
         """Stop following. It stays readable, and is stale."""
         if self._job:
             self._job.cancel()
-        self._feed.close()
+        self._watch_stream.close()
 
     def __enter__(self) -> Self:
         return self
@@ -76,7 +76,7 @@ class Mirror(Mapping[Key, Any]):
 
     def _start(self) -> Plan[Self]:
         try:
-            self._apply((yield from self._feed.next_updates()))
+            self._apply((yield from self._watch_stream.next_updates()))
             self._job = yield Spawn(self._follow())
         except BaseException:
             self.close()
@@ -86,15 +86,15 @@ class Mirror(Mapping[Key, Any]):
     def _follow(self) -> Plan[None]:
         while True:
             try:
-                while updates := (yield from self._feed.next_updates()):
+                while updates := (yield from self._watch_stream.next_updates()):
                     self._apply(updates)
                 return
             except KVError:  # Its place was trimmed, say, or the cluster was replaced.
                 self._loaded = False
             finally:
-                self._feed.close()
+                self._watch_stream.close()
             yield Sleep(_RELOAD_PAUSE_S)
-            self._feed = self._new_feed()
+            self._watch_stream = self._new_feed()
 
     def _apply(self, updates: list[Update]) -> None:
         contents = {} if updates[0].initial else self._state[1]

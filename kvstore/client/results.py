@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from kvstore.api.errors import KVError, error_class
-from kvstore.client.encoding import Json, Key
+from kvstore.client.core.encoding import Json, Key
 
 TypeName = Literal["text", "json", "bytes"]
 

@@ -6,7 +6,7 @@ from ssl import SSLContext
 
 import aiohttp
 
-from kvstore.client.credentials import Credentials
+from kvstore.client.core.credentials import Credentials
 from kvstore.server.settings import Settings, SettingsError
 from kvstore_cluster import levels
 

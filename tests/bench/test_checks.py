@@ -7,10 +7,11 @@ from threading import Thread
 
 import pytest
 
-from bench import crowd, grpc, paced, transfers, wire
-from bench.errors import BenchError
-from bench.locks import Room
-from bench.systems.base import Request
+from bench.compare.drivers import closed_loop, http_client, open_loop
+from bench.compare.errors import BenchError
+from bench.compare.scenarios import grpc, transfers
+from bench.compare.scenarios.locks import Room
+from bench.compare.systems.base import Request
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 REQUEST = Request("GET", "/", expect=b"ready")
@@ -34,27 +35,30 @@ def node(reply: bytes) -> Iterator[str]:
 
 
 def test_replies_are_read_whatever_their_framing(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(wire, "_RECEIVE_BYTES", 3)
+    monkeypatch.setattr(http_client, "_RECEIVE_BYTES", 3)
     chunked = CHUNKED + b"3\r\nrea\r\n2\r\ndy\r\n0\r\nTrailer: 1\r\n\r\n"
     refusal = b"HTTP/1.1 503 No\r\nContent-Length: 5\r\n\r\nready"
-    with node(chunked + refusal) as url, wire.Connection(url) as connection:
+    with node(chunked + refusal) as url, http_client.Connection(url) as connection:
         assert connection.call(REQUEST) == b"ready"
         with pytest.raises(BenchError, match="503 b'ready'"):
             connection.reply()
 
 
 def test_an_event_cut_between_reads_counts_once(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(wire, "_RECEIVE_BYTES", 3)
-    with node(CHUNKED + b"ready" + b" event" * 5) as url, wire.Watch(url, REQUEST, b"event") as it:
+    monkeypatch.setattr(http_client, "_RECEIVE_BYTES", 3)
+    with (
+        node(CHUNKED + b"ready" + b" event" * 5) as url,
+        http_client.Watch(url, REQUEST, b"event") as it,
+    ):
         it.await_total(5)
 
 
 @pytest.mark.parametrize("events", [1, 3])
 def test_a_missing_or_extra_event_is_refused(events: int, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(wire, "REPLY_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(http_client, "REPLY_TIMEOUT_S", 0.5)
     with (
         node(CHUNKED + b"ready" + b" event" * events) as url,
-        wire.Watch(url, REQUEST, b"event") as watch,
+        http_client.Watch(url, REQUEST, b"event") as watch,
         pytest.raises(BenchError, match=f"got {events} events, not 2"),
     ):
         watch.await_total(2)
@@ -72,9 +76,9 @@ def test_an_open_loop_counts_the_wait_for_a_connection(monkeypatch: pytest.Monke
             self.now += 1
 
     slow = Slow()
-    monkeypatch.setattr(paced, "monotonic", lambda: slow.now)
-    monkeypatch.setattr(paced.select, "select", lambda busy, *_: (busy, [], []))
-    assert paced.delays_s([slow], [REQUEST] * 3, rate=2) == [1, 1.5, 2]
+    monkeypatch.setattr(open_loop, "monotonic", lambda: slow.now)
+    monkeypatch.setattr(open_loop.select, "select", lambda busy, *_: (busy, [], []))
+    assert open_loop.delays_s([slow], [REQUEST] * 3, rate=2) == [1, 1.5, 2]
 
 
 def test_grpc_calls_that_failed_or_found_nothing_are_refused() -> None:
@@ -102,7 +106,7 @@ def test_a_lost_transfer_fails_the_audit_though_the_total_is_right() -> None:
 def test_a_lock_that_excludes_nobody_is_caught() -> None:
     room = Room(hold_s=0.005)
     with pytest.raises(BenchError, match="at once"):
-        crowd.repeat([lambda: room.visit("a"), lambda: room.visit("b")], seconds=10)
+        closed_loop.repeat([lambda: room.visit("a"), lambda: room.visit("b")], seconds=10)
 
 
 def test_taking_a_lock_again_is_no_hand_over() -> None:

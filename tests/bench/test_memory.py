@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bench import memory
+from bench.compare.systems import memory
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs /proc")

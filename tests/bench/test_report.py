@@ -5,14 +5,15 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import chart, page, results
-from bench.errors import BenchError
-from bench.latency import Latency
-from bench.measures import Sample
-from bench.report import table
-from bench.results import Outcome, Record
-from bench.rows import ROWS, select
-from bench.setups import ETCD, OURS
+from bench import page
+from bench.compare import chart, results
+from bench.compare.drivers.latency import Latency
+from bench.compare.errors import BenchError
+from bench.compare.measures import Sample
+from bench.compare.report import table
+from bench.compare.results import Outcome, Record
+from bench.compare.rows import ROWS, select
+from bench.compare.setups import ETCD, OURS
 
 
 def outcome(name: str, ours: Sequence[float], etcd: Sequence[float]) -> Outcome:

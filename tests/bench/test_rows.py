@@ -1,6 +1,6 @@
 """Rows are chosen by name or by group."""
 
-from bench.rows import GROUPS, ROWS, select
+from bench.compare.rows import GROUPS, ROWS, select
 
 
 def test_no_name_means_two_things() -> None:

@@ -10,11 +10,11 @@ from threading import Thread
 
 import pytest
 
-from bench import wrk
-from bench.errors import BenchError
-from bench.latency import Latency
-from bench.systems.base import Request
-from bench.workloads import Load
+from bench.compare.drivers import wrk
+from bench.compare.drivers.latency import Latency
+from bench.compare.drivers.workloads import Load
+from bench.compare.errors import BenchError
+from bench.compare.systems.base import Request
 
 needs_wrk = pytest.mark.skipif(shutil.which("wrk") is None, reason="wrk is not installed")
 

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from kvstore.api.errors import ConditionFailed, OutcomeUnknown, Unavailable
 from kvstore.api.limits import MIB, OPERATIONS_MAX
-from kvstore.cli.loading import Load
+from kvstore.cli.importing.loading import Load
 
 
 def contents(db):

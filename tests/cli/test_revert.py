@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import Raw
 
-from kvstore.cli.revert import moment
+from kvstore.cli.commands.revert import moment
 from tests.client.harness import PATIENCE_S
 
 

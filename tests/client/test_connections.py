@@ -10,7 +10,7 @@ from http.client import parse_headers
 import pytest
 
 from kvstore import Client, KVError, Unavailable
-from kvstore.client.blocking_replies import Reply
+from kvstore.client.transport.reply_parser import ReplyParser
 from tests.client.harness import PATIENCE_S
 
 HINTS = b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
@@ -143,7 +143,7 @@ def test_an_interrupted_reply_is_not_left_for_the_next_call(stub):
 
 
 def test_an_interrupt_inside_the_parser_stays_an_interrupt():
-    class Interrupted(Reply):
+    class Interrupted(ReplyParser):
         def on_body(self, piece):
             raise KeyboardInterrupt
 
@@ -157,7 +157,7 @@ def test_an_interrupt_inside_the_parser_stays_an_interrupt():
 
 
 def test_a_reply_may_come_a_byte_at_a_time_and_one_to_head_has_no_body():
-    get, head = Reply("GET"), Reply("HEAD")
+    get, head = ReplyParser("GET"), ReplyParser("HEAD")
     for byte in HINTS + STRAY:
         assert not get.is_whole
         get.feed(bytes([byte]))

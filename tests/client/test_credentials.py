@@ -7,8 +7,8 @@ import pytest
 
 import kvstore
 from kvstore.api.rest import replies
-from kvstore.client.effects import NoAnswer, Response, Silence
-from kvstore.client.members import Members, NoNode
+from kvstore.client.core.effects import NoAnswer, Response, TransportFailure
+from kvstore.client.core.members import Members, NoNode
 
 
 def asked(members, answer):
@@ -18,7 +18,7 @@ def asked(members, answer):
         send = next(plan)
         while True:
             urls.append(send.url)
-            silence = NoAnswer(send.url, Silence.REFUSED, "refused")
+            silence = NoAnswer(send.url, TransportFailure.REFUSED, "refused")
             send = plan.send(answer) if answer else plan.throw(silence)
     except (StopIteration, NoNode):
         return urls

@@ -11,7 +11,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from kvstore import AsyncClient, Client, ConditionFailed, InvalidRequest, LockBusy, LockLost
-from kvstore.client import leases, locks
+from kvstore.client.core import leases, locks
 from tests.client.harness import PATIENCE_S, claims, eventually, lose_request
 
 LARGE = "x" * (2 << 20)  # It travels as the body of a PUT.

@@ -10,7 +10,7 @@ import pytest
 
 from kvstore import AsyncClient, Client, DiskFull, OutcomeUnknown, Unavailable
 from kvstore.api.limits import STALL_S, WRITE_TIMEOUT_S_MAX
-from kvstore.client import resend_window
+from kvstore.client.core import resend_window
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore_cluster.total_order.forwarder import COMMAND_AGE_MS_MAX
 from tests.client.harness import Proxy, dead_url, lose_reply, lose_request, refuse

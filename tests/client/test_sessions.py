@@ -16,7 +16,7 @@ from kvstore import (
     UnseenVersions,
     latest,
 )
-from kvstore.client.session_token import SessionToken
+from kvstore.client.core.session_token import SessionToken
 from tests.client.harness import (
     Proxy,
     dead_url,
@@ -107,7 +107,7 @@ def test_a_copy_that_arrives_after_a_delete_stays_deleted(proxied, proxy, name):
 def test_a_write_is_resent_from_a_machine_whose_clock_is_wrong(
     proxied, proxy, name, monkeypatch, error_s
 ):
-    monkeypatch.setattr("kvstore.client.write_ids.time", lambda: time.time() + error_s)
+    monkeypatch.setattr("kvstore.client.core.write_ids.time", lambda: time.time() + error_s)
     proxy.script = [deliver, lose_reply]
     (session := proxied.session(name)).put("k", 1)
     assert values(session, "k") == [1]
@@ -183,7 +183,7 @@ def test_a_write_after_a_list_replaces_only_what_was_listed(db, name):
 
 
 def test_a_read_that_was_forgotten_does_not_make_a_write_blind(split, monkeypatch):
-    monkeypatch.setattr("kvstore.client.session_reads._READS_MAX", 1)
+    monkeypatch.setattr("kvstore.client.core.session_reads._READS_MAX", 1)
     split.get("cart")
     split.get("other")
     with pytest.raises(UnseenVersions, match="too many keys"):

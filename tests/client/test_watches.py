@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from kvstore import AsyncClient, ForeignToken, HistoryTrimmed, Unavailable
-from kvstore.client import feed
+from kvstore.client.core import watch_stream
 from tests.client.harness import PATIENCE_S, dead_url, deliver, eventually, refuse
 
 TRIMMED = {"error": {"code": "history_trimmed", "message": "trimmed"}}
@@ -94,7 +94,7 @@ def test_cancelling_a_wait_for_a_change_loses_nothing(url):
 
 
 def test_a_watch_resumes_after_its_last_whole_line(proxied, proxy, silence, monkeypatch):
-    monkeypatch.setattr(feed, "_SILENCE_S_MAX", 0.5)
+    monkeypatch.setattr(watch_stream, "_SILENCE_S_MAX", 0.5)
     proxy.script = [
         deliver,
         stream(line(3), line(4, "a"), json.dumps(line(5, "b")).encode()),

@@ -134,11 +134,11 @@ def remove(nemesis):
             stage.leaving = node
             stage.members.remove(node)
             rng = Random(nemesis.rng.random())
-            removal = nemesis.threads.submit(nemesis.errands.remove, node, rng)
+            removal = nemesis.threads.submit(nemesis.operator.remove, node, rng)
             yield
             yield
             removal.result()
-            nemesis.errands.await_exit(node)
+            nemesis.operator.await_exit(node)
             stage.cluster.ids.remove(node)
             stage.leaving = None
 
@@ -146,7 +146,7 @@ def remove(nemesis):
 def backup(nemesis):
     for node in nemesis.victims(1):
         nemesis.announce(f"from node {node}")
-        taken = nemesis.threads.submit(nemesis.errands.back_up, node)
+        taken = nemesis.threads.submit(nemesis.operator.back_up, node)
         yield
         yield
         nemesis.log.backups["verified" if taken.result() else "refused or cut short"] += 1

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 
 from tests.faults import kinds
 from tests.faults.history import Outcome
-from tests.faults.operator import Errands
+from tests.faults.operator import Operator
 
 _FAULTS_IN_A_BOUT = [1, 1, 2, 2, 3, 3]
 _DONE = object()
@@ -21,7 +21,7 @@ class Nemesis:
         self.stage = stage
         self.log = log
         self.rng = rng
-        self.errands = Errands(stage)
+        self.operator = Operator(stage)
         self.threads = ThreadPoolExecutor()
         self._history = history
         self._weights = {name: kinds.ALL[name][1] for name in names}
@@ -30,7 +30,7 @@ class Nemesis:
         self._until_whole = []
 
     def close(self):
-        self.errands.abandoned = True
+        self.operator.abandoned = True
         self.threads.shutdown()
 
     def run_bout(self):
@@ -91,15 +91,15 @@ class Nemesis:
             log.note("all nodes listen")
         healed = time.monotonic()
         # An empty node first copies the data, and how long that takes depends on the data.
-        self.errands.await_service([node for node in stage.members if node not in stage.wiped])
+        self.operator.await_service([node for node in stage.members if node not in stage.wiped])
         log.served_after(time.monotonic() - healed)
         for fault in faults:
             next(fault, None)
-        self.errands.await_whole()
+        self.operator.await_whole()
         if self._membership_is_claimed:
             stage.members = list(stage.cluster.ids)
             stage.wiped.clear()
-            self.errands.await_service(stage.members)  # That also commits the last change.
+            self.operator.await_service(stage.members)  # That also commits the last change.
             log.rebuilds_s.append(time.monotonic() - healed)
             log.note(f"whole again, with nodes {stage.members}")
         while self._until_whole:

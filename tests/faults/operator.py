@@ -15,7 +15,7 @@ from tests.faults.stage import Failure
 PATIENCE_S = 60
 
 
-class Errands:
+class Operator:
     def __init__(self, stage):
         self._stage = stage
         self._numbers = count(1)

@@ -72,7 +72,7 @@ def _reporting(log):
 
 def _play(plan, stage, history, loads, log):
     with closing(Nemesis(stage, history, log, Random(plan.seed), plan.faults)) as nemesis:
-        nemesis.errands.await_whole()
+        nemesis.operator.await_whole()
         with closing(_Clients(loads)) as clients:
             end = time.monotonic() + plan.seconds
             nemesis.run_bout()

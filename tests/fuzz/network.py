@@ -8,9 +8,9 @@ from unittest import mock
 
 import msgspec
 
-from kvstore.client import blocking_http
-from kvstore.client.credentials import Credentials
-from kvstore.client.effects import NoAnswer, Response, Send
+from kvstore.client.core.credentials import Credentials
+from kvstore.client.core.effects import NoAnswer, Response, Send
+from kvstore.client.transport import blocking_http
 from kvstore.server.peers import frames
 from kvstore.server.peers.frames import BadFrame, Greeting
 from kvstore_cluster import messages

@@ -11,9 +11,9 @@ from itertools import groupby
 
 import pytest
 
-from bench.setups import Setup
-from bench.systems import etcd
-from bench.systems.base import settle
+from bench.compare.setups import Setup
+from bench.compare.systems import etcd
+from bench.compare.systems.base import settle
 from tests.frontends.etcd.random_requests import KEYS, LEASES, UNKNOWN_LEASE, Requests
 from tests.frontends.etcd.wire import V3, b64, form
 

@@ -1,0 +1,1 @@
+"""The comparison with etcd. `runner` takes each of the `rows` on each of the `systems`."""

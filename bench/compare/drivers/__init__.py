@@ -1,0 +1,1 @@
+"""Ways to send load and to time it, which are the same for both stores."""

@@ -1,0 +1,55 @@
+"""The other ways in: the Python clients, the command line, and etcd's gRPC interface."""
+
+from bench.compare.drivers import workloads as load
+from bench.compare.measures import Measure, versus
+from bench.compare.measures import throughput as rate
+from bench.compare.rows.row import Row, on
+from bench.compare.scenarios import grpc
+from bench.compare.scenarios.libraries import blocking, concurrent
+from bench.compare.scenarios.startup import command_ms
+from bench.compare.setups import Setup
+from bench.compare.targets import AtLeast, AtMost, Both, Under
+
+_ASYNC = "AsyncClient / aetcd, 64 tasks"
+_CLIENTS = on(
+    Setup(),
+    Row("client-put", "puts/s, Client / etcd3gw", blocking("put"), AtLeast(2)),
+    Row("client-get", "gets/s, Client / etcd3gw", blocking("get"), AtLeast(2)),
+    Row("client-list", "lists/s of 10, Client / etcd3gw", blocking("list")),
+    Row("client-swap", "one-shot txns/s, Client / etcd3gw", blocking("swap")),
+    Row("client-delete", "deletes/s, Client / etcd3gw", blocking("delete")),
+    Row("async-put", f"puts/s, {_ASYNC}", concurrent("put", tasks=64), AtLeast(3)),
+    Row("async-get", f"gets/s, {_ASYNC}", concurrent("get", tasks=64), AtLeast(3)),
+    Row("async-list", f"lists/s of 10, {_ASYNC}", concurrent("list", tasks=64)),
+    Row("async-swap", f"one-shot txns/s, {_ASYNC}", concurrent("swap", tasks=64)),
+    Row("async-delete", f"deletes/s, {_ASYNC}", concurrent("delete", tasks=64)),
+)
+
+_COMMANDS = on(
+    Setup(keys=0),
+    Row("cli-get", "kvstore / etcdctl get, ms", command_ms("get"), Both(Under(150), AtMost(1))),
+    Row("cli-put", "kvstore / etcdctl put, ms", command_ms("put"), AtMost(1)),
+    Row("cli-delete", "kvstore / etcdctl delete, ms", command_ms("delete"), AtMost(1)),
+    Row("cli-list", "kvstore / etcdctl list of 10, ms", command_ms("list"), AtMost(1)),
+)
+
+
+def _against_grpc(name: str, how: str, ours: Measure, in_flight: int, ratio: float) -> Row:
+    """Both stores have the same number of keys in flight."""
+    verb = name.partition("-")[0]
+    etcd = grpc.calls("Put" if verb == "put" else "Range", in_flight=in_flight)
+    title = f"{verb}s/s, {how} / gRPC, {in_flight} in flight"
+    return Row(f"grpc-{name}", title, versus(ours, etcd), AtLeast(ratio))
+
+
+_GRPC = on(
+    Setup(),
+    _against_grpc("put", "HTTP", rate(load.puts, 256), 256, 1),
+    _against_grpc("get", "HTTP", rate(load.gets, 256), 256, 1),
+    _against_grpc("put-batch", "/v1/batch", rate(load.batched_puts, 6), 384, 3),
+    _against_grpc("get-batch", "/v1/batch", rate(load.batched_gets, 6), 384, 3),
+    _against_grpc("put-async", "AsyncClient", concurrent("put", tasks=256), 256, 3),
+    _against_grpc("get-async", "AsyncClient", concurrent("get", tasks=256), 256, 3),
+)
+
+GROUPS = {"clients": _CLIENTS, "commands": _COMMANDS, "grpc": _GRPC}

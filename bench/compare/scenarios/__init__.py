@@ -1,0 +1,1 @@
+"""What the rows run when one plain load is not enough."""

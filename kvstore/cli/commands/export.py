@@ -1,0 +1,78 @@
+"""`kvstore export`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from kvstore.cli.connecting import connected
+from kvstore.cli.options import option
+from kvstore.cli.output import Output
+
+if TYPE_CHECKING:
+    from kvstore import Client
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
+@option("--prefix", type=os.fsencode, default="", metavar="PREFIX", help="Only these keys.")
+@connected
+def export(db: Client, out: Output, file: str, prefix: bytes) -> None:
+    """Write the entries of one snapshot as JSON Lines, to FILE or to standard output.
+
+    FILE appears only when it is whole. History and sessions are left out: `backup` has those.
+    """
+    from msgspec import Raw
+    from msgspec.json import encode
+
+    from kvstore.api.errors import KVError
+    from kvstore.cli.documents import to_json
+    from kvstore.cli.importing.dumps import one_line
+    from kvstore.cli.progress import progress
+
+    revision = db.txn().revision
+
+    def lines() -> Iterator[dict[str, Any]]:
+        for entry in db.list(prefix, revision=revision):
+            line = to_json(entry)
+            if entry.type == "json" and (b"\n" in entry.raw or b"\r" in entry.raw):
+                line |= {"value": Raw(one_line(entry.raw)), "value_text": entry.raw.decode()}
+            yield line
+
+    if file == "-" and out.on_terminal:
+        for line in lines():
+            out.json(line)
+        return
+    total = db.count(prefix, revision=revision) if sys.stderr.isatty() else None
+    count = 0
+    try:
+        with _opened(file) as target, progress("Exporting", total, "keys") as advance:
+            for line in lines():
+                target.write(encode(line) + b"\n")
+                count += 1
+                advance(1)
+    except BrokenPipeError:
+        raise  # click ends quietly.
+    except OSError as error:
+        raise KVError(f"cannot write {file}: {error.strerror}") from None
+    if file != "-" and out.as_json:
+        out.json({"keys": count, "revision": revision})
+    elif file != "-":
+        click.echo(f"Exported {count:,} key{'s' * (count != 1)} at revision {revision}.", err=True)
+
+
+def _opened(file: str) -> AbstractContextManager[IO[bytes]]:
+    from pathlib import Path
+
+    from kvstore.backup.file import write_atomically
+
+    if file == "-":
+        return nullcontext(sys.stdout.buffer)
+    if (path := Path(file)).exists() and not path.is_file():  # A pipe or a device: not replaced.
+        return path.open("wb")
+    return write_atomically(path.resolve())

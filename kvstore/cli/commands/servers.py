@@ -1,0 +1,188 @@
+"""`kvstore serve` and `kvstore dev`."""
+
+import re
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from kvstore.api import addresses
+from kvstore.api.addresses import Address
+from kvstore.cli import options
+from kvstore.cli.commands.backups import at_option, keep_tokens_option, new_tokens_option
+from kvstore.cli.options import option
+
+_DIRECTORY = click.Path(file_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _cluster_id(text: str) -> int:
+    if not re.fullmatch(r"[0-9a-fA-F]{16}", text := text.strip()) or not int(text, 16):
+        raise ValueError(
+            f"{text!r} is not a cluster's id: 16 hex digits, as `kvstore status` shows"
+        )
+    return int(text, 16)
+
+
+@click.command()
+@option(
+    "--settings",
+    type=_FILE,
+    is_eager=True,
+    expose_value=False,
+    callback=options.defaults_from_file,
+    help="A file of KVSTORE_*=value lines, as `kvstore init` makes. Flags and variables win.",
+)
+@option("--id", "node", type=click.IntRange(0, addresses.NODE_ID_MAX), default=1, help="This node.")
+@option("--data", type=_DIRECTORY, default="kvstore-data", help="Where it keeps its data.")
+@option("--listen", type=addresses.parse, default="127.0.0.1:7400", help="HOST:PORT for clients.")
+@option(
+    "--peer-listen",
+    type=addresses.parse,
+    help="HOST:PORT for other nodes.  [default: its entry in --peers, or --listen + 100]",
+)
+@option("--peers", type=options.members, help="Every member, as 1=HOST:PORT,2=HOST:PORT,...")
+@option("--cluster", type=_cluster_id, help="The id of this node's cluster. It then never founds.")
+@option("--join", type=options.url, help="The URL of any node of a cluster to join.")
+@option("--token", type=options.token, help="An admin token, for --join. Prefer KVSTORE_TOKEN.")
+@option("--read-only", is_flag=True, help="Join as a member that serves clients and never votes.")
+@option("--backup-dir", type=_DIRECTORY, help="Take backups into this directory, on a schedule.")
+@option("--backup-every", type=options.duration, default="1h", help="How often.")
+@option("--backup-keep", type=click.IntRange(1), default=24, help="How many of them to keep.")
+@option("--advertise-url", type=options.url, help="The URL that clients are told for this node.")
+@option("--allow-host", default="", help="More names that clients may call it by, with commas.")
+@option(
+    "--admin-token-hash",
+    type=options.token_hash,
+    help="The SHA-256 of the first admin token, in hex. It turns access control on.",
+)
+@option("--tls-cert", type=_FILE, help="This node's certificate. It turns TLS on, on both ports.")
+@option("--tls-key", type=_FILE, help="The key of that certificate.")
+@option("--tls-ca", type=_FILE, help="The CA that signs the nodes' certificates.")
+@option("--insecure", is_flag=True, help="Listen beyond loopback without TLS or access tokens.")
+@option("--history", type=options.duration, default="24h", help="How long the past is kept.")
+@option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
+@option("--ntp", type=options.ntp_servers, help="NTP servers to follow, as HOST[:PORT],...")
+@option("--ntp-poll", type=options.duration, default="16s", help="How often each is asked.")
+@option(
+    "--trace",
+    type=_FILE,
+    help="Append each change of role to this file, with a vector clock.",
+)
+@option("--log-format", type=click.Choice(["text", "json"]), default="text", help="How it logs.")
+@option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
+@option(
+    "--election-timeout",
+    type=options.duration,
+    default="400ms",
+    help="How long the primary may be silent.",
+)
+def serve(
+    node: int,
+    data: Path,
+    listen: Address,
+    peer_listen: Address | None,
+    peers: dict[int, Address] | None,
+    cluster: int | None,
+    join: str | None,
+    token: str | None,
+    read_only: bool,
+    backup_dir: Path | None,
+    backup_every: float,
+    backup_keep: int,
+    advertise_url: str | None,
+    allow_host: str,
+    admin_token_hash: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_ca: Path | None,
+    insecure: bool,
+    history: float,
+    history_size: int,
+    ntp: list[Address] | None,
+    ntp_poll: float,
+    trace: Path | None,
+    log_format: str,
+    heartbeat: float,
+    election_timeout: float,
+) -> None:
+    """Run one node, alone or as a member of a cluster."""
+    from kvstore.server import logs
+    from kvstore.server import serve as server
+    from kvstore.server.settings import Settings, SettingsError
+    from kvstore.storage.settings import StorageSettings
+    from kvstore_cluster.timers import Timers
+
+    settings = Settings(
+        id=node,
+        data=data,
+        listen=listen,
+        peer_listen=peer_listen,
+        peers=peers or {},
+        cluster=cluster or 0,
+        join=join,
+        token=token,
+        read_only=read_only,
+        backup_dir=backup_dir,
+        backup_every_ms=backup_every,
+        backup_keep=backup_keep,
+        advertise_url=advertise_url,
+        allowed_hosts=tuple(allow_host.replace(",", " ").split()),
+        admin_token_hash=admin_token_hash,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_ca=tls_ca,
+        insecure=insecure,
+        ntp=tuple(ntp or ()),
+        ntp_poll_ms=ntp_poll,
+        trace=trace,
+        timers=Timers(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
+        storage=StorageSettings(history_ms=history, history_bytes_max=history_size),
+    )
+    log = logs.start(node, as_json=log_format == "json")
+    try:
+        server.serve(settings)
+    except SettingsError as error:
+        if log_format == "json":
+            log.error("stopping: %s", error)
+            raise SystemExit(1) from None
+        raise click.ClickException(str(error)) from None
+
+
+@click.command()
+@option("--nodes", type=click.IntRange(1, 9), default=3, help="How many nodes to run.")
+@option("--data", type=_DIRECTORY, default="kvstore-dev", help="Where they keep their data.")
+@option("--port", type=click.IntRange(1, 65_400), default=7401, help="The first node's port.")
+@option(
+    "--restore",
+    "source",
+    type=click.Path(exists=True, path_type=Path),
+    help="Open this backup on one node. The copy is temporary unless --data is given.",
+)
+@at_option
+@keep_tokens_option
+@new_tokens_option
+def dev(
+    nodes: int,
+    data: Path,
+    port: int,
+    source: Path | None,
+    at: int | float | None,
+    keep_tokens: bool,
+    new_tokens: bool,
+) -> None:
+    """Run a local cluster. Kill a node to see a failover; it is restarted after 10 s."""
+    from kvstore.cli.dev_supervisor import open_backup, supervise
+
+    if source:
+        if nodes != 1 and _was_given("nodes"):
+            raise click.UsageError("--restore runs one node; leave out --nodes")
+        open_backup(source, at, keep_tokens, new_tokens, data if _was_given("data") else None, port)
+    elif at is not None or keep_tokens or new_tokens:
+        raise click.UsageError("--at, --keep-tokens and --new-tokens are for --restore")
+    else:
+        supervise(nodes, data, port)
+
+
+def _was_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT

@@ -1,0 +1,1 @@
+"""Run the job of `kvstore lock`, and make sure that none of its processes outlives the lock."""

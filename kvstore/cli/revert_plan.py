@@ -1,0 +1,69 @@
+"""Work out how to put a prefix back as it was at a revision, and do it in one transaction.
+
+Keys that expire belong to whoever keeps them alive. Bringing one back would show a dead owner as
+live, and deleting one would hide a live owner, so both are skipped.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Raw
+
+from kvstore import Client, Entry
+from kvstore.api.errors import ConditionFailed, TooLarge
+from kvstore.api.limits import OPERATIONS_MAX
+from kvstore.client.core.encoding import Json, Key, to_bytes
+
+
+class KeyChange(NamedTuple):
+    action: Literal["restore", "delete", "skip"]
+    key: Key
+    now: Entry | None
+    then: Entry | None
+
+
+class Undo:
+    def __init__(self, db: Client, prefix: bytes, target: int) -> None:
+        self.target = target
+        self._db = db
+        self._prefix = prefix
+        self._seen = db.txn().revision
+        self.steps = sorted(self._compare(), key=lambda step: to_bytes(step.key))
+        self.operations = [_operation(step) for step in self.steps if step.action != "skip"]
+        if len(self.operations) > OPERATIONS_MAX:
+            raise TooLarge(
+                f"{len(self.operations):,} keys differ, and one transaction takes "
+                f"{OPERATIONS_MAX:,}; revert longer prefixes in turn"
+            )
+
+    def commit(self) -> int:
+        unchanged = {"prefix": self._prefix, "unchanged_since": self._seen}
+        try:
+            return self._db.txn(if_=[unchanged], then=self.operations).revision
+        except ConditionFailed:
+            raise ConditionFailed("the prefix changed meanwhile, so nothing was reverted") from None
+
+    def _compare(self) -> Iterator[KeyChange]:
+        past = {entry.key: entry for entry in self._db.list(self._prefix, revision=self.target)}
+        for now in self._db.list(self._prefix, revision=self._seen):
+            if (then := past.pop(now.key, None)) is None:
+                yield KeyChange("skip" if _expires(now) else "delete", now.key, now, None)
+            elif _content(now) != _content(then):
+                yield KeyChange("skip" if _expires(then) else "restore", now.key, now, then)
+        for key, then in past.items():
+            yield KeyChange("skip" if _expires(then) else "restore", key, None, then)
+
+
+def _expires(entry: Entry) -> bool:
+    return bool(entry.lease or entry.expires)
+
+
+def _content(entry: Entry) -> tuple[object, ...]:
+    return entry.raw, entry.type, _expires(entry)
+
+
+def _operation(step: KeyChange) -> Json:
+    if (then := step.then) is None:
+        return {"op": "delete", "key": step.key}
+    value = Raw(then.raw) if then.type == "json" else then.value
+    return {"op": "put", "key": step.key, "value": value}

@@ -1,0 +1,79 @@
+"""What both clients, and their transactions, watches and sessions, have in common."""
+
+from collections.abc import Iterable
+
+from kvstore.api.rest.positions import parse_position
+from kvstore.client.core.attempt import Attempt
+from kvstore.client.core.encoding import Key
+from kvstore.client.core.members import Members
+from kvstore.client.core.operations import Operations
+from kvstore.client.core.sender import Sender
+from kvstore.client.core.sessions import SessionPlans
+from kvstore.client.core.watch_stream import WatchStream
+
+
+class BaseClient:
+    def __init__(
+        self, urls: str | Iterable[str], discover: bool, timeout_s: float, joins: bool
+    ) -> None:
+        self._sender = Sender(Members(urls, discover), timeout_s)
+        self._plans = Operations(self._sender, joins)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._sender.members.given})"
+
+    @property
+    def token(self) -> str | None:
+        """Covers all that this client has seen or written. Another client can `observe` it."""
+        return self._sender.token
+
+    def observe(self, token: str | None) -> None:
+        """Make causal reads no older than another client's `token`."""
+        if token:
+            parse_position(token, "the token")
+            self._sender.observe(token)
+
+
+class BaseSession:
+    def __init__(self, plans: SessionPlans) -> None:
+        self._plans = plans
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    @property
+    def id(self) -> Key:
+        return self._plans.id
+
+    @property
+    def token(self) -> str | None:
+        """Covers all that this object has read or written. It fits in a cookie as it is."""
+        return self._plans.seen.text
+
+
+class BaseWatch:
+    def __init__(self, feed: WatchStream) -> None:
+        self._watch_stream = feed
+
+    def __del__(self) -> None:
+        self._watch_stream.close()
+
+    @property
+    def revision(self) -> int | None:
+        """Every change up to this one has been given out, so a new watch may start `after` it."""
+        return self._watch_stream.revision
+
+
+class BaseTransaction:
+    def __init__(self, attempt: Attempt) -> None:
+        self._plans = attempt
+
+    @property
+    def revision(self) -> int | None:
+        """Once it has committed its writes, their revision."""
+        return self._plans.revision
+
+    @property
+    def appended(self) -> list[Key]:
+        """Once it has committed, the keys that its appends were given, in order."""
+        return self._plans.appended

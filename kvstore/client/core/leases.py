@@ -1,0 +1,148 @@
+"""Keep a lease alive, and know when it can no longer be counted on.
+
+A lease lasts at least its `ttl` from when its last successful renewal was sent. It counts as lost a
+little sooner than that, and for good. Loss is read from the clock by whoever asks, so neither a
+renewal that hangs nor a busy event loop can delay it.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from math import inf
+from time import monotonic
+
+from kvstore.api.errors import InvalidRequest, KVError, LeaseNotFound, Unavailable
+from kvstore.client.core.effects import Job, Kind, Plan, Sleep, Spawn, WaitForJob
+from kvstore.client.core.encoding import Json, encode
+from kvstore.client.core.sender import Sender
+from kvstore.client.errors import LockLost
+from kvstore.client.results import decode_object
+
+# As shares of the `ttl`.
+MARGIN = 0.2  # For the holder to stop, and for clocks that run at different rates.
+_RENEW_EVERY = 0.25
+
+_RETRY_PAUSE_S = 0.02
+_LOOK_S = 1  # A sleep does not count a suspend, so no wait goes longer without reading the clock.
+_FAREWELL_S = 1  # For ending a lease that is likely to have ended already.
+_CATCH_UPS_MAX = 3
+
+_now: Callable[[], float] = monotonic
+if hasattr(time, "CLOCK_BOOTTIME"):  # Unlike Linux's monotonic clock, it runs during a suspend.
+    _now = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
+
+
+class LeaseKeeper:
+    """One lease, from `enter` to `leave`."""
+
+    def __init__(self, sender: Sender, ttl_s: float) -> None:
+        if not 0 < ttl_s < inf:
+            raise InvalidRequest(f"ttl is a number of seconds above 0, not {ttl_s!r}")
+        self.id = ""
+        self.ttl_s = ttl_s
+        self._sender = sender
+        self._renewed_at = -inf
+        self._renewer: Job | None = None
+        self._entered = self._left = self._lost = False
+
+    def is_lost(self) -> bool:
+        if self._entered and not self._left and self._safe_s() <= 0:
+            self._lost = True
+        return self._lost
+
+    def seconds_left(self) -> float:
+        return min(self._safe_s(), 0) if self.is_lost() else self._safe_s()
+
+    def wait_until_lost(self, timeout_s: float | None = None) -> Plan[bool]:
+        """Wait for the loss, for at most `timeout_s`. False if the block is left first."""
+        deadline = inf if timeout_s is None else monotonic() + timeout_s
+        while not (self.is_lost() or self._left) and (left_s := deadline - monotonic()) > 0:
+            seconds = max(0, min(left_s, self._safe_s(), _LOOK_S))
+            renewer = self._renewer
+            yield WaitForJob(renewer, seconds) if renewer and not renewer.done() else Sleep(seconds)
+        return self._lost
+
+    def enter(self) -> Plan[None]:
+        sent_at = _now()
+        self.id = (yield from self._post("/v1/leases", {"ttl": self.ttl_s}))["id"]
+        self._renewed_at = sent_at
+        try:
+            self._renewer = yield Spawn(self._keep_renewing())
+            yield from self._claim()
+            yield from self._catch_up()
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from self._end()
+            raise
+        self._entered = True
+
+    def leave(self, error: BaseException | None) -> Plan[None]:
+        """`error` is what the block raised. A loss replaces it, unless it is a cancellation."""
+        self.is_lost()
+        self._left = True
+        yield from self._end()
+        if self._lost and isinstance(error, Exception | None):
+            raise LockLost(f"{self._describe()} was lost before its block ended") from error
+
+    def _claim(self) -> Plan[None]:
+        """Take whatever is to be held under the lease."""
+        yield from ()
+
+    def _describe(self) -> str:
+        return f"the lease {self.id}"
+
+    def _safe_s(self) -> float:
+        return self._renewed_at + (1 - MARGIN) * self.ttl_s - _now()
+
+    def _keep_renewing(self) -> Plan[None]:
+        every_s = _RENEW_EVERY * self.ttl_s
+        while not self.is_lost():
+            if (due_s := self._renewed_at + every_s - _now()) > 0:
+                yield Sleep(min(due_s, _LOOK_S))
+                continue
+            try:  # Briefly, because a new try counts from a later moment.
+                yield from self._renew(monotonic() + min(every_s, self._sender.timeout_s))
+            except LeaseNotFound:
+                self._lost |= not self._left
+                return
+            except KVError:
+                yield Sleep(_RETRY_PAUSE_S)
+
+    def _renew(self, deadline: float | None = None) -> Plan[None]:
+        sent_at = _now()
+        yield from self._post(f"/v1/leases/{self.id}/renew", None, deadline)
+        if not self.is_lost():
+            self._renewed_at = max(self._renewed_at, sent_at)
+
+    def _catch_up(self) -> Plan[None]:
+        """After a slow start, such as one that met an election, begin with time in hand."""
+        for _ in range(_CATCH_UPS_MAX):
+            if self._safe_s() > _RENEW_EVERY * self.ttl_s and not self._lost:
+                return
+            yield from self._renew()
+        raise Unavailable(f"the cluster answers too slowly to keep a ttl of {self.ttl_s} s")
+
+    def _end(self) -> Plan[None]:
+        """If this fails, the lease still ends by itself."""
+        if self._renewer:
+            self._renewer.cancel()
+        deadline = monotonic() + min(max(self._safe_s(), _FAREWELL_S), self._sender.timeout_s)
+        with suppress(KVError):
+            try:
+                path = f"/v1/leases/{self.id}"
+                yield from self._sender.request(
+                    Kind.WRITE, "DELETE", path, None, decode_object, deadline=deadline
+                )
+            except LeaseNotFound:
+                self._lost |= self._safe_s() > 0  # It cannot have expired, so it was revoked.
+
+    def _post(
+        self, path: str, fields: Json | None, deadline: float | None = None, held_s: float = 0
+    ) -> Plan[Json]:
+        """None of these needs an idempotency key: a repeat does no harm."""
+        body = encode(fields) if fields else None
+        return self._sender.request(
+            Kind.READ, "POST", path, body, decode_object, deadline=deadline, held_s=held_s
+        )

@@ -1,0 +1,56 @@
+"""The calls on access tokens. They need an admin token."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from kvstore.api.paths import path_of
+from kvstore.api.secrets import new_token, token_hash
+from kvstore.api.values import text_or_base64
+from kvstore.client.core.effects import Kind, Plan
+from kvstore.client.core.encoding import Json, Key, to_bytes
+from kvstore.client.core.sender import Sender
+from kvstore.client.results import Revocation, decode_object
+
+
+class TokenPlans:
+    sender: Sender
+
+    def create_token(
+        self,
+        name: str,
+        *,
+        read: Key | Iterable[Key] = (),
+        write: Key | Iterable[Key] = (),
+        admin: bool = False,
+        ttl: float | None = None,
+    ) -> Plan[Json]:
+        """Make a token that may `read` and `write` these prefixes, and ends after `ttl` seconds.
+
+        Neither implies the other. The result's `token` is the secret, which only this call shows.
+        """
+        secret = new_token()  # Made here, so that a retry asks for the very same token.
+        grants = _grants(read, "read") + _grants(write, "write")
+        form = {"name": name, "grants": grants, "admin": admin, "ttl": ttl}
+        body = msgspec.json.encode(form | {"hash": token_hash(secret)})
+        made = yield from self.sender.request(Kind.WRITE, "POST", "/v1/tokens", body, decode_object)
+        return {"token": secret} | made
+
+    def tokens(self) -> Plan[list[Json]]:
+        """Each token's `id`, `name`, `admin`, `grants`, `created` and `expires`, oldest first."""
+        reply = yield from self.sender.request(Kind.READ, "GET", "/v1/tokens", None, decode_object)
+        return list(reply["tokens"])
+
+    def revoke_token(self, id: str) -> Plan[Revocation]:
+        """End a token, with its watches and transactions."""
+        path = path_of("tokens", to_bytes(id))
+        reply = yield from self.sender.request(Kind.WRITE, "DELETE", path, None, decode_object)
+        return Revocation(reply["revoked"], reply.get("unconfirmed"))
+
+
+def _grants(prefixes: Key | Iterable[Key], access: str) -> list[Json]:
+    return [
+        text_or_base64("prefix", prefix.encode() if isinstance(prefix, str) else prefix)
+        | {"access": access}
+        for prefix in ([prefixes] if isinstance(prefixes, str | bytes) else prefixes)
+    ]

@@ -1,0 +1,65 @@
+"""Start interactive transactions, and run them again when they lose a conflict.
+
+A retry always calls the user's function anew: writes built on old reads are never replayed. And it
+happens only after a `Conflict`, which promises that the attempt was not, and will not be, applied.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from time import monotonic
+from typing import Any, Literal
+
+from kvstore.api.errors import Conflict, InvalidRequest
+from kvstore.client.core import encoding
+from kvstore.client.core.attempt import Attempt
+from kvstore.client.core.effects import Plan, RunUserFunction
+from kvstore.client.core.encoding import Json, Key
+from kvstore.client.core.footprint import Footprint
+from kvstore.client.core.sender import Sender, pause
+
+Mode = Literal["optimistic", "2pl", "timestamp"]
+Locks = Iterable[Key | Mapping[str, Any]]
+
+_PAUSE_S_MAX = 0.1
+
+
+def begin_fields(
+    mode: Mode | None, lock: Locks | None, timeout: float | None, idle_timeout: float | None
+) -> Json:
+    if mode not in (None, "optimistic", "2pl", "timestamp"):
+        raise InvalidRequest(f"mode is optimistic, 2pl or timestamp, not {mode!r}")
+    locks = None if lock is None else encoding.spans(lock)
+    return encoding.options(mode=mode, lock=locks, timeout=timeout, idle_timeout=idle_timeout)
+
+
+def transact(
+    sender: Sender, function: Callable[[Any], Any], begin: Json, deadline_s: float
+) -> Plan[Any]:
+    deadline = monotonic() + deadline_s
+    adapts = "mode" not in begin and "lock" not in begin
+    expected: Footprint | None = None
+    conflicts = 0
+    while True:
+        attempt = Attempt(sender, begin, deadline, expected)
+        try:
+            return (yield from _run(function, attempt))
+        except Exception:
+            # Not `except Conflict`: the function may have wrapped ours, or met another's.
+            if not isinstance(attempt.failure, Conflict) or monotonic() >= deadline:
+                raise
+        if adapts:
+            expected = attempt.touched.following(expected)
+        if conflicts or not adapts:  # Queueing for locks is pause enough, the first time.
+            yield pause(conflicts, _PAUSE_S_MAX)
+        conflicts += 1
+
+
+def _run(function: Callable[[Any], Any], attempt: Attempt) -> Plan[Any]:
+    try:
+        result = yield RunUserFunction(function, attempt)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        yield from attempt.abort()
+        raise
+    yield from attempt.commit()
+    return result

@@ -1,0 +1,186 @@
+"""Follow a watch from node to node.
+
+Invariants: only whole lines count, and a new stream starts after the last of them, so nothing is
+skipped or repeated. Initial entries are held back until the line that names their revision: a
+stream that ends sooner is as if it had never been. Revisions of two clusters are never mixed.
+"""
+
+from collections import deque
+from contextlib import suppress
+from math import inf
+from random import random
+from time import monotonic
+from urllib.parse import quote, urlencode
+
+import msgspec
+from msgspec import Struct
+
+from kvstore.api.errors import Unavailable
+from kvstore.client import results
+from kvstore.client.core.effects import (
+    Kind,
+    NoAnswer,
+    Plan,
+    ReadStream,
+    Sleep,
+    Stream,
+    TransportFailure,
+)
+from kvstore.client.core.encoding import Json
+from kvstore.client.core.members import Node
+from kvstore.client.core.sender import Sender
+from kvstore.client.results import Change, Update, WireEvent
+
+_PROGRESS_S = 5  # A node writes a line at least this often.
+_SILENCE_S_MAX = 3 * _PROGRESS_S
+_PAUSE_S_MAX = 0.1  # So that a node's watchers do not all reach the next one at once.
+
+
+class _Line(Struct):
+    revision: int | None = None
+    events: list[WireEvent] = []
+    error: Json | None = None
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+class WatchStream:
+    """`subject` has the query's fields that stay the same from one stream to the next."""
+
+    def __init__(self, sender: Sender, subject: Json, after: int | None, initial: bool) -> None:
+        self.revision = None if initial else after  # All up to here has been handed out.
+        self._sender = sender
+        self._subject = subject
+        self._received = after
+        self._owed_initial = initial
+        self._started = self._closed = False
+        self._cluster: str | None = None
+        self._stream: Stream | None = None
+        self._heard_at = -inf
+        self._unfinished = bytearray()
+        self._initial: list[Change] = []
+        self._updates: deque[Update] = deque()
+        self._taken = 0  # Of the first update's changes.
+
+    @property
+    def is_live(self) -> bool:
+        """Whether there is a stream, and it has missed no progress line."""
+        return self._stream is not None and monotonic() - self._heard_at < 1.5 * _PROGRESS_S
+
+    def close(self) -> None:
+        self._closed = True
+        self._hang_up()
+
+    def start(self) -> Plan[None]:
+        """Wait until the starting point is fixed. Only this gives up on an unreachable cluster."""
+        while not (self._started or self._closed):
+            yield from self._advance()
+
+    def next_change(self) -> Plan[Change | None]:
+        """None once it is closed."""
+        while (yield from self._fill()):
+            changes = self._updates[0].changes
+            index, self._taken = self._taken, self._taken + 1
+            if self._taken >= len(changes):
+                self._pop()
+            if changes:
+                return changes[index]
+        return None
+
+    def next_update(self) -> Plan[Update | None]:
+        """What is left of the next revision that changed something, or of the initial entries."""
+        while (yield from self._fill()):
+            taken, update = self._taken, self._pop()
+            if update.changes or update.initial:
+                return Update(update.revision, update.changes[taken:], update.initial)
+        return None
+
+    def next_updates(self) -> Plan[list[Update]]:
+        """All that has arrived, progress included. Empty once it is closed."""
+        return [self._pop() for _ in range(len(self._updates))] if (yield from self._fill()) else []
+
+    def _pop(self) -> Update:
+        update = self._updates.popleft()
+        self.revision, self._taken = update.revision, 0
+        return update
+
+    def _fill(self) -> Plan[bool]:
+        while not (self._updates or self._closed):
+            yield from self._advance()
+        return not self._closed
+
+    def _advance(self) -> Plan[None]:
+        if stream := self._stream:
+            try:
+                self._receive(stream.url, (yield ReadStream(stream, _SILENCE_S_MAX)))
+                return
+            except (NoAnswer, Unavailable) as problem:
+                self._hang_up()
+                if self._closed:
+                    return
+                self._sender.members.leave(Node(stream.url), silent=isinstance(problem, NoAnswer))
+        else:
+            try:
+                yield from self._connect()
+                return
+            except Unavailable:
+                if not self._started:
+                    raise
+        yield Sleep(random() * _PAUSE_S_MAX)
+
+    def _connect(self) -> Plan[None]:
+        sender = self._sender
+        self._cluster = self._cluster or (yield from sender.status())["cluster"]
+        query = self._subject | ({"initial": "true"} if self._owed_initial else {})
+        if self._received is not None:
+            query["after"] = self._received
+        path = "/v1/watch?" + urlencode(query, quote_via=quote)
+        headers = {"KV-Token": f"{self._cluster}.0"} if self._cluster else {}
+        self._stream = yield from sender.request(
+            Kind.STREAM, "GET", path, None, lambda stream: stream, headers=headers
+        )
+        self._unfinished, self._initial, self._heard_at = bytearray(), [], -inf
+        if self._closed:
+            self._hang_up()
+
+    def _receive(self, url: str, data: bytes) -> None:
+        if not data:
+            raise NoAnswer(url, TransportFailure.DROPPED, "the stream ended")
+        self._unfinished += data
+        if b"\n" in data:
+            *lines, self._unfinished = self._unfinished.split(b"\n")
+            for line in map(_parse, lines):
+                if line is None:
+                    raise NoAnswer(
+                        url, TransportFailure.DROPPED, "it sent something other than a watch"
+                    )
+                if line.error and self._updates:  # These come first. The next stream says it again.
+                    raise Unavailable(line.error["message"])
+                self._accept(line)
+        self._heard_at = monotonic()
+
+    def _accept(self, line: _Line) -> None:
+        if line.error:
+            self._hang_up()
+            raise results.to_error(line.error)
+        if line.revision is None:
+            self._initial += [event.to_change(initial=True) for event in line.events]
+            return
+        changes = self._initial + [event.to_change() for event in line.events]
+        self._updates.append(Update(line.revision, changes, self._owed_initial))
+        if not (self._started or self._owed_initial or changes):
+            self.revision = line.revision
+        self._received, self._initial = line.revision, []
+        self._started, self._owed_initial = True, False
+
+    def _hang_up(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.close()
+
+
+def _parse(line: bytearray) -> _Line | None:
+    with suppress(ValueError):
+        return _decode_line(line)
+    return None

@@ -1,0 +1,1 @@
+"""The clients' I/O: connections, background threads, and the sending of batches."""
