@@ -54,4 +54,5 @@ def test_loading_it_imports_no_client_server_or_library():
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT).split()
     packages = {"kvstore", "kvstore.api", "kvstore.client"}
-    assert set(loaded) == {PLUGIN, *packages, "kvstore.api.errors", "kvstore.client.errors"}
+    modules = {"kvstore.api.errors", "kvstore.api.version", "kvstore.client.errors"}
+    assert set(loaded) == {PLUGIN, *packages, *modules}
