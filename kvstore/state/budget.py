@@ -2,7 +2,7 @@
 
 Every node must refuse a command at the same point, so a budget counts only what the state and the
 command determine. Rows that an overlay hides, and rows that a scan reads ahead, are never charged;
-`kvstore.storage.gaps` and `kvstore.state.reader` keep those in proportion to the rest.
+`kvstore.storage.scan_cache` and `kvstore.state.reader` keep those in proportion to the rest.
 """
 
 from math import inf

@@ -25,7 +25,7 @@ from kvstore.api.operations import END, Range, ValueType
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
 from kvstore.storage.errors import Damaged
-from kvstore.storage.gaps import GappedTable
+from kvstore.storage.scan_cache import CachingTable
 from kvstore.storage.tables import Tables, merge
 
 _RECORD_OVERHEAD_BYTES = 64
@@ -96,8 +96,8 @@ class Keys:
         self.counters = counters
         self.expiries = Schedule(tables.open("expiries"), starts)
         self._leased = tables.open("lease_keys")
-        self._heads = tables.add(GappedTable, "keys")
-        self._tombstones = tables.add(GappedTable, "graves")
+        self._heads = tables.add(CachingTable, "keys")
+        self._tombstones = tables.add(CachingTable, "graves")
         self._history = tables.open("history")
 
     def check_readable(self, revision: int) -> None:

@@ -50,7 +50,7 @@ def charge_for_the_overlay(plant):
 
     plant(Budget, "__init__", note)
     plant(Table, "scan_layers", charge)
-    plant("kvstore.storage.gaps._RUN_MIN", 1000)
+    plant("kvstore.storage.scan_cache._DELETED_MIN", 1000)
 
 
 BUGS = {

@@ -29,6 +29,12 @@ def fill(numbers=range(KEYS), value=b"1"):
     return Txn([], [ops.Put(key(number), value, ValueType.JSON) for number in numbers])
 
 
+def stripes(width):
+    """Delete all but one key in every `width`."""
+    ranges = (Range(key(start + 1), key(start + width)) for start in range(0, KEYS, width))
+    return ops.Batch(list(map(ops.DeleteRange, ranges)))
+
+
 def when(condition):
     return Txn([condition], [], [])
 
@@ -126,6 +132,8 @@ def random_request(random, revision):
     kind = random.random()
     if kind < 0.15:
         return fill(range(0, KEYS, random.choice([1, 1, 7, 40])))
+    if kind < 0.25:
+        return stripes(random.choice([2, 8, 16, 17]))
     if kind < 0.35:
         return ops.DeleteRange(random.choice([span(), QUEUE]))
     operations = [operation() for _ in range(random.randint(1, 3))] * random.choice([1, 30])
@@ -136,7 +144,7 @@ def random_request(random, revision):
 def test_nodes_that_flush_at_different_times_refuse_alike(seed, small_limit, tmp_path):
     random, statuses = Random(seed), set()
     rigs = never, always, sometimes = loaded(), loaded(disk=LmdbDisk(tmp_path)), loaded()
-    for number in range(40):
+    for number in range(60):
         command = Command(random_request(random, never.machine.revision), b"%d" % number)
         replies = [rig.apply(command) for rig in rigs]
         assert replies[0] == replies[1] == replies[2]
@@ -183,7 +191,7 @@ def test_no_request_does_much_more_work_than_it_is_charged(seed, monkeypatch):
         serial = rig.machine.keys.counters.serial
         rig.apply(Command(request := random_request(random, rig.machine.revision)))
         writes = rig.machine.keys.counters.serial - serial
-        assert meter.touched <= 20 * meter.charged + writes + 6 * KEYS, request
+        assert meter.touched <= 10 * meter.charged + writes + 6 * KEYS, request
         random.choice([rig.freeze, rig.flush, list, list, list])()
 
 
@@ -198,14 +206,28 @@ def test_deleted_rows_of_the_overlay_are_passed_only_once(reverse, monkeypatch):
     assert meter.touched <= 10 * KEYS
 
 
+@pytest.mark.parametrize("width", [2, 4, 8, 15, 16, 17, 100])
+@pytest.mark.parametrize("cut_up", [False, True])
+def test_deleted_rows_between_live_ones_are_not_passed_again_and_again(width, cut_up, monkeypatch):
+    rig = loaded()
+    rig.flush()
+    rig.apply(Command(stripes(width)))
+    if cut_up:  # Short scans leave many small ranges in the cache.
+        starts = range(1, KEYS, 2 * width)
+        rig.apply(Command(ops.Batch([ops.List(Range(key(n), QUEUE.end), 1) for n in starts])))
+    meter = Meter(monkeypatch)
+    rig.apply(Command(ops.Batch([ops.List(QUEUE, 1, count_only=True)] * 100)))
+    assert meter.touched <= 4 * meter.charged + 4 * KEYS
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_gaps_never_change_what_a_scan_finds(seed):
+def test_the_scan_cache_never_changes_what_a_scan_finds(seed):
     random, rig, live = Random(seed), Rig(), set()
     table = rig.machine.tables.open("keys")
-    with patch("kvstore.storage.gaps._DELETED_MAX", random.choice([20, 512])):
+    with patch("kvstore.storage.scan_cache._DELETED_MAX", random.choice([20, 512])):
         for _ in range(60):
             start, end = sorted(random.choices(range(200), k=2))
-            chosen = set(map(key, range(start, end, random.choice([1, 1, 30]))))
+            chosen = set(map(key, range(start, end, random.choice([1, 1, 2, 9, 30]))))
             writing = random.random() < 0.4
             for each in chosen:
                 table.put(each, b"x") if writing else table.delete(each)
