@@ -16,7 +16,6 @@ from msgspec import Raw, Struct
 from kvstore.api import limits
 from kvstore.api.errors import Conflict, InvalidRequest, KVError, Unauthenticated, Unavailable
 from kvstore.api.operations import CreateToken, Permit, Range
-from kvstore.state.spans import covers
 from kvstore.storage.tables import Table
 
 _TOKEN, _SEEDED, _REVOKED = b"token/", b"seeded/", b"revoked/"
@@ -32,10 +31,6 @@ class AccessToken(Struct, array_like=True, frozen=True):
 
     def has_expired(self, clock_ms: float) -> bool:
         return 0 < self.expires_ms <= clock_ms
-
-    def may_write(self, keys: Range) -> bool:
-        granted = (Range.of_prefix(permit.prefix) for permit in self.permits if permit.write)
-        return self.admin or any(covers(prefix, keys) for prefix in granted)
 
 
 class AuthorizedCommand(Struct, array_like=True, tag=20, tag_field="op", gc=False):

@@ -35,6 +35,19 @@ def intersection(one: Span, other: Span) -> Range:
     return Range(max(one.start, other.start), min(one.end, other.end))
 
 
+def without(span: Span, ranges: Iterable[Range]) -> list[Span]:
+    """The parts of a span that are in none of these ranges."""
+    if isinstance(span, bytes):
+        return [] if any(keys.start <= span < keys.end for keys in ranges) else [span]
+    parts: list[Span] = []
+    start = span.start
+    for keys in sorted(ranges, key=first_key):
+        if start < (end := min(keys.start, span.end)):
+            parts.append(Range(start, end))
+        start = max(start, keys.end)
+    return [*parts, Range(start, span.end)] if start < span.end else parts
+
+
 def overlap(one: Span, other: Span) -> bool:
     one, other = as_range(one), as_range(other)
     return max(one.start, other.start) < min(one.end, other.end)

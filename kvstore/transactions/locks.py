@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from kvstore.api.operations import Range
 from kvstore.metrics.measures import Histogram
-from kvstore.state.spans import Span, SpanIndex, covers, first_key, intersection
+from kvstore.state.spans import Span, SpanIndex, covers, first_key
 from kvstore.transactions.footprint import merged
 
 
@@ -103,6 +103,7 @@ class LockTable:
         self._sequenced: SpanIndex[tuple[Owner, Span]] = SpanIndex()
         self._queued: SpanIndex[tuple[Request, Span]] = SpanIndex()
         self._queued_passing: SpanIndex[tuple[Request, Span]] = SpanIndex()
+        self.queued_writers: dict[Request, None] = {}  # In order.
         self._unsettled: dict[Request, None] = {}
         self._orders = itertools.count()
 
@@ -115,6 +116,8 @@ class LockTable:
         request.owner.request, request.queued_ms = request, self._now_ms()
         for span in request.distinct:
             self._queue_of(request).add(span, (request, span))
+        if Hold.EXCLUSIVE in request.distinct.values():
+            self.queued_writers[request] = None
         return False
 
     def settle(self) -> None:
@@ -129,7 +132,7 @@ class LockTable:
 
     def let_pass(self, owner: Owner, span: Span) -> None:
         owner.holds[span] = Hold.PASSABLE
-        self._stir([span])
+        self._recheck([span])
 
     def release(self, owner: Owner, span: Span) -> None:
         del owner.holds[span]
@@ -137,16 +140,16 @@ class LockTable:
             owner.ranges.remove(span, span)
             owner.range_count -= 1
         self._held.remove(span, (owner, span))
-        self._stir([span])
+        self._recheck([span])
 
     def end(self, owner: Owner) -> None:
         """Drop an owner's request and locks. What it has sequenced stays until `applied`."""
         if request := owner.request:
             self._dequeue(request)
-            self._stir(request.distinct)
+            self._recheck(request.distinct)
         for span in owner.holds:
             self._held.remove(span, (owner, span))
-        self._stir(owner.holds)
+        self._recheck(owner.holds)
         owner.holds, owner.ranges, owner.range_count = {}, SpanIndex(), 0
 
     def sequenced(self, owner: Owner, writes: Iterable[Span]) -> None:
@@ -156,7 +159,7 @@ class LockTable:
     def applied(self, owner: Owner, writes: Iterable[Span]) -> None:
         for span in writes:
             self._sequenced.remove(span, (owner, span))
-        self._stir(writes, passing_too=False)
+        self._recheck(writes, passing_too=False)
 
     def blockers(self, request: Request) -> Iterator[Blocker]:
         """The edges of the waits-for graph that leave this request."""
@@ -177,28 +180,16 @@ class LockTable:
                         and Hold.EXCLUSIVE in (want, earlier.distinct[its_span])
                         and earlier not in passed
                     ):
-                        if self._waits_for(earlier, me):
+                        if self.waits_for(earlier, me):
                             passed.add(earlier)
                         else:
                             yield Blocker(earlier.owner, span)
 
-    def writers_behind(self, owner: Owner) -> Iterator[tuple[Request, Range]]:
-        """The requests that wait for this owner's locks or its place in a queue, to write.
-
-        Each comes with the keys that they both want.
-        """
-        if not (queues := [queue for queue in (self._queued, self._queued_passing) if queue]):
-            return
-        claims = [(span, hold, -1) for span, hold in owner.holds.items()]
-        if queued := owner.request:
-            claims += [(span, want, queued.order) for span, want in queued.distinct.items()]
-        for queue in queues:
-            for span, hold, order in claims:
-                for request, its_span in queue.overlapping(span):
-                    writes = request.distinct[its_span] is Hold.EXCLUSIVE
-                    behind = request.owner is not owner and request.order > order
-                    if writes and behind and hold >= request.blocked_by(its_span):
-                        yield request, intersection(span, its_span)
+    def waits_for(self, request: Request, holder: Owner) -> bool:
+        """Whether a queued request waits for one of this owner's locks."""
+        return bool(holder.holds) and any(
+            holder in self._holders_against(request, span) for span in request.distinct
+        )
 
     def is_being_written(self, spans: Iterable[Span]) -> bool:
         return any(any(self._sequenced.overlapping(span)) for span in spans)
@@ -223,11 +214,6 @@ class LockTable:
             if holder is not request.owner and holder.holds[its_span] >= least:
                 yield holder
 
-    def _waits_for(self, request: Request, holder: Owner) -> bool:
-        return bool(holder.holds) and any(
-            holder in self._holders_against(request, span) for span in request.distinct
-        )
-
     def _grant(self, request: Request) -> None:
         if request.final:
             return  # It needs no locks: its place in the order is fixed now.
@@ -245,13 +231,15 @@ class LockTable:
 
     def _dequeue(self, request: Request) -> None:
         request.owner.request = None
+        self.queued_writers.pop(request, None)
         self._waits.add((self._now_ms() - request.queued_ms) / 1000)
         for span in request.distinct:
             self._queue_of(request).remove(span, (request, span))
         if request.final:  # It leaves no locks behind for those who queued after it to wait on.
-            self._stir(request.distinct, passing_too=not request.passing)
+            self._recheck(request.distinct, passing_too=not request.passing)
 
-    def _stir(self, spans: Iterable[Span], passing_too: bool = True) -> None:
+    def _recheck(self, spans: Iterable[Span], passing_too: bool = True) -> None:
+        """Have `settle` look again at the queued requests for these keys."""
         for queue in (self._queued, self._queued_passing) if passing_too else (self._queued,):
             for span in spans if queue else ():
                 for request, _ in queue.overlapping(span):

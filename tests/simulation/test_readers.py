@@ -4,9 +4,13 @@ from hashlib import sha256
 
 import pytest
 
-from kvstore.api.operations import Command, CreateToken, Permit, SeedToken, Txn
-from kvstore.state.access import id_of
+from kvstore.api.operations import Command, CreateToken, Permit, Range, SeedToken, Txn
+from kvstore.metrics.measures import Histogram
+from kvstore.state.access import AccessToken, id_of
+from kvstore.state.spans import SpanIndex
+from kvstore.transactions import readers
 from kvstore.transactions.calls import Abort, Continue, TransactionId, TransactionStep
+from kvstore.transactions.locks import Hold, LockTable, Owner, Request
 from tests.simulation.scripting import Asked, Tx, append, ask, read, scan, under, write
 from tests.simulation.story import cluster
 
@@ -106,3 +110,47 @@ def test_a_conflict_names_no_key_that_the_token_may_not_read(node):
     commit = TransactionStep(1, Txn([], [append("config/")]), commit=True)
     refused = ask(node, Continue(TransactionId.parse(appender.id), commit, TOKENS["appender"]))
     assert refused.code == "conflict" and b"secret" not in refused.reply.body
+
+
+def test_a_queued_reader_that_a_writer_passes_is_not_aborted(node):
+    first, second = (begin(node, "writer", "2pl", write(key)) for key in "xy")
+    reading = step(begin(node, "reader", "2pl"), scan(""))
+    writing = step(first, write("y"))
+    node.sim.run_for(2500)
+    assert reading.waits and writing.waits and step(second).ok
+
+
+def token_with(*permits):
+    return AccessToken(b"hash", "name", False, list(permits), 0)
+
+
+def ask_for(locks, wants):
+    owner = Owner(0)
+    locks.acquire(Request(owner, wants, False, lambda: None))
+    return owner
+
+
+def test_grants_that_touch_make_a_writer_of_the_whole_range():
+    locks = LockTable(lambda: 0, Histogram())
+    holder = ask_for(locks, {Range(b"a", b"c"): Hold.SHARED})
+    ask_for(locks, {Range(b"a", b"c"): Hold.EXCLUSIVE})
+    a, b = Permit(b"a", True), Permit(b"b", True)
+    assert readers.overdue(locks, [(holder, token_with(a, b))], 0, 9000) == {}
+    assert readers.overdue(locks, [(holder, token_with(a))], 0, 9000) == {holder: Range(b"b", b"c")}
+
+
+@pytest.mark.parametrize("readers_first", [True, False])
+def test_the_sweep_does_not_look_at_each_pair_of_reader_and_writer(readers_first, monkeypatch):
+    locks, everything = LockTable(lambda: 0, Histogram()), {under("config/"): Hold.SHARED}
+    ask_for(locks, {under("config/"): Hold.SHARED if readers_first else Hold.EXCLUSIVE})
+    early = [ask_for(locks, everything) for _ in range(200 * readers_first)]
+    for number in range(200):
+        ask_for(locks, {b"config/%d/%d" % (number, key): Hold.EXCLUSIVE for key in range(5)})
+    late = [ask_for(locks, everything) for _ in range(200)]
+    seen, overlapping = [], SpanIndex.overlapping
+    monkeypatch.setattr(
+        SpanIndex, "overlapping", lambda *call: (seen.append(it) or it for it in overlapping(*call))
+    )
+    owners = [(owner, token_with()) for owner in early + late]
+    assert set(readers.overdue(locks, owners, 0, 9000)) == set(early)
+    assert len(seen) <= 1000
