@@ -21,7 +21,7 @@ from kvstore_cluster.messages import (
     Rank,
     Verdict,
 )
-from kvstore_cluster.records import reign_at
+from kvstore_cluster.records import epoch_id_at
 
 
 class Phase(Enum):
@@ -122,7 +122,7 @@ class Bully:
     def on_promise_request(self, node: int, message: PromiseRequest, has_overtaken: bool) -> None:
         context, log = self._context, self._context.log
         is_free = log.hard_state.promised in (None, node)
-        same_history = log.agrees(log.commit, reign_at(message.reigns, log.commit))
+        same_history = log.agrees(log.commit, epoch_id_at(message.epoch_starts, log.commit))
         granted = is_free and same_history and (has_overtaken or self._is_recent(message.rank))
         if granted:
             context.update_hard_state(promised=node)
@@ -201,4 +201,4 @@ class Bully:
         # After the sync, because the rank may count entries that a crash would still take away.
         context.send_once_synced(context.id, Promise(True))
         for node in context.peers:
-            context.send_once_synced(node, PromiseRequest(self.rank, context.log.reigns))
+            context.send_once_synced(node, PromiseRequest(self.rank, context.log.epoch_starts))

@@ -2,20 +2,24 @@
 
 That happens only if a disk went back and no node that was up could know. A majority then lacks
 committed entries, and writes others in their place, perhaps with the same indexes and epochs. So
-each primary's stretch of the log, its reign, has a random id, and logs are compared by those.
+each primary's stretch of the log, its epoch_id, has a random id, and logs are compared by those.
 
 The history that has a primary with a majority goes on. A node on the other one cannot be mended by
 its log, and its files hold the only copy of acknowledged writes, so it stops with `Forked`.
 """
 
-from kvstore_cluster.records import Reign
+from kvstore_cluster.records import EpochStart
 
 
 class Forked(Exception):
     """This node has committed entries that the cluster lacks, and can never get back."""
 
     def __init__(
-        self, primary: int, ours: tuple[Reign, ...], theirs: tuple[Reign, ...], has_tail: bool
+        self,
+        primary: int,
+        ours: tuple[EpochStart, ...],
+        theirs: tuple[EpochStart, ...],
+        has_tail: bool,
     ) -> None:
         """`has_tail` is whether the log goes on beyond what is known to be committed."""
         self._has_tail = has_tail
@@ -36,12 +40,14 @@ class Forked(Exception):
         return f"revisions {self._last_shared + 1} to {revision}"
 
 
-def _last_shared_revision(ours: tuple[Reign, ...], theirs: tuple[Reign, ...]) -> int | None:
-    """The histories part where either begins a reign that the other lacks. None if unknown."""
+def _last_shared_revision(
+    ours: tuple[EpochStart, ...], theirs: tuple[EpochStart, ...]
+) -> int | None:
+    """The histories part where either begins a epoch_id that the other lacks. None if unknown."""
     if not (shared := set(ours) & set(theirs)):
-        # Only the last reigns are kept, so they may have parted before those.
+        # Only the last epoch_starts are kept, so they may have parted before those.
         begin_together = ours and theirs and ours[0].index == theirs[0].index
         return ours[0].revision if begin_together else None
-    last_shared = max(reign.index for reign in shared)
-    later = [reign for reign in (*ours, *theirs) if reign.index > last_shared]
-    return min(later, key=lambda reign: reign.index).revision if later else None
+    last_shared = max(epoch_id.index for epoch_id in shared)
+    later = [epoch_id for epoch_id in (*ours, *theirs) if epoch_id.index > last_shared]
+    return min(later, key=lambda epoch_id: epoch_id.index).revision if later else None

@@ -10,7 +10,7 @@ calls `advance` with the time, and at `heartbeat_due_ms` at the latest. After ea
 
 Every message carries its sender's epoch. A higher one is adopted before the message is read; a
 lower one voids any message about the log, and our next heartbeat tells its sender so. But
-of a peer that `vetting` does not yet trust, nothing about the log or the sessions is read.
+of a peer that `rollback_guard` does not yet trust, nothing about the log or the sessions is read.
 """
 
 from random import Random
@@ -53,14 +53,14 @@ from kvstore_cluster.messages import (
     TellTime,
 )
 from kvstore_cluster.primary import Primary
-from kvstore_cluster.records import Position, Reign
+from kvstore_cluster.records import EpochStart, Position
+from kvstore_cluster.rollback_guard import RollbackGuard
 from kvstore_cluster.snapshot import Snapshots
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
 from kvstore_cluster.total_order.log import Log
 from kvstore_cluster.total_order.read_index import ReadIndexRequests
-from kvstore_cluster.vetting import Vetting
 from kvstore_cluster.waiting import Waiter
 
 
@@ -80,7 +80,7 @@ class Member:
         self.context = context = Context(log, initial_peers, timers, random)
         self._peers = Peers(context)
         self.detector = FailureDetector(context)
-        self.vetting = Vetting(context, self.detector, state.reigns)
+        self.rollback_guard = RollbackGuard(context, self.detector, state.epoch_starts)
         self.bully = Bully(context, self.detector)
         self.forwarder = Forwarder(context)
         self.read_index = ReadIndexRequests(context)
@@ -156,9 +156,9 @@ class Member:
         self.bully.lose(node, "its connection closed")
         self._update_role()
 
-    def on_applied(self, epoch: int, digest: int, reigns: tuple[Reign, ...]) -> None:
+    def on_applied(self, epoch: int, digest: int, epoch_starts: tuple[EpochStart, ...]) -> None:
         self.applied += 1
-        self.vetting.applied_reigns = reigns
+        self.rollback_guard.applied_epoch_starts = epoch_starts
         self._digests.record(digest)
         self.forwarder.on_applied(epoch)
         self.read_index.on_applied(epoch, self.applied)
@@ -166,7 +166,7 @@ class Member:
     def on_installed(self, state: Position, digest: int) -> None:
         self.log.rest_on(state)
         self.applied = state.index
-        self.vetting.applied_reigns = state.reigns
+        self.rollback_guard.applied_epoch_starts = state.epoch_starts
         self._digests.restart(state.index, digest)
         self.forwarder.on_skipped_entries()
         self.read_index.on_applied(state.epoch, state.index)
@@ -186,8 +186,8 @@ class Member:
                 self._update_role()
             return
         if type(message) is Heartbeat:
-            self._vet(node, envelope.disk, message)
-        if not self.vetting.trusted.get(node, True):
+            self._check_history(node, envelope.disk, message)
+        if not self.rollback_guard.trusted.get(node, True):
             if type(message) in _OF_ANY_HISTORY:
                 self._on_message_of_any_epoch(node, envelope)
             return
@@ -226,7 +226,7 @@ class Member:
             self.heartbeat_due_ms = now_ms + context.timers.heartbeat_ms
             self._on_tick()
         context.release_synced()
-        if self.vetting.awaits_sync and self.vetting.on_synced():
+        if self.rollback_guard.awaits_sync and self.rollback_guard.on_synced():
             self.bully.check_vote()
             self._update_role()
             self._send_heartbeats(context.peers)
@@ -235,8 +235,8 @@ class Member:
             while context.loopback:
                 self.receive(context.id, context.loopback.popleft())
             self._advance_parts()
-        if self.vetting.progress.store_is_due and self.log.has_unwritten:
-            self.vetting.progress.store()
+        if self.rollback_guard.watermarks.store_is_due and self.log.has_unwritten:
+            self.rollback_guard.watermarks.store()
 
     def _advance_parts(self) -> None:
         if self.primary_calls.to_send and self.bully.primary is not None:
@@ -257,7 +257,7 @@ class Member:
     def _on_tick(self) -> None:
         self._peers.follow_log(self.bully.primary)
         self._peers.check_still_a_member()
-        is_overtaken = self.vetting.must_not_lead
+        is_overtaken = self.rollback_guard.must_not_lead
         self.bully.willing = not (self.leaving or self.stalled or is_overtaken)
         if is_overtaken:
             self.bully.resign("another node has committed entries that it lacks")
@@ -271,8 +271,8 @@ class Member:
             and self.following.is_forked
             and self.following.primary in self.context.peers
         ):
-            self.vetting.on_conflict(self.following.primary)
-        self.vetting.on_tick(self.bully.primary is not None, self.applied)
+            self.rollback_guard.on_conflict(self.following.primary)
+        self.rollback_guard.on_tick(self.bully.primary is not None, self.applied)
         self.detector.report_changes()
         self.bully.on_tick()
         self._update_role()
@@ -308,7 +308,7 @@ class Member:
             self.causal.vector,
         )
         for node in nodes:
-            hears = self.detector.hears(node) and self.vetting.trusted[node]
+            hears = self.detector.hears(node) and self.rollback_guard.trusted[node]
             heartbeat = Heartbeat(
                 hears,
                 leading,
@@ -316,7 +316,7 @@ class Member:
                 *rest,
                 level_max=self.context.level_max,
                 founders=self.bootstrap.founders,
-                account=self.vetting.account_for(node),
+                history=self.rollback_guard.summary_for(node),
             )
             self.context.send(node, heartbeat)
 
@@ -347,13 +347,13 @@ class Member:
             self._send_heartbeats([node])
         return admitted
 
-    def _vet(self, node: int, disk: int, heartbeat: Heartbeat) -> None:
-        vetting = self.vetting
-        has_news = vetting.on_heartbeat(node, disk, heartbeat)
+    def _check_history(self, node: int, disk: int, heartbeat: Heartbeat) -> None:
+        rollback_guard = self.rollback_guard
+        has_news = rollback_guard.on_heartbeat(node, disk, heartbeat)
         self.bully.check_vote()
-        if not vetting.trusted[node]:
+        if not rollback_guard.trusted[node]:
             self.detector.on_heartbeat(node, disk, replace(heartbeat, hears_you=False))
-            if vetting.is_forked(node):
+            if rollback_guard.is_forked(node):
                 self.bully.lose(node, "it has another history")
             else:
                 self._peers.on_heartbeat(
@@ -374,8 +374,8 @@ class Member:
         self.detector.on_heartbeat(node, envelope.disk, heartbeat)
         self._peers.on_heartbeat(heartbeat)
         self.causal.on_vector(node, envelope.disk, heartbeat.vector)
-        if heartbeat.account:
-            self.causal.on_run(node, heartbeat.account.run)
+        if heartbeat.history:
+            self.causal.on_run(node, heartbeat.history.run)
         if self.context.votes(node, envelope.disk):
             self._digests.on_claim(node, heartbeat.applied, heartbeat.digest)
         if envelope.epoch == self.log.hard_state.epoch and not heartbeat.leading:
@@ -389,7 +389,9 @@ class Member:
             case Answer() as message:
                 self.bully.on_answer(node, message)
             case PromiseRequest() as message:
-                self.bully.on_promise_request(node, message, self.vetting.is_overtaken_by(node))
+                self.bully.on_promise_request(
+                    node, message, self.rollback_guard.is_overtaken_by(node)
+                )
             case Promise() as message if self.context.votes(node, envelope.disk):
                 self.bully.on_promise(node, message)
             case Coordinator():

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.vector import Vector
-from kvstore_cluster.records import CommandBatch, Entry, Mark, Membership, Reign
+from kvstore_cluster.records import CommandBatch, Entry, EpochStart, Membership, Watermark
 
 PROTOCOL_VERSION = 1
 
@@ -29,18 +29,20 @@ class NodeInfo(Struct, array_like=True, frozen=True):
     tokens_synced: int = 0  # Revocations up to this index hold there, even after a power cut.
 
 
-class Account(Struct, array_like=True, gc=False):
-    """What the sender knows of its own past, and of the receiver's. See `vetting`."""
+class HistorySummary(Struct, array_like=True, gc=False):
+    """What the sender knows of its own past, and of the receiver's. See `rollback_guard`."""
 
     run: int
     answers: int  # The receiver's run, as in the last account that the sender read.
-    runs: list[Mark]  # The sender's newest; or all, if the receiver remembers an earlier one.
-    yours: Mark | None
+    runs: list[Watermark]  # The sender's newest; or all, if the receiver remembers an earlier one.
+    yours: Watermark | None
     commit: int
     tip: int
-    # The reigns of committed entries, by index: the last, and at the receiver's commit and tip.
+    # The epoch ids of committed entries, by index: the last, and at the receiver's commit and tip.
     committed: dict[int, int]
-    reigns: tuple[Reign, ...]  # Only for a receiver on another history, to see where they parted.
+    epoch_starts: tuple[
+        EpochStart, ...
+    ]  # Only for a receiver on another history, to see where they parted.
 
 
 class Heartbeat(_Message, tag="Pulse"):
@@ -57,7 +59,7 @@ class Heartbeat(_Message, tag="Pulse"):
     level_max: int = levels.FIRST  # The highest feature level that the sender can follow.
     # Those with whom the sender would found a cluster on an empty disk. Release 0.2.0 does not say.
     founders: tuple[int, ...] | None = None
-    account: Account | None = None
+    history: HistorySummary | None = None
 
 
 class LevelNotice(_Message, tag="this cluster needs a later release of kvstore"):
@@ -85,7 +87,7 @@ class Answer(_Message):
 
 class PromiseRequest(_Message):
     rank: Rank
-    reigns: tuple[Reign, ...] = ()
+    epoch_starts: tuple[EpochStart, ...] = ()
 
 
 class Promise(_Message):
@@ -117,7 +119,7 @@ class Append(_Message):
     acked_disk: int
     acked: int  # What that disk has acknowledged in this epoch.
     ack_may_wait: bool  # Only the receiver's own clients wait for these entries.
-    previous_reign: int = 0
+    previous_epoch_id: int = 0
 
 
 class Ack(_Message):

@@ -40,30 +40,34 @@ class CommandBatch(Struct, array_like=True, gc=False):
         return sum(map(len, self.payloads))
 
 
-class Reign(Struct, array_like=True, frozen=True):
-    """The entries that one primary wrote. Unlike its epoch, its id is never used twice."""
+class EpochStart(Struct, array_like=True, frozen=True):
+    """Where a primary's entries begin. A rollback can repeat an epoch's number, but not its id."""
 
-    index: int  # The first of them.
-    id: int
+    index: int  # Of its first entry.
+    id: int  # Random.
     revision: int = 0  # The application's, before that entry. Known once the entry is applied.
 
 
-REIGNS_MAX = 256  # Histories that parted longer ago than this can be told apart only by epochs.
+EPOCH_STARTS_MAX = (
+    256  # Histories that parted longer ago than this can be told apart only by epochs.
+)
 
 
-def with_reign(reigns: tuple[Reign, ...], reign: Reign) -> tuple[Reign, ...]:
-    return (*reigns, reign)[-REIGNS_MAX:]
+def with_epoch_start(
+    epoch_starts: tuple[EpochStart, ...], start: EpochStart
+) -> tuple[EpochStart, ...]:
+    return (*epoch_starts, start)[-EPOCH_STARTS_MAX:]
 
 
-def reign_at(reigns: tuple[Reign, ...], index: int) -> int:
-    """The id of the reign that wrote an entry, or 0 if that is not known."""
-    for reign in reversed(reigns):
-        if reign.index <= index:
-            return reign.id
+def epoch_id_at(epoch_starts: tuple[EpochStart, ...], index: int) -> int:
+    """The id of the epoch in which an entry was written, or 0 if that is not known."""
+    for start in reversed(epoch_starts):
+        if start.index <= index:
+            return start.id
     return 0
 
 
-class Mark(Struct, array_like=True, frozen=True):
+class Watermark(Struct, array_like=True, frozen=True):
     """How far a disk had got, in one run of its node."""
 
     disk: int
@@ -80,7 +84,7 @@ class Position(Struct, array_like=True, frozen=True, tag=1):
     hlc: int = 0
     time_ms: int = 0
     membership: Membership = Membership(0, {})
-    reigns: tuple[Reign, ...] = ()
+    epoch_starts: tuple[EpochStart, ...] = ()
 
 
 class Entry(Struct, array_like=True, gc=False, tag=2):
@@ -94,7 +98,7 @@ class Entry(Struct, array_like=True, gc=False, tag=2):
     membership: Membership | None = None
     size: int = 64  # Roughly, in bytes. Every step asks, so it is counted once.
     commit: int = 0  # The primary's commit index when it wrote this, so that a restart knows it.
-    reign: int = 0  # Only in the first entry of a reign: its id.
+    epoch_id: int = 0  # Only in the first entry of an epoch. See `EpochStart`.
 
 
 class HardState(Struct, array_like=True, frozen=True, tag=3):
@@ -106,8 +110,10 @@ class HardState(Struct, array_like=True, frozen=True, tag=3):
     epoch: int = 0
     promised: int | None = None
     wall_lag_ms: int = 0  # How far this machine's clock was last seen behind the cluster's.
-    runs: tuple[Mark, ...] = ()  # Where this disk's last runs ended, and where the newest began.
-    peers: dict[int, Mark] = {}  # By voter: the last that it announced.
+    runs: tuple[
+        Watermark, ...
+    ] = ()  # Where this disk's last runs ended, and where the newest began.
+    peers: dict[int, Watermark] = {}  # By voter: the last that it announced.
     commit: int = 0  # The entries up to here are known to be committed.
 
 

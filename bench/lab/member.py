@@ -104,7 +104,7 @@ class StoreMember(Peer):
                     self.on_ordered(payload)
                     if batch.boot == member.forwarder.boot:
                         member.forwarder.answer(number, None)
-            member.on_applied(entry.epoch, digest=0, reigns=())
+            member.on_applied(entry.epoch, digest=0, epoch_starts=())
 
     def _deliver_causal(self) -> None:
         causal = self.member.causal

@@ -17,7 +17,7 @@ from kvstore_cluster.clocks.vector import Vector, covers, join
 from kvstore_cluster.context import Context
 from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.messages import Gap, Gossip, Stamped
-from kvstore_cluster.progress import LEVEL
+from kvstore_cluster.watermarks import LEVEL
 
 _MISSED_SLOTS_MAX = 1024
 _SLOTS_MAX = 64  # No run takes a slot of its own beyond this. A token can hold twice as many.

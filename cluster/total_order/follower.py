@@ -29,8 +29,8 @@ class Follower:
         self.heard_time_ms = message.time_ms
         if message.acked_disk == log.hard_state.disk and message.acked > log.tip.index:
             context.disown_disk(f"it acknowledged entry {message.acked}, and has {log.tip.index}")
-        reign = message.previous_reign
-        if not log.holds(message.previous_index, message.previous_epoch, reign):
+        epoch_id = message.previous_epoch_id
+        if not log.holds(message.previous_index, message.previous_epoch, epoch_id):
             self.is_forked |= message.previous_index <= min(log.commit, message.commit)
             self.needs_state = log.commit < message.previous_index <= message.base
             conflict = message.previous_index <= log.tip.index
@@ -38,8 +38,8 @@ class Follower:
             return
         self.needs_state = False
         for entry in message.entries:
-            reign = entry.reign or reign
-            if not log.holds(entry.index, entry.epoch, reign):
+            epoch_id = entry.epoch_id or epoch_id
+            if not log.holds(entry.index, entry.epoch, epoch_id):
                 if entry.index <= log.commit:
                     self.is_forked |= entry.index <= message.commit
                     return

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from kvstore_cluster.records import (
     Entry,
+    EpochStart,
     HardState,
     Membership,
     Position,
     Record,
-    Reign,
-    reign_at,
-    with_reign,
+    epoch_id_at,
+    with_epoch_start,
 )
 
 
@@ -39,7 +39,7 @@ class Log:
         self.base = Point(0, 0)  # The last entry that only the state still holds.
         self.tip: Entry | Position = Position()
         self.membership = Position().membership
-        self.reigns: tuple[Reign, ...] = ()
+        self.epoch_starts: tuple[EpochStart, ...] = ()
         self.durable = 0
         self.commit = 0
         self.writes = 0
@@ -59,16 +59,16 @@ class Log:
         offset = index - self.base.index
         return self._epochs[offset - 1] if offset else self.base.epoch
 
-    def reign_at(self, index: int) -> int:
-        return reign_at(self.reigns, index)
+    def epoch_id_at(self, index: int) -> int:
+        return epoch_id_at(self.epoch_starts, index)
 
-    def agrees(self, index: int, reign: int) -> bool:
-        """False if this log is known to have another reign than that one at `index`."""
-        return not reign or reign_at(self.reigns, index) in (reign, 0)
+    def agrees(self, index: int, epoch_id: int) -> bool:
+        """False if this log is known to have another epoch id than that one at `index`."""
+        return not epoch_id or epoch_id_at(self.epoch_starts, index) in (epoch_id, 0)
 
-    def holds(self, index: int, epoch: int, reign: int = 0) -> bool:
+    def holds(self, index: int, epoch: int, epoch_id: int = 0) -> bool:
         """Whether this log agrees, up to `index`, with a primary's that has that entry there."""
-        if not self.agrees(index, reign):
+        if not self.agrees(index, epoch_id):
             return False
         if index < self.base.index:
             return True  # Committed, so every later primary has the same.
@@ -128,14 +128,17 @@ class Log:
             raise LogGap(f"the state ends at entry {state.index}, the log starts after it")
         if self.base.index == state.index:
             self.base = Point(state.index, state.epoch)
-        if not self.holds(state.index, state.epoch, reign_at(state.reigns, state.index)):
+        if not self.holds(state.index, state.epoch, epoch_id_at(state.epoch_starts, state.index)):
             self.write(state)
         elif self.base.epoch == _UNKNOWN_EPOCH:
             self.forget(self.base.index + 1)
         later = [known for known in self._memberships if known.index > state.index]
         self._memberships = [state.membership, *later]
         self.membership = self._memberships[-1]
-        self.reigns = (*state.reigns, *(it for it in self.reigns if it.index > state.index))
+        self.epoch_starts = (
+            *state.epoch_starts,
+            *(it for it in self.epoch_starts if it.index > state.index),
+        )
         self.commit = max(self.commit, state.index, min(self._replayed_commit, self.tip.index))
 
     def forget(self, index: int) -> None:
@@ -160,8 +163,10 @@ class Log:
         self._cache.append(entry)
         self._cache_bytes += entry.size
         self.tip = entry
-        if entry.reign:
-            self.reigns = with_reign(self.reigns, Reign(entry.index, entry.reign))
+        if entry.epoch_id:
+            self.epoch_starts = with_epoch_start(
+                self.epoch_starts, EpochStart(entry.index, entry.epoch_id)
+            )
         if entry.membership:
             self._memberships.append(entry.membership)
             self.membership = entry.membership
@@ -173,7 +178,7 @@ class Log:
             self._cache_bytes -= self._cache.pop().size
         self._memberships = [known for known in self._memberships if known.index < index]
         self.membership = self._memberships[-1]
-        self.reigns = tuple(reign for reign in self.reigns if reign.index < index)
+        self.epoch_starts = tuple(start for start in self.epoch_starts if start.index < index)
         self.durable = min(self.durable, index - 1)
         self._syncing_index = min(self._syncing_index, index - 1)
 
@@ -181,7 +186,7 @@ class Log:
         self.base = Point(position.index, position.epoch)
         self.tip = position
         self.membership = position.membership
-        self.reigns = position.reigns
+        self.epoch_starts = position.epoch_starts
         self.durable = self._syncing_index = position.index
         self._epochs = array("Q")
         self._memberships = [position.membership]

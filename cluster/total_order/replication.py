@@ -205,6 +205,6 @@ class Replication:
             replica.disk,
             replica.acked,
             len(entries) == 1 and self._concerns_only(node, entries[0]),
-            log.reign_at(previous),
+            log.epoch_id_at(previous),
         )
         self._context.send(node, message)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.context import Context
-from kvstore_cluster.progress import LEVEL
 from kvstore_cluster.records import CommandBatch, Entry, Membership
+from kvstore_cluster.watermarks import LEVEL
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ class Sequencer:
         self.gate: Callable[[CommandBatch], None] | None = None
         self.held_bytes = 0  # At the gate.
         self._enqueued = 0
-        self._reign = 0
+        self._epoch_id = 0
         self._after_batch: deque[tuple[int, Callable[[], None]]] = deque()
         self._after_index: deque[tuple[int, Callable[[], None]]] = deque()
 
@@ -125,7 +125,7 @@ class Sequencer:
         )
         if log.membership.level >= LEVEL:
             entry.commit = log.commit
-            if not self._reign:
-                entry.reign = self._reign = self._context.new_id()
+            if not self._epoch_id:
+                entry.epoch_id = self._epoch_id = self._context.new_id()
         log.write(entry)
         return entry

@@ -13,7 +13,7 @@ from kvstore.storage.tables import Snapshot
 from kvstore.storage.volume import Flusher, Volume
 from kvstore.storage.wal import Wal
 from kvstore_cluster.member import Member
-from kvstore_cluster.records import Entry, reign_at
+from kvstore_cluster.records import Entry, epoch_id_at
 from kvstore_cluster.waiting import Waitlist
 
 
@@ -76,7 +76,7 @@ class ApplyLoop:
                     self.revision_waiters.reach(machine.revision)
                     return True
             self._applying = None
-            member.on_applied(machine.position.epoch, machine.digest, machine.position.reigns)
+            member.on_applied(machine.position.epoch, machine.digest, machine.position.epoch_starts)
             self.revision_waiters.reach(machine.revision)
             if machine.locks.settled:
                 self.lock_waiters.wake(machine.locks.settled)
@@ -96,7 +96,7 @@ class ApplyLoop:
     def would_advance(self, snapshot: Snapshot) -> bool:
         state, member = Machine(snapshot).position, self._member
         shared = min(member.log.commit, state.index)
-        same_history = member.log.agrees(shared, reign_at(state.reigns, shared))
+        same_history = member.log.agrees(shared, epoch_id_at(state.epoch_starts, shared))
         return (
             same_history and state.index > member.applied and member.log.has_recorded(state.epoch)
         )

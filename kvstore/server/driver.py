@@ -234,7 +234,7 @@ class Driver:
 
     async def _store_progress(self) -> None:
         member = self.node.member
-        self.report(member.vetting.progress.store)
+        self.report(member.rollback_guard.watermarks.store)
         with suppress(TimeoutError):  # A disk that hangs must not keep the node from stopping.
             async with asyncio.timeout(self._settings.timers.timeout_ms / 1000):
                 writes = member.log.writes

@@ -33,7 +33,7 @@ from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
-from kvstore_cluster.records import CommandBatch, Entry, Position, Reign, with_reign
+from kvstore_cluster.records import CommandBatch, Entry, EpochStart, Position, with_epoch_start
 from kvstore_cluster.total_order.forwarder import takes_effect
 from kvstore_cluster.waiting import Failure
 
@@ -87,9 +87,11 @@ class Machine(State):
     def apply(self, entry: Entry, boot: int, answer: Callable[[int, object], None]) -> Steps[None]:
         """Apply an entry, and `answer` by number the commands that came from `boot`."""
         assert entry.index == self.position.index + 1
-        reigns = self.position.reigns
-        if entry.reign:
-            reigns = with_reign(reigns, Reign(entry.index, entry.reign, self.revision))
+        epoch_starts = self.position.epoch_starts
+        if entry.epoch_id:
+            epoch_starts = with_epoch_start(
+                epoch_starts, EpochStart(entry.index, entry.epoch_id, self.revision)
+            )
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
         for batch in entry.batches:
@@ -103,7 +105,7 @@ class Machine(State):
         self.fresh_bytes += entry.size
         membership = entry.membership or self.position.membership
         self.position = Position(
-            entry.index, entry.epoch, entry.hlc, entry.time_ms, membership, reigns
+            entry.index, entry.epoch, entry.hlc, entry.time_ms, membership, epoch_starts
         )
         if membership.level > levels.FIRST:
             self.leases.counters.start_digest()

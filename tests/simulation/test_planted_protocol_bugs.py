@@ -4,11 +4,11 @@ import pytest
 
 from kvstore_cluster.election import Bully
 from kvstore_cluster.membership.reconfiguration import Reconfiguration
-from kvstore_cluster.progress import Progress
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
 from kvstore_cluster.total_order.read_index import ReadIndexRequests
 from kvstore_cluster.total_order.replication import Replication
+from kvstore_cluster.watermarks import Progress
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed
 

@@ -15,20 +15,20 @@ records, or when the log falls quiet. This node's commit index is stored with it
 from msgspec.structs import replace
 
 from kvstore_cluster.context import Context
-from kvstore_cluster.records import Mark
+from kvstore_cluster.records import Watermark
 
-LEVEL = 2  # The feature level from which marks and reigns are stored.
+LEVEL = 2  # The feature level from which marks and epoch_starts are stored.
 _RUNS_MAX = 32  # A mark from before the runs that a disk keeps cannot be checked.
 
 
-def reaches(runs: list[Mark], mark: Mark) -> bool:
+def reaches(runs: list[Watermark], mark: Watermark) -> bool:
     """Whether the disk that had these runs can be the one that once announced `mark`."""
     if runs and runs[-1].starts - mark.starts >= _RUNS_MAX:
         return True
     return any(run.run == mark.run and run.place >= mark.place for run in runs)
 
 
-class Progress:
+class Watermarks:
     def __init__(self, context: Context) -> None:
         self._context = context
         hard_state, tip = context.log.hard_state, context.log.tip
@@ -39,10 +39,10 @@ class Progress:
         if self._ended:
             self._ended[-1] = replace(self._ended[-1], place=self._place)
         self._first_epoch = hard_state.epoch
-        self._start: Mark | None = None
+        self._start: Watermark | None = None
         self._start_writes = 0
         self._stored_ms = 0.0
-        self._stored_reign = context.log.reign_at(context.log.commit)
+        self._stored_epoch_id = context.log.epoch_id_at(context.log.commit)
         self._writes_at_heartbeat = 0
 
     @property
@@ -56,11 +56,11 @@ class Progress:
         if self._start or not (self._ended or context.level >= LEVEL):
             return
         starts = self._ended[-1].starts + 1 if self._ended else 1
-        self._start = Mark(context.log.hard_state.disk, starts, context.run, self._place)
+        self._start = Watermark(context.log.hard_state.disk, starts, context.run, self._place)
         context.update_hard_state(runs=(*self._ended, self._start)[-_RUNS_MAX:])
         self._start_writes = context.log.writes
 
-    def runs(self) -> list[Mark]:
+    def runs(self) -> list[Watermark]:
         """How far this disk got in each of its recent runs, oldest first. It is all synced."""
         if not (self._start and self.is_announced):
             return self._ended
@@ -71,13 +71,15 @@ class Progress:
         self._place = max(self._place, (epoch, log.durable if is_safe else 0))
         return [
             *self._ended,
-            Mark(log.synced_hard_state.disk, self._start.starts, self._context.run, self._place),
+            Watermark(
+                log.synced_hard_state.disk, self._start.starts, self._context.run, self._place
+            ),
         ]
 
-    def has_gone_back_from(self, mark: Mark) -> bool:
+    def has_gone_back_from(self, mark: Watermark) -> bool:
         return mark.disk == self._context.log.hard_state.disk and not reaches(self.runs(), mark)
 
-    def on_runs(self, node: int, disk: int, runs: list[Mark]) -> None:
+    def on_runs(self, node: int, disk: int, runs: list[Watermark]) -> None:
         """Move a peer's mark on, unless it is evidence against that peer."""
         if not (runs and runs[-1].disk == disk and self._context.votes(node, disk)):
             return
@@ -96,7 +98,7 @@ class Progress:
             return
         if log.hard_state.epoch > self._first_epoch:  # A sole voter gets on without meeting anyone.
             self.count_start()
-        if is_quiet or log.reign_at(log.commit) != self._stored_reign:
+        if is_quiet or log.epoch_id_at(log.commit) != self._stored_epoch_id:
             self.store()
         else:
             self.store_is_due = context.awake_ms - self._stored_ms >= context.timers.timeout_ms
@@ -105,7 +107,7 @@ class Progress:
         """Write what has changed. It reaches the disk with the next sync."""
         context, log = self._context, self._context.log
         self.store_is_due, self._stored_ms = False, context.awake_ms
-        self._stored_reign = log.reign_at(log.commit)
+        self._stored_epoch_id = log.epoch_id_at(log.commit)
         members = log.membership.addresses
         self.of_peers = {node: mark for node, mark in self.of_peers.items() if node in members}
         changed = (self.of_peers, log.commit) != (log.hard_state.peers, log.hard_state.commit)
