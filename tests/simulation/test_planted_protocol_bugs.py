@@ -8,7 +8,7 @@ from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
 from kvstore_cluster.total_order.read_index import ReadIndexRequests
 from kvstore_cluster.total_order.replication import Replication
-from kvstore_cluster.watermarks import Progress
+from kvstore_cluster.watermarks import Watermarks
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed
 
@@ -48,7 +48,7 @@ def grow_with_flags_that_found(plant):
 
 
 def vote_with_a_disk_that_has_gone_back(plant):
-    plant(Progress, "has_gone_back_from", lambda self, mark: False)
+    plant(Watermarks, "has_gone_back_from", lambda self, mark: False)
 
 
 BUGS = {
