@@ -19,9 +19,9 @@ class InitialPeers(NamedTuple):
     """Whom a node talks to until its log has a membership."""
 
     addresses: dict[int, str]  # Its own too.
-    may_bootstrap: bool = True
+    may_bootstrap: bool = True  # Whether it may help to start a new cluster now.
     cluster: int = 0  # The one that it is known to belong to, even if its log is gone.
-    founders: tuple[int, ...] = ()  # Those with whom its flags would found one, on a new disk.
+    founders: tuple[int, ...] = ()  # With whom its flags would bootstrap one, on a new disk.
     wanted: int = 0  # The only cluster that its flags let it belong to, if they name one.
 
     @classmethod
@@ -40,7 +40,12 @@ class InitialPeers(NamedTuple):
 
 class Context:
     def __init__(
-        self, log: Log, initial_peers: InitialPeers, timers: Timers, random: Random
+        self,
+        log: Log,
+        initial_peers: InitialPeers,
+        timers: Timers,
+        random: Random,
+        level_max: int = levels.NEWEST,
     ) -> None:
         self.id = log.hard_state.node
         self.initial_peers = initial_peers
@@ -51,7 +56,7 @@ class Context:
         self.timers = timers
         self.random = random
         self.run = self.new_id()  # Names this run of the node, from its start to its stop.
-        self.level_max = levels.NEWEST  # The highest feature level that this node can follow.
+        self.level_max = level_max  # The highest feature level that this node can follow.
         self.now_ms = 0.0  # Monotonic. Requests' deadlines and log time use it.
         self.wall_ms = 0.0  # The system's. It may be wrong, and may jump.
         self.clock_ms = 0.0  # The cluster's; but only a guess until it is set.
@@ -93,6 +98,9 @@ class Context:
     def level(self) -> int:
         """The feature level in this node's log. Every member can follow it."""
         return self.log.membership.level
+
+    def request_soon_timer(self) -> None:
+        self.wake_soon = True
 
     def new_id(self) -> int:
         return self.random.randrange(1, 1 << 63)

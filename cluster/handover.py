@@ -24,11 +24,11 @@ class HandOver:
         self._detector = detector
         self._replication = replication
         self.successor: int | None = None
-        self.waits_for_application = False
+        self._application_is_busy = False
         self._began_ms = 0.0
         self._drain_from = 0.0  # In timeouts since it began.
         self._out_of_grace = False
-        self._told = False
+        self._sent_take_over = False
         self._backoff = 1
         self._steady_since_ms: dict[int, float] = {}
         self._mark = 0  # Keeping up means having applied, by each check, what the last saw commit.
@@ -36,7 +36,11 @@ class HandOver:
 
     @property
     def draining(self) -> bool:
-        return self.successor is not None and (self._out_of_grace or not self.waits_for_application)
+        return self.successor is not None and (self._out_of_grace or not self._application_is_busy)
+
+    def set_application_busy(self, busy: bool) -> None:
+        """While it is busy, sequencing goes on, so that it can finish what it has open."""
+        self._application_is_busy = busy
 
     def on_tick(self, leaving: bool) -> None:
         context = self._context
@@ -56,14 +60,14 @@ class HandOver:
             self.successor = None
             self._steady_since_ms.clear()
             self._backoff = min(2 * self._backoff, _BACKOFF_MAX)
-        self._told = False
+        self._sent_take_over = False
 
     def advance(self) -> None:
-        if self.successor is None or self._told or not self.draining:
+        if self.successor is None or self._sent_take_over or not self.draining:
             return
         log = self._context.log
         if self._replication.acked(self.successor) == log.commit == log.tip.index:
-            self._told = True
+            self._sent_take_over = True
             self._context.send(self.successor, TakeOver())
 
     def _track_steadiness(self) -> None:

@@ -1,12 +1,20 @@
 """One node's protocols, wired together.
 
-A driver feeds in what happens (`receive`, `heard`, `disconnected`, `submit`, `barrier`) and then
-calls `advance` with the time, and at `heartbeat_due_ms` at the latest. After each call it
-  - sends what is in `local.outbox`,
+It does no I/O and reads no clock. Code outside this package reads its fields and those of its
+parts, but changes them only through methods.
+
+Inputs. A driver reports what happens, and then calls `advance` with the time:
+  - from peers: `detector.heard`, `receive`, `disconnected`;
+  - from clients: `forwarder.submit`, `read_index.wait`, `primary_calls.call`, `change_members`;
+  - from the process: `start_leaving`, `on_soon_timer`, and the `set_` and `update_` methods.
+
+Outputs. After each `advance`, the driver
+  - calls `send_outputs`, for the messages to peers and the notes to the operator,
   - makes `log.begin_sync()` durable, and calls `log.end_sync()` when it is,
   - applies the entries up to `log.commit`, and reports each with `on_applied`,
   - fetches the state of the node that `state_source` names, and reports it with `on_installed`,
-  - delivers the causal messages, as `causal.multicast` says.
+  - delivers the causal messages, as `causal.multicast` says,
+  - advances again by `heartbeat_due_ms`, or within `timers.soon_ms` if `wants_soon_timer`.
 
 Every message carries its sender's epoch. A higher one is adopted before the message is read; a
 lower one voids any message about the log, and our next heartbeat tells its sender so. But
@@ -14,9 +22,11 @@ of a peer that `rollback_guard` does not yet trust, nothing about the log or the
 """
 
 from random import Random
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from kvstore_cluster import levels
 from kvstore_cluster.calls import PrimaryCalls
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks.discipline import Discipline
@@ -64,6 +74,14 @@ from kvstore_cluster.total_order.read_index import ReadIndexRequests
 from kvstore_cluster.waiting import Waiter
 
 
+class Outputs(Protocol):
+    def send(self, messages: list[tuple[int, Envelope]]) -> None:
+        """Send each to its node, or drop it."""
+
+    def note(self, line: str) -> None:
+        """Tell the operator."""
+
+
 class Member:
     def __init__(
         self,
@@ -74,10 +92,13 @@ class Member:
         timers: Timers,
         random: Random,
         ntp: NtpClient | None = None,
+        level_max: int = levels.NEWEST,
     ) -> None:
         """`log` must already rest on `state`, whose digest is given."""
+        self.id = log.hard_state.node
         self.log = log
-        self.context = context = Context(log, initial_peers, timers, random)
+        self.timers = timers
+        self.context = context = Context(log, initial_peers, timers, random, level_max)
         self._peers = Peers(context)
         self.detector = FailureDetector(context)
         self.rollback_guard = RollbackGuard(context, self.detector, state.epoch_starts)
@@ -94,15 +115,47 @@ class Member:
         self.applied = state.index
         self.time_ms = 0  # Log time: the last entry's, plus what we have counted since we got it.
         self.leaving = False
-        self.stalled = False
+        self.disk_is_stalled = False
         self.bootstrap = Bootstrap(context, self.detector)
         self._digests = Digests(context, state.index, digest)
         self._role: tuple[int, int | None] = (0, None)  # The epoch and primary that parts are for.
-        self._timed_tip: object = None
+        self._timed_tip: object = None  # The entry that log time is counted from.
         self._time_offset_ms = 0
         self.heartbeat_due_ms = 0.0
         self.read_index.on_applied(state.epoch, state.index)
         self.bootstrap.report_missing_vote()
+
+    @property
+    def cluster(self) -> int:
+        """The cluster's id, or 0 until this node has bootstrapped or joined one."""
+        return self.log.hard_state.cluster
+
+    @property
+    def level(self) -> int:
+        """The feature level in this node's log."""
+        return self.log.membership.level
+
+    @property
+    def peers(self) -> list[int]:
+        return self.context.peers
+
+    @property
+    def is_voter(self) -> bool:
+        return self.context.voting
+
+    @property
+    def now_ms(self) -> float:
+        """The monotonic time of the last `advance`."""
+        return self.context.now_ms
+
+    @property
+    def clock_ms(self) -> float:
+        """The cluster's time at the last `advance`."""
+        return self.context.clock_ms
+
+    @property
+    def wants_soon_timer(self) -> bool:
+        return self.context.wake_soon
 
     @property
     def state_source(self) -> int | None:
@@ -119,8 +172,8 @@ class Member:
     def is_keeping_up(self) -> bool:
         """Whether this node can expect to go on applying what the cluster commits."""
         primary = self.bully.primary
-        reached = primary == self.context.id or primary in self.detector.in_touch()
-        return reached and not self.stalled
+        reached = primary == self.id or primary in self.detector.in_touch()
+        return reached and not self.disk_is_stalled
 
     def is_needed_for_handover(self) -> bool:
         """Whether others could take the role from this node, and have not yet done so."""
@@ -144,6 +197,35 @@ class Member:
         self.primary_calls.call(
             reconfiguration.encode(change), deadline_ms, waiter, about_members=True
         )
+
+    def start_leaving(self) -> None:
+        """The process is shutting down: hand the primary's role over, and do not stand again."""
+        self.leaving = True
+
+    def on_soon_timer(self) -> None:
+        self.context.wake_soon = False
+
+    def set_disk_stalled(self, stalled: bool) -> None:
+        self.disk_is_stalled = stalled
+
+    def set_disk_quick(self, quick: bool) -> None:
+        """Say whether a sync takes less time than a message does."""
+        self.context.quick_disk = quick
+
+    def set_not_listening(self) -> None:
+        """This node has no peer port, so no other can join it."""
+        self.context.address = ""
+
+    def update_node_info(self, **changes: object) -> None:
+        self.node_info = replace(self.node_info, **changes)
+
+    def send_outputs(self, outputs: Outputs) -> None:
+        context = self.context
+        if context.outbox:
+            outbox, context.outbox = context.outbox, []
+            outputs.send(outbox)
+        while context.notes:
+            outputs.note(context.notes.pop(0))
 
     def disconnected(self, node: int) -> None:
         if node not in self.detector.peers:
@@ -174,8 +256,9 @@ class Member:
             self.following.needs_state = False
 
     def receive(self, node: int, envelope: Envelope) -> None:
+        """Check the sender's membership, cluster, history and epoch; then pass the message on."""
         hard_state, message = self.log.hard_state, envelope.message
-        known = node in self.detector.peers or node == self.context.id
+        known = node in self.detector.peers or node == self.id
         if not (known or self._admits(node, envelope)):
             return
         if envelope.cluster != hard_state.cluster or not hard_state.cluster:
@@ -242,14 +325,15 @@ class Member:
         if self.primary_calls.to_send and self.bully.primary is not None:
             self.primary_calls.advance(self.bully.primary)
         if following := self.following:
-            if following.has_matched:  # Or its barrier might be a place in another history.
+            # Until the logs match, the primary's read index could belong to another history.
+            if following.has_matched:
                 self.read_index.advance(following.primary)
             if following.heard_time_ms is not None:
                 self.forwarder.advance(following.primary, following.heard_time_ms)
             following.advance()
         elif self.leading:
-            self.read_index.advance(self.context.id)
-            self.forwarder.advance(self.context.id, self.time_ms)
+            self.read_index.advance(self.id)
+            self.forwarder.advance(self.id, self.time_ms)
             if not self.context.loopback:  # Let our own commands share an entry with the others.
                 self.leading.advance(self.time_ms)
                 self._timed_tip = self.log.tip
@@ -258,10 +342,10 @@ class Member:
         self._peers.follow_log(self.bully.primary)
         self._peers.check_still_a_member()
         is_overtaken = self.rollback_guard.must_not_lead
-        self.bully.willing = not (self.leaving or self.stalled or is_overtaken)
+        self.bully.willing = not (self.leaving or self.disk_is_stalled or is_overtaken)
         if is_overtaken:
             self.bully.resign("another node has committed entries that it lacks")
-        if self.stalled and self.context.peers:
+        if self.disk_is_stalled and self.context.peers:
             self.bully.resign("its disk has stalled")
         if self.log.idle:
             self.bootstrap.try_to_bootstrap()
@@ -282,38 +366,34 @@ class Member:
         self._send_heartbeats(self.context.peers)
         self.forwarder.expire()
         self.forwarder.pace(self.applied)
-        self.forwarder.resend(unanswered_ms=2 * self.context.timers.timeout_ms)
+        self.forwarder.resend(unanswered_ms=2 * self.timers.timeout_ms)
         self.primary_calls.expire()
-        self.primary_calls.resend(unanswered_ms=self.context.timers.timeout_ms)
+        self.primary_calls.resend(unanswered_ms=self.timers.timeout_ms)
         self.read_index.expire()
         self.read_index.ask_again()
         if self.leading:
             self.leading.on_tick(self.time_ms, self.leaving)
-            # Or a node could be the only one sent its own removal. With the longest log and no
-            # vote, it would then neither stand nor back anyone.
-            self._peers.follow_log(self.context.id)
+            # Drop a removed peer before anything more is sent. If it alone got the entry that
+            # removes it, it would have the longest log and no vote, and would block elections.
+            self._peers.follow_log(self.id)
             self._timed_tip = self.log.tip
 
     def _send_heartbeats(self, nodes: list[int]) -> None:
         log = self.log
-        said, synced = log.hard_state, log.synced_hard_state
-        if (said.disk, said.cluster) != (synced.disk, synced.cluster):
+        current, synced = log.hard_state, log.synced_hard_state
+        if (current.disk, current.cluster) != (synced.disk, synced.cluster):
             return  # Others would build on an identity that a crash could still take away.
-        leading, eligible = self.leading is not None, self.bully.eligible
-        rest = (
-            log.membership,
-            self.applied,
-            self._digests.latest,
-            self.node_info,
-            self.causal.vector,
-        )
+        eligible = self.bully.eligible
         for node in nodes:
-            hears = self.detector.hears(node) and self.rollback_guard.trusted[node]
             heartbeat = Heartbeat(
-                hears,
-                leading,
-                eligible,
-                *rest,
+                hears_you=self.detector.hears(node) and self.rollback_guard.trusted[node],
+                leading=self.leading is not None,
+                eligible=eligible,
+                membership=log.membership,
+                applied=self.applied,
+                digest=self._digests.latest,
+                node_info=self.node_info,
+                vector=self.causal.vector,
                 level_max=self.context.level_max,
                 founders=self.bootstrap.founders,
                 history=self.rollback_guard.summary_for(node),
@@ -343,7 +423,7 @@ class Member:
         if type(heartbeat := envelope.message) is not Heartbeat:
             return False
         admitted = self._peers.on_stranger(node, envelope, heartbeat)
-        if not admitted and self.context.id in heartbeat.membership.addresses:
+        if not admitted and self.id in heartbeat.membership.addresses:
             self._send_heartbeats([node])
         return admitted
 
@@ -356,9 +436,8 @@ class Member:
             if rollback_guard.is_forked(node):
                 self.bully.lose(node, "it has another history")
             else:
-                self._peers.on_heartbeat(
-                    heartbeat
-                )  # A node that was removed is answered by nobody.
+                # A removed node is never trusted again, so it must learn of its removal here.
+                self._peers.on_heartbeat(heartbeat)
                 self.bully.lose(node, "it has started again")
         self._update_role()
         if has_news:

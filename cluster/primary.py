@@ -31,6 +31,10 @@ class Primary:
         self.reconfiguration = Reconfiguration(context, detector, self.replication, causal)
         self.calls: list[tuple[int, PrimaryCall]] = []  # For the application to take and answer.
 
+    def take_calls(self) -> list[tuple[int, PrimaryCall]]:
+        calls, self.calls = self.calls, []
+        return calls
+
     def receive(self, node: int, envelope: Envelope, time_ms: int) -> None:
         message, disk = envelope.message, envelope.disk
         if type(message) is Ack:

@@ -37,7 +37,7 @@ class StoreMember(Peer):
         random = Random(world.random.getrandbits(64))
         log = founded_log(node, addresses)
         self.member = Member(log, Position(), 0, InitialPeers(addresses), TUNING, random)
-        self.member.context.quick_disk = True
+        self.member.set_disk_quick(True)
         self.after(0, self._tick)
 
     def on_ordered(self, payload: bytes) -> None:
@@ -91,8 +91,8 @@ class StoreMember(Peer):
             kind = type(envelope.message).__name__
             self.world.send(Packet(self.id, node, kind, msgpack.encode(envelope)))
         context.outbox.clear()
-        if context.wake_soon:
-            context.wake_soon = False
+        if member.wants_soon_timer:
+            member.on_soon_timer()
             self.after(TUNING.soon_ms, self.advance)
 
     def _apply(self) -> None:
@@ -108,8 +108,7 @@ class StoreMember(Peer):
 
     def _deliver_causal(self) -> None:
         causal = self.member.causal
-        if ready := causal.hold_back.ready:
-            causal.hold_back.ready = []
+        if ready := causal.hold_back.take_ready():
             causal.on_durable(ready)
             for message in ready:
                 self.on_causal(message)

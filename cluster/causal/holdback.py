@@ -31,6 +31,10 @@ class HoldBack:
         self._let_through(message := Stamped(sender, clock, payload))
         return message
 
+    def take_ready(self) -> list[Stamped]:
+        ready, self.ready = self.ready, []
+        return ready
+
     def offer(self, message: Stamped) -> None:
         sender, count = message.sender, message.count
         if self.has(message):

@@ -4,7 +4,7 @@ A node sends its own messages at once. Heartbeats carry vectors, and a peer that
 some sender is sent that sender's messages by whoever has them, so a dead sender blocks nobody. One
 that lacks what the backlog has dropped is told to merge a whole state instead.
 
-The application takes `hold_back.ready`, makes it durable in order, and reports with `on_durable`.
+The application calls `hold_back.take_ready`, makes those durable in order, and calls `on_durable`.
 """
 
 from collections import deque
@@ -110,6 +110,10 @@ class CausalMulticast:
         """A durable state covers `vector`: the one found at start-up, or a merged one."""
         self.vector, self.kept, self._gap = join(self.vector, vector), vector, None
         self.hold_back.skip_to(self.vector)
+
+    def on_flushed(self, vector: Vector) -> None:
+        """The state that a peer would merge now covers `vector`."""
+        self.kept = vector
 
     def on_vector(self, node: int, disk: int, vector: Vector) -> None:
         peer = self._peers[node]

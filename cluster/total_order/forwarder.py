@@ -7,6 +7,7 @@ of a later one has been applied without it, which proves that the first copy is 
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Protocol
 
 from kvstore_cluster.context import Context
 from kvstore_cluster.messages import Forward
@@ -20,6 +21,14 @@ _LAG_MS, _LAG_MS_MAX = 1000, 5000
 
 def takes_effect(batch: CommandBatch, entry: Entry) -> bool:
     return batch.epoch == entry.epoch and entry.time_ms - batch.heard_ms <= COMMAND_AGE_MS_MAX
+
+
+class Proposer(Protocol):
+    """Whoever waits on this node for the results of commands. A running node's is `Forwarder`."""
+
+    boot: int  # Its commands are in the batches with this `boot`.
+
+    def answer(self, number: int, result: object) -> None: ...
 
 
 @dataclass(slots=True)
@@ -43,7 +52,8 @@ class Forwarder:
         self._to_send: deque[int] = deque()
         self._applied_epoch = 0
         self._bytes_max = context.timers.queue_bytes_max
-        self._backlog = 0, 0.0  # The commit index at some moment, and that moment.
+        self._target_index = 0  # Apply's lag is how long ago this was the commit index.
+        self._target_set_ms = 0.0
 
     @property
     def has_unsent(self) -> bool:
@@ -88,9 +98,9 @@ class Forwarder:
     def pace(self, applied: int) -> None:
         """Take less while apply lags. Commits never wait for it, so it could lag without end."""
         context = self._context
-        if applied >= min(self._backlog[0], context.log.commit):
-            self._backlog = context.log.commit, context.awake_ms
-        lag_ms = context.awake_ms - self._backlog[1]
+        if applied >= min(self._target_index, context.log.commit):
+            self._target_index, self._target_set_ms = context.log.commit, context.awake_ms
+        lag_ms = context.awake_ms - self._target_set_ms
         if lag_ms < _LAG_MS:
             self._bytes_max = context.timers.queue_bytes_max
         else:

@@ -1,4 +1,4 @@
-"""Linearizable reads without a clock.
+"""Linearizable reads without a clock: Raft's ReadIndex.
 
 A read waits for a barrier that began after it arrived. The primary names the last entry that any
 node can have committed, once it knows that a majority was still in its epoch after the question was
@@ -66,6 +66,7 @@ class ReadIndexRequests:
 
 
 def _place(epoch: int, index: int) -> int:
+    """One number that orders entries by epoch, and then by index."""
     return epoch << 64 | index
 
 

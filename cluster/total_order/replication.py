@@ -25,9 +25,11 @@ from kvstore_cluster.records import Entry
 
 @dataclass(slots=True)
 class _Replica:
-    sent: int
-    disk: int = 0
-    acked: int = 0
+    """What the primary knows of one replica. etcd's raft calls it `Progress`."""
+
+    sent: int  # Raft's nextIndex, less one.
+    disk: int = 0  # The id of the disk that `acked` is about.
+    acked: int = 0  # Raft's matchIndex.
     announced: int = 0  # How far it can commit on what it was last sent.
     awaited: int = 0  # Someone waits for it to get this far.
     due_ms: float = 0  # If nobody does, when it is next sent entries.
@@ -40,9 +42,9 @@ class Replication:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._replicas = context.per_peer("replicas", lambda: _Replica(context.log.tip.index))
-        self._inherited = context.log.tip.index
+        self._inherited = context.log.tip.index  # The last entry of earlier epochs.
         self._counted_durable = 0
-        self._primary_synced = 0
+        self._primary_synced = 0  # It rises only while two voters are a majority.
         self._quickest = context.peers[0] if context.peers else context.id
 
     @property
@@ -52,7 +54,7 @@ class Replication:
 
     @property
     def commit_bound(self) -> int:
-        """No node can have committed an entry beyond this one."""
+        """No node can have committed beyond this, not even a replica that commits by itself."""
         return max(self._context.log.commit, self._primary_synced)
 
     def acked(self, node: int) -> int:
@@ -73,6 +75,7 @@ class Replication:
                 replica.awaited = index
 
     def on_sequenced(self, entry: Entry) -> None:
+        """Hurry the entry to the nodes whose clients wait for it, and to at least one voter."""
         origins = {batch.origin for batch in entry.batches} - {self._context.id}
         if self._context.log.membership.disks.keys().isdisjoint(origins):
             origins.add(self._quickest)
@@ -81,10 +84,10 @@ class Replication:
 
     def on_tick(self, time_ms: int) -> None:
         for node, replica in self._replicas.items():
-            self._append(node, replica, [], time_ms)
+            self._send_append(node, replica, [], time_ms)
 
     def greet(self, node: int, time_ms: int) -> None:
-        self._append(node, self._replicas[node], [], time_ms)
+        self._send_append(node, self._replicas[node], [], time_ms)
 
     def disconnected(self, node: int) -> None:
         self._replicas[node].probing = True
@@ -109,7 +112,7 @@ class Replication:
         retry_at = max(message.index, replica.acked, self._context.log.base.index)
         if retry_at < replica.sent:
             replica.sent = retry_at
-            self._append(node, replica, [], time_ms)
+            self._send_append(node, replica, [], time_ms)
 
     def count_own_copy(self) -> None:
         log = self._context.log
@@ -130,15 +133,16 @@ class Replication:
                     or replica.sent < replica.awaited
                     or context.now_ms >= replica.due_ms
                 ):
-                    self._feed(node, replica, time_ms)
+                    self._send_entries(node, replica, time_ms)
                 else:
                     context.wake_soon = True
             if replica.announced < replica.sent and not replica.probing:
                 self._announce(node, replica)
 
     def _announce(self, node: int, replica: _Replica) -> None:
-        if (news := self._committable_at(node, replica)) > replica.announced:
-            replica.announced = news
+        """Tell a replica if it can commit more of the entries that it has been sent."""
+        if (index := self._committable_at(node, replica)) > replica.announced:
+            replica.announced = index
             self._context.send(node, CommitIndex(self._context.log.commit, self._primary_synced))
 
     def _committable_at(self, node: int, replica: _Replica) -> int:
@@ -147,12 +151,14 @@ class Replication:
         return min(replica.sent, self.commit_bound if votes else context.log.commit)
 
     def _replica_with(self, node: int, disk: int) -> _Replica:
+        """What an earlier disk of that node acknowledged no longer counts."""
         replica = self._replicas[node]
         if replica.disk != disk:
             replica.disk, replica.acked = disk, 0
         return replica
 
     def _count_copies(self) -> None:
+        """Commit the last entry that a majority has on disk, if it is of this epoch."""
         log = self._context.log
         disks = log.membership.disks
         copies = [r.acked for node, r in self._replicas.items() if disks.get(node) == r.disk]
@@ -166,8 +172,8 @@ class Replication:
     def _is_of_this_epoch(self, index: int) -> bool:
         return index > self._inherited
 
-    def _feed(self, node: int, replica: _Replica, time_ms: int) -> None:
-        """Send one message at most, so that a replica's catching up is spread over many steps."""
+    def _send_entries(self, node: int, replica: _Replica, time_ms: int) -> None:
+        """Send one message at most, so that a long backlog is spread over many steps."""
         log, timers = self._context.log, self._context.timers
         replica.probing |= replica.sent < log.base.index
         if replica.probing or replica.in_flight_bytes >= timers.window_bytes_max:
@@ -178,7 +184,7 @@ class Replication:
             size += entry.size
             if size >= timers.batch_bytes_max:
                 break
-        self._append(node, replica, entries, time_ms)
+        self._send_append(node, replica, entries, time_ms)
         replica.due_ms = self._context.now_ms + timers.soon_ms
         replica.in_flight.append((replica.sent, size))
         replica.in_flight_bytes += size
@@ -188,23 +194,25 @@ class Replication:
         alone = len(entry.batches) == 1 and entry.batches[0].origin == node
         return alone and entry.index == self._primary_synced == self._context.log.commit + 1
 
-    def _append(self, node: int, replica: _Replica, entries: list[Entry], time_ms: int) -> None:
+    def _send_append(
+        self, node: int, replica: _Replica, entries: list[Entry], time_ms: int
+    ) -> None:
         log = self._context.log
         previous = max(replica.sent, log.base.index)
-        replica.probing |= previous > replica.sent
+        replica.probing |= previous > replica.sent  # The entries that it needs have been cut.
         replica.sent = previous + len(entries)
         replica.announced = self._committable_at(node, replica)
         message = Append(
-            previous,
-            log.epoch_at(previous),
-            entries,
-            log.commit,
-            self._primary_synced,
-            time_ms,
-            log.base.index,
-            replica.disk,
-            replica.acked,
-            len(entries) == 1 and self._concerns_only(node, entries[0]),
-            log.epoch_id_at(previous),
+            previous_index=previous,
+            previous_epoch=log.epoch_at(previous),
+            entries=entries,
+            commit=log.commit,
+            primary_synced=self._primary_synced,
+            time_ms=time_ms,
+            base=log.base.index,
+            acked_disk=replica.disk,
+            acked=replica.acked,
+            ack_may_wait=len(entries) == 1 and self._concerns_only(node, entries[0]),
+            previous_epoch_id=log.epoch_id_at(previous),
         )
         self._context.send(node, message)

@@ -7,6 +7,7 @@ No timer fills an entry: it holds whatever arrived while the last ones were bein
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -40,31 +41,62 @@ class _Origin:
         return batch
 
 
+class Admission(Protocol):
+    """The application's way to hold commands back. kvstore's is `WriteAdmission`."""
+
+    is_checking: bool  # While it is not, commands are enqueued without it.
+    held_bytes: int
+
+    def admit(self, batch: CommandBatch) -> None:
+        """Pass each of these commands to `Sequencer.enqueue`, now or later."""
+
+
 class Sequencer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._origins: dict[tuple[int, int], _Origin] = {}
         self._queue: deque[CommandBatch] = deque()
         self._queue_bytes = 0
-        # If set, taken commands go to the gate, which calls `enqueue` when it sees fit.
-        self.gate: Callable[[CommandBatch], None] | None = None
-        self.held_bytes = 0  # At the gate.
+        self._epoch = context.log.hard_state.epoch
+        self._admission: Admission | None = None
         self._enqueued = 0
         self._epoch_id = 0
         self._after_batch: deque[tuple[int, Callable[[], None]]] = deque()
         self._after_index: deque[tuple[int, Callable[[], None]]] = deque()
 
+    def use_admission(self, admission: Admission) -> None:
+        self._admission = admission
+
     def on_forward(self, batch: CommandBatch) -> None:
-        context = self._context
+        context, admission = self._context, self._admission
         if batch.epoch != context.log.hard_state.epoch:
             return
-        if self._queue_bytes + self.held_bytes >= context.timers.queue_bytes_max:
+        held_bytes = admission.held_bytes if admission else 0
+        if self._queue_bytes + held_bytes >= context.timers.queue_bytes_max:
             return  # Not taken, so its origin will send it again.
         if (origin := self._origins.get((batch.origin, batch.boot))) is None:
             origin = self._origins[batch.origin, batch.boot] = _Origin()
         batch = origin.take(batch)
-        if batch.numbers:
-            (self.gate or self.enqueue)(batch)
+        if not batch.numbers:
+            return
+        if admission and admission.is_checking:
+            admission.admit(batch)
+        else:
+            self.enqueue(batch)
+
+    def enqueue_own(self, payload: bytes, time_ms: int) -> None:
+        """Enqueue a command that the primary made. With a `boot` of 0, no forwarder answers it."""
+        self.enqueue(
+            CommandBatch(
+                origin=self._context.id,
+                boot=0,
+                epoch=self._epoch,
+                heard_ms=time_ms,
+                oldest=0,
+                numbers=[0],
+                payloads=[payload],
+            )
+        )
 
     def enqueue(self, batch: CommandBatch) -> None:
         self._queue.append(batch)

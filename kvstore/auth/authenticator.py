@@ -9,18 +9,17 @@ from contextlib import contextmanager
 from hashlib import sha256
 from hmac import compare_digest
 
-from msgspec.structs import replace
-
 from kvstore.api import limits
 from kvstore.api.errors import KVError
 from kvstore.api.operations import Command, RevokeToken, SeedToken
 from kvstore.auth.caller import Caller
-from kvstore.state.access import AccessToken, id_of, refusal
+from kvstore.state.access import Access, AccessToken, id_of, refusal
 from kvstore.state.machine import decode_command, encode_command
 from kvstore.state.state import StateOwner
 from kvstore_cluster.member import Member
 
 _PROPOSE_TIMEOUT_MS = 2000
+_EXPIRY_CHECK_MS = 50
 
 End = Callable[[KVError], None]
 
@@ -41,14 +40,13 @@ class Authenticator:
         self._apply_loop = apply_loop
         self._admin_hash = bytes.fromhex(admin_hash) if admin_hash else None
         self._propose_at_ms = 0.0
-        self._tokens_expected = bool(
-            admin_hash
-        )  # By the setting, a peer or the log, whatever is applied.
+        # Whether the setting, a peer or the log says that tokens are in use, before the state does.
+        self._tokens_expected = bool(admin_hash)
         self._callers: dict[bytes, Caller] = {}  # By secret.
-        self._streams: dict[Caller, dict[End, None]] = {}
-        self._reviewed: object = None
+        self._streams: dict[Caller, dict[End, None]] = {}  # How to end each caller's streams.
+        self._reviewed: object = None  # What the streams were last checked against.
         # A restart takes the state back to its last flush, perhaps to before a revocation, or to
-        # before there were any tokens.
+        # before there were any tokens. So look for those in the part of the log yet to be applied.
         self._maybe_revoked: set[int] = set()
         self._admin_token_index = 0
         for index, action in _unapplied_actions(member):
@@ -63,10 +61,11 @@ class Authenticator:
 
     @property
     def is_seeded(self) -> bool:
-        return bool(self._apply_loop.machine.access.seeded)
+        """Whether the first admin token has been applied here."""
+        return bool(self._access.seeded)
 
     def tokens(self) -> list[AccessToken]:
-        stored = self._apply_loop.machine.access.tokens.values()
+        stored = self._access.tokens.values()
         live = (token for token in stored if not token.has_expired(self._context.clock_ms))
         return sorted(live, key=lambda token: (token.created_ms, token.hash))
 
@@ -94,30 +93,24 @@ class Authenticator:
 
     def find(self, secret: bytes) -> Caller | None:
         """None if this node knows of no such token, or it has expired or may be revoked."""
-        tokens, caller = self._apply_loop.machine.access.tokens, self._callers.get(secret)
-        if caller is None or (token := tokens.get(caller.id)) is not caller.token:
-            token = tokens.get(id_of(token_hash := sha256(secret).digest()))
-            if token is None or not compare_digest(token.hash, token_hash):
-                return None
-            if id_of(token_hash) in self._maybe_revoked:
-                return None
-            if len(self._callers) >= limits.TOKENS_MAX:
-                self._callers.clear()
-            caller = self._callers[secret] = Caller(token)
-        return None if token and token.has_expired(self._context.clock_ms) else caller
+        tokens, cached = self._apply_loop.machine.access.tokens, self._callers.get(secret)
+        is_current = cached and tokens.get(cached.id) is cached.token
+        caller = cached if is_current else self._look_up(secret)
+        if caller and caller.token and caller.token.has_expired(self._context.clock_ms):
+            return None
+        return caller
 
-    def on_caught_up(self) -> None:
+    def on_read_barrier(self) -> None:
         """After a read barrier, the state has every revocation that was committed."""
         self._maybe_revoked.clear()
 
     def allows(self, caller: Caller) -> bool:
-        """Whether one who was let in still would be."""
+        """Whether a caller that was authenticated earlier still would be."""
         if (token := caller.token) is None:
             return not self.is_on
         stored = self._apply_loop.machine.access.tokens.get(caller.id)
-        return (stored is token or stored == token) and not token.has_expired(
-            self._context.clock_ms
-        )
+        is_unchanged = stored is token or stored == token
+        return is_unchanged and not token.has_expired(self._context.clock_ms)
 
     def check(self, caller: Caller) -> None:
         if not self.allows(caller):
@@ -125,18 +118,15 @@ class Authenticator:
 
     def awaits_seeding(self, token_hash: bytes) -> bool:
         """Whether that is the admin token of this node's setting, and not yet in its state."""
-        admin_hash = self._admin_hash or b""
-        return (
-            compare_digest(admin_hash, token_hash)
-            and admin_hash not in self._apply_loop.machine.access.seeded
-        )
+        is_admin_token = compare_digest(self._admin_hash or b"", token_hash)
+        return is_admin_token and token_hash not in self._access.seeded
 
     @contextmanager
     def following(self, caller: Caller, end: End) -> Iterator[None]:
         """Call `end`, once, if the caller's token ends during the block."""
         (ends := self._streams.setdefault(caller, {}))[end] = None
         if not self.allows(caller):
-            self._reviewed = None
+            self._reviewed = None  # So that the next `advance` ends it.
         try:
             yield
         finally:
@@ -152,34 +142,45 @@ class Authenticator:
                 if peer.heartbeat and peer.heartbeat.node_info.needs_tokens:
                     self._tokens_expected = True
         if self._streams:
-            access = self._apply_loop.machine.access
-            expiring = access.next_expiry_ms <= self._context.clock_ms
-            present = (
-                access,
-                access.changes,
-                self._tokens_expected,
-                expiring and self._context.clock_ms // 50,
-            )
-            if present != self._reviewed:
-                self._reviewed = present
+            access, clock_ms = self._apply_loop.machine.access, self._context.clock_ms
+            # Check again when the tokens change; and every so often while one of them has expired.
+            expiry_round = clock_ms // _EXPIRY_CHECK_MS if access.next_expiry_ms <= clock_ms else 0
+            inputs = access, access.changes, self._tokens_expected, expiry_round
+            if inputs != self._reviewed:
+                self._reviewed = inputs
                 self._end_refused_streams()
 
     def on_tick(self) -> None:
-        member, seeded = self._member, self._apply_loop.machine.access.seeded
-        if (self._admin_hash or seeded) and not member.node_info.needs_tokens:
-            member.node_info = replace(member.node_info, needs_tokens=True)
+        """Tell peers how far the tokens here have got, and propose the setting's admin token."""
+        member, admin_hash, seeded = self._member, self._admin_hash, self._access.seeded
+        if (admin_hash or seeded) and not member.node_info.needs_tokens:
+            member.update_node_info(needs_tokens=True)
         if member.node_info.tokens_synced != self._synced:
-            member.node_info = replace(member.node_info, tokens_synced=self._synced)
-        if (
-            self._admin_hash
-            and self._admin_hash not in seeded
-            and self._context.now_ms >= self._propose_at_ms
-        ):
-            self._propose_admin_token(self._admin_hash)
+            member.update_node_info(tokens_synced=self._synced)
+        if admin_hash and admin_hash not in seeded and member.now_ms >= self._propose_at_ms:
+            self._propose_admin_token(admin_hash)
 
     def set_result(self, result: object) -> None:
-        """Of the seed. The next tick sees in the state whether it took effect."""
+        """The admin token's proposal is over. The next tick sees whether it took effect."""
         self._propose_at_ms = 0
+
+    @property
+    def _access(self) -> Access:
+        """What runs for every request spells this out, to save the call."""
+        return self._apply_loop.machine.access
+
+    def _look_up(self, secret: bytes) -> Caller | None:
+        """Hash a secret, find its token, and cache the caller."""
+        token_hash = sha256(secret).digest()
+        token = self._access.tokens.get(id_of(token_hash))
+        if token is None or not compare_digest(token.hash, token_hash):
+            return None
+        if id_of(token_hash) in self._maybe_revoked:
+            return None
+        if len(self._callers) >= limits.TOKENS_MAX:
+            self._callers.clear()
+        caller = self._callers[secret] = Caller(token)
+        return caller
 
     def _end_refused_streams(self) -> None:
         for caller in [caller for caller in self._streams if not self.allows(caller)]:

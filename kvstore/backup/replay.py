@@ -43,7 +43,7 @@ def replay(machine: Machine, entry: Entry, at: At | None) -> Steps[None]:
             for batch in entry.batches
         ]
         entry = replace(entry, batches=batches)
-    yield from machine.apply(entry, boot=-1, answer=lambda *_: None)
+    yield from machine.apply(entry)
     machine.vanished.clear()
     machine.locks.settled.clear()
 

@@ -5,6 +5,7 @@ has made durable. So after a crash the state and the rest of the log always meet
 may be ahead of the log's entries, but never of the cluster and epoch that the log has recorded.
 """
 
+from kvstore.node.host import Host
 from kvstore.node.lock_waiters import LockWaiters
 from kvstore.state.machine import Machine
 from kvstore.state.steps import SLICE, Steps
@@ -12,6 +13,7 @@ from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Snapshot
 from kvstore.storage.volume import Flusher, Volume
 from kvstore.storage.wal import Wal
+from kvstore_cluster import levels
 from kvstore_cluster.member import Member
 from kvstore_cluster.records import Entry, epoch_id_at
 from kvstore_cluster.waiting import Waitlist
@@ -25,6 +27,7 @@ class ApplyLoop:
         wal: Wal[Entry],
         volume: Volume,
         storage: StorageSettings,
+        host: Host,
     ) -> None:
         self.machine = machine
         self.revision_waiters = Waitlist()
@@ -32,6 +35,9 @@ class ApplyLoop:
         self.flusher = Flusher(volume, member.context, storage, machine.position.index)
         self._sync_began_ms: float | None = None
         self._member = member
+        self._context = member.context
+        self._host = host
+        self._format_level = levels.FIRST
         self._wal = wal
         self._volume = volume
         self._storage = storage
@@ -39,9 +45,13 @@ class ApplyLoop:
 
     def sync(self) -> bool:
         """Start making the log durable. Returns whether some of it became so on the spot."""
+        # Mark the directory before it holds anything that an older release would misread.
+        if (level := self._member.level) > self._format_level:
+            self._host.raise_format(level)
+            self._format_level = level
         if not (records := self._member.log.begin_sync()):
             return False
-        self._sync_began_ms = self._member.context.awake_ms
+        self._sync_began_ms = self._context.awake_ms
         if done := self._volume.sync(self._wal.prepare(records)):
             self.on_synced()
         return done
@@ -51,10 +61,10 @@ class ApplyLoop:
         self._member.log.end_sync()
 
     def on_tick(self) -> None:
-        member, context, machine = self._member, self._member.context, self.machine
+        member, context, machine = self._member, self._context, self.machine
         overdue_ms = context.awake_ms - context.timers.disk_timeout_ms
-        moved = self._sync_began_ms, self.flusher.progress_ms
-        member.stalled = any(ms is not None and ms < overdue_ms for ms in moved)
+        last_progress_ms = self._sync_began_ms, self.flusher.progress_ms
+        member.set_disk_stalled(any(ms is not None and ms < overdue_ms for ms in last_progress_ms))
         self.revision_waiters.expire(context.now_ms)
         self.lock_waiters.expire(context.now_ms)
         if (source := member.state_source) is not None:
@@ -87,6 +97,7 @@ class ApplyLoop:
         return False
 
     def on_flushed(self, snapshot: Snapshot) -> None:
+        """Cut the log behind the flush. What a replica still needs stays, up to a size limit."""
         self.flusher.progress_ms = None
         self.machine.tables.thaw(snapshot)
         wal, flushed, storage = self._wal, self.flusher.index, self._storage
@@ -94,6 +105,7 @@ class ApplyLoop:
         self._member.log.forget(max(unwanted, wal.cut(flushed, storage.log_bytes_max)))
 
     def would_advance(self, snapshot: Snapshot) -> bool:
+        """Whether a peer's state is of this node's history, further on, and safe to install."""
         state, member = Machine(snapshot).position, self._member
         shared = min(member.log.commit, state.index)
         same_history = member.log.agrees(shared, epoch_id_at(state.epoch_starts, shared))
@@ -122,6 +134,5 @@ class ApplyLoop:
             return False
         if not self.flusher.can_apply(machine, member.applied, self._may_flush):
             return False
-        entry, forwarder = member.log.entry(member.applied + 1), member.forwarder
-        self._applying = machine.apply(entry, forwarder.boot, forwarder.answer)
+        self._applying = machine.apply(member.log.entry(member.applied + 1), member.forwarder)
         return True

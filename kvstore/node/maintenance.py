@@ -27,8 +27,7 @@ class _Job:
         self._look = look
         self.look_at_ms = 0.0
 
-    def run(self, state: State) -> None:
-        now_ms = self._member.context.now_ms
+    def run(self, state: State, now_ms: float) -> None:
         self.look_at_ms = now_ms + self._pause_ms
         if command := self._look(state):
             self.look_at_ms = now_ms + _TIMEOUT_MS
@@ -37,7 +36,7 @@ class _Job:
 
     def set_result(self, result: object) -> None:
         failed = isinstance(result, Failure)
-        self.look_at_ms = self._member.context.now_ms + (self._pause_ms if failed else 0)
+        self.look_at_ms = self._member.now_ms + (self._pause_ms if failed else 0)
 
 
 class Maintenance:
@@ -46,28 +45,28 @@ class Maintenance:
         self._storage = storage
         self._jobs = _Job(member, 40, self._expiry), _Job(member, 250, self._trimming)
 
-    def advance(self, state: State) -> None:
-        if self._member.leading and self._member.context.clock_is_set:
+    def advance(self, state: State, now_ms: float) -> None:
+        if self._member.leading:
             for job in self._jobs:
-                if self._member.context.now_ms >= job.look_at_ms:
-                    job.run(state)
+                if now_ms >= job.look_at_ms and self._member.context.clock_is_set:
+                    job.run(state, now_ms)
 
     def _expiry(self, state: State) -> lease_commands.Expire | None:
         member = self._member
         tip = member.log.tip
-        quiet = state.leases.counters.live and member.time_ms - tip.time_ms >= _LEASE_ENTRY_MS
+        needs_entry = state.leases.counters.live and member.time_ms - tip.time_ms >= _LEASE_ENTRY_MS
         # A little in the past, so that a steady trickle of expiries shares its commands.
         clock_ms = member.discipline.surely_past_ms()
         due = lease_commands.any_due(
             state, clock_ms - _GATHER_MS, max(0, member.time_ms - _GATHER_MS)
         )
-        return lease_commands.Expire(clock_ms) if quiet or due else None
+        return lease_commands.Expire(clock_ms) if needs_entry or due else None
 
     def _trimming(self, state: State) -> Trim | None:
         member, storage = self._member, self._storage
-        cutoff_ms = max(0, member.context.clock_ms - storage.history_ms)
+        cutoff_ms = max(0, member.clock_ms - storage.history_ms)
         compacted_ms = hybrid.wall_ms(state.keys.counters.compacted_hlc)
-        cutoff_ms = max(cutoff_ms, min(compacted_ms, member.context.clock_ms - _COMPACTED_KEPT_MS))
+        cutoff_ms = max(cutoff_ms, min(compacted_ms, member.clock_ms - _COMPACTED_KEPT_MS))
         oldest = state.keys.oldest_above_floor()
         if (
             state.keys.counters.history_bytes > storage.history_bytes_max

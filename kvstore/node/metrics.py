@@ -9,7 +9,7 @@ _ROLES = ("primary", "replica", "electing", "joining")
 
 
 def measure(node: Node) -> list[Metric]:
-    view = status.describe(node.member, node.apply_loop.machine, {})
+    view = status.describe(node.member, node.state, {})
     return [*_of_cluster(view), *_of_progress(node, view), *_of_clients(node)]
 
 
@@ -58,7 +58,7 @@ def _of_cluster(view: status.Status) -> list[Metric]:
 
 
 def _of_progress(node: Node, view: status.Status) -> list[Metric]:
-    member, history_bytes = node.member, node.apply_loop.machine.keys.counters.history_bytes
+    member, history_bytes = node.member, node.state.keys.counters.history_bytes
     return [
         gauge("revision", "The revision that this node has applied.", view.revision),
         gauge("oldest_revision", "The oldest that can still be read.", view.oldest_revision),
@@ -68,13 +68,13 @@ def _of_progress(node: Node, view: status.Status) -> list[Metric]:
             "Members whose flags would found a second cluster if they lost their disks.",
             len(member.bootstrap.rivals),
         ),
-        gauge("disk_stalled", "Whether a write to disk is overdue.", member.stalled),
+        gauge("disk_stalled", "Whether a write to disk is overdue.", member.disk_is_stalled),
         gauge("disk_has_room", "Whether the disk has room for more.", member.node_info.has_room),
     ]
 
 
 def _of_clients(node: Node) -> list[Metric]:
-    transactions, leases = node.transaction_metrics, node.apply_loop.machine.leases.counters.live
+    transactions, leases = node.transaction_metrics, node.state.leases.counters.live
     return [
         gauge("watchers", "Watches that are open on this node.", len(node.hub.watchers)),
         gauge("leases", "Leases that are live in the cluster.", leases),

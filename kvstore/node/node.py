@@ -5,11 +5,11 @@ simulator drive it alike: report what happened, then call `advance`.
 """
 
 from random import Random
-from typing import Protocol
 
 from kvstore.auth.authenticator import Authenticator
 from kvstore.node import status
 from kvstore.node.apply_loop import ApplyLoop
+from kvstore.node.host import Host
 from kvstore.node.maintenance import Maintenance
 from kvstore.node.recovery import recover_log
 from kvstore.sessions.apply_loop import SessionApplyLoop
@@ -18,28 +18,16 @@ from kvstore.state.machine import Machine
 from kvstore.storage.settings import StorageSettings
 from kvstore.storage.volume import Volume
 from kvstore.storage.wal import Wal
-from kvstore.transactions.coordinator import Coordinator
+from kvstore.transactions.coordinator import CoordinatorOwner
 from kvstore.transactions.metrics import TransactionMetrics
 from kvstore.watches.hub import Hub
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.ntp import NtpClient
 from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.member import Member
-from kvstore_cluster.messages import Envelope
 from kvstore_cluster.records import Entry, Record
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Waiter
-
-
-class Host(Protocol):
-    def send(self, messages: list[tuple[int, Envelope]]) -> None:
-        """Send each to its node, or drop it."""
-
-    def note(self, line: str) -> None:
-        """Tell the operator."""
-
-    def raise_format(self, level: int) -> None:
-        """Mark the data directory, durably, so that a release below that level refuses it."""
 
 
 class Node:
@@ -55,6 +43,7 @@ class Node:
         storage: StorageSettings,
         ntp: NtpClient | None = None,
         admin_token_hash: str | None = None,
+        level_max: int = levels.NEWEST,
     ) -> None:
         self._host = host
         wal = Wal(ordered.files, storage.segment_bytes, Entry, Record)
@@ -66,77 +55,53 @@ class Node:
                 f"{log.tip.index - machine.position.index} later entries from the log"
             )
         self.member = Member(
-            log, machine.position, machine.digest, initial_peers, timers, random, ntp
+            log, machine.position, machine.digest, initial_peers, timers, random, ntp, level_max
         )
-        self.apply_loop = ApplyLoop(self.member, machine, wal, ordered, storage)
+        self.apply_loop = ApplyLoop(self.member, machine, wal, ordered, storage, host)
         self.authenticator = Authenticator(self.member, self.apply_loop, admin_token_hash)
         self.hub = Hub(lambda: self.apply_loop.machine)
         self.session_apply_loop = SessionApplyLoop(self.member, sessions, storage)
         self.sessions = SessionStore(self.member, self.session_apply_loop)
         self.transaction_metrics = TransactionMetrics()
         self._maintenance = Maintenance(self.member, storage)
-        self._coordinator: Coordinator | None = None
+        self._transactions = CoordinatorOwner(
+            self.member, self.apply_loop, self.transaction_metrics
+        )
         self.full_nodes: list[int] = []  # If any, too many disks are full to take more data.
         self._tick_waiters: list[Waiter] = []
         self._keeping_up = False
-        self._format = levels.FIRST
         self._next_tick_ms = 0.0
+
+    @property
+    def state(self) -> Machine:
+        """Ask again after each wait, because a state transfer replaces it."""
+        return self.apply_loop.machine
 
     def advance(self, now_ms: float, wall_ms: float) -> bool:
         """Do what there is to do. Call it for each heartbeat, and again soon if it returns True."""
-        member = self.member
+        member, host = self.member, self._host
         member.advance(now_ms, wall_ms)
-        self._send()  # Before our own sync, so that the replicas' can overlap it.
-        while self._sync():
+        member.send_outputs(host)  # Before our own sync, so that the replicas' can overlap it.
+        while self.apply_loop.sync():
             member.advance(now_ms, wall_ms)
-            self._send()
+            member.send_outputs(host)
         if now_ms >= self._next_tick_ms:
             self._tick(now_ms)
         more = self.apply_loop.advance()
         self.authenticator.advance()
         if self.session_apply_loop.has_work:
             more |= self.session_apply_loop.advance()
-            self._send()
-        self._maintenance.advance(self.apply_loop.machine)
+            member.send_outputs(host)
+        self._maintenance.advance(self.apply_loop.machine, now_ms)
         if self.hub.watchers:
             more |= self.hub.advance(now_ms, self._keeping_up)
-        return self._coordinate() or more or member.can_forward
+        return self._transactions.advance() or more or member.can_forward
 
     def on_next_tick(self, waiter: Waiter) -> None:
         self._tick_waiters.append(waiter)
 
-    def _sync(self) -> bool:
-        if (level := self.member.context.level) > self._format:
-            self._host.raise_format(level)
-            self._format = level
-        return self.apply_loop.sync()
-
-    def _coordinate(self) -> bool:
-        """Interactive transactions cost nothing until the first, and end with their primary."""
-        leading = self.member.leading
-        if self._coordinator and self._coordinator.primary is not leading:
-            self._coordinator.on_deposed()
-            self._coordinator = None
-        if leading and leading.calls and not self._coordinator:
-            self._coordinator = Coordinator(
-                self.member, leading, self.apply_loop, self.transaction_metrics
-            )
-        if vanished := self.apply_loop.machine.vanished:
-            if self._coordinator:
-                self._coordinator.on_vanished(vanished)
-            vanished.clear()
-        return self._coordinator is not None and self._coordinator.advance()
-
-    def _send(self) -> None:
-        context = self.member.context
-        if context.outbox:
-            outbox, context.outbox = context.outbox, []
-            self._host.send(outbox)
-        while context.notes:
-            self._host.note(context.notes.pop(0))
-
     def _tick(self, now_ms: float) -> None:
-        self._next_tick_ms = now_ms + self.member.context.timers.tick_ms * 1.5
+        self._next_tick_ms = now_ms + self.member.timers.tick_ms * 1.5
         self.apply_loop.on_tick()
         self.session_apply_loop.on_tick()
         self.full_nodes = status.full_nodes(self.member)

@@ -3,13 +3,11 @@
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from kvstore.api.version import __version__
 from kvstore.state.machine import Machine
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.member import Member
-from kvstore_cluster.messages import NodeInfo
 
 Role = Literal["primary", "replica", "electing", "joining"]
 
@@ -110,17 +108,15 @@ def describe_time(member: Member) -> Time:
     )
 
 
-def node_info_of(member: Member, url: str, has_room: bool) -> NodeInfo:
+def refresh_node_info(member: Member, url: str, has_room: bool) -> None:
+    """Update what this node's heartbeats tell its peers."""
     context, interval = member.context, member.discipline.interval()
-    offset_ms = context.clock_ms - context.wall_ms if context.clock_is_set else None
-    error_ms = interval and (interval[1] - interval[0]) / 2
-    return replace(
-        member.node_info,
+    member.update_node_info(
         url=url,
         version=__version__,
         has_room=has_room,
-        clock_offset_ms=offset_ms,
-        clock_error_ms=error_ms,
+        clock_offset_ms=context.clock_ms - context.wall_ms if context.clock_is_set else None,
+        clock_error_ms=(interval[1] - interval[0]) / 2 if interval else None,
     )
 
 
@@ -129,7 +125,7 @@ def _seconds(ms: float | None) -> float | None:
 
 
 def role_of(member: Member) -> Role:
-    if not (member.context.voting or member.context.id in member.log.membership.read_only):
+    if not (member.is_voter or member.id in member.log.membership.read_only):
         return "joining"
     if member.bully.primary is None:
         return "electing"
@@ -140,8 +136,8 @@ def full_nodes(member: Member) -> list[int]:
     """The voters whose disks are nearly full, if those with space left are not a majority."""
     voters = member.detector.voters_in_touch()
     has_space = {node: heartbeat.node_info.has_room for node, heartbeat in voters.items()}
-    if member.context.voting:
-        has_space[member.context.id] = member.node_info.has_room
+    if member.is_voter:
+        has_space[member.id] = member.node_info.has_room
     if sum(has_space.values()) >= member.log.membership.majority:
         return []
     return sorted(node for node in has_space if not has_space[node])

@@ -49,15 +49,15 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._process_metrics = ProcessMetrics(settings.data)
-        self._awake = False
+        self._advance_is_scheduled = False
         self._timer_set = False
-        self._told_on_joining = initial_peers.addresses
-        self._flagged = settings.initial_peers.addresses
+        self._addresses_from_join = initial_peers.addresses
+        self._known_cluster = initial_peers.cluster
+        self._addresses_from_flags = settings.initial_peers.addresses
         links = PeerLinks(settings.certificates)
         self.peers = PeerConnections(
             settings.id, self.dialable, settings.timers, self, self._serve_state, links
         )
-        self.send = self.peers.send
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
         self._ntp = NtpClient(servers, settings.ntp_poll_ms, random) if servers else None
         self.node = node = Node(
@@ -72,10 +72,9 @@ class Driver:
             self._ntp,
             settings.admin_token_hash,
         )
-        self._receive = node.member.receive
-        self._trace = Trace(settings.trace, node.member, self.send) if settings.trace else None
-        if self._trace:
-            self.send, self._receive = self._trace.send, self._trace.receive
+        self._trace = (
+            Trace(settings.trace, node.member, self.peers.send) if settings.trace else None
+        )
         self._state_transfer = StateTransfer(self.dialable, links, node, ordered, sessions)
         self.service = Service(node, self)
         self._backups = Backups(node, ordered, sessions, self.wake)
@@ -85,29 +84,25 @@ class Driver:
 
     @property
     def cluster(self) -> int:
-        return self.node.member.log.hard_state.cluster
+        return self.node.member.cluster
 
     @property
     def level(self) -> int:
-        return self.node.member.context.level
+        return self.node.member.level
 
     def peer_addresses(self) -> dict[int, str]:
-        """Where each node is. The flags override the membership, and that what was heard."""
-        member, known = self.node.member, dict(self._told_on_joining)
+        """Where each node is. The flags count first, and then the newest membership known."""
+        member, known = self.node.member, dict(self._addresses_from_join)
         heard = [
             peer.heartbeat.membership for peer in member.detector.peers.values() if peer.heartbeat
         ]
         for membership in sorted([*heard, member.log.membership], key=lambda it: it.index):
             known |= {node: address for node, address in membership.addresses.items() if address}
-        return known | self._flagged
+        return known | self._addresses_from_flags
 
     def dialable(self) -> dict[int, Address]:
         member, known = self.node.member, self.peer_addresses()
-        nodes = (
-            member.context.peers
-            if member.log.hard_state.cluster
-            else known.keys() - {member.context.id}
-        )
+        nodes = member.peers if member.cluster else known.keys() - {member.id}
         return {node: addresses.parse(known[node]) for node in nodes if known.get(node)}
 
     def measure(self) -> list[Metric]:
@@ -141,9 +136,7 @@ class Driver:
         self.spawn(self._process_metrics.watch_disk())
         self.spawn(self.peers.keep_connected())
         member = self.node.member
-        if settings.join and not (
-            member.log.membership.index or member.context.initial_peers.cluster
-        ):
+        if settings.join and not (member.log.membership.index or self._known_cluster):
             self.spawn(self._join())
         if directory := settings.backup_dir:
             every_s = settings.backup_every_ms / 1000
@@ -154,7 +147,9 @@ class Driver:
 
     async def stop(self) -> None:
         await self._store_progress()
-        self._awake = True  # For good: nothing wakes the node again.
+        self._advance_is_scheduled = (
+            True  # It stays set, so that `wake` never schedules the node again.
+        )
         for task in self._tasks:
             task.cancel()
         self.peers.close()
@@ -162,8 +157,8 @@ class Driver:
 
     def wake(self) -> None:
         """Advance the node once all that is ready in this turn of the loop has been handed in."""
-        if not self._awake:
-            self._awake = True
+        if not self._advance_is_scheduled:
+            self._advance_is_scheduled = True
             self._loop.call_soon(self._advance)
 
     def now_ms(self) -> float:
@@ -184,7 +179,7 @@ class Driver:
 
     def fail(self, error: BaseException) -> NoReturn:
         if isinstance(error, Forked):
-            self._disk.mark_forked(error, self.node.apply_loop.machine)
+            self._disk.mark_forked(error, self.node.state)
         self._disk.start_again_if_damaged(error, self.node.member.leaving)
         if isinstance(error, Evicted | SettingsError):
             log.error("stopping: %s", error)
@@ -194,11 +189,16 @@ class Driver:
             log.error("stopping: internal error", exc_info=error)
         os._exit(1)
 
+    def send(self, messages: list[tuple[int, Envelope]]) -> None:
+        (self._trace or self.peers).send(messages)
+
     def on_messages(self, node: int, envelopes: list[Envelope]) -> None:
+        member = self.node.member
+        receiver = self._trace or member
         try:
-            self.node.member.detector.heard(node)
+            member.detector.heard(node)
             for envelope in envelopes:
-                self._receive(node, envelope)
+                receiver.receive(node, envelope)
         except Exception as error:
             self.fail(error)
         self.wake()
@@ -213,18 +213,19 @@ class Driver:
         self._disk.raise_format(level)
 
     def _advance(self) -> None:
-        self._awake = False
+        self._advance_is_scheduled = False
         try:
             if self.node.advance(now_ms(), time.time() * 1000):
                 self.wake()
         except Exception as error:
             self.fail(error)
-        if self.node.member.context.wake_soon and not self._timer_set:
+        if not self._timer_set and self.node.member.wants_soon_timer:
             self._timer_set = True
             self._loop.call_later(self._settings.timers.soon_ms / 1000, self._on_timer)
 
     def _on_timer(self) -> None:
-        self._timer_set = self.node.member.context.wake_soon = False
+        self._timer_set = False
+        self.node.member.on_soon_timer()
         self.wake()
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
@@ -244,16 +245,16 @@ class Driver:
     async def _join(self) -> None:
         from kvstore.server.join import ask_to_join  # Its HTTP client is slow to load.
 
-        self._told_on_joining = await ask_to_join(self._settings)
+        self._addresses_from_join = await ask_to_join(self._settings)
 
     async def _tick(self) -> None:
         """Wake the node only when a heartbeat is due: waking is most of what idling costs."""
         member = self.node.member
         while True:
-            member.context.quick_disk = self._volumes[0].syncer.quick
+            member.set_disk_quick(self._volumes[0].syncer.quick)
             if self._trace:  # A node that is alone sends nothing that would prompt it.
                 self._trace.observe()
-            if not self._awake:
+            if not self._advance_is_scheduled:
                 self._advance()
             await self._process_metrics.sleep(max(member.heartbeat_due_ms - now_ms(), 1) / 1000)
 

@@ -61,14 +61,9 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     try:
         await _listen(driver.peers.accept, settings.peer_address)
     except SettingsError as error:
-        if (
-            settings.peer_listen
-            or settings.peers
-            or settings.join
-            or driver.node.member.context.peers
-        ):
+        if settings.peer_listen or settings.peers or settings.join or driver.node.member.peers:
             raise
-        driver.node.member.context.address = ""
+        driver.node.member.set_not_listening()
         log.warning("no other node can join this one: %s", error)
     driver.start()
     if settings.certificates:
@@ -119,7 +114,7 @@ async def _listen_with_copies(protocol: _Factory, address: Address) -> list[asyn
 
 async def _hand_over_role(driver: Driver, settings: Settings) -> None:
     member = driver.node.member
-    member.leaving = True
+    member.start_leaving()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout((LEAVING_GRACE + 2 * DRAIN) * settings.timers.timeout_ms / 1000):
             while member.is_needed_for_handover():

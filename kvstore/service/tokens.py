@@ -98,4 +98,4 @@ class TokenService:
             raise Unavailable(
                 "this node does not know the access token, and could not ask a majority in time"
             )
-        self._authenticator.on_caught_up()
+        self._authenticator.on_read_barrier()

@@ -115,7 +115,7 @@ class SessionApplyLoop:
         if self.writers.has_unsent and not self._syncing:
             self.writers.stamp_next(self.state.saved.hlc)
         if hold_back.ready and not self._syncing:
-            self._syncing, hold_back.ready = Delivered(self._durable + 1, hold_back.ready), []
+            self._syncing = Delivered(self._durable + 1, hold_back.take_ready())
             if self._volume.sync(self._wal.prepare([self._syncing])):
                 self.on_synced()
         if self._causal.stirred:
@@ -156,7 +156,7 @@ class SessionApplyLoop:
     def on_flushed(self, snapshot: Snapshot) -> None:
         self.flusher.progress_ms = None
         self.state.tables.thaw(snapshot)
-        self._causal.kept = saved_in(snapshot).vector
+        self._causal.on_flushed(saved_in(snapshot).vector)
         needed = self.flusher.index if self._merge_index is None else self._merge_index
         self._wal.cut(needed, self._settings.log_keep_bytes)
 

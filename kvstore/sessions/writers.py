@@ -60,7 +60,7 @@ class Writers:
         if (slot := causal.slot) is None:
             return
         if self.sent and context.now_ms < self._next_ms:  # Gather more while the last is copied.
-            context.wake_soon = True
+            context.request_soon_timer()
             return
         self._next_ms = context.now_ms + context.timers.soon_ms
         if seen_hlc < hybrid.at(context.clock_ms + _FAR_FUTURE_MS):

@@ -3,8 +3,6 @@
 A command that fails has an outcome like any other, changes nothing, and never stops a node.
 """
 
-from collections.abc import Callable
-
 import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
@@ -34,7 +32,7 @@ from kvstore.state.steps import Steps
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import CommandBatch, Entry, EpochStart, Position, with_epoch_start
-from kvstore_cluster.total_order.forwarder import takes_effect
+from kvstore_cluster.total_order.forwarder import Proposer, takes_effect
 from kvstore_cluster.waiting import Failure
 
 _TRIM_ROWS_MAX = 20_000  # Per command, so that writes get their turn during a large backlog.
@@ -84,8 +82,8 @@ def administer(action: _Administration, state: State, now_ms: int) -> Result:
 
 
 class Machine(State):
-    def apply(self, entry: Entry, boot: int, answer: Callable[[int, object], None]) -> Steps[None]:
-        """Apply an entry, and `answer` by number the commands that came from `boot`."""
+    def apply(self, entry: Entry, proposer: Proposer | None = None) -> Steps[None]:
+        """Apply an entry, and give `proposer` the outcomes of its own commands."""
         assert entry.index == self.position.index + 1
         epoch_starts = self.position.epoch_starts
         if entry.epoch_id:
@@ -95,12 +93,12 @@ class Machine(State):
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
         for batch in entry.batches:
-            ours = batch.boot == boot
+            waiting = proposer if proposer and batch.boot == proposer.boot else None
             if takes_effect(batch, entry):
-                yield from self._apply_batch(batch, entry, answer if ours else None)
-            elif ours:
+                yield from self._apply_batch(batch, entry, waiting)
+            elif waiting:
                 for number in batch.numbers:
-                    answer(number, Failure.UNAVAILABLE)
+                    waiting.answer(number, Failure.UNAVAILABLE)
         self.outcomes.end_entry(entry.time_ms)
         self.fresh_bytes += entry.size
         membership = entry.membership or self.position.membership
@@ -111,7 +109,7 @@ class Machine(State):
             self.leases.counters.start_digest()
 
     def _apply_batch(
-        self, batch: CommandBatch, entry: Entry, answer: Callable[[int, object], None] | None
+        self, batch: CommandBatch, entry: Entry, proposer: Proposer | None
     ) -> Steps[None]:
         put, tokens, seeded = self.keys.put, self.access.tokens, self.access.seeded
         leases: tuple[int, ...]
@@ -134,8 +132,8 @@ class Machine(State):
                 outcome = Outcome(DONE, put(action.key, action.value, action.type, entry.hlc))
             else:
                 outcome = yield from self._run(command, entry, token, leases)
-            if answer:
-                answer(number, outcome)
+            if proposer:
+                proposer.answer(number, outcome)
             if count % 64 == 0:
                 yield 64
         yield len(batch.numbers) % 64

@@ -7,5 +7,5 @@ locks, and for the plain writes among them:
   - a read is granted only when the writes already sequenced on its keys have been applied.
 
 Read `locks` for the table that holds those rules, `transaction` for the three modes on top of it,
-and `gate` for plain writes. `coordinator` keeps them all moving.
+and `admission` for plain writes. `coordinator` keeps them all moving.
 """

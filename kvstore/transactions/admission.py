@@ -1,12 +1,11 @@
 """The way into the log while transactions hold locks.
 
-A plain write waits like a transaction that begins and ends at once. While no transaction can hold
-a lock the gate stands open and batches pass undecoded; when it closes, those that are not yet
-applied count as writing every key.
+A plain write waits like a transaction that begins and ends at once. While no open transaction takes
+locks, nothing is checked and batches enter the log undecoded. So when checking starts, the commands
+that are not yet applied count as writing every key.
 """
 
 import sys
-from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -33,40 +32,33 @@ class WriteAdmission:
         self._sequencer = sequencer
         self._locks = locks
         self._timestamps = timestamps
-        self._closers = 0
-
-    @property
-    def is_open(self) -> bool:
-        return not self._closers
+        self._locking_transactions = 0
+        self.is_checking = False
+        self.held_bytes = 0  # Of the commands that wait for locks.
+        sequencer.use_admission(self)
 
     def new_owner(self, transaction: str | None = None) -> Owner:
         return Owner(
             self._timestamps.next(self._context.log.tip.hlc, self._context.clock_ms), transaction
         )
 
-    def close(self) -> None:
-        """Count one more transaction that takes locks."""
-        self._closers += 1
-        if self._closers == 1:
-            self._sequencer.gate = self._on_batch
+    def add_locking_transaction(self) -> None:
+        self._locking_transactions += 1
+        if not self.is_checking:
+            self.is_checking = True
             self._hold_until_applied(self.new_owner(), [Range(b"", END)])
 
-    def open(self) -> None:
-        self._closers -= 1
-        if not self._closers:
-            self._sequencer.gate = None
+    def remove_locking_transaction(self) -> None:
+        self._locking_transactions -= 1
+        self.is_checking = self._locking_transactions > 0
 
-    def sequence(self, owner: Owner, touched: Footprint | None, batch: CommandBatch) -> None:
-        """Let in a command whose final request was granted; or, while the gate is open, any."""
-        self._sequencer.enqueue(batch)
-        if touched:
-            self._timestamps.note(owner, touched)
-            self._hold_until_applied(owner, merged(touched.writes + touched.appends))
+    def on_sequenced(self, owner: Owner, touched: Footprint) -> None:
+        """A command whose locks were granted is enqueued. Readers of its writes must wait."""
+        self._timestamps.note(owner, touched)
+        self._hold_until_applied(owner, merged(touched.writes + touched.appends))
 
-    def after_applied(self, call: Callable[[], None]) -> None:
-        self._sequencer.after_applied(call)
-
-    def _on_batch(self, batch: CommandBatch) -> None:
+    def admit(self, batch: CommandBatch) -> None:
+        """Enqueue each command on its own, as soon as no transaction's lock is in its way."""
         for number, payload in zip(batch.numbers, batch.payloads, strict=True):
             command = decode_command(payload)
             if isinstance(command, Command) and (unblocked := self._without_blocked(command)):
@@ -78,7 +70,7 @@ class WriteAdmission:
             owner, touched = self.new_owner(), footprint(command)
             wants = wants_of(touched.reads, touched.writes, touched.appends)
             let_in = partial(self._let_in, owner, touched, alone)
-            self._sequencer.held_bytes += len(payload)
+            self.held_bytes += len(payload)
             if self._locks.acquire(Request(owner, wants, True, let_in)):
                 let_in()
 
@@ -97,9 +89,10 @@ class WriteAdmission:
         return any(self._locks.blockers(last_in_line))
 
     def _let_in(self, owner: Owner, touched: Footprint, batch: CommandBatch) -> None:
-        self._sequencer.held_bytes -= batch.size
-        self.sequence(owner, touched, batch)
+        self.held_bytes -= batch.size
+        self._sequencer.enqueue(batch)
+        self.on_sequenced(owner, touched)
 
     def _hold_until_applied(self, owner: Owner, writes: list[Span]) -> None:
         self._locks.sequenced(owner, writes)
-        self.after_applied(partial(self._locks.applied, owner, writes))
+        self._sequencer.after_applied(partial(self._locks.applied, owner, writes))

@@ -42,6 +42,30 @@ _RETURN_TRIP_MS = 150  # A wait ends this much early, so that its caller hears w
 _STEP_OVERHEAD_BYTES = 256
 
 
+class CoordinatorOwner:
+    """Starts a coordinator for the first call that a primary gets, and ends it with the primary."""
+
+    def __init__(self, member: Member, apply_loop: StateOwner, metrics: TransactionMetrics) -> None:
+        self._member = member
+        self._apply_loop = apply_loop
+        self._metrics = metrics
+        self.coordinator: Coordinator | None = None
+
+    def advance(self) -> bool:
+        """Returns whether anything happened, so that the protocols may have more to do."""
+        leading = self._member.leading
+        if self.coordinator and self.coordinator.primary is not leading:
+            self.coordinator.on_deposed()
+            self.coordinator = None
+        if leading and leading.calls and not self.coordinator:
+            self.coordinator = Coordinator(self._member, leading, self._apply_loop, self._metrics)
+        if vanished := self._apply_loop.machine.vanished:
+            if self.coordinator:
+                self.coordinator.on_vanished(vanished)
+            vanished.clear()
+        return self.coordinator is not None and self.coordinator.advance()
+
+
 class Coordinator:
     def __init__(
         self, member: Member, primary: Primary, apply_loop: StateOwner, metrics: TransactionMetrics
@@ -49,13 +73,18 @@ class Coordinator:
         self.primary = primary
         self._member = member
         self._context = member.context
-        self._apply_loop = apply_loop
         self._metrics = metrics
-        self._locks = LockTable(lambda: member.context.now_ms, metrics.lock_waits)
+        self._locks = LockTable(lambda: self._context.now_ms, metrics.lock_waits)
         self._timestamps = TimestampCache()
-        admission = WriteAdmission(member.context, primary.sequencer, self._locks, self._timestamps)
+        admission = WriteAdmission(self._context, primary.sequencer, self._locks, self._timestamps)
         self._shared = Shared(
-            member, apply_loop, self._locks, self._timestamps, admission, self._on_wait
+            member,
+            primary.sequencer,
+            apply_loop,
+            self._locks,
+            self._timestamps,
+            admission,
+            self._on_wait,
         )
         self._open: dict[int, OpenTransaction] = {}  # By nonce, oldest first.
         self._by_owner: dict[Owner, OpenTransaction] = {}
@@ -70,15 +99,15 @@ class Coordinator:
         primary, now_ms = self.primary, self._context.now_ms
         busy = primary.sequencer.report_applied(self._member.applied)
         if primary.calls:
-            busy, arrived, primary.calls = True, primary.calls, []
-            for node, message in arrived:
+            busy = True
+            for node, message in primary.take_calls():
                 self._on_call((node, message.number), message)
         if self._open and now_ms >= self._sweep_at_ms:
             busy, self._sweep_at_ms = True, now_ms + self._context.timers.heartbeat_ms
             self._sweep()
         if busy := busy or bool(self._runnable):
             self._run_tasks()
-            primary.handover.waits_for_application = bool(self._open)
+            primary.handover.set_application_busy(bool(self._open))
         return busy
 
     def on_vanished(self, keys: list[bytes]) -> None:
@@ -112,8 +141,8 @@ class Coordinator:
     def _on_begin(self, caller: CallId, message: PrimaryCall, begin: Begin) -> None:
         if open_transaction := self._open.get(begin.nonce):
             self._on_step(caller, message, open_transaction, begin.step, None)
-        elif ending := self._finished.of_nonce(begin.nonce):
-            self._answer(caller, ending)
+        elif reply := self._finished.of_nonce(begin.nonce):
+            self._answer(caller, reply)
         elif len(self._open) >= limits.TRANSACTIONS_MAX or self._size >= limits.OPEN_BYTES_MAX:
             raise Overloaded("too many transactions are open; slow down")
         elif self.primary.handover.successor is None:  # Or else it is sent again, to the next.
@@ -132,10 +161,9 @@ class Coordinator:
     def _on_continue(self, caller: CallId, message: PrimaryCall, call: Continue | Abort) -> None:
         open_transaction = self._open.get(call.transaction.nonce)
         if not open_transaction or open_transaction.transaction.id != call.transaction:
-            if (
-                call.transaction.epoch <= self._context.log.hard_state.epoch
-            ):  # Or else we are deposed.
-                self._look_up_ending(caller, call)
+            # A transaction of a later epoch is the next primary's to answer for.
+            if call.transaction.epoch <= self._context.log.hard_state.epoch:
+                self._answer_finished(caller, call)
             return
         calls.check_owner(call, open_transaction.transaction.token)
         if isinstance(call, Continue):
@@ -146,9 +174,9 @@ class Coordinator:
                 Cause.CLIENT,
                 Conflict("the transaction was aborted by its client"),
             )
-            self._look_up_ending(caller, call)
+            self._answer_finished(caller, call)
         else:  # Too late. The answer is whatever the commit's is.
-            self._shared.admission.after_applied(partial(self._look_up_ending, caller, call))
+            self.primary.sequencer.after_applied(partial(self._answer_finished, caller, call))
 
     def _on_step(
         self,
@@ -158,6 +186,7 @@ class Coordinator:
         step: TransactionStep,
         beginning: Steps[Outcome] | None,
     ) -> None:
+        """Start a step. A repeat joins the task that is running, or gets the reply again."""
         task, now_ms = open_transaction.task, self._context.now_ms
         open_transaction.active_ms = now_ms
         if task and task.commits == step.commit and (step.commit or task.number == step.number):
@@ -195,16 +224,16 @@ class Coordinator:
             open_transaction.active_ms = self._context.now_ms
             self._send(task.callers, packed)
 
-    def _look_up_ending(self, caller: CallId, call: Continue | Abort) -> None:
+    def _answer_finished(self, caller: CallId, call: Continue | Abort) -> None:
+        """Say how a transaction ended. A new primary must first apply what the last committed."""
+
         def look() -> Steps[Outcome]:
-            if self._apply_loop.machine.position.epoch < self._context.log.hard_state.epoch:
+            if self._shared.state.position.epoch < self._context.log.hard_state.epoch:
                 try:
                     yield from pass_barrier(self._member, lambda: self._runnable.setdefault(task))
                 except Unavailable:  # This very call may have reached the last primary.
                     raise OutcomeUnknown("the new primary cannot tell yet; ask again") from None
-            return self._finished.answer(
-                call, self._apply_loop.machine.outcomes, self._member.time_ms
-            )
+            return self._finished.answer(call, self._shared.state.outcomes, self._member.time_ms)
 
         task: Task = Task(look(), 0, partial(self._answer, caller))
         self._runnable[task] = None
@@ -232,7 +261,7 @@ class Coordinator:
             task.on_done(stop.value)
         except KVError as error:
             self._runnable.pop(task, None)
-            task.on_done(Outcome.of_error(error, self._apply_loop.machine.revision))
+            task.on_done(Outcome.of_error(error, self._shared.state.revision))
         else:
             task.on_pause()
         return work
@@ -255,26 +284,27 @@ class Coordinator:
                 self._abort(self._by_owner[victim], Cause.DEADLOCK, error)
 
     def _sweep(self) -> None:
+        """Abort the transactions that are past a limit, or whose token has ended."""
         now_ms = self._context.now_ms
         for open_transaction in list(self._open.values()):
             owner, task = open_transaction.transaction.owner, open_transaction.task
             if open_transaction.transaction.sequenced:
                 continue
-            if not self._apply_loop.machine.access.admits(
-                token := open_transaction.transaction.token
-            ):
+            token = open_transaction.transaction.token
+            if not self._shared.state.access.admits(token):
                 self._abort(open_transaction, Cause.ERROR, _aborted(refusal(token).message))
             elif reason := open_transaction.overdue(now_ms, partial(self._locks.is_awaited, owner)):
                 self._abort(open_transaction, Cause.ABANDONED, _aborted(reason))
             elif task and now_ms >= task.deadline_ms:
                 self._abort(open_transaction, Cause.TIMEOUT, self._timed_out(owner))
-        self._abort_mere_readers()
+        self._abort_blocking_readers()
         while oldest := self._timestamps.prune():
             error = _aborted("too many keys were touched since it began")
             self._abort(self._by_owner[oldest], Cause.LIMIT, error)
 
-    def _abort_mere_readers(self) -> None:
-        tokens, now_ms = self._apply_loop.machine.access.tokens, self._context.now_ms
+    def _abort_blocking_readers(self) -> None:
+        """A token that may only read a key must not keep its writers waiting for long."""
+        tokens, now_ms = self._shared.state.access.tokens, self._context.now_ms
         limited = [
             (owner, token)
             for owner, open_transaction in self._by_owner.items()
@@ -301,7 +331,7 @@ class Coordinator:
         transaction = open_transaction.transaction
         if transaction.sequenced:
             return True
-        open_transaction.size += size and size + _STEP_OVERHEAD_BYTES
+        open_transaction.size += size + _STEP_OVERHEAD_BYTES if size else 0
         charge = transaction.weigh(open_transaction.size)
         self._size += charge - open_transaction.charge
         open_transaction.charge = charge
@@ -314,16 +344,14 @@ class Coordinator:
 
     def _abort(self, open_transaction: OpenTransaction, cause: Cause, error: KVError) -> None:
         assert not open_transaction.transaction.sequenced
-        self._end(
-            open_transaction, cause, Outcome.of_error(error, self._apply_loop.machine.revision)
-        )
+        self._end(open_transaction, cause, Outcome.of_error(error, self._shared.state.revision))
 
     def _end(
         self, open_transaction: OpenTransaction, cause: Cause | None, outcome: Outcome
     ) -> None:
         transaction, packed = open_transaction.transaction, self._pack(outcome)
         self._metrics.on_end(transaction.mode, cause)
-        transaction.let_go()
+        transaction.release_all()
         del self._open[transaction.id.nonce], self._by_owner[transaction.owner]
         self._size -= open_transaction.charge
         # This also stops a late copy of its begin.

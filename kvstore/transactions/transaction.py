@@ -31,7 +31,7 @@ from kvstore.state.evaluation import Evaluation
 from kvstore.state.machine import encode_command
 from kvstore.state.results import Committed, Outcome, Result, StepDone
 from kvstore.state.spans import Span, SpanIndex, covers, first_key
-from kvstore.state.state import StateOwner
+from kvstore.state.state import State, StateOwner
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 from kvstore.transactions.admission import WriteAdmission
@@ -41,7 +41,7 @@ from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
 from kvstore.transactions.timestamp_cache import TimestampCache
 from kvstore.transactions.workspace import Workspace
 from kvstore_cluster.member import Member
-from kvstore_cluster.records import CommandBatch
+from kvstore_cluster.total_order.sequencer import Sequencer
 
 PARKED = -1
 
@@ -53,11 +53,16 @@ class Shared:
     """What the transactions of one primary share."""
 
     member: Member
+    sequencer: Sequencer
     apply_loop: StateOwner
     locks: LockTable
     timestamps: TimestampCache
     admission: WriteAdmission
     on_wait: Callable[[Owner], None]
+
+    @property
+    def state(self) -> State:
+        return self.apply_loop.machine
 
 
 class Signal:
@@ -79,8 +84,9 @@ class Signal:
 
 
 def pass_barrier(member: Member, wake: Callable[[], None]) -> Steps[None]:
+    """Wait until this node has applied every write that was acknowledged before now."""
     signal = Signal(wake)
-    member.read_index.wait(member.context.now_ms + 1000 * limits.WRITE_TIMEOUT_S_MAX, signal)
+    member.read_index.wait(member.now_ms + 1000 * limits.WRITE_TIMEOUT_S_MAX, signal)
     if (yield from signal.wait()):
         raise Unavailable("the primary could not reach a majority; nothing was changed")
 
@@ -100,14 +106,14 @@ class Transaction:
         self._has_workspace = self._shrinking = False
         self._takes_locks = mode is not Mode.OPTIMISTIC
         if self._takes_locks:
-            shared.admission.close()
+            shared.admission.add_locking_transaction()
         if mode is Mode.TIMESTAMP:
             shared.timestamps.begin(self.owner)
 
     def begin(self, begin: Begin) -> Steps[Outcome]:
         shared = self._shared
         yield from pass_barrier(shared.member, self._wake)
-        self._workspace, self._has_workspace = Workspace(shared.apply_loop.machine), True
+        self._workspace, self._has_workspace = Workspace(shared.state), True
         if begin.shared or begin.exclusive:
             yield from self._lock(wants_of(begin.shared, begin.exclusive))
         return self._outcome(StepDone((yield from self._work(begin.step)), str(self.id)))
@@ -140,22 +146,23 @@ class Transaction:
         data_bytes = max(exchanged_bytes, workspace.budget.read_bytes)  # Of a half-built reply.
         return data_bytes + workspace.deleted_bytes + rows * _ROW_BYTES
 
-    def let_go(self) -> None:
+    def release_all(self) -> None:
         """Give up every lock and place in a queue."""
         shared = self._shared
         shared.locks.end(self.owner)
         shared.timestamps.end(self.owner)
         if self._takes_locks:
             self._takes_locks = False
-            shared.admission.open()
+            shared.admission.remove_locking_transaction()
 
     def _work(self, step: TransactionStep) -> Steps[list[Result]]:
         workspace = self._workspace
         self._leases.update(step.leases)
         if self._takes_locks:
-            yield from self._admit(Footprint().add(step.work))
+            yield from self._lock_for_step(Footprint().add(step.work))
             workspace.catch_up()
-        self._shared.apply_loop.machine.access.check_transaction(self.token)  # Errors tell, too.
+        # Check the token first, because even a step that fails reveals what it read.
+        self._shared.state.access.check_transaction(self.token)
         try:
             branch = yield from Evaluation(workspace).run_txn(step.work)
         except HistoryTrimmed as error:
@@ -166,7 +173,7 @@ class Transaction:
             self._release(step.release)
         return branch.results
 
-    def _admit(self, touched: Footprint) -> Steps[None]:
+    def _lock_for_step(self, touched: Footprint) -> Steps[None]:
         """Wait until the transaction may read and write these. Its appends wait for the commit."""
         shared, owner = self._shared, self.owner
         touched.appends = []
@@ -182,6 +189,7 @@ class Transaction:
                     shared.locks.let_pass(owner, span)
 
     def _missing(self, wants: dict[Span, Hold]) -> dict[Span, Hold]:
+        """Those of the wanted locks that the transaction does not hold yet."""
         enough_to_read = Hold.PASSABLE if self.mode is Mode.TIMESTAMP else Hold.SHARED
         missing = {
             span: want
@@ -199,6 +207,7 @@ class Transaction:
             raise TooLarge(f"a transaction locks at most {most:,} ranges")
 
     def _check_order(self, wants: dict[Span, Hold]) -> None:
+        """In timestamp mode, raise `Conflict` if a younger transaction got to a key first."""
         if self.mode is Mode.TIMESTAMP:
             writes = [span for span, want in wants.items() if want is Hold.EXCLUSIVE]
             reads = [span for span, want in wants.items() if want is not Hold.EXCLUSIVE]
@@ -213,6 +222,7 @@ class Transaction:
             yield from signal.wait()
 
     def _release(self, released: list[Span]) -> None:
+        """Free the locks inside these spans. What was read is still validated at the commit."""
         locks, owner, workspace = self._shared.locks, self.owner, self._workspace
         if self.mode is not Mode.TWO_PHASE:
             raise InvalidRequest(f"only a 2pl transaction can release; this one is {self.mode}")
@@ -233,7 +243,7 @@ class Transaction:
         return validate(list(self._workspace.observed.items()), self._newest())
 
     def _newest(self) -> View:
-        return View(self._shared.apply_loop.machine, Budget())
+        return View(self._shared.state, Budget())
 
     def _commit(self, step: TransactionStep, touched: Footprint) -> Steps[Outcome]:
         shared, workspace = self._shared, self._workspace
@@ -244,64 +254,72 @@ class Transaction:
         commit = Commit(
             name, observed, workspace.writes, step.work, workspace.fences, self.token, leases
         )
-        if shared.admission.is_open:
-            self._sequence(commit, None)
+        if shared.admission.is_checking:
+            yield from self._lock_and_sequence(commit, touched)
         else:
-            yield from self._pass_gate(commit, touched)
+            self._sequence(commit, None)
         applied = Signal(self._wake)
-        shared.admission.after_applied(applied.set_result)
+        shared.sequencer.after_applied(applied.set_result)
         yield from applied.wait()
-        if outcome := shared.apply_loop.machine.outcomes.find(outcome_key(name)):
+        if outcome := shared.state.outcomes.find(outcome_key(name)):
             return outcome
         raise TransactionLost("the commit was refused for lack of room; run the transaction again")
 
-    def _pass_gate(self, commit: Commit, touched: Footprint) -> Steps[None]:
+    def _lock_and_sequence(self, commit: Commit, touched: Footprint) -> Steps[None]:
+        """Wait until no other transaction's lock is in the commit's way, and then sequence it.
+
+        `touched` comes with the last step's keys, and is extended to the whole transaction's.
+        """
         shared, workspace = self._shared, self._workspace
-        new = self._missing(wants_of(touched.reads, touched.writes))
+        new_locks = self._missing(wants_of(touched.reads, touched.writes))
         touched.appends += workspace.appended
-        new |= wants_of((), touched.appends)
-        self._check_order(new)
-        wants = new | wants_of((), touched.writes, workspace.written)
+        new_locks |= wants_of((), touched.appends)
+        self._check_order(new_locks)
+        wants = new_locks | wants_of((), touched.writes, workspace.written)
         touched.writes += workspace.written
         touched.reads += workspace.observed
 
-        def on_grant(signal: Signal, wary: bool) -> None:
+        def on_grant(done: Signal, may_defer: bool) -> None:
             """The grant holds only for this moment, so it is used here and not after waking."""
             try:
-                self._check_order(new)
-            except Conflict as too_late:
-                signal.set_result(too_late)
+                self._check_order(new_locks)
+            except Conflict as conflict:
+                done.set_result(conflict)
                 return
-            if wary and shared.locks.is_being_written(workspace.observed):
-                shared.admission.after_applied(signal.set_result)
+            if may_defer and shared.locks.is_being_written(workspace.observed):
+                shared.sequencer.after_applied(done.set_result)
             else:
                 self._sequence(commit, touched)
-                signal.set_result()
+                done.set_result()
 
-        # An optimistic commit that follows a write to what it read is all but sure to fail, and
-        # would make the next in the queue wait for that. So once, it stands aside to find out.
-        for wary in (not self._takes_locks, False):
-            signal = Signal(self._wake)
-            request = Request(self.owner, wants, True, partial(on_grant, signal, wary))
+        def attempt(may_defer: bool) -> Steps[None]:
+            done = Signal(self._wake)
+            request = Request(self.owner, wants, True, partial(on_grant, done, may_defer))
             if shared.locks.acquire(request):
                 request.on_grant()
             else:
                 shared.on_wait(self.owner)
-            if too_late := (yield from signal.wait()):
-                raise too_late
-            if self.sequenced:
-                return
+            if conflict := (yield from done.wait()):
+                raise conflict
+
+        # An optimistic commit almost surely fails if a write to what it read is on its way through
+        # the log, and it would hold up the commits behind it. So the first time, it waits for that
+        # write to be applied instead, and validates again.
+        yield from attempt(may_defer=not self._takes_locks)
+        if not self.sequenced:
             yield from self._validate()
+            yield from attempt(may_defer=False)
 
     def _sequence(self, commit: Commit, touched: Footprint | None) -> None:
-        self.sequenced, member = True, self._shared.member
-        payloads = [encode_command(commit)]
-        batch = CommandBatch(member.context.id, 0, self.id.epoch, member.time_ms, 0, [0], payloads)
-        self._shared.admission.sequence(self.owner, touched, batch)
-        self.let_go()
+        """Hand the commit to the log. `touched` is None if no open transaction takes locks."""
+        shared, self.sequenced = self._shared, True
+        shared.sequencer.enqueue_own(encode_command(commit), shared.member.time_ms)
+        if touched:
+            shared.admission.on_sequenced(self.owner, touched)
+        self.release_all()
 
     def _outcome(self, result: Result) -> Outcome:
-        self._shared.apply_loop.machine.access.check_transaction(self.token)
+        self._shared.state.access.check_transaction(self.token)
         return Outcome(result, self._workspace.revision)
 
 

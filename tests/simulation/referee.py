@@ -96,7 +96,7 @@ class Referee:
             voting = membership.disks.keys() & membership.read_only
             require(not voting, "read-only members", f"entry {entry.index} gives {voting} a vote")
             self.membership = membership
-        for _ in self._model.apply(entry, boot=-1, answer=None):
+        for _ in self._model.apply(entry):
             pass
         self._digests[self._model.keys.counters.serial] = self._model.keys.counters.digest
 

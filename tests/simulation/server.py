@@ -108,7 +108,7 @@ class Server(Requests):
 
         async def leave():
             when, member, requests = self.sim.scheduler.when, self.member, self._requests
-            member.leaving = True
+            member.start_leaving()
             await when(lambda: not member.is_needed_for_handover(), 4 * self.sim.timers.timeout_ms)
             await when(lambda: not requests, self.sim.timers.timeout_ms)
             self._stop("shut down", silently=False)
@@ -129,9 +129,9 @@ class Server(Requests):
             sim.timers,
             sim.storage,
             ntp,
+            level_max=self.level_max,
         )
         self.service = Service(self.node, self)
-        self.member.context.level_max = self.level_max
         self.sessions.delivered = dict(self.member.causal.vector)
         sim.network.attach(self.id, self)
         self._tick()
@@ -204,11 +204,8 @@ class Server(Requests):
         self.wake()
 
     def _tick(self):
-        self.member.context.quick_disk = not self.sync_ms_max
-        if self.member.node_info.has_room != self.has_room:
-            self.member.node_info = msgspec.structs.replace(
-                self.member.node_info, has_room=self.has_room
-            )
+        self.member.set_disk_quick(not self.sync_ms_max)
+        self.member.update_node_info(has_room=self.has_room)
         self.wake()
         self.process.after(self.sim.timers.tick_ms, self._tick)
 
@@ -227,6 +224,6 @@ class Server(Requests):
         self.sim.referee.observe(self)
         if more:
             self.wake()
-        elif self.member.context.wake_soon:
-            self.member.context.wake_soon = False
+        elif self.member.wants_soon_timer:
+            self.member.on_soon_timer()
             self.process.after(self.sim.timers.soon_ms, self.wake)

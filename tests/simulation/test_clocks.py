@@ -117,7 +117,7 @@ def test_a_new_primary_waits_for_every_clock_before_it_averages():
     sim = drifting().start()
     sim.run_for(4000)
     with sim.network.drop(lambda packet: packet[:3] == (1, 2, "TellTime")):
-        sim.servers[3].member.leaving = True
+        sim.servers[3].member.start_leaving()
         observe(sim, 1000, average(*sim))
         assert sim.primary.id == 2
 

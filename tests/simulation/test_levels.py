@@ -53,7 +53,9 @@ def test_a_new_feature_is_refused_with_the_name_of_the_old_member():
 def test_a_member_without_a_vote_holds_the_level_back_too():
     sim, *nodes = old_cluster()
     reader = sim.new_server(read_only=True)
-    reader.level_max = reader.member.context.level_max = 1
+    reader.kill()
+    reader.level_max = 1
+    reader.start()
     sim.wait(nodes[0].change_members(Add(reader.id, "sim:4", read_only=True)))
     upgrade(*nodes)
     sim.run_for(3000)

@@ -25,8 +25,8 @@ def run_calmly(seed):
     for mode, why in workload.aborts:
         require(mode not in LOCKING or "after it was read" not in why, "scheduling", why)
         require("time" not in why and "idle" not in why, "no lost wake-up", why)
-    sequencer = primary.member.leading.sequencer
-    assert (sequencer.gate, sequencer.held_bytes) == (None, 0)
+    admission = primary.member.leading.sequencer._admission
+    assert (admission.is_checking, admission.held_bytes) == (False, 0)
     return workload
 
 

@@ -1,6 +1,7 @@
 """A `Machine` on its own, with a stand-in for the log and the flusher."""
 
 from collections import defaultdict
+from types import SimpleNamespace
 
 from kvstore.api.operations import END, Range
 from kvstore.state.budget import Budget
@@ -62,7 +63,8 @@ class Rig:
         index, replies = self.machine.position.index + 1, {}
         batch = CommandBatch(1, 7, 1, self.time_ms, 0, [index], [encode_command(command)])
         entry = Entry(index, 1, hybrid.at(self.wall_ms) + index, self.time_ms, [batch])
-        for _ in self.machine.apply(entry, 7 if ours else 8, replies.__setitem__):
+        proposer = SimpleNamespace(boot=7 if ours else 8, answer=replies.__setitem__)
+        for _ in self.machine.apply(entry, proposer):
             pause()
         return replies.get(index) and Reply.of(replies[index])
 

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 import lmdb
 
-from kvstore.node.status import node_info_of
+from kvstore.node.status import refresh_node_info
 from kvstore.server.disk.losses import report_losses
 from kvstore.server.disk.session_check import sessions_are_sound
 from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, SyncLatency
@@ -111,7 +111,7 @@ class Disk:
                 volume.check_writer()
             if has_room != member.node_info.has_room:
                 log.warning("the disk has room again" if has_room else "the disk is nearly full")
-            member.node_info = node_info_of(member, settings.url, has_room)
+            refresh_node_info(member, settings.url, has_room)
             await asyncio.sleep(_WATCH_S)
             has_room = await asyncio.to_thread(self._disk_space.check)
 
@@ -134,7 +134,7 @@ class Disk:
             with suppress(OSError):  # A full disk, say. If it is worse, the log finds out.
                 if settled and now != self._directory.cluster_info:
                     await asyncio.to_thread(self._directory.store_cluster_info, now)
-                if kept and settled and (member.context.voting or now.node in membership.read_only):
+                if kept and settled and (member.is_voter or now.node in membership.read_only):
                     await asyncio.to_thread(quarantine.mark_repaired, data)
                     log.info(
                         "repaired. The damaged files in %s may be deleted",
