@@ -18,7 +18,7 @@ class Diverged(Exception):
 class Digests:
     def __init__(self, context: Context, index: int, digest: int) -> None:
         self._context = context
-        self._claims: dict[int, tuple[int, int]] = {}
+        self._to_compare: dict[int, tuple[int, int]] = {}
         self._dissenters: set[int] = set()
         self.restart(index, digest)
 
@@ -34,14 +34,14 @@ class Digests:
         self._index += 1
         self._recent.append(digest)
 
-    def on_claim(self, voter: int, index: int, digest: int) -> None:
-        # A claim from ahead of us is kept until we get there. Always taking the newest would
+    def on_peer_digest(self, voter: int, index: int, digest: int) -> None:
+        # A digest from ahead of us is kept until we get there. Always taking the newest would
         # never compare with a peer that stays a little ahead.
-        index, digest = self._claims.setdefault(voter, (index, digest))
+        index, digest = self._to_compare.setdefault(voter, (index, digest))
         age = self._index - index
         if age < 0:
             return
-        del self._claims[voter]
+        del self._to_compare[voter]
         if age >= len(self._recent):
             return
         if self._recent[-1 - age] == digest:

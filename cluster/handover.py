@@ -31,7 +31,7 @@ class HandOver:
         self._sent_take_over = False
         self._backoff = 1
         self._steady_since_ms: dict[int, float] = {}
-        self._mark = 0  # Keeping up means having applied, by each check, what the last saw commit.
+        self._last_commit = 0  # At the last check. A node keeps up if it applies that by the next.
         self._check_ms = 0.0
 
     @property
@@ -43,6 +43,7 @@ class HandOver:
         self._application_is_busy = busy
 
     def on_tick(self, leaving: bool) -> None:
+        """Choose a successor if the role should move, or give up on one that takes too long."""
         context = self._context
         timeouts = (context.awake_ms - self._began_ms) / context.timers.timeout_ms
         if not self.draining:
@@ -63,6 +64,7 @@ class HandOver:
         self._sent_take_over = False
 
     def advance(self) -> None:
+        """Tell the successor to stand once it has the whole log, like Raft's TimeoutNow."""
         if self.successor is None or self._sent_take_over or not self.draining:
             return
         log = self._context.log
@@ -71,15 +73,16 @@ class HandOver:
             self._context.send(self.successor, TakeOver())
 
     def _track_steadiness(self) -> None:
+        """Note since when each voter has been in touch, eligible, and keeping up with the log."""
         context = self._context
         checking = context.awake_ms >= self._check_ms
         self._steady_since_ms = {
             node: self._steady_since_ms.get(node, context.awake_ms)
             for node, heartbeat in self._detector.voters_in_touch().items()
-            if heartbeat.eligible and not (checking and heartbeat.applied < self._mark)
+            if heartbeat.eligible and not (checking and heartbeat.applied < self._last_commit)
         }
         if checking:
-            self._mark = context.log.commit
+            self._last_commit = context.log.commit
             self._check_ms = context.awake_ms + 2 * context.timers.timeout_ms
 
     def _steady_higher_id(self) -> int | None:

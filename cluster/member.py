@@ -350,12 +350,9 @@ class Member:
         if self.log.idle:
             self.bootstrap.try_to_bootstrap()
         self.bootstrap.check_for_rivals()
-        if (
-            self.following
-            and self.following.is_forked
-            and self.following.primary in self.context.peers
-        ):
-            self.rollback_guard.on_conflict(self.following.primary)
+        following = self.following
+        if following and following.is_forked and following.primary in self.context.peers:
+            self.rollback_guard.on_conflict(following.primary)
         self.rollback_guard.on_tick(self.bully.primary is not None, self.applied)
         self.detector.report_changes()
         self.bully.on_tick()
@@ -456,7 +453,7 @@ class Member:
         if heartbeat.history:
             self.causal.on_run(node, heartbeat.history.run)
         if self.context.votes(node, envelope.disk):
-            self._digests.on_claim(node, heartbeat.applied, heartbeat.digest)
+            self._digests.on_peer_digest(node, heartbeat.applied, heartbeat.digest)
         if envelope.epoch == self.log.hard_state.epoch and not heartbeat.leading:
             self.bully.lose(node, "it stepped down")
             self._update_role()

@@ -57,7 +57,7 @@ class Heartbeat(_Message, tag="Pulse"):
     node_info: NodeInfo
     vector: Vector
     level_max: int = levels.FIRST  # The highest feature level that the sender can follow.
-    # Those with whom the sender would found a cluster on an empty disk. Release 0.2.0 does not say.
+    # Those with whom the sender would bootstrap on an empty disk. Release 0.2.0 does not say.
     founders: tuple[int, ...] | None = None
     history: HistorySummary | None = None
 

@@ -112,7 +112,7 @@ class StoreMember(Peer):
             causal.on_durable(ready)
             for message in ready:
                 self.on_causal(message)
-        if causal.stirred:
+        if causal.has_work:
             causal.advance()
 
     def _tick(self) -> None:
@@ -136,7 +136,7 @@ def start(world: World, make: Callable[[World, int], M]) -> list[M]:
 
 
 def founded_log(node: int, addresses: dict[int, str]) -> Log:
-    """As founding leaves it, but each disk's id is its node's, so that vectors are easy to read."""
+    """As bootstrap leaves it, but each disk's id is its node's, so that vectors are readable."""
 
     def read_back(index: int) -> Entry:
         raise AssertionError("a run of the lab fits in the log's cache")

@@ -52,8 +52,8 @@ class CausalMulticast:
         self.hold_back = HoldBack({}, context.timers.queue_bytes_max)
         self.backlog = Backlog(context.timers.backlog_bytes_max)
         self.vector: Vector = {}  # Delivered and durable. Replaced, never changed in place.
-        self.kept: Vector = {}  # What the state that peers would merge holds. The rest must stay.
-        self.stirred = False  # Whether `advance` has anything to do.
+        self._flushed: Vector = {}  # Covered by the flushed state. The backlog must keep the rest.
+        self.has_work = False  # Whether `advance` has anything to do.
         self._gap: tuple[int, Vector] | None = None
         self._missed_ms: dict[int, float] = {}  # By slot: since when no member has been its disk.
         self._peers = context.per_peer("causal", _Peer)
@@ -104,16 +104,16 @@ class CausalMulticast:
         for peer in self._peers.values():
             peer.owed_vector |= vector.get(peer.disk) != self.vector.get(peer.disk)
             peer.owed_vector |= vector.get(peer.run) != self.vector.get(peer.run)
-        self.vector, self.stirred = vector, True
+        self.vector, self.has_work = vector, True
 
     def on_state(self, vector: Vector) -> None:
         """A durable state covers `vector`: the one found at start-up, or a merged one."""
-        self.vector, self.kept, self._gap = join(self.vector, vector), vector, None
+        self.vector, self._flushed, self._gap = join(self.vector, vector), vector, None
         self.hold_back.skip_to(self.vector)
 
     def on_flushed(self, vector: Vector) -> None:
         """The state that a peer would merge now covers `vector`."""
-        self.kept = vector
+        self._flushed = vector
 
     def on_vector(self, node: int, disk: int, vector: Vector) -> None:
         peer = self._peers[node]
@@ -122,7 +122,7 @@ class CausalMulticast:
             self.hold_back.drop_held()  # The old disk may have had the only copy of their causes.
         if vector == peer.vector:
             return
-        peer.vector, self.stirred = join(peer.vector, vector), True
+        peer.vector, self.has_work = join(peer.vector, vector), True
         own = self._context.log.hard_state.disk
         if vector.get(own, 0) > self.hold_back.vector.get(own, 0):
             self._context.disown_disk(f"node {node} has session writes of its own that it lacks")
@@ -142,11 +142,12 @@ class CausalMulticast:
         self._peers[node].streams.clear()
 
     def on_tick(self) -> None:
+        """Send again what a peer is slow to get, or tell it to merge if the backlog lacks that."""
         context, timers = self._context, self._context.timers
         if self._last_peers - self._peers.keys():
             self.hold_back.drop_held()  # One that left may have had the only copy of their causes.
         self._last_peers = set(self._peers)
-        self.backlog.drop_covered([self.kept, *(peer.vector for peer in self._peers.values())])
+        self.backlog.drop_covered([self._flushed, *(peer.vector for peer in self._peers.values())])
         for node, peer in self._peers.items():
             peer.needs_merge = False
             for sender in self.vector if self._reaches(node, peer) else ():
@@ -163,10 +164,11 @@ class CausalMulticast:
                     peer.streams[sender] = _Stream(
                         stream.acked, stream.acked, context.awake_ms, True
                     )
-                self.stirred = True
+                self.has_work = True
 
     def advance(self) -> None:
-        self.stirred = False
+        """Send each peer this node's new messages, and those that are being relayed to it."""
+        self.has_work = False
         own = dict.fromkeys((self._context.run, self._context.log.hard_state.disk))
         for node, peer in self._peers.items():
             if not self._reaches(node, peer):
@@ -188,7 +190,7 @@ class CausalMulticast:
         self._gossip(node, list(chain(*lacking)))
 
     def obtainable(self, vector: Vector) -> Vector:
-        """Less what is gone for good: a disk that has left may have had the only copy of it."""
+        """The vector without the messages whose only copy was on a disk that has left."""
         if not self._all_members_agree():
             return vector
         context = self._context

@@ -61,17 +61,18 @@ class Discipline:
         self._reference: Estimate | None = None
         self._poll_at_ms = 0.0
         self._leading_since_ms: float | None = None
-        self._running = False  # `local.clock_is_set` is also false while a candidate is in doubt.
+        self._running = False  # Unlike `clock_is_set`, it stays true once the clock was set.
         self._primary: int | None = None
         self._fresh_ms = _FRESH_MS + 2 * context.timers.heartbeat_ms
-        self._doubt_at_ms = math.inf  # Unless it has compared clocks again by then.
+        self._doubt_at_ms = math.inf  # Then the clock is in doubt, until it is compared again.
         self._candidacy = (0, 0.0)  # The last epoch that it stood for while in doubt, and when.
 
     @property
     def has_had_time(self) -> bool:
         """Whether this disk has ever had the cluster's time, so that its guess rests on something.
 
-        A voter's has it from the stamp of the entry that named it. Any other notes a lag above 0.
+        A voter's disk has the timestamp of the entry that admitted it. Any other disk has had the
+        time if it has stored a wall-clock lag, which is always at least 1.
         """
         context, log = self._context, self._context.log
         is_named = log.membership.disks.get(context.id) == log.hard_state.disk
@@ -87,7 +88,7 @@ class Discipline:
         return min(clock_ms, middle_ms - error_ms), max(clock_ms, middle_ms + error_ms)
 
     def surely_past_ms(self) -> int:
-        """The clock less its sampling error: what is due by then is due. 0 until it is set."""
+        """A time that has surely passed: the clock less its error, or 0 until it is set."""
         context = self._context
         if not context.clock_is_set:
             return 0
@@ -97,7 +98,7 @@ class Discipline:
         return int(context.clock_ms - min(error_ms, _MARGIN_MS_MAX))
 
     def advance(self) -> None:
-        """Read the clock into `local`, and handle the messages that waited for a fresh reading."""
+        """Update the context's clock, and handle the messages that waited for a fresh reading."""
         context = self._context
         now_ms = context.now_ms
         if gap_ms := self._target_ms - self._offset_ms:
@@ -206,11 +207,17 @@ class Discipline:
         context.clock_is_set, self._doubt_at_ms = True, context.now_ms + self._fresh_ms
 
     def _walls(self) -> list[Estimate]:
+        """Each known wall clock, as an offset from this node's monotonic clock."""
         context = self._context
         own = Estimate(context.wall_ms - context.now_ms, 0, context.now_ms)
         return [own, *(clock.plus(told.wall_offset_ms) for told, clock in self._heard().values())]
 
     def _first_offset(self, primary: int | None, in_touch: Set[int]) -> float | None:
+        """The offset to start the clock with, or None to wait for better readings.
+
+        A peer's running clock comes first. Without one the primary takes NTP, or else the average
+        of the wall clocks.
+        """
         context, heard = self._context, self._heard()
         quick_ms = _QUICK_LEADING_MS if primary == context.id else _QUICK_MS
         sure = {
@@ -266,6 +273,7 @@ class Discipline:
             )
 
     def _steer(self, primary: int | None, in_touch: Set[int]) -> None:
+        """Update the reference, and choose what to slew toward: it, or the primary's clock."""
         context = self._context
         found = self.ntp and self.ntp.estimate(context.now_ms)
         source: Source = "ntp" if found else "berkeley"

@@ -1,4 +1,4 @@
-"""Turn a set of empty nodes into exactly one cluster.
+"""Bootstrap: turn a set of empty nodes, its founders, into exactly one cluster.
 
 Once all the nodes have met, all empty, the lowest id makes entry 1: a random cluster id and
 everyone's disk id. It tells nobody until that is on its disk. Each node that finds its own disk in
@@ -7,10 +7,10 @@ the entry writes the same one, so the cluster outlives its founder from the firs
 A node whose disk is not listed is new, or has lost its data and with it its promises. It follows
 the primary and serves clients, and votes only once a change of membership has admitted that disk.
 
-An empty disk looks like a first start, so founders that all lose their disks found again. That is
-harmless while they are the whole cluster. Once it has other members, they would be its rivals. So a
-cluster does not grow to where they are no majority, and warns as long as it has any. One founder
-whose flags never found is enough to prevent it.
+An empty disk looks like a first start, so founders that all lose their disks bootstrap again. That
+is harmless while they are the whole cluster. Once it has other members, they would start a rival
+cluster. So a cluster refuses to grow so far that they are no majority, and warns while they could.
+One founder that is restarted with `--cluster` is enough to prevent it.
 """
 
 from kvstore_cluster.context import Context
@@ -20,7 +20,7 @@ from kvstore_cluster.records import Entry, Membership
 
 
 def bootstrap_groups(context: Context, detector: FailureDetector) -> set[tuple[int, ...]]:
-    """Each set of members that would found a new cluster if all of them lost their disks."""
+    """Each set of members that would bootstrap a new cluster if all of them lost their disks."""
     flags = {
         node: peer.heartbeat.founders for node, peer in detector.peers.items() if peer.heartbeat
     }
@@ -42,7 +42,7 @@ class Bootstrap:
 
     @property
     def founders(self) -> tuple[int, ...]:
-        """What this node's heartbeats say."""
+        """With whom this node would bootstrap a cluster on an empty disk. Heartbeats carry it."""
         context = self._context
         return (
             context.initial_peers.founders
@@ -51,6 +51,7 @@ class Bootstrap:
         )
 
     def try_to_bootstrap(self) -> None:
+        """Start the cluster, if every initial peer is empty and this node has the lowest id."""
         context = self._context
         hard_state = context.log.hard_state
         disks = {context.id: hard_state.disk, **self._empty_disks}

@@ -67,8 +67,9 @@ class Reconfiguration:
         self._detector = detector
         self._replication = replication
         self._asked: dict[tuple[int, int], tuple[Add | Remove, float]] = {}  # With deadlines.
-        self._mark = 0  # The commit index a heartbeat ago. A node that has it has caught up.
-        # Causal messages count too. Each is a vector as first seen, so that it can be reached.
+        self._last_commit = 0  # As of a heartbeat ago. A node that has this much has caught up.
+        # Causal messages must be copied too. Each vector is fixed when it is first needed, because
+        # a target that moved with new messages might never be reached.
         self._to_join: dict[int, Vector] = {}  # By disk: what it must have before it votes.
         self._to_leave: dict[int, Vector] = {}  # By node: what must outlive it.
         self.must_leave = False  # Someone is waiting for this very node to be removed.
@@ -80,24 +81,25 @@ class Reconfiguration:
     def next_membership(self) -> Membership | None:
         """Call it each heartbeat, and append what it returns at once."""
         log = self._context.log
-        mark, self._mark, self.must_leave = self._mark, log.commit, False
+        last_commit, self._last_commit = self._last_commit, log.commit
+        self.must_leave = False
         self._asked = {who: it for who, it in self._asked.items() if it[1] > self._context.now_ms}
         if not self._asked:
             self._to_leave.clear()
         if not self._may_change():
             return None
         for (node, number), (change, _) in list(self._asked.items()):
-            found = self._add(change) if isinstance(change, Add) else self._remove(change.node)
-            if isinstance(found, Refusal) or found == log.membership:
+            result = self._add(change) if isinstance(change, Add) else self._remove(change.node)
+            if isinstance(result, Refusal) or result == log.membership:
                 del self._asked[node, number]
-                refusal = found if isinstance(found, Refusal) else None
-                self._context.send(
-                    node, PrimaryReply(number, encode(ChangeResult(log.membership, refusal)))
+                reply = ChangeResult(
+                    log.membership, result if isinstance(result, Refusal) else None
                 )
-            elif found:
-                return replace(found, members_index=0)
-        if found := self._admit_a_disk(max(mark, log.membership.index)):
-            return replace(found, members_index=0)
+                self._context.send(node, PrimaryReply(number, encode(reply)))
+            elif result:
+                return replace(result, members_index=0)
+        if changed := self._admit_a_disk(max(last_commit, log.membership.index)):
+            return replace(changed, members_index=0)
         return self._raise_level()
 
     def _raise_level(self) -> Membership | None:
@@ -111,19 +113,19 @@ class Reconfiguration:
         return self._replication.established and log.commit >= log.membership.index
 
     def _add(self, add: Add) -> Membership | Refusal:
+        """The membership with that node added, or at its new address."""
         context, now = self._context, self._context.log.membership
         if add.node not in now.addresses:
             if len(now.addresses) >= MEMBERS_MAX:
                 return Refusal(f"a cluster has at most {MEMBERS_MAX} members")
-            if not (
-                own := context.address if len(now.addresses) == 1 else now.addresses[context.id]
-            ):
+            own = context.address if len(now.addresses) == 1 else now.addresses[context.id]
+            if not own:
                 return Refusal(f"node {context.id} has no peer port; restart it with --peer-listen")
             if refusal := self._check_founders(add):
                 return refusal
             addresses = now.addresses | {context.id: own, add.node: add.address}
-            readers = sorted({*now.read_only, add.node}) if add.read_only else now.read_only
-            changed = replace(now, addresses=addresses, read_only=readers)
+            read_only = sorted({*now.read_only, add.node}) if add.read_only else now.read_only
+            changed = replace(now, addresses=addresses, read_only=read_only)
         elif add.read_only != (add.node in now.read_only):
             return Refusal(f"node {add.node} is a member of the other kind; remove it first")
         elif now.addresses[add.node] == add.address:
@@ -145,9 +147,9 @@ class Reconfiguration:
                 f"node {context.id} is alone, and its flags could found a second cluster if it "
                 f"lost its disk; first restart it with {flag}"
             )
-        seats = len(now.addresses) - len(now.read_only) + 1
+        voters_after = len(now.addresses) - len(now.read_only) + 1
         for group in sorted(bootstrap_groups(context, self._detector)):
-            if not add.read_only and seats == 2 * len(group):
+            if not add.read_only and voters_after == 2 * len(group):
                 return Refusal(
                     f"nodes {list(group)} would no longer be a majority, and their flags would "
                     "found a second cluster if they lost their disks; first restart them, one at "
@@ -156,6 +158,7 @@ class Reconfiguration:
         return None
 
     def _remove(self, node: int) -> Membership | Refusal | None:
+        """None while it must wait: for the node's causal messages to be copied, or a hand-over."""
         now = self._context.log.membership
         changed = replace(
             _without_vote(now, node),
@@ -177,7 +180,8 @@ class Reconfiguration:
             return None
         return changed
 
-    def _admit_a_disk(self, mark: int) -> Membership | None:
+    def _admit_a_disk(self, needed_index: int) -> Membership | None:
+        """Give the vote to a member that has caught up. Its old disk, if any, loses it first."""
         now = self._context.log.membership
         for node, heartbeat in self._detector.in_touch().items():
             disk = self._detector.peers[node].disk
@@ -185,7 +189,7 @@ class Reconfiguration:
             if not wanted or now.disks.get(node) == disk:
                 continue
             vector = self._to_join.setdefault(disk, self._causal.vector)
-            if self._replication.has(node, disk, mark) and covers(heartbeat.vector, vector):
+            if self._replication.has(node, disk, needed_index) and covers(heartbeat.vector, vector):
                 if node not in now.disks:
                     return replace(now, disks=now.disks | {node: disk})
                 if self._keeps_a_majority(changed := _without_vote(now, node)):

@@ -37,12 +37,12 @@ class Log:
     ) -> None:
         self.hard_state = self.synced_hard_state = hard_state
         self.base = Point(0, 0)  # The last entry that only the state still holds.
-        self.tip: Entry | Position = Position()
+        self.tip: Entry | Position = Position()  # The last entry.
         self.membership = Position().membership
         self.epoch_starts: tuple[EpochStart, ...] = ()
-        self.durable = 0
+        self.durable = 0  # The index of the last entry that is on disk.
         self.commit = 0
-        self.writes = 0
+        self.writes = 0  # Counts the records written since the start, of every kind.
         self.writes_synced = 0
         self._read_back = read_back
         self._epochs = array("Q")  # Of the entries after `base`.
@@ -123,7 +123,11 @@ class Log:
         self._shrink_cache()
 
     def rest_on(self, state: Position) -> None:
-        """Line the log up with a durable state: the one found at start-up, or a peer's."""
+        """Line the log up with a durable state: the one found at start-up, or a peer's.
+
+        As in Raft's InstallSnapshot, a log that holds the state's last entry keeps the later ones,
+        and any other log is discarded.
+        """
         if self.base.index > state.index:
             raise LogGap(f"the state ends at entry {state.index}, the log starts after it")
         if self.base.index == state.index:

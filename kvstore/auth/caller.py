@@ -67,7 +67,7 @@ class Caller:
         if self.admin:
             return ()
         if isinstance(action, ops.LeaseOrLockAction):
-            return self._check_tenure(action)
+            return self._check_lease_or_lock(action)
         if not isinstance(action, ops.Operation | ops.Batch):  # So a new kind starts out closed.
             self.check_admin()
         touched = Footprint().add_conditions(conditions).add(action)
@@ -77,7 +77,7 @@ class Caller:
             self.check_read(span)
         return tuple(sorted(set(touched.leases) - {0}))
 
-    def _check_tenure(self, action: ops.LeaseOrLockAction) -> tuple[int, ...]:
+    def _check_lease_or_lock(self, action: ops.LeaseOrLockAction) -> tuple[int, ...]:
         match action:
             case ops.Grant():
                 if not self._writable.prefixes:

@@ -9,7 +9,7 @@ from kvstore_cluster.records import Entry, HardState, Position
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.total_order.log import Log, LogGap
 
-_FIRST_MEMBERSHIP_MAX = 2  # Founding sets it in entry 1, and a restore in entry 2.
+_FIRST_MEMBERSHIP_MAX = 2  # Bootstrap sets it in entry 1, and a restore in entry 2.
 
 
 def recover_log(

@@ -71,7 +71,7 @@ class SessionApplyLoop:
     def has_work(self) -> bool:
         causal, writers = self._causal, self.writers
         return bool(
-            causal.stirred
+            causal.has_work
             or causal.hold_back.ready
             or writers.has_unsent
             or self._applying
@@ -118,7 +118,7 @@ class SessionApplyLoop:
             self._syncing = Delivered(self._durable + 1, hold_back.take_ready())
             if self._volume.sync(self._wal.prepare([self._syncing])):
                 self.on_synced()
-        if self._causal.stirred:
+        if self._causal.has_work:
             self._causal.advance()
         more = not self.flusher.held and self._apply()
         self.writers.answer(self.state.saved.vector)

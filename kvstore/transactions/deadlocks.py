@@ -9,7 +9,8 @@ from kvstore.transactions.locks import Blocker, LockTable, Owner
 
 def find_cycle(table: LockTable, start: Owner) -> dict[Owner, Blocker]:
     """Each owner on a cycle through `start`, with what it waits for. Empty if there is none."""
-    if not start.request or not table.is_awaited(start):  # And nobody has yet queued behind it.
+    # It is on a cycle only if it both waits and is waited for.
+    if not start.request or not table.is_awaited(start):
         return {}
     seen = {start}
     path = [(start, table.blockers(start.request))]

@@ -1,6 +1,6 @@
 """For timestamp ordering: the youngest reader and writer of each key and range.
 
-A stamp can only make an *older* timestamp transaction abort. So none is recorded while no such
+An entry can only make an *older* timestamp transaction abort. So none is recorded while no such
 transaction is open, and each is forgotten once those that are open are all younger.
 """
 
@@ -18,7 +18,7 @@ STAMPS_MAX = 200_000  # Beyond this the oldest transaction that needs them is ab
 
 
 class _Latest:
-    """Its ranges never overlap, so a check does not pass through every stamp that a key has had."""
+    """Its ranges never overlap, so a check does not pass through every entry that a key has had."""
 
     def __init__(self, verb: str) -> None:
         self.verb = verb
@@ -54,15 +54,15 @@ class _Latest:
         start = keys.start
         for old in list(self._ranges.overlapping(keys)):
             if (other := self.owners[old]).timestamp >= owner.timestamp:
-                self._stamp(owner, start, old.start)
+                self._set_range(owner, start, old.start)
                 start = old.end
             else:
                 self._forget(old)
-                self._stamp(other, old.start, keys.start)
-                self._stamp(other, keys.end, old.end)
-        self._stamp(owner, start, keys.end)
+                self._set_range(other, old.start, keys.start)
+                self._set_range(other, keys.end, old.end)
+        self._set_range(owner, start, keys.end)
 
-    def _stamp(self, owner: Owner, start: bytes, end: bytes) -> None:
+    def _set_range(self, owner: Owner, start: bytes, end: bytes) -> None:
         if start < end:
             self.owners[keys := Range(start, end)] = owner
             self._ranges.add(keys, keys)

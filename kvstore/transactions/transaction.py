@@ -160,7 +160,7 @@ class Transaction:
         self._leases.update(step.leases)
         if self._takes_locks:
             yield from self._lock_for_step(Footprint().add(step.work))
-            workspace.catch_up()
+            workspace.move_to_newest()
         # Check the token first, because even a step that fails reveals what it read.
         self._shared.state.access.check_transaction(self.token)
         try:

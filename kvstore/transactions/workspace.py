@@ -24,8 +24,8 @@ class Workspace(View):
         self.deleted_bytes = 0  # Of keys, which a range's delete keeps and its step does not name.
         self._append_prefixes: SpanIndex[bytes] = SpanIndex()
 
-    def catch_up(self) -> None:
-        """Move to the newest revision. Only locks make that safe."""
+    def move_to_newest(self) -> None:
+        """Read at the newest revision from now on. It is safe only if earlier reads are locked."""
         self.revision = self._state.revision
 
     def on_read(self, span: Span) -> None:

@@ -1,4 +1,4 @@
-"""Founding, failover and hand-over."""
+"""Bootstrap, failover and hand-over."""
 
 import pytest
 
@@ -50,7 +50,7 @@ def test_writes_from_a_node_that_lags_through_two_elections_are_applied_once():
 
 
 @pytest.mark.parametrize("victim", [1, 2, 3])
-def test_a_crash_at_any_step_of_founding_leaves_exactly_one_cluster(victim):
+def test_a_crash_at_any_step_of_bootstrap_leaves_exactly_one_cluster(victim):
     steps, founded = 0, False
     while not founded:
         sim = Simulation().start()

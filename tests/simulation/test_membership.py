@@ -64,7 +64,7 @@ def test_a_promise_from_a_disk_since_wiped_loses_no_write():
         with sim.network.cut([(c.id, a.id)]):
             b.report(b.member.bully.take_over)
             sim.run_until(lambda: late.kept)
-            b.process.pause()  # So that it is still standing when the promise comes.
+            b.process.pause()  # So that it is still a candidate when the promise comes.
             c.wipe()
         c.start()
         written = sim.wait(send_put(a, b"door", b"open"))
