@@ -17,7 +17,7 @@ except ImportError:
 
 with (
     redirect_stderr(io.StringIO()),  # It names each module.
-    atheris.instrument_imports(include=["cluster", "kvstore"]),
+    atheris.instrument_imports(include=["kvstore", "kvstore_cluster"]),
 ):
     from tests.fuzz.targets import SPLINTERS, TARGETS
 
