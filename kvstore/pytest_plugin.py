@@ -32,7 +32,7 @@ def kvstore_client(kvstore_cluster: "LocalCluster") -> Iterator["Client"]:
     """A `kvstore.Client` of `kvstore_cluster`, which has no keys, sessions, leases or locks."""
     cluster = kvstore_cluster
     if _has_lost_a_node(cluster) or _has_leases(cluster) or _has_had_sessions(cluster):
-        _found_anew(cluster)
+        _wipe_and_restart(cluster)
     with cluster.client() as client:
         client.delete(all=True)
         yield client
@@ -58,7 +58,7 @@ def _has_had_sessions(cluster: "LocalCluster") -> bool:
         return bool(session.token and parse_position(session.token)[1].vector)
 
 
-def _found_anew(cluster: "LocalCluster") -> None:
+def _wipe_and_restart(cluster: "LocalCluster") -> None:
     cluster.kill(*cluster.ids)
     for node in cluster.ids:
         shutil.rmtree(cluster.data(node))

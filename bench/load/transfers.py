@@ -12,7 +12,7 @@ _AMOUNT_MAX = 100
 _DEADLINE_S = 10
 
 
-class Teller(CheckingUser):
+class TransferUser(CheckingUser):
     abstract = True
     mix: ClassVar = {"transfer": 19, "audit": 1}
     mode: ClassVar[Mode | None] = None
@@ -37,28 +37,28 @@ class Teller(CheckingUser):
         self.db.transact(move, self.mode, _DEADLINE_S, lock=lock)
 
 
-class Adaptive(Teller):
+class Adaptive(TransferUser):
     """What `transact` does when it is given no mode."""
 
 
-class Optimistic(Teller):
+class Optimistic(TransferUser):
     mode = "optimistic"
 
 
-class TwoPhase(Teller):
+class TwoPhase(TransferUser):
     mode = "2pl"
 
 
-class UpFront(Teller):
+class UpFront(TransferUser):
     mode = "2pl"
     locks_up_front = True
 
 
-class Timestamp(Teller):
+class Timestamp(TransferUser):
     mode = "timestamp"
 
 
-class OneShot(Teller):
+class OneShot(TransferUser):
     def _move(self, payer: str, payee: str, amount: int) -> None:
         changes = {payer: -amount, payee: amount}
         adds = [{"op": "add", "key": key, "by": by} for key, by in changes.items()]

@@ -33,12 +33,12 @@ class Admin(Client):
         Raises `NoAnswer`, or the node's `KVError`.
         """
         wait_s = min(self._sender.timeout_s, limits.READ_TIMEOUT_S_MAX)
-        target, patience_s = f"/v1/backup?timeout={wait_s:g}", wait_s + _GRACE_S
-        response = self._connections.send(Send(url, "GET", target, patience_s, streams=True))
+        target, timeout_s = f"/v1/backup?timeout={wait_s:g}", wait_s + _GRACE_S
+        response = self._connections.send(Send(url, "GET", target, timeout_s, streams=True))
         if not (stream := response.stream):
             raise _refusal(url, response)
         with closing(stream):
-            yield lambda: stream.read(patience_s)
+            yield lambda: stream.read(timeout_s)
 
     def _change(self, method: str, path: str, body: bytes | None) -> Json:
         return self._run(self._sender.request(Kind.WRITE, method, path, body, decode_object))

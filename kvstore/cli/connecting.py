@@ -31,7 +31,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def administering(command: Callable[..., None]) -> Callable[..., None]:
-    """Likewise, with an `Admin` as the client."""
+    """Like `connected`, with an `Admin` as the client."""
 
     def load() -> "type[kvstore.Client]":
         from kvstore.cli.admin import Admin

@@ -37,8 +37,8 @@ def open_backup(
         show_tokens(restored)
         variable = "KVSTORE_TOKEN=... " if restored.tokens else ""
         _run(1, Path(place), port, variable + "kvstore list --url {}")
-    fate = f"stays in {data}; open it again with --nodes 1" if data else "has been deleted"
-    click.echo(f"Stopped. The copy {fate}.")
+    ending = f"stays in {data}; open it again with --nodes 1" if data else "has been deleted"
+    click.echo(f"Stopped. The copy {ending}.")
 
 
 def _run(nodes: int, data: Path, port: int, example: str) -> None:
@@ -51,7 +51,7 @@ def _run(nodes: int, data: Path, port: int, example: str) -> None:
             for node in cluster.ids:
                 _announce(cluster, node)
             click.echo(f"Ready. Try: {example.format(cluster.urls[0])}")
-            _restart_the_dead(cluster)
+            _restart_stopped_nodes(cluster)
     except ClusterError as error:
         raise click.ClickException(str(error)) from None
     except KeyboardInterrupt:
@@ -62,7 +62,7 @@ def _announce(cluster: LocalCluster, node: int) -> None:
     click.echo(f"node {node}  {cluster.url(node)}  pid {cluster.pid(node)}")
 
 
-def _restart_the_dead(cluster: LocalCluster) -> None:
+def _restart_stopped_nodes(cluster: LocalCluster) -> None:
     restart_at: dict[int, float] = {}
     while True:
         time.sleep(0.2)

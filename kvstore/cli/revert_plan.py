@@ -22,14 +22,14 @@ class KeyChange(NamedTuple):
     then: Entry | None
 
 
-class Undo:
+class RevertPlan:
     def __init__(self, db: Client, prefix: bytes, target: int) -> None:
         self.target = target
         self._db = db
         self._prefix = prefix
-        self._seen = db.txn().revision
-        self.steps = sorted(self._compare(), key=lambda step: to_bytes(step.key))
-        self.operations = [_operation(step) for step in self.steps if step.action != "skip"]
+        self._compared_at = db.txn().revision
+        self.changes = sorted(self._compare(), key=lambda change: to_bytes(change.key))
+        self.operations = [_operation(change) for change in self.changes if change.action != "skip"]
         if len(self.operations) > OPERATIONS_MAX:
             raise TooLarge(
                 f"{len(self.operations):,} keys differ, and one transaction takes "
@@ -37,7 +37,7 @@ class Undo:
             )
 
     def commit(self) -> int:
-        unchanged = {"prefix": self._prefix, "unchanged_since": self._seen}
+        unchanged = {"prefix": self._prefix, "unchanged_since": self._compared_at}
         try:
             return self._db.txn(if_=[unchanged], then=self.operations).revision
         except ConditionFailed:
@@ -45,7 +45,7 @@ class Undo:
 
     def _compare(self) -> Iterator[KeyChange]:
         past = {entry.key: entry for entry in self._db.list(self._prefix, revision=self.target)}
-        for now in self._db.list(self._prefix, revision=self._seen):
+        for now in self._db.list(self._prefix, revision=self._compared_at):
             if (then := past.pop(now.key, None)) is None:
                 yield KeyChange("skip" if _expires(now) else "delete", now.key, now, None)
             elif _content(now) != _content(then):
@@ -62,8 +62,8 @@ def _content(entry: Entry) -> tuple[object, ...]:
     return entry.raw, entry.type, _expires(entry)
 
 
-def _operation(step: KeyChange) -> Json:
-    if (then := step.then) is None:
-        return {"op": "delete", "key": step.key}
+def _operation(change: KeyChange) -> Json:
+    if (then := change.then) is None:
+        return {"op": "delete", "key": change.key}
     value = Raw(then.raw) if then.type == "json" else then.value
-    return {"op": "put", "key": step.key, "value": value}
+    return {"op": "put", "key": change.key, "value": value}

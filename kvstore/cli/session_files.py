@@ -19,9 +19,8 @@ from kvstore.client.core.session_reads import LastRead, SessionReads
 if TYPE_CHECKING:
     from kvstore import Client, Session
 
-_Saved = dict[
-    bytes, tuple[dict[bytes, LastRead], bool]
-]  # The fields of each session's `SessionReads`.
+# By session id, the fields of its `SessionReads`.
+_Saved = dict[bytes, tuple[dict[bytes, LastRead], bool]]
 
 
 def reads_of(session: Session) -> SessionReads:

@@ -1,7 +1,7 @@
 """Which flags may be given as `KVSTORE_*` variables.
 
 A variable outlives the command that it was set for. So none may widen what a command changes, or
-make data expire. A flag's variable is refused until it is listed here, which a new one is not.
+make data expire. A flag's variable is refused unless it is listed here, so a new flag is safe.
 """
 
 from typing import Any

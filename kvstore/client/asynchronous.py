@@ -78,8 +78,8 @@ class AsyncWatch(BaseWatch):
     Cancelling a wait for the next change loses nothing.
     """
 
-    def __init__(self, client: "AsyncClient", feed: WatchStream) -> None:
-        super().__init__(feed)
+    def __init__(self, client: "AsyncClient", stream: WatchStream) -> None:
+        super().__init__(stream)
         self._client = client
 
     async def __aenter__(self) -> Self:
@@ -131,7 +131,7 @@ class AsyncTransaction(BaseTransaction):
     def __init__(self, client: "AsyncClient", attempt: Attempt) -> None:
         super().__init__(attempt)
         self._client = client
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
 
     get = _awaiting(Attempt.get)
     get_many = _awaiting(Attempt.get_many)
@@ -146,7 +146,7 @@ class AsyncTransaction(BaseTransaction):
     release = _awaiting(Attempt.release)
 
     async def _run(self, plan: Plan[T]) -> T:
-        async with self._turn:
+        async with self._one_at_a_time:
             return await self._client._run(plan)
 
 
@@ -169,11 +169,11 @@ class AsyncSession(BaseSession):
         return self._client._run(plan)
 
 
-class _Link(NamedTuple):
+class _LoopState(NamedTuple):
     """All that belongs to one event loop of one process."""
 
     connections: Connections
-    joiner: Batcher
+    batcher: Batcher
     jobs: set[asyncio.Task[Any]]
 
 
@@ -193,9 +193,9 @@ class AsyncClient(BaseClient):
         token: str | None = None,
         ca: File | None = None,
     ) -> None:
-        super().__init__(urls, discover, timeout, joins=True)
+        super().__init__(urls, discover, timeout, batches=True)
         self._credentials = Credentials(token, ca)
-        self._links: dict[tuple[int, asyncio.AbstractEventLoop], _Link] = {}
+        self._loop_states: dict[tuple[int, asyncio.AbstractEventLoop], _LoopState] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -204,17 +204,17 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def close(self) -> None:
-        """Stop mirrors and renewals, let joined calls finish, and close this loop's connections.
+        """Stop mirrors and renewals, let batched calls finish, and close this loop's connections.
 
         A later call opens more.
         """
-        if link := self._links.get(place := (os.getpid(), asyncio.get_running_loop())):
-            for job in link.jobs:
+        if state := self._loop_states.get(key := (os.getpid(), asyncio.get_running_loop())):
+            for job in state.jobs:
                 job.cancel()
-            await asyncio.gather(*link.jobs, return_exceptions=True)
-            await link.joiner.drain()
-            self._links.pop(place, None)
-            await link.connections.close()
+            await asyncio.gather(*state.jobs, return_exceptions=True)
+            await state.batcher.drain()
+            self._loop_states.pop(key, None)
+            await state.connections.close()
 
     get = _awaiting(Operations.get)
     entry = _awaiting(Operations.entry)
@@ -323,9 +323,9 @@ class AsyncClient(BaseClient):
 
     def _perform(self, effect: Effect) -> Awaitable[object]:
         if isinstance(effect, SendInBatch):
-            return self._link().joiner.submit(effect)
+            return self._loop_state().batcher.submit(effect)
         if isinstance(effect, Send):
-            return self._link().connections.send(effect)
+            return self._loop_state().connections.send(effect)
         if isinstance(effect, RunUserFunction):
             return self._call(effect)
         if isinstance(effect, ReadStream):
@@ -337,12 +337,12 @@ class AsyncClient(BaseClient):
         return asyncio.sleep(effect.seconds)
 
     async def _spawn(self, plan: Plan[T]) -> asyncio.Task[T]:
-        jobs = self._link().jobs
+        jobs = self._loop_state().jobs
 
         def forget(job: asyncio.Task[T]) -> None:
             jobs.discard(job)
             if not job.cancelled():
-                job.exception()  # It is for the plan that spawned it to care, not for the log.
+                job.exception()  # So that asyncio does not log it. Its spawner handles it.
 
         jobs.add(job := asyncio.create_task(self._run(plan)))
         job.add_done_callback(forget)
@@ -352,13 +352,13 @@ class AsyncClient(BaseClient):
         result = call.function(AsyncTransaction(self, call.attempt))
         return await result if isawaitable(result) else result
 
-    def _link(self) -> _Link:
-        if link := self._links.get(place := (os.getpid(), asyncio.get_running_loop())):
-            return link
-        # A parent's live link is kept: closing it would take its sockets out of a shared selector.
-        self._links = {at: link for at, link in self._links.items() if not at[1].is_closed()}
-        joiner = Batcher(self._sender, self._run)
-        return self._links.setdefault(place, _Link(Connections(self._credentials), joiner, set()))
+    def _loop_state(self) -> _LoopState:
+        if state := self._loop_states.get(key := (os.getpid(), asyncio.get_running_loop())):
+            return state
+        # Keep a parent process's state: closing it would remove its sockets from the selector.
+        self._loop_states = {k: it for k, it in self._loop_states.items() if not k[1].is_closed()}
+        state = _LoopState(Connections(self._credentials), Batcher(self._sender, self._run), set())
+        return self._loop_states.setdefault(key, state)
 
 
 _Runner = AsyncClient | AsyncTransaction | AsyncSession

@@ -71,8 +71,8 @@ def _watching(
 ) -> Callable[Concatenate[Any, P], "Watch"]:
     @wraps(start)
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Watch:
-        watch = Watch(self, feed := start(self._plans, *args, **kwargs))
-        self._run(feed.start())
+        watch = Watch(self, stream := start(self._plans, *args, **kwargs))
+        self._run(stream.start())
         return watch
 
     return method
@@ -81,8 +81,8 @@ def _watching(
 class Watch(BaseWatch):
     """An iterator of changes, which has started by the time that `watch` returns it."""
 
-    def __init__(self, client: "Client", feed: WatchStream) -> None:
-        super().__init__(feed)
+    def __init__(self, client: "Client", stream: WatchStream) -> None:
+        super().__init__(stream)
         self._client = client
 
     def __enter__(self) -> Self:
@@ -179,7 +179,7 @@ class Client(BaseClient):
         token: str | None = None,
         ca: File | None = None,
     ) -> None:
-        super().__init__(urls, discover, timeout, joins=False)
+        super().__init__(urls, discover, timeout, batches=False)
         self._connections = Connections(Credentials(token, ca))
         self._jobs: set[ThreadJob] = set()
 

@@ -20,9 +20,9 @@ _RELOAD_PAUSE_S = 0.25
 class Mirror(Mapping[Key, Any]):
     """A read-only dict of whole keys and their values. Each call on it sees one revision."""
 
-    def __init__(self, new_feed: Callable[[], WatchStream]) -> None:
-        self._new_feed = new_feed
-        self._watch_stream = new_feed()
+    def __init__(self, new_watch: Callable[[], WatchStream]) -> None:
+        self._new_watch = new_watch
+        self._watch_stream = new_watch()
         self._job: Job | None = None
         self._loaded = False
         self._state: tuple[int, dict[Key, Any]] = (0, {})
@@ -94,7 +94,7 @@ class Mirror(Mapping[Key, Any]):
             finally:
                 self._watch_stream.close()
             yield Sleep(_RELOAD_PAUSE_S)
-            self._watch_stream = self._new_feed()
+            self._watch_stream = self._new_watch()
 
     def _apply(self, updates: list[Update]) -> None:
         contents = {} if updates[0].initial else self._state[1]

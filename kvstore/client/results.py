@@ -107,6 +107,8 @@ class TxnResult(Struct, frozen=True):
 
 
 class WireEntry(Struct, gc=False):
+    """`api.rest.replies.Entry`, with defaults. Importing that module would slow every command."""
+
     key: str = ""
     key_base64: bytes = b""
     value: Raw = Raw()

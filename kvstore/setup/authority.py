@@ -41,32 +41,32 @@ class Authority:
 
     @classmethod
     def create(cls) -> Self:
-        secret, name = _load(key := new_key()), _name(f"kvstore CA {token_hex(4)}")
-        builder = _begin(name, secret, _CA_LIFE, is_ca=True).issuer_name(name)
-        return cls(builder.sign(secret, hashes.SHA256()).public_bytes(_PEM), key)
+        ca_key, name = _load_key(key := new_key()), _name(f"kvstore CA {token_hex(4)}")
+        builder = _certificate_builder(name, ca_key, _CA_LIFE, is_ca=True).issuer_name(name)
+        return cls(builder.sign(ca_key, hashes.SHA256()).public_bytes(_PEM), key)
 
     def issue(self, node: int, hosts: Iterable[str], key: bytes, expiry: timedelta) -> bytes:
-        """One certificate serves clients, and stands for the node at both ends of a peer link."""
-        secret = _load(self.key)
+        """One certificate serves clients, and identifies the node at both ends of a peer link."""
+        ca_key = _load_key(self.key)
         names = map(_alternative_name, dict.fromkeys([node_name(node), *hosts]))
-        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(secret.public_key())
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
         builder = (
-            _begin(_name(node_name(node)), _load(key), expiry, is_ca=False)
-            .issuer_name(self._own_name(secret))
+            _certificate_builder(_name(node_name(node)), _load_key(key), expiry, is_ca=False)
+            .issuer_name(self._own_name(ca_key))
             .add_extension(issuer, critical=False)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage(_BOTH_ENDS), critical=False)
         )
-        return builder.sign(secret, hashes.SHA256()).public_bytes(_PEM)
+        return builder.sign(ca_key, hashes.SHA256()).public_bytes(_PEM)
 
-    def _own_name(self, secret: ec.EllipticCurvePrivateKey) -> x509.Name:
+    def _own_name(self, ca_key: ec.EllipticCurvePrivateKey) -> x509.Name:
         for certificate in x509.load_pem_x509_certificates(self.certificate):
-            if certificate.public_key() == secret.public_key():
+            if certificate.public_key() == ca_key.public_key():
                 return certificate.subject
         raise ValueError("the CA's key does not belong to its certificate")
 
 
-def _begin(
+def _certificate_builder(
     name: x509.Name, key: ec.EllipticCurvePrivateKey, expiry: timedelta, is_ca: bool
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
@@ -94,7 +94,7 @@ def _begin(
     )
 
 
-def _load(key: bytes) -> ec.EllipticCurvePrivateKey:
+def _load_key(key: bytes) -> ec.EllipticCurvePrivateKey:
     try:
         loaded = serialization.load_pem_private_key(key, None)
     except (TypeError, ValueError):

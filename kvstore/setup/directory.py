@@ -122,7 +122,7 @@ def _node_files(
 
 
 def _interface(host: str) -> str:
-    """Every one, since a name may move, and an address may be a router's. Loopback stays so."""
+    """Where to listen: on loopback if `host` is, or else everywhere, as it may be behind NAT."""
     with suppress(ValueError):
         if ip_address(host).is_loopback:
             return host

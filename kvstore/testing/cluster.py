@@ -73,10 +73,10 @@ class LocalCluster:
         self._flags = flags
         self._prefix = prefix
         self._first_port = first_port
-        self._joined: dict[int, tuple[int, bool]] = {}  # Through whom, and whether read-only.
-        self._founders = set(self.ids)
-        self._cluster: str | None = None  # Once it has grown, every start names it.
-        self._may_found: set[int] = set()  # The nodes whose last start did not.
+        self._joined: dict[int, tuple[int, bool]] = {}  # Through which node; is read-only.
+        self._initial_nodes = set(self.ids)
+        self._cluster_id: str | None = None  # From the first join on, passed as --cluster.
+        self._may_bootstrap: set[int] = set()  # The nodes last started without --cluster.
         self._environments = dict(environments or {})
         self._show_logs = show_logs
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -96,7 +96,7 @@ class LocalCluster:
             if self._links:
                 self._exit.callback(self._links.close)
             for node in self.ids:
-                self._take_ports(node)
+                self._reserve_ports(node)
             self._exit.callback(self._stop_all)
             self.start(*self.ids)
             self.wait_until_healthy()
@@ -161,7 +161,9 @@ class LocalCluster:
         """Wait until a majority follows a primary that is running, and return its id."""
 
         def agreed() -> list[int]:
-            views = {n: (self._get(n, "/v1/status") or {}).get("primary") for n in self._awake()}
+            views = {
+                n: (self._get(n, "/v1/status") or {}).get("primary") for n in self._responsive()
+            }
             for node in [n for n in views if views[n] == n]:
                 members = (self._get(node, "/v1/status") or {}).get("members", [])
                 votes = [views.get(member["id"]) for member in members if member["voting"]]
@@ -173,7 +175,7 @@ class LocalCluster:
 
     def wait_until_healthy(self) -> None:
         """Wait until every running node can serve a linearizable read."""
-        for node in self._awake():
+        for node in self._responsive():
             self._wait_for_node(node, "/health")
 
     def start(self, *nodes: int) -> None:
@@ -200,10 +202,10 @@ class LocalCluster:
         From now on nodes start with `--cluster`. If the cluster would refuse to grow without that,
         as a lone node does, one node is restarted first.
         """
-        through = through or self._awake()[0]
+        through = through or self._responsive()[0]
         self._prepare_to_grow(through)
         node = max(self._ports) + 1
-        self._take_ports(node)
+        self._reserve_ports(node)
         self._joined[node] = through, read_only
         self._environments.setdefault(node, environment or {})
         self.ids.append(node)
@@ -243,21 +245,26 @@ class LocalCluster:
     def heal(self) -> None:
         self.partition()
 
-    def _awake(self) -> list[int]:
+    def _responsive(self) -> list[int]:
         return [node for node in self.ids if self.is_running(node) and node not in self._paused]
 
     def _prepare_to_grow(self, through: int) -> None:
+        """A cluster refuses a join that leaves its initial nodes without a majority, while all of
+        them could still bootstrap another cluster. Restarting one with --cluster prevents that.
+        """
         if not (status := self._get(through, "/v1/status")):
             return
-        self._cluster = self._cluster or status["cluster"]
+        self._cluster_id = self._cluster_id or status["cluster"]
         members = {member["id"] for member in status["members"]}
-        founders = members if len(members) == 1 else self._founders
-        if founders <= self._may_found & members and len(members) + 1 >= 2 * len(founders):
-            self.stop(first := min(founders))
+        initial = members if len(members) == 1 else self._initial_nodes
+        all_may_bootstrap = initial <= self._may_bootstrap & members
+        would_lose_majority = len(members) + 1 >= 2 * len(initial)
+        if all_may_bootstrap and would_lose_majority:
+            self.stop(first := min(initial))
             self.start(first)
             self._wait_for_node(first, "/health")
 
-    def _take_ports(self, node: int) -> None:
+    def _reserve_ports(self, node: int) -> None:
         for ports, offset in (self._ports, 0), (self._peer_ports, PEER_PORT_OFFSET):
             port = self._first_port + offset + node - 1 if self._first_port else 0
             holder = self._exit.enter_context(socket.socket())
@@ -292,11 +299,11 @@ class LocalCluster:
         command = [sys.executable, "-P", "-m", "kvstore", "serve", "--id", str(node)]
         command += ["--data", str(self.data(node))]
         command += self._member_flags(node)
-        if self._cluster:
-            command += ["--cluster", self._cluster]
-            self._may_found.discard(node)
-        elif node in self._founders:
-            self._may_found.add(node)
+        if self._cluster_id:
+            command += ["--cluster", self._cluster_id]
+            self._may_bootstrap.discard(node)
+        elif node in self._initial_nodes:
+            self._may_bootstrap.add(node)
         command += ["--listen", f"127.0.0.1:{self._ports[node]}"]
         command += ["--peer-listen", f"127.0.0.1:{self._peer_ports[node]}"]
         command += ["--advertise-url", self.url(node)]
@@ -324,16 +331,16 @@ class LocalCluster:
     def _wait_for_node(self, node: int, path: str) -> None:
         def answers() -> bool:
             if not self.is_running(node):
-                last_words = self.log(node).strip().rpartition("\n")[2]
-                raise ClusterError(f"node {node} has stopped. {last_words}".strip())
+                last_line = self.log(node).strip().rpartition("\n")[2]
+                raise ClusterError(f"node {node} has stopped. {last_line}".strip())
             # A restored cluster may need a token that we were never given.
             return self._get(node, path, (200,) if self.token else (200, 401)) is not None
 
         self._wait(f"node {node} to answer {path}", answers)
 
-    def _wait(self, what: str, look: Callable[[], T]) -> T:
+    def _wait(self, what: str, poll: Callable[[], T]) -> T:
         deadline = time.monotonic() + _WAIT_S
-        while not (found := look()):
+        while not (found := poll()):
             if time.monotonic() > deadline:
                 raise ClusterError(f"waited {_WAIT_S} s for {what}")
             time.sleep(0.02)

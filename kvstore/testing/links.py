@@ -3,7 +3,7 @@
 Each node has one proxy in front of it, which learns from a connection's first bytes who has dialed.
 So a node has one address for everyone, and nodes that join later need nothing special.
 
-A cut link swallows nothing and closes nothing: bytes just stop, as in a real partition.
+A cut link drops no bytes and closes no connection: bytes just stop, as in a real partition.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ class Links:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._servers: list[asyncio.Server] = []
-        self._cut: dict[Link, asyncio.Event] = {}  # Each is set when its link is mended.
+        self._cut: dict[Link, asyncio.Event] = {}  # Each is set when its link is healed.
         self._delays_s: Mapping[Link, float] = {}
 
     def add(self, node: int, port: int) -> int:
@@ -72,7 +72,7 @@ class Links:
     ) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, BadFrame):
             dialer, opening = await _read_opening(reader)
-            await self._cross(link := (dialer, node))
+            await self._delay_or_block(link := (dialer, node))
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
             far_writer.write(opening)
             await asyncio.gather(
@@ -85,16 +85,16 @@ class Links:
         with contextlib.closing(writer):
             with contextlib.suppress(OSError):
                 while data := await reader.read(1 << 18):
-                    await self._cross(link)
+                    await self._delay_or_block(link)
                     writer.write(data)
                     await writer.drain()
-            await self._cross(link)
+            await self._delay_or_block(link)
 
-    async def _cross(self, link: Link) -> None:
+    async def _delay_or_block(self, link: Link) -> None:
         if delay_s := self._delays_s.get(link):
             await asyncio.sleep(delay_s)
-        if mended := self._cut.get(link):
-            await mended.wait()
+        if healed := self._cut.get(link):
+            await healed.wait()
 
 
 async def _read_opening(reader: asyncio.StreamReader) -> tuple[int, bytes]:

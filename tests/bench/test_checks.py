@@ -10,7 +10,7 @@ import pytest
 from bench.compare.drivers import closed_loop, http_client, open_loop
 from bench.compare.errors import BenchError
 from bench.compare.scenarios import grpc, transfers
-from bench.compare.scenarios.locks import Room
+from bench.compare.scenarios.locks import CriticalSection
 from bench.compare.systems.base import Request
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -104,13 +104,13 @@ def test_a_lost_transfer_fails_the_audit_though_the_total_is_right() -> None:
 
 
 def test_a_lock_that_excludes_nobody_is_caught() -> None:
-    room = Room(hold_s=0.005)
+    section = CriticalSection(hold_s=0.005)
     with pytest.raises(BenchError, match="at once"):
-        closed_loop.repeat([lambda: room.visit("a"), lambda: room.visit("b")], seconds=10)
+        closed_loop.repeat([lambda: section.visit("a"), lambda: section.visit("b")], seconds=10)
 
 
 def test_taking_a_lock_again_is_no_hand_over() -> None:
-    room = Room(hold_s=0)
+    section = CriticalSection(hold_s=0)
     for visitor in "aabba":
-        room.visit(visitor)
-    assert room.hand_overs == 2
+        section.visit(visitor)
+    assert section.hand_overs == 2

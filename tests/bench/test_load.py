@@ -17,7 +17,7 @@ from bench.load.checks import Violation, sealed
 from bench.load.table import Table, zipfian
 from kvstore.testing import LocalCluster
 
-TELLERS = ["Adaptive", "OneShot", "Optimistic", "Timestamp", "TwoPhase", "UpFront"]
+TRANSFER_USERS = ["Adaptive", "OneShot", "Optimistic", "Timestamp", "TwoPhase", "UpFront"]
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def test_every_user_runs_on_two_workers_and_leaves_only_the_report(cluster, db, 
         "YcsbD": {"read": 19, "insert": 1},
         "YcsbE": {"scan": 19, "insert": 1},
         "YcsbF": {"read": 10, "modify": 10},
-        **{teller: {"transfer": 19, "audit": 1} for teller in TELLERS},
+        **{user: {"transfer": 19, "audit": 1} for user in TRANSFER_USERS},
         "Sessions": {"get": 10, "put": 10, "clear": 1},
         "Locks": {"hold": 20},
         "Final": {"audit": 1},

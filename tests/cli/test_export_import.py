@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from kvstore.api.errors import ConditionFailed, OutcomeUnknown, Unavailable
 from kvstore.api.limits import MIB, OPERATIONS_MAX
-from kvstore.cli.importing.loading import Load
+from kvstore.cli.importing.loading import Loader
 
 
 def contents(db):
@@ -182,7 +182,7 @@ def ignore(amount):
 def test_a_value_written_after_the_comparison_is_never_replaced(db, vacant):
     if not vacant:
         db.put("b", "a neighbour")
-    load, batches = Load(db, False, "line"), [batch(b"a", b"c")]
+    load, batches = Loader(db, False, "line"), [batch(b"a", b"c")]
     load.compare(batches, ignore)
     db.put("c", "theirs")
     with pytest.raises(ConditionFailed, match="line 2: 'c' is different"):
@@ -191,7 +191,7 @@ def test_a_value_written_after_the_comparison_is_never_replaced(db, vacant):
 
 
 def test_a_neighbour_or_an_equal_value_written_meanwhile_does_not_stop_it(db):
-    load, batches = Load(db, False, "line"), [batch(b"a", b"c")]
+    load, batches = Loader(db, False, "line"), [batch(b"a", b"c")]
     load.compare(batches, ignore)
     db.put("b", "a neighbour"), db.put("c", "ours")
     load.write(batches, ignore)
@@ -207,7 +207,7 @@ def test_an_outage_part_way_does_not_claim_that_nothing_changed(db):
                 raise Unavailable("no majority")
             return db.txn(if_=if_, then=then)
 
-    load, batches = Load(Flaky(), False, "line"), [batch(b"a"), batch(b"b")]
+    load, batches = Loader(Flaky(), False, "line"), [batch(b"a"), batch(b"b")]
     load.compare(batches, ignore)
     with pytest.raises(OutcomeUnknown, match="written so far: 1;"):
         load.write(batches, ignore)

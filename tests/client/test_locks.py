@@ -36,7 +36,7 @@ def clock(monkeypatch):
     """The time that leases are counted in, which moves only when a test sets it."""
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(leases, "_now", lambda: clock.now)
-    monkeypatch.setattr(leases, "_LOOK_S", 0.01)
+    monkeypatch.setattr(leases, "_CLOCK_CHECK_S", 0.01)
     return clock
 
 

@@ -10,14 +10,14 @@ from bench.compare.drivers.latency import Latency
 
 
 @dataclass(frozen=True)
-class Tally:
+class Totals:
     steps: int
     seconds: float
     step_s_max: float
     latency: Latency
 
 
-def repeat(clients: Sequence[Callable[[], object]], seconds: float) -> Tally:
+def repeat(clients: Sequence[Callable[[], object]], seconds: float) -> Totals:
     """Steps under way at the end are finished, counted and timed. Any error stops all."""
     stop = Event()
 
@@ -38,4 +38,4 @@ def repeat(clients: Sequence[Callable[[], object]], seconds: float) -> Tally:
             stop.set()
     elapsed_s = monotonic() - began
     durations_s = [duration_s for done in runs for duration_s in done.result()]
-    return Tally(len(durations_s), elapsed_s, max(durations_s), Latency.of_seconds(durations_s))
+    return Totals(len(durations_s), elapsed_s, max(durations_s), Latency.of_seconds(durations_s))

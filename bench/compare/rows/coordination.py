@@ -5,16 +5,16 @@ from bench.compare.rows.row import Row, on
 from bench.compare.scenarios import leases, sessions, watches
 from bench.compare.scenarios.expiry import by_lease, by_ttl, gone_ms
 from bench.compare.scenarios.locks import hand_overs
-from bench.compare.scenarios.transfer_methods import MODES, Teller, one_shot, transact
+from bench.compare.scenarios.transfer_methods import MODES, TransferMethod, one_shot, transact
 from bench.compare.scenarios.transfers import rate as transfer_rate
 from bench.compare.scenarios.transfers import worst_ms
 from bench.compare.setups import Setup
 from bench.compare.targets import AtLeast, AtMost, Both, NoTarget, Over, Under
 
 
-def _transfers(name: str, teller: Teller, accounts: int, ratio: float | None = None) -> Row:
+def _transfers(name: str, method: TransferMethod, accounts: int, ratio: float | None = None) -> Row:
     title, target = f"transfers/s, {accounts:,} accounts, {name}", AtLeast(ratio) if ratio else None
-    measure = transfer_rate(teller, accounts=accounts)
+    measure = transfer_rate(method, accounts=accounts)
     return Row(f"{name}-{accounts}", title, measure, target or NoTarget(), ours_only=not target)
 
 

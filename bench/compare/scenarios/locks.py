@@ -20,7 +20,7 @@ CHECK_S = 0.3
 CHECK_HOLD_S = 0.005
 
 
-class Room:
+class CriticalSection:
     """What the lock guards. It refuses a second visitor, and counts changes of visitor."""
 
     def __init__(self, hold_s: float) -> None:
@@ -46,7 +46,7 @@ def hand_overs(*, contenders: int) -> Measure:
         def take_turn(connection: Connection, lease: str) -> None:
             locked = connection.call(system.lock(NAME, lease))
             try:
-                room.visit(lease)
+                section.visit(lease)
             finally:
                 connection.call(system.unlock(NAME, locked))
 
@@ -55,13 +55,15 @@ def hand_overs(*, contenders: int) -> Measure:
                 partial(take_turn, stack.enter_context(Connection(url)), lease)
                 for lease, url in zip(leases.grant(system, contenders), cycle(urls(system)))
             ]
-            room = Room(CHECK_HOLD_S)
+            section = CriticalSection(CHECK_HOLD_S)
             closed_loop.repeat(turns, CHECK_S)
-            room, cpu_us_before = Room(hold_s=0), cpu_us(system)
-            tally = closed_loop.repeat(turns, settings.seconds)
+            section, cpu_us_before = CriticalSection(hold_s=0), cpu_us(system)
+            totals = closed_loop.repeat(turns, settings.seconds)
         cost_us = cpu_us(system) - cpu_us_before
         return Sample(
-            room.hand_overs / tally.seconds, cost_us / room.hand_overs, latency=tally.latency
+            section.hand_overs / totals.seconds,
+            cost_us / section.hand_overs,
+            latency=totals.latency,
         )
 
     return measure

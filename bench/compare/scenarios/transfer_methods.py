@@ -1,6 +1,6 @@
 """Ways to move one unit between two accounts, if the first has it.
 
-Every teller talks to the primary, as `Client` does by itself. etcd has one way, so it stands in
+Every method talks to the primary, as `Client` does by itself. etcd has one way, so it stands in
 for each of ours: a compare-and-swap loop, on a client that does less for a request than `Client`.
 """
 
@@ -18,7 +18,7 @@ from kvstore import Client, Transaction
 from kvstore.client.core.transactions import Mode
 
 Transfer = Callable[[str, str], None]
-Teller = Callable[[str], AbstractContextManager[Transfer]]  # Given the primary's URL.
+TransferMethod = Callable[[str], AbstractContextManager[Transfer]]  # Given the primary's URL.
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def transact(url: str, mode: Mode | None = None, up_front: bool = False) -> Iter
         yield transfer
 
 
-MODES: dict[str, Teller] = {
+MODES: dict[str, TransferMethod] = {
     "optimistic": partial(transact, mode="optimistic"),
     "2pl": partial(transact, mode="2pl"),
     "2pl-up-front": partial(transact, mode="2pl", up_front=True),

@@ -9,7 +9,7 @@ from bench.compare.drivers import closed_loop
 from bench.compare.drivers.workloads import fill
 from bench.compare.errors import BenchError
 from bench.compare.measures import Measure, Sample, cpu_us
-from bench.compare.scenarios.transfer_methods import Teller, Transfer, compare_and_swap
+from bench.compare.scenarios.transfer_methods import Transfer, TransferMethod, compare_and_swap
 from bench.compare.setups import Settings
 from bench.compare.systems.base import System, settle
 from bench.compare.systems.etcd import Etcd
@@ -19,23 +19,23 @@ PREFIX = "account/"
 OPENING_BALANCE = 1_000_000  # So that no transfer is refused.
 
 
-def rate(teller: Teller, *, accounts: int) -> Measure:
+def rate(method: TransferMethod, *, accounts: int) -> Measure:
     """Committed transfers per second."""
 
     def measure(system: System, settings: Settings) -> Sample:
-        tally, cost_us = _run(system, teller, settings.scaled(accounts), settings.seconds)
-        remark = f"the slowest took {1000 * tally.step_s_max:,.0f} ms"
-        return Sample(tally.steps / tally.seconds, cost_us / tally.steps, remark, tally.latency)
+        totals, cost_us = _run(system, method, settings.scaled(accounts), settings.seconds)
+        remark = f"the slowest took {1000 * totals.step_s_max:,.0f} ms"
+        return Sample(totals.steps / totals.seconds, cost_us / totals.steps, remark, totals.latency)
 
     return measure
 
 
-def worst_ms(teller: Teller, *, accounts: int) -> Measure:
+def worst_ms(method: TransferMethod, *, accounts: int) -> Measure:
     """The longest that one transfer took, with all its retries."""
 
     def measure(system: System, settings: Settings) -> Sample:
-        tally, _ = _run(system, teller, settings.scaled(accounts), settings.seconds)
-        return Sample(1000 * tally.step_s_max)
+        totals, _ = _run(system, method, settings.scaled(accounts), settings.seconds)
+        return Sample(1000 * totals.step_s_max)
 
     return measure
 
@@ -65,20 +65,20 @@ def audit(accounts: Sequence[str], customers: Sequence[Customer], found: Mapping
 
 
 def _run(
-    system: System, teller: Teller, count: int, seconds: int
-) -> tuple[closed_loop.Tally, float]:
+    system: System, method: TransferMethod, count: int, seconds: int
+) -> tuple[closed_loop.Totals, float]:
     if isinstance(system, Etcd):
-        teller = compare_and_swap
+        method = compare_and_swap
     accounts = [f"{PREFIX}{number:05}" for number in range(count)]
     fill(system, accounts, str(OPENING_BALANCE))
     primary = settle(system)
     with ExitStack() as stack:
         customers = [
-            Customer(stack.enter_context(teller(system.nodes.url(primary))), accounts, seed)
+            Customer(stack.enter_context(method(system.nodes.url(primary))), accounts, seed)
             for seed in range(CLIENTS)
         ]
         cpu_us_before = cpu_us(system)
-        tally = closed_loop.repeat([customer.pay for customer in customers], seconds)
+        totals = closed_loop.repeat([customer.pay for customer in customers], seconds)
         cost_us = cpu_us(system) - cpu_us_before
     audit(accounts, customers, system.numbers(primary, PREFIX))
-    return tally, cost_us
+    return totals, cost_us

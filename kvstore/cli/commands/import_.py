@@ -49,21 +49,21 @@ def import_(
 
     from kvstore.api.errors import KVError
     from kvstore.cli.importing.dumps import Dump
-    from kvstore.cli.importing.loading import Fate, Load
+    from kvstore.cli.importing.loading import Loader, RowOutcome
     from kvstore.cli.importing.staging import Staging
     from kvstore.cli.progress import progress
 
     dump = Dump(file, format, skip_leased)
-    load = Load(db, overwrite, dump.unit)
+    loader = Loader(db, overwrite, dump.unit)
     try:
         with closing(Staging()) as staging:
             with progress("Checking", None, "keys") as advance:
                 staging.fill(_counted(dump, advance), dump.unit)
             with progress("Comparing", staging.count, "keys") as advance:
-                fates = load.compare(staging.batches(), advance)
+                outcomes = loader.compare(staging.batches(), advance)
             if not dry_run:
                 with progress("Writing", staging.count, "keys") as advance:
-                    fates = load.write(staging.batches(), advance)
+                    outcomes = loader.write(staging.batches(), advance)
     except sqlite3.OperationalError as error:
         raise KVError(f"cannot keep a temporary copy of the file ({error}); set TMPDIR") from None
     if not staging.count and not dump.leased:  # As when the command that feeds a pipe has failed.
@@ -72,7 +72,7 @@ def import_(
         click.echo(
             f"Warning: Consul's flags are not kept; keys with some: {dump.flagged:,}", err=True
         )
-    counts = {fate.name.lower(): fates[fate] for fate in Fate} | {"leased": dump.leased}
+    counts = {it.name.lower(): outcomes[it] for it in RowOutcome} | {"leased": dump.leased}
     if out.as_json:
         out.json(counts)
     else:

@@ -42,12 +42,12 @@ def lock(
     The lock is held until the command and every process that it started have ended.
     Its exit code is passed on. If the lock is lost, they are all stopped, and the exit code is 8.
     """
-    from kvstore.cli.jobs.child import Child
+    from kvstore.cli.jobs.child import JobRunner
     from kvstore.client.core.leases import MARGIN
 
     holder = holder or f"{os.uname().nodename}:{os.getpid()}"
     with (
-        Child() as child,
+        JobRunner() as runner,
         db.lock(name, ttl, wait=wait, shared=shared, holder=holder) as held,
     ):
         flags = click.get_current_context().params
@@ -57,5 +57,5 @@ def lock(
             **{f"KVSTORE_{f.upper()}": flags[f] for f in ("url", "token", "ca") if flags[f]},
         }
         # Half the margin, so that even a command which must be killed is gone in time.
-        code = child.run(command, variables, held.lost.seconds_left, grace_s=MARGIN / 2 * ttl)
+        code = runner.run(command, variables, held.lost.seconds_left, grace_s=MARGIN / 2 * ttl)
     raise click.exceptions.Exit(code)

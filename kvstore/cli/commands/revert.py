@@ -59,29 +59,29 @@ def revert(
     or a lease is skipped, as is a new key that has one.
     """
     from kvstore.cli.documents import to_json
-    from kvstore.cli.revert_plan import Undo
+    from kvstore.cli.revert_plan import RevertPlan
 
-    undo = Undo(db, prefix, to if isinstance(to, int) else db.revision_at(to))
+    plan = RevertPlan(db, prefix, to if isinstance(to, int) else db.revision_at(to))
     if out.as_json:
-        for step in undo.steps:
-            out.json(to_json(step._asdict()))
+        for change in plan.changes:
+            out.json(to_json(change._asdict()))
     else:
         rows = (
             [action, key, now.raw if now else b"", then.raw if then else b""]
-            for action, key, now, then in undo.steps
+            for action, key, now, then in plan.changes
         )
         out.rows(["action", "key", "now", "then"], rows)
     out.flush()
-    count = len(undo.operations)
-    summary = f"{count:,} key{'s' * (count != 1)} to revision {undo.target}"
+    count = len(plan.operations)
+    summary = f"{count:,} key{'s' * (count != 1)} to revision {plan.target}"
     if not count:
-        click.echo(f"Nothing to revert since revision {undo.target}.", err=True)
+        click.echo(f"Nothing to revert since revision {plan.target}.", err=True)
     elif dry_run:
         click.echo(f"Would revert {summary}.", err=True)
     else:
         if not yes:
             _confirm(f"Revert {summary}?")
-        revision = undo.commit()
+        revision = plan.commit()
         click.echo(f"Reverted {summary}. To undo that, use --to {revision - 1}.", err=True)
 
 

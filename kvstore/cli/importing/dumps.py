@@ -18,7 +18,7 @@ from kvstore.api.errors import InvalidRequest, quoted
 from kvstore.api.operations import Put, ValueType
 from kvstore.api.rest import requests
 
-# Its line or item, key, value, `ValueType`, and expiry in Unix seconds. Plain, as SQLite has it.
+# Line or item number, key, value, `ValueType`, expiry in Unix seconds. SQLite takes plain tuples.
 Row = tuple[int, bytes, bytes, int, float | None]
 
 _ETCD_START = re.compile(r'\s*\{\s*"(header|kvs|more|count)"')
@@ -131,7 +131,7 @@ class Dump:
         form = requests.Put(
             key=line.key,
             key_base64=line.key_base64,
-            value=_spelling(line.value, line.value_text) if line.value_text else line.value,
+            value=_original_layout(line.value, line.value_text) if line.value_text else line.value,
             value_base64=line.value_base64,
             type=line.type,
         )
@@ -174,7 +174,7 @@ def one_line(value: bytes | str | Raw) -> bytes:
     return msgspec.json.format(data, indent=-1)
 
 
-def _spelling(value: Raw, text: str) -> Raw:
+def _original_layout(value: Raw, text: str) -> Raw:
     """A value as it was laid out before the export, unless someone has edited it since."""
     return Raw(text.encode().strip()) if value and one_line(text) == one_line(value) else value
 

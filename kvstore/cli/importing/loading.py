@@ -26,22 +26,22 @@ _BATCHES_IN_FLIGHT = 3  # Keeps the nodes at work while a batch is synced and th
 _ATTEMPTS_MAX = 5
 
 
-class Fate(IntEnum):
+class RowOutcome(IntEnum):
     CREATED = 0
     REPLACED = 1
     UNCHANGED = 2
     EXPIRED = 3
 
 
-_WRITTEN = (Fate.CREATED, Fate.REPLACED)
+_WRITTEN = (RowOutcome.CREATED, RowOutcome.REPLACED)
 
 
-class Load:
+class Loader:
     def __init__(self, db: Client, overwrite: bool, unit: str) -> None:
         self._db = db
         self._overwrite = overwrite
         self._unit = unit
-        # For each batch: the fate of each row, and whether the store had no key in its range.
+        # For each batch: each row's outcome, and whether the store had no key in its range.
         self._plans: list[tuple[bytes, bool]] = []
         self._done: Counter[int] = Counter()
 
@@ -50,65 +50,66 @@ class Load:
         expected: Counter[int] = Counter()
         first = None
         for rows in batches:
-            vacant = not any(self._db.list(**_span(rows), limit=1, keys_only=True))
-            fates = _fates(rows, [None] * len(rows) if vacant else self._fetch(rows))
-            self._plans.append((fates, vacant))
-            expected += _tally(fates)
-            if not first and Fate.REPLACED in fates:
-                first = rows[fates.index(Fate.REPLACED)]
+            is_empty = not any(self._db.list(**_span(rows), limit=1, keys_only=True))
+            outcomes = _outcomes_of(rows, [None] * len(rows) if is_empty else self._fetch(rows))
+            self._plans.append((outcomes, is_empty))
+            expected += _count(outcomes)
+            if not first and RowOutcome.REPLACED in outcomes:
+                first = rows[outcomes.index(RowOutcome.REPLACED)]
             advance(len(rows))
         if first and not self._overwrite:
-            raise self._differs(first, others=expected[Fate.REPLACED] - 1)
+            raise self._differs_error(first, others=expected[RowOutcome.REPLACED] - 1)
         return expected
 
     def write(self, batches: Iterable[list[Row]], advance: Callable[[int], None]) -> Counter[int]:
         """Takes the batches that `compare` was given, and returns what became of their rows."""
-        flying: set[Future[bytes]] = set()
+        in_flight: set[Future[bytes]] = set()
         failures: list[KVError] = []
 
-        def land() -> None:
-            for future in wait(flying, return_when=FIRST_COMPLETED).done:
-                flying.remove(future)
+        def collect_finished() -> None:
+            for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+                in_flight.remove(future)
                 try:
-                    self._done += _tally(fates := future.result())
-                    advance(len(fates))
+                    self._done += _count(outcomes := future.result())
+                    advance(len(outcomes))
                 except KVError as error:
                     failures.append(error)
 
         with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
             for rows, plan in zip(batches, self._plans, strict=True):
-                if len(flying) == _BATCHES_IN_FLIGHT:
-                    land()
+                if len(in_flight) == _BATCHES_IN_FLIGHT:
+                    collect_finished()
                 if failures:
                     break
-                flying.add(pool.submit(self._write_batch, rows, *plan))
-            while flying:
-                land()
+                in_flight.add(pool.submit(self._write_batch, rows, *plan))
+            while in_flight:
+                collect_finished()
         if failures:
-            raise self._stopped(failures)
+            raise self._final_error(failures)
         return self._done
 
-    def _write_batch(self, rows: list[Row], fates: bytes, vacant: bool) -> bytes:
+    def _write_batch(self, rows: list[Row], outcomes: bytes, is_empty: bool) -> bytes:
+        """If another client has created one of the keys since `compare`, compare again."""
         for _ in range(_ATTEMPTS_MAX):
-            wanted = [row for row, fate in zip(rows, fates, strict=True) if fate in _WRITTEN]
+            wanted = [row for row, it in zip(rows, outcomes, strict=True) if it in _WRITTEN]
             try:
                 if wanted:
-                    self._put(wanted, vacant)
-                return fates
+                    self._put(wanted, is_empty)
+                return outcomes
             except ConditionFailed:
-                fates, vacant = _fates(rows, self._fetch(rows)), False
-            if Fate.REPLACED in fates:
-                raise self._differs(rows[fates.index(Fate.REPLACED)])
+                outcomes, is_empty = _outcomes_of(rows, self._fetch(rows)), False
+            if RowOutcome.REPLACED in outcomes:
+                raise self._differs_error(rows[outcomes.index(RowOutcome.REPLACED)])
         raise ConditionFailed(f"another client keeps changing keys from {quoted(rows[0][1])} on")
 
-    def _put(self, rows: list[Row], vacant: bool) -> None:
+    def _put(self, rows: list[Row], is_empty: bool) -> None:
         _, key, value, kind, expires = rows[0]
         if kind == ValueType.TEXT and len(value) > BATCH_BYTES_MAX:  # Escaped, it might not fit.
             absent = None if self._overwrite else 0
             self._db.put(key, value.decode(), if_revision=absent, ttl=expires and _ttl(expires))
             return
         conditions: list[Json | Raw] = []
-        if not self._overwrite and vacant:
+        if not self._overwrite and is_empty:
             conditions = [{**_span(rows), "count_at_most": 0}]
         elif not self._overwrite:
             conditions = [_spliced([{"key_base64": row[1], "exists": False} for row in rows])]
@@ -123,16 +124,16 @@ class Load:
                 raise
             return self._fetch(rows[:half]) + self._fetch(rows[half:])
 
-    def _differs(self, row: Row, others: int = 0) -> ConditionFailed:
+    def _differs_error(self, row: Row, others: int = 0) -> ConditionFailed:
         more = f" (and {others:,} more)" if others else ""
         return ConditionFailed(
             f"{self._unit} {row[0]}: {quoted(row[1])} is different in the store{more}; "
             "replace what differs with --overwrite"
         )
 
-    def _stopped(self, failures: list[KVError]) -> KVError:
+    def _final_error(self, failures: list[KVError]) -> KVError:
         error = next((it for it in failures if isinstance(it, errors.OutcomeUnknown)), failures[0])
-        if not (written := sum(self._done[fate] for fate in _WRITTEN)):
+        if not (written := sum(self._done[outcome] for outcome in _WRITTEN)):
             return error
         # `Unavailable` would promise that nothing was changed.
         kind = errors.OutcomeUnknown if isinstance(error, errors.Unavailable) else type(error)
@@ -143,21 +144,21 @@ def _span(rows: list[Row]) -> Json:
     return {"start": rows[0][1], "end": rows[-1][1] + b"\0"}
 
 
-def _fates(rows: list[Row], entries: Iterable[Entry | None]) -> bytes:
+def _outcomes_of(rows: list[Row], entries: Iterable[Entry | None]) -> bytes:
     now = time.time()
-    fates = bytearray(len(rows))  # All `CREATED`.
+    outcomes = bytearray(len(rows))  # All `CREATED`.
     for index, ((_, _, value, kind, expires), entry) in enumerate(zip(rows, entries, strict=True)):
         if expires and expires <= now:
-            fates[index] = Fate.EXPIRED
+            outcomes[index] = RowOutcome.EXPIRED
         elif entry:
             stored = entry.raw, entry.type, bool(entry.lease or entry.expires)
             same = stored == (value, TYPE_NAMES[kind], bool(expires))
-            fates[index] = Fate.UNCHANGED if same else Fate.REPLACED
-    return bytes(fates)
+            outcomes[index] = RowOutcome.UNCHANGED if same else RowOutcome.REPLACED
+    return bytes(outcomes)
 
 
-def _tally(fates: bytes) -> Counter[int]:
-    return Counter({fate: fates.count(fate) for fate in Fate})
+def _count(outcomes: bytes) -> Counter[int]:
+    return Counter({outcome: outcomes.count(outcome) for outcome in RowOutcome})
 
 
 def _operation(row: Row) -> Json:
@@ -179,5 +180,5 @@ def _ttl(expires: float) -> float:
 
 
 def _spliced(forms: list[Json]) -> Raw:
-    """Many members of a JSON array as one, which spares the client a second look at each."""
+    """The items of a JSON array as one `Raw`, so that the client does not convert each again."""
     return Raw(encode(forms)[1:-1])

@@ -1,4 +1,4 @@
-"""Run a job under a `reaper`, and stand in for it until its last process has ended."""
+"""Run a job under a `reaper`, and forward signals to it until its last process has ended."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from kvstore.cli.output import printable
 from kvstore.client.errors import LockLost
 
 
-class Child:
+class JobRunner:
     """In its `with` block, signals go to the job. Before there is one, they end the block."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Child:
         self._signals: list[int] | None = None  # Those to pass on, once there is a job.
 
     def __enter__(self) -> Self:
-        for number in reaper.PASSED_ON:
+        for number in reaper.FORWARDED:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 self._handlers[number] = signal.signal(number, self._on_signal)
         return self
@@ -57,7 +57,9 @@ class Child:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        reaper.adopt_orphans(True)  # The job's processes fall to us if the reaper is killed.
+        reaper.adopt_orphans(
+            True
+        )  # The job's processes become our children if the reaper is killed.
         try:
             with process, ours:
                 ours.send((list(command), reaper.now() + safe_s(), grace_s))
@@ -65,7 +67,7 @@ class Child:
         except (EOFError, ConnectionError):
             while orphans := reaper.groups_below() - unrelated:
                 reaper.signal_groups(orphans, signal.SIGKILL)
-                time.sleep(reaper.LOOK_S)
+                time.sleep(reaper.POLL_S)
             click.echo("Error: the job was killed, because its reaper process died", err=True)
             return 128 + signal.SIGKILL
         finally:
@@ -81,9 +83,9 @@ class Child:
     def _await_answer(
         self, link: Connection, safe_s: Callable[[], float]
     ) -> OSError | tuple[int, bool]:
-        while not link.poll(reaper.LOOK_S):
+        while not link.poll(reaper.POLL_S):
             signals, self._signals = self._signals, []
-            with suppress(ConnectionError):  # It has just answered and gone.
+            with suppress(ConnectionError):  # The reaper has just answered and exited.
                 link.send((reaper.now() + safe_s(), signals))
         answer: OSError | tuple[int, bool] = link.recv()
         return answer

@@ -20,14 +20,14 @@ from multiprocessing.connection import Connection, wait
 
 import psutil  # type: ignore[import-untyped]
 
-LOOK_S = 0.02
+POLL_S = 0.02
 INTERRUPTS = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT
-PASSED_ON = (*INTERRUPTS, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+FORWARDED = (*INTERRUPTS, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # The first runs during a suspend.
-# A shell's background jobs ignore interrupts. Those that heed one get this long before TERM.
-_INTERRUPT_PATIENCE_S = 3
+# A shell's background jobs ignore interrupts. So they get TERM, this long after one.
+_INTERRUPT_GRACE_S = 3
 
 
 def now() -> float:
@@ -96,11 +96,11 @@ class _Job:
         while self.is_running():
             if now() >= kill_at:
                 self.signal_all(signal.SIGKILL)
-            time.sleep(LOOK_S)
+            time.sleep(POLL_S)
 
 
 def _follow(job: _Job, holder: Connection, safe_until: float, grace_s: float) -> bool:
-    """Wait for the job's end, and return whether it had to be stopped for want of the lock.
+    """Wait for the job's end, and return whether it was stopped because the lock was lost.
 
     The holder keeps sending the time until which the lock is safe, and any signals to pass on.
     """
@@ -108,7 +108,7 @@ def _follow(job: _Job, holder: Connection, safe_until: float, grace_s: float) ->
     while job.is_running():
         signals: list[int] = []
         try:
-            wait([holder], LOOK_S)
+            wait([holder], POLL_S)
             while holder.poll():
                 safe_until, more = holder.recv()
                 signals += more
@@ -120,7 +120,7 @@ def _follow(job: _Job, holder: Connection, safe_until: float, grace_s: float) ->
             else:
                 job.signal_command(number)
             if number in INTERRUPTS:
-                terminate_at = min(terminate_at, now() + _INTERRUPT_PATIENCE_S)
+                terminate_at = min(terminate_at, now() + _INTERRUPT_GRACE_S)
         if now() >= safe_until:
             job.stop(kill_at=safe_until + grace_s)
             return True
@@ -133,7 +133,7 @@ def _follow(job: _Job, holder: Connection, safe_until: float, grace_s: float) ->
 def _main(holder: Connection) -> None:
     """Answers with the exit code and whether the job was stopped, or with why it did not start."""
     # A service manager signals every process. Unlike SIG_IGN, a handler is not inherited.
-    for number in PASSED_ON:
+    for number in FORWARDED:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, there are no exit codes.

@@ -1,8 +1,8 @@
 """One run of an interactive transaction.
 
-Nothing is sent until the first read. Writes wait for the commit, unless a read depends on one in a
-way that only the server can work out; then they ride on that read. Steps are numbered, so any of
-them may be resent. After an error the attempt is over, even if the user's code catches it.
+Nothing is sent until the first read. Writes are buffered until the commit, or until a read depends
+on one in a way that only the server can work out. Steps are numbered, so any of them may be resent.
+After an error the attempt is over, even if the user's code catches it.
 """
 
 import builtins
@@ -25,7 +25,7 @@ from kvstore.client.core.write_buffer import WriteBuffer
 from kvstore.client.results import Entry, Result, WireEntry
 
 _PATH = "/v1/transactions"
-_STEP_S_MIN = 1  # Even past the deadline, a step that is asked for gets a fair try.
+_STEP_S_MIN = 1  # Even past the deadline, each step gets this long.
 
 
 class Attempt:
@@ -73,7 +73,7 @@ class Attempt:
 
     def entry(self, key: Key, *, for_update: bool = False) -> Plan[Entry | None]:
         """Like `get`, but with the key's revisions, version and timestamp."""
-        [found] = yield from self._find([to_bytes(key)], for_update, whole=True)
+        [found] = yield from self._find([to_bytes(key)], for_update, with_revisions=True)
         return None if found is None else found.to_entry()
 
     def list(
@@ -117,7 +117,7 @@ class Attempt:
     ) -> None:
         """Store a value when the transaction commits."""
         self._check_write(fence)
-        self._write_buffer.put(key := to_bytes(key), value, encoding.life(ttl, lease, keep_ttl))
+        self._write_buffer.put(key := to_bytes(key), value, encoding.expiry(ttl, lease, keep_ttl))
         self.touched.keys[key] = True
 
     def delete(
@@ -137,9 +137,8 @@ class Attempt:
             self._write_buffer.delete(key := to_bytes(key), operation)
             self.touched.keys[key] = True
         else:
-            self._write_buffer.delete_range(
-                keys := encoding.range_of(prefix, start, end), operation
-            )
+            keys = encoding.range_of(prefix, start, end)
+            self._write_buffer.delete_range(keys, operation)
             self.touched.ranges[keys] = True
 
     def add(
@@ -147,7 +146,7 @@ class Attempt:
     ) -> None:
         """Add to an integer when the transaction commits. This does not count as a read."""
         self._check_write(fence)
-        self._write_buffer.add(key := to_bytes(key), by, encoding.life(ttl))
+        self._write_buffer.add(key := to_bytes(key), by, encoding.expiry(ttl))
         self.touched.keys[key] = True
 
     def append(
@@ -161,7 +160,7 @@ class Attempt:
     ) -> None:
         """Store a value under a new key. After the commit, that key is in `appended`."""
         self._check_write(fence)
-        self._write_buffer.append(to_bytes(prefix), value, encoding.life(ttl, lease))
+        self._write_buffer.append(to_bytes(prefix), value, encoding.expiry(ttl, lease))
 
     def release(self, *keys: Key | Mapping[str, Any]) -> Plan[None]:
         """Unlock keys or ranges that were only read. No further lock can be taken afterwards.
@@ -184,9 +183,8 @@ class Attempt:
         changes = bool(writes) or self._has_sent_writes
         if self._id is None:
             if changes or self._fences:  # It has read nothing, so no transaction need be open.
-                yield from self._commit(
-                    Kind.WRITE if changes else Kind.READ, _PATH, {"ops": writes}
-                )
+                kind = Kind.WRITE if changes else Kind.READ
+                yield from self._commit(kind, _PATH, {"ops": writes})
         elif changes or self._takes_locks or self._fences:
             kind, step = Kind.COMMIT if changes else Kind.READ, self._steps + 1
             yield from self._commit(kind, f"{_PATH}/{self._id}", {"step": step, "ops": writes})
@@ -200,25 +198,29 @@ class Attempt:
             yield from self._sender.notify("DELETE", path)
 
     def _find(
-        self, keys: builtins.list[bytes], for_update: bool, whole: bool = False
+        self, keys: builtins.list[bytes], for_update: bool, with_revisions: bool = False
     ) -> Plan[builtins.list[WireEntry | None]]:
-        """`whole` entries have revisions, which only the server can give to an unsent write."""
+        """Answer from the write buffer or from earlier reads where possible, and fetch the rest.
+
+        `flush` sends the buffered writes first. That is needed when only the server can work out
+        their result: a sum, a deleted range, or an entry's revisions.
+        """
         self._check_open()
-        unsent, touched = self._write_buffer, self.touched
+        buffer, touched = self._write_buffer, self.touched
         found: dict[bytes, WireEntry | None] = {}
-        claims, flush = for_update and self._takes_locks, False
+        needs_lock, flush = for_update and self._takes_locks, False
         for key in keys:
             touched.keys[key] = for_update or touched.keys.get(key, False)
-            if claims and key not in self._exclusive:
-                flush |= unsent.affects(key)
-            elif key in unsent.values and not whole:
-                found[key] = unsent.entry(key)
-            elif unsent.affects(key):
+            if needs_lock and key not in self._exclusive:
+                flush |= buffer.affects(key)
+            elif key in buffer.values and not with_revisions:
+                found[key] = buffer.entry(key)
+            elif buffer.affects(key):
                 flush = True
             elif key in self._fetched:
                 found[key] = self._fetched[key]
         if wanted := [key for key in dict.fromkeys(keys) if key not in found]:
-            found = (yield from self._fetch(wanted, claims, flush)) | found
+            found = (yield from self._fetch(wanted, needs_lock, flush)) | found
         touched.note_reads(keys, found)
         return [found[key] for key in keys]
 
@@ -246,7 +248,7 @@ class Attempt:
     def _step(
         self, reads: builtins.list[Json], flush: bool, **fields: Any
     ) -> Plan[builtins.list[Result]]:
-        """Returns the results of the `reads`. With `flush`, the unsent writes go before them."""
+        """Returns the results of the `reads`. With `flush`, the buffered writes go before them."""
         writes: builtins.list[Raw] = []
         if flush and (writes := self._write_buffer.take()):
             self._has_sent_writes = True
@@ -295,4 +297,4 @@ class Attempt:
 
 
 def _takes_locks(begin: Json) -> bool:
-    return bool(begin.get("mode", "2pl" if "lock" in begin else "optimistic") != "optimistic")
+    return begin["mode"] != "optimistic" if "mode" in begin else "lock" in begin

@@ -14,10 +14,10 @@ from kvstore.client.core.watch_stream import WatchStream
 
 class BaseClient:
     def __init__(
-        self, urls: str | Iterable[str], discover: bool, timeout_s: float, joins: bool
+        self, urls: str | Iterable[str], discover: bool, timeout_s: float, batches: bool
     ) -> None:
         self._sender = Sender(Members(urls, discover), timeout_s)
-        self._plans = Operations(self._sender, joins)
+        self._plans = Operations(self._sender, batches)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._sender.members.given})"
@@ -52,8 +52,8 @@ class BaseSession:
 
 
 class BaseWatch:
-    def __init__(self, feed: WatchStream) -> None:
-        self._watch_stream = feed
+    def __init__(self, stream: WatchStream) -> None:
+        self._watch_stream = stream
 
     def __del__(self) -> None:
         self._watch_stream.close()

@@ -1,4 +1,4 @@
-"""What a client shows to nodes, and how it knows them: its access token, and their CA."""
+"""A client's access token, and the CA by which it checks the nodes' certificates."""
 
 import os
 import re

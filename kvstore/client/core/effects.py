@@ -1,6 +1,7 @@
-"""What a plan may ask of the client that runs it.
+"""Effects: the I/O that a plan asks for.
 
-The client performs each effect and sends the result into the plan, or throws in what it raised.
+A plan is a generator that holds the logic of one call and does no I/O. It yields effects. The
+client performs each, and sends the result back into the plan, or throws in what it raised.
 """
 
 from collections.abc import Callable, Generator
@@ -70,9 +71,9 @@ class ReadStream(Struct, gc=False):
 
 class TransportFailure(Enum):
     REFUSED = 1  # There was no connection, so nothing was sent.
-    UNREACHED = 2  # Likewise, but for lack of time.
-    DROPPED = 3
-    TIMED_OUT = 4
+    UNREACHED = 2  # Time ran out before anything was sent.
+    DROPPED = 3  # The connection broke, perhaps after the request had arrived.
+    TIMED_OUT = 4  # No reply came in time. The request may have arrived.
 
 
 class NoAnswer(Exception):

@@ -113,7 +113,7 @@ def range_fields(keys: Range) -> Json:
 
 
 def options(**settings: object) -> Json:
-    """Those that are set."""
+    """The settings that are neither None nor False."""
     return {name: it for name, it in settings.items() if it is not None and it is not False}
 
 
@@ -121,8 +121,8 @@ def get(key: Key) -> Json:
     return {"op": "get", **key_field(key)}
 
 
-def life(ttl: float | None, lease: LeaseRef | None = None, keep_ttl: bool = False) -> Json:
-    """The fields that say when a written key ends."""
+def expiry(ttl: float | None, lease: LeaseRef | None = None, keep_ttl: bool = False) -> Json:
+    """The fields that say when a written key expires."""
     if ttl is None and lease is None and not keep_ttl:
         return {}
     if isinstance(ttl, float) and not ttl < inf:  # It would be sent as null, which means never.
@@ -130,16 +130,16 @@ def life(ttl: float | None, lease: LeaseRef | None = None, keep_ttl: bool = Fals
     return options(ttl=ttl, lease=getattr(lease, "id", lease), keep_ttl=keep_ttl)
 
 
-def put(key: Key, value: object, life: Json) -> Json:
-    return {"op": "put", **key_field(key), **value_field(value), **life}
+def put(key: Key, value: object, expiry: Json) -> Json:
+    return {"op": "put", **key_field(key), **value_field(value), **expiry}
 
 
-def add(key: Key, by: int, life: Json) -> Json:
-    return {"op": "add", **key_field(key), "by": by, **life}
+def add(key: Key, by: int, expiry: Json) -> Json:
+    return {"op": "add", **key_field(key), "by": by, **expiry}
 
 
-def append(prefix: Key, value: object, life: Json) -> Json:
-    return {"op": "append", **key_field(prefix, "prefix"), **value_field(value), **life}
+def append(prefix: Key, value: object, expiry: Json) -> Json:
+    return {"op": "append", **key_field(prefix, "prefix"), **value_field(value), **expiry}
 
 
 def delete(
@@ -160,7 +160,7 @@ def spans(items: Iterable[Key | Mapping[str, Any]]) -> list[Json]:
     return [from_form(item) if isinstance(item, Mapping) else key_field(item) for item in items]
 
 
-def grant_of(fence: Fence) -> tuple[Key, int]:
+def name_and_fence(fence: Fence) -> tuple[Key, int]:
     try:
         name, number = fence if isinstance(fence, tuple) else (fence.name, fence.fence)
     except (AttributeError, ValueError):
@@ -173,20 +173,20 @@ def grant_of(fence: Fence) -> tuple[Key, int]:
 def conditions(
     fence: Fence | None, key: Key | None = None, revision: int | None = None
 ) -> list[Json]:
-    """Those that a write's `if_revision` and `fence` stand for."""
+    """The conditions that a write's `if_revision` and `fence` stand for."""
     found = []
     if revision is not None:
         if key is None:
             raise InvalidRequest("if_revision is for a single key")
         found.append({**key_field(key), "revision": revision})
     if fence is not None:
-        name, number = grant_of(fence)
+        name, number = name_and_fence(fence)
         found.append({**key_field(name, "lock"), "fence": number})
     return found
 
 
 def query(**fields: Any) -> Json:
-    """Those that are set, as a URL spells them."""
+    """The fields that are set, as a URL's query spells them."""
     return {
         name: "true" if it is True else to_bytes(it) if isinstance(it, str) else it
         for name, it in options(**fields).items()

@@ -33,8 +33,8 @@ class Footprint:
             entry = found[key]
             self._read_bytes[key] = len(entry.value_base64 or entry.value) if entry else 0
 
-    def following(self, earlier: "Footprint | None") -> "Footprint":
-        """A run that was cut short says nothing of the rest, so there the earlier one stands."""
+    def merged_with(self, earlier: "Footprint | None") -> "Footprint":
+        """If this run ended before its commit, add what the earlier run touched."""
         if earlier and not self.complete:
             self.keys = _strongest(earlier.keys, self.keys)
             self.ranges = _strongest(earlier.ranges, self.ranges)
@@ -53,11 +53,10 @@ class Footprint:
     def worth_fetching(self) -> list[bytes]:
         keys, size = [], 0
         for key, _ in self._locked_keys():
-            if (
-                key in self._read_bytes
-                and (size := size + self._read_bytes[key]) < _FETCH_BYTES_MAX
-            ):
-                keys.append(key)
+            if key in self._read_bytes:
+                size += self._read_bytes[key]
+                if size < _FETCH_BYTES_MAX:
+                    keys.append(key)
         return keys
 
     def _locked_keys(self) -> Iterable[tuple[bytes, bool]]:

@@ -24,9 +24,9 @@ MARGIN = 0.2  # For the holder to stop, and for clocks that run at different rat
 _RENEW_EVERY = 0.25
 
 _RETRY_PAUSE_S = 0.02
-_LOOK_S = 1  # A sleep does not count a suspend, so no wait goes longer without reading the clock.
-_FAREWELL_S = 1  # For ending a lease that is likely to have ended already.
-_CATCH_UPS_MAX = 3
+_CLOCK_CHECK_S = 1  # The longest wait, because a sleep does not count the time of a suspend.
+_REVOKE_S_MIN = 1  # The time allowed for revoking a lease that has probably expired already.
+_FIRST_RENEWALS_MAX = 3
 
 _now: Callable[[], float] = monotonic
 if hasattr(time, "CLOCK_BOOTTIME"):  # Unlike Linux's monotonic clock, it runs during a suspend.
@@ -34,7 +34,7 @@ if hasattr(time, "CLOCK_BOOTTIME"):  # Unlike Linux's monotonic clock, it runs d
 
 
 class LeaseKeeper:
-    """One lease, from `enter` to `leave`."""
+    """Takes a lease at `enter`, renews it in the background, and revokes it at `leave`."""
 
     def __init__(self, sender: Sender, ttl_s: float) -> None:
         if not 0 < ttl_s < inf:
@@ -58,7 +58,7 @@ class LeaseKeeper:
         """Wait for the loss, for at most `timeout_s`. False if the block is left first."""
         deadline = inf if timeout_s is None else monotonic() + timeout_s
         while not (self.is_lost() or self._left) and (left_s := deadline - monotonic()) > 0:
-            seconds = max(0, min(left_s, self._safe_s(), _LOOK_S))
+            seconds = max(0, min(left_s, self._safe_s(), _CLOCK_CHECK_S))
             renewer = self._renewer
             yield WaitForJob(renewer, seconds) if renewer and not renewer.done() else Sleep(seconds)
         return self._lost
@@ -69,24 +69,24 @@ class LeaseKeeper:
         self._renewed_at = sent_at
         try:
             self._renewer = yield Spawn(self._keep_renewing())
-            yield from self._claim()
-            yield from self._catch_up()
+            yield from self._acquire()
+            yield from self._renew_if_nearly_lost()
         except GeneratorExit:
             raise
         except BaseException:
-            yield from self._end()
+            yield from self._revoke()
             raise
         self._entered = True
 
     def leave(self, error: BaseException | None) -> Plan[None]:
         """`error` is what the block raised. A loss replaces it, unless it is a cancellation."""
-        self.is_lost()
+        self.is_lost()  # Records a loss, which it no longer does once `_left` is set.
         self._left = True
-        yield from self._end()
+        yield from self._revoke()
         if self._lost and isinstance(error, Exception | None):
             raise LockLost(f"{self._describe()} was lost before its block ended") from error
 
-    def _claim(self) -> Plan[None]:
+    def _acquire(self) -> Plan[None]:
         """Take whatever is to be held under the lease."""
         yield from ()
 
@@ -94,15 +94,16 @@ class LeaseKeeper:
         return f"the lease {self.id}"
 
     def _safe_s(self) -> float:
+        """How much longer the lease can be counted on, if no renewal succeeds."""
         return self._renewed_at + (1 - MARGIN) * self.ttl_s - _now()
 
     def _keep_renewing(self) -> Plan[None]:
         every_s = _RENEW_EVERY * self.ttl_s
         while not self.is_lost():
             if (due_s := self._renewed_at + every_s - _now()) > 0:
-                yield Sleep(min(due_s, _LOOK_S))
+                yield Sleep(min(due_s, _CLOCK_CHECK_S))
                 continue
-            try:  # Briefly, because a new try counts from a later moment.
+            try:  # Give up early: a renewal counts from when it was sent, so a new one gains more.
                 yield from self._renew(monotonic() + min(every_s, self._sender.timeout_s))
             except LeaseNotFound:
                 self._lost |= not self._left
@@ -116,19 +117,19 @@ class LeaseKeeper:
         if not self.is_lost():
             self._renewed_at = max(self._renewed_at, sent_at)
 
-    def _catch_up(self) -> Plan[None]:
-        """After a slow start, such as one that met an election, begin with time in hand."""
-        for _ in range(_CATCH_UPS_MAX):
+    def _renew_if_nearly_lost(self) -> Plan[None]:
+        """A slow start, as during an election, must not leave the block too little time."""
+        for _ in range(_FIRST_RENEWALS_MAX):
             if self._safe_s() > _RENEW_EVERY * self.ttl_s and not self._lost:
                 return
             yield from self._renew()
         raise Unavailable(f"the cluster answers too slowly to keep a ttl of {self.ttl_s} s")
 
-    def _end(self) -> Plan[None]:
+    def _revoke(self) -> Plan[None]:
         """If this fails, the lease still ends by itself."""
         if self._renewer:
             self._renewer.cancel()
-        deadline = monotonic() + min(max(self._safe_s(), _FAREWELL_S), self._sender.timeout_s)
+        deadline = monotonic() + min(max(self._safe_s(), _REVOKE_S_MIN), self._sender.timeout_s)
         with suppress(KVError):
             try:
                 path = f"/v1/leases/{self.id}"
@@ -139,10 +140,10 @@ class LeaseKeeper:
                 self._lost |= self._safe_s() > 0  # It cannot have expired, so it was revoked.
 
     def _post(
-        self, path: str, fields: Json | None, deadline: float | None = None, held_s: float = 0
+        self, path: str, fields: Json | None, deadline: float | None = None, long_poll_s: float = 0
     ) -> Plan[Json]:
         """None of these needs an idempotency key: a repeat does no harm."""
         body = encode(fields) if fields else None
         return self._sender.request(
-            Kind.READ, "POST", path, body, decode_object, deadline=deadline, held_s=held_s
+            Kind.READ, "POST", path, body, decode_object, deadline=deadline, long_poll_s=long_poll_s
         )

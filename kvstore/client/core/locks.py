@@ -42,7 +42,7 @@ class LockKeeper(LeaseKeeper):
         self._wait_s = inf if wait_s is None else wait_s
         self._options = encoding.options(shared=shared, holder=holder)
 
-    def _claim(self) -> Plan[None]:
+    def _acquire(self) -> Plan[None]:
         deadline = monotonic() + self._wait_s
         with suppress(LockBusy):
             self.fence = yield from self._ask(0)
@@ -71,4 +71,4 @@ class LockKeeper(LeaseKeeper):
 
     def _ask(self, wait_s: float) -> Plan[int]:
         fields = {"lease": self.id, "wait": wait_s, **self._options}
-        return int((yield from self._post(self._path, fields, held_s=wait_s))["fence"])
+        return int((yield from self._post(self._path, fields, long_poll_s=wait_s))["fence"])

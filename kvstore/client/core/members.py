@@ -22,7 +22,7 @@ from kvstore.client.core.effects import NoAnswer, Plan, Response, Send, Transpor
 from kvstore.client.results import decode_object, to_error
 
 _REFRESH_S = 5  # How long a change of primary may go unnoticed when nothing fails.
-_SHUN_S = 30  # How long a silent node is asked last.
+_AVOID_S = 30  # For this long, a node that did not answer is the last to be asked.
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -46,7 +46,7 @@ class _Status(Struct):
 class NoNode(Exception):
     def __init__(self, failures: list[NoAnswer]) -> None:
         super().__init__("; ".join(map(str, failures)))
-        self.all_refused = all(failure.failure is TransportFailure.REFUSED for failure in failures)
+        self.all_refused = all(error.failure is TransportFailure.REFUSED for error in failures)
 
 
 class Members:
@@ -63,24 +63,23 @@ class Members:
         self.refresh_at = -inf if discover else inf
         self._seeks_primary = True
         self._urls = self.given
-        self._shunned_until: dict[str, float] = {}
+        self._avoided_until: dict[str, float] = {}
 
-    def any_will_do(self) -> "Members":
-        """A second choice among the same nodes: it keeps to one until it fails, then the next."""
+    def copy_for_any_node(self) -> "Members":
+        """A copy that does not look for the primary: it uses one node until that fails."""
         other = copy(self)
-        other._seeks_primary, other._shunned_until = False, self._shunned_until.copy()
+        other._seeks_primary, other._avoided_until = False, self._avoided_until.copy()
         return other
 
-    def leave(self, node: Node, silent: bool) -> None:
+    def move_on_from(self, node: Node, silent: bool) -> None:
         """Have the next request go elsewhere, if there is a better place."""
-        if silent or not self._seeks_primary:  # Or a node that only refuses would keep its turn.
-            self._shunned_until[node.url] = monotonic() + _SHUN_S
-        if node.url == self.current.url:  # Or another call has moved on already.
+        # When any node will do, one that refuses is avoided too, or `locate` would pick it again.
+        if silent or not self._seeks_primary:
+            self._avoided_until[node.url] = monotonic() + _AVOID_S
+        if node.url == self.current.url:  # Otherwise another call has moved on already.
             urls = self._urls
-            following = (
-                urls[(urls.index(node.url) + 1) % len(urls)] if node.url in urls else urls[0]
-            )
-            self.current = Node(following, self.current.cluster)
+            next_index = urls.index(node.url) + 1 if node.url in urls else 0
+            self.current = Node(urls[next_index % len(urls)], self.current.cluster)
             self.refresh_at = -inf if self.discover else inf
 
     def locate(self, cluster: str | None, timeout_s: float, deadline: float) -> Plan[Node]:
@@ -101,7 +100,7 @@ class Members:
         if best is None:
             raise NoNode(failures)
         primary = best.primary_url if self._seeks_primary else None
-        if primary and primary != best.url and not self._shunned(primary):
+        if primary and primary != best.url and not self._is_avoided(primary):
             with suppress(NoAnswer):
                 half_s = (deadline - monotonic()) / 2  # The request itself needs time too.
                 best = yield from self._probe(primary, cluster, min(timeout_s, half_s))
@@ -109,12 +108,13 @@ class Members:
         return best
 
     def _in_order(self) -> list[str]:
+        """Every URL, starting from the current one, with the avoided ones last."""
         first, urls = self.current.url, self._urls
         onwards = urls[urls.index(first) :] if first in urls else [first]
-        return sorted(dict.fromkeys([*onwards, *urls]), key=self._shunned)
+        return sorted(dict.fromkeys([*onwards, *urls]), key=self._is_avoided)
 
-    def _shunned(self, url: str) -> bool:
-        return monotonic() < self._shunned_until.get(url, -inf)
+    def _is_avoided(self, url: str) -> bool:
+        return monotonic() < self._avoided_until.get(url, -inf)
 
     def _probe(self, url: str, cluster: str | None, timeout_s: float) -> Plan[Node]:
         if url not in self.given:
@@ -127,10 +127,10 @@ class Members:
             if cluster not in (None, status.cluster):
                 raise NoAnswer(url, TransportFailure.REFUSED, "it is not a member of this cluster")
         except NoAnswer:
-            self._shunned_until[url] = monotonic() + _SHUN_S
+            self._avoided_until[url] = monotonic() + _AVOID_S
             raise
         self.ever_answered = True
-        self._shunned_until.pop(url, None)
+        self._avoided_until.pop(url, None)
         urls = {m.id: m.url for m in status.members if m.url and m.url.startswith(self._scheme)}
         urls[status.id] = url
         if status.cluster:
@@ -141,7 +141,7 @@ class Members:
 
 
 def _raise_if_unauthenticated(response: Response) -> None:
-    with suppress(ValueError, LookupError, TypeError, AttributeError):  # A proxy's page, say.
+    with suppress(ValueError, LookupError, TypeError, AttributeError):  # It may be a proxy's page.
         if isinstance(error := to_error(decode_object(response.body)["error"]), Unauthenticated):
             raise error
 

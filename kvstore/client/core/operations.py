@@ -1,7 +1,7 @@
 """The calls that both clients offer, outside interactive transactions.
 
 Reads and writes of keys, but for `txn` and the largest puts, travel as operations of `/v1/batch`,
-so that a call is encoded and decoded the same way whether it goes alone or joins others.
+so that a call is encoded and decoded the same way whether it goes alone or in a batch.
 """
 
 import builtins
@@ -30,9 +30,9 @@ _INLINE_VALUE_MAX = MIB  # A longer one goes as a body: escaped, it might not fi
 
 
 class Operations(TokenPlans):
-    def __init__(self, sender: Sender, joins: bool) -> None:
+    def __init__(self, sender: Sender, batches: bool) -> None:
         self.sender = sender
-        self._joins = joins
+        self._batches = batches
 
     def get(
         self,
@@ -75,11 +75,11 @@ class Operations(TokenPlans):
         The key ends after `ttl` seconds, or with its `lease`. With neither it is permanent, unless
         `keep_ttl` keeps what it had.
         """
-        life = encoding.life(ttl, lease, keep_ttl)
+        expiry = encoding.expiry(ttl, lease, keep_ttl)
         if isinstance(value, str | bytes) and len(value) > _INLINE_VALUE_MAX:
-            return (yield from self._put_as_body(key, value, life, if_revision, fence))
+            return (yield from self._put_as_body(key, value, expiry, if_revision, fence))
         conditions = encoding.conditions(fence, key, if_revision)
-        return (yield from self._write(encoding.put(key, value, life), conditions))["revision"]
+        return (yield from self._write(encoding.put(key, value, expiry), conditions))["revision"]
 
     def delete(
         self,
@@ -98,7 +98,7 @@ class Operations(TokenPlans):
         """
         operation = encoding.delete(key, prefix, start, end, all)
         conditions = encoding.conditions(fence, key, if_revision)
-        return (yield from self._write(operation, conditions, brief=key is not None))["deleted"]
+        return (yield from self._write(operation, conditions, batchable=key is not None))["deleted"]
 
     def add(
         self,
@@ -110,10 +110,9 @@ class Operations(TokenPlans):
         fence: Fence | None = None,
     ) -> Plan[int]:
         """Add to a 64-bit integer, and return the sum. A missing key is 0, and gets the `ttl`."""
-        operation = encoding.add(key, by, encoding.life(ttl))
-        return (yield from self._write(operation, encoding.conditions(fence, key, if_revision)))[
-            "value"
-        ]
+        operation = encoding.add(key, by, encoding.expiry(ttl))
+        conditions = encoding.conditions(fence, key, if_revision)
+        return (yield from self._write(operation, conditions))["value"]
 
     def append(
         self,
@@ -125,7 +124,7 @@ class Operations(TokenPlans):
         fence: Fence | None = None,
     ) -> Plan[Key]:
         """Store a value under a new key that sorts after all earlier appends. Returns the key."""
-        operation = encoding.append(prefix, value, encoding.life(ttl, lease))
+        operation = encoding.append(prefix, value, encoding.expiry(ttl, lease))
         return results.key_of((yield from self._write(operation, encoding.conditions(fence))))
 
     def list(
@@ -166,7 +165,7 @@ class Operations(TokenPlans):
         """How many keys `list` would give."""
         counting = encoding.count(encoding.range_of(prefix, start, end))
         counting |= encoding.options(revision=revision)
-        return (yield from self._run(counting, _read_kind(consistency), brief=False))["count"]
+        return (yield from self._run(counting, _read_kind(consistency), batchable=False))["count"]
 
     def txn(
         self,
@@ -251,30 +250,35 @@ class Operations(TokenPlans):
         return (yield from self._run(operation, _read_kind(consistency), revision is None))["entry"]
 
     def _write(
-        self, operation: Json, conditions: builtins.list[Json], brief: bool = True
+        self, operation: Json, conditions: builtins.list[Json], batchable: bool = True
     ) -> Plan[Result]:
         if not conditions:
-            return (yield from self._run(operation, Kind.WRITE, brief))
+            return (yield from self._run(operation, Kind.WRITE, batchable))
         guarded = {"op": "txn", "if": conditions, "then": [operation]}
-        result = yield from self._run(guarded, Kind.WRITE, brief)
+        result = yield from self._run(guarded, Kind.WRITE, batchable)
         return result | result["results"][0]
 
-    def _run(self, operation: Json, kind: Kind, brief: bool = True) -> Plan[Result]:
-        """Only a `brief` operation joins others, who would have to wait for it."""
-        if brief and self._joins:
+    def _run(self, operation: Json, kind: Kind, batchable: bool = True) -> Plan[Result]:
+        """An operation that may be slow is not `batchable`: the rest would wait for it."""
+        if batchable and self._batches:
             return results.checked((yield SendInBatch(encode(operation), kind)))
         return results.checked((yield from self._run_batch((encode(operation),), kind))[0])
 
     def _put_as_body(
-        self, key: Key, value: str | bytes, life: Json, if_revision: int | None, fence: Fence | None
+        self,
+        key: Key,
+        value: str | bytes,
+        expiry: Json,
+        if_revision: int | None,
+        fence: Fence | None,
     ) -> Plan[int]:
         content_type, body = encoding.body(value)
         headers = {"Content-Type": content_type}
         if if_revision is not None:
             headers["If-Match"] = f'"{if_revision:d}"'
         path = path_of("kv", encoding.to_bytes(key))
-        lock, number = (None, None) if fence is None else encoding.grant_of(fence)
-        if query := encoding.query(**life, lock=lock, fence=number):
+        lock, number = (None, None) if fence is None else encoding.name_and_fence(fence)
+        if query := encoding.query(**expiry, lock=lock, fence=number):
             path += "?" + urlencode(query)
         put = self.sender.request(Kind.WRITE, "PUT", path, body, decode_result, headers=headers)
         return (yield from put)["revision"]

@@ -1,11 +1,11 @@
 """Get a request answered: resend it, to other nodes if need be, until its deadline.
 
-Invariants: every attempt at a write carries the same idempotency key, and goes to the same cluster.
-Once an attempt may have been applied, only an answer that was evaluated ends the doubt; any other
-ending is `OutcomeUnknown`. So `Unavailable` always means that nothing was changed. A write in doubt
-is resent only within its `ResendWindow`.
+A write is *in doubt* once a copy of it may have been applied without our having seen the reply.
 
-A session's write is the exception: its id has no stored outcome, so only a success ends its doubt.
+Invariants: every copy of a write carries the same idempotency key, and goes to the same cluster.
+Only the write's own outcome ends the doubt; any other ending raises `OutcomeUnknown`. So
+`Unavailable` always means that nothing was changed. A write in doubt is resent only within its
+`ResendWindow`. A session's write has no stored outcome, so only a success ends its doubt.
 """
 
 from collections.abc import Callable
@@ -42,7 +42,7 @@ _WAIT_S_MIN = 0.05
 _PAUSE_S_MAX = 0.25  # An election takes about twice this.
 _PROBE_S = 1
 _CHANGES_KEYS = (Kind.WRITE, Kind.COMMIT, Kind.SESSION_WRITE)
-_VERDICTS = (
+_EVALUATED = (  # These errors are the write's own outcome, which every copy of it would get.
     errors.InvalidRequest,
     errors.ConditionFailed,
     errors.HistoryTrimmed,
@@ -52,7 +52,7 @@ _VERDICTS = (
 
 
 class Sender:
-    _patience_s_max: float = limits.TIMEOUT_S_DEFAULT  # How long a node is first asked to wait.
+    _first_wait_s_max: float = limits.TIMEOUT_S_DEFAULT
 
     def __init__(self, members: Members, timeout_s: float) -> None:
         if not 0 < timeout_s <= TIMEOUT_S_MAX:
@@ -65,7 +65,7 @@ class Sender:
     @cached_property
     def to_any_node(self) -> "Sender":
         """Made at its first use, so that it starts from the members that are known by then."""
-        return _AnyNodeSender(self.members.any_will_do(), self.timeout_s)
+        return _AnyNodeSender(self.members.copy_for_any_node(), self.timeout_s)
 
     @property
     def token(self) -> str | None:
@@ -77,7 +77,7 @@ class Sender:
         cluster, _, rest = token.partition(".")
         try:
             seen = cluster, int(rest)
-        except ValueError:  # It has a session's part too, which only a session has a use for.
+        except ValueError:  # A session's token has a third part, which is not needed here.
             seen = cluster, int(rest.partition(".")[0])
         # Nothing from here on calls or loops, so no other thread runs before the store.
         if cluster != self._seen[0] or seen[1] > self._seen[1]:
@@ -93,14 +93,14 @@ class Sender:
         *,
         headers: dict[str, str] | None = None,
         deadline: float | None = None,
-        waits: bool = True,
-        held_s: float = 0,
+        takes_timeout: bool = True,
+        long_poll_s: float = 0,
         before_resend: Callable[[Exception, bool], None] | None = None,
     ) -> Plan[T]:
         """`decode` is given the reply's body, or its stream.
 
-        `waits` is false for a route that answers at once, and so takes no `?timeout=`. `held_s` is
-        how long a node may rightly keep this request unanswered, on top of that timeout.
+        `takes_timeout` is false for a route that answers at once, and has no `?timeout=`.
+        `long_poll_s` is how long a node may hold the request on purpose, on top of that timeout.
         `before_resend` is told the last problem and whether the write is in doubt, and may raise.
         """
         if body and len(body) > limits.BODY_BYTES_MAX:  # A node may hang up, and leave a doubt.
@@ -110,20 +110,20 @@ class Sender:
         headers = self._headers(kind, headers or {})
         window = ResendWindow() if kind is Kind.WRITE else None
         # Half at most, so that a frozen node leaves time to try another.
-        patience_s = min(self._patience_s_max, round((deadline - now) / 2, 3))
+        node_wait_s = min(self._first_wait_s_max, round((deadline - now) / 2, 3))
         cluster, in_doubt, failures = None, False, 0
         problem: Exception
-        behind = None  # It says more than the silence of a node that is tried after it.
+        behind = None  # A `BehindToken` is the more useful error, even if later nodes are silent.
         while True:
             node = members.current
             try:
                 if now >= members.refresh_at or cluster not in (None, node.cluster):
                     node = yield from members.locate(cluster, _PROBE_S + failures, deadline)
                     now = monotonic()
-                wait_s = max(min(patience_s, deadline - now), _WAIT_S_MIN)
-                target = _target(path, kind, wait_s) if waits else path
+                wait_s = max(min(node_wait_s, deadline - now), _WAIT_S_MIN)
+                target = _target(path, kind, wait_s) if takes_timeout else path
                 cluster = node.cluster
-                timeout_s, streams = wait_s + held_s + _GRACE_S, kind is Kind.STREAM
+                timeout_s, streams = wait_s + long_poll_s + _GRACE_S, kind is Kind.STREAM
                 in_time = window.is_open if window and in_doubt else None
                 send = Send(node.url, method, target, timeout_s, headers, body, streams, in_time)
                 response = yield send
@@ -132,19 +132,18 @@ class Sender:
                     response = yield from old_paths.resend_if_unknown(send, response)
                 return self._read(node.url, response, decode)
             except NoNode as error:
-                problem, hopeless = error, error.all_refused
+                problem, all_refused = error, error.all_refused
             except NoAnswer as error:
                 problem = error
-                hopeless = error.failure is TransportFailure.REFUSED and failures + 1 >= len(
-                    members.given
-                )
+                has_tried_all = failures + 1 >= len(members.given)
+                all_refused = has_tried_all and error.failure is TransportFailure.REFUSED
                 in_doubt |= error.sent and kind in _CHANGES_KEYS
                 if error.failure is TransportFailure.TIMED_OUT:  # Perhaps it is just a lot of work.
-                    patience_s = min(2 * patience_s, limits.WRITE_TIMEOUT_S_MAX)
-                members.leave(node, silent=True)
+                    node_wait_s = min(2 * node_wait_s, limits.WRITE_TIMEOUT_S_MAX)
+                members.move_on_from(node, silent=True)
             except KVError as error:
                 if write_ids.HEADER in headers:
-                    if self._write_ids.must_go_without(error, in_doubt):
+                    if self._write_ids.must_drop_id(error, in_doubt):
                         del headers[write_ids.HEADER]
                         now = monotonic()
                         continue
@@ -154,13 +153,12 @@ class Sender:
                     if in_doubt and not _ends_doubt(error, kind):
                         raise _unknown(error) from error
                     raise
-                problem, hopeless = error, False
-                refused = isinstance(error, Unavailable | errors.MistimedWrite)
-                in_doubt |= kind is Kind.COMMIT or (kind in _CHANGES_KEYS and not refused)
+                problem, all_refused = error, False
+                in_doubt |= _leaves_doubt(error, kind)
                 behind = error if isinstance(error, errors.BehindToken) else behind
-                members.leave(node, silent=False)
-            # With no sign that there ever was a cluster, the likely cause is a wrong URL.
-            if (hopeless and not members.ever_answered and not in_doubt) or monotonic() >= deadline:
+                members.move_on_from(node, silent=False)
+            suspects_wrong_url = all_refused and not members.ever_answered and not in_doubt
+            if suspects_wrong_url or monotonic() >= deadline:
                 raise _give_up(behind or problem, in_doubt)
             if failures:
                 yield pause(failures + 2, min(_PAUSE_S_MAX, deadline - monotonic()))
@@ -171,7 +169,9 @@ class Sender:
             failures, now = failures + 1, monotonic()
 
     def status(self) -> Plan[Json]:
-        return self.request(Kind.READ, "GET", "/v1/status", None, decode_object, waits=False)
+        return self.request(
+            Kind.READ, "GET", "/v1/status", None, decode_object, takes_timeout=False
+        )
 
     def notify(self, method: str, path: str) -> Plan[None]:
         """Try once, briefly, for something that the cluster would also do by itself in time."""
@@ -205,7 +205,7 @@ class Sender:
 class _AnyNodeSender(Sender):
     """For sessions, which keep their own tokens: `decode` is given the whole `Response`."""
 
-    _patience_s_max = 1  # A node that is behind for longer is cut off, and another may not be.
+    _first_wait_s_max = 1  # A node that is behind for longer is cut off, and another may not be.
 
     def _read(self, url: str, response: Response, decode: Callable[[Any], T]) -> T:
         try:
@@ -218,7 +218,7 @@ class _AnyNodeSender(Sender):
 
 
 def pause(failures: int, most_s: float) -> Sleep:
-    """Up to a millisecond, doubled for each failure. Random, so that rivals drift apart."""
+    """Up to a millisecond, doubled for each failure. Random, so that clients spread out."""
     return Sleep(random() * max(0, min(most_s, 0.001 * (1 << min(failures, 16)))))
 
 
@@ -231,21 +231,27 @@ def _target(path: str, kind: Kind, wait_s: float) -> str:
 
 
 def _not_a_node(url: str, status: int) -> Exception:
-    """A proxy's page, say. Even its 503 is no promise that nothing was applied."""
+    """For a reply such as a proxy's error page. Its 503 does not prove that nothing was applied."""
     reason = f"it answered {status}, but not as a node would"
     if 300 <= status < 500:
         return errors.NoSuchRoute(f"{url}: {reason}")
     return NoAnswer(url, TransportFailure.DROPPED, reason)
 
 
+def _leaves_doubt(error: KVError, kind: Kind) -> bool:
+    """Whether the request may have changed keys, although a node answered with `error`."""
+    was_refused = isinstance(error, Unavailable | errors.MistimedWrite)
+    return kind is Kind.COMMIT or (kind in _CHANGES_KEYS and not was_refused)
+
+
 def _ends_doubt(error: KVError, kind: Kind) -> bool:
     if isinstance(error, errors.IdempotencyMismatch) or "incomplete" in error.details:
         return False  # These are about this copy, and not about the write.
-    return isinstance(error, _VERDICTS) and kind is not Kind.SESSION_WRITE
+    return isinstance(error, _EVALUATED) and kind is not Kind.SESSION_WRITE
 
 
 def _worth_resending(error: KVError, in_doubt: bool) -> bool:
-    if isinstance(error, errors.DiskFull):  # That takes a person, not a moment.
+    if isinstance(error, errors.DiskFull):  # It lasts until an operator frees space.
         return in_doubt
     if isinstance(error, errors.MistimedWrite):  # It may be that node's clock that is wrong.
         return True

@@ -81,7 +81,7 @@ class SessionPlans:
         conflict. If the read hid some of what it found, this raises `UnseenVersions`. With no
         read it replaces all that is there.
         """
-        return (yield from self._replace(key, encoding.body(value), encoding.life(ttl)))
+        return (yield from self._replace(key, encoding.body(value), encoding.expiry(ttl)))
 
     def delete(self, key: Key) -> Plan[int]:
         """Delete the versions that `put` would replace, and return how many disks know of it."""
@@ -101,12 +101,12 @@ class SessionPlans:
         It is not atomic: concurrent updates are all kept, for the next read to merge. If it finds
         concurrent values and has no `merge`, it raises `UnseenVersions` and calls nothing.
         """
-        life, merge = encoding.life(ttl), merge or self._merge
+        expiry, merge = encoding.expiry(ttl), merge or self._merge
         versions, context = yield from self._read_versions(key)
         if len(values := _values_of(versions)) > 1 and not merge:
             raise _unseen(key)
         value = function(_resolve(values, default, merge or latest))
-        yield from self._write(key, context, encoding.body(value), life)
+        yield from self._write(key, context, encoding.body(value), expiry)
         return value
 
     def list(self) -> "SessionPages":
@@ -132,11 +132,10 @@ class SessionPlans:
         page, context = yield from self._read(self._path, encoding.options(cursor=cursor))
         versions = [entry.to_version(entry.conflicts) for entry in page.entries]
         for version in versions:
-            key, hid_versions = (
-                to_bytes(version.key),
-                version.conflicts > 0 and self._merge is not latest,
-            )
-            if not (hid_versions and key in self.reads.by_key):  # That read may have shown them.
+            key = to_bytes(version.key)
+            hid_versions = version.conflicts > 0 and self._merge is not latest
+            # Keep an earlier read of such a key: it may have shown the versions that a list hides.
+            if not (hid_versions and key in self.reads.by_key):
                 self.reads.note(key, LastRead(positions.narrow_context(context, key), hid_versions))
         return versions, page.cursor
 
@@ -152,7 +151,8 @@ class SessionPlans:
     ) -> Plan[tuple[_Reply, str]]:
         return self._request(Kind.READ, "GET", _target(path, query), {}, None, deadline, _as_read)
 
-    def _replace(self, key: Key, body: Body | None, life: Json) -> Plan[int]:
+    def _replace(self, key: Key, body: Body | None, expiry: Json) -> Plan[int]:
+        """Write over what the last read of the key found. If there was none, read it first."""
         deadline = monotonic() + self._sender.timeout_s
         if read := self.reads.by_key.get(to_bytes(key)):
             if read.hid_versions:
@@ -165,14 +165,14 @@ class SessionPlans:
                     "this session object has read too many keys to remember whether it was shown "
                     f"{quoted(to_bytes(key))}; nothing was changed. Read the key, then write it"
                 )
-        return (yield from self._write(key, context, body, life, deadline))
+        return (yield from self._write(key, context, body, expiry, deadline))
 
     def _write(
         self,
         key: Key | None,
         context: str,
         body: Body | None,
-        life: Json,
+        expiry: Json,
         deadline: float | None = None,
     ) -> Plan[int]:
         """With no key, it is a write to the whole session."""
@@ -181,13 +181,7 @@ class SessionPlans:
         if body:
             method, headers["Content-Type"], data = "PUT", body.content_type, body.data
         copies = yield from self._request(
-            Kind.SESSION_WRITE,
-            method,
-            _target(path, life),
-            headers,
-            data,
-            deadline,
-            _as_write,
+            Kind.SESSION_WRITE, method, _target(path, expiry), headers, data, deadline, _as_write
         )
         if key is not None:  # The read does not cover this write, so the next would conflict.
             self.reads.by_key.pop(to_bytes(key), None)

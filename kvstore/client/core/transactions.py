@@ -35,7 +35,7 @@ def transact(
     sender: Sender, function: Callable[[Any], Any], begin: Json, deadline_s: float
 ) -> Plan[Any]:
     deadline = monotonic() + deadline_s
-    adapts = "mode" not in begin and "lock" not in begin
+    adapts = "mode" not in begin and "lock" not in begin  # A retry locks what the last run touched.
     expected: Footprint | None = None
     conflicts = 0
     while True:
@@ -47,8 +47,8 @@ def transact(
             if not isinstance(attempt.failure, Conflict) or monotonic() >= deadline:
                 raise
         if adapts:
-            expected = attempt.touched.following(expected)
-        if conflicts or not adapts:  # Queueing for locks is pause enough, the first time.
+            expected = attempt.touched.merged_with(expected)
+        if conflicts or not adapts:  # The first retry that adapts waits for its locks instead.
             yield pause(conflicts, _PAUSE_S_MAX)
         conflicts += 1
 

@@ -2,7 +2,7 @@
 
 Invariants: only whole lines count, and a new stream starts after the last of them, so nothing is
 skipped or repeated. Initial entries are held back until the line that names their revision: a
-stream that ends sooner is as if it had never been. Revisions of two clusters are never mixed.
+stream that ends sooner counts for nothing. Revisions of two clusters are never mixed.
 """
 
 from collections import deque
@@ -52,16 +52,16 @@ class WatchStream:
         self.revision = None if initial else after  # All up to here has been handed out.
         self._sender = sender
         self._subject = subject
-        self._received = after
-        self._owed_initial = initial
+        self._received_revision = after
+        self._awaits_initial = initial
         self._started = self._closed = False
         self._cluster: str | None = None
         self._stream: Stream | None = None
         self._heard_at = -inf
-        self._unfinished = bytearray()
+        self._partial_line = bytearray()
         self._initial: list[Change] = []
         self._updates: deque[Update] = deque()
-        self._taken = 0  # Of the first update's changes.
+        self._changes_taken = 0  # Of the first update's changes.
 
     @property
     def is_live(self) -> bool:
@@ -73,7 +73,7 @@ class WatchStream:
         self._hang_up()
 
     def start(self) -> Plan[None]:
-        """Wait until the starting point is fixed. Only this gives up on an unreachable cluster."""
+        """Wait until the starting point is fixed. Only this can raise `Unavailable`."""
         while not (self._started or self._closed):
             yield from self._advance()
 
@@ -81,8 +81,8 @@ class WatchStream:
         """None once it is closed."""
         while (yield from self._fill()):
             changes = self._updates[0].changes
-            index, self._taken = self._taken, self._taken + 1
-            if self._taken >= len(changes):
+            index, self._changes_taken = self._changes_taken, self._changes_taken + 1
+            if self._changes_taken >= len(changes):
                 self._pop()
             if changes:
                 return changes[index]
@@ -91,7 +91,7 @@ class WatchStream:
     def next_update(self) -> Plan[Update | None]:
         """What is left of the next revision that changed something, or of the initial entries."""
         while (yield from self._fill()):
-            taken, update = self._taken, self._pop()
+            taken, update = self._changes_taken, self._pop()
             if update.changes or update.initial:
                 return Update(update.revision, update.changes[taken:], update.initial)
         return None
@@ -102,7 +102,7 @@ class WatchStream:
 
     def _pop(self) -> Update:
         update = self._updates.popleft()
-        self.revision, self._taken = update.revision, 0
+        self.revision, self._changes_taken = update.revision, 0
         return update
 
     def _fill(self) -> Plan[bool]:
@@ -111,6 +111,7 @@ class WatchStream:
         return not self._closed
 
     def _advance(self) -> Plan[None]:
+        """Read once from the stream, or open one if there is none. Pause after a failure."""
         if stream := self._stream:
             try:
                 self._receive(stream.url, (yield ReadStream(stream, _SILENCE_S_MAX)))
@@ -119,7 +120,9 @@ class WatchStream:
                 self._hang_up()
                 if self._closed:
                     return
-                self._sender.members.leave(Node(stream.url), silent=isinstance(problem, NoAnswer))
+                self._sender.members.move_on_from(
+                    Node(stream.url), silent=isinstance(problem, NoAnswer)
+                )
         else:
             try:
                 yield from self._connect()
@@ -132,30 +135,31 @@ class WatchStream:
     def _connect(self) -> Plan[None]:
         sender = self._sender
         self._cluster = self._cluster or (yield from sender.status())["cluster"]
-        query = self._subject | ({"initial": "true"} if self._owed_initial else {})
-        if self._received is not None:
-            query["after"] = self._received
+        query = self._subject | ({"initial": "true"} if self._awaits_initial else {})
+        if self._received_revision is not None:
+            query["after"] = self._received_revision
         path = "/v1/watch?" + urlencode(query, quote_via=quote)
         headers = {"KV-Token": f"{self._cluster}.0"} if self._cluster else {}
         self._stream = yield from sender.request(
             Kind.STREAM, "GET", path, None, lambda stream: stream, headers=headers
         )
-        self._unfinished, self._initial, self._heard_at = bytearray(), [], -inf
+        self._partial_line, self._initial, self._heard_at = bytearray(), [], -inf
         if self._closed:
             self._hang_up()
 
     def _receive(self, url: str, data: bytes) -> None:
         if not data:
             raise NoAnswer(url, TransportFailure.DROPPED, "the stream ended")
-        self._unfinished += data
+        self._partial_line += data
         if b"\n" in data:
-            *lines, self._unfinished = self._unfinished.split(b"\n")
+            *lines, self._partial_line = self._partial_line.split(b"\n")
             for line in map(_parse, lines):
                 if line is None:
                     raise NoAnswer(
                         url, TransportFailure.DROPPED, "it sent something other than a watch"
                     )
-                if line.error and self._updates:  # These come first. The next stream says it again.
+                if line.error and self._updates:
+                    # Hand out the updates first. The next stream will repeat the error.
                     raise Unavailable(line.error["message"])
                 self._accept(line)
         self._heard_at = monotonic()
@@ -168,11 +172,11 @@ class WatchStream:
             self._initial += [event.to_change(initial=True) for event in line.events]
             return
         changes = self._initial + [event.to_change() for event in line.events]
-        self._updates.append(Update(line.revision, changes, self._owed_initial))
-        if not (self._started or self._owed_initial or changes):
+        self._updates.append(Update(line.revision, changes, self._awaits_initial))
+        if not (self._started or self._awaits_initial or changes):
             self.revision = line.revision
-        self._received, self._initial = line.revision, []
-        self._started, self._owed_initial = True, False
+        self._received_revision, self._initial = line.revision, []
+        self._started, self._awaits_initial = True, False
 
     def _hang_up(self) -> None:
         stream, self._stream = self._stream, None

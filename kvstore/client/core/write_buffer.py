@@ -16,8 +16,8 @@ class WriteBuffer:
         self._ranges: list[Range] = []
         self._append_ranges: list[Range] = []
 
-    def put(self, key: bytes, value: object, life: Json) -> None:
-        self.values[key] = self._keep(encoding.put(key, value, life))
+    def put(self, key: bytes, value: object, expiry: Json) -> None:
+        self.values[key] = self._keep(encoding.put(key, value, expiry))
         self._keys.add(key)
 
     def delete(self, key: bytes, operation: Json) -> None:
@@ -25,8 +25,8 @@ class WriteBuffer:
         self.values[key] = None
         self._keys.add(key)
 
-    def add(self, key: bytes, by: int, life: Json) -> None:
-        self._keep(encoding.add(key, by, life))
+    def add(self, key: bytes, by: int, expiry: Json) -> None:
+        self._keep(encoding.add(key, by, expiry))
         self.values.pop(key, None)
         self._keys.add(key)
 
@@ -35,8 +35,8 @@ class WriteBuffer:
         self.values = {key: put for key, put in self.values.items() if not _holds(keys, key)}
         self._ranges.append(keys)
 
-    def append(self, prefix: bytes, value: object, life: Json) -> None:
-        self._keep(encoding.append(prefix, value, life))
+    def append(self, prefix: bytes, value: object, expiry: Json) -> None:
+        self._keep(encoding.append(prefix, value, expiry))
         self._append_ranges.append(Range(prefix + b"0", prefix + b":"))  # A digit comes next.
 
     def entry(self, key: bytes) -> WireEntry | None:

@@ -14,8 +14,8 @@ HEADER = "KV-Write-Id"
 
 class WriteIds:
     def __init__(self) -> None:
-        self._lag_ms = 0.0  # Of this machine's clock, behind the cluster's.
-        self._are_known = False  # Whether the node that answered last takes ids.
+        self._lag_ms = 0.0  # How far this machine's clock is behind the cluster's.
+        self._node_takes_ids = False  # As the latest reply showed.
 
     def new(self) -> str:
         return f"{int(1000 * time() + self._lag_ms)}-{urandom(12).hex()}"
@@ -24,11 +24,11 @@ class WriteIds:
         if response.time:
             self._lag_ms = int(response.time) - 1000 * time()
         if response.time or response.context:
-            self._are_known = bool(response.time)
+            self._node_takes_ids = bool(response.time)
 
-    def must_go_without(self, error: KVError, in_doubt: bool) -> bool:
-        """Whether the cluster takes no ids yet. If it does, a write in doubt needs its id."""
-        return isinstance(error, NeedsUpgrade) and not (in_doubt and self._are_known)
+    def must_drop_id(self, error: KVError, in_doubt: bool) -> bool:
+        """Whether to resend with no id, for an old node. A copy that may have counted keeps it."""
+        return isinstance(error, NeedsUpgrade) and not (in_doubt and self._node_takes_ids)
 
     def must_renew(self, error: KVError, in_doubt: bool) -> bool:
         """A write may take another id only while no copy of it can have been applied."""

@@ -80,7 +80,7 @@ class _Connector(aiohttp.TCPConnector):
             connection = await super().connect(*arguments, **options)
             protocol = connection.protocol
             assert protocol is not None
-            if protocol not in self._used or _is_quiet(protocol):
+            if protocol not in self._used or _has_nothing_unread(protocol):
                 self._used.add(protocol)
                 return connection
             connection.close()
@@ -120,13 +120,13 @@ class _Stream:
         self._response.close()
 
 
-def _is_quiet(protocol: ResponseHandler) -> bool:
+def _has_nothing_unread(protocol: ResponseHandler) -> bool:
     """Whether nothing has come, not even bytes that the event loop has yet to read."""
-    link = protocol.transport and protocol.transport.get_extra_info("socket")
-    if protocol.should_close or not link or link.fileno() < 0:
+    sock = protocol.transport and protocol.transport.get_extra_info("socket")
+    if protocol.should_close or not sock or sock.fileno() < 0:
         return False
     unread = select.poll()
-    unread.register(link.fileno(), select.POLLIN)
+    unread.register(sock.fileno(), select.POLLIN)
     return not unread.poll(0)
 
 

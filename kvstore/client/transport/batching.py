@@ -1,11 +1,11 @@
-"""Join the calls that are made in one turn of the event loop into batches.
+"""Send the calls that are made in one turn of the event loop as batches.
 
-Nothing waits for company: a batch leaves as soon as the tasks that are ready have run. Reads and
-writes go apart, so that reads stay out of the log.
+There is no timer: a batch is sent as soon as the tasks that are ready have run. Reads and writes go
+in separate batches, so that reads stay out of the log.
 
-Invariant: each call ends as it would have alone, by the same deadline. A node leaves out of a
-batch with `KV-Joined` the calls that would wait for a transaction's lock, and these go again alone.
-Calls that may have failed for what others did go again in smaller batches, until they are alone. A
+Invariant: each call ends as it would have alone, by the same deadline. `KV-Joined` tells a node to
+skip the calls that would wait for a transaction's lock, and each of these is resent alone. Calls
+that may have failed because of other calls are resent in smaller batches, until they are alone. A
 write is put in another batch only when it is certain that the first did not apply it.
 """
 
@@ -27,15 +27,15 @@ from kvstore.client.results import Result
 # Far below the server's limits, so that one batch never holds up a node for long.
 _CALLS_MAX = 500
 _BYTES_MAX = 512 * 1024  # By default nginx takes 1 MiB.
-_PARTS = 16  # That a batch is split into. Three splits leave every call alone.
+_SPLIT_PARTS = 16  # Three splits of a full batch leave every call alone.
 
 # Nothing was applied, and the cause may lie with just one call. `NoSuchRoute` is a proxy's refusal.
 _REFUSALS = (errors.InvalidRequest, errors.DiskFull, errors.Forbidden, errors.NoSuchRoute)
 
-_Call = tuple[bytes, asyncio.Future[Result]]
+_PendingCall = tuple[bytes, asyncio.Future[Result]]
 
 
-class _Regroup(Exception):
+class _SplitBatch(Exception):
     """Ends a batch that is not in doubt, and should not be resent as it is."""
 
 
@@ -46,8 +46,8 @@ class Batcher:
         self._sender = sender
         self._run = run
         self._loop = asyncio.get_running_loop()
-        self._waiting: dict[Kind, list[_Call]] = {}
-        self._tasks: dict[asyncio.Task[None], list[_Call]] = {}
+        self._waiting: dict[Kind, list[_PendingCall]] = {}
+        self._tasks: dict[asyncio.Task[None], list[_PendingCall]] = {}
 
     def submit(self, join: SendInBatch) -> asyncio.Future[Result]:
         if (calls := self._waiting.get(join.kind)) is None:
@@ -66,8 +66,8 @@ class Batcher:
                     task.cancel()
             await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
 
-    def _start(self, work: Coroutine[Any, Any, None], calls: list[_Call]) -> None:
-        # Not `create_task`: with an eager task factory, that would flush before anyone had joined.
+    def _start(self, work: Coroutine[Any, Any, None], calls: list[_PendingCall]) -> None:
+        # Not `create_task`: with an eager task factory, that would flush an empty batch.
         task = asyncio.Task(work, loop=self._loop)
         self._tasks[task] = calls
         task.add_done_callback(self._tasks.pop)
@@ -79,7 +79,7 @@ class Batcher:
             self._start(self._send(calls, kind, deadline), calls)
         await self._send(last, kind, deadline)
 
-    async def _send(self, calls: list[_Call], kind: Kind, deadline: float) -> None:
+    async def _send(self, calls: list[_PendingCall], kind: Kind, deadline: float) -> None:
         if not (calls := _unanswered(calls)):
             return
         try:
@@ -93,7 +93,9 @@ class Batcher:
         for part in again:
             self._start(self._send(part, kind, deadline), part)
 
-    def _request(self, calls: list[_Call], kind: Kind, deadline: float) -> Plan[list[Result]]:
+    def _request(
+        self, calls: list[_PendingCall], kind: Kind, deadline: float
+    ) -> Plan[list[Result]]:
         return self._sender.request(
             kind,
             "POST",
@@ -106,12 +108,12 @@ class Batcher:
         )
 
 
-def _unanswered(calls: list[_Call]) -> list[_Call]:
+def _unanswered(calls: list[_PendingCall]) -> list[_PendingCall]:
     return [call for call in calls if not call[1].done()]
 
 
-def _batches(calls: list[_Call]) -> Iterator[list[_Call]]:
-    batch: list[_Call] = []
+def _batches(calls: list[_PendingCall]) -> Iterator[list[_PendingCall]]:
+    batch: list[_PendingCall] = []
     size = 0
     for call in calls:
         size += len(call[0])
@@ -122,28 +124,29 @@ def _batches(calls: list[_Call]) -> Iterator[list[_Call]]:
     yield batch
 
 
-def _split(calls: list[_Call]) -> list[list[_Call]]:
-    size = ceil(len(calls) / _PARTS) or 1
+def _split(calls: list[_PendingCall]) -> list[list[_PendingCall]]:
+    size = ceil(len(calls) / _SPLIT_PARTS) or 1
     return [calls[start : start + size] for start in range(0, len(calls), size)]
 
 
-def _before_resend(calls: list[_Call], problem: Exception, in_doubt: bool) -> None:
+def _before_resend(calls: list[_PendingCall], problem: Exception, in_doubt: bool) -> None:
+    """Raises if the batch should not be resent as it is. One in doubt must stay as it is."""
     if not (wanted := _unanswered(calls)):
         raise asyncio.CancelledError
     if in_doubt or len(calls) == 1:
         return
-    if len(wanted) < len(calls) or _may_be_for_its_size(problem):
-        raise _Regroup
+    if len(wanted) < len(calls) or _may_be_caused_by_size(problem):
+        raise _SplitBatch
 
 
-def _may_be_for_its_size(problem: Exception) -> bool:
+def _may_be_caused_by_size(problem: Exception) -> bool:
     if isinstance(problem, errors.KVError):
         return "large" in problem.details
     return isinstance(problem, NoAnswer) and problem.sent
 
 
-def _answer(calls: list[_Call], done: list[Result]) -> list[list[_Call]]:
-    """Returns the batches to send next."""
+def _answer(calls: list[_PendingCall], done: list[Result]) -> list[list[_PendingCall]]:
+    """Give each call its result. Returns the batches of calls that must be resent."""
     blocked, too_large = [], []
     for call, result in zip(calls, done, strict=True):
         code = result["error"]["code"] if "error" in result and len(calls) > 1 else None
@@ -156,9 +159,9 @@ def _answer(calls: list[_Call], done: list[Result]) -> list[list[_Call]]:
     return blocked + _split(too_large)
 
 
-def _fail(calls: list[_Call], error: Exception) -> list[list[_Call]]:
-    """Returns the batches to send next."""
-    if isinstance(error, (_Regroup, *_REFUSALS)) and len(calls) > 1:
+def _fail(calls: list[_PendingCall], error: Exception) -> list[list[_PendingCall]]:
+    """Fail every call, unless smaller batches might succeed. Returns those batches."""
+    if isinstance(error, (_SplitBatch, *_REFUSALS)) and len(calls) > 1:
         return _split(calls)
     for _, future in _unanswered(calls):
         future.set_exception(copy(error))  # Each gets a traceback of its own.

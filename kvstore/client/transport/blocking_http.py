@@ -53,7 +53,7 @@ class Connections:
         except BaseException:
             connection.close()
             raise
-        if response.stream:  # Which now owns the connection.
+        if response.stream:  # The stream now owns the connection.
             return response
         if connection.is_reusable and len(idle) < _IDLE_CONNECTIONS_MAX:
             idle.append(connection)
@@ -64,9 +64,8 @@ class Connections:
     def close(self) -> None:
         pools, self._idle = self._idle, {}
         for idle in list(pools.values()):
-            with suppress(
-                IndexError
-            ):  # Not `_take`: after a fork it would read the parent's reply.
+            # Not `_take`: after a fork it would read the parent's reply.
+            with suppress(IndexError):
                 while True:
                     idle.pop().close()
 
@@ -83,16 +82,15 @@ class Connection:
             self.socket = _dial(parts.hostname or "", parts.port or port, timeout_s, self._tls)
         except (OSError, ValueError) as error:
             late = isinstance(error, TimeoutError)
-            raise NoAnswer(
-                url, TransportFailure.UNREACHED if late else TransportFailure.REFUSED, error
-            ) from None
+            failure = TransportFailure.UNREACHED if late else TransportFailure.REFUSED
+            raise NoAnswer(url, failure, error) from None
         self.is_reusable = False  # Until an exchange has ended cleanly.
 
     def close(self) -> None:
         self.socket.close()
 
     def is_open(self) -> bool:
-        """After lying idle, when there should be nothing to read."""
+        """Whether an idle connection can be used: it has not ended, and has nothing to read."""
         try:
             self.socket.settimeout(0)
             self.socket.recv(1)
@@ -107,17 +105,17 @@ class Connection:
     def interrupt(self) -> None:
         """Wake a thread that is blocked on it."""
         # A TLS socket's own method turns TLS off first, so that thread could send in the clear.
-        link: Any = super(type(self.socket), self.socket) if self._tls else self.socket
+        sock: Any = super(type(self.socket), self.socket) if self._tls else self.socket
         with suppress(OSError):
-            link.shutdown(SHUT_RDWR)
+            sock.shutdown(SHUT_RDWR)
 
     def exchange(self, send: Send) -> Response:
         was_used, self.is_reusable = self.is_reusable, False
-        echo, deadline = request_ids.new(), monotonic() + send.timeout_s
+        request_id, deadline = request_ids.new(), monotonic() + send.timeout_s
         try:
-            went_whole = self._write(send, echo)
+            sent_whole = self._write(send, request_id)
             reply = self._read(send, deadline)
-            request_ids.check(echo, reply.header(b"kv-echo"))
+            request_ids.check(request_id, reply.header(b"kv-echo"))
             if reply.has_excess and was_used:  # Then the first reply may be the stray one.
                 raise ConnectionError("more came than the one reply")
         except TimeoutError as error:
@@ -126,21 +124,21 @@ class Connection:
             raise NoAnswer(send.url, TransportFailure.DROPPED, error) from None
         if send.streams and reply.status == 200:
             return Response(200, b"", None, None, _Stream(send.url, self, reply))
-        self.is_reusable = went_whole and reply.keeps_alive and not reply.has_excess
+        self.is_reusable = sent_whole and reply.keeps_alive and not reply.has_excess
         token, context = reply.header(b"kv-token"), reply.header(b"kv-context")
         time = reply.header(b"kv-time")
         return Response(reply.status, reply.take_body(), token, context, time=time)
 
-    def _write(self, send: Send, echo: str) -> bool:
+    def _write(self, send: Send, request_id: str) -> bool:
         body = send.body or b""
         head = f"{send.method} {self._root}{send.target} HTTP/1.1\r\n{self._headers}"
         for name, value in send.headers.items():
             head += f"{name}: {value}\r\n"
-        head += f"KV-Echo: {echo}\r\nContent-Length: {len(body)}\r\n\r\n"
+        head += f"KV-Echo: {request_id}\r\nContent-Length: {len(body)}\r\n\r\n"
         self.socket.settimeout(send.timeout_s)
         try:
             self.socket.sendall(head.encode() + body)
-        except ConnectionError:  # It may have said why before it hung up.
+        except ConnectionError:  # The node may have sent an error before it hung up.
             return False
         return True
 
@@ -190,17 +188,17 @@ class _Stream:
     def _read(self, timeout_s: float) -> bytes:
         if self._is_closed:
             raise ConnectionError("the stream was closed")
-        reply, link = self._reply, self._connection.socket
-        link.settimeout(timeout_s)
+        reply, sock = self._reply, self._connection.socket
+        sock.settimeout(timeout_s)
         while not (piece := reply.take_body()) and not reply.is_whole:
-            reply.feed(link.recv(_READ_BYTES_MAX))
+            reply.feed(sock.recv(_READ_BYTES_MAX))
         return piece
 
 
 def _dial(host: str, port: int, timeout_s: float, tls: "SSLContext | None") -> socket:
-    link = create_connection((host, port), timeout_s)
-    link.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
-    return tls.wrap_socket(link, server_hostname=host) if tls else link
+    sock = create_connection((host, port), timeout_s)
+    sock.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
+    return tls.wrap_socket(sock, server_hostname=host) if tls else sock
 
 
 def _take(idle: list[Connection]) -> Connection | None:

@@ -14,6 +14,6 @@ def new() -> str:
 
 
 def check(sent: str, received: str | None) -> None:
-    """A proxy's own page has none, and neither has a reply of release 0.2.0."""
+    """A reply with no id passes: it is a proxy's own page, or from a node of release 0.2.0."""
     if received is not None and received != sent:
         raise ConnectionError("the reply is to another request")

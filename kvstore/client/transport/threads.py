@@ -14,7 +14,7 @@ class Cancelled(BaseException):
 
 
 class ThreadJob:
-    """It is in `running` until it is done."""
+    """Runs `work` on a new thread. The job is in the set `running` until it is done."""
 
     def __init__(self, work: Callable[["ThreadJob"], Any], running: set["ThreadJob"]) -> None:
         self._running = running
@@ -56,7 +56,7 @@ class ThreadJob:
         try:
             with self._lock:
                 self._interrupt = interrupt
-            self.sleep(0)
+            self.sleep(0)  # Raises if the job was cancelled.
             yield
         finally:
             with self._lock:
