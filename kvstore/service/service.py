@@ -4,7 +4,6 @@ Each call takes a `RequestContext`, checks the caller's access, waits as long as
 returns a typed result or raises a `KVError`.
 """
 
-from kvstore.api.errors import Unavailable
 from kvstore.node.node import Node
 from kvstore.service.core import Core, Runner
 from kvstore.service.keys import KeyService
@@ -14,7 +13,7 @@ from kvstore.service.members import MemberService
 from kvstore.service.sessions import SessionService
 from kvstore.service.tokens import TokenService
 from kvstore.service.transactions import TransactionService
-from kvstore.service.watches import CLOSING, WatchService
+from kvstore.service.watches import WatchService
 
 
 class Service(Core):
@@ -32,5 +31,5 @@ class Service(Core):
     def close(self) -> None:
         """End the requests that would otherwise last, so that their clients move on."""
         self.closing = True
-        self.node.hub.end(list(self.node.hub.watchers), Unavailable(CLOSING))
+        self.watches.end_all()
         self.node.apply_loop.lock_waiters.wake()

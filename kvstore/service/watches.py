@@ -1,46 +1,78 @@
-"""Start watches, and end them when their token or this node does."""
+"""Open watches, and end them when their access token or this node does.
 
-from collections.abc import Callable, Iterable
+A watch's sink is first called after the caller next waits, so the caller can begin its reply.
+Whoever opens or starts a watch must close it, also after it has ended.
+"""
+
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
-from kvstore.api.errors import KVError, Unavailable
+from kvstore.api.errors import Unavailable
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.state.keys import Counters
 from kvstore.state.spans import Span
-from kvstore.watches.watcher import Watcher
+from kvstore.watches.messages import Subject
+from kvstore.watches.watcher import Sink, Watcher
 
-CLOSING = "this node is shutting down; resume on another"
+_CLOSING = "this node is shutting down; resume on another"
 
 
 class WatchService:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.hub = core.node.hub
+        self._hub = core.node.hub
+        self._token_checks: dict[Watcher, AbstractContextManager[None]] = {}
 
     @property
     def counters(self) -> Counters:
         return self._core.state.keys.counters
 
+    async def open(
+        self,
+        context: RequestContext,
+        subject: Subject,
+        sink: Sink,
+        after: int | None = None,
+        initial: bool = False,
+    ) -> Watcher:
+        """Watch what follows `after`, or the present. `initial` first sends the keys as of then."""
+        await self.prepare(context, [subject.span], after)
+        watcher = Watcher(subject, sink, self._core.revision if after is None else after, initial)
+        self.start(context, watcher)
+        return watcher
+
     async def prepare(
         self, context: RequestContext, spans: Iterable[Span], after: int | None = None
     ) -> None:
+        """The first half of `open`, so that several watches can share one read barrier."""
         for span in spans:
             context.caller.check_read(span)
         await self._core.read_barrier(context, after)
 
-    def add(self, watcher: Watcher) -> None:
-        if self._core.closing:
-            raise Unavailable(CLOSING)
-        self.hub.add(watcher, self._core.runner.now_ms())
-        self._core.runner.wake()
+    def start(self, context: RequestContext, watcher: Watcher) -> None:
+        """The second half of `open`. The hub replays what follows the watcher's revision."""
+        core, hub = self._core, self._hub
+        context.caller.check_read(watcher.subject.span)
+        if core.closing:
+            raise Unavailable(_CLOSING)
+        hub.add(watcher, core.runner.now_ms())
+        check = core.node.authenticator.following(
+            context.caller, lambda error: hub.end([watcher], error)
+        )
+        self._token_checks[watcher] = check
+        check.__enter__()
+        core.runner.wake()
 
     def resume(self, watcher: Watcher) -> None:
-        self.hub.resume(watcher)
+        """Go on with a paused watcher, whose sink can take a message again."""
+        self._hub.resume(watcher)
         self._core.runner.wake()
 
-    def while_allowed(
-        self, context: RequestContext, end: Callable[[KVError], None]
-    ) -> AbstractContextManager[None]:
-        """`end` is called if the caller's token is revoked or expires during the block."""
-        return self._core.node.authenticator.following(context.caller, end)
+    def close(self, watcher: Watcher) -> None:
+        self._hub.remove(watcher)
+        if check := self._token_checks.pop(watcher, None):
+            check.__exit__(None, None, None)
+
+    def end_all(self) -> None:
+        self._hub.end(list(self._hub.watchers), Unavailable(_CLOSING))

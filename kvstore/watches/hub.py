@@ -1,12 +1,14 @@
 """Feed all the watchers of one node.
 
 Those that are current are grouped by subject, in an index by span. Each new record is matched once,
-and each group shares one encoded chunk. A watcher whose connection is full leaves its group, and
-catches up by itself. It all runs as one generator, so watchers join only between chunks.
+and each group shares one message. A watcher whose sink is full, or refuses a message, leaves its
+group and is paused. Once resumed, it replays the history by itself until it can join again. It all
+runs as one generator, so watchers join only between messages.
 """
 
 from collections import deque
 from collections.abc import Callable
+from operator import attrgetter
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError, Overloaded, Unavailable
@@ -14,14 +16,16 @@ from kvstore.state import history
 from kvstore.state.spans import SpanIndex
 from kvstore.state.state import State
 from kvstore.state.steps import SLICE, Steps
+from kvstore.watches.messages import Event, Message, Subject, event_of
 from kvstore.watches.replay import replay
-from kvstore.watches.watcher import Encoder, Subject, Watcher
+from kvstore.watches.watcher import REFUSED, TAKEN, Watcher
 
 PROGRESS_MS = 5000
 CUT_OFF_MS = 5000
 
-_CHUNK_BYTES = 256 * 1024  # A chunk ends with the revision that reaches this.
+_ROUND_BYTES = 256 * 1024  # A round ends with the revision whose events reach this.
 _SEND_COST = 3  # A write to a socket, in rows.
+_size_of = attrgetter("size")
 
 
 class _Group:
@@ -32,7 +36,7 @@ class _Group:
         self.watchers: dict[Watcher, None] = {}
 
 
-_Chunks = dict[_Group, dict[int, list[bytes]] | None]  # Events by revision; None if too many.
+_Owed = dict[_Group, list[Event] | None]  # None if they are too large to hold at once.
 
 
 class Hub:
@@ -42,8 +46,8 @@ class Hub:
         self._groups: dict[Subject, _Group] = {}
         self._index: SpanIndex[_Group] = SpanIndex()
         self._behind: dict[Watcher, Steps[None]] = {}
-        self._ready: dict[Watcher, None] = {}  # Those behind whose sinks have room.
-        self._progress: deque[tuple[float, Watcher]] = deque()
+        self._ready: dict[Watcher, None] = {}  # Those behind that are not paused.
+        self._progress: deque[tuple[float, Watcher]] = deque()  # When each is next due a report.
         self._revision = self._serial = 0  # The groups have been sent everything up to here.
         self._round: Steps[None] | None = None
         self._now_ms = self._connected_ms = 0.0
@@ -63,7 +67,7 @@ class Hub:
         self._fall_behind(watcher)
 
     def resume(self, watcher: Watcher) -> None:
-        watcher.full = False
+        watcher.paused = False
         if watcher in self._behind:
             self._ready[watcher] = None
 
@@ -75,10 +79,9 @@ class Hub:
 
     def end(self, watchers: list[Watcher], error: KVError) -> None:
         for watcher in watchers:
-            self.remove(watcher)
-            if not watcher.mid_line:  # Or else the line that is cut short says as much.
-                watcher.send(watcher.subject.format.error(error))
-            watcher.sink.end()
+            if watcher in self.watchers:  # The end of one may remove others on its connection.
+                self.remove(watcher)
+                watcher.sink.end(error, watcher.mid_revision)
 
     def advance(self, now_ms: float, keeping_up: bool) -> bool:
         """Do one slice of work. Returns whether there is more."""
@@ -118,66 +121,73 @@ class Hub:
                 if watcher in self._behind:
                     watcher.owed_progress = True
                 else:
-                    self._send(watcher, watcher.subject.format.line(self._revision, []))
+                    self._send(watcher, Message(self._revision, []))
             yield _SEND_COST
 
     def _skip_to_present(self) -> None:
         keys = self._state().keys
         self._revision, self._serial = keys.counters.revision, keys.counters.serial
         if not keys.end_at(self._revision):
-            self._serial = history.serial_at(keys, self._revision)  # A large one is half stored.
+            self._serial = history.serial_at(keys, self._revision)  # The next one is half stored.
 
     def _feed_groups(self) -> Steps[None]:
         start = self._revision
         try:
-            chunks = yield from self._match()
+            owed = yield from self._match()
         except HistoryTrimmed as error:
             self.end([watcher for watcher in self.watchers if watcher not in self._behind], error)
             return
-        for group, events in chunks.items():
-            data = group.subject.format.lines(events) if events else b""
-            for watcher in list(group.watchers):
-                if watcher not in group.watchers:
-                    continue
-                if events is None:
+        for group, events in owed.items():
+            if events is None:
+                for watcher in (watchers := list(group.watchers)):
                     watcher.revision = start
                     self._fall_behind(watcher)
-                else:
-                    self._send(watcher, data)
-                yield _SEND_COST + len(data) // 16_384
+                yield _SEND_COST * len(watchers)
+                continue
+            if len(events) > SLICE:
+                yield from _prepare(group, events)
+            message = Message(events[-1].record.revision, events)
+            cost = _SEND_COST + sum(map(_size_of, events)) // 16_384
+            for watcher in list(group.watchers):
+                if watcher in group.watchers:
+                    self._send(watcher, message)
+                    yield cost
 
-    def _match(self) -> Steps[_Chunks]:
+    def _match(self) -> Steps[_Owed]:
         """Move on by some whole revisions, and return what each group is owed for them."""
         keys, find = self._state().keys, self._index.at
         keys.check_readable(self._revision)
-        chunks: _Chunks = {}
+        owed: _Owed = {}
         start, last, target = self._serial, self._revision, keys.counters.revision
         serial, size, work = start, 0, 0
         while serial < keys.counters.serial:
             key, revision = keys.peek(serial + 1)
             if revision > last:
-                if last == target or serial - start >= SLICE or size >= _CHUNK_BYTES:
+                if last == target or serial - start >= SLICE or size >= _ROUND_BYTES:
                     break
                 last = revision
             serial, work = serial + 1, work + 1
-            encoded: dict[tuple[Encoder, bool], bytes] = {}
+            made: dict[bool, Event] = {}  # This record's event, with and without the previous.
             for group in find(key):
                 work += 1
-                if size >= 4 * _CHUNK_BYTES or (events := chunks.setdefault(group, {})) is None:
-                    chunks[group] = None
+                if size >= 4 * _ROUND_BYTES:
+                    owed[group] = None
                     continue
-                encode, previous = way = group.subject.format.encode, group.subject.previous
-                if (event := encoded.get(way)) is None:
-                    event = encoded[way] = encode(keys, keys.record(serial), previous)
-                    size += len(event)
-                if event:
-                    events.setdefault(revision, []).append(event)
+                _, _, previous, wanted = group.subject
+                if (event := made.get(previous)) is None:
+                    event = made[previous] = event_of(keys, keys.record(serial), previous)
+                    size += event.size
+                if wanted is None or wanted.passes(event.record):
+                    if events := owed.get(group):
+                        events.append(event)
+                    else:
+                        owed[group] = [event]
             if work >= 256:
                 yield work // 2
                 work = 0
                 keys.check_readable(self._revision)
         self._revision, self._serial = last, serial
-        return chunks
+        return owed
 
     def _feed_those_behind(self) -> Steps[None]:
         work = 0
@@ -191,25 +201,29 @@ class Hub:
             except HistoryTrimmed as error:
                 self.end([watcher], error)
             else:
-                if watcher.full:
+                if watcher.paused:
                     continue
                 if watcher.revision == self._revision and not watcher.owed_progress:
-                    self._join_group(watcher)  # Now: by its next turn the hub may have moved on.
+                    self._join_group(watcher)  # By its next turn, the hub may have moved on.
                 else:
                     self._ready[watcher] = None
         yield work
 
-    def _send(self, watcher: Watcher, data: bytes) -> None:
-        """Send to a watcher in a group, all that it is owed."""
-        watcher.send(data)
-        if watcher.full:
+    def _send(self, watcher: Watcher, message: Message) -> None:
+        """Send a watcher in a group all that it is owed, or else hold it back."""
+        if (delivery := watcher.sink.send(message)) is TAKEN:
+            return
+        watcher.paused = True
+        if delivery is REFUSED:
+            watcher.revision = message.events[0].record.revision - 1
+        else:
             watcher.revision = self._revision
-            self._fall_behind(watcher)
+        self._fall_behind(watcher)
 
     def _fall_behind(self, watcher: Watcher) -> None:
         self._leave_group(watcher)
         self._behind[watcher] = replay(watcher, self._state, lambda: self._revision)
-        if not watcher.full:
+        if not watcher.paused:
             self._ready[watcher] = None
 
     def _join_group(self, watcher: Watcher) -> None:
@@ -225,3 +239,10 @@ class Hub:
             if not group.watchers:
                 del self._groups[watcher.subject]
                 self._index.remove(watcher.subject.span, group)
+
+
+def _prepare(group: _Group, events: list[Event]) -> Steps[None]:
+    for start in range(0, len(events), SLICE):
+        if watcher := next(iter(group.watchers), None):
+            watcher.sink.prepare(events[start : start + SLICE])
+            yield SLICE

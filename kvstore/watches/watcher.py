@@ -1,59 +1,49 @@
-"""One watch, and the connection that it writes to."""
+"""One watch, and the sink that takes its messages."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from enum import Enum, auto
+from typing import Final, Protocol
 
 from kvstore.api.errors import KVError
-from kvstore.state.keys import Keys, Record
-from kvstore.state.spans import Span
+from kvstore.watches.messages import Event, Message, Subject
 
 
-class Encoder(Protocol):
-    def __call__(self, keys: Keys, record: Record, with_previous: bool, /) -> bytes:
-        """An event that it leaves out is empty."""
+class Delivery(Enum):
+    """A sink's answer. Any but `TAKEN` pauses the watcher until `Hub.resume`."""
+
+    TAKEN = auto()
+    TAKEN_NOW_FULL = auto()
+    REFUSED = auto()  # Its events will come again. Only for a first part that has changes.
 
 
-class Style(Protocol):
-    """What the hub needs of a format. Equal styles, and equal encoders, must write alike."""
-
-    @property
-    def encode(self) -> Encoder: ...
-    def opening(self, revision: int) -> bytes: ...
-    def closing(self, revision: int) -> bytes: ...
-    def line(self, revision: int, events: list[bytes]) -> bytes: ...
-    def lines(self, events: dict[int, list[bytes]]) -> bytes: ...
-    def initial(self, events: list[bytes]) -> bytes: ...
-    def error(self, error: KVError) -> bytes: ...
+# Looking up a member of an enum is slow.
+TAKEN: Final = Delivery.TAKEN
+TAKEN_NOW_FULL: Final = Delivery.TAKEN_NOW_FULL
+REFUSED: Final = Delivery.REFUSED
 
 
 class Sink(Protocol):
-    def send(self, data: bytes) -> bool:
-        """Returns False if it is now full. Then call `Hub.resume` when it has room again."""
+    def send(self, message: Message) -> Delivery: ...
 
-    def end(self) -> None: ...
+    def prepare(self, events: list[Event]) -> None:
+        """Encode some events of a coming message that has too many to encode without a break."""
 
-
-class Subject(NamedTuple):
-    """Watchers with the same subject are sent the same bytes."""
-
-    span: Span
-    format: Style
-    previous: bool = False
+    def end(self, error: KVError, mid_revision: bool) -> None:
+        """Nothing more will come, not even the rest of a revision that was begun."""
 
 
 @dataclass(eq=False, slots=True)
 class Watcher:
     subject: Subject
     sink: Sink
-    revision: int  # It has been sent everything up to here. Not kept up while it is in a group.
+    revision: int  # It has been sent everything up to here. While in a group, it may have more.
     owed_initial: bool = False
     owed_progress: bool = True
-    mid_line: bool = False
-    full: bool = False
+    mid_revision: bool = False  # It has been sent a part of the next revision.
+    paused: bool = False
 
-    def send(self, data: bytes) -> None:
-        self.full = not self.sink.send(data)
-
-    def send_progress(self, revision: int) -> None:
-        self.owed_progress = False
-        self.send(self.subject.format.line(revision, []))
+    def offer(self, message: Message) -> bool:
+        """Returns whether the sink took it."""
+        delivery = self.sink.send(message)
+        self.paused = delivery is not TAKEN
+        return delivery is not REFUSED

@@ -18,9 +18,9 @@ SEEDS_MAX = 50
 
 
 def forget_how_far_a_full_watcher_has_come(plant):
-    def send(self, watcher, data):
-        watcher.send(data)
-        if watcher.full:
+    def send(self, watcher, message):
+        watcher.offer(message)
+        if watcher.paused:
             self._fall_behind(watcher)
 
     plant(Hub, "_send", send)

@@ -8,7 +8,7 @@ from kvstore.frontends.rest.watch_lines import Format
 from kvstore.state.steps import SLICE
 from kvstore.storage.settings import StorageSettings
 from kvstore.watches.hub import CUT_OFF_MS, PROGRESS_MS
-from kvstore.watches.watcher import Subject
+from kvstore.watches.messages import Subject
 from tests.simulation.story import FORGETFUL, cluster, put, said
 from tests.simulation.watching import WatchClient
 

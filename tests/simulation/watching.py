@@ -9,7 +9,7 @@ from kvstore.frontends.rest.watch_lines import Format
 from kvstore.state.spans import contains
 from kvstore.state.steps import SLICE
 from kvstore.watches import hub, replay
-from kvstore.watches.watcher import Watcher
+from kvstore.watches.watcher import REFUSED, TAKEN, TAKEN_NOW_FULL
 from kvstore_cluster.waiting import Failure
 from tests.simulation.referee import require
 
@@ -17,12 +17,13 @@ from tests.simulation.referee import require
 class Stream:
     """One connection. It is full once `room` bytes are unread."""
 
-    def __init__(self, server, subject, room=1 << 40):
+    def __init__(self, server, subject, room=1 << 40, refuses=False):
         self.server = server
         self.subject = subject
         self.lines = []  # The whole ones that have been read, decoded.
         self.unread = b""
         self._room = room
+        self._refuses = refuses
         self._partial = b""
         self.ended = False
 
@@ -42,38 +43,46 @@ class Stream:
         """A future of None, or else of a `Failure` or the error that refused it."""
 
         async def start(service, context):
-            await service.watches.prepare(context, [self.subject.span], after)
-            revision = service.revision if after is None else after
-            self._watcher = Watcher(self.subject, self, revision, initial)
+            self._watcher = await service.watches.open(context, self.subject, self, after, initial)
             self._process = self.server.process
-            service.watches.add(self._watcher)
 
         causal_from = 0 if causal else None
         return self.server.ask(start, if_lost=Failure.UNAVAILABLE, causal_from=causal_from)
 
     def read(self):
         """Take what has been sent, and return the new lines."""
-        events = self.subject.format is Format.EVENT_STREAM
+        events = self.subject.encoding is Format.EVENT_STREAM
         *whole, self._partial = (self._partial + self.unread).split(b"\n\n" if events else b"\n")
         self.unread = b""
         self.lines += (lines := [*map(_decode_event if events else orjson.loads, whole)])
-        self._tell(lambda hub: hub.resume(self._watcher))
+        if not self.over:
+            self.server.tell(lambda service: service.watches.resume(self._watcher))
         return lines
 
     def close(self):
-        self._tell(lambda hub: hub.remove(self._watcher))
+        if self._process.alive:
+            self.server.tell(lambda service: service.watches.close(self._watcher))
 
-    def send(self, data):
+    def send(self, message):
+        """One that `refuses` does as a watch that shares its connection with others."""
         assert not self.ended
-        self.unread += data
-        return len(self.unread) < self._room
+        has_changes = message.events and not message.is_initial
+        if self._refuses and self._is_full and has_changes and message.is_first_part:
+            return REFUSED
+        self.unread += message.encoded or self.subject.encoding.encode(message)
+        return TAKEN_NOW_FULL if self._is_full and not self._refuses else TAKEN
 
-    def end(self):
+    def prepare(self, events):
+        pass
+
+    def end(self, error, mid_revision):
+        if not mid_revision:
+            self.unread += self.subject.encoding.error(error)
         self.ended = True
 
-    def _tell(self, call):
-        if not self.over:
-            self.server.tell(lambda service: call(service.watches.hub))
+    @property
+    def _is_full(self):
+        return len(self.unread) >= self._room
 
 
 class WatchClient:
@@ -85,9 +94,9 @@ class WatchClient:
         self._changes = referee.changes
         self._initial = None
 
-    def connect(self, server, initial=False, room=1 << 40, causal=False):
+    def connect(self, server, initial=False, room=1 << 40, causal=False, refuses=False):
         """Returns a stream, and the future of its opening."""
-        stream = Stream(server, self.subject, room)
+        stream = Stream(server, self.subject, room, refuses)
         self._initial = [] if initial else None
         return stream, stream.open(self.revision, initial, causal)
 
@@ -138,9 +147,9 @@ def small_pieces(random):
     """Often makes the hub's bounds tiny, so that a short run reaches them."""
     choice = random.choice
     with (
-        patch.multiple(hub, SLICE=choice([1, 8, SLICE]), _CHUNK_BYTES=choice([1, 100, 1 << 18])),
+        patch.multiple(hub, SLICE=choice([1, 8, SLICE]), _ROUND_BYTES=choice([1, 100, 1 << 18])),
         patch.multiple(hub, PROGRESS_MS=choice([50, 5000]), CUT_OFF_MS=choice([200, 5000])),
-        patch.multiple(replay, SLICE=choice([1, SLICE]), _PIECE_BYTES=choice([1, 1 << 17])),
+        patch.multiple(replay, SLICE=choice([1, SLICE]), _MESSAGE_BYTES=choice([1, 1 << 17])),
     ):
         yield
 

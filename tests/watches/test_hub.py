@@ -10,7 +10,8 @@ from kvstore.api.limits import MIB
 from kvstore.api.operations import Command, Put, ValueType
 from kvstore.frontends.rest.watch_lines import Format
 from kvstore.watches.hub import Hub
-from kvstore.watches.watcher import Subject, Watcher
+from kvstore.watches.messages import Subject
+from kvstore.watches.watcher import REFUSED, TAKEN, TAKEN_NOW_FULL, Watcher
 from tests.state.rig import Rig
 
 
@@ -18,9 +19,9 @@ class Sink:
     def __init__(self):
         self.sent = []
 
-    def send(self, data):
-        self.sent.append(data)
-        return True
+    def send(self, message):
+        self.sent.append(message.encoded or Format.LINES.encode(message))
+        return TAKEN
 
 
 def start(rig, count, **options):
@@ -34,7 +35,7 @@ def put(rig, value=b"open"):
     rig.apply(Command(Put(b"door", value, ValueType.TEXT)))
 
 
-def test_many_watchers_that_start_under_steady_writes_come_to_share_their_chunks():
+def test_many_watchers_that_start_under_steady_writes_come_to_share_their_messages():
     hub, sinks = start(rig := Rig(), 300, revision=0)
     for _ in range(100):
         put(rig)
@@ -70,10 +71,31 @@ def test_watchers_that_stall_in_the_initial_entries_keep_none_of_them():
     put(rig := Rig(), b"v" * MIB)
     hub, sinks = start(rig, 20, revision=1, owed_initial=True)
     for sink in sinks:
-        sink.send = lambda data: False
+        sink.send = lambda message: TAKEN_NOW_FULL
     tracemalloc.start()
     while hub.advance(0, keeping_up=True):
         pass
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert all(watcher.full for watcher in hub.watchers) and kept < MIB
+    assert all(watcher.paused for watcher in hub.watchers) and kept < MIB
+
+
+def test_a_watcher_that_refuses_is_held_back_alone_and_then_sent_what_it_refused():
+    hub, (held, other) = start(rig := Rig(), 2, revision=0)
+    hub.advance(0, keeping_up=True)
+    held.send = lambda message: REFUSED
+    for _ in range(3):
+        put(rig)
+        hub.advance(0, keeping_up=True)
+    watcher = next(iter(hub.watchers))
+    hub.resume(watcher)  # It refuses the replay, too.
+    hub.advance(0, keeping_up=True)
+    assert (len(held.sent), len(other.sent), watcher.paused) == (1, 4, True)
+
+    del held.send
+    hub.resume(watcher)
+    hub.advance(0, keeping_up=True)
+    assert b"".join(held.sent) == b"".join(other.sent)
+    put(rig)
+    hub.advance(0, keeping_up=True)
+    assert held.sent[-1] is other.sent[-1]

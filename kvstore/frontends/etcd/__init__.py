@@ -1,5 +1,5 @@
-"""etcd's v3 JSON API, as a translation onto our own commands. It keeps no state of its own.
+"""etcd's v3 API, as a translation onto our own commands. It stores nothing of its own.
 
-`forms` reads requests, `steps` turns them into operations, and `shapes` and `errors` write replies.
-`routes` names the handlers, and `revisions` converts between etcd's numbers and ours.
+The modules here know no encoding: `kv` makes our operations of etcd's requests, `watches` and
+`streams` run its watches, and `errors` and `revisions` convert. `gateway` speaks etcd's JSON.
 """

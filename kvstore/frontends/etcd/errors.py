@@ -5,7 +5,6 @@ from typing import Any
 
 from kvstore.api import errors
 from kvstore.api.errors import InvalidRequest, KVError
-from kvstore.net.http1.response import Response, json_response
 from kvstore.state.results import Failed, Outcome
 
 
@@ -25,20 +24,6 @@ class Code(IntEnum):
     UNAUTHENTICATED = 16
 
 
-_STATUSES = {
-    Code.UNKNOWN: 500,
-    Code.INVALID_ARGUMENT: 400,
-    Code.DEADLINE_EXCEEDED: 504,
-    Code.NOT_FOUND: 404,
-    Code.PERMISSION_DENIED: 403,
-    Code.RESOURCE_EXHAUSTED: 429,
-    Code.FAILED_PRECONDITION: 412,
-    Code.OUT_OF_RANGE: 400,
-    Code.UNIMPLEMENTED: 501,
-    Code.UNAVAILABLE: 503,
-    Code.UNAUTHENTICATED: 401,
-}
-
 # The first that fits. With no text of etcd's, ours stands, as it says more.
 _KINDS: list[tuple[type[KVError], Code, str]] = [
     (errors.LeaseNotFound, Code.NOT_FOUND, "requested lease not found"),
@@ -53,7 +38,7 @@ _KINDS: list[tuple[type[KVError], Code, str]] = [
     (errors.InvalidRequest, Code.INVALID_ARGUMENT, ""),
 ]
 
-# What our errors mean when they come out of the commands on keys that the gateway makes.
+# What our errors mean when they come out of the commands that `kv` makes.
 _NO_KEY = "key not found", Code.INVALID_ARGUMENT
 ON_KEYS = {
     errors.InvalidRequest.code: ("mvcc: required revision is a future revision", Code.OUT_OF_RANGE),
@@ -75,17 +60,7 @@ def result_of(outcome: Outcome, meanings: dict[str, tuple[str, Code]] | None = N
     raise result.error()
 
 
-def render(error: KVError) -> Response:
-    code, text = _translate(error)
-    return json_response({"error": text, "message": text, "code": code}, _STATUSES[code])
-
-
-def in_stream(error: KVError) -> dict[str, Any]:
-    code, text = _translate(error)
-    return {"error": {"grpc_code": code, "http_code": _STATUSES[code], "message": text}}
-
-
-def _translate(error: KVError) -> tuple[Code, str]:
+def translate(error: KVError) -> tuple[Code, str]:
     if code := error.details.get("grpc_code"):
         return code, error.message
     for kind, code, text in _KINDS:

@@ -1,41 +1,48 @@
-"""Several watches on one connection, which holds one message of events however slow its reader is.
+"""Several watches on one connection, which holds one response however slow its reader is.
 
-The hub sends to each watcher as if it had a connection to itself. So a watch whose message finds no
-room drops it and waits its turn, and then begins again in the history at that message's revision.
-A watch with nothing to say stays current, so it never falls out of the history for another's sake.
+While the connection is full, a watch refuses the hub's message and waits its turn. The hub holds
+it back, and replays from that message once it is resumed. A watch with no events to send stays
+current, so it never falls out of the history because another is slow.
 """
 
 import socket
 from contextlib import suppress
+from typing import Protocol
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError
-from kvstore.frontends.etcd.gateway import messages
-from kvstore.frontends.etcd.gateway.messages import Messages
 from kvstore.net.http1.connection import Connection
+from kvstore.service.context import RequestContext
 from kvstore.service.service import Service
-from kvstore.state.keys import Counters
-from kvstore.state.spans import Span
-from kvstore.watches.watcher import Subject, Watcher
+from kvstore.watches.messages import Event, Message, Subject
+from kvstore.watches.watcher import REFUSED, TAKEN, TAKEN_NOW_FULL, Delivery, Watcher
 
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}  # Seconds, and a count.
+
+
+class WatchCodec(Protocol):
+    """Encodes etcd's `WatchResponse`. The revisions that it is given are ours."""
+
+    def events(self, watch_id: int, message: Message) -> bytes:
+        """The encodings of a revision's parts, joined, make one response."""
+
+    def notice(self, watch_id: int, revision: int, **fields: bool | str) -> bytes: ...
+    def compacted(self, watch_id: int, oldest: int) -> bytes: ...
+    def failure(self, error: KVError) -> bytes: ...
 
 
 class Streams:
     """What all of a node's streams share."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, codec: WatchCodec) -> None:
         self.service = service
-        self.held_bytes = 0  # Of unfinished messages.
-
-    @property
-    def counters(self) -> Counters:
-        return self.service.watches.counters
+        self.codec = codec
+        self.held_bytes = 0  # Of unfinished responses.
 
     @property
     def oldest(self) -> int:
         """Where a watch may start. Clients start at the revision they have read, trimmed or not."""
-        counters = self.counters
+        counters = self.service.watches.counters
         kept = counters.floor and min(counters.floor + 1, counters.revision)
         return max(counters.compacted, kept)
 
@@ -45,8 +52,8 @@ class Stream:
         self.streams = streams
         self.connection = connection
         self.watches: dict[int, Watch] = {}
-        self.waiting: dict[Watch, None] = {}  # For room, in order of arrival.
-        self.writer: Watch | None = None  # The one that is part of the way through a message.
+        self.waiting: dict[Watch, None] = {}  # Those that refused a message, in that order.
+        self.writer: Watch | None = None  # The one that is part of the way through a response.
         self._ended = False
         _probe_when_idle(connection)
 
@@ -55,23 +62,24 @@ class Stream:
         return self.connection.is_open and not self._ended
 
     @property
-    def has_room(self) -> bool:
-        return not (self.writer or self.connection.blocked)
+    def is_busy(self) -> bool:
+        return self.writer is not None or self.connection.blocked
 
     async def run(self) -> None:
         while self.is_live and self.watches:
-            # One at a time, or all would encode a message for each that is sent.
-            if not (self.waiting and self.has_room) or next(iter(self.waiting)).start():
-                await self.connection.change()
+            # One at a time, or the hub would read a message for all each time that one is sent.
+            if self.waiting and not self.is_busy:
+                del self.waiting[watch := next(iter(self.waiting))]
+                self.streams.service.watches.resume(watch.watcher)
+            await self.connection.change()
 
-    def send(self, line: bytes) -> None:
+    def send(self, response: bytes) -> None:
         if not self._ended:
-            self.connection.send(line)
-            if messages.is_failure(line):
-                self.end()
+            self.connection.send(response)
 
     def fail(self, error: KVError) -> None:
-        self.send(messages.failure(error))
+        self.send(self.streams.codec.failure(error))
+        self.end()
 
     def end(self) -> None:
         self._ended = True
@@ -83,85 +91,83 @@ class Stream:
 
 
 class Watch:
-    """A `Sink`. Clients parse each HTTP chunk as one message, and the hub cuts pieces anywhere."""
+    """A `Sink`. Clients parse each HTTP chunk as a response, so it joins a revision's parts."""
 
     def __init__(
-        self, stream: Stream, span: Span, previous: bool, style: Messages, after: int
+        self, stream: Stream, watch_id: int, subject: Subject, after: int, reports_progress: bool
     ) -> None:
-        self.style = style
-        self.after = after  # It has been sent at least everything up to here.
+        self.watcher = Watcher(subject, self, after, owed_progress=False)
+        self._id = watch_id
+        self._reports_progress = reports_progress
         self._stream = stream
         self._streams = stream.streams
-        self._watcher = Watcher(Subject(span, style, previous), self, after)
-        self._held: list[bytes] = []
-        stream.watches[style.watch_id] = self
+        self._parts: list[bytes] = []
+        stream.watches[watch_id] = self
 
-    def start(self) -> bool:
-        """Have the hub send what follows `after`. Returns False if that is gone."""
-        service = self._streams.service
-        self._stream.waiting.pop(self, None)
-        service.watches.hub.remove(self._watcher)
-        self._watcher = Watcher(self._watcher.subject, self, self.after, owed_progress=False)
+    def start(self, context: RequestContext) -> None:
         try:
-            service.watches.add(self._watcher)
+            self._streams.service.watches.start(context, self.watcher)
         except HistoryTrimmed:
             self.cancel_as_compacted()
-            return False
-        return True
 
     def stop(self) -> None:
         stream = self._stream
-        stream.watches.pop(self.style.watch_id, None)
+        stream.watches.pop(self._id, None)
         stream.waiting.pop(self, None)
-        self._streams.service.watches.hub.remove(self._watcher)
+        self._streams.service.watches.close(self.watcher)
         self.stop_writing()
         stream.connection.notify()
 
     def cancel_as_compacted(self) -> None:
-        self._stream.send(self.style.compacted(max(self._streams.oldest, self.after + 2)))
+        missed = self.watcher.revision + 1
+        oldest = max(self._streams.oldest, missed + 1)
+        self._stream.send(self._streams.codec.compacted(self._id, oldest))
         self.stop()
 
-    def send(self, data: bytes) -> bool:
-        stream, start = self._stream, 0
-        while start < len(data) and stream.is_live:
-            end = data.find(b"\n", start) + 1 or len(data)
-            part, start = data[start:end], end
-            if not (stream.has_room or stream.writer is self):
-                if (revision := messages.first_revision(part)) is not None:
-                    self.after, stream.waiting[self] = revision - 1, None
-                    return False
-                if messages.is_progress(part):
-                    continue
-            if not part.endswith(b"\n"):
-                self._hold(part)
-                continue
-            stream.send(self.stop_writing() + part if stream.writer is self else part)
-            if stream.waiting:
-                stream.connection.notify()
-        return stream.is_live
+    def send(self, message: Message) -> Delivery:
+        stream, codec = self._stream, self._streams.codec
+        if not stream.is_live:
+            return TAKEN_NOW_FULL
+        if message.is_first_part:
+            if not message.events:
+                if self._reports_progress and not stream.is_busy:
+                    stream.send(codec.notice(self._id, message.revision))
+                return TAKEN
+            if stream.is_busy and stream.writer is not self:
+                stream.waiting[self] = None
+                return REFUSED
+        if (data := message.encoded) is None:
+            data = message.encoded = codec.events(self._id, message)
+        if not message.is_last_part:
+            self._hold(data)
+            return TAKEN
+        stream.send(data if message.is_first_part else self.stop_writing() + data)
+        if stream.waiting:
+            stream.connection.notify()
+        return TAKEN
 
-    def end(self) -> None:
-        """The hub has said why, unless it was part of the way through a message."""
-        watcher = self._watcher
-        if watcher.mid_line and watcher.revision < self._streams.counters.floor:
-            self.after = watcher.revision
+    def prepare(self, events: list[Event]) -> None:
+        self._streams.codec.events(self._id, Message(0, events))  # Each event keeps its encoding.
+
+    def end(self, error: KVError, mid_revision: bool) -> None:
+        if isinstance(error, HistoryTrimmed):
             self.cancel_as_compacted()
         else:
-            self.stop()
+            self._stream.fail(error)
 
     def stop_writing(self) -> bytes:
-        """Returns the message so far."""
+        """Return the response so far, and let the other watches write again."""
         if self._stream.writer is self:
             self._stream.writer = None
             self._stream.connection.notify()
-        held = b"".join(self._held)
-        self._held.clear()
+        held = b"".join(self._parts)
+        self._parts.clear()
         self._streams.held_bytes -= len(held)
         return held
 
     def _hold(self, part: bytes) -> None:
         self._stream.writer = self
-        self._held.append(part)
+        self._parts.append(part)
         self._streams.held_bytes += len(part)
         if self._streams.held_bytes > limits.REPLIES_BYTES_MAX:
             self.stop_writing()

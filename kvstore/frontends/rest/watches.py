@@ -5,13 +5,14 @@ from kvstore.api.operations import END, Range
 from kvstore.api.rest import replies, requests
 from kvstore.frontends.rest.exchange import SEEN, start_read
 from kvstore.frontends.rest.inputs import ReadOptions, parse, query_of, take
-from kvstore.frontends.rest.watch_lines import Format
+from kvstore.frontends.rest.watch_lines import Format, encode_event
 from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.connection import Connection
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
 from kvstore.service.service import Service
-from kvstore.watches.watcher import Subject, Watcher
+from kvstore.watches.messages import Event, Message, Subject
+from kvstore.watches.watcher import TAKEN, TAKEN_NOW_FULL, Delivery
 
 routes = Routes[Service]()
 
@@ -27,16 +28,26 @@ class WatchOptions(requests.Keys, kw_only=True):
     previous: bool = False
 
 
-class _Sink:
-    """The hub writes straight to the socket: no handler wakes for an event."""
+class LineSink:
+    """It writes straight to the socket: no handler wakes for an event."""
 
-    def __init__(self, connection: Connection, service: Service) -> None:
+    def __init__(self, connection: Connection, service: Service, style: Format) -> None:
         self._connection = connection
         self._service = service
-        self.send = connection.send
+        self._style = style
         self.ended = False
 
-    def end(self) -> None:
+    def send(self, message: Message) -> Delivery:
+        data = message.encoded or self._style.encode(message)
+        return TAKEN if self._connection.send(data) else TAKEN_NOW_FULL
+
+    def prepare(self, events: list[Event]) -> None:
+        for event in events:
+            event.encoded(encode_event)
+
+    def end(self, error: KVError, mid_revision: bool) -> None:
+        if not mid_revision:  # Otherwise the line that is cut short tells the client.
+            self._connection.send(self._style.error(error))
         self.ended = True
         self._connection.notify()
         if self._service.closing and self._connection.blocked:
@@ -57,29 +68,22 @@ async def watch(service: Service, request: Request, _: bytes) -> Response | None
     span = form.to_key() or form.to_range() or Range(b"", END)
     style = Format.EVENT_STREAM if as_events else Format.LINES
     subject, connection = Subject(span, style, form.previous), request.connection
-    sink, watches = _Sink(connection, service), service.watches
+    sink = LineSink(connection, service, style)
     try:
         context = start_read(service, request, options)[0]
-        await watches.prepare(context, [span], form.after)
-        after = service.revision if form.after is None else form.after
-        # It counts as full until the headers are out, so that a refusal can still be a status.
-        watches.add(watcher := Watcher(subject, sink, after, form.initial, full=True))
+        watcher = await service.watches.open(context, subject, sink, form.after, form.initial)
     except Unavailable as error:
         if not as_events:
             raise
         # A browser tries again when a stream ends, but never after any other status.
         return Response(200, _CONTENT_TYPES[style], style.error(error))
-
-    def end(error: KVError) -> None:
-        if watcher in watches.hub.watchers:
-            watches.hub.end([watcher], error)
-
-    # It may stall for as long as it likes, since it then catches up from the history.
-    connection.open_stream(_CONTENT_TYPES[style])
-    with watches.while_allowed(context, end):
+    try:
+        # It may stall for as long as it likes, since it then replays from the history.
+        connection.open_stream(_CONTENT_TYPES[style])
         while connection.is_open and not sink.ended and request.method != b"HEAD":
-            if watcher.full and not connection.blocked:
-                watches.resume(watcher)
+            if watcher.paused and not connection.blocked:
+                service.watches.resume(watcher)
             await connection.change()
-    watches.hub.remove(watcher)
+    finally:
+        service.watches.close(watcher)
     return None

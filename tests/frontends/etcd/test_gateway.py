@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from kvstore.frontends.etcd import errors
+from kvstore.frontends.etcd.gateway import failures
 from kvstore.service.core import error_for
 from kvstore_cluster.waiting import Failure
 from tests.auth.holders import Guarded
@@ -173,5 +173,5 @@ def test_a_token_is_the_password_and_its_end_ends_its_watch():
 
 
 def test_only_a_write_that_cannot_take_effect_is_unavailable():
-    statuses = {failure: errors.render(error_for(failure)).status for failure in Failure}
+    statuses = {failure: failures.render(error_for(failure)).status for failure in Failure}
     assert statuses == {Failure.UNKNOWN: 504, Failure.UNAVAILABLE: 503, Failure.OVERLOADED: 429}

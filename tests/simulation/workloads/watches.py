@@ -4,7 +4,7 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Range, ValueType
 from kvstore.frontends.rest.watch_lines import Format
-from kvstore.watches.watcher import Subject
+from kvstore.watches.messages import Subject
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
 from tests.simulation.referee import require
@@ -52,7 +52,9 @@ class Watches:
             await sim.sleep(random.uniform(0, 100))
             initial = watch_client.revision is None or random.random() < 0.3
             room, causal = random.choice([1, 500, 1 << 20]), random.random() < 0.3
-            stream, opening = watch_client.connect(random.choice(list(sim)), initial, room, causal)
+            stream, opening = watch_client.connect(
+                random.choice(list(sim)), initial, room, causal, random.random() < 0.4
+            )
             if isinstance(refusal := await opening, HistoryTrimmed):
                 watch_client.revision = None
             elif not isinstance(refusal, Failure):

@@ -10,9 +10,7 @@ import orjson
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, TooLarge, quoted
-from kvstore.api.operations import END, Range
 from kvstore.api.rest import outline
-from kvstore.state.spans import Span
 
 Form = dict[str, Any]
 
@@ -106,14 +104,6 @@ def choice(value: object, name: str, names: Sequence[str]) -> int:
     if type(value) is not int or not 0 <= value < len(names):
         raise _wrong(name, f"one of {', '.join(names)}", value)
     return value
-
-
-def span_of(key: bytes, end: bytes) -> Span:
-    """Bounds are cut to one byte more than a key can have, which changes no comparison."""
-    if not end and len(key) <= limits.KEY_BYTES_MAX:
-        return key
-    start = key[: len(END)]
-    return Range(start, END if end == b"\0" else max(start, end[: len(END)]))
 
 
 def _check_size(body: bytes) -> None:

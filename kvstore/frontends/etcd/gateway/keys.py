@@ -1,7 +1,6 @@
 """`/v3/kv`."""
 
 import orjson
-from msgspec.structs import replace
 
 from kvstore.api import limits
 from kvstore.api import operations as ops
@@ -10,13 +9,13 @@ from kvstore.frontends.etcd.errors import ON_KEYS, result_of
 from kvstore.frontends.etcd.gateway import forms, shapes, txns
 from kvstore.frontends.etcd.gateway.ranges import Query, pairs_of, span_in
 from kvstore.frontends.etcd.gateway.shapes import respond
+from kvstore.frontends.etcd.kv import Pages
 from kvstore.frontends.etcd.revisions import from_etcd
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON, Response, json_response
 from kvstore.service.futures import in_slices
 from kvstore.service.service import Service
 from kvstore.state.results import Outcome, Scanned
-from kvstore.state.spans import as_range
 
 _PLAIN_GET = frozenset(("key", "serializable"))
 
@@ -75,7 +74,7 @@ async def _stream(service: Service, request: Request, query: Query, first: Outco
     connection, count, comma = request.connection, 0, b""
     connection.open_stream(JSON, limits.STALL_S)
     connection.send(b'{"header":%s,"kvs":[' % orjson.dumps(shapes.header(service, first.revision)))
-    pages = Pages(service, request, query.scan, first.revision)
+    pages = Pages(service, context_of(request), query.scan, first.revision)
     page: Scanned | None = result_of(first)
     while page:
         count += page.count
@@ -88,25 +87,3 @@ async def _stream(service: Service, request: Request, query: Query, first: Outco
             return
         page = await pages.after(page)
     connection.send(b"]," + orjson.dumps(query.totals(count, count))[1:])
-
-
-class Pages:
-    """The pages of a scan, all at one revision that this node has already reached."""
-
-    def __init__(self, service: Service, request: Request, scan: ops.Scan, revision: int) -> None:
-        self._service = service
-        self._request = request
-        self._scan = replace(scan, revision=revision) if scan.revision is None else scan
-
-    async def read(self) -> Scanned:
-        context = context_of(self._request, causal_from=0)
-        page: Scanned = result_of(await self._service.keys.read(context, self._scan), ON_KEYS)
-        return page
-
-    async def after(self, page: Scanned) -> Scanned | None:
-        if not page.more:
-            return None
-        scan = self._scan
-        rest = as_range(scan.span).beyond(page.records[-1].key, scan.reverse)
-        self._scan = replace(scan, span=rest, limit=scan.limit and scan.limit - page.count)
-        return await self.read()

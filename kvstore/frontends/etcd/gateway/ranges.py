@@ -10,6 +10,7 @@ from kvstore.frontends.etcd.errors import refusal
 from kvstore.frontends.etcd.gateway import forms, shapes
 from kvstore.frontends.etcd.gateway.forms import Form, flag, integer
 from kvstore.frontends.etcd.gateway.shapes import Json
+from kvstore.frontends.etcd.kv import span_of
 from kvstore.frontends.etcd.revisions import from_etcd, named_by
 from kvstore.state.keys import Record
 from kvstore.state.results import Scanned
@@ -33,7 +34,7 @@ def span_in(form: Form) -> Span:
     key, end = forms.data(form, "key"), forms.data(form, "range_end")
     if not key:
         raise refusal("key is not provided")
-    return forms.span_of(key, end)
+    return span_of(key, end)
 
 
 class Query:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from functools import cache
 from importlib import import_module
 
-from kvstore.frontends.etcd import errors
+from kvstore.frontends.etcd.gateway import failures
 from kvstore.frontends.route import Handler, Route, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
@@ -48,7 +48,7 @@ def _route(method: str, path: str, rule: Rule, name: str) -> Route:
     def handle(service: Service, request: Request, rest: bytes) -> Awaitable[Response | None]:
         return load()(service, request, rest)
 
-    return Route(method, path, rule, handle, render_error=errors.render)
+    return Route(method, path, rule, handle, render_error=failures.render)
 
 
 routes = [

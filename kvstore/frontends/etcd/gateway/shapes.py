@@ -16,7 +16,7 @@ def header(service: Service, revision: int | None = None) -> Json:
     return {
         "cluster_id": str(service.cluster),
         "member_id": str(service.members.node_id),
-        "revision": to_etcd(service.revision if revision is None else revision),
+        "revision": str(to_etcd(service.revision if revision is None else revision)),
         "raft_term": str(service.members.applied_epoch),
     }
 
@@ -28,8 +28,8 @@ def respond(service: Service, reply: Json, revision: int | None = None) -> Respo
 def pair(record: Record, with_value: bool = True) -> Json:
     shown = {
         "key": base64(record.key),
-        "create_revision": to_etcd(record.created),
-        "mod_revision": to_etcd(record.revision),
+        "create_revision": str(to_etcd(record.created)),
+        "mod_revision": str(to_etcd(record.revision)),
         "version": str(record.version),
     }
     if record.value and with_value:

@@ -1,23 +1,22 @@
 """Puts, deletes and transactions: the operation that each becomes, and how its result reads."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from kvstore.api import limits, values
+from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.errors import TooLarge
-from kvstore.api.operations import END, Field, Relation, ValueType
-from kvstore.api.rest import outline, requests
+from kvstore.api.operations import Field, Relation
+from kvstore.api.rest import outline
+from kvstore.frontends.etcd import kv
 from kvstore.frontends.etcd.errors import refusal
 from kvstore.frontends.etcd.gateway import forms, shapes
 from kvstore.frontends.etcd.gateway.forms import Form, flag, integer
 from kvstore.frontends.etcd.gateway.ranges import Query, pairs_of, span_in
 from kvstore.frontends.etcd.gateway.shapes import Json
-from kvstore.frontends.etcd.revisions import from_etcd, to_etcd
+from kvstore.frontends.etcd.revisions import compared_with, to_etcd
 from kvstore.state.results import Branch, Deleted, Scanned
-from kvstore.state.spans import Span, as_range
+from kvstore.state.spans import Span
 from kvstore.state.steps import Steps
 
 _RESULTS = "EQUAL", "GREATER", "LESS", "NOT_EQUAL"  # In the order of `Relation`.
@@ -27,24 +26,31 @@ _NO_SUCH_LEASE = limits.INTEGER_MAX + 1  # Stands for the negative ids, which no
 
 
 class Headers:
-    """The revision as of each step: the one before the request's, until a step changes a key."""
+    """The headers of a transaction's responses, asked for in order.
+
+    Those before the first change have the revision before the request's. Whether anything changes
+    is known only later, so they share one dictionary, which is corrected at the first change.
+    """
 
     def __init__(self, revision: int) -> None:
         self._revision = revision
-        self._header = {"revision": to_etcd(revision)}
+        self._header = {"revision": str(to_etcd(revision))}
         self._changed = False
 
     def header(self, changes: bool = False) -> Json:
         if changes and not self._changed:
-            earlier, self._header, self._changed = self._header, dict(self._header), True
-            earlier["revision"] = to_etcd(self._revision - 1)
+            self._changed = True
+            before_the_change, self._header = self._header, dict(self._header)
+            before_the_change["revision"] = str(to_etcd(self._revision - 1))
         return self._header
 
 
 class RequestOp(NamedTuple):
+    """One of etcd's operations: ours for it, how to write its response, and what it may write."""
+
     operation: ops.Operation
     answer: Callable[[Any, Headers], Steps[Json]]
-    puts: Sequence[bytes] = ()
+    puts: Collection[bytes] = ()
     deletes: Sequence[Span] = ()
 
 
@@ -53,43 +59,25 @@ def lease_in(form: Form, name: str) -> int:
     return lease if lease >= 0 else _NO_SUCH_LEASE
 
 
-def plain_put(form: Form) -> ops.Put:
-    key, value = forms.data(form, "key"), forms.data(form, "value")
-    if not key:
-        raise refusal("key is not provided")
-    kind = ValueType.TEXT if values.is_utf8(value) else ValueType.BYTES
-    return ops.Put(requests.check_key(key), values.check_size(value), kind)
-
-
 def put(form: Form) -> RequestOp:
-    plain = plain_put(form)
-    if len(form) == 2 and "value" in form:
-        return RequestOp(plain, _answer_put, (plain.key,))
-    key, lease, keeps_lease = plain.key, lease_in(form, "lease"), flag(form, "ignore_lease")
-    plain.expiry = ops.Expiry(0, lease, keeps_lease) if lease or keeps_lease else None
-    operation: ops.Operation = plain
-    if flag(form, "ignore_value"):
-        if plain.value:
-            raise refusal("value is provided")
-        operation = ops.Touch(key, plain.expiry)
-    if keeps_lease:
-        if lease:
-            raise refusal("lease is provided")
-        operation = ops.Txn([ops.KeyCondition(key, exists=True)], [operation])
+    plain = kv.plain_put(forms.data(form, "key"), forms.data(form, "value"))
+    keys = (plain.key,)
+    if len(form) == 2 and "value" in form:  # It has no options, like most.
+        return RequestOp(plain, _answer_put, keys)
+    write = kv.with_options(
+        plain, lease_in(form, "lease"), flag(form, "ignore_lease"), flag(form, "ignore_value")
+    )
     if flag(form, "prev_kv"):
-        return RequestOp(ops.Txn([], [ops.Scan(key), operation]), _answer_put_with_previous, (key,))
-    return RequestOp(operation, _answer_put, (key,))
+        return RequestOp(kv.with_previous(plain.key, write), _answer_put_with_previous, keys)
+    return RequestOp(write, _answer_put, keys)
 
 
 def delete(form: Form) -> RequestOp:
     span = span_in(form)
-    operation = ops.Delete(span) if isinstance(span, bytes) else ops.DeleteRange(span)
-    # Like etcd, this lets a branch put a key that a delete with no upper bound covers.
-    deletes = () if as_range(span).end == END else (span,)
+    write = ops.Delete(span) if isinstance(span, bytes) else ops.DeleteRange(span)
     if flag(form, "prev_kv"):
-        both = ops.Txn([], [ops.Scan(span), operation])
-        return RequestOp(both, _answer_delete_with_previous, (), deletes)
-    return RequestOp(operation, _answer_delete, (), deletes)
+        return RequestOp(kv.with_previous(span, write), _answer_delete_with_previous, (), (span,))
+    return RequestOp(write, _answer_delete, (), (span,))
 
 
 def _range(form: Form) -> RequestOp:
@@ -104,7 +92,7 @@ def _range(form: Form) -> RequestOp:
 def txn(form: Form) -> RequestOp:
     reader = _TxnReader()
     op = reader.txn(form)
-    if reader.clashes:  # Only now, as etcd names any other fault first.
+    if reader.has_duplicate_key:  # Only now, as etcd names any other fault first.
         raise refusal("duplicate key given in txn request")
     return op
 
@@ -114,7 +102,7 @@ class _TxnReader:
 
     def __init__(self) -> None:
         self._depth = self._operations = self._compares = 0
-        self.clashes = False
+        self.has_duplicate_key = False
 
     def txn(self, form: Form) -> RequestOp:
         compare, *branches = (forms.items(form, name) for name in ("compare", "success", "failure"))
@@ -138,11 +126,11 @@ class _TxnReader:
             return reply | {"responses": responses} if responses else reply
 
         then, otherwise = [op for _, op in success], [op for _, op in failure]
-        self.clashes |= _clash(then) or _clash(otherwise)
+        self.has_duplicate_key |= kv.has_duplicate_key(then) or kv.has_duplicate_key(otherwise)
         return RequestOp(
-            ops.Txn(conditions, [s.operation for s in then], [s.operation for s in otherwise]),
+            ops.Txn(conditions, [o.operation for o in then], [o.operation for o in otherwise]),
             answer,
-            [key for op in then + otherwise for key in op.puts],
+            {key for op in then + otherwise for key in op.puts},
             [span for op in then + otherwise for span in op.deletes],
         )
 
@@ -168,31 +156,9 @@ def _compare(form: Form) -> ops.Compare:
     if field is Field.VALUE:
         return ops.Compare(span_in(form), field, relation, forms.data(form, "value"))
     operand = integer(form, _OPERANDS[field])
-    if field in (Field.CREATED, Field.REVISION) and operand > 0:
-        # etcd's 1 lies between a missing key's 0 and every revision that a key can have.
-        operand = from_etcd(operand) or {Relation.GREATER: 0, Relation.LESS: 1}.get(relation, -1)
+    if field in (Field.CREATED, Field.REVISION):
+        operand = compared_with(operand, relation)
     return ops.Compare(span_in(form), field, relation, operand)
-
-
-def _clash(branch: list[RequestOp]) -> bool:
-    """Whether one step may put a key that another may put or delete."""
-    putters: dict[bytes, int] = {}  # By key: the number of the step that puts it.
-    for number, op in enumerate(branch):
-        for key in op.puts:
-            if putters.setdefault(key, number) != number:
-                return True
-    deletes = [(n, as_range(span)) for n, op in enumerate(branch) for span in op.deletes]
-    if not (putters and deletes):
-        return False
-    # Neighbouring keys that one step puts form a run. If a range's first and last key are in the
-    # same run, one step puts all its keys, and we need not look at those between.
-    keys = sorted(putters)
-    runs = [0, *accumulate(putters[one] != putters[other] for one, other in pairwise(keys))]
-    for deleter, span in deletes:
-        first, last = bisect_left(keys, span.start), bisect_left(keys, span.end) - 1
-        if first <= last and not (runs[first] == runs[last] and putters[keys[first]] == deleter):
-            return True
-    return False
 
 
 def _answer_put(result: object, headers: Headers) -> Steps[Json]:
