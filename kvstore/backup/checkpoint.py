@@ -28,7 +28,10 @@ class Checkpoint(NamedTuple):
 
 
 def flushed(node: Node) -> Callable[[], bool]:
-    """Ask for flushes. The result tells whether the snapshots hold all that is applied now."""
+    """Returns a test of whether the snapshots hold all that is applied by now.
+
+    Until they do, each call of it asks for a flush.
+    """
     wanted = [
         (node.apply_loop.flusher, node.member.applied),
         (node.session_apply_loop.flusher, node.session_apply_loop.state.saved.index),
@@ -53,7 +56,7 @@ class Attempt:
         for message in self._received + cut.in_flight:
             in_order.offer(message)
         if not all(covers(in_order.vector, record.vector) for record in cut.records.values()):
-            return None  # Some of what a peer has must first come by a merge.
+            return None  # A peer has session writes that this node can get only by a merge.
         return Checkpoint(self._manifest(cut, began_ms), in_order.ready)
 
     def _manifest(self, cut: Cut, began_ms: float) -> Manifest:

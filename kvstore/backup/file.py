@@ -67,7 +67,7 @@ def first_line(version: int) -> bytes:
 def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[Kind, bytes]]]:
     """The manifest, and the other frames. The file is whole only if those run out with no error."""
     manifest, frames = _open(file)
-    return manifest, map(_inflate, frames)
+    return manifest, map(_decompress, frames)
 
 
 def verify(file: IO[bytes]) -> Manifest:
@@ -90,7 +90,7 @@ def _open(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[bytes, bytes]]]:
         raise BadBackup("it is not a kvstore backup")
     frames = _frames(file, len(line))
     try:
-        return msgspec.json.decode(_inflate(next(frames))[1], type=Manifest), frames
+        return msgspec.json.decode(_decompress(next(frames))[1], type=Manifest), frames
     except (StopIteration, ValueError, RecursionError):
         raise BadBackup("it has no manifest") from None
 
@@ -111,6 +111,7 @@ def write_atomically(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _frames(file: IO[bytes], at: int) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each frame's kind and compressed body, checked. `at` is the offset, for errors."""
     checksum = 0
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         length, kind, expected = _HEADER.unpack(header)
@@ -128,7 +129,7 @@ def _frames(file: IO[bytes], at: int) -> Iterator[tuple[bytes, bytes]]:
     raise BadBackup(f"it is cut short, or damaged, after byte {at:,}")
 
 
-def _inflate(frame: tuple[bytes, bytes]) -> tuple[Kind, bytes]:
+def _decompress(frame: tuple[bytes, bytes]) -> tuple[Kind, bytes]:
     kind, body = frame
     try:
         if not 0 <= zstandard.frame_content_size(body) <= _FRAME_BYTES_MAX:

@@ -1,9 +1,9 @@
 """Turn one cluster's state into the first state of a new one.
 
-Nothing that clients kept from the old cluster may be misread. Tokens, cursors and transaction ids
-name the cluster, and it gets a new id. Revisions, fences and lease ids do not, so they jump to the
-time in microseconds, and history from before is refused. Leases and locks end, since their holders
-are not here to renew them.
+Nothing that clients kept from the old cluster may be misread. Causal tokens, cursors and
+transaction ids name the cluster, and it gets a new id. Revisions, fences and lease ids do not, so
+they jump to the time in microseconds, and history from before is refused. Leases and locks end,
+since their holders are not here to renew them.
 """
 
 from kvstore.api.operations import END, Range
@@ -39,7 +39,8 @@ def start_new_cluster(state: State, node: int, disk: int, wall_ms: float) -> Ste
             table.delete(key)
             yield 1
     counters, leases = keys.counters, state.leases.counters
-    # If this machine's clock is slow, the old cluster's still counts: it outruns all its revisions.
+    # This machine's clock may be slow, so use the old cluster's if that is later. In microseconds
+    # it is above every revision of that cluster.
     now_us = max(int(wall_ms * 1000), (hybrid.wall_ms(old.hlc) + 1) * 1000)
     start = max(now_us, counters.revision + 1, leases.last_number + 1)
     counters.revision = counters.floor = leases.last_number = start

@@ -49,25 +49,27 @@ def replay(machine: Machine, entry: Entry, at: At | None) -> Steps[None]:
 
 
 def _up_to(at: At, payloads: list[bytes], machine: Machine, entry: Entry) -> Iterator[bytes]:
-    """Apply asks for each command once it has run the last, so this sees the revision rise."""
+    """Yield the commands up to `at`. Apply runs each before it takes the next, so this always
+    sees the current revision."""
     for payload in payloads:
         if at.revision is None:
             is_past = hybrid.wall_ms(entry.hlc) > at.ms
         else:
             is_past = machine.revision >= at.revision
         if is_past:
-            _follow_tokens(machine, payload, entry.hlc)
+            _apply_token_change(machine, payload, entry.hlc)
         else:
             yield payload
 
 
-def _follow_tokens(machine: Machine, payload: bytes, hlc: int) -> None:
+def _apply_token_change(machine: Machine, payload: bytes, hlc: int) -> None:
+    """Apply a command only so far as it changes the access tokens."""
     access, command = machine.access, decode_command(payload)
     if isinstance(command, Expire):
         access.expire(command.clock_ms)
     elif isinstance(command, Command) and isinstance(change := command.action, TokenChange):
         outer = _decode_outer(payload)
-        signer = outer.token if isinstance(outer, AuthorizedCommand) else 0
-        if isinstance(change, SeedToken) or access.admits(signer):
+        sender_token = outer.token if isinstance(outer, AuthorizedCommand) else 0
+        if isinstance(change, SeedToken) or access.admits(sender_token):
             with suppress(KVError):  # The cluster refused it too.
                 administer(change, machine, hybrid.wall_ms(hlc))

@@ -49,7 +49,7 @@ from kvstore_cluster.total_order.log import Log, LogGap
 
 S = TypeVar("S", Machine, SessionState)
 
-# With no seal, every row is audited.
+# The file checksum, `SEAL`, is left out so that every row is audited.
 _NOT_COPIED = "lost+found", "incoming", "SEAL", TORN, CLUSTER, DAMAGED_FOLDER, LOST
 
 
@@ -119,6 +119,8 @@ def _unpack_audited(
 
 
 def _audit(directory: DataDirectory) -> None:
+    """A writer audits a state that has no file checksum when it starts. Raises `Damaged`."""
+
     def audit_one(volume: VolumeDirectory) -> None:
         writer.Writer(volume.state, directory.writer_lock).close()
 
@@ -189,6 +191,7 @@ class _Editor(Generic[S]):
 
 @contextmanager
 def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirectory]:
+    """Yield a scratch data directory, whose files are moved to `target` if the block succeeds."""
     try:
         if target.exists() and (not target.is_dir() or set(os.listdir(target)) - {"lost+found"}):
             raise RestoreError(f"{target} is not empty, and a restore never overwrites data")
@@ -207,8 +210,9 @@ def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirecto
             with closing(DataDirectory(scratch)) as directory:
                 directory.open_volumes()
                 yield directory
-            for name in sorted(os.listdir(scratch), key="FORMAT".__eq__):
-                sync_path(target)  # So that FORMAT, which makes it a data directory, is last.
+            # FORMAT makes it a data directory, so that moves last, once the rest is durable.
+            for name in sorted(os.listdir(scratch), key=lambda name: name == "FORMAT"):
+                sync_path(target)
                 (scratch / name).rename(target / name)
         sync_path(target)
     except (OSError, StorageError, KVError, LogGap, lmdb.Error) as error:
@@ -221,6 +225,7 @@ def _remove_if_empty(directory: Path) -> None:
 
 
 def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> list[Stamped]:
+    """Write the two LMDB files. Returns the session messages that are still to be applied."""
     messages = []
     with ExitStack() as stack:
         images = {}
@@ -251,10 +256,10 @@ def _log_of(volume: VolumeDirectory, data: Path) -> Iterator[LogFiles]:
         with closing(LogFiles(volume.log, 0)) as files:
             yield files
     except LostEnd as error:
-        slip = (volume.path / END).relative_to(data)
+        end_file = (volume.path / END).relative_to(data)
         raise RestoreError(
             f"{str(error).replace(f'{data}/', '')}. Acknowledged writes are missing from it. To go "
-            f"on without them, copy the directory, delete its {slip}, and restore from the copy"
+            f"on without them, copy the directory, delete its {end_file}, and restore from the copy"
         ) from None
     for path in (*volume.log.iterdir(), volume.path / END):
         path.unlink()
@@ -287,7 +292,7 @@ def _check_reach(at: At | None, revision: int, newest_ms: int) -> None:
     )
 
 
-def _settle_tokens(access: Access, choice: Tokens | None, now_ms: int) -> str | None:
+def _keep_or_replace_tokens(access: Access, choice: Tokens | None, now_ms: int) -> str | None:
     """Returns the new admin token, if there is one."""
     if choice is None and access.seeded:
         raise RestoreError(
@@ -311,8 +316,9 @@ def _bootstrap(
     at: At | None,
     tokens: Tokens | None,
 ) -> Restored:
+    """Rewind the keys to `at`, make the state a new cluster's, and begin that cluster's log."""
     machine, now_ms = keys.state, time.time() * 1000
-    admin_token = _settle_tokens(machine.access, tokens, int(now_ms))
+    admin_token = _keep_or_replace_tokens(machine.access, tokens, int(now_ms))
     if at and at.revision is not None:
         keys.run(rewind(machine, at.revision))
     elif at and at.seconds is not None:

@@ -1,6 +1,6 @@
 """Run the handlers, a few milliseconds in each turn of the event loop.
 
-asyncio runs every task that is ready before it looks at a socket again, so a crowd of requests
+asyncio runs every task that is ready before it looks at a socket again, so a burst of requests
 would keep the node from its peers until they elected another primary. Here the ready handlers
 queue, and the queue gets a bounded share of each turn.
 
@@ -37,7 +37,7 @@ class Scheduler:
     def _run_ready(self) -> None:
         ready, resume, until = self._ready, self.run, monotonic() + _SLICE_S
         try:
-            for _ in range(len(ready)):  # Whoever pauses goes on in a later turn.
+            for _ in range(len(ready)):  # A job that pauses runs again in a later turn.
                 job = ready.popleft()
                 try:
                     pending = job.send(None)
@@ -46,7 +46,7 @@ class Scheduler:
                 except StopIteration:
                     pass
                 else:
-                    if pending is None:
+                    if pending is None:  # It awaited `pause()`.
                         ready.append(job)
                     else:
                         pending.job, pending.resume = job, resume

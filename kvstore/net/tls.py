@@ -15,8 +15,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, cast
 
-from kvstore.server.certificates import reason_of
-
 _PIECE_BYTES = 64 * 1024  # OpenSSL's buffers never shrink, so each is given this much at a time.
 _RECORD_BYTES = 16 * 1024
 _HANDSHAKES_S_MIN, _HANDSHAKES_S_MAX = 0.002, 0.02  # In one turn of the event loop.
@@ -29,6 +27,12 @@ class TlsError(ConnectionError):
     """Given to the protocol's `connection_lost`."""
 
 
+def reason_of(error: ssl.SSLError) -> str:
+    """OpenSSL's words, without its codes and line numbers."""
+    words = (getattr(error, "reason", None) or "the handshake failed").lower().replace("_", " ")
+    return str(getattr(error, "verify_message", None) or words).rstrip(".")
+
+
 class TlsEndpoint:
     """What the connections of one port, or one dialer, share."""
 
@@ -39,13 +43,13 @@ class TlsEndpoint:
         self._handshakes: deque[Callable[[], None]] = deque()
 
     def queue_handshake(self, step: Callable[[], None]) -> None:
-        """Handshakes take turns, so that a crowd of new clients cannot hold up the event loop."""
+        """Handshakes queue, so that many new clients at once cannot hold up the event loop."""
         self._handshakes.append(step)
         if len(self._handshakes) == 1:
             asyncio.get_running_loop().call_soon(self._run_handshakes, time.monotonic())
 
     def _run_handshakes(self, since: float) -> None:
-        """For as long as other work has just taken, so that a busy node still lets clients in."""
+        """Run for about as long as the loop's other work took, so a busy node still admits some."""
         now = time.monotonic()
         until = now + min(max(now - since, _HANDSHAKES_S_MIN), _HANDSHAKES_S_MAX)
         try:
@@ -59,7 +63,9 @@ class TlsEndpoint:
 
 
 class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
-    """The socket's protocol, and the transport of `protocol`. With `expected`, it is the dialer.
+    """The socket's protocol, and the transport of `protocol`.
+
+    With `expected`, the name that the other side must prove, this is the client side.
 
     `protocol` is connected at once, so its limits and timeouts cover the handshake. It is given no
     byte, and none of its own is sent, until that has succeeded.
@@ -74,16 +80,14 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         self._ssl = endpoint.context().wrap_bio(
             self._incoming, self._outgoing, not expected, expected
         )
-        self.handshake_ended = (
-            asyncio.Event()
-        )  # The handshake has succeeded, or the connection is lost.
-        self._secure = False
-        self._begun = bool(expected)
+        self.handshake_ended = asyncio.Event()  # Set on success, or when the connection is lost.
+        self._established = False
+        self._handshake_begun = bool(expected)
         self._reading = True
         self._blocked = False  # The socket's transport has asked for a pause.
         self._unsent: deque[memoryview] = deque()  # Encrypted only as the socket takes it.
         self._unsent_bytes = 0
-        self._after_last_byte: Callable[[], None] | None = None  # What follows the last byte.
+        self._after_last_byte: Callable[[], None] | None = None  # `close` or `write_eof`.
         self._closing = False
         self._error: TlsError | None = None
 
@@ -92,7 +96,12 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
     def write(self, data: Bytes) -> None:
         if self._after_last_byte or not data:
             return
-        if self._secure and not self._blocked and not self._unsent and len(data) <= _PIECE_BYTES:
+        if (
+            self._established
+            and not self._blocked
+            and not self._unsent
+            and len(data) <= _PIECE_BYTES
+        ):
             self._send(data)
         else:
             self._unsent.append(memoryview(data))
@@ -128,7 +137,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         if not self._closing:
             self._closing, self._after_last_byte = True, self._raw.close
             self._flush()
-        if not self._secure:
+        if not self._established:
             self._raw.close()
 
     def abort(self) -> None:
@@ -150,7 +159,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         if name == "peercert":
-            return self._ssl.getpeercert() if self._secure else default
+            return self._ssl.getpeercert() if self._established else default
         return self._raw.get_extra_info(name, default)
 
     # What the event loop calls.
@@ -158,7 +167,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._raw = cast(asyncio.Transport, transport)
         self._protocol.connection_made(self)
-        if self._begun:
+        if self._handshake_begun:
             self._handshake()
 
     def get_buffer(self, size_hint: int) -> memoryview:
@@ -166,14 +175,14 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
 
     def buffer_updated(self, size: int) -> None:
         data = self._endpoint.buffer[:size]
-        if self._secure:
+        if self._established:
             if not self._after_last_byte:
                 self._incoming.write(data)
                 self._deliver()
         elif self._error:
             return
-        elif self._begun or data[0] == _HANDSHAKE:
-            self._begun = True
+        elif self._handshake_begun or data[0] == _HANDSHAKE:
+            self._handshake_begun = True
             self._incoming.write(data)
             self._raw.pause_reading()
             self._endpoint.queue_handshake(self._handshake)
@@ -198,7 +207,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         self._unsent.clear()
         self._unsent_bytes, self._after_last_byte = 0, None
         self.handshake_ended.set()
-        # The two refer to each other, and the collector runs rarely.
+        # Break the reference cycle with the protocol, because the garbage collector runs rarely.
         protocol, self._protocol = self._protocol, asyncio.Protocol()
         protocol.connection_lost(self._error or error)
 
@@ -210,18 +219,18 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         try:
             with suppress(ssl.SSLWantReadError):
                 self._ssl.do_handshake()
-                self._secure = True
+                self._established = True
         except ssl.SSLError as error:
             self._fail(reason_of(error), self._outgoing.read())
             return
         self._raw.write(self._outgoing.read())
-        if self._secure:
+        if self._established:
             self.handshake_ended.set()
             self._flush()
         self._continue_reading()
 
     def _continue_reading(self) -> None:
-        if self._secure:
+        if self._established:
             self._deliver()
         if self._reading and not self._raw.is_closing():
             self._raw.resume_reading()
@@ -257,22 +266,29 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         except ssl.SSLError as error:
             self._fail(reason_of(error), self._outgoing.read())
             return 0, False
-        # Only a refusal to renegotiate. Left there, each would take memory and never be heard.
+        # Before TLS 1.3, a read produces output only to refuse a renegotiation. Nothing would send
+        # those refusals, so they would pile up in memory.
         if self._outgoing.pending and self._ssl.version() != "TLSv1.3":
             self._fail("it asked to renegotiate", self._outgoing.read())
             return 0, False
         return size, False
 
     def _flush(self) -> None:
+        """Encrypt and send while the socket takes more. After the last byte, end it if asked."""
         unsent = self._unsent
-        while self._secure and unsent and not self._blocked and not self._raw.is_closing():
+        while self._established and unsent and not self._blocked and not self._raw.is_closing():
             data = unsent.popleft()
             if len(data) > _PIECE_BYTES:
                 unsent.appendleft(data[_PIECE_BYTES:])
             self._unsent_bytes -= len(piece := data[:_PIECE_BYTES])
             self._send(piece)
-        if self._secure and self._after_last_byte and not unsent and not self._raw.is_closing():
-            with suppress(ssl.SSLError):  # It would wait for the other side's goodbye.
+        if (
+            self._established
+            and self._after_last_byte
+            and not unsent
+            and not self._raw.is_closing()
+        ):
+            with suppress(ssl.SSLError):  # It raises since the other side has yet to close.
                 self._ssl.unwrap()
             if close_notify := self._outgoing.read():
                 self._raw.write(close_notify)

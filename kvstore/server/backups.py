@@ -53,7 +53,8 @@ class Backups:
                 async with aclosing(_copy(database, snapshot, kind, packer)) as frames:
                     async for frame in frames:
                         yield frame
-                # The copy looked at no checksum. A backup with no end is refused by every reader.
+                # Copying verifies no checksum, so check the source now. If that fails, the backup
+                # gets no end frame, and every reader refuses it.
                 await volume.check()
                 if volume.database is not database:
                     raise ConnectionAbortedError("the state was replaced before it was checked")
@@ -94,12 +95,11 @@ class Backups:
     async def _checkpoint(
         self, images: list[tuple[Database, LmdbSnapshot]], deadline_ms: float
     ) -> checkpoint.Checkpoint:
-        """Puts the snapshots that it completes in `images`, for the caller to close."""
+        """Pass a read barrier, then take a cut. Its snapshots go in `images`, to be closed."""
         node, loop = self._node, asyncio.get_running_loop()
         context = node.member.context
-        began_ms = (
-            context.clock_ms + now_ms() - context.now_ms
-        )  # It last read its clocks a while ago.
+        # The node last read its clocks a while ago, so add the time since.
+        began_ms = context.clock_ms + now_ms() - context.now_ms
         node.member.read_index.wait(deadline_ms, barrier := loop.create_future())
         self._wake()
         if await asyncio.shield(barrier):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kvstore.net.tls import reason_of
 from kvstore.setup.names import node_name
 
 log = logging.getLogger("kvstore")
@@ -57,7 +58,7 @@ class Certificates:
         return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(self.current.expires))
 
     def _reload(self) -> bool:
-        """Files that fail are tried again each time: they may only be not valid yet."""
+        """Load the files if they have changed. Bad ones are retried, as they may become valid."""
         if (contents := self._read()) == self._contents:
             return False
         self.current, self._contents = self._load(), contents
@@ -97,7 +98,7 @@ class Certificates:
         except OSError:
             raise BadCertificate(f"{self._ca} does not hold a certificate in PEM") from None
         try:
-            context.load_cert_chain(self._cert, self._key, password="")  # Or it would prompt.
+            context.load_cert_chain(self._cert, self._key, password="")  # Never prompt for one.
         except OSError as error:
             if getattr(error, "reason", None) == "KEY_VALUES_MISMATCH":
                 raise BadCertificate(f"{self._key} is not the key of {self._cert}") from None
@@ -108,16 +109,10 @@ class Certificates:
         return context
 
 
-def reason_of(error: ssl.SSLError) -> str:
-    """OpenSSL's words, without its codes and line numbers."""
-    words = (getattr(error, "reason", None) or "the handshake failed").lower().replace("_", " ")
-    return str(getattr(error, "verify_message", None) or words).rstrip(".")
-
-
 def _handshake_with_self(
     dialing: ssl.SSLContext, accepting: ssl.SSLContext, name: str
 ) -> dict[str, Any]:
-    """With itself, in memory, which makes every check that a peer will. Returns the certificate."""
+    """Run a handshake in memory, to make every check that a peer will. Returns the certificate."""
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
     dialer = dialing.wrap_bio(back, there, server_hostname=name)
     acceptor = accepting.wrap_bio(there, back, server_side=True)

@@ -55,9 +55,7 @@ class Driver:
         self._known_cluster = initial_peers.cluster
         self._addresses_from_flags = settings.initial_peers.addresses
         links = PeerLinks(settings.certificates)
-        self.peers = PeerConnections(
-            settings.id, self.dialable, settings.timers, self, self._serve_state, links
-        )
+        self.peers = PeerConnections(settings.id, settings.timers, self, links)
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
         self._ntp = NtpClient(servers, settings.ntp_poll_ms, random) if servers else None
         self.node = node = Node(
@@ -72,15 +70,13 @@ class Driver:
             self._ntp,
             settings.admin_token_hash,
         )
-        self._trace = (
-            Trace(settings.trace, node.member, self.peers.send) if settings.trace else None
-        )
+        self._trace = Trace(settings.trace, node.member, self.peers) if settings.trace else None
         self._state_transfer = StateTransfer(self.dialable, links, node, ordered, sessions)
         self.service = Service(node, self)
         self._backups = Backups(node, ordered, sessions, self.wake)
         self.stream_backup = self._backups.stream
-        ordered.attach(node.apply_loop, self, self._state_transfer.copy_keys)
-        sessions.attach(node.session_apply_loop, self, self._state_transfer.merge_sessions)
+        ordered.attach(node.apply_loop, self, self._state_transfer)
+        sessions.attach(node.session_apply_loop, self, self._state_transfer)
 
     @property
     def cluster(self) -> int:
@@ -251,12 +247,12 @@ class Driver:
         """Wake the node only when a heartbeat is due: waking is most of what idling costs."""
         member = self.node.member
         while True:
-            member.set_disk_quick(self._volumes[0].syncer.quick)
+            member.set_disk_quick(self._volumes[0].syncer.latency.quick)
             if self._trace:  # A node that is alone sends nothing that would prompt it.
                 self._trace.observe()
             if not self._advance_is_scheduled:
                 self._advance()
             await self._process_metrics.sleep(max(member.heartbeat_due_ms - now_ms(), 1) / 1000)
 
-    def _serve_state(self, greeting: Greeting, transport: asyncio.Transport) -> None:
+    def serve_state(self, greeting: Greeting, transport: asyncio.Transport) -> None:
         self.spawn(self._state_transfer.serve(greeting, transport))

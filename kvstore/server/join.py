@@ -56,7 +56,7 @@ async def ask_to_join(settings: Settings) -> dict[int, str]:
 async def _check_cluster(
     session: aiohttp.ClientSession, settings: Settings, tls: SSLContext | bool
 ) -> None:
-    """Or this node would be added to a cluster that it then ignores."""
+    """Refuse to join another cluster than `--cluster`, which this node would then ignore."""
     async with session.get(f"{settings.join}/v1/status", ssl=tls, allow_redirects=False) as reply:
         found = (await reply.json())["cluster"] if reply.ok else None
     if found not in (None, wanted := f"{settings.cluster:016x}"):

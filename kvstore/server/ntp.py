@@ -23,7 +23,7 @@ class _Answers(asyncio.DatagramProtocol):
 
 
 async def follow(client: NtpClient, address: Address) -> None:
-    """Poll one server until it refuses us. Each poll has a new port, which forgers must guess."""
+    """Poll one server until it refuses us. Each poll uses a new port, to hinder forgers."""
     name, loop = str(address), asyncio.get_running_loop()
     remote: tuple[str, int] = address
     while True:

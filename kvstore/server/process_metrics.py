@@ -26,9 +26,9 @@ class ProcessMetrics:
         self._stalls.add(max(monotonic() - due, 0))
 
     async def watch_disk(self) -> None:
-        """Not at each scrape: a disk that hangs must not take the metrics with it."""
+        """Measure on a timer and not at each scrape, so that a hung disk cannot hang a scrape."""
         while True:
-            with suppress(OSError):  # If it matters, the log finds out.
+            with suppress(OSError):  # A failed disk also fails the log's next write.
                 self._disk_metrics = await asyncio.to_thread(_measure_disk, self._data)
             await asyncio.sleep(_MEASURE_DISK_EVERY_S)
 

@@ -102,8 +102,8 @@ async def _listen(protocol: _Factory, address: Address) -> asyncio.Server:
 
 
 async def _listen_with_copies(protocol: _Factory, address: Address) -> list[asyncio.Server]:
-    """libuv accepts one connection in each turn of the loop, which on a busy node leaves a crowd
-    waiting for a minute. It does so for each listener, so we give it copies."""
+    """libuv accepts one connection for each listener in each turn of the loop. On a busy node a
+    burst of clients would then wait for a minute, so listen on several copies of the socket."""
     first, loop = await _listen(protocol, address), asyncio.get_running_loop()
     return [first] + [
         await loop.create_server(protocol, sock=listening.dup(), backlog=_BACKLOG)

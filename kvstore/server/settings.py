@@ -41,7 +41,7 @@ class Settings:
     tls_key: Path | None = None
     tls_ca: Path | None = None
     insecure: bool = False
-    cluster: int = 0  # If given, the node belongs to this one, and never founds.
+    cluster: int = 0  # If given, the node belongs to this one, and never bootstraps.
     join: str | None = None
     token: str | None = field(default=None, repr=False)  # An admin's, to join with.
     read_only: bool = False
@@ -77,12 +77,12 @@ class Settings:
     @property
     def peer_address(self) -> Address:
         """Where this node listens for the others."""
-        beside = Address(self.listen.host, (self.listen.port + PEER_PORT_OFFSET - 1) % 65535 + 1)
-        return self.peer_listen or self.peers.get(self.id) or beside
+        port = (self.listen.port + PEER_PORT_OFFSET - 1) % 65535 + 1  # Wraps to stay in 1 to 65535.
+        return self.peer_listen or self.peers.get(self.id) or Address(self.listen.host, port)
 
     @property
     def own_peer(self) -> str:
-        """Where the others can find that."""
+        """The address at which the others can reach this node's peer port."""
         return str(self.peers.get(self.id) or self._reachable(self.peer_address))
 
     @property
@@ -93,6 +93,7 @@ class Settings:
         )
 
     def _reachable(self, address: Address) -> Address:
+        """Replace a wildcard host with a name that others can dial."""
         if address.host not in ("0.0.0.0", "::"):
             return address
         host = self.peers[self.id].host if self.peers else None

@@ -7,12 +7,12 @@ node that starts again carries on from its last line. `cluster.predicates` works
 
 import logging
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from kvstore.node.status import role_of
+from kvstore.server.peers.connections import PeerConnections
 from kvstore.server.settings import SettingsError
 from kvstore_cluster.clocks.vector import Vector, join
 from kvstore_cluster.member import Member
@@ -47,12 +47,10 @@ def _parse(data: bytes) -> tuple[list[Line], int]:
 class Trace:
     """Stands between a member and its peers."""
 
-    def __init__(
-        self, path: Path, member: Member, send: Callable[[list[tuple[int, Envelope]]], None]
-    ) -> None:
+    def __init__(self, path: Path, member: Member, peers: PeerConnections) -> None:
         self._path: Path | None = path
         self._member = member
-        self._send = send
+        self._peers = peers
         self._vector = _resume(path, member.context.id)
         self._recorded: tuple[str, int, int | None] | None = None
         self.observe()
@@ -61,10 +59,10 @@ class Trace:
         self.observe()
         for _, envelope in messages:
             envelope.trace = self._vector
-        self._send(messages)
+        self._peers.send(messages)
 
     def receive(self, node: int, envelope: Envelope) -> None:
-        self.observe()  # This message is no cause of what came before it.
+        self.observe()  # First, so that an earlier change does not seem caused by this message.
         self._vector = join(self._vector, envelope.trace or {})
         self._member.receive(node, envelope)
         self.observe()

@@ -82,11 +82,10 @@ class LmdbSnapshot:
     def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
         self._txn = txn
         self._tables = tables
-        self._verified_large_rows: set[tuple[str, bytes]] = (
-            set()
-        )  # Large rows, so that each is checked once.
+        self._verified_large_rows: set[tuple[str, bytes]] = set()  # So each is hashed only once.
 
     def getter(self, table: str) -> Callable[[bytes], bytes | None]:
+        """A function that looks a key up. It remembers the last gap in which it found no row."""
         get_stored, rows = self._txn.get, self._tables[table]
         cursor = self._txn.cursor(rows)
         below = above = b""  # No row lies between these.
@@ -98,7 +97,7 @@ class LmdbSnapshot:
             if (stored := get_stored(key, None, rows)) is not None:
                 return _verified(key, stored)
             below, above = self._around(table, cursor, key)
-            if above == key:
+            if above == key:  # The cursor found the row that the lookup missed.
                 raise _misplaced(table)
             return None
 
@@ -113,8 +112,9 @@ class LmdbSnapshot:
                 if len(rows) == limit:
                     break
                 continue
-            _verified(key, stored)  # It may be outside the range only by a flip.
-            if key < start if reverse else key >= end:
+            _verified(key, stored)  # A damaged key could be why it seems outside the range.
+            is_past_the_range = key < start if reverse else key >= end
+            if is_past_the_range:
                 break
         return rows
 
@@ -139,6 +139,7 @@ class LmdbSnapshot:
         return dict.fromkeys(TABLES, 0) | (msgspec.msgpack.decode(row) if row else {})
 
     def audit(self) -> None:
+        """Check every row and every table's total. Raises `Damaged`."""
         for table, expected in self.totals().items():
             total, rows = 0, self._tables[table]
             for key, stored in self._txn.cursor(rows):
@@ -158,15 +159,16 @@ class LmdbSnapshot:
     def _seek(self, table: str, bound: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         """Rows from `bound` on, give or take one: LMDB cannot seek to a key that is too long."""
         cursor = self._txn.cursor(self._tables[table])
-        # With a new cursor too, so that it searches alike: a used one takes short cuts.
-        self._around(table, self._txn.cursor(self._tables[table]), bound := bound[:KEY_BYTES_MAX])
+        bound = bound[:KEY_BYTES_MAX]
+        # Check the search with another new cursor. A used one may take a different path.
+        self._around(table, self._txn.cursor(self._tables[table]), bound)
         rows: Iterator[tuple[bytes, bytes]] = iter(())
         if cursor.set_range(bound) or (reverse and cursor.last()):
             rows = cursor.iterprev() if reverse else cursor.iternext()
         return rows
 
     def _around(self, table: str, cursor: Any, key: bytes) -> tuple[bytes, bytes]:
-        """The last key below `key` and the first that is not, checked to be just that."""
+        """The last key below `key` and the first at or above it, with both rows verified."""
         found = cursor.set_range(key)
         above = self._verified_key(table, cursor) if found else END
         has_below = cursor.prev() if found else cursor.last()
@@ -202,20 +204,27 @@ class Update:
         self._totals = LmdbSnapshot(txn, tables).totals()
 
     def write(self, table: str, rows: Rows) -> None:
-        """Every node pays for each row, so the loops over them are `map`'s, not Python's."""
+        """Store the rows, and delete the keys whose row is empty.
+
+        This runs for every row on every node, so the loops are `map`s, which run in C.
+        """
         cursor = self._txn.cursor(self._tables[table])
         keys = sorted(filter(rows.get, rows))
-        kept = list(map(rows.__getitem__, keys))
-        checksums = list(map(xxh3_64_digest, map(add, keys, kept)))
-        stored = list(map(add, checksums, kept))
-        olds = list(map(cursor.pop, sorted(filterfalse(rows.get, rows))))
-        inside = bisect_right(keys, cursor.key()) if cursor.last() else 0
-        olds += map(cursor.replace, keys[:inside], stored)
-        _, added = cursor.putmulti(zip(keys[inside:], stored[inside:], strict=True), append=True)
-        assert added == len(keys) - inside
-        gone = map(_checksum_of, filter(None, olds))
-        total = sum(map(int.from_bytes, checksums)) - sum(map(int.from_bytes, gone))
-        self._totals[table] = (self._totals[table] + total) & _SUM_MASK
+        deleted_keys = sorted(filterfalse(rows.get, rows))
+        values = list(map(rows.__getitem__, keys))
+        checksums = list(map(xxh3_64_digest, map(add, keys, values)))
+        stored = list(map(add, checksums, values))  # As `_with_checksum` makes them.
+
+        old_rows = list(map(cursor.pop, deleted_keys))
+        # Keys after the table's last one replace nothing, and can be appended, which is quicker.
+        split = bisect_right(keys, cursor.key()) if cursor.last() else 0
+        old_rows += map(cursor.replace, keys[:split], stored)
+        _, appended = cursor.putmulti(zip(keys[split:], stored[split:], strict=True), append=True)
+        assert appended == len(keys) - split
+
+        old_checksums = map(_checksum_of, filter(None, old_rows))
+        change = sum(map(int.from_bytes, checksums)) - sum(map(int.from_bytes, old_checksums))
+        self._totals[table] = (self._totals[table] + change) & _SUM_MASK
 
     def abort(self) -> None:
         self._txn.abort()

@@ -6,14 +6,14 @@ It holds:
     log/        write-ahead log segments
     LOG_END     how far they reach (see `log_files`)
     torn/       the bytes of each torn write that was cut off the log
-    state-N/    LMDB, and its seal. A state fetched from a peer is built in `incoming/` and becomes
-                N + 1
+    state-N/    LMDB, and its checksum. A state fetched from a peer is built in `incoming/` and
+                becomes N + 1
     sessions/   another log and state, for the session keyspace
-    CLUSTER     the cluster's id and members, for a node that has lost the rest to find them by
+    CLUSTER     the cluster's id and members, so that a node that loses the rest can find them
     DAMAGED     only if the node found its data to be wrong: why it must not be used
-    damaged/    what a repair has set aside (see `aside`)
-    FORKED      only if the node has commits that the cluster lacks, until they are moved to
-    lost/       where they stay (see `lost`)
+    damaged/    the files from before a repair (see `quarantine`)
+    FORKED      only if the node has commits that the cluster lacks, and has yet to move them
+    lost/       the files that hold such commits (see `lost`)
 """
 
 import fcntl
@@ -36,10 +36,13 @@ from kvstore_cluster import levels
 CLUSTER = "CLUSTER"
 
 _FORMAT = "kvstore data format {}\n"
+_ANY_FORMAT = re.compile(rb"kvstore data format \d+\s")
 _LOCK_WAIT_S = 1  # Enough for a node that was just killed to be gone.
 
 
 class ClusterInfo(Struct, array_like=True):
+    """The content of `CLUSTER`."""
+
     node: int
     cluster: int
     addresses: dict[int, str]
@@ -47,6 +50,8 @@ class ClusterInfo(Struct, array_like=True):
 
 
 class VolumeDirectory:
+    """The paths of one keyspace's log and state."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.log = path / "log"
@@ -97,7 +102,7 @@ class DataDirectory:
         self._claim()
         with suppress(PermissionError):  # It may be a mount point that is someone else's.
             path.chmod(path.stat().st_mode & ~0o077)
-        # Shared with the writer process, so this waits for one that an earlier node left.
+        # The writer processes inherit this lock, so this waits for those of an earlier run to end.
         self.writer_lock = os.open(path, os.O_RDONLY)
         fcntl.flock(self.writer_lock, fcntl.LOCK_EX)
 
@@ -132,11 +137,12 @@ class DataDirectory:
         self.cluster_info = cluster_info
 
     def _claim(self) -> None:
+        """Lock `FORMAT` and check it. If it is lost or damaged, `CLUSTER` says what it held."""
         marker = self.path / "FORMAT"
         others = sorted(set(os.listdir(self.path)) - {"FORMAT", "lost+found"})
         version = self.cluster_info.format if self.cluster_info else levels.FIRST
-        ours = self.cluster_info and version <= levels.NEWEST
-        if others and not (marker.exists() or ours):
+        can_rebuild = self.cluster_info and version <= levels.NEWEST
+        if others and not (marker.exists() or can_rebuild):
             raise StorageError(
                 f"{self.path} holds {others[0]!r} but is not a kvstore data directory; "
                 "give --data an empty one"
@@ -147,7 +153,8 @@ class DataDirectory:
             if time.monotonic() > deadline:
                 raise StorageError(f"{self.path} is in use by another kvstore node")
             time.sleep(0.05)
-        if not others or (ours and not re.match(rb"kvstore data format \d+\s", os.read(fd, 99))):
+        is_new = not others
+        if is_new or (can_rebuild and not _ANY_FORMAT.match(os.read(fd, 99))):
             self._write_format(version)
             sync_path(self.path)
         else:

@@ -1,7 +1,7 @@
-"""Room on the disk, and some held back for when there is none.
+"""Free space on the disk, and a ballast file that holds some back for when there is none.
 
 Writes that add data are refused well before the disk is full, but anything else on the machine can
-still fill it. The spare is let go then, so that deletes and elections can be written.
+still fill it. The ballast is released then, so that deletes and elections can be written.
 """
 
 import os
@@ -26,11 +26,11 @@ class DiskSpace:
     def __init__(self, path: Path, reserve_bytes: int) -> None:
         self._path = path
         self._reserve_bytes = reserve_bytes
-        self._ballast: IO[bytes] | None = None  # It has no name, so it ends with the process.
+        self._ballast: IO[bytes] | None = None  # Unlinked, so it goes when the process ends.
         self._lock = threading.Lock()
 
     def check(self) -> bool:
-        """Whether there is room for more data. If there is, the spare is taken."""
+        """Whether more than the reserve is free. If so, this also allocates the ballast."""
         with self._lock:
             free = shutil.disk_usage(self._path).free + _BALLAST_BYTES * bool(self._ballast)
             if free > self._reserve_bytes and not self._ballast and hasattr(os, "posix_fallocate"):

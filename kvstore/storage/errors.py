@@ -7,8 +7,8 @@ class Damaged(StorageError):
 
 
 class Suspect(StorageError):
-    """Stored bytes have changed, but perhaps only unused ones. A start-up finds out."""
+    """Stored bytes have changed, but perhaps only unused ones. The audit at start-up finds out."""
 
 
 class Full(StorageError):
-    """There was no room for a write. It has changed nothing, and may be tried again."""
+    """The disk had no space for a write. It has changed nothing, and may be tried again."""

@@ -1,11 +1,12 @@
 """A checksum of the whole LMDB file, kept up to date with each commit.
 
 It is the sum of the hashes of the pages in use, so a commit adds the pages that it took and
-subtracts those that it freed. A page that had rotted is subtracted wrongly, so copying it hides
-nothing. Checking it runs no Python for each row, which makes it cheap enough to do at every start,
-and over and over while the node runs.
+subtracts those that it freed. If a freed page was damaged, the wrong hash is subtracted and the sum
+stays wrong, so a commit that copies a damaged page does not hide the damage. Checking the sum runs
+no Python for each row, so it is done at every start, and continually by a scrub in the background.
 
-A broken seal is only a suspicion: the flip may be in a page's unused middle. An audit decides.
+A mismatch only raises `Suspect`, because the changed bytes may be in the unused middle of a page.
+An audit of every row decides. The checksum is stored in the file `SEAL`, beside LMDB's.
 """
 
 import os
@@ -20,11 +21,11 @@ from kvstore.storage.metadata_files import read_metadata, write_metadata
 
 _MASK = (1 << 64) - 1
 _SLICE_BYTES = 16 << 20
-_BROKEN = "the state's pages do not match their checksum"
+_MISMATCH = "the state's pages do not match their checksum"
 
 
 class _Stored(Struct, array_like=True):
-    meta: bytes
+    meta: bytes  # LMDB's meta page, which identifies the commit that `total` is for.
     total: int
     committing: bool = False  # A later commit, if there is one, was never confirmed to the node.
 
@@ -39,40 +40,42 @@ class FileChecksum:
         self.restart_scrub()
 
     def matches(self) -> bool:
-        """Whether the file is as it was sealed. Call this before LMDB opens it.
+        """Whether the file matches the stored checksum. Call this before LMDB opens it.
 
-        A commit that a crash left unsealed is undone. The log still has all that was in it.
+        If a crash came between a commit and the storing of its checksum, that commit is undone.
+        The log still has all that was in it.
         """
-        if not (slip := read_metadata(self._path, _Stored)):
+        if not (stored := read_metadata(self._path, _Stored)):
             return False
         with suppress(Suspect):
             pages = Pages(self._fd)
             newest, older = pages.metas()
-            unsealed = slip.committing and newest.commit == older.commit + 1
-            meta = older if unsealed and older.raw == slip.meta else newest
-            if (meta.raw, meta.page_bytes) == (slip.meta, pages.page_bytes):
-                self._measure(pages, meta)
-                if self._total == slip.total:
-                    if meta is older:
+            crashed_after_commit = (
+                stored.committing and older.raw == stored.meta and newest.commit == older.commit + 1
+            )
+            meta = older if crashed_after_commit else newest
+            if meta.raw == stored.meta and meta.page_bytes == pages.page_bytes:
+                self._compute(pages, meta)
+                if self._total == stored.total:
+                    if crashed_after_commit:
                         pages.undo_commit()
                     return True
         self._meta = None
         return False
 
     def store(self) -> None:
-        """Seal the file as it is. It must be sound, and durable."""
+        """Store the checksum of the file as it is now. The file must be undamaged and synced."""
         pages = Pages(self._fd)
         if (meta := pages.metas()[0]) != self._meta:
-            self._measure(pages, meta)
+            self._compute(pages, meta)
         write_metadata(self._path, _Stored(meta.raw, self._total))
 
     def before_commit(self) -> None:
-        write_metadata(
-            self._path, _Stored(self._check_meta().raw, self._total, True), durably=False
-        )
+        stored = _Stored(self._check_meta().raw, self._total, committing=True)
+        write_metadata(self._path, stored, durably=False)
 
     def after_commit(self) -> None:
-        """The node must not hear of the commit until this has returned."""
+        """Update the checksum. The node must not hear of the commit until this has returned."""
         assert self._meta
         pages = Pages(self._fd)
         meta = pages.metas()[0]
@@ -80,6 +83,7 @@ class FileChecksum:
         taken = self._free.union(range(self._meta.last_page + 1, meta.last_page + 1)) - free
         freed = {n for n in free - self._free if n <= self._meta.last_page}
         for sign, numbers in (1, taken), (-1, freed):
+            # The scrub will not come back to the pages behind it, so correct its sum for those.
             behind = sign * pages.hash(n for n in numbers if n < self._scrubbed_to)
             ahead = sign * pages.hash(n for n in numbers if n >= self._scrubbed_to)
             self._scrubbed_sum += behind
@@ -99,7 +103,7 @@ class FileChecksum:
         if end <= meta.last_page:
             return False
         if self._scrubbed_sum & _MASK != self._total:
-            raise Suspect(_BROKEN)
+            raise Suspect(_MISMATCH)
         self.restart_scrub()
         return True
 
@@ -107,10 +111,11 @@ class FileChecksum:
         os.close(self._fd)
 
     def _check_meta(self) -> Meta:
+        """Returns the newest meta page, which must still be the one that was last seen."""
         if (meta := Pages(self._fd).metas()[0]) != self._meta:
-            raise Suspect(_BROKEN)
+            raise Suspect(_MISMATCH)
         return meta
 
-    def _measure(self, pages: Pages, meta: Meta) -> None:
+    def _compute(self, pages: Pages, meta: Meta) -> None:
         self._meta, self._free = meta, pages.free(meta)
         self._total = pages.hash_range(FIRST_DATA_PAGE, meta.last_page + 1, self._free) & _MASK

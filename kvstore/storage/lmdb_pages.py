@@ -1,4 +1,4 @@
-"""Which pages of an LMDB 0.9 file a commit uses, read without LMDB, which damage could crash.
+"""Find and hash the pages in use in an LMDB 0.9 file, without LMDB, which damage could crash.
 
 A commit never changes a page that the one before it uses. It uses every page up to its last, except
 the two meta pages and those in its free list.
@@ -39,7 +39,7 @@ class Pages:
         self.page_bytes = self._meta_at(0).page_bytes
 
     def metas(self) -> tuple[Meta, Meta]:
-        """The one that LMDB goes by, and the other."""
+        """The meta page of the newest commit, which LMDB uses, and that of the one before."""
         first, second = self._meta_at(0), self._meta_at(self.page_bytes)
         return (second, first) if second.commit > first.commit else (first, second)
 
@@ -47,7 +47,7 @@ class Pages:
         free: set[int] = set()
         try:
             for numbers in self._free_lists(meta.free_root, set()):
-                free.update(numbers[1 : 1 + numbers[0]])
+                free.update(numbers[1 : 1 + numbers[0]])  # The first is the list's length.
         except (struct.error, ValueError, IndexError, OverflowError, RecursionError):
             raise Suspect("the state's list of free pages cannot be read") from None
         return free
@@ -73,12 +73,13 @@ class Pages:
     def undo_commit(self) -> None:
         """Go back to the commit before the newest. No process may have the file open in LMDB."""
         newest, older = self.metas()
-        # The same trees, numbered as the commit before them: each page has its own parity.
+        # Overwrite the newest meta page with a copy of the older. Commit N belongs on page N % 2,
+        # so the copy is numbered one below the older, which thereby becomes the newest.
         raw = older.raw[:-8] + struct.pack("=Q", older.commit - 1)
         os.pwrite(self._fd, raw, newest.commit % 2 * self.page_bytes + _HEADER_BYTES)
 
     def _read(self, offset: int, size: int) -> bytes:
-        """A damaged offset or size may be huge."""
+        """Reads no further than the file's end, because a damaged offset or size may be huge."""
         size = min(size, os.fstat(self._fd).st_size - offset)
         return os.pread(self._fd, size, offset) if size > 0 else b""
 
@@ -88,6 +89,7 @@ class Pages:
         return Meta(raw, *_META.unpack(raw))
 
     def _free_lists(self, number: int, seen: set[int]) -> Iterator["array[int]"]:
+        """Walk the B-tree of free pages from page `number`. Each value is a list of pages."""
         if number == _NO_PAGE:
             return
         if number in seen:

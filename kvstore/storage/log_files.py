@@ -1,9 +1,9 @@
-"""A log's files, with a slip that says how far they reach.
+"""A log's files, with a metadata file, `LOG_END`, that says how far they reach.
 
-The log alone cannot tell a lost or rotted end from a torn write. The slip names the newest segment,
-its size, and where its synced frames end. It is written after every sync, before anyone is told of
-that sync, but is itself synced only when a segment begins and at a clean stop. So it is exact after
-the process dies. After a power cut it may be behind the log, but it is never ahead.
+The log alone cannot tell a lost or damaged end from a torn write. `LOG_END` names the newest
+segment, its size, and where its synced frames end. It is written after every sync, before anyone is
+told of that sync, but is itself synced only when a segment begins and at a clean stop. So it is
+exact after the process dies. After a power cut it may be behind the log, but it is never ahead.
 
 What lies beyond that end and is not a whole frame is dropped. It is logged, and kept in `torn/`.
 """
@@ -22,11 +22,11 @@ from kvstore.storage.metadata_files import encode_metadata, read_metadata, write
 
 log = logging.getLogger("kvstore")
 
-END, TORN = "LOG_END", "torn"  # Beside the log's directory, so that they outlast the loss of that.
+END, TORN = "LOG_END", "torn"  # Outside the log's directory, so that they survive its loss.
 
 
 class LostEnd(Damaged):
-    """The log is sound as far as it goes, but more of it was synced."""
+    """What is left of the log is intact, but `LOG_END` says that more was synced."""
 
 
 class _End(Struct, array_like=True, gc=False):
@@ -41,9 +41,10 @@ class LogFiles(RealFiles):
         self._end_path = directory.with_name(END)
         self._end = end = read_metadata(self._end_path, _End) or _End()
         self._written = 0
-        self._noted: tuple[str, str | None] | None = None  # The segment, and the one allocated.
+        # The newest segment and the preallocated one, as they were when `LOG_END` was last synced.
+        self._end_synced_for: tuple[str, str | None] | None = None
         if not end.name:
-            write_metadata(self._end_path, end)  # While there is room for it.
+            write_metadata(self._end_path, end)  # Create it now, before the disk can fill.
         elif (newest := max(self.names(), default="")) < end.name:
             raise LostEnd(f"data is missing: the log segment {directory / end.name} is gone")
         elif newest == end.name and (directory / newest).stat().st_size < end.size:
@@ -56,19 +57,20 @@ class LogFiles(RealFiles):
 
     def sync(self, name: str) -> None:
         super().sync(name)
-        if self._noted != (name, self._allocated):
+        if self._end_synced_for != (name, self._allocated):
             self.sync_names()
-            self._note(_End(name, self.size(name), self._written))
-            self._noted = name, self._allocated
+            self._sync_end(_End(name, self.size(name), self._written))
+            self._end_synced_for = name, self._allocated
         else:
             self._end.synced = self._written
             try:
                 os.pwrite(self._end_fd, encode_metadata(self._end), 0)
-            except OSError as error:  # Where every write is a copy, a full disk refuses even this.
+            except OSError as error:  # A full copy-on-write file system refuses even this.
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
 
     def truncate(self, name: str, size: int) -> None:
+        """Cut off a torn write. Raises `LostEnd` if any of those bytes had been synced."""
         end = self._end
         if name == end.name and size < end.synced:
             raise LostEnd(
@@ -78,27 +80,27 @@ class LogFiles(RealFiles):
         if tail := self.read(name, size, self.size(name) - size).rstrip(b"\0"):
             self._keep_torn(name, size, tail)
         if name == end.name:
-            self._note(_End(name, size, end.synced))
+            self._sync_end(_End(name, size, end.synced))
         super().truncate(name, size)
-        self._noted = None
+        self._end_synced_for = None
 
     def note_clean_stop(self) -> None:
         """No write may be in flight."""
-        if self._noted:
-            self._note(self._end)
+        if self._end_synced_for:
+            self._sync_end(self._end)
 
     def close(self) -> None:
         super().close()
         os.close(self._end_fd)
 
-    def _note(self, end: _End) -> None:
+    def _sync_end(self, end: _End) -> None:
         write_metadata(self._end_path, end)
         self._end = end
-        os.close(self._end_fd)  # The slip may have been lost, and so be a new file.
+        os.close(self._end_fd)  # If the file had been deleted, that write made a new one.
         self._end_fd = os.open(self._end_path, os.O_WRONLY)
 
     def _keep_torn(self, name: str, offset: int, tail: bytes) -> None:
-        """A full disk is a common cause of a torn write, so it must not keep the node down."""
+        """Copy it to `torn/`. Failing is no error, since a full disk often causes a torn write."""
         folder = self._directory.with_name(TORN)
         dropped = (
             f"dropped {len(tail)} bytes from the end of {self._directory / name}, at byte "

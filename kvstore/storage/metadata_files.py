@@ -1,7 +1,8 @@
-"""Small files that say what the large ones should hold.
+"""Small checksummed files that describe the large ones, such as `LOG_END`, `SEAL` and `CLUSTER`.
 
-A slip is overwritten in place, so a full disk does not stop that. One that is missing or fails its
-checksum reads as None: losing it costs a check, and never data.
+Each holds an 8-byte checksum, a 4-byte length and a MessagePack body. It is overwritten in place,
+so that works on a full disk too. One that is missing or fails its checksum reads as None. Losing it
+means that a check is skipped, and never that data is lost.
 """
 
 import os
@@ -26,16 +27,16 @@ def read_metadata(path: Path, kind: type[T]) -> T | None:
     return None
 
 
-def encode_metadata(slip: msgspec.Struct) -> bytes:
-    body = msgspec.msgpack.encode(slip)
+def encode_metadata(content: msgspec.Struct) -> bytes:
+    body = msgspec.msgpack.encode(content)
     return xxh3_64_digest(body) + len(body).to_bytes(4) + body
 
 
-def write_metadata(path: Path, slip: msgspec.Struct, *, durably: bool = True) -> None:
+def write_metadata(path: Path, content: msgspec.Struct, *, durably: bool = True) -> None:
     is_new = not path.exists()
     fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
-        os.pwrite(fd, encode_metadata(slip), 0)
+        os.pwrite(fd, encode_metadata(content), 0)
         if durably:
             sync_data(fd)
     finally:

@@ -13,7 +13,7 @@ from kvstore_cluster.context import Context
 
 
 class Volume(Protocol):
-    """The server's part. It reports back to the `Keeper` that uses it."""
+    """What the node asks of a disk. The real one is `kvstore.server.disk.volume.DiskVolume`."""
 
     @property
     def files(self) -> Files: ...
@@ -28,11 +28,11 @@ class Volume(Protocol):
         """Commit changes to the snapshot, atomically and durably; then call `on_flushed`."""
 
     def fetch_state(self, node: int) -> None:
-        """Unless already at it, build a new snapshot with that node's, and `install` it."""
+        """Start a state transfer from that node, unless one is running. It ends in `install`."""
 
 
 class VolumeOwner(Protocol):
-    """The node's part."""
+    """What a volume reports back to: the apply loop of its keyspace."""
 
     @property
     def flusher(self) -> "Flusher": ...
@@ -55,7 +55,7 @@ class OverlayState(Protocol):
 
 
 class Flusher:
-    """Bounds an overlay: flushes it when it is full or old, and has apply wait at twice full."""
+    """Flushes an overlay when it is full or old. Apply waits if it grows to twice its limit."""
 
     def __init__(
         self, volume: Volume, context: Context, settings: StorageSettings, index: int
@@ -64,34 +64,39 @@ class Flusher:
         self._context = context
         self._settings = settings
         self.index = index  # Of the last log record in the newest overlay that was frozen.
-        self.progress_ms: float | None = None  # While a flush is in flight: when it last got on.
+        self.progress_ms: float | None = None  # When the running flush last progressed, if any.
         self.held = False  # No applies or flushes, while a new snapshot is being put in place.
         self.blocked = False  # Whether apply waits for the flush in flight.
         self._last_index = 0  # `index` before the flush in flight.
         self._due_ms = 0.0
 
     def can_apply(self, state: OverlayState, index: int, may_flush: bool = True) -> bool:
-        """Call this between log records, with the index of the last one applied."""
+        """Whether the overlay has space for another log record. If it is full, start a flush.
+
+        Call this between log records, with the index of the last one applied.
+        """
         settings = self._settings
         fullness = max(
             state.tables.fresh_rows / settings.flush_rows, state.fresh_bytes / settings.flush_bytes
         )
-        disk_space = fullness < 1 or (may_flush and self.flush(state, index)) or fullness < 2
-        self.blocked = not disk_space
-        return disk_space
+        if fullness >= 1 and may_flush and self.flush(state, index):
+            fullness = 0  # The flush has taken the overlay, and a new one has begun.
+        self.blocked = fullness >= 2
+        return not self.blocked
 
     @property
     def is_due(self) -> bool:
         return self._context.now_ms >= self._due_ms
 
     def has_flushed(self, index: int) -> bool:
-        """Whether the snapshot holds the records up to `index`. If not, it soon will."""
+        """Whether the snapshot holds the records up to `index`. If not, make a flush due."""
         if self.index < index:
             self._due_ms = 0
-        return self.index >= index and (self.progress_ms is None or self._last_index >= index)
+            return False
+        return self.progress_ms is None or self._last_index >= index
 
     def on_progress(self) -> None:
-        """A long flush that moves is not a stalled disk. Any thread may call this."""
+        """Keeps a long flush from being taken for a stalled disk. Any thread may call this."""
         self.progress_ms = self._context.awake_ms
 
     def flush(self, state: OverlayState, index: int) -> bool:

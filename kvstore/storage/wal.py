@@ -5,7 +5,7 @@ returned. So a power cut can tear the last frame alone, in whatever order its pa
 frame with a good one after it is damage. A bad last frame is cut off as torn, unless the files know
 that it was synced and refuse (see `log_files`).
 
-Each segment begins with the last `Standing`, so that deleting old ones loses no promise.
+Each segment begins with the last `HardState`, so that deleting old ones loses no promise.
 """
 
 import re
@@ -46,6 +46,7 @@ class _Segment:
     offsets: "array[int]" = field(default_factory=lambda: array("I"))
 
     def note(self, index: int, offset: int) -> None:
+        """Record which frame holds an entry. It replaces any entries from that index on."""
         if not self.first <= index <= self.first + len(self.offsets):
             self.first = index
         del self.offsets[index - self.first :]
@@ -165,7 +166,10 @@ class Wal(Generic[N]):
         return self._last_read[1][index]
 
     def cut(self, index: int, keep_bytes: int) -> int:
-        """Drop old segments that end by `index`, down to `keep_bytes`. Returns the highest gone."""
+        """Drop the oldest segments with no entry after `index`, but keep at least `keep_bytes`.
+
+        Returns the highest index dropped. The next `Write` deletes the files.
+        """
         size, highest = sum(segment.size for segment in self._segments), 0
         while len(self._segments) > 1:
             oldest = self._segments[0]
@@ -185,15 +189,17 @@ class Wal(Generic[N]):
         return records
 
     def _repair_tail(self, segment: _Segment, data: bytes, last_offset: int) -> None:
+        """Cut a torn write off the last segment. If a whole frame follows it, it is damage."""
         at = segment.size
         while (at := data.find(_MAGIC, at + 1)) != -1:
             if segment.body_at(at, data, at) is not None:
                 raise _damage(segment, segment.size)
         if not segment.size:
-            self._files.truncate(segment.name, 0)  # As for any tail, the files may keep or refuse.
+            self._files.truncate(segment.name, 0)  # So that `LogFiles` checks and keeps the bytes.
             self._files.delete(self._segments.pop().name)
             return
-        # What we just read may be in the page cache alone, even marked clean after a failed sync.
+        # Write the last frame again. After a failed sync it may be only in the page cache, and
+        # marked clean there, so a sync alone would not put it on the disk.
         self._files.write(segment.name, last_offset, data[last_offset : segment.size])
         self._files.truncate(segment.name, segment.size)
         self._files.sync(segment.name)

@@ -2,7 +2,7 @@
 
 A thread will not do: each LMDB call gives up the GIL, and beside a busy event loop it waits
 milliseconds to get it back. The child also checks the file before the node opens it, so damage
-that would crash LMDB is reported instead: by its seal, or row by row if that does not hold.
+that would crash LMDB is reported instead: by the file's checksum, or else row by row.
 
 The child reads frames from a pipe: chunks of rows, then an empty frame to commit; or a request to
 check a slice of the file. It answers at start-up and after each commit or check. It holds the
@@ -77,7 +77,7 @@ class Writer:
         try:
             _write_frame(self._requests, chunk)
         except BrokenPipeError:
-            self._read_answer()
+            self._read_answer()  # Raises the error with which the child ended.
 
     def commit(self) -> Totals:
         """After `Full`, nothing that was sent is kept, and it may all be sent again."""
@@ -85,7 +85,7 @@ class Writer:
         return self._read_answer().totals
 
     def scrub(self, *, restart: bool = False) -> bool:
-        """Check a slice of the file against its seal. Returns whether that ended a pass."""
+        """Check a slice of the file against its checksum. Returns whether that ended a pass."""
         self.send(_SCRUB_FROM_START if restart else _SCRUB)
         return self._read_answer().pass_ended
 
@@ -128,7 +128,7 @@ def _answer(answer: _Answer) -> None:
 
 
 def store_checksum(directory: Path) -> None:
-    """Seal a state that no process has open, which spares the next start its audit."""
+    """Checksum a state that no process has open, so that the next start needs no audit."""
     for path in (directory / "data.mdb", directory):
         sync_path(path)
     with closing(FileChecksum(directory)) as checksum:
@@ -145,25 +145,27 @@ def _verify_structure(directory: Path) -> None:
 
 
 def _open(directory: Path) -> tuple[Database, FileChecksum]:
+    """Open or create the database. It is audited unless its checksum matches."""
     file = directory / "data.mdb"
     checksum = FileChecksum(directory) if file.exists() and file.stat().st_size else None
-    stored = checksum is not None and checksum.matches()
-    if checksum and not stored:
+    matches = checksum is not None and checksum.matches()
+    if checksum and not matches:
         _verify_structure(directory)
     database = Database(directory, writable=True)
-    if not stored:
+    if not matches:
         with closing(database.snapshot()) as snapshot:
             snapshot.audit()
     for path in (file, directory, directory / ".."):
         sync_path(path)
-    (checksum := checksum or FileChecksum(directory)).store()
+    checksum = checksum or FileChecksum(directory)
+    checksum.store()
     return database, checksum
 
 
 def _commit(
     database: Database, checksum: FileChecksum, frame: bytes | None, directory: Path
 ) -> None:
-    """Write the chunks from `frame` on."""
+    """Write `frame` and the chunks that follow it on the pipe, as one transaction."""
     checksum.before_commit()
     update: Update | None = None
     try:
@@ -171,15 +173,15 @@ def _commit(
         while frame:
             update.write(*decode_chunk(frame))
             frame = _read_frame(sys.stdin.buffer)
-        if frame is None:
+        if frame is None:  # The node has gone, without asking for the commit.
             return
         totals = update.commit()
     except lmdb.Error as error:
-        if (failure := _explain(error, directory)).kind != Full.__name__:
+        if (failure := _failure_of(error, directory)).kind != Full.__name__:
             raise
         if update:
             update.abort()
-        while frame:
+        while frame:  # Skip the rest of this commit's chunks. The node will send them again.
             frame = _read_frame(sys.stdin.buffer)
         _answer(failure)
     else:
@@ -187,12 +189,12 @@ def _commit(
         _answer(_Answer(totals))
 
 
-def _explain(error: Exception, directory: Path) -> _Answer:
+def _failure_of(error: Exception, directory: Path) -> _Answer:
     if isinstance(error, StorageError):
         return _Answer(error=str(error), kind=type(error).__name__)
     if isinstance(error, lmdb.CorruptedError | lmdb.InvalidError | lmdb.PageNotFoundError):
         return _Answer(error=f"the state is damaged: {error}", kind=Damaged.__name__)
-    # LMDB reports a write that found room for only a part as an I/O error.
+    # LMDB reports a write that found space for only a part as an I/O error.
     cut_short = os.strerror(errno.EIO) in str(error) and is_full(directory)
     kind = Full if isinstance(error, lmdb.DiskError) or cut_short else StorageError
     return _Answer(error=f"cannot write the state: {error}", kind=kind.__name__)
@@ -213,14 +215,14 @@ def _serve(directory: Path) -> None:
 def _main() -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # The node decides when to stop, and closes the pipe.
-    directory = Path()  # It is renamed under us if it is `incoming/`.
+    directory = Path()  # Relative, because `incoming/` is renamed while this process is in it.
     with suppress(BrokenPipeError):
         try:
             Path(sys.argv[1]).mkdir(mode=0o700, exist_ok=True)
             os.chdir(sys.argv[1])
             _serve(directory)
         except (StorageError, lmdb.Error, OSError, msgspec.DecodeError) as error:
-            _answer(_explain(error, directory))
+            _answer(_failure_of(error, directory))
             return 1
     return 0
 

@@ -31,11 +31,11 @@ class Peer:
             level=1,
             on_messages=lambda _, envelopes: self.heard.extend(it.message for it in envelopes),
             on_disconnected=lambda _: None,
+            dialable=lambda: addresses,
+            serve_state=serve_state,
         )
         self.links = PeerLinks(certificates)
-        self.peers = PeerConnections(
-            node, lambda: addresses, TUNING, listener, serve_state, self.links
-        )
+        self.peers = PeerConnections(node, TUNING, listener, self.links)
 
     async def listen(self, host="127.0.0.1", port=0):
         self.server = await asyncio.get_running_loop().create_server(self.peers.accept, host, port)

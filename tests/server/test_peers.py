@@ -17,8 +17,9 @@ def peers(node, addresses, heard):
         level=1,
         on_messages=lambda _, envelopes: heard.extend(it.message.number for it in envelopes),
         on_disconnected=lambda _: heard.append("disconnected"),
+        dialable=lambda: addresses,
     )
-    return PeerConnections(node, lambda: addresses, Timers(timeout_ms=60_000), listener, None)
+    return PeerConnections(node, Timers(timeout_ms=60_000), listener)
 
 
 def test_large_messages_flow_once_a_small_one_has_opened_the_way():

@@ -1,9 +1,9 @@
 """A node's disk as a whole: open it, watch it, and have the node repaired if it is damaged.
 
-A repair is a fresh start: the files are set aside, and the process runs itself again. It comes back
-in its old cluster with an empty log and a new disk id, so it can neither vote nor found a cluster.
-It copies the data, and a majority of the others admits it. A lone node has nobody to copy from, so
-it stops and changes nothing. Sessions that are sound stay in place (see `salvage`).
+A repair is a fresh start: the files are quarantined, and the process restarts itself. It comes back
+in its old cluster with an empty log and a new disk id, so it can neither vote nor bootstrap a
+cluster. It copies the data, and a majority of the others admits it. A lone node has nobody to copy
+from, so it stops and changes nothing. Undamaged sessions stay in place (see `session_check`).
 
 A node with commits that the cluster has lost starts afresh in the same way (see `lost`).
 """
@@ -37,8 +37,8 @@ from kvstore_cluster.member import Member
 
 log = logging.getLogger("kvstore")
 
-_WATCH_S, _SCRUB_S = 0.5, 2  # The sweep then takes 0.3% of a core.
-_PATIENCE_S, _REMIND_S = 1, 60  # Before a repair says that it waits, and says it again.
+_WATCH_S, _SCRUB_S = 0.5, 2  # The scrub then takes 0.3% of a core.
+_WARN_AFTER_S, _WARN_EVERY_S = 1, 60  # While a repair waits for a majority.
 _ALONE = (
     "This node has no other to copy from, and has changed nothing. Restore a backup, or see "
     '"Damaged data" in the runbook for what can be saved'
@@ -68,14 +68,12 @@ class Disk:
         report_losses(directory.path)
         directory.open_volumes()
         self._check_for_lost_files()
-        shared = (
-            directory.writer_lock,
-            self._settings.storage.segment_bytes,
-            SyncLatency(),
-            self._disk_space,
-        )
-        for volume in (directory.ordered, directory.sessions):
-            self.volumes.append(self._exit.enter_context(closing(DiskVolume(volume, *shared))))
+        segment_bytes, latency = self._settings.storage.segment_bytes, SyncLatency()
+        for paths in (directory.ordered, directory.sessions):
+            volume = DiskVolume(
+                paths, directory.writer_lock, segment_bytes, latency, self._disk_space
+            )
+            self.volumes.append(self._exit.enter_context(closing(volume)))
 
     def close(self) -> None:
         self._exit.close()
@@ -105,6 +103,7 @@ class Disk:
         return [self._watch(member), self._scrub(), self._track_membership(member)]
 
     async def _watch(self, member: Member) -> None:
+        """Check that the writer processes live, and tell the member whether the disk has space."""
         settings, has_room = self._settings, self._disk_space.check()
         while True:
             for volume in self.volumes:
@@ -122,32 +121,31 @@ class Disk:
                 await volume.scrub()
 
     async def _track_membership(self, member: Member) -> None:
-        """Keep what a repair needs up to date, and see one through."""
+        """Keep `CLUSTER` up to date. During a repair, say that it waits, and when it is done."""
         data, loop = self._settings.data, asyncio.get_running_loop()
-        kept, remind_at = quarantine.unrepaired(data), loop.time() + _PATIENCE_S
+        unrepaired, warn_at = quarantine.unrepaired(data), loop.time() + _WARN_AFTER_S
         while True:
             membership, hard_state = member.log.membership, member.log.synced_hard_state
-            now = ClusterInfo(
+            info = ClusterInfo(
                 hard_state.node, hard_state.cluster, membership.addresses, membership.level
             )
-            settled = hard_state.cluster and 0 < membership.index <= member.applied
-            with suppress(OSError):  # A full disk, say. If it is worse, the log finds out.
-                if settled and now != self._directory.cluster_info:
-                    await asyncio.to_thread(self._directory.store_cluster_info, now)
-                if kept and settled and (member.is_voter or now.node in membership.read_only):
+            is_applied = hard_state.cluster and 0 < membership.index <= member.applied
+            is_admitted = member.is_voter or info.node in membership.read_only
+            with suppress(OSError):  # A full disk, say. A failed one fails the log's next write.
+                if is_applied and info != self._directory.cluster_info:
+                    await asyncio.to_thread(self._directory.store_cluster_info, info)
+                if unrepaired and is_applied and is_admitted:
                     await asyncio.to_thread(quarantine.mark_repaired, data)
-                    log.info(
-                        "repaired. The damaged files in %s may be deleted",
-                        data / quarantine.DAMAGED_FOLDER,
-                    )
-                    kept = []
-            if kept and member.bully.primary is None and loop.time() >= remind_at:
-                log.warning(_WAITING, kept[0])
-                remind_at = loop.time() + _REMIND_S
-            await asyncio.sleep(_WATCH_S if settled and not kept else _WATCH_S / 5)
+                    folder = data / quarantine.DAMAGED_FOLDER
+                    log.info("repaired. The damaged files in %s may be deleted", folder)
+                    unrepaired = []
+            if unrepaired and member.bully.primary is None and loop.time() >= warn_at:
+                log.warning(_WAITING, unrepaired[0])
+                warn_at = loop.time() + _WARN_EVERY_S
+            await asyncio.sleep(_WATCH_S if is_applied and not unrepaired else _WATCH_S / 5)
 
     def repair(self, damage: Damaged) -> NoReturn:
-        """Deal with what start-up has found."""
+        """Quarantine the files in which start-up found damage, and restart the process."""
         settings, known = self._settings, self._directory.cluster_info
         alone = len(known.addresses) < 2 if known else len(settings.peers) < 2 and not settings.join
         if alone:
@@ -164,7 +162,7 @@ class Disk:
         log.error("%s. Moved the files to %s, to copy the other nodes' data", damage, kept)
         if not sound:
             log.error("the sessions are damaged, so writes that only this node had are lost")
-        _start_again()
+        _restart_process()
 
     def mark_forked(self, fork: Forked, machine: Machine) -> None:
         self._disk_space.release_ballast()
@@ -176,7 +174,10 @@ class Disk:
             os._exit(1)
 
     def start_again_if_damaged(self, error: BaseException, leaving: bool) -> None:
-        """Deal with an error of the running node. Start-up is the one place that repairs."""
+        """Restart the process if the error calls for a repair or an audit. Otherwise return.
+
+        Only start-up repairs, so damage that is certain is first recorded in a marker file.
+        """
         if isinstance(error, Damaged | Diverged | lmdb.CorruptedError | lmdb.PageNotFoundError):
             self._disk_space.release_ballast()
             try:
@@ -192,19 +193,20 @@ class Disk:
             log.error("stopping: %s. The next start deals with it", error)
             os._exit(1)
         log.error("starting again: %s", error)
-        _start_again()
+        _restart_process()
 
     def _check_for_lost_files(self) -> None:
-        """Both states are made before the log is, and `CLUSTER` is written after it."""
+        """A node makes its two states, then its log, then `CLUSTER`. So that file implies both."""
         directory = self._directory
         if not (known := directory.cluster_info):
             return
         if not any(directory.ordered.log.iterdir()):
-            # A copy from when the node was alone may just have given way to the grown cluster.
+            # A member of a larger cluster copies the data from the others. So does an old copy of
+            # a lone node whose cluster has since grown, once it has moved its files to `lost/`.
             if len(known.addresses) == 1 and not lost.sets(directory.path):
                 raise Damaged("data is missing: the log is gone")
         elif not directory.sessions.has_state:
-            # Their log is not their whole past: merges and restores do not pass through it.
+            # Their log cannot rebuild it, because merges and restores do not pass through the log.
             raise Damaged(f"data is missing: {directory.sessions.state} is gone or empty")
         elif not directory.ordered.has_state:
             log.warning(
@@ -213,16 +215,16 @@ class Disk:
             )
 
 
-def _start_again() -> NoReturn:
-    """Run this process's command anew. It keeps its id, so no supervisor has to notice."""
+def _restart_process() -> NoReturn:
+    """Run this process's command again. It keeps its process id, so it needs no supervisor."""
     for name in os.listdir("/dev/fd"):
         with suppress(OSError):
-            os.set_inheritable(int(name), int(name) <= 2)  # LMDB's would stay open.
+            os.set_inheritable(int(name), int(name) <= 2)  # Or LMDB's files would stay open.
     os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _reap_children() -> None:
-    """The writers from before `_start_again`. They have let go of the directory's lock."""
+    """Reap the writers from before `_restart_process`. We hold their lock, so they ended."""
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

@@ -1,8 +1,8 @@
 """Decide whether a repair may leave a node's sessions in place.
 
 Every acknowledged write to the keys is on other nodes too, but a session write may be on this one
-alone. Sessions need no promises, so sound ones can go on under the node's new disk id, and reach
-the others as those of any node that was away.
+alone. Sessions hold no votes or promises, so undamaged ones can go on under the node's new disk id.
+Their writes then reach the others, like those of any node that was down.
 """
 
 from contextlib import closing
@@ -22,7 +22,9 @@ def sessions_are_sound(path: Path, lock_fd: int) -> bool:
     """Check every row and every frame. This process must not have their state open."""
     if not path.exists() or not (volume := VolumeDirectory(path)).has_state:
         return False
-    (volume.state / "SEAL").unlink(missing_ok=True)  # A row may have been bad when it was sealed.
+    # Without the file checksum the writer audits every row. One may have been damaged before the
+    # checksum was taken.
+    (volume.state / "SEAL").unlink(missing_ok=True)
     try:
         Writer(volume.state, lock_fd).close()
         with closing(Database(volume.state)) as database, closing(database.snapshot()) as snapshot:

@@ -1,4 +1,4 @@
-"""A volume on this machine: its log's files, its writer process, and the snapshot of its work."""
+"""One keyspace's storage on a real disk: its log, its LMDB writer process, and its snapshot."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, Protocol
 
-from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, Syncer, SyncLatency
+from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, Syncer, SyncLatency, is_simple
 from kvstore.server.peers.state_stream import BadTransfer
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.directory import VolumeDirectory
@@ -15,6 +15,7 @@ from kvstore.storage.errors import Full, StorageError
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.tables import Changes
 from kvstore.storage.volume import VolumeOwner
+from kvstore.storage.wal import Write
 from kvstore.storage.writer import Writer
 
 log = logging.getLogger("kvstore")
@@ -26,8 +27,16 @@ Parts = AsyncGenerator[bytes | Totals, None]  # Chunks of rows, then maybe what 
 
 
 class Runner(Protocol):
+    """The `Driver`. An error in a task that it spawns, or in a report, stops the node."""
+
     def spawn(self, work: Coroutine[Any, Any, None]) -> None: ...
     def report(self, event: Callable[[], object]) -> None: ...
+
+
+class StateSource(Protocol):
+    """The `StateTransfer`."""
+
+    async def fetch(self, volume: "DiskVolume", peer: int) -> None: ...
 
 
 class DiskVolume:
@@ -46,17 +55,22 @@ class DiskVolume:
         self._writer = Writer(directory.state, lock_fd)
         self.database = Database(directory.state)
         self.snapshot = self.database.snapshot()
-        self.syncer = Syncer(self._on_synced, latency, disk_space)
-        self.sync = self.syncer.sync
+        self.syncer = Syncer(latency, disk_space)
         self._writing = asyncio.Lock()
         self._scrubbing = asyncio.Lock()
         self._fetching = False
 
-    def attach(
-        self, owner: VolumeOwner, runner: Runner, fetch: Callable[[int], Coroutine[Any, Any, None]]
-    ) -> None:
-        """The node needs its volumes before it exists, so these come later."""
-        self._owner, self._runner, self._fetch = owner, runner, fetch
+    def attach(self, owner: VolumeOwner, runner: Runner, source: StateSource) -> None:
+        """Not part of `__init__`, because the node is built from its volumes."""
+        self._owner, self._runner, self._source = owner, runner, source
+
+    def sync(self, write: Write) -> bool:
+        """Returns True if the write is durable. Otherwise the owner is told when it is."""
+        syncer = self.syncer
+        if syncer.latency.quick and is_simple(write) and syncer.try_sync(write):
+            return True
+        syncer.sync_on_thread(write).add_done_callback(self._on_synced)
+        return False
 
     def flush(self, changes: Changes) -> None:
         self._runner.spawn(self._flush(changes))
@@ -71,7 +85,7 @@ class DiskVolume:
             raise StorageError("the process that writes the state has ended")
 
     async def scrub(self) -> None:
-        """Check a little more of the state against its seal."""
+        """Check a little more of the state against its file checksum."""
         async with self._scrubbing:
             await self._scrub(restart=False)
 
@@ -83,7 +97,7 @@ class DiskVolume:
                 done = await self._scrub(restart=False)
 
     async def replace(self, parts: Parts) -> bool:
-        """Build a state beside this one, and switch to it if it is whole and further on."""
+        """Build a state beside this one, and switch to it if it is complete and newer."""
         directory, flusher = self._directory, self._owner.flusher
         if is_full(directory.path):
             raise Full("the disk is full")
@@ -92,9 +106,9 @@ class DiskVolume:
             async with aclosing(parts):
                 await _build(writer, parts)
             flusher.held = True
-            await asyncio.sleep(0)  # A flush that was just asked for takes its turn first.
+            await asyncio.sleep(0)  # Lets a flush that was just spawned take the lock first.
             async with self._writing:
-                if not self._is_further_on():
+                if not self._incoming_is_newer():
                     return False
                 await asyncio.to_thread(directory.adopt_incoming)
                 self._writer, writer = writer, self._writer
@@ -113,7 +127,7 @@ class DiskVolume:
         self._writer.close()
 
     def _on_synced(self, done: asyncio.Future[None]) -> None:
-        self._runner.report(done.result)
+        self._runner.report(done.result)  # If the sync failed, this stops the node.
         self._runner.report(self._owner.on_synced)
 
     async def _scrub(self, restart: bool) -> bool:
@@ -121,14 +135,14 @@ class DiskVolume:
             async with self._writing:
                 pass_ended.set_result(await asyncio.to_thread(self._writer.scrub, restart=restart))
 
-        # In a task of the node's: its errors are the node's, and a caller that goes away does not
-        # leave the writer with a question unanswered.
+        # It runs in a task of the node's, so that an error stops the node, and so that the writer's
+        # answer is read even if our caller is cancelled.
         pass_ended: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._runner.spawn(ask())
         return await asyncio.shield(pass_ended)
 
     async def _commit(self, changes: Changes) -> None:
-        """With no room, keep trying. The node is stalled only once the overlay is full too."""
+        """Retry while the disk is full. That counts as a stall only once apply is blocked too."""
         flusher, refused = self._owner.flusher, False
 
         def on_progress() -> None:
@@ -154,7 +168,7 @@ class DiskVolume:
 
     async def _fetch_state(self, node: int) -> None:
         try:
-            await self._fetch(node)
+            await self._source.fetch(self, node)
         except BadTransfer as error:
             log.warning("could not copy the state of node %d: %s", node, error)
         except Full as error:
@@ -163,7 +177,7 @@ class DiskVolume:
         await asyncio.sleep(_RETRY_S)
         self._fetching = False
 
-    def _is_further_on(self) -> bool:
+    def _incoming_is_newer(self) -> bool:
         database = Database(self._directory.incoming)
         try:
             return self._owner.would_advance(database.snapshot())
@@ -172,6 +186,7 @@ class DiskVolume:
 
 
 async def _build(writer: Writer, parts: Parts) -> None:
+    """Write the chunks, and check them against the totals if any came."""
     uncommitted, expected = 0, None
     async for part in parts:
         if not isinstance(part, bytes):
@@ -181,5 +196,6 @@ async def _build(writer: Writer, parts: Parts) -> None:
         if (uncommitted := uncommitted + len(part)) >= _COMMIT_BYTES:
             await asyncio.to_thread(writer.commit)
             uncommitted = 0
-    if expected not in (await asyncio.to_thread(writer.commit), None):
+    totals = await asyncio.to_thread(writer.commit)
+    if expected is not None and totals != expected:
         raise BadTransfer("its rows do not add up to its totals")

@@ -5,16 +5,15 @@ The lower dials too if that takes long, since the higher may not yet know that i
 Nothing is queued for a peer that is not connected, or that has stopped reading. The protocols
 expect loss, and send again.
 
-Anything may connect: a scanner, a client, a node of another cluster. So a connection is a stranger
-until it has sent one whole message. Strangers get little time and memory, and never displace a
-peer's connection. That guards against accidents. With TLS, its certificate must also be for the id
-that it claims.
+Anything may connect: a scanner, a client, a node of another cluster. So a connection is
+unidentified until it has sent one whole message. Such connections get little time and memory, and
+never displace a peer's. That guards against accidents. With TLS, a connection's certificate must
+also be for the id that it claims.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from itertools import dropwhile
 from typing import Protocol, cast
 
@@ -36,11 +35,14 @@ _BACKLOG_BYTES_MAX = 256 << 20
 _UNIDENTIFIED_MAX = 256
 _WARNINGS_MAX, _WARNING_PERIOD_S = 10, 60
 _SILENT_TIMEOUTS_MAX = 3  # Then a new connection beats waiting for TCP's retransmissions.
+_LOWER_ID_DIALS_EVERY = 10  # In checks for missing connections. The higher id dials at each.
 _encode = msgspec.msgpack.Encoder().encode
 _ENVELOPE = msgspec.msgpack.Decoder(Envelope)
 
 
 class Listener(Protocol):
+    """The `Driver`: what the connections ask about this node, and report to."""
+
     @property
     def cluster(self) -> int:
         """This node's, or 0 until it has one."""
@@ -54,23 +56,21 @@ class Listener(Protocol):
 
     def on_disconnected(self, node: int) -> None: ...
 
+    def dialable(self) -> dict[int, Address]:
+        """The nodes to stay connected to."""
+
+    def serve_state(self, greeting: Greeting, transport: asyncio.Transport) -> None:
+        """Take over a connection on which a peer has asked for a state transfer."""
+
 
 class PeerConnections:
     def __init__(
-        self,
-        node_id: int,
-        addresses: Callable[[], dict[int, Address]],
-        timers: Timers,
-        listener: Listener,
-        serve_state: Callable[[Greeting, asyncio.Transport], None],
-        links: PeerLinks | None = None,
+        self, node_id: int, timers: Timers, listener: Listener, links: PeerLinks | None = None
     ) -> None:
         self._links = links or PeerLinks()
         self._id = node_id
-        self._addresses = addresses
         self._timers = timers
         self._listener = listener
-        self._serve_state = serve_state
         self._channels: dict[int, _Channel] = {}
         self._unidentified: dict[_Channel, None] = {}  # Oldest first.
         self._transfers: dict[Greeting, asyncio.Transport] = {}
@@ -80,6 +80,7 @@ class PeerConnections:
         return self._links.accept(_Channel(self, None))
 
     def send(self, messages: list[tuple[int, Envelope]]) -> None:
+        """Send each peer its messages in one write, after a notice of any new feature level."""
         streams: dict[int, list[bytes]] = {}
         level = self._listener.level
         for node, envelope in messages:
@@ -97,17 +98,18 @@ class PeerConnections:
         """Dial whoever is missing, and drop connections that have gone silent."""
         timers = self._timers
         pause_ms = 2 * timers.heartbeat_ms
-        patience = _SILENT_TIMEOUTS_MAX * timers.timeout_ms / pause_ms
-        missing: dict[int, int] = {}  # For how many turns.
+        silent_checks_max = _SILENT_TIMEOUTS_MAX * timers.timeout_ms / pause_ms
+        missing: dict[int, int] = {}  # For how many checks each node has had no connection.
         dialing: dict[int, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                self._drop_silent(patience)
-                addresses = self._addresses()
+                self._drop_silent(silent_checks_max)
+                addresses = self._listener.dialable()
                 missing = {n: missing.get(n, 0) + 1 for n in addresses if n not in self._channels}
                 dialing = {node: task for node, task in dialing.items() if not task.done()}
-                for node, turns in missing.items():
-                    if node not in dialing and (node < self._id or turns % 10 == 0):
+                for node, checks in missing.items():
+                    should_dial = node < self._id or checks % _LOWER_ID_DIALS_EVERY == 0
+                    if should_dial and node not in dialing:
                         dialing[node] = tasks.create_task(self._dial(node, addresses[node]))
                 await asyncio.sleep(pause_ms / 1000)
 
@@ -132,7 +134,7 @@ class PeerConnections:
             self._start_transfer(channel, greeting, rest)
             return
         channel.node = greeting.sender
-        if channel.node not in self._channels:  # A node that is joining waits to be spoken to.
+        if channel.node not in self._channels:  # Now, because a joining node never sends first.
             self._attach(channel, channel.node)
 
     def on_messages(self, channel: "_Channel", node: int, envelopes: list[Envelope]) -> None:
@@ -153,25 +155,28 @@ class PeerConnections:
         self.on_lost(channel)
 
     def _identify(self, channel: "_Channel", node: int, envelopes: list[Envelope]) -> None:
-        """The channel has named its cluster: for the first time, or having just got one."""
+        """Check the cluster that a channel names, and make it that node's channel.
+
+        This runs at its first message, and again when an empty node has got a cluster.
+        """
         ours, theirs = self._listener.cluster, envelopes[-1].cluster
-        holder = self._channels.get(node)
+        current = self._channels.get(node)
         if ours and theirs and theirs != ours:
-            if holder is channel:  # This node may be the one that is out of place, and must know.
+            if current is channel:  # This node may be the one in the wrong cluster, so tell it.
                 self._listener.on_messages(node, envelopes)
             raise BadFrame(
                 f"its node {node} belongs to cluster {theirs:016x}, and this node to {ours:016x}; "
                 "check --peers and --data"
             )
-        if holder is not channel:
-            if holder and holder.cluster and not theirs:
+        if current is not channel:
+            if current and current.cluster and not theirs:
                 raise BadFrame(f"it is an empty node {node}, and a node {node} is connected")
             self._attach(channel, node)
         channel.cluster = theirs
         self._unidentified.pop(channel, None)
 
     def _start_transfer(self, channel: "_Channel", greeting: Greeting, rest: bytes) -> None:
-        """Each holds a snapshot, so they are for peers only, and one at a time."""
+        """A transfer holds a snapshot open, so only a connected peer gets one, of each kind."""
         node, peer = greeting.sender, self._channels.get(greeting.sender)
         if rest:
             raise BadFrame("it asked for the state, and then sent more")
@@ -181,14 +186,14 @@ class PeerConnections:
             raise BadFrame(f"it asked for the state as node {node}, which is being sent it")
         del self._unidentified[channel]
         self._transfers[greeting] = channel.transport
-        self._serve_state(greeting, channel.transport)
+        self._listener.serve_state(greeting, channel.transport)
 
-    def _drop_silent(self, patience: float) -> None:
+    def _drop_silent(self, silent_checks_max: float) -> None:
         self._transfers = {key: it for key, it in self._transfers.items() if not it.is_closing()}
         attached = set(self._channels.values())
         for channel in attached | self._unidentified.keys():
             channel.silent_checks += 1
-            if channel.silent_checks <= patience:
+            if channel.silent_checks <= silent_checks_max:
                 continue
             if channel in attached:
                 channel.transport.abort()
@@ -196,7 +201,7 @@ class PeerConnections:
                 self.drop(channel, "it sent no whole message in time")
 
     def _warn(self, line: str) -> None:
-        """A misconfigured peer dials ten times a second, and a scanner more."""
+        """Log at a limited rate, because a misconfigured peer dials ten times a second."""
         now = time.monotonic()
         recent = {said: at for said, at in self._warnings.items() if now - at < _WARNING_PERIOD_S}
         if line not in recent and len(recent) < _WARNINGS_MAX:
@@ -222,6 +227,8 @@ class PeerConnections:
 
 
 class _Channel(asyncio.Protocol):
+    """One connection on the peer port."""
+
     def __init__(self, peers: PeerConnections, node: int | None) -> None:
         self._peers = peers
         self.node = node  # None until the other side has said who it is.
@@ -233,7 +240,9 @@ class _Channel(asyncio.Protocol):
         self._unpacker = frames.Unpacker(frames.FIRST_MESSAGE_BYTES_MAX)
 
     def write(self, stream: list[bytes]) -> None:
-        if not self._has_written:  # These are lost, as if the connection had come a moment later.
+        if not self._has_written:
+            # The other side refuses a large first message, so drop those that come before a small
+            # one. The protocols send them again.
             stream = list(dropwhile(lambda it: len(it) > frames.FIRST_MESSAGE_BYTES_MAX, stream))
             self._has_written = bool(stream)
         if self.transport.get_write_buffer_size() > _BACKLOG_BYTES_MAX:
@@ -244,8 +253,8 @@ class _Channel(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.host = (transport.get_extra_info("peername") or "?")[0]
-        # With any room in its buffer, uvloop holds a write until the loop's turn ends, and so until
-        # after the sync that it was meant to overlap.
+        # With any higher limit, uvloop holds a write until the loop's turn ends. A message would
+        # then leave after the log's sync, instead of travelling during it.
         self.transport.set_write_buffer_limits(high=0)
         if self.node is None:
             self._peers.on_accepted(self)
@@ -265,12 +274,13 @@ class _Channel(asyncio.Protocol):
                 self._peers.on_messages(self, self.node, envelopes)
         except BadFrame as error:
             self._peers.drop(self, str(error))
-        if self.cluster is not None:  # A stranger cannot buy time by trickling.
+        if self.cluster is not None:  # Until it is identified, bytes do not reset its timeout.
             self.silent_checks = 0
 
     def _read_greeting(self, data: bytes) -> bytes:
+        """Returns the bytes that follow the greeting."""
         self._greeting += data
-        if self._greeting.startswith(b"\x16\x03"):
+        if self._greeting.startswith(b"\x16\x03"):  # A TLS handshake record.
             raise BadFrame("it uses TLS, and this node has no --tls-cert")
         rest = self._greeting[frames.GREETING.size :]
         if len(self._greeting) >= frames.GREETING.size:

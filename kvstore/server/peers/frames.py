@@ -11,7 +11,7 @@ from kvstore_cluster.messages import PROTOCOL_VERSION
 T = TypeVar("T")
 
 FRAME_BYTES_MAX = 128 << 20  # Above the largest command, reply or row that the limits allow.
-FIRST_MESSAGE_BYTES_MAX = 64 << 10  # All that is held for a connection that may be anyone's.
+FIRST_MESSAGE_BYTES_MAX = 64 << 10  # All that is held for a connection that is not yet identified.
 MESSAGES, STATE, SESSIONS = b"M", b"S", b"C"  # What a connection is for.
 
 HEADER = struct.Struct("<IQ")  # Length, checksum.
@@ -60,9 +60,10 @@ class Unpacker:
     def __init__(self, first_bytes_max: int = FRAME_BYTES_MAX) -> None:
         self._bytes_max = first_bytes_max
         self._pieces: list[bytes] = []
-        self._missing = 0  # Until the frame that `_pieces` begins is whole.
+        self._missing = 0  # How many more bytes the frame or header in `_pieces` needs.
 
     def feed(self, data: bytes) -> list[bytes]:
+        """Returns the bodies of the frames that `data` completes, and keeps the rest."""
         if self._pieces:
             self._pieces.append(data)
             self._missing -= len(data)

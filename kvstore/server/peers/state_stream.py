@@ -28,7 +28,7 @@ class Trailer(msgspec.Struct):
     totals: Totals
 
 
-class _Flow(asyncio.Protocol):
+class _FlowControl(asyncio.Protocol):
     def __init__(self) -> None:
         self.writable = asyncio.Event()
         self.writable.set()
@@ -45,7 +45,7 @@ class _Flow(asyncio.Protocol):
 
 async def send_state(database: Database, cluster: int, transport: asyncio.Transport) -> bool:
     """Returns whether the receiver stayed to the end."""
-    transport.set_protocol(flow := _Flow())
+    transport.set_protocol(flow := _FlowControl())
     transport.set_write_buffer_limits(high=1 << 20)
     snapshot = database.snapshot()
     try:

@@ -1,4 +1,8 @@
-"""Catching up by state: the ordered keys are replaced by a peer's, and the sessions merged."""
+"""State transfer, for a node that is too far behind for the log: Raft's InstallSnapshot.
+
+The node asks a peer for it. The ordered keys are replaced by the peer's, and the sessions are
+merged with the peer's. `state_stream` carries the rows.
+"""
 
 import asyncio
 import logging
@@ -33,12 +37,18 @@ class StateTransfer:
         self._ordered = ordered
         self._sessions = sessions
 
-    async def copy_keys(self, peer: int) -> None:
+    async def fetch(self, volume: DiskVolume, peer: int) -> None:
+        if volume is self._ordered:
+            await self._copy_keys(peer)
+        else:
+            await self._merge_sessions(peer)
+
+    async def _copy_keys(self, peer: int) -> None:
         log.info("too far behind for the log: copying the state of node %d", peer)
         if await self._ordered.replace(self._receive(frames.STATE, peer)):
             log.info("copied the state, at revision %d", self._node.apply_loop.machine.revision)
 
-    async def merge_sessions(self, peer: int) -> None:
+    async def _merge_sessions(self, peer: int) -> None:
         log.info("too far behind on sessions: merging with those of node %d", peer)
         with (
             closing(self._sessions.database.snapshot()) as ours,
@@ -66,8 +76,8 @@ class StateTransfer:
 async def _merged(merge: Merge, theirs: Parts) -> Parts:
     async with aclosing(theirs):
         async for part in theirs:
-            for changes in (
-                merge.feed(*decode_chunk(part)) if isinstance(part, bytes) else merge.finish()
-            ):
+            # Each part is a chunk of rows, except the last, which is the totals.
+            merged = merge.feed(*decode_chunk(part)) if isinstance(part, bytes) else merge.finish()
+            for changes in merged:
                 for table, rows in changes.items():
                     yield encode_chunk(table, rows)
