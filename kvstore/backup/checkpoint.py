@@ -63,8 +63,8 @@ class Attempt:
         member, counters = self._node.member, self._state.keys.counters
         return Manifest(
             release=__version__,
-            cluster=f"{member.log.hard_state.cluster:016x}",
-            taken_by=member.context.id,
+            cluster=f"{member.cluster:016x}",
+            taken_by=member.id,
             taken_ms=max(int(began_ms), hybrid.wall_ms(self._state.position.hlc)),
             revision=counters.revision,
             oldest_revision=counters.floor,

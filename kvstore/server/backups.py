@@ -46,7 +46,7 @@ class Backups:
         images: list[tuple[Database, LmdbSnapshot]] = []
         try:
             manifest, messages = await self._checkpoint(images, now_ms() + 1000 * timeout_s)
-            packer, first_line = Packer(), file.first_line(self._node.member.context.level)
+            packer, first_line = Packer(), file.first_line(self._node.member.level)
             yield first_line + packer.frame(Kind.MANIFEST, msgspec.json.encode(manifest))
             for kind, volume in zip((Kind.KEYS, Kind.SESSIONS), self._volumes, strict=True):
                 database, snapshot = images.pop(0)

@@ -20,7 +20,7 @@ def start(path, node=1):
         leading=None,
     )
     member.receive = lambda sender, envelope: setattr(member.bully, "primary", sender)
-    return trace.Trace(path, member, lambda messages: None)
+    return trace.Trace(path, member, Fake(send=lambda messages: None))
 
 
 def test_a_vector_travels_with_a_message_and_outlasts_a_restart_and_a_torn_line(tmp_path):

@@ -60,17 +60,15 @@ class StateTransfer:
     async def serve(self, greeting: Greeting, transport: asyncio.Transport) -> None:
         of_keys = greeting.purpose == frames.STATE
         database = (self._ordered if of_keys else self._sessions).database
-        sent = await send_state(database, self._node.member.log.hard_state.cluster, transport)
+        sent = await send_state(database, self._node.member.cluster, transport)
         outcome = "sent the %s to node %d" if sent else "could not send the %s to node %d"
         log.info(outcome, "state" if of_keys else "sessions", greeting.sender)
 
     def _receive(self, purpose: bytes, peer: int) -> Parts:
-        greeting = Greeting(purpose, self._node.member.context.id, peer)
+        greeting = Greeting(purpose, self._node.member.id, peer)
         if (address := self._addresses().get(peer)) is None:
             raise BadTransfer("its address is not known here; name it in --peers")
-        return receive_state(
-            self._links, address, greeting, self._node.member.log.hard_state.cluster
-        )
+        return receive_state(self._links, address, greeting, self._node.member.cluster)
 
 
 async def _merged(merge: Merge, theirs: Parts) -> Parts:
