@@ -168,7 +168,7 @@ class Scan(_Stored, tag=30):
 
 
 class Touch(_Stored, tag=31):
-    """Write again the value that a key has, with a new life."""
+    """Write again the value that a key has, with a new expiry."""
 
     key: bytes
     expiry: Expiry | None = None

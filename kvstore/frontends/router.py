@@ -35,7 +35,7 @@ class Router:
         self._by_path: dict[bytes, _Methods] = {}
         self._by_stem: dict[bytes, _Methods] = {}  # By what comes before the path's argument.
         self._add(rest.routes, process.service)
-        self._add(process_routes.routes, process)
+        self._add(rest.host_routes, process_routes.Host(process))
         self._add(etcd.routes, process.service)
 
     async def handle(self, request: Request) -> Response | None:

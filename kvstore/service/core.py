@@ -1,7 +1,7 @@
 """The steps that all the service's calls share: access checks, read barriers, and waiting.
 
-A token can end at any moment. So a write names its token in the log, where apply has the last word,
-and a read checks the token again after each wait.
+An access token can end at any time. So a write names its token in the log, and that is checked
+again when it is applied. A read checks the token again after each wait.
 """
 
 from collections.abc import Callable
@@ -78,7 +78,7 @@ class Core:
         leases: tuple[int, ...] = ()
         if not caller.admin:
             if type(action) is Put and not (command.conditions or action.expiry):
-                caller.check_write(action.key)  # The commonest request is spared a footprint.
+                caller.check_write(action.key)  # A plain put needs no footprint to be built.
             else:
                 leases = caller.check(action, command.conditions)
         if caller.token and caller.token.expires_ms:  # The request may have been slow to come.
@@ -127,7 +127,7 @@ class Core:
             )
 
     async def scan(self, context: RequestContext, steps: Steps[T]) -> T:
-        """Run a read of many keys. It may come to see what was written after its token ended."""
+        """Run a read of many keys, and refuse it if its token has ended in the meantime."""
         async with self._scans:
             found = await in_slices(steps)
         self.check_token(context)
@@ -138,7 +138,7 @@ class Core:
         self._authenticator.check(context.caller)
 
     async def confirm_token(self, context: RequestContext) -> None:
-        """Likewise, as far as any node knows: for a call that neither reads nor writes keys."""
+        """Like `check_token`, after a read barrier. For a call that touches no keys."""
         if self._authenticator.is_on:
             await self.read_barrier(context)
 

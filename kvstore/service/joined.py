@@ -42,6 +42,6 @@ def _checked(core: Core, caller: Caller, operation: Operation) -> Operation:
         return Refused(error.code, error.message)
     try:
         core.state.leases.check_owner(leases, caller.id)
-    except Forbidden:  # This node may be behind, so the verdict is left to the log.
+    except Forbidden:  # This node may be behind, so only the log can decide.
         return Refused(Conflict.code, "its lease may be another token's; send it alone")
     return operation

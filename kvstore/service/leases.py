@@ -1,6 +1,9 @@
 """Look at leases. `Service.write` renews and revokes them."""
 
-from kvstore.api.operations import Command, Grant, Range
+from msgspec.structs import replace
+
+from kvstore.api import limits
+from kvstore.api.operations import END, Command, Grant, Range
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.state import lease_commands, listing
@@ -41,12 +44,21 @@ class LeaseService:
         page = listing.leases(lambda: core.state, ids, limit, self._member.time_ms)
         return await core.scan(context, page)
 
+    async def all_ids(self, context: RequestContext) -> list[int]:
+        found: list[int] = []
+        rest: Range | None = Range(b"", END)
+        while rest:
+            page, rest = await self.list_all(context, rest, limits.PAGE_ENTRIES_MAX)
+            found += [lease.id for lease in page]
+            context = replace(context, causal_from=0)  # Only the first page needs a read barrier.
+        return found
+
     def _keys_of(self, context: RequestContext, lease: int) -> Steps[list[bytes]]:
         budget = Budget()
         found: dict[bytes, None] = {}  # A key that is written during a pause comes twice.
         for key in self._core.state.keys.of_lease(lease):
             context.caller.check_read(key)
             found[key] = None
-            budget.read(len(key) * 4 // 3)
+            budget.read(len(key) * 4 // 3)  # A reply may need a third more bytes for it.
             yield 1
         return list(found)

@@ -3,27 +3,30 @@
 A waiter's place in the queue is replicated state, so it outlasts this request and this node.
 """
 
+from contextlib import suppress
 from itertools import islice
 
 from msgspec.structs import replace
 
 from kvstore.api import limits
-from kvstore.api.errors import OutcomeUnknown
-from kvstore.api.operations import Acquire, Command, Range, Withdraw
+from kvstore.api.errors import LockBusy, OutcomeUnknown
+from kvstore.api.operations import Acquire, Command, Grant, Range, Withdraw
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
+from kvstore.service.leases import LeaseService
 from kvstore.state import lease_commands, listing
 from kvstore.state.locks import Claim, busy
 from kvstore.state.machine import encode_command
-from kvstore.state.results import Claimed, Outcome
+from kvstore.state.results import Claimed, Failed, Outcome
 
-_LOOK_MS = 250  # How often a request that waits checks that its client is still there.
-_OVERTIME_MS = 3000  # The primary ends a wait. This is how long after that its word may take.
+_CLIENT_CHECK_MS = 250  # How often a waiting request checks that its client is still there.
+_OVERTIME_MS = 3000  # The primary ends a wait through the log. This is how long that may take.
 
 
 class LockService:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, leases: LeaseService) -> None:
         self._core = core
+        self._leases = leases
         self._waiters = core.node.apply_loop.lock_waiters
 
     async def acquire(
@@ -44,6 +47,20 @@ class LockService:
             context.queued_ms += (waited_ms := now_ms() - queued_ms)
             self._waiters.times.add(waited_ms / 1000)
 
+    async def acquire_without_limit(
+        self, context: RequestContext, acquire: Acquire, grant: Grant | None
+    ) -> Outcome:
+        """Ask again each time that the wait ends. `grant` makes the claim's lease first."""
+        context.caller.check_update(acquire.name)  # So that a refused caller leaves no lease.
+        if grant and not (granted := await self._leases.grant(context, grant)).succeeded:
+            return granted
+        while True:
+            context.deadline_ms = self._core.runner.now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
+            with suppress(LockBusy):
+                outcome = await self.acquire(context, acquire)
+                if not isinstance(outcome.result, Failed) or outcome.result.code != LockBusy.code:
+                    return outcome
+
     async def wait(self, context: RequestContext, acquire: Acquire, queued: Claimed) -> Claimed:
         """Wait for a claim that this node has applied to be granted."""
         core, now_ms = self._core, self._core.runner.now_ms
@@ -56,7 +73,7 @@ class LockService:
                     "this node cannot tell whether the lock will be granted; ask any node again "
                     "with the same lease, which keeps your place"
                 )
-            await core.start(self._waiters.add, queued.fence, now_ms() + _LOOK_MS)
+            await core.start(self._waiters.add, queued.fence, now_ms() + _CLIENT_CHECK_MS)
         core.check_token(context)
         return Claimed(queued.fence, queued.lease)
 
@@ -79,7 +96,7 @@ class LockService:
         state = self._core.state
         if claim := state.locks.claim(acquire.name, fence):
             return not claim.give_up_ms
-        if acquire.lease:  # The end of a lease that was made for the claim is no news.
+        if acquire.lease:  # If the caller's own lease has ended, this raises to say so.
             state.leases.get(acquire.lease)
         raise busy(acquire.name)
 

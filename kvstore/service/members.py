@@ -9,7 +9,7 @@ from kvstore.api.errors import (
     Unavailable,
     WouldLoseMajority,
 )
-from kvstore.node.status import LogStatus, Status, Time, describe, describe_time
+from kvstore.node.status import LogStatus, MemberStatus, Status, Time, describe, describe_time
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core, error_for
 from kvstore.service.futures import pause
@@ -31,11 +31,19 @@ class MemberService:
 
     @property
     def applied_epoch(self) -> int:
-        """It never falls, unlike the promised epoch, which may never begin."""
+        """The epoch of the last applied entry. A later one that was promised may never begin."""
         return self._core.state.position.epoch
 
     def status(self) -> Status:
         return describe(self._member, self._core.state, self._core.runner.peer_addresses())
+
+    def list_for(self, secret: bytes) -> list[MemberStatus]:
+        """Anyone may ask, but the peer addresses are shown only to a caller who has access."""
+        self.require_membership()
+        authenticator, members = self._core.node.authenticator, self.status().members
+        if authenticator.is_on and not authenticator.find(secret):
+            return [replace(member, peer=None) for member in members]
+        return members
 
     def progress(self) -> LogStatus:
         applied, history_bytes = self._member.applied, self._core.state.keys.counters.history_bytes

@@ -22,7 +22,7 @@ class Service(Core):
         self.keys = KeyService(self)
         self.transactions = TransactionService(self, self.keys)
         self.leases = LeaseService(self)
-        self.locks = LockService(self)
+        self.locks = LockService(self, self.leases)
         self.watches = WatchService(self)
         self.members = MemberService(self)
         self.sessions = SessionService(self, self.members)

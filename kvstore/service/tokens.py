@@ -11,7 +11,7 @@ from kvstore.service.core import Core
 from kvstore.state.access import AccessToken
 from kvstore.state.results import Outcome
 
-_BRIEF_MS = 800  # Probes commonly give up after a second.
+_PROBE_TIMEOUT_MS = 800  # Probes commonly give up after a second.
 _CONFIRMATION_MS_MAX = 1000
 
 
@@ -41,8 +41,8 @@ class TokenService:
         token_hash = sha256(secret).digest()
         self._waiting += 1
         try:
-            patience_ms = 1000 * limits.TIMEOUT_S_DEFAULT if touches_keys else _BRIEF_MS
-            await self._learn_all_tokens(token_hash, patience_ms)
+            timeout_ms = 1000 * limits.TIMEOUT_S_DEFAULT if touches_keys else _PROBE_TIMEOUT_MS
+            await self._learn_all_tokens(token_hash, timeout_ms)
         except Unavailable:
             if not touches_keys and self._authenticator.awaits_seeding(token_hash):
                 # The operator must be able to see why a new cluster does not come up.
@@ -77,7 +77,7 @@ class TokenService:
         return await self._core.write(context, command)
 
     async def _unconfirmed(self, context: RequestContext) -> list[int]:
-        """Wait for the members that can be heard. One that is down or cut off delays nothing."""
+        """Wait briefly for the reachable members to apply a revocation. Returns the rest."""
         index, now_ms = self._authenticator.committed, self._core.runner.now_ms
         deadline_ms = min(context.deadline_ms, now_ms() + _CONFIRMATION_MS_MAX)
         while any((behind := self._authenticator.unconfirmed(index)).values()):
@@ -86,15 +86,15 @@ class TokenService:
             await self._core.next_tick()
         return list(behind)
 
-    async def _learn_all_tokens(self, token_hash: bytes, patience_ms: float) -> None:
+    async def _learn_all_tokens(self, token_hash: bytes, timeout_ms: float) -> None:
         now_ms = self._core.runner.now_ms
-        deadline_ms = now_ms() + patience_ms
-        # Word that tokens are needed can come before the first of them, which this may be.
+        deadline_ms = now_ms() + timeout_ms
+        # A node can learn that tokens are needed before it has the first, which may be this one.
         while not self._authenticator.is_seeded or self._authenticator.awaits_seeding(token_hash):
             if now_ms() >= deadline_ms:
                 raise Unavailable("the admin token is not stored yet; that takes a majority")
             await self._core.next_tick()
-        if await self._core.read_index(max(deadline_ms, now_ms() + _BRIEF_MS)):
+        if await self._core.read_index(max(deadline_ms, now_ms() + _PROBE_TIMEOUT_MS)):
             raise Unavailable(
                 "this node does not know the access token, and could not ask a majority in time"
             )

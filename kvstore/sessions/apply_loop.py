@@ -59,9 +59,9 @@ class SessionApplyLoop:
         self.id_window = WriteIdWindow(member, settings.write_id_ms)
         self.writers = Writers(member.context, member.causal, self.id_window)
         self._syncing: Delivered | None = None
-        self._newest: Delivered | None = None  # Spares reading it back.
+        self._newest: Delivered | None = None  # The last record, kept to save reading it back.
         self._durable = self._recover()
-        self._readable_from = self._durable  # Before this record, the state is older than it was.
+        self._readable_from = self._durable  # Reads wait until the replay reaches this record.
         self.id_window.learn(self.state)
         self._applying: Iterator[int] | None = None
         self._merge_index: int | None = None
@@ -80,12 +80,12 @@ class SessionApplyLoop:
 
     @property
     def shown(self) -> Vector:
-        """Covers everything that a read can have seen so far, in a state since replaced too."""
+        """Covers all that a read can have seen so far, also before a restart or a merge."""
         replayed = self.state.saved.index >= self._readable_from
         return self.state.shown if replayed else self._causal.vector
 
     def has(self, vector: Vector) -> bool:
-        """A merge can make this false again, so read in the same step as you ask."""
+        """Whether all that `vector` covers is applied. Read at once: a merge can undo that."""
         saved = self.state.saved
         if saved.index < self._readable_from:
             return False
@@ -203,7 +203,7 @@ class SessionApplyLoop:
                     break
             else:
                 self._applying = None
-        self.id_window.learn(state)  # Before any write can follow a restart's replay.
+        self.id_window.learn(state)  # After a restart, no write may come before this.
         if work and self._readers:
             self._wake_readers()
         return work >= SLICE

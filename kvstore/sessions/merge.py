@@ -2,10 +2,10 @@
 
 A version that both sides have is kept. One that only one side has was either never seen by the
 other, and is kept, or is covered by the other's vector, and so was removed there. The other side
-may also have removed another copy of it, and then it has the version's id among its graves.
+may also have removed another copy of it, and then it has a tombstone for the version's id.
 
 The result keeps our place in our own log. Replaying the log from there, as after a crash, adds
-whatever this node delivered in the meantime; so it serves all through a merge.
+whatever this node delivered in the meantime. So the node can go on serving during a merge.
 """
 
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class Merge:
         self._start = b""  # Everything below this has been merged.
 
     def feed(self, table: str, rows: Rows) -> Iterator[Changes]:
-        """Take the peer's rows in order, `meta` and `graves` first, and give rows of the result."""
+        """Take the peer's rows in order, with `sessions` last, and give rows of the result."""
         if table == "meta" and rows:
             self._theirs = decode_saved(rows[b"saved"])
         elif table == "graves" and rows:

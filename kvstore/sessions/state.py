@@ -2,7 +2,7 @@
 
     sessions[length, session, key] -> its versions, the winner first
     expiries[time, hash]           -> that row's key, for each version with a `ttl`
-    graves[time, hash]             -> that row's key, for each removed version that had an id
+    graves[time, hash]             -> that row's key: the tombstone of a removed version's id
 
 These are stored as arrays, so the order of fields is part of the disk format. The fields that came
 with feature level 2 are left out where they are not used, so level 1 stores none of them.
@@ -39,7 +39,7 @@ class Promise(Struct, array_like=True):
     """Its sender takes no more ids with a time up to `until_ms`."""
 
     until_ms: int
-    slots: list[int]  # The members' disks. It takes no more messages from those that came before.
+    slots: list[int]  # The members' disks. The sender takes no more messages from earlier ones.
 
 
 class Writes(Struct, array_like=True, gc=False):
@@ -79,6 +79,8 @@ class Version(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Saved(Struct, omit_defaults=True):
+    """What is stored beside the rows."""
+
     index: int = 0  # Of the last log record that was applied.
     vector: Vector = field(default_factory=dict)
     hlc: int = 0
@@ -149,7 +151,7 @@ class SessionState:
         return decode_versions(row) if row else []
 
     def each(self, places: Range) -> Iterator[tuple[bytes, list[Version]]]:
-        """Rows are fetched ahead in chunks, so look at `shown` only after the last."""
+        """Rows are fetched ahead in chunks, so read `shown` only after the last row."""
         return ((place, decode_versions(row)) for place, row in self._rows.items(places))
 
     def apply(self, message: Stamped) -> Steps[None]:
@@ -191,7 +193,7 @@ class SessionState:
         return any(self._tombstone_rows.scan(times, False, 1))
 
     def forget(self, until_ms: int, limit: int) -> Steps[None]:
-        """Free the graves of writes that no more copies can come of."""
+        """Free the tombstones of writes of which no more copies can arrive."""
         for time_ms, number, _ in (yield from self.tombstones.due(until_ms, limit)):
             self.tombstones.remove(time_ms, number)
             yield 1
@@ -204,6 +206,7 @@ class SessionState:
     def _replace(
         self, place: bytes, old: list[Version], context: Vector, new: Version | None = None
     ) -> None:
+        """Remove the versions that `context` covers, and add `new` unless it was removed before."""
         kept = []
         for version in old:
             if new and new.id and new.id == version.id:

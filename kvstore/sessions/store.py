@@ -1,6 +1,6 @@
 """Read and write this node's copy of the sessions. None of it needs another node.
 
-Wait with `reach` for a request's token and context; then read, or write.
+Wait with `reach` for a request's causal position and context; then read, or write.
 """
 
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class SessionStore:
         self._apply_loop = apply_loop
         self.has = apply_loop.has
         self.reach = apply_loop.reach
-        self._in_flight: dict[bytes, list[int]] = {}  # By place: sizes of versions on their way.
+        self._in_flight: dict[bytes, list[int]] = {}  # By place: sizes of unanswered writes.
 
     @property
     def shown(self) -> Vector:
@@ -49,7 +49,7 @@ class SessionStore:
 
     @property
     def takes_ids(self) -> bool:
-        """Whether all members know write ids. A node whose log lags takes a peer's word for it."""
+        """Whether all members know write ids. If our log lags, a peer's heartbeat tells us."""
         member = self._member
         return member.context.level >= levels.NEWEST or any(
             heartbeat.membership.level >= levels.NEWEST
@@ -101,7 +101,7 @@ class SessionStore:
         return [version for version in versions if not 0 < version.expires_ms <= past_ms]
 
     def _check_id(self, write: Write) -> None:
-        if not self.has({}):  # Its own promises may be in the part that is still to come.
+        if not self.has({}):  # This node's own promises may be in the part not yet replayed.
             raise Unavailable("this node is replaying its sessions' log")
         if not self._member.discipline.has_had_time:  # It could take an id that is forgotten.
             raise Unavailable("this node is new, and has yet to learn the cluster's time")

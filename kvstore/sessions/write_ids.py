@@ -7,7 +7,7 @@ relayed, so whoever has applied all the members' promises has also applied every
 
 Invariant: an id is forgotten only when no further copy of its write can arrive. Clocks decide
 only when promises are made, and a node keeps its promise whatever its clock does later.
-A disk that is newer than the promises takes no id until it has had the cluster's time.
+A disk that is newer than the promises takes no id until it has learned the cluster's time.
 Not provided: any forgetting while a member is away. The ids wait on disk until it returns or is
 removed.
 """
@@ -45,7 +45,7 @@ class WriteIdWindow:
         return min(each.until_ms if each and each.slots == slots else 0 for each in promises)
 
     def next_promise(self, state: SessionState) -> Promise | None:
-        """The promise that this node's graves or its peers wait for, if it has yet to be made."""
+        """The promise that our tombstones or our peers wait for, if it is yet to be made."""
         causal = self._member.causal
         if not (slots := causal.slots()) or causal.slot is None:
             return None

@@ -55,7 +55,7 @@ class Writers:
         self.queue.append((write, deadline_ms, waiter))
 
     def stamp_next(self, seen_hlc: int) -> None:
-        """Make a message of what waits. Call it only when the log can take one at once."""
+        """Make a message of what waits. Call it only when the log is not syncing."""
         context, causal = self._context, self._causal
         if (slot := causal.slot) is None:
             return
@@ -82,7 +82,9 @@ class Writers:
             waiting.append((deadline_ms, waiter))
             size += len(write.value or b"")
             if write.value is None and not key_of(write.place):
-                break  # Reads run during this one, and their contexts cover the whole message.
+                # Reads can run while a whole session is being deleted, and their contexts cover
+                # the whole message. So no write may follow such a delete in its message.
+                break
         message = causal.hold_back.stamp(slot, encode_writes(self._hlc, writes, self.promise))
         self.promise = None
         self._bytes += len(message.payload) - size

@@ -1,6 +1,7 @@
 """The opaque strings that clients hand back: `KV-Token`, `KV-Context`, and cursors.
 
-They name their cluster, so that a revision of one is never mistaken for a revision of another.
+A `KV-Token` holds a causal position, and has nothing to do with access tokens. Each string names
+its cluster, so that a revision of one is never mistaken for a revision of another.
 """
 
 import re
@@ -41,7 +42,7 @@ def write_position(cluster: int, revision: int, vector: Vector) -> bytes:
 
 
 def parse_position(text: str, what: str = "KV-Token") -> tuple[int, CausalPosition]:
-    """A token, and the cluster that it is from."""
+    """The cluster that a position is from, and the position."""
     if not (match := _SHAPE.fullmatch(text)):
         raise InvalidRequest(f"{what} {quoted(text)} is not one that a reply gave")
     slots = (slot.partition("-") for slot in match[3].split(".")[1:])

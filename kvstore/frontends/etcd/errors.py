@@ -24,7 +24,7 @@ class Code(IntEnum):
     UNAUTHENTICATED = 16
 
 
-# The first that fits. With no text of etcd's, ours stands, as it says more.
+# The first that fits is used. Where etcd's text is empty we keep ours, which says more.
 _KINDS: list[tuple[type[KVError], Code, str]] = [
     (errors.LeaseNotFound, Code.NOT_FOUND, "requested lease not found"),
     (errors.HistoryTrimmed, Code.OUT_OF_RANGE, "mvcc: required revision has been compacted"),

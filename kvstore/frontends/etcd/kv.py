@@ -1,5 +1,6 @@
-"""etcd's requests on keys as our operations, whichever encoding they came in."""
+"""etcd's requests on keys and leases as our operations, whichever encoding they came in."""
 
+import secrets
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import Protocol
@@ -45,6 +46,11 @@ def with_options(put: ops.Put, lease: int, ignore_lease: bool, ignore_value: boo
 def with_previous(span: Span, write: ops.Operation) -> ops.Txn:
     """For `prev_kv`: its first result has the keys as they were, and its second is the write's."""
     return ops.Txn([], [ops.Scan(span), write])
+
+
+def new_grant(ttl_s: int, chosen_id: int = 0) -> ops.Grant:
+    # Far from the small numbers that programs choose, and that our own API counts through.
+    return ops.Grant(1000 * ttl_s, chosen_id or 1 << 62 | secrets.randbits(62))
 
 
 class Writes(Protocol):

@@ -2,12 +2,7 @@
 
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
-from kvstore.api.errors import (
-    ConditionFailed,
-    InvalidRequest,
-    KeyNotFound,
-    quoted,
-)
+from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quoted
 from kvstore.api.rest import positions, replies, requests
 from kvstore.api.rest.positions import Cursor
 from kvstore.frontends.rest import encoding, exchange, inputs

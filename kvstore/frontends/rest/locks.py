@@ -48,7 +48,7 @@ async def acquire_lock(service: Service, request: Request, name: bytes) -> Respo
     try:
         outcome = await service.locks.acquire(context, acquire, idempotency_key_of(request))
     finally:
-        request.began_s += context.queued_ms / 1000  # It says nothing of how fast this node is.
+        request.began_s += context.queued_ms / 1000  # The wait is no part of the node's latency.
     return await exchange.respond(service, seen, outcome)
 
 

@@ -5,16 +5,9 @@ from collections.abc import AsyncGenerator
 from typing import NoReturn, Protocol
 
 from kvstore.api import operations as ops
-from kvstore.api.errors import (
-    InvalidRequest,
-)
+from kvstore.api.errors import InvalidRequest
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.rest.inputs import (
-    NoOptions,
-    ReadOptions,
-    parse,
-    query_of,
-)
+from kvstore.frontends.rest.inputs import NoOptions, ReadOptions, parse, query_of
 from kvstore.frontends.route import Routes, Rule
 from kvstore.metrics.measures import Metric, gauge
 from kvstore.net.http1.request import Request
@@ -26,7 +19,6 @@ from kvstore.service.service import Service
 _METRICS_TYPE = b"Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
 _BACKUP_TIMEOUT_S = 60
 _STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.
-_one_scrape = Semaphore(1)  # Scrapes must not take the threads that the disk needs.
 
 
 class Process(Protocol):
@@ -37,19 +29,27 @@ class Process(Protocol):
     def fail(self, error: BaseException) -> NoReturn: ...
 
 
-routes = Routes[Process]()
+class Host:
+    """The process, and the limits that keep these routes from taking the disk's threads."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.one_scrape, self.one_document = Semaphore(1), Semaphore(1)
+
+
+routes = Routes[Host]()
 
 
 @routes.add("GET /metrics", Rule.TOKEN, "Give metrics for Prometheus", {"text/plain": str})
-async def metrics(process: Process, request: Request, _: bytes) -> Response:
+async def metrics(host: Host, request: Request, _: bytes) -> Response:
     parse(query_of(request), NoOptions)
     server = request.connection.server
-    async with _one_scrape:
+    async with host.one_scrape:
         measured = [
             *server.metrics.measure(),
             gauge("connections", "Client connections that are open.", len(server.connections)),
             gauge("connections_max", "How many this node accepts.", server.connections_max),
-            *process.measure(),
+            *host.process.measure(),
         ]
         return Response(200, _METRICS_TYPE, await in_task(asyncio.to_thread(_to_text, measured)))
 
@@ -57,18 +57,18 @@ async def metrics(process: Process, request: Request, _: bytes) -> Response:
 @routes.add("GET /v1/backup", Rule.ADMIN, "Stream a backup file",
             {"application/octet-stream": None}, query=(ReadOptions,), unused=("consistency",),
             defaults=(("timeout", _BACKUP_TIMEOUT_S),))  # fmt: skip
-async def backup(process: Process, request: Request, _: bytes) -> None:
+async def backup(host: Host, request: Request, _: bytes) -> None:
     options = parse({"timeout": str(_BACKUP_TIMEOUT_S)} | query_of(request), ReadOptions)
     if options.consistency != "linearizable":
         raise InvalidRequest("a backup is always linearizable")
     connection, context = request.connection, context_of(request)
-    pieces = process.stream_backup(options.timeout)
+    pieces = host.process.stream_backup(options.timeout)
     try:
         piece = None if request.method == b"HEAD" else await in_task(_next(pieces))
-        process.service.check_token(context)  # The first piece comes after a read barrier.
+        host.process.service.check_token(context)  # The first piece comes after a read barrier.
         connection.open_stream(CONTENT_TYPES[ops.ValueType.BYTES], _STALL_S)
         while piece is not None and connection.is_open:
-            process.service.check_token(context)
+            host.process.service.check_token(context)
             connection.send(piece)
             while connection.blocked:
                 await connection.change()

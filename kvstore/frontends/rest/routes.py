@@ -1,4 +1,4 @@
-"""All the routes that go to the service, and the one that describes them."""
+"""All our routes: those that go to the service, and those that need the process."""
 
 import asyncio
 from functools import cache
@@ -22,7 +22,6 @@ from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON, Response
 from kvstore.net.scheduler import in_task
-from kvstore.service.futures import Semaphore
 from kvstore.service.service import Service
 
 routes = Routes[Service]()
@@ -30,17 +29,17 @@ for _part in keys, transactions, watches, history, leases, locks, sessions, memb
     routes += _part.routes
 routes += dashboard.routes
 
-_one_build = Semaphore(1)
+host_routes = Routes[process.Host](process.routes)
 
 
-@routes.add("GET /openapi.json", Rule.PUBLIC, "Describe this API", {"application/json": dict})
-async def openapi(service: Service, request: Request, _: bytes) -> Response:
+@host_routes.add("GET /openapi.json", Rule.PUBLIC, "Describe this API", {"application/json": dict})
+async def openapi(host: process.Host, request: Request, _: bytes) -> Response:
     parse(query_of(request), NoOptions)
-    async with _one_build:
+    async with host.one_document:
         return Response(200, JSON, await in_task(asyncio.to_thread(_document)))
 
 
-DESCRIBED = [*routes, *process.routes]
+DESCRIBED = [*routes, *host_routes]
 
 
 @cache

@@ -8,13 +8,7 @@ from urllib.parse import unquote_to_bytes
 from msgspec import UNSET, Meta
 
 from kvstore.api import limits
-from kvstore.api.errors import (
-    InvalidRequest,
-    KeyNotFound,
-    MistimedWrite,
-    TooLarge,
-    quoted,
-)
+from kvstore.api.errors import InvalidRequest, KeyNotFound, MistimedWrite, TooLarge, quoted
 from kvstore.api.rest import positions, replies, requests
 from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.contexts import context_of

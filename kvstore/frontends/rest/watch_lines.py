@@ -42,7 +42,7 @@ class Format(Enum):
         return self._start + replies.encode(replies.Error.of(error)) + self._end
 
     def line(self, revision: int, events: list[bytes]) -> bytes:
-        return self._opening(revision) + b",".join(events) + self._closing(revision)
+        return b"".join((self._opening(revision), b",".join(events), self._closing(revision)))
 
     def _lines(self, message: Message) -> bytes:
         by_revision: dict[int, list[bytes]] = {} if message.events else {message.revision: []}

@@ -2,10 +2,7 @@
 
 from contextlib import suppress
 
-from kvstore.api.errors import (
-    Unauthenticated,
-    quoted,
-)
+from kvstore.api.errors import Unauthenticated, quoted
 from kvstore.frontends.contexts import secret_of
 from kvstore.frontends.etcd.errors import Code, refusal
 from kvstore.frontends.etcd.gateway import forms, shapes
@@ -24,16 +21,14 @@ async def version(service: Service, request: Request, _: bytes) -> Response:
 
 
 async def members(service: Service, request: Request, _: bytes) -> Response:
-    """Clients ask this before they authenticate, so strangers get all but the peer ports."""
+    """Clients ask this before they authenticate."""
     await request.read(_PUBLIC_BYTES_MAX)
-    service.members.require_membership()
-    trusted = not service.tokens.are_required or service.tokens.find(secret_of(request))
     members = []
-    for member in service.members.status().members:
+    for member in service.members.list_for(secret_of(request)):
         shown = {
             "ID": str(member.id),
             "name": f"node{member.id}",
-            "peerURLs": trusted and member.peer and [f"tcp://{member.peer}"],
+            "peerURLs": member.peer and [f"tcp://{member.peer}"],
             "clientURLs": member.url and [member.url],
         }
         members.append({name: value for name, value in shown.items() if value})

@@ -1,11 +1,8 @@
 """`/v3/lease`. The leases are those of our own API."""
 
-import secrets
-
 import orjson
 from msgspec import Raw
 
-from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.errors import ConditionFailed, LeaseNotFound
 from kvstore.frontends.contexts import context_of
@@ -13,6 +10,7 @@ from kvstore.frontends.etcd.errors import Code, refusal, result_of
 from kvstore.frontends.etcd.gateway import forms, shapes
 from kvstore.frontends.etcd.gateway.shapes import Json, respond
 from kvstore.frontends.etcd.gateway.txns import lease_in
+from kvstore.frontends.etcd.kv import new_grant
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import JSON, Response
 from kvstore.service.service import Service
@@ -29,16 +27,9 @@ async def grant(service: Service, request: Request, _: bytes) -> Response:
         raise refusal("too large lease TTL", Code.OUT_OF_RANGE)
     if chosen < 0:
         raise refusal("a lease's ID must not be negative")
-    lease = await new_lease(service, request, ttl_s, chosen)
-    return respond(service, {"ID": str(lease), "TTL": str(ttl_s)})
-
-
-async def new_lease(service: Service, request: Request, ttl_s: int, chosen: int = 0) -> int:
-    # Far from the small numbers that programs choose, and that our own API counts through.
-    lease = chosen or 1 << 62 | secrets.randbits(62)
-    outcome = await service.leases.grant(context_of(request), ops.Grant(1000 * ttl_s, lease))
-    result_of(outcome, _ON_GRANT)
-    return lease
+    lease = new_grant(ttl_s, chosen)
+    result_of(await service.leases.grant(context_of(request), lease), _ON_GRANT)
+    return respond(service, {"ID": str(lease.id), "TTL": str(ttl_s)})
 
 
 async def revoke(service: Service, request: Request, _: bytes) -> Response:
@@ -75,12 +66,7 @@ async def time_to_live(service: Service, request: Request, _: bytes) -> Response
 
 async def leases(service: Service, request: Request, _: bytes) -> Response:
     forms.read(await request.read())
-    found: list[bytes] = []
-    rest: ops.Range | None = ops.Range(b"", ops.END)
-    while rest:  # Only the first page needs a read barrier.
-        context = context_of(request, causal_from=0 if found else None)
-        page, rest = await service.leases.list_all(context, rest, limits.PAGE_ENTRIES_MAX)
-        found += [b'{"ID":"%d"}' % lease.id for lease in page]
+    found = [b'{"ID":"%d"}' % lease for lease in await service.leases.all_ids(context_of(request))]
     return respond(service, {"leases": Raw(b"[%s]" % b",".join(found))} if found else {})
 
 

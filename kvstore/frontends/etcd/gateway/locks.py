@@ -4,18 +4,14 @@ import re
 
 from kvstore.api import limits
 from kvstore.api import operations as ops
-from kvstore.api.errors import (
-    LeaseNotFound,
-    LockBusy,
-    TooLarge,
-)
+from kvstore.api.errors import LeaseNotFound, TooLarge
 from kvstore.api.rest import requests
 from kvstore.frontends.contexts import context_of
 from kvstore.frontends.etcd.errors import Code, refusal, result_of
 from kvstore.frontends.etcd.gateway import forms, shapes
-from kvstore.frontends.etcd.gateway.leases import new_lease
 from kvstore.frontends.etcd.gateway.shapes import respond
 from kvstore.frontends.etcd.gateway.txns import lease_in
+from kvstore.frontends.etcd.kv import new_grant
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
 from kvstore.service.service import Service
@@ -30,20 +26,17 @@ async def lock(service: Service, request: Request, _: bytes) -> Response:
     name, lease = forms.data(form, "name"), lease_in(form, "lease")
     if len(name) > _NAME_BYTES_MAX:
         raise TooLarge(f"a lock's name is at most {_NAME_BYTES_MAX} bytes")
-    request.caller.check_update(requests.check_key(name, "lock's name"))  # Before it gets a lease.
-    lease = lease or await new_lease(service, request, _TTL_S)
-    acquire = ops.Acquire(name, lease, wait_ms=1000 * limits.LOCK_WAIT_S_MAX, marked=True)
-    while True:
-        context = context_of(request)
-        try:
-            result_of(await service.locks.acquire(context, acquire))
-        except LockBusy:
-            continue  # Our waits have an end, and etcd's have none.
-        except LeaseNotFound:
-            raise refusal("requested lease not found", Code.UNKNOWN) from None
-        finally:
-            request.began_s += context.queued_ms / 1000
-        return respond(service, {"key": shapes.base64(ops.mark_of(name, lease))})
+    grant = None if lease else new_grant(_TTL_S)
+    lease, wait_ms = grant.id if grant else lease, 1000 * limits.LOCK_WAIT_S_MAX
+    acquire = ops.Acquire(requests.check_key(name, "lock's name"), lease, 0, wait_ms, marked=True)
+    context = context_of(request)
+    try:
+        result_of(await service.locks.acquire_without_limit(context, acquire, grant))
+    except LeaseNotFound:
+        raise refusal("requested lease not found", Code.UNKNOWN) from None
+    finally:
+        request.began_s += context.queued_ms / 1000  # The wait is no part of the node's latency.
+    return respond(service, {"key": shapes.base64(ops.mark_of(name, lease))})
 
 
 async def unlock(service: Service, request: Request, _: bytes) -> Response:
