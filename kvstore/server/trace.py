@@ -51,7 +51,7 @@ class Trace:
         self._path: Path | None = path
         self._member = member
         self._peers = peers
-        self._vector = _resume(path, member.context.id)
+        self._vector = _resume(path, member.id)
         self._recorded: tuple[str, int, int | None] | None = None
         self.observe()
 
@@ -69,10 +69,10 @@ class Trace:
 
     def observe(self) -> None:
         """Write a line if the role has changed since the last."""
-        member, node = self._member, self._member.context.id
+        member, node = self._member, self._member.id
         state = role_of(member), member.log.hard_state.epoch, member.bully.primary
         # A new node's first line would have no causes, and so double the number of cuts.
-        is_new = not (member.log.hard_state.cluster or node in self._vector)
+        is_new = not (member.cluster or node in self._vector)
         if state == self._recorded or is_new or not self._path:
             return
         vector = self._vector | {node: self._vector.get(node, 0) + 1}

@@ -112,7 +112,7 @@ class Core:
     async def reach(self, revision: int, deadline_ms: float) -> None:
         """Wait until this node has applied a revision. It asks no other node."""
         waiters = self._apply_loop.revision_waiters
-        if waiters.size >= self._member.context.timers.waiters_max:
+        if waiters.size >= self._member.timers.waiters_max:
             raise error_for(Failure.OVERLOADED)
         if not self.cluster:
             raise error_for(Failure.UNAVAILABLE)

@@ -16,7 +16,7 @@ from kvstore_cluster import levels
 
 def as_joined(core: Core, caller: Caller, batch: Batch, idempotency_key: bytes) -> Batch:
     """It stays plain while some member is too old, or if it would write nothing."""
-    if core.node.member.context.level < levels.NEWEST:
+    if core.node.member.level < levels.NEWEST:
         return batch
     operations = batch.operations
     if not _passes_whole(core, caller, batch):

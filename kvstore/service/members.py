@@ -27,7 +27,7 @@ class MemberService:
 
     @property
     def node_id(self) -> int:
-        return self._member.context.id
+        return self._member.id
 
     @property
     def applied_epoch(self) -> int:
@@ -63,7 +63,7 @@ class MemberService:
             raise error_for(failure)
 
     async def add_member(self, context: RequestContext, add: Add, its_level: int) -> Membership:
-        if its_level < (level := self._member.context.level):
+        if its_level < (level := self._member.level):
             raise InvalidRequest(
                 f"the cluster is at feature level {level}, which the release of node {add.node} "
                 "cannot follow; upgrade that node first"
@@ -80,7 +80,7 @@ class MemberService:
     def require_level(self, what: str) -> None:
         """Refuse a feature of this release until the whole cluster has it."""
         member = self._member
-        if member.context.level >= levels.NEWEST:
+        if member.level >= levels.NEWEST:
             return
         reasons = []
         for node in member.detector.below_level(levels.NEWEST):

@@ -12,10 +12,9 @@ from kvstore_cluster.messages import Coordinator, Envelope
 def start(path, node=1):
     member = Fake(
         id=node,
-        context=Fake(id=node),
         is_voter=True,
         cluster=7,
-        log=Fake(hard_state=Fake(cluster=7, epoch=1)),
+        log=Fake(hard_state=Fake(epoch=1)),
         bully=Fake(primary=None),
         leading=None,
     )

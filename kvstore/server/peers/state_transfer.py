@@ -46,7 +46,7 @@ class StateTransfer:
     async def _copy_keys(self, peer: int) -> None:
         log.info("too far behind for the log: copying the state of node %d", peer)
         if await self._ordered.replace(self._receive(frames.STATE, peer)):
-            log.info("copied the state, at revision %d", self._node.apply_loop.machine.revision)
+            log.info("copied the state, at revision %d", self._node.state.revision)
 
     async def _merge_sessions(self, peer: int) -> None:
         log.info("too far behind on sessions: merging with those of node %d", peer)
