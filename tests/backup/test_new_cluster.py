@@ -24,7 +24,7 @@ def put(rig, key, idempotency_key=b""):
 
 def rows(machine):
     heads = machine.keys.scan(EVERYTHING, machine.revision, False, 100)[0]
-    live = {key: head for key, head in heads.items() if decode_head(head).version}
+    live = {key: decode_head(head) for key, head in heads.items() if decode_head(head).version}
     return live, [list(machine.tables.open(name).items(EVERYTHING)) for name in INDEXES]
 
 
