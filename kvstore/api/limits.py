@@ -49,7 +49,7 @@ LINE_BYTES_MAX = 8190  # Of a request's path and query, and of each header.
 HEADERS_MAX, HEAD_BYTES_MAX = 128, 64 * 1024
 CONNECTIONS_MAX = 120_000  # To one node, if it may open that many files.
 REQUESTS_BYTES_MAX, REPLIES_BYTES_MAX = 64 * MIB, 128 * MIB  # Of all in progress on one node.
-STALL_S, CROWDED_STALL_S = 10, 2  # For the next 16 KiB of a request, or to take any of a reply.
+STALL_S, OVERLOADED_STALL_S = 10, 2  # To send 16 KiB more of a request, or take any of a reply.
 IDLE_S = 3600
 
 TIMEOUT_S_DEFAULT = 5

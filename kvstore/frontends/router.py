@@ -9,15 +9,17 @@ import lmdb
 
 from kvstore.api import paths
 from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, Unauthenticated, quoted
+from kvstore.auth.caller import ANYONE
 from kvstore.frontends.contexts import secret_of
 from kvstore.frontends.etcd.gateway import routes as etcd
 from kvstore.frontends.origin_check import OriginCheck
+from kvstore.frontends.responses import error_response
 from kvstore.frontends.rest import exchange
 from kvstore.frontends.rest import process as process_routes
 from kvstore.frontends.rest import routes as rest
 from kvstore.frontends.route import Route, Rule
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import Response, error_response
+from kvstore.net.http1.response import Response
 from kvstore.storage.errors import Damaged
 
 log = logging.getLogger("kvstore")
@@ -39,7 +41,7 @@ class Router:
         self._add(etcd.routes, process.service)
 
     async def handle(self, request: Request) -> Response | None:
-        route = None
+        route, request.caller = None, ANYONE
         stem, methods = self._look_up(request.path)
         try:
             self._check_origin(request, needs_token := self._tokens.are_required)

@@ -26,9 +26,9 @@ from kvstore.server.disk.disk import Disk
 from kvstore.server.peers.connections import PeerConnections
 from kvstore.server.peers.frames import Greeting
 from kvstore.server.peers.links import PeerLinks
-from kvstore.server.peers.state_transfer import StateTransfer
 from kvstore.server.process_metrics import ProcessMetrics
 from kvstore.server.settings import Settings, SettingsError
+from kvstore.server.state_transfer import StateTransfer
 from kvstore.server.trace import Trace
 from kvstore.service.service import Service
 from kvstore.storage.errors import StorageError

@@ -15,8 +15,10 @@ import uvloop
 from kvstore.api.addresses import Address
 from kvstore.api.errors import InvalidRequest
 from kvstore.api.version import __version__
+from kvstore.frontends.responses import error_response
 from kvstore.frontends.router import Router
-from kvstore.net.http1.response import STARTS, error_response
+from kvstore.net.http1.protocol import HttpProtocol
+from kvstore.net.http1.response import STARTS
 from kvstore.net.http1.server import Server
 from kvstore.net.tls import TlsEndpoint, TlsTransport
 from kvstore.server.disk.disk import Disk
@@ -56,8 +58,9 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
-    http = Server(Router(driver, settings.host_names).handle)
-    clients = await _listen_with_copies(_for_clients(http, settings), settings.listen)
+    http, router = Server(), Router(driver, settings.host_names)
+    new_connection = partial(HttpProtocol, http, router.handle, error_response)
+    clients = await _listen_with_copies(_for_clients(new_connection, settings), settings.listen)
     try:
         await _listen(driver.peers.accept, settings.peer_address)
     except SettingsError as error:
@@ -84,6 +87,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
 
 
 def _for_clients(http: _Factory, settings: Settings) -> _Factory:
+    """Add TLS, if the node has it. A client that sends plain HTTP is then told to use HTTPS."""
     if not (certificates := settings.certificates):
         return http
     refusal = error_response(InvalidRequest("this port uses TLS: start the URL with https://"))

@@ -5,6 +5,7 @@ import gc
 import socket
 import time
 import weakref
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -12,7 +13,9 @@ import uvloop
 
 from kvstore.api import limits
 from kvstore.api.errors import KVError
-from kvstore.net.http1.response import Response, error_response
+from kvstore.frontends.responses import error_response
+from kvstore.net.http1.protocol import HttpProtocol
+from kvstore.net.http1.response import Response
 from kvstore.net.http1.server import Server
 from kvstore.net.scheduler import Scheduler
 from kvstore.service.futures import Future, Semaphore, pause
@@ -29,7 +32,7 @@ async def handle(request):
     except KVError as error:
         return error_response(error)
     if request.path == b"/stream":
-        request.connection.open_stream(b"")
+        request.open_stream(b"")
         request.connection.send(bytes(LARGE))
         while request.connection.is_open:
             await request.connection.change()
@@ -77,10 +80,12 @@ async def reply(reader):
 
 def with_server(test):
     async def run():
-        server = Server(handle)
+        server = Server()
+        factory = partial(HttpProtocol, server, lambda it: rig.handle(it), error_response)
         server._timer.cancel()
-        listener = await asyncio.get_running_loop().create_server(server, "127.0.0.1", 0)
+        listener = await asyncio.get_running_loop().create_server(factory, "127.0.0.1", 0)
         rig = Rig(server, listener.sockets[0].getsockname()[1])
+        rig.handle = handle
         async with asyncio.timeout(60):
             await test(rig)
             for writer in rig.writers:
@@ -139,7 +144,7 @@ async def test_past_the_bound_uploads_get_429_and_small_requests_go_on(rig):
     status, head, _ = await rig.ask(put(LARGE))
     assert status == 429 and b"Retry-After" in head
     assert (await rig.ask(put(100)))[0] == 200
-    rig.let_pass(limits.CROWDED_STALL_S + 1)
+    rig.let_pass(limits.OVERLOADED_STALL_S + 1)
     await rig.until(lambda: not rig.server.memory.requests_overflow)
     assert (await rig.ask(put(50 * KIB)))[0] == 200
 
@@ -169,7 +174,7 @@ async def test_a_stream_may_stall_until_its_memory_is_needed(rig):
 async def test_a_connection_too_many_gets_429_and_idle_ones_make_room(rig):
     rig.server.connections_max = 2
     assert [(await rig.ask(get(1)))[0] for _ in range(3)] == [200, 200, 429]
-    rig.let_pass(limits.CROWDED_STALL_S + 1)
+    rig.let_pass(limits.OVERLOADED_STALL_S + 1)
     await rig.until(lambda: not rig.server.connections)
     assert (await rig.ask(get(1)))[0] == 200
 
@@ -182,7 +187,7 @@ async def test_any_number_of_requests_may_be_sent_ahead_and_few_are_parsed_ahead
         waiting.append(len(request.connection._parser.requests))
         return await handle(request)
 
-    rig.server.handle = counting
+    rig.handle = counting
     reader = await rig.send((put(100 * KIB) + (get(1) + get(2)) * 1000) * 2)
     bodies = [(await reply(reader))[2] for _ in range(4002)]
     assert bodies == [b"102400", *[bytes(1), bytes(2)] * 1000] * 2

@@ -1,15 +1,18 @@
 """A write that has lain in the sockets of a suspended node is not applied when the node wakes."""
 
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from kvstore.api.errors import Unavailable
+from kvstore.frontends.responses import error_response
 from kvstore.frontends.rest.inputs import idempotency_key_of
 from kvstore.net import suspend_detector
 from kvstore.net.http1 import connection
-from kvstore.net.http1.response import Response, error_response
+from kvstore.net.http1.protocol import HttpProtocol
+from kvstore.net.http1.response import Response
 from kvstore.net.http1.server import Server
 
 
@@ -31,8 +34,9 @@ def test_a_keyed_write_from_before_a_long_pause_is_refused(monkeypatch, paused_s
         return int((await reader.readuntil(b"\r\n\r\n")).split()[1])
 
     async def story():
-        server = Server(handle)
-        async with await asyncio.get_running_loop().create_server(server, "127.0.0.1") as listener:
+        server = Server()
+        factory = partial(HttpProtocol, server, handle, error_response)
+        async with await asyncio.get_running_loop().create_server(factory, "127.0.0.1") as listener:
             address = listener.sockets[0].getsockname()
             earlier = await asyncio.open_connection(*address)
             assert await ask(*earlier) == 200

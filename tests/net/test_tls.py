@@ -6,13 +6,16 @@ import shutil
 import socket
 import ssl
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from random import Random
 
 import pytest
 import uvloop
 
 from kvstore.api import limits
+from kvstore.frontends.responses import error_response
 from kvstore.net import tls
+from kvstore.net.http1.protocol import HttpProtocol
 from kvstore.net.http1.response import Response
 from kvstore.net.http1.server import Server
 from kvstore.net.tls import TlsEndpoint, TlsTransport
@@ -23,7 +26,7 @@ LARGE = os.urandom(1 << 20) * 12  # More than the kernel's buffers take.
 
 async def handle(request):
     if request.path == b"/stream":
-        request.connection.open_stream(b"")
+        request.open_stream(b"")
         request.connection.send(LARGE)
         return None
     return Response(200, b"", await request.read() or LARGE)
@@ -37,8 +40,9 @@ class Site:
 
     @asynccontextmanager
     async def serving(self):
-        self.http, loop = Server(handle), asyncio.get_running_loop()
-        server = await loop.create_server(lambda: TlsTransport(self.port, self.http()), "127.0.0.1")
+        self.http, loop = Server(), asyncio.get_running_loop()
+        http = partial(HttpProtocol, self.http, handle, error_response)
+        server = await loop.create_server(lambda: TlsTransport(self.port, http()), "127.0.0.1")
         self.address = server.sockets[0].getsockname()
         async with asyncio.timeout(PATIENCE_S):
             yield self.http

@@ -7,6 +7,7 @@ from kvstore.api.operations import Action, Command, Condition
 from kvstore.api.rest import positions, replies
 from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.contexts import context_of
+from kvstore.frontends.responses import JSON
 from kvstore.frontends.rest import encoding
 from kvstore.frontends.rest.inputs import (
     ReadOptions,
@@ -17,7 +18,7 @@ from kvstore.frontends.rest.inputs import (
     refuse_preconditions,
 )
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import JSON, Response
+from kvstore.net.http1.response import Response
 from kvstore.service.context import RequestContext
 from kvstore.service.futures import in_slices
 from kvstore.service.service import Service

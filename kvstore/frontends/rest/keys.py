@@ -5,6 +5,7 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quoted
 from kvstore.api.rest import positions, replies, requests
 from kvstore.api.rest.positions import Cursor
+from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
 from kvstore.frontends.rest import encoding, exchange, inputs
 from kvstore.frontends.rest.exchange import ONCE, SEEN, VALUE, WRITE_STATUSES, start_read
 from kvstore.frontends.rest.inputs import (
@@ -17,7 +18,7 @@ from kvstore.frontends.rest.inputs import (
 )
 from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import CONTENT_TYPES, JSON, Response, error_response
+from kvstore.net.http1.response import Response
 from kvstore.service.futures import in_slices
 from kvstore.service.service import Service
 from kvstore.state import results

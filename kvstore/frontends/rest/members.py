@@ -8,10 +8,11 @@ from kvstore.api import addresses
 from kvstore.api.errors import InvalidRequest, quoted
 from kvstore.api.rest import replies, requests
 from kvstore.frontends.contexts import context_of
+from kvstore.frontends.responses import json_response
 from kvstore.frontends.rest.inputs import NoOptions, WriteOptions, parse, query_of
 from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import Response, json_response
+from kvstore.net.http1.response import Response
 from kvstore.node.status import Status, Time
 from kvstore.service.service import Service
 from kvstore_cluster import levels

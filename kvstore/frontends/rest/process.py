@@ -7,11 +7,12 @@ from typing import NoReturn, Protocol
 from kvstore.api import operations as ops
 from kvstore.api.errors import InvalidRequest
 from kvstore.frontends.contexts import context_of
+from kvstore.frontends.responses import CONTENT_TYPES
 from kvstore.frontends.rest.inputs import NoOptions, ReadOptions, parse, query_of
 from kvstore.frontends.route import Routes, Rule
 from kvstore.metrics.measures import Metric, gauge
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import CONTENT_TYPES, Response
+from kvstore.net.http1.response import Response
 from kvstore.net.scheduler import in_task
 from kvstore.service.futures import Semaphore
 from kvstore.service.service import Service
@@ -66,7 +67,7 @@ async def backup(host: Host, request: Request, _: bytes) -> None:
     try:
         piece = None if request.method == b"HEAD" else await in_task(_next(pieces))
         host.process.service.check_token(context)  # The first piece comes after a read barrier.
-        connection.open_stream(CONTENT_TYPES[ops.ValueType.BYTES], _STALL_S)
+        request.open_stream(CONTENT_TYPES[ops.ValueType.BYTES], _STALL_S)
         while piece is not None and connection.is_open:
             host.process.service.check_token(context)
             connection.send(piece)

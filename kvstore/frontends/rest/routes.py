@@ -5,6 +5,7 @@ from functools import cache
 
 from kvstore.api.rest import replies
 from kvstore.frontends import dashboard
+from kvstore.frontends.responses import JSON
 from kvstore.frontends.rest import (
     history,
     keys,
@@ -20,7 +21,7 @@ from kvstore.frontends.rest import (
 from kvstore.frontends.rest.inputs import NoOptions, parse, query_of
 from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import JSON, Response
+from kvstore.net.http1.response import Response
 from kvstore.net.scheduler import in_task
 from kvstore.service.service import Service
 

@@ -12,12 +12,13 @@ from kvstore.api.errors import InvalidRequest, KeyNotFound, MistimedWrite, TooLa
 from kvstore.api.rest import positions, replies, requests
 from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.contexts import context_of
+from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
 from kvstore.frontends.rest import encoding, exchange, inputs
 from kvstore.frontends.rest.exchange import SEEN, VALUE, seen_by
 from kvstore.frontends.rest.inputs import WriteOptions, parse, query_of
 from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import CONTENT_TYPES, JSON, Response, error_response
+from kvstore.net.http1.response import Response
 from kvstore.service.service import Service
 from kvstore.service.sessions import SessionRead
 from kvstore.sessions.state import Version, Write, id_of, key_of, place_of, session_of

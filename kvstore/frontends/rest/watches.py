@@ -79,7 +79,7 @@ async def watch(service: Service, request: Request, _: bytes) -> Response | None
         return Response(200, _CONTENT_TYPES[style], style.error(error))
     try:
         # It may stall for as long as it likes, since it then replays from the history.
-        connection.open_stream(_CONTENT_TYPES[style])
+        request.open_stream(_CONTENT_TYPES[style])
         while connection.is_open and not sink.ended and request.method != b"HEAD":
             if watcher.paused and not connection.blocked:
                 service.watches.resume(watcher)

@@ -1,17 +1,16 @@
 """Cut a connection's bytes into requests. llhttp, through httptools, does the parsing."""
 
 from collections import deque
+from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Any
 
 import httptools
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, KVError, TooLarge, quoted
-from kvstore.auth.caller import ANYONE
-
-if TYPE_CHECKING:
-    from kvstore.net.http1.connection import Connection
+from kvstore.net.http1.connection import Connection
+from kvstore.net.http1.response import STARTS
 
 Headers = dict[bytes, bytes]  # Names are in lower case.
 
@@ -27,35 +26,24 @@ _BODY_HEADERS = frozenset((*_PART_HEADERS, *_PLAIN_CODINGS))
 
 
 class Request:
-    """It is handed over when its head has come. `path` and `query` are still escaped."""
+    """A handler gets it as soon as its head has come. `path` and `query` are still escaped."""
 
-    __slots__ = (
-        "began_s",
-        "body",
-        "caller",
-        "connection",
-        "error",
-        "headers",
-        "is_http_10",
-        "keep_alive",
-        "method",
-        "path",
-        "query",
-        "route",
-    )  # fmt: skip
+    __slots__ = ("began_s", "body", "caller", "connection", "error", "headers", "is_http_10",
+                 "keep_alive", "method", "path", "query", "route")  # fmt: skip
+
+    caller: Any  # Who sent it. The handler sets this, and the server never reads it.
 
     def __init__(
-        self, connection: "Connection", method: bytes, target: bytes, headers: Headers
+        self, connection: Connection, method: bytes, target: bytes, headers: Headers
     ) -> None:
         self.connection = connection
         self.method = method
         self.path, _, self.query = target.partition(b"?")
         self.headers = headers
-        self.caller = ANYONE
-        self.body: bytes | None = None  # Until all of it has come.
-        self.error: KVError | None = None  # Why it never will.
+        self.body: bytes | None = None  # None until all of it has come.
+        self.error: KVError | None = None  # Why the rest of the request will never come.
         self.keep_alive = False
-        self.is_http_10 = False  # HTTP/1.0.
+        self.is_http_10 = False
         self.route = ""  # Its path in the table of routes, once it is found there.
         self.began_s = monotonic()
 
@@ -83,9 +71,32 @@ class Request:
         _check_size(len(self.body), bytes_max)
         return self.body
 
+    def open_stream(self, headers: bytes, stall_s: float = inf) -> None:
+        """Begin a reply of unknown length. The handler then calls `connection.send` for each
+        piece, and returns None."""
+        if self.is_http_10:
+            self.keep_alive = False
+        else:
+            headers += b"Transfer-Encoding: chunked\r\n"
+        self.connection.server.metrics.count(self.route, self.method, 200, self.began_s)
+        head = b"%s%s%s\r\n" % (STARTS[200], headers, self.reply_headers())
+        self.connection.start_stream(head, not self.is_http_10, stall_s)
+
+    def reply_headers(self) -> bytes:
+        """The `KV-Echo` and `Connection` headers. This also decides `keep_alive` for good."""
+        # The echo lets a client check that a reply is to the request that it has just sent.
+        echo = self.headers.get(b"kv-echo")
+        headers = b"KV-Echo: %s\r\n" % echo if echo and echo.isalnum() else b""
+        # If the body has not come, the client may never send it. So we could not tell whether the
+        # next bytes are that body or a new request.
+        if self.keep_alive and self.body is not None and not self.connection.server.closing:
+            return headers + b"Connection: keep-alive\r\n" if self.is_http_10 else headers
+        self.keep_alive = False
+        return headers + b"Connection: close\r\n"
+
 
 def _check_body_headers(headers: Headers) -> None:
-    """Refuse a body that is not the whole of what it stands for, byte for byte."""
+    """Refuse a body that is partial or encoded, because it would be stored as it is."""
     for name in sorted(_BODY_HEADERS.intersection(headers)):
         header = f"{name.decode().title()}: {quoted(headers[name])}"
         if name in _PART_HEADERS:
@@ -102,18 +113,18 @@ def _check_size(size: int, bytes_max: int) -> None:
 class RequestParser:
     """The `on_` methods are the parser's callbacks."""
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._llhttp = httptools.HttpRequestParser(self)
         self.requests: deque[Request] = deque()
         self.partial = False  # Some of a request has come, and not all.
         self.stopped = False
-        self.unparsed = b""  # Sent ahead. It is fed again when `requests` have been taken.
+        self.unparsed = b""  # Pipelined bytes. They are fed again once `requests` is empty.
         self._target = b""
         self._fields: list[tuple[bytes, bytes]] = []
         self._request: Request | None = None  # Whose body is coming.
         self._body = bytearray()
-        self._other_bytes = 0  # Since the last progress; the parser keeps unfinished lines.
+        self._other_bytes = 0  # Fed since a head or body piece ended. llhttp may hold them all.
 
     @property
     def held_bytes(self) -> int:
@@ -121,6 +132,7 @@ class RequestParser:
         return bodies + len(self._body) + len(self.unparsed)
 
     def feed(self, data: memoryview) -> None:
+        """Parse until two requests are waiting, and keep the rest in `unparsed`."""
         while data and len(self.requests) < 2 and not self.stopped:
             size = _SLICE_BYTES
             if self._request:
@@ -150,7 +162,7 @@ class RequestParser:
             self._request.error = error.with_traceback(None)
             self.stopped, self.partial, self.unparsed = True, False, b""
             self._body.clear()
-            # These refer back to us, and the collector runs rarely.
+            # Break the reference cycles, because the garbage collector runs rarely.
             del self._llhttp, self._connection, self._request
 
     def on_message_begin(self) -> None:
@@ -175,7 +187,7 @@ class RequestParser:
             return
         if len(headers := dict(fields)) < len(fields):
             headers = {name: b", ".join(v for n, v in fields if n == name) for name in headers}
-        if not target.startswith((b"/", b"*")):  # As to a proxy.
+        if not target.startswith((b"/", b"*")):  # A whole URL, as is sent to a proxy.
             url = httptools.parse_url(target)
             target = b"%s?%s" % (url.path or b"/", url.query or b"")
         self._request = request = Request(self._connection, parser.get_method(), target, headers)
@@ -196,7 +208,7 @@ class RequestParser:
             self._request, self.partial = None, False
 
     def _decline_upgrade(self, rest: bytes | memoryview) -> None:
-        """The parser takes an offer as accepted, and skips the body. So parse it again without."""
+        """llhttp skips the body of a request with `Upgrade`, so parse it again without that."""
         method, version = self._llhttp.get_method(), self._llhttp.get_http_version().encode()
         if method == b"CONNECT":
             return self.stop(InvalidRequest("this is not a proxy"))

@@ -8,15 +8,14 @@ from collections import defaultdict
 from time import monotonic
 
 from kvstore.metrics.measures import Histogram, Labels, Metric, counter, histogram
-from kvstore.net.http1.request import Request
 
 
 class RequestMetrics:
     def __init__(self) -> None:
         self._times: defaultdict[tuple[str, bytes, int], Histogram] = defaultdict(Histogram)
 
-    def count(self, request: Request, status: int) -> None:
-        self._times[request.route, request.method, status].add(monotonic() - request.began_s)
+    def count(self, route: str, method: bytes, status: int, began_s: float) -> None:
+        self._times[route, method, status].add(monotonic() - began_s)
 
     def measure(self) -> list[Metric]:
         counts: defaultdict[Labels, int] = defaultdict(int)

@@ -4,13 +4,10 @@ import asyncio
 import contextlib
 import resource
 from collections import deque
-from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from kvstore.api import limits
-from kvstore.net.http1.connection import Connection
-from kvstore.net.http1.request import Request
 from kvstore.net.http1.request_metrics import RequestMetrics
-from kvstore.net.http1.response import Response
 from kvstore.net.memory_budget import MemoryBudget
 from kvstore.net.scheduler import Scheduler
 from kvstore.net.suspend_detector import SuspendDetector
@@ -18,11 +15,17 @@ from kvstore.net.suspend_detector import SuspendDetector
 _BULK_READS_PER_TURN = 8
 
 
-class Server:
-    """Call it for each new connection's protocol. If `handle` raises, that one is dropped."""
+class Client(Protocol):
+    """What the server asks of each connection's `HttpProtocol`."""
 
-    def __init__(self, handle: Callable[[Request], Awaitable[Response | None]]) -> None:
-        self.handle = handle
+    def check(self, overloaded: bool) -> None: ...
+    def resume_reading(self, buffer: memoryview) -> None: ...
+    def close_if_idle(self) -> None: ...
+    def abort(self) -> None: ...
+
+
+class Server:
+    def __init__(self) -> None:
         self.scheduler = Scheduler()
         self.memory = MemoryBudget()
         self.metrics = RequestMetrics()
@@ -31,29 +34,27 @@ class Server:
         # All connections read into these, and the parser copies what it keeps.
         self.small_buffer = memoryview(bytearray(32 * 1024))
         self._bulk_buffer = memoryview(bytearray(512 * 1024))
-        self.connections: set[Connection] = set()
-        # Some files are left for refusals, the log and the peers.
+        self.connections: set[Client] = set()
+        # Keep some file descriptors for refusing clients, and as many for the log and the peers.
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._spare_files = min(files // 8, 256)
         self.connections_max = min(limits.CONNECTIONS_MAX, files - 2 * self._spare_files)
         self._loop = asyncio.get_running_loop()
-        self._to_read: deque[Connection] = deque()
+        self._to_read: deque[Client] = deque()
         self._timer = self._loop.call_later(1, self._each_second)
 
-    def __call__(self) -> Connection:
-        return Connection(self)
-
-    def admit(self, connection: Connection) -> bool:
+    def admit(self, connection: Client) -> bool:
+        """False means that it must be refused with a reply. Far over the limit, it gets none."""
         self.connections.add(connection)
         if len(self.connections) > self.connections_max + self._spare_files:
             connection.abort()
         return len(self.connections) <= self.connections_max
 
-    def on_lost(self, connection: Connection) -> None:
+    def on_lost(self, connection: Client) -> None:
         self.connections.discard(connection)
 
-    def read_later(self, connection: Connection) -> None:
-        """Uploads take turns, so that reading them all cannot hold up the event loop."""
+    def read_later(self, connection: Client) -> None:
+        """Large uploads queue, so that reading them all cannot hold up the event loop."""
         self._to_read.append(connection)
         if len(self._to_read) == 1:
             self._loop.call_soon(self._read_some)

@@ -7,8 +7,9 @@ from kvstore.frontends.contexts import secret_of
 from kvstore.frontends.etcd.errors import Code, refusal
 from kvstore.frontends.etcd.gateway import forms, shapes
 from kvstore.frontends.etcd.gateway.shapes import respond
+from kvstore.frontends.responses import json_response
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import Response, json_response
+from kvstore.net.http1.response import Response
 from kvstore.service.service import Service
 
 _VERSION = "3.4.23"  # Whose behaviour this follows. Clients choose their paths by it.

@@ -4,7 +4,8 @@ from typing import Any
 
 from kvstore.api.errors import KVError
 from kvstore.frontends.etcd.errors import Code, translate
-from kvstore.net.http1.response import Response, json_response
+from kvstore.frontends.responses import json_response
+from kvstore.net.http1.response import Response
 
 _STATUSES = {
     Code.UNKNOWN: 500,

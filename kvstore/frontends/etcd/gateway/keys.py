@@ -11,8 +11,9 @@ from kvstore.frontends.etcd.gateway.ranges import Query, pairs_of, span_in
 from kvstore.frontends.etcd.gateway.shapes import respond
 from kvstore.frontends.etcd.kv import Pages
 from kvstore.frontends.etcd.revisions import from_etcd
+from kvstore.frontends.responses import JSON, json_response
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import JSON, Response, json_response
+from kvstore.net.http1.response import Response
 from kvstore.service.futures import in_slices
 from kvstore.service.service import Service
 from kvstore.state.results import Outcome, Scanned
@@ -72,7 +73,7 @@ async def _run(service: Service, request: Request, op: txns.RequestOp) -> Respon
 async def _stream(service: Service, request: Request, query: Query, first: Outcome) -> None:
     """One reply of many pages, so that a range of any size costs one page of memory."""
     connection, count, comma = request.connection, 0, b""
-    connection.open_stream(JSON, limits.STALL_S)
+    request.open_stream(JSON, limits.STALL_S)
     connection.send(b'{"header":%s,"kvs":[' % orjson.dumps(shapes.header(service, first.revision)))
     pages = Pages(service, context_of(request), query.scan, first.revision)
     page: Scanned | None = result_of(first)

@@ -11,8 +11,9 @@ from kvstore.frontends.etcd.gateway import forms, shapes
 from kvstore.frontends.etcd.gateway.shapes import Json, respond
 from kvstore.frontends.etcd.gateway.txns import lease_in
 from kvstore.frontends.etcd.kv import new_grant
+from kvstore.frontends.responses import JSON
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import JSON, Response
+from kvstore.net.http1.response import Response
 from kvstore.service.service import Service
 from kvstore.state.results import LeaseTime
 

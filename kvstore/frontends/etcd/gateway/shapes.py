@@ -4,7 +4,8 @@ from binascii import b2a_base64
 from typing import Any
 
 from kvstore.frontends.etcd.revisions import to_etcd
-from kvstore.net.http1.response import Response, json_response
+from kvstore.frontends.responses import json_response
+from kvstore.net.http1.response import Response
 from kvstore.service.service import Service
 from kvstore.state.keys import Record
 

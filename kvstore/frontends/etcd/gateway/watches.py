@@ -10,8 +10,8 @@ from kvstore.frontends.etcd.gateway.messages import JsonCodec
 from kvstore.frontends.etcd.revisions import named_by
 from kvstore.frontends.etcd.streams import Stream, Streams
 from kvstore.frontends.etcd.watches import Create, WatchRequest, WatchServer
+from kvstore.frontends.responses import JSON
 from kvstore.net.http1.request import Request
-from kvstore.net.http1.response import JSON
 from kvstore.service.service import Service
 from kvstore.watches.messages import Filter
 
@@ -22,7 +22,7 @@ async def watch(service: Service, request: Request, _: bytes) -> None:
     requests = [_request_in(form) for form in forms.read_stream(await request.read()) or [{}]]
     context = context_of(request)
     await service.watches.prepare(context, [it.span for it in requests if isinstance(it, Create)])
-    request.connection.open_stream(JSON)
+    request.open_stream(JSON)
     await WatchServer(Stream(_streams_of(service), request.connection), context).serve(requests)
 
 

@@ -1,7 +1,7 @@
 """State transfer, for a node that is too far behind for the log: Raft's InstallSnapshot.
 
 The node asks a peer for it. The ordered keys are replaced by the peer's, and the sessions are
-merged with the peer's. `state_stream` carries the rows.
+merged with the peer's. `peers.state_stream` carries the rows.
 """
 
 import asyncio
