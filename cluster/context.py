@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kvstore_cluster import levels
 from kvstore_cluster.messages import Envelope, Message
+from kvstore_cluster.records import Rollback
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.total_order.log import Log
 
@@ -53,6 +54,8 @@ class Context:
         self.peers = sorted(initial_peers.addresses.keys() - {self.id})
         self._per_peer: dict[str, tuple[dict[int, Any], Callable[[], Any]]] = {}
         self.log = log
+        self._tip_at_start = log.tip
+        self.was_rolled_back = bool(log.hard_state.rollback)  # Stays set for the whole run.
         self.timers = timers
         self.random = random
         self.run = self.new_id()  # Names this run of the node, from its start to its stop.
@@ -99,6 +102,17 @@ class Context:
         """The feature level in this node's log. Every member can follow it."""
         return self.log.membership.level
 
+    @property
+    def has_just_started(self) -> bool:
+        """Whether a peer that is up may not have had the time to connect yet."""
+        first_step_ms = 2 * self.timers.heartbeat_ms  # What the first `set_time` counts.
+        return self.awake_ms < first_step_ms + self.timers.timeout_ms
+
+    @property
+    def has_new_entries(self) -> bool:
+        """Whether the log has taken an entry in this run."""
+        return self.log.tip is not self._tip_at_start
+
     def request_soon_timer(self) -> None:
         self.wake_soon = True
 
@@ -111,11 +125,22 @@ class Context:
 
     def disown_disk(self, evidence: str) -> None:
         """Take a new disk id, because this disk has lost what others count on it for."""
-        self.update_hard_state(disk=self.new_id())
+        self.was_rolled_back = True
+        self.update_hard_state(disk=self.new_id(), rollback=Rollback.NONE)
         self.notes.append(
             f"this node has given up its vote until it has caught up: {evidence}, so the disk has "
             "lost writes or is an old copy"
         )
+
+    def suspend_vote(self, rollback: Rollback, evidence: str) -> None:
+        """Record that this disk is an old copy, but keep its id for now. See `suspension`."""
+        if not self.log.hard_state.rollback:
+            self.was_rolled_back = True
+            self.update_hard_state(rollback=rollback)
+            self.notes.append(
+                f"{evidence}, so the disk is an old copy. This node now votes only if the others "
+                "cannot elect a primary without it, and is repaired once they can spare it"
+            )
 
     def send(self, node: int, message: Message) -> None:
         self._post(node, self._envelope(message))

@@ -101,6 +101,8 @@ class Bully:
             send(node, Coordinator())
         elif self.phase is Phase.FOLLOWING:
             send(node, Answer(Verdict.PRIMARY_ALIVE))
+        elif self._detector.awaits_peers:
+            return  # The sender asks again at its next heartbeat.
         elif self.eligible and (self.phase is Phase.CANDIDATE or self.rank > message.rank):
             send(node, Answer(Verdict.OK))
             if self.phase is Phase.CANVASSING and self._verdicts.get(node) is not Verdict.YIELD:
@@ -121,7 +123,7 @@ class Bully:
 
     def on_promise_request(self, node: int, message: PromiseRequest, has_overtaken: bool) -> None:
         context, log = self._context, self._context.log
-        is_free = log.hard_state.promised in (None, node)
+        is_free = log.hard_state.promised in (None, node) and not self._detector.awaits_peers
         same_history = log.agrees(log.commit, epoch_id_at(message.epoch_starts, log.commit))
         granted = is_free and same_history and (has_overtaken or self._is_recent(message.rank))
         if granted:
@@ -181,6 +183,7 @@ class Bully:
             return  # All the nodes have just met, so the highest id is about to stand.
         if (
             self.eligible
+            and not self._detector.awaits_peers
             and (waited or len(answered) == len(voters))
             and len(answered) + 1 >= context.log.membership.majority
             and not any(map(self._opposes, answered))

@@ -57,6 +57,19 @@ class FailureDetector:
             if self._context.votes(node, self.peers[node].disk)
         }
 
+    @property
+    def awaits_peers(self) -> bool:
+        """Whether a peer that has yet to connect could still show that this disk is an old copy."""
+        context = self._context
+        if not context.has_just_started or len(context.log.membership.disks) == 1:
+            return False
+        return len(self.in_touch()) < len(context.peers)
+
+    def leads_a_majority(self, node: int) -> bool:
+        """Whether that peer says that it is primary, and in touch with a majority."""
+        heartbeat = self.peers[node].heartbeat
+        return bool(heartbeat and heartbeat.leading and heartbeat.eligible) and self.hears(node)
+
     def spare_voters(self) -> int:
         """How many voters in touch could go before the majority does. Negative if it has."""
         context = self._context

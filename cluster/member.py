@@ -309,7 +309,8 @@ class Member:
             self.heartbeat_due_ms = now_ms + context.timers.heartbeat_ms
             self._on_tick()
         context.release_synced()
-        if self.rollback_guard.awaits_sync and self.rollback_guard.on_synced():
+        guard = self.rollback_guard
+        if guard.awaits_sync and guard.on_synced(self.bully.primary is not None):
             self.bully.check_vote()
             self._update_role()
             self._send_heartbeats(context.peers)
@@ -318,8 +319,8 @@ class Member:
             while context.loopback:
                 self.receive(context.id, context.loopback.popleft())
             self._advance_parts()
-        if self.rollback_guard.watermarks.store_is_due and self.log.has_unwritten:
-            self.rollback_guard.watermarks.store()
+        if guard.watermarks.store_is_due and self.log.has_unwritten:
+            guard.watermarks.store()
 
     def _advance_parts(self) -> None:
         if self.primary_calls.to_send and self.bully.primary is not None:
@@ -352,7 +353,7 @@ class Member:
         self.bootstrap.check_for_rivals()
         following = self.following
         if following and following.is_forked and following.primary in self.context.peers:
-            self.rollback_guard.on_conflict(following.primary)
+            self.rollback_guard.on_fork(following.primary)
         self.rollback_guard.on_tick(self.bully.primary is not None, self.applied)
         self.detector.report_changes()
         self.bully.on_tick()
@@ -426,7 +427,9 @@ class Member:
 
     def _check_history(self, node: int, disk: int, heartbeat: Heartbeat) -> None:
         rollback_guard = self.rollback_guard
-        has_news = rollback_guard.on_heartbeat(node, disk, heartbeat)
+        has_news = rollback_guard.on_heartbeat(
+            node, disk, heartbeat, self.bully.primary is not None
+        )
         self.bully.check_vote()
         if not rollback_guard.trusted[node]:
             self.detector.on_heartbeat(node, disk, replace(heartbeat, hears_you=False))
@@ -435,7 +438,7 @@ class Member:
             else:
                 # A removed node is never trusted again, so it must learn of its removal here.
                 self._peers.on_heartbeat(heartbeat)
-                self.bully.lose(node, "it has started again")
+                self.bully.lose(node, "it has restarted, or this node's vote is suspended")
         self._update_role()
         if has_news:
             self._send_heartbeats(self.context.peers)

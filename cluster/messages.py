@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.vector import Vector
-from kvstore_cluster.records import CommandBatch, Entry, EpochStart, Membership, Watermark
+from kvstore_cluster.records import CommandBatch, Entry, EpochStart, Membership, Rollback, Watermark
 
 PROTOCOL_VERSION = 1
 
@@ -30,19 +30,19 @@ class NodeInfo(Struct, array_like=True, frozen=True):
 
 
 class HistorySummary(Struct, array_like=True, gc=False):
-    """What the sender knows of its own past, and of the receiver's. See `rollback_guard`."""
+    """What the sender knows about its own disk and the receiver's. See `rollback_guard`."""
 
-    run: int
-    answers: int  # The receiver's run, as in the last account that the sender read.
+    run: int  # The id of the sender's run.
+    replies_to: int  # The id of the receiver's run, from the last summary that the sender read.
     runs: list[Watermark]  # The sender's newest; or all, if the receiver remembers an earlier one.
-    yours: Watermark | None
+    yours: Watermark | None  # What the sender has stored about the receiver's disk.
     commit: int
     tip: int
-    # The epoch ids of committed entries, by index: the last, and at the receiver's commit and tip.
-    committed: dict[int, int]
-    epoch_starts: tuple[
-        EpochStart, ...
-    ]  # Only for a receiver on another history, to see where they parted.
+    # By index, of the sender's committed entries: its last, and at the receiver's commit and tip.
+    epoch_ids: dict[int, int]
+    epoch_starts: tuple[EpochStart, ...]  # Sent only across a fork, to find where it began.
+    forked_peers: list[int]
+    rollback: Rollback
 
 
 class Heartbeat(_Message, tag="Pulse"):

@@ -4,6 +4,8 @@ These are stored as arrays, so the tags and the order of fields are part of the 
 field only at the end, with a default.
 """
 
+from enum import IntEnum
+
 from msgspec import Struct
 
 from kvstore_cluster import levels
@@ -48,9 +50,7 @@ class EpochStart(Struct, array_like=True, frozen=True):
     revision: int = 0  # The application's, before that entry. Known once the entry is applied.
 
 
-EPOCH_STARTS_MAX = (
-    256  # Histories that parted longer ago than this can be told apart only by epochs.
-)
+EPOCH_STARTS_MAX = 256  # An older fork can be detected only by the numbers of its epochs.
 
 
 def with_epoch_start(
@@ -68,12 +68,29 @@ def epoch_id_at(epoch_starts: tuple[EpochStart, ...], index: int) -> int:
 
 
 class Watermark(Struct, array_like=True, frozen=True):
-    """How far a disk had got, in one run of its node."""
+    """How far a disk had got, in one run of its node. See `watermarks`."""
 
     disk: int
-    starts: int  # Counts this run.
+    starts: int  # How many runs the disk has had, with this one.
     run: int  # A random id.
-    place: tuple[int, int]  # The epoch, and the index of the last entry if it is of that epoch.
+    position: tuple[int, int]  # The epoch, and the index of the last entry if it is of that epoch.
+
+
+class RecentProgress(Struct, array_like=True, frozen=True):
+    """Newer values of `HardState.peers` and `HardState.commit`, which are saved outside the log."""
+
+    disk: int
+    peers: dict[int, Watermark]
+    commit: int
+    epoch_id: int  # Of the entry at `commit`.
+
+
+class Rollback(IntEnum):
+    """Whether a disk is known to be an old copy, and has yet to take a new id. See `suspension`."""
+
+    NONE = 0
+    FOUND = 1
+    WRITTEN_SINCE = 2  # It has also taken new entries since it was put back.
 
 
 class Position(Struct, array_like=True, frozen=True, tag=1):
@@ -110,11 +127,10 @@ class HardState(Struct, array_like=True, frozen=True, tag=3):
     epoch: int = 0
     promised: int | None = None
     wall_lag_ms: int = 0  # How far this machine's clock was last seen behind the cluster's.
-    runs: tuple[
-        Watermark, ...
-    ] = ()  # Where this disk's last runs ended, and where the newest began.
+    runs: tuple[Watermark, ...] = ()  # Where its last runs ended, and where the newest began.
     peers: dict[int, Watermark] = {}  # By voter: the last that it announced.
     commit: int = 0  # The entries up to here are known to be committed.
+    rollback: Rollback = Rollback.NONE
 
 
 Record = Position | Entry | HardState

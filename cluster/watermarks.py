@@ -1,31 +1,33 @@
-"""Remember how far each voter's disk has got, so that one that has gone back is found out.
+"""Remember how far each voter's disk has got, so that a rollback of it can be detected.
 
-A disk that is put back from an older copy has forgotten promises and acknowledgements that the
-others count on, and nothing on it says so. So each node announces a mark of its progress once that
-is synced, and its peers store the last one that they heard. A disk keeps the mark at which each of
-its recent runs ended. If none of those reaches a mark that a peer has stored, it has gone back.
+Nothing on a disk says that it is an old copy. So each node announces a `Watermark` of what it has
+synced, and its peers store the last one that they heard. A disk keeps the watermark at which each
+of its recent runs ended; a run lasts from a start of the node to its stop. If none of those reaches
+the watermark that a peer has stored, the disk was rolled back.
 
-Runs have random ids, because a copy that is started counts its starts as the original did. A crash
-cannot look like going back, because a mark counts only what a crash leaves in place.
+Runs have random ids, because a copy counts its starts just as the original did. A crash cannot look
+like a rollback, because a watermark covers only what a crash leaves in place.
 
-A new run or epoch is stored at once. The index moves all the time, so it is stored with other
-records, or when the log falls quiet. This node's commit index is stored with it, for `forks`.
+A peer's new run or epoch is synced to the log at once. Its index changes all the time, and so does
+this node's commit index, which `forks` needs after a restart. No write may wait for a sync of those
+two, so they go into the log only along with other records. In between they are saved as
+`RecentProgress`, in a file of its own.
 """
 
 from msgspec.structs import replace
 
 from kvstore_cluster.context import Context
-from kvstore_cluster.records import Watermark
+from kvstore_cluster.records import RecentProgress, Watermark
 
-LEVEL = 2  # The feature level from which marks and epoch_starts are stored.
-_RUNS_MAX = 32  # A mark from before the runs that a disk keeps cannot be checked.
+LEVEL = 2  # The feature level from which watermarks and epoch ids are stored.
+_RUNS_MAX = 32  # How many runs a disk keeps. A watermark from before those cannot be checked.
 
 
-def reaches(runs: list[Watermark], mark: Watermark) -> bool:
-    """Whether the disk that had these runs can be the one that once announced `mark`."""
-    if runs and runs[-1].starts - mark.starts >= _RUNS_MAX:
+def reaches(runs: list[Watermark], watermark: Watermark) -> bool:
+    """Whether the disk that had these runs can be the one that once announced `watermark`."""
+    if runs and runs[-1].starts - watermark.starts >= _RUNS_MAX:
         return True
-    return any(run.run == mark.run and run.place >= mark.place for run in runs)
+    return any(run.run == watermark.run and run.position >= watermark.position for run in runs)
 
 
 class Watermarks:
@@ -33,78 +35,86 @@ class Watermarks:
         self._context = context
         hard_state, tip = context.log.hard_state, context.log.tip
         self.of_peers = dict(hard_state.peers)
-        self.store_is_due = False  # With the next records that are written anyway.
-        self._place = hard_state.epoch, tip.index if tip.epoch == hard_state.epoch else 0
-        self._ended = list(hard_state.runs)
-        if self._ended:
-            self._ended[-1] = replace(self._ended[-1], place=self._place)
-        self._first_epoch = hard_state.epoch
-        self._start: Watermark | None = None
-        self._start_writes = 0
+        self.store_is_due = False  # Asks for `store` when the log next has records to sync.
+        self.save_is_due = False  # Asks the driver to save `take_recent()`.
+        self.sync_is_due = False  # Asks it to sync what it has saved, now that the log is quiet.
+        self._position = hard_state.epoch, tip.index if tip.epoch == hard_state.epoch else 0
+        self._past_runs = list(hard_state.runs)
+        if self._past_runs:  # The last run was stored as it began. It ended where the log does.
+            self._past_runs[-1] = replace(self._past_runs[-1], position=self._position)
+        self._epoch_at_start = hard_state.epoch
+        self._this_run: Watermark | None = None  # As it began, once `record_start` has stored it.
+        self._log_writes_at_start = 0
+        self._log_writes_at_tick = 0
         self._stored_ms = 0.0
         self._stored_epoch_id = context.log.epoch_id_at(context.log.commit)
-        self._writes_at_heartbeat = 0
+        self._saved_commit = context.log.commit
+        self._has_unsynced_save = False
 
     @property
-    def is_announced(self) -> bool:
-        """Whether `runs` counts this run, as far as it has to."""
-        return self._start_writes <= self._context.log.writes_synced
+    def is_start_synced(self) -> bool:
+        """Whether what `record_start` wrote, if anything, is on disk."""
+        return self._log_writes_at_start <= self._context.log.writes_synced
 
-    def count_start(self) -> None:
-        """Call it on meeting a peer, so that starts that nobody saw push no others out."""
-        context = self._context
-        if self._start or not (self._ended or context.level >= LEVEL):
+    def record_start(self) -> None:
+        """Store this run. Call it on meeting a peer, so that unseen starts push out no others."""
+        context, past_runs = self._context, self._past_runs
+        if self._this_run or not (past_runs or context.level >= LEVEL):
             return
-        starts = self._ended[-1].starts + 1 if self._ended else 1
-        self._start = Watermark(context.log.hard_state.disk, starts, context.run, self._place)
-        context.update_hard_state(runs=(*self._ended, self._start)[-_RUNS_MAX:])
-        self._start_writes = context.log.writes
+        starts = past_runs[-1].starts + 1 if past_runs else 1
+        self._this_run = Watermark(context.log.hard_state.disk, starts, context.run, self._position)
+        context.update_hard_state(runs=(*past_runs, self._this_run)[-_RUNS_MAX:])
+        self._log_writes_at_start = context.log.writes
 
     def runs(self) -> list[Watermark]:
         """How far this disk got in each of its recent runs, oldest first. It is all synced."""
-        if not (self._start and self.is_announced):
-            return self._ended
+        if not (self._this_run and self.is_start_synced):
+            return self._past_runs
         log = self._context.log
-        epoch = log.synced_hard_state.epoch
-        # Within an epoch, only an entry of that epoch is sure never to be replaced.
-        is_safe = log.durable >= log.base.index and log.epoch_at(log.durable) == epoch
-        self._place = max(self._place, (epoch, log.durable if is_safe else 0))
-        return [
-            *self._ended,
-            Watermark(
-                log.synced_hard_state.disk, self._start.starts, self._context.run, self._place
-            ),
-        ]
+        disk, epoch = log.synced_hard_state.disk, log.synced_hard_state.epoch
+        # An entry of an earlier epoch can still be replaced in this one, so it does not count.
+        is_of_this_epoch = log.durable >= log.base.index and log.epoch_at(log.durable) == epoch
+        self._position = max(self._position, (epoch, log.durable if is_of_this_epoch else 0))
+        this_run = Watermark(disk, self._this_run.starts, self._context.run, self._position)
+        return [*self._past_runs, this_run]
 
-    def has_gone_back_from(self, mark: Watermark) -> bool:
-        return mark.disk == self._context.log.hard_state.disk and not reaches(self.runs(), mark)
+    def shows_rollback(self, remembered: Watermark) -> bool:
+        """Whether a watermark that a peer has stored is beyond anything that this disk holds."""
+        is_of_this_disk = remembered.disk == self._context.log.hard_state.disk
+        return is_of_this_disk and not reaches(self.runs(), remembered)
 
-    def on_runs(self, node: int, disk: int, runs: list[Watermark]) -> None:
-        """Move a peer's mark on, unless it is evidence against that peer."""
+    def on_peer_runs(self, node: int, disk: int, runs: list[Watermark]) -> None:
+        """Raise a voter's watermark, unless the old one is the evidence of its rollback."""
         if not (runs and runs[-1].disk == disk and self._context.votes(node, disk)):
             return
         old, new = self.of_peers.get(node), runs[-1]
-        if old and old.disk == disk and not reaches(runs, old):
+        if old == new or (old and old.disk == disk and not reaches(runs, old)):
             return
         self.of_peers[node] = new
-        if not old or (old.disk, old.run, old.place[0]) != (new.disk, new.run, new.place[0]):
+        self.save_is_due = True
+        if not (old and _differ_only_in_index(old, new)):
             self.store()
 
     def on_tick(self) -> None:
         context, log = self._context, self._context.log
-        is_quiet = log.idle and log.writes == self._writes_at_heartbeat
-        self._writes_at_heartbeat = log.writes
+        is_quiet = log.idle and log.writes == self._log_writes_at_tick
+        self._log_writes_at_tick = log.writes
         if not context.peers:
             return
-        if log.hard_state.epoch > self._first_epoch:  # A sole voter gets on without meeting anyone.
-            self.count_start()
-        if is_quiet or log.epoch_id_at(log.commit) != self._stored_epoch_id:
+        if log.hard_state.epoch > self._epoch_at_start:  # A sole voter needs to meet no peer.
+            self.record_start()
+        if log.epoch_id_at(log.commit) != self._stored_epoch_id:
             self.store()
-        else:
-            self.store_is_due = context.awake_ms - self._stored_ms >= context.timers.timeout_ms
+        # A save waits for the log to be idle. If it has waited until now, use the log instead.
+        is_overdue = context.awake_ms - self._stored_ms >= context.timers.timeout_ms
+        self.store_is_due = self.save_is_due or is_overdue
+        if context.level >= LEVEL and min(log.commit, log.durable) != self._saved_commit:
+            self.save_is_due = True
+        if is_quiet and self._has_unsynced_save:
+            self.save_is_due = self.sync_is_due = True
 
     def store(self) -> None:
-        """Write what has changed. It reaches the disk with the next sync."""
+        """Write what has changed to the log. It reaches the disk with the next sync."""
         context, log = self._context, self._context.log
         self.store_is_due, self._stored_ms = False, context.awake_ms
         self._stored_epoch_id = log.epoch_id_at(log.commit)
@@ -113,3 +123,27 @@ class Watermarks:
         changed = (self.of_peers, log.commit) != (log.hard_state.peers, log.hard_state.commit)
         if changed and context.peers and context.level >= LEVEL:
             context.update_hard_state(peers=dict(self.of_peers), commit=log.commit)
+
+    def take_recent(self) -> RecentProgress:
+        log = self._context.log
+        self._has_unsynced_save = not self.sync_is_due
+        self.save_is_due = self.sync_is_due = False
+        self._saved_commit = commit = min(log.commit, log.durable)
+        disk, peers = log.hard_state.disk, dict(self.of_peers)
+        return RecentProgress(disk, peers, commit, log.epoch_id_at(commit))
+
+    def restore_recent(self, saved: RecentProgress) -> None:
+        """At start-up, take whatever in the saved progress is newer than the log's."""
+        log = self._context.log
+        if saved.disk != log.hard_state.disk:
+            return
+        for node, new in saved.peers.items():
+            if (old := self.of_peers.get(node)) and _differ_only_in_index(old, new):
+                self.of_peers[node] = new if new.position > old.position else old
+        is_in_log = log.commit < saved.commit <= log.tip.index
+        if is_in_log and saved.epoch_id and log.epoch_id_at(saved.commit) == saved.epoch_id:
+            log.commit = saved.commit
+
+
+def _differ_only_in_index(old: Watermark, new: Watermark) -> bool:
+    return (old.disk, old.run, old.position[0]) == (new.disk, new.run, new.position[0])

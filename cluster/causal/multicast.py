@@ -17,6 +17,7 @@ from kvstore_cluster.clocks.vector import Vector, covers, join
 from kvstore_cluster.context import Context
 from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.messages import Gap, Gossip, Stamped
+from kvstore_cluster.records import Rollback
 from kvstore_cluster.watermarks import LEVEL
 
 _MISSED_SLOTS_MAX = 1024
@@ -61,6 +62,7 @@ class CausalMulticast:
         self._last_peers = set(context.peers)
         self._disk_at_start = context.log.synced_hard_state.disk
         self._has_heard_all = False
+        self._spoiled_slot = 0  # This disk's, if a peer had messages in it that the disk lacked.
 
     @property
     def slot(self) -> int | None:
@@ -73,6 +75,8 @@ class CausalMulticast:
         said, synced = context.log.hard_state, context.log.synced_hard_state
         if not (synced.cluster and synced.disk == said.disk):
             return None
+        if synced.disk == self._spoiled_slot:
+            return context.run if len(self.vector) < _SLOTS_MAX else None
         if not self._has_heard_all:
             self._has_heard_all = all(peer.disk for peer in self._peers.values())
         if self._has_heard_all or synced.disk != self._disk_at_start or context.level < LEVEL:
@@ -125,7 +129,12 @@ class CausalMulticast:
         peer.vector, self.has_work = join(peer.vector, vector), True
         own = self._context.log.hard_state.disk
         if vector.get(own, 0) > self.hold_back.vector.get(own, 0):
-            self._context.disown_disk(f"node {node} has session writes of its own that it lacks")
+            self._spoiled_slot, context = own, self._context
+            evidence = f"node {node} has session writes of its own that it lacks"
+            if context.has_new_entries or context.log.hard_state.rollback:
+                context.suspend_vote(Rollback.WRITTEN_SINCE, evidence)
+            else:
+                context.disown_disk(evidence)
 
     def on_run(self, node: int, run: int) -> None:
         self._peers[node].run = run

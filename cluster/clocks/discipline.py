@@ -73,8 +73,11 @@ class Discipline:
 
         A voter's disk has the timestamp of the entry that admitted it. Any other disk has had the
         time if it has stored a wall-clock lag, which is always at least 1.
+        On an old copy both are out of date, so they do not count.
         """
         context, log = self._context, self._context.log
+        if context.was_rolled_back:
+            return self._running
         is_named = log.membership.disks.get(context.id) == log.hard_state.disk
         return is_named or log.hard_state.wall_lag_ms > 0
 

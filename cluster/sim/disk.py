@@ -9,6 +9,8 @@ import errno
 from dataclasses import dataclass, field
 from random import Random
 
+from kvstore_cluster.records import RecentProgress
+
 _PAGE_BYTES = 32  # Tiny, so that even short writes tear.
 
 
@@ -110,3 +112,23 @@ class Disk:
             raise PowerCut
         if self.fuse:
             self.fuse -= 1
+
+
+class SimulatedProgressFile:
+    """A small file that is overwritten in place, and synced without holding up anything."""
+
+    def __init__(self, progress: RecentProgress | None = None) -> None:
+        self._written = self.synced = progress
+
+    def read(self) -> RecentProgress | None:
+        return self._written
+
+    def write(self, progress: RecentProgress, sync: bool) -> None:
+        self._written = progress
+        if sync:
+            self.synced = progress
+
+    def lose_power(self, random: Random) -> None:
+        if self._written is not self.synced:
+            torn = None
+            self._written = self.synced = random.choice([self._written, self.synced, torn])

@@ -57,6 +57,10 @@ class Node:
         self.member = Member(
             log, machine.position, machine.digest, initial_peers, timers, random, ntp, level_max
         )
+        self._progress_file = ordered.progress_file
+        self._watermarks = self.member.rollback_guard.watermarks
+        if saved := self._progress_file.read():
+            self._watermarks.restore_recent(saved)
         self.apply_loop = ApplyLoop(self.member, machine, wal, ordered, storage, host)
         self.authenticator = Authenticator(self.member, self.apply_loop, admin_token_hash)
         self.hub = Hub(lambda: self.apply_loop.machine)
@@ -85,6 +89,9 @@ class Node:
         while self.apply_loop.sync():
             member.advance(now_ms, wall_ms)
             member.send_outputs(host)
+        if self._watermarks.save_is_due and member.log.idle:  # A busy disk could block the write.
+            sync = self._watermarks.sync_is_due
+            self._progress_file.write(self._watermarks.take_recent(), sync)
         if now_ms >= self._next_tick_ms:
             self._tick(now_ms)
         more = self.apply_loop.advance()

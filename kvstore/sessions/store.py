@@ -103,8 +103,10 @@ class SessionStore:
     def _check_id(self, write: Write) -> None:
         if not self.has({}):  # This node's own promises may be in the part not yet replayed.
             raise Unavailable("this node is replaying its sessions' log")
-        if not self._member.discipline.has_had_time:  # It could take an id that is forgotten.
-            raise Unavailable("this node is new, and has yet to learn the cluster's time")
+        member = self._member
+        may_be_old_copy = not member.context.clock_is_set and member.detector.awaits_peers
+        if may_be_old_copy or not member.discipline.has_had_time:  # It could take a forgotten id.
+            raise Unavailable("this node has yet to learn the cluster's time")
         if write.context is None:
             raise InvalidRequest(
                 "a write with a KV-Write-Id needs the KV-Context of a read, or a late copy would "

@@ -5,6 +5,7 @@ It holds:
                 the lock that keeps a second node out
     log/        write-ahead log segments
     LOG_END     how far they reach (see `log_files`)
+    PROGRESS    the latest commit index and peers' watermarks (see `progress_file`)
     torn/       the bytes of each torn write that was cut off the log
     state-N/    LMDB, and its checksum. A state fetched from a peer is built in `incoming/` and
                 becomes N + 1

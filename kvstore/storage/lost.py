@@ -27,13 +27,13 @@ def mark_forked(data: Path, loss: Loss) -> None:
 
 
 def set_aside_if_forked(data: Path) -> None:
-    """Leave the directory with no log or state."""
+    """Move the log and the state. The sessions stay: they may hold writes that no peer has."""
     if not (data / MARKER).exists():
         return
     partial = data / LOST / "partial"
-    ours = (data / "log", data / END, data / TORN, data / "sessions", *data.glob("state-*"))
+    to_move = (data / "log", data / END, data / TORN, *data.glob("state-*"))
     partial.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for path in filter(Path.exists, ours):
+    for path in filter(Path.exists, to_move):
         path.rename(partial / path.name)
     shutil.copy(data / "FORMAT", partial)
     for path in (partial / "FORMAT", partial, partial.parent, data):
@@ -42,7 +42,7 @@ def set_aside_if_forked(data: Path) -> None:
         write_metadata(partial / "LOSS", read_metadata(data / MARKER, Loss) or Loss())
         number = max((int(path.name) for path in sets(data)), default=0) + 1
         partial.rename(partial.with_name(str(number)))
-    else:  # The last start had finished the set.
+    else:  # An earlier start moved the files, and crashed before it removed the marker.
         shutil.rmtree(partial)
     sync_path(data / LOST)
     (data / MARKER).unlink()

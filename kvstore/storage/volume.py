@@ -10,6 +10,16 @@ from kvstore.storage.settings import StorageSettings
 from kvstore.storage.tables import Changes, Snapshot, Tables
 from kvstore.storage.wal import Write
 from kvstore_cluster.context import Context
+from kvstore_cluster.records import RecentProgress
+
+
+class ProgressStore(Protocol):
+    """See `progress_file`."""
+
+    def read(self) -> RecentProgress | None: ...
+
+    def write(self, progress: RecentProgress, sync: bool) -> None:
+        """Overwrite the last one. With `sync`, also start making it durable."""
 
 
 class Volume(Protocol):
@@ -20,6 +30,9 @@ class Volume(Protocol):
 
     @property
     def snapshot(self) -> Snapshot: ...
+
+    @property
+    def progress_file(self) -> ProgressStore: ...
 
     def sync(self, write: Write) -> bool:
         """Run a write. Return True if it is done, or else call `on_synced` when it is."""

@@ -11,6 +11,7 @@ from kvstore.testing import LocalCluster
 from tests.wire import Http, eventually
 
 VALUES = {f"key{n:02d}": f"value{n:02d}" for n in range(20)}
+SESSION_KEY = "/v1/sessions/ann/cart"
 
 
 def lose_the_writes(cluster, copy):
@@ -51,9 +52,14 @@ def test_a_node_keeps_and_reports_the_commits_that_the_cluster_has_lost(launch, 
     first, *_, last = lose_the_writes(cluster, copy)
     assert Http(cluster.url(1)).put("key00", "later", timeout=60).ok
 
+    cluster.stop(1)
+    cluster.stop(2)
     cluster.start(3)
+    assert Http(cluster.url(3)).request("PUT", SESSION_KEY, b"only here", timeout=60).ok
+    cluster.start(1, 2)
     eventually(lambda: f"the cluster has lost revisions {first} to {last}," in cluster.log(3))
     eventually(lambda: cluster.status(2)["can_lose"] == 1)
+    eventually(lambda: b"only here" in Http(cluster.url(1)).request("GET", SESSION_KEY).body)
     http = Http(cluster.url(3))
     assert http.values(prefix="key", timeout=60) == {"key00": "later"}
     eventually(lambda: b"\nkvstore_lost_histories 1.0\n" in http.request("GET", "/metrics").body)
@@ -66,7 +72,7 @@ def test_a_node_keeps_and_reports_the_commits_that_the_cluster_has_lost(launch, 
         assert Http(opened.url(1)).values(prefix="key", timeout=60) == VALUES
 
 
-def test_a_copy_from_when_the_node_was_alone_can_give_way_and_founds_nothing(launch):
+def test_a_copy_from_when_the_node_was_alone_can_set_its_files_aside_and_founds_nothing(launch):
     cluster = launch(1, direct=True)
     eventually((cluster.data(1) / "CLUSTER").exists)
     before = cluster.status(1)

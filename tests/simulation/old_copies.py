@@ -34,10 +34,10 @@ def put_back(server, copy):
         volume.files, volume.snapshot = Disk(files), snapshot
 
 
-def knows_better(witness, server, copy):
+def knows_better(peer, server, copy):
     """Whether a node has stored that the disk got further than the copy."""
-    mark = witness.up and witness.member.log.synced_hard_state.peers.get(server.id)
-    return bool(mark) and mark.disk == copy.disk and (mark.starts, mark.place) > copy.progress
+    mark = peer.up and peer.member.log.synced_hard_state.peers.get(server.id)
+    return bool(mark) and mark.disk == copy.disk and (mark.starts, mark.position) > copy.progress
 
 
 async def old_copy(sim):

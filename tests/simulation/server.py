@@ -85,6 +85,7 @@ class Server(Requests):
         self._stop("lost power", silently=True)
         for volume in self.ordered, self.sessions:
             volume.files.lose_power(self.sim.random)
+            volume.progress_file.lose_power(self.sim.random)
 
     def wipe(self):
         self._stop("lost its disk", silently=True)

@@ -24,6 +24,7 @@ from tests.simulation.story import (
     send_put,
     upgrade,
 )
+from tests.simulation.volume import OrderedVolume
 from tests.simulation.workloads.sessions import unsettled
 
 GONE_BACK = "remembers a later state of this data directory"
@@ -48,6 +49,16 @@ def kill(*nodes):
 def start(*nodes):
     for node in nodes:
         node.start()
+
+
+def wait_for_all_votes(sim):
+    spare = len(sim.servers) // 2
+    sim.run_until(lambda: all(node.member.detector.spare_voters() == spare for node in sim))
+
+
+def write_session(node, key):
+    write = Write(place_of(b"ann", key), key, ValueType.TEXT)
+    assert not isinstance(node.sim.wait(node.write_session(write)), Failure)
 
 
 def assert_no_service(*nodes):
@@ -123,7 +134,130 @@ def test_a_copy_from_before_the_upgrade_is_found_out():
     assert get(sim.start().settle().servers[1], b"count") == b"20"
 
 
-@pytest.mark.parametrize("victim", [1, 2], ids=["the copy", "its witness"])
+@pytest.mark.parametrize("waiting", [False, True], ids=["started together", "two were waiting"])
+def test_a_copy_joins_no_election_before_a_running_peer_has_had_time_to_connect(waiting):
+    sim, one, two, three, four, five = cluster(5)
+    copy = take_copy(one)
+    kill(two, three)
+    count(five, 20)
+    sim.run_for(300)
+    five.kill()
+    put_back(one, copy)
+    with sim.network.isolate(four.id):
+        start(two, three)
+        sim.run_for(1000 if waiting else 0)
+        one.start()
+        sim.run_for(6 * sim.timers.heartbeat_ms)
+    assert get(two, b"count") == b"20"
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_nodes_that_all_start_together_elect_without_waiting_for_a_timeout(size):
+    sim, *nodes = cluster(size)
+    kill(*nodes)
+    sim.start().run_until(lambda: sim.primary, within_ms=sim.timers.timeout_ms / 2)
+
+
+@pytest.mark.parametrize("peer_dies", [False, True], ids=["its peer stays", "its peer dies"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_copy_whose_log_ends_in_entries_that_never_committed_has_no_vote(seed, peer_dies):
+    sim, one, two, three = cluster(seed=seed)
+    sim.run_for(300)
+    with sim.network.isolate(three.id):
+        send_put(three, b"door", b"open")
+        sim.run_for(50)
+        copy = take_copy(three)
+        three.kill()
+        sim.run_until(lambda: sim.primary)
+        one.kill()
+    three.start()
+    count(two, 20)
+    sim.run_for(300)
+    put_back(three, copy)
+    sim.run_for(1000)
+    three.start()
+    sim.run_for(1000)
+    if peer_dies:
+        kill(two, three)
+        start(one, three)
+        assert_no_service(one, three)
+    sim.start()
+    assert get(one, b"count") == b"20"
+    wait_for_all_votes(sim)
+
+
+@pytest.mark.parametrize("size", [3, 5])
+@pytest.mark.parametrize("meanwhile", ["serving", "restarted", "one is down", "session writes"])
+@pytest.mark.parametrize("seed", range(3))
+def test_copies_that_have_taken_writes_give_up_their_votes_one_at_a_time(size, meanwhile, seed):
+    sim, *nodes = cluster(size, seed=seed)
+    copied, others = nodes[: size // 2 + 1], nodes[size // 2 + 1 :]
+    sim.run_for(300)
+    copies = [take_copy(node) for node in copied]
+    for node in copied:
+        if meanwhile == "session writes":
+            write_session(node, b"before %d" % node.id)
+            sim.run_for(100)
+        else:
+            restart(node)
+    kill(*nodes)
+    for node, copy in zip(copied, copies, strict=True):
+        put_back(node, copy)
+    start(*copied)
+    count(copied[0], 5)
+    if meanwhile == "restarted":
+        kill(*copied)
+        start(*copied)
+    elif meanwhile == "one is down":
+        copied[-1].kill()
+    start(*others)
+    sim.run_for(1500 if meanwhile == "one is down" else 200)
+    sim.start()
+    for node in copied:
+        write_session(node, b"after %d" % node.id)
+
+    def are_repaired():
+        disks = sim.referee.membership.disks.values()
+        return not any(copy.disk in disks for copy in copies)
+
+    sim.run_until(are_repaired)
+    wait_for_all_votes(sim)
+    assert [get(node, b"count") for node in sim] == [b"5"] * size
+    sim.run_until(lambda: not unsettled(sim))
+    for node in copied:
+        assert others[0].node.sessions.get(place_of(b"ann", b"after %d" % node.id))[0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_peer_that_is_killed_one_heartbeat_after_a_write_exposes_an_earlier_copy(seed):
+    sim, one, two, three = cluster(seed=seed)
+    sim.run_for(300)
+    copy = take_copy(one)
+    put(one, b"door", b"open")
+    sim.run_for(sim.timers.heartbeat_ms + 10)
+    two.kill()
+    count(three, 20)
+    three.kill()
+    put_back(one, copy)
+    start(one, two)
+    assert_no_service(one, two)
+
+
+@pytest.mark.parametrize("pause_ms", [0, 1, 20, 60, 90, 130, 200, 450])
+def test_one_put_at_a_time_costs_each_log_one_sync(monkeypatch, pause_ms):
+    sim, *nodes = cluster()
+    put(nodes[0], b"door", b"open")
+    sim.run_for(1000)
+    syncs, sync = [], OrderedVolume.sync
+    monkeypatch.setattr(OrderedVolume, "sync", lambda *args: syncs.append(args[0]) or sync(*args))
+    for _ in range(20):
+        put(nodes[0], b"door", b"open")
+        sim.run_for(pause_ms)
+    sim.run_for(1000)
+    assert all(0 < syncs.count(node.ordered) <= 20 for node in nodes)
+
+
+@pytest.mark.parametrize("victim", [1, 2], ids=["the copy", "its peer"])
 def test_a_power_cut_at_any_step_of_finding_out_gives_no_vote_back(victim):
     for steps in range(0, 60, 2):
         sim, one, two, three = cluster(seed=steps)
@@ -166,19 +300,15 @@ def test_copies_of_all_the_nodes_from_one_moment_can_be_put_back_together(monkey
 
 @pytest.mark.parametrize("later", [1, 3, 5])
 def test_an_old_copy_that_is_alone_reuses_no_number_of_a_session_write(later):
-    def write(key):
-        written = sim.wait(one.write_session(Write(place_of(b"ann", key), key, ValueType.TEXT)))
-        assert not isinstance(written, Failure)
-
     sim, one, _, _ = cluster()
     copy, keys = take_copy(one), [b"%d" % number for number in range(3 + later)]
     for key in keys[:3]:
-        write(key)
+        write_session(one, key)
     put_back(one, copy)
     with sim.network.isolate(one.id):
         one.start()
         for key in keys[3:]:
-            write(key)
+            write_session(one, key)
     sim.run_until(lambda: not unsettled(sim))
     for node in sim:
         assert all(node.node.sessions.get(place_of(b"ann", key))[0] for key in keys)
@@ -199,7 +329,11 @@ def forking(monkeypatch):
     return make
 
 
-def give_way(sim, *losers):
+def is_alone_in_a_fork(node):
+    return all(map(node.member.rollback_guard.is_forked, node.peers))
+
+
+def rejoin(sim, *losers):
     """Do as the real server does for each node that stops. Returns what each says was lost."""
     nodes, reports = {loser: loser.node for loser in losers}, []
     while nodes:
@@ -211,13 +345,9 @@ def give_way(sim, *losers):
         loser.initial_peers = loser.initial_peers.back_to(
             log.hard_state.cluster, log.membership.addresses
         )
-        loser.wipe()
+        loser.ordered = OrderedVolume(loser)
         loser.start()
-    sim.run_until(
-        lambda: all(
-            server.member.detector.spare_voters() == len(sim.servers) // 2 for server in sim
-        )
-    )
+    wait_for_all_votes(sim)
     return reports
 
 
@@ -226,7 +356,7 @@ def give_way(sim, *losers):
 @pytest.mark.parametrize(
     "lost_epochs", [0, 1, 4], ids=["lower epoch", "same epoch", "higher epoch"]
 )
-def test_a_node_with_commits_that_the_cluster_lacks_gives_way_and_says_which(
+def test_a_node_with_commits_that_the_cluster_lacks_says_which_and_rejoins(
     forking, storage, later_writes, lost_epochs
 ):
     sim, one, two, three = forking(storage=storage)
@@ -253,12 +383,12 @@ def test_a_node_with_commits_that_the_cluster_lacks_gives_way_and_says_which(
     for node in sim:
         assert status.describe(node.member, node.node.apply_loop.machine, {}).can_lose == 0
     assert two.epoch == epoch  # It disturbs nobody.
-    assert give_way(sim, three) == [f"revisions {shared + 1} to {shared + 20}"]
+    assert rejoin(sim, three) == [f"revisions {shared + 1} to {shared + 20}"]
     assert [get(node, b"count") for node in sim] == [b"3"] * 3
     assert get(three, b"other") == (b"%d" % later_writes if later_writes else None)
 
 
-def test_a_node_that_crashed_before_it_stored_its_last_commit_still_gives_way(forking):
+def test_a_node_that_crashed_before_it_stored_its_last_commit_still_rejoins(forking):
     sim, one, two, three = forking()
     sim.run_for(300)
     copy = take_copy(one)
@@ -269,13 +399,11 @@ def test_a_node_that_crashed_before_it_stored_its_last_commit_still_gives_way(fo
     start(one, two)
     add(one, b"other")
     three.start()
-    assert give_way(sim, three) == ["revisions 1 to 19 and perhaps later ones"]
+    assert rejoin(sim, three) == ["revisions 1 to 19 and perhaps later ones"]
 
 
 @pytest.mark.parametrize("lost_epochs", [0, 1, 4])
-def test_a_primary_that_was_frozen_meanwhile_gives_way_and_serves_nothing_stale(
-    forking, lost_epochs
-):
+def test_a_primary_that_was_frozen_meanwhile_rejoins_and_serves_nothing_stale(forking, lost_epochs):
     sim, one, two, three = forking()
     sim.run_for(300)
     copy = take_copy(one)
@@ -292,11 +420,11 @@ def test_a_primary_that_was_frozen_meanwhile_gives_way_and_serves_nothing_stale(
     stale = send_get(three, b"count", timeout_ms=600)
     three.process.resume()
     assert sim.wait(stale) is Failure.UNAVAILABLE
-    assert give_way(sim, three) == ["revisions 1 to 20"]
+    assert rejoin(sim, three) == ["revisions 1 to 20"]
     assert [get(node, b"count") for node in sim] == [b"1"] * 3
 
 
-def test_two_of_five_nodes_give_way(forking):
+def test_two_of_five_nodes_rejoin(forking):
     sim, one, two, three, four, five = forking(5)
     sim.run_for(300)
     copy = take_copy(one)
@@ -308,11 +436,11 @@ def test_two_of_five_nodes_give_way(forking):
     start(one, two, three)
     add(one, b"count")
     start(four, five)
-    assert give_way(sim, four, five) == ["revisions 1 to 20"] * 2
+    assert rejoin(sim, four, five) == ["revisions 1 to 20"] * 2
     assert [get(node, b"count") for node in sim] == [b"1"] * 5
 
 
-def test_no_node_gives_way_while_neither_history_has_a_majority(forking):
+def test_no_node_sets_its_files_aside_while_neither_history_has_a_majority(forking):
     sim, one, two, three = forking()
     sim.run_for(300)
     copy = take_copy(one)
@@ -326,7 +454,7 @@ def test_no_node_gives_way_while_neither_history_has_a_majority(forking):
     three.start()
     assert_no_service(one, three)
     two.start()
-    give_way(sim, three)
+    rejoin(sim, three)
 
 
 @pytest.mark.parametrize("crash", [False, True], ids=["no crash", "a crash"])
@@ -351,14 +479,14 @@ def test_a_node_that_returns_just_as_a_new_history_begins_leaves_nobody_stuck(fo
         sim.start()
     sim.run_for(500)
 
-    losers = [node for node in sim if not node.member.detector.in_touch()]
-    reports = give_way(sim, *losers)
+    losers = [node for node in sim if is_alone_in_a_fork(node)]
+    reports = rejoin(sim, *losers)
     expected = None if "revisions 1 to 5" in reports else b"5"
     assert [get(node, b"count") for node in sim] == [expected] * 3
 
 
 @pytest.mark.parametrize("outage", [False, True], ids=["serving", "without a primary"])
-def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(forking, outage):
+def test_a_copy_from_when_the_node_was_alone_rejoins_the_grown_cluster(forking, outage):
     sim, one = forking(1)
     count(one, 3)
     copy = take_copy(one)
@@ -375,11 +503,11 @@ def test_a_copy_from_when_the_node_was_alone_gives_way_to_the_grown_cluster(fork
         sim.run_for(3000)  # Node 2 sees only the copy, which leads a majority of one.
         sim.servers[3].start()
     sim.run_until(lambda: not one.leading, within_ms=1.5 * sim.timers.timeout_ms)
-    assert give_way(sim, one) == ["revision 4"]
+    assert rejoin(sim, one) == ["revision 4"]
     assert [get(node, b"count") for node in sim] == [b"6"] * 3
 
 
-def test_a_node_gives_way_though_the_lost_history_had_added_a_member(forking):
+def test_a_node_rejoins_though_the_lost_history_had_added_a_member(forking):
     sim, one, two, three = forking()
     sim.run_for(300)
     copy = take_copy(one)
@@ -393,4 +521,54 @@ def test_a_node_gives_way_though_the_lost_history_had_added_a_member(forking):
     start(one, two)
     add(one, b"count")
     three.start()
-    assert give_way(sim, three) == ["revisions 1 to 5"]
+    assert rejoin(sim, three) == ["revisions 1 to 5"]
+
+
+def test_a_cluster_that_lacks_a_primary_does_not_follow_a_copy_from_before_it_grew(forking):
+    sim, one = forking(1)
+    copy = take_copy(one)
+    two, three = (sim.wait(sim.spawn(add_member(sim))) for _ in range(2))
+    wait_for_all_votes(sim)
+    count(one, 20)
+    sim.run_for(300)
+    kill(two, three)
+    put_back(one, copy)
+    one.start()
+    add(one, b"other")
+    two.start()
+    sim.run_for(3000)
+    three.start()
+    rejoin(sim, one)
+    assert [get(node, b"count") for node in sim] == [b"20"] * 3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_lost_write_that_is_not_known_to_have_committed_is_kept_and_reported(forking, seed):
+    sim, one, two, three = forking(seed=seed)
+    sim.run_for(300)
+    copy = take_copy(one)
+    two.kill()
+    one.kill()
+    one.start()
+    sim.run_for(1000)
+    add(three, b"count")
+    three.cut_power()
+    put_back(one, copy)
+    start(one, two)
+    add(one, b"other")
+    three.start()
+    assert three.member.log.commit < three.member.log.tip.index
+    assert rejoin(sim, three) == ["writes after revision 0 that may have been acknowledged"]
+
+
+def test_entries_that_never_committed_are_dropped_at_once_if_no_disk_was_rolled_back():
+    sim, one, _, three = cluster()
+    with sim.network.isolate(three.id):
+        send_put(three, b"door", b"open")
+        sim.run_for(50)
+        three.kill()
+    add(one, b"count")
+    three.start()
+    sim.run_until(lambda: three.service.revision == 1, within_ms=sim.timers.timeout_ms / 2)
+    sim.run_for(2000)
+    assert get(three, b"door") is None

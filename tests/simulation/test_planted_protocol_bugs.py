@@ -48,7 +48,7 @@ def grow_with_flags_that_found(plant):
 
 
 def vote_with_a_disk_that_has_gone_back(plant):
-    plant(Watermarks, "has_gone_back_from", lambda self, mark: False)
+    plant(Watermarks, "shows_rollback", lambda self, mark: False)
 
 
 BUGS = {

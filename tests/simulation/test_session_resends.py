@@ -11,11 +11,11 @@ from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.messages import Stamped
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
-from tests.simulation import run
+from tests.simulation import old_copies, run
 from tests.simulation.operator import add_member
 from tests.simulation.referee import Violation
 from tests.simulation.snapshot import MemorySnapshot
-from tests.simulation.story import cluster, old_cluster, said, upgrade
+from tests.simulation.story import cluster, old_cluster, put, said, upgrade
 from tests.simulation.test_sessions import CART, MERGED, NO_BACKLOG, everywhere, read, settle, write
 from tests.simulation.volume import EVERYTHING
 from tests.simulation.workloads.checkpoints import take
@@ -142,6 +142,7 @@ def test_a_restarted_node_keeps_its_promise_though_its_clock_went_back():
         node.kill()
     a.clock.wall_offset_ms -= 3_600_000
     a.start()
+    sim.run_for(sim.timers.timeout_ms + sim.timers.tick_ms)  # It stops waiting for its peers.
     assert read(a, b"user") == []
     assert send(a, login) is Failure.UNAVAILABLE
     assert a.node.sessions.now_ms - time_of(login.id) >= WINDOW_MS
@@ -165,6 +166,25 @@ def test_a_new_disk_takes_no_id_until_it_has_had_the_clusters_time():
     take_copy(c, with_id(c, b"user", b"bob"))
 
 
+def test_an_old_copy_with_a_slow_clock_takes_no_id_that_its_peers_have_forgotten():
+    sim, a, _, c = cluster(storage=BRIEF)
+    sim.run_for(300)
+    copy = old_copies.take_copy(c)
+    take_copy(a, login := with_id(a, b"user", b"ann"))
+    write(a, b"user")
+    put(a, b"door", b"open")
+    sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
+    old_copies.put_back(c, copy)
+    c.clock.wall_offset_ms -= a.node.sessions.now_ms - time_of(login.id)
+    with sim.network.drop(lambda packet: packet.receiver == c.id and packet.kind != "Heartbeat"):
+        c.start()
+        for _ in range(10):
+            assert send(c, login) is Failure.UNAVAILABLE
+            sim.run_for(100)
+    settle(sim)
+    assert everywhere(sim, b"user") == []
+
+
 def test_a_member_with_no_vote_takes_ids_after_a_restart_on_its_own():
     sim, *voters = cluster(storage=BRIEF)
     sim.wait(sim.spawn(add_member(sim, read_only=True)))
@@ -173,6 +193,7 @@ def test_a_member_with_no_vote_takes_ids_after_a_restart_on_its_own():
     for node in sim:
         node.cut_power()
     reader.start()
+    sim.run_for(sim.timers.timeout_ms + sim.timers.tick_ms)
     assert read(reader, b"user") == []
     take_copy(reader, with_id(reader, b"user", b"ann"))
 

@@ -3,7 +3,7 @@
 from kvstore.api.operations import END, Range
 from kvstore.sessions.state import saved_in
 from kvstore_cluster.clocks.vector import Vector, covers, join
-from kvstore_cluster.sim.disk import Disk
+from kvstore_cluster.sim.disk import Disk, SimulatedProgressFile
 from kvstore_cluster.sim.network import Packet
 from tests.simulation.referee import require
 from tests.simulation.snapshot import MemorySnapshot
@@ -15,6 +15,7 @@ class Volume:
     def __init__(self, server):
         self._server = server
         self.files = Disk()
+        self.progress_file = SimulatedProgressFile()
         self.snapshot = MemorySnapshot()
         self.fetching = False
 

@@ -7,7 +7,8 @@ import pytest
 
 from kvstore.storage import lost, quarantine
 
-FILES = "log/1.log", "LOG_END", "state-1/data.mdb", "sessions/log/1.log"
+FILES = "log/1.log", "LOG_END", "state-1/data.mdb"
+SESSIONS = "sessions/log/1.log"
 
 
 class Crash(Exception):
@@ -15,7 +16,7 @@ class Crash(Exception):
 
 
 def fill(data, text):
-    for name in ("FORMAT", *FILES):
+    for name in ("FORMAT", SESSIONS, *FILES):
         (data / name).parent.mkdir(parents=True, exist_ok=True)
         (data / name).write_text(text)
 
@@ -54,4 +55,5 @@ def test_a_crash_at_any_step_leaves_one_whole_set(tmp_path, monkeypatch, steps):
     [kept] = (tmp_path / "lost").iterdir()
     assert lost.sets(tmp_path) == [kept] and lost.loss_in(kept) == loss
     assert {(kept / name).read_text() for name in ("FORMAT", *FILES)} == {"ours"}
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["FORMAT", "lost"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["FORMAT", "lost", "sessions"]
+    assert (tmp_path / SESSIONS).read_text() == "ours"

@@ -15,7 +15,7 @@ from kvstore.storage.wal import Write
 from kvstore.transactions.calls import decode_reply
 from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.messages import Envelope
-from kvstore_cluster.sim.disk import Disk
+from kvstore_cluster.sim.disk import Disk, SimulatedProgressFile
 from kvstore_cluster.sim.scheduler import Clock, Future
 from kvstore_cluster.timers import Timers
 
@@ -29,6 +29,7 @@ class _Volume:
 
     def __init__(self) -> None:
         self.files, self.snapshot = Disk(), NoRows()
+        self.progress_file = SimulatedProgressFile()
 
     def sync(self, write: Write) -> bool:
         write.write()

@@ -10,13 +10,13 @@ log = logging.getLogger("kvstore")
 
 
 def report_losses(data: Path) -> None:
-    """Call it at each start, so that it is said for as long as the files are there."""
+    """Call it at each start, so that the error is repeated for as long as the files exist."""
     for kept in lost.sets(data):
         loss = lost.loss_in(kept)
         command = ["kvstore", "dev", "--restore", str(kept.resolve()), "--port", "7411"]
         log.error(
-            "the cluster has lost %s, which this node had committed, because a data directory was "
-            "put back from an older copy. This node's files from then are kept in %s. "
+            "the cluster has lost %s, because a data directory was put back from an older copy. "
+            "This node had them, and its files from then are kept in %s. "
             "Open them with: %s",
             loss.what,
             kept,

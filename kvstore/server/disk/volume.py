@@ -13,6 +13,7 @@ from kvstore.storage.directory import VolumeDirectory
 from kvstore.storage.disk_space import DiskSpace, is_full
 from kvstore.storage.errors import Full, StorageError
 from kvstore.storage.log_files import LogFiles
+from kvstore.storage.progress_file import ProgressFile
 from kvstore.storage.tables import Changes
 from kvstore.storage.volume import VolumeOwner
 from kvstore.storage.wal import Write
@@ -52,6 +53,7 @@ class DiskVolume:
         self._lock_fd = lock_fd
         self._disk_space = disk_space
         self.files = LogFiles(directory.log, segment_bytes)
+        self.progress_file = ProgressFile(directory.path)
         self._writer = Writer(directory.state, lock_fd)
         self.database = Database(directory.state)
         self.snapshot = self.database.snapshot()
