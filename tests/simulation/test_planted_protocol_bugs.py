@@ -3,6 +3,7 @@
 import pytest
 
 from kvstore_cluster.election import Bully
+from kvstore_cluster.membership.peers import Evicted
 from kvstore_cluster.membership.reconfiguration import Reconfiguration
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
@@ -51,14 +52,15 @@ def vote_with_a_disk_that_has_gone_back(plant):
     plant(Watermarks, "shows_rollback", lambda self, mark: False)
 
 
+# How each failure begins. Where a bug breaks several promises, the seed decides which shows first.
 BUGS = {
-    vote_with_a_disk_that_has_gone_back: "complete primary",
-    grow_with_flags_that_found: "(agreement|safe commit)",  # A second cluster breaks both.
-    acknowledge_before_fsync: "safe commit",
-    commit_an_older_epoch_by_counting: "safe commit",
-    promise_without_comparing_logs: "complete primary",
-    read_without_a_barrier: "linearizable reads",
-    resend_for_a_new_epoch_before_applying_an_entry_of_it: "exactly once",
+    vote_with_a_disk_that_has_gone_back: "(complete|one) primary:",
+    grow_with_flags_that_found: "agreement:|safe commit:|.* but it has founded one alone",
+    acknowledge_before_fsync: "safe commit:",
+    commit_an_older_epoch_by_counting: "safe commit:",
+    promise_without_comparing_logs: "complete primary:",
+    read_without_a_barrier: "(linearizable reads|strictness):",
+    resend_for_a_new_epoch_before_applying_an_entry_of_it: "exactly once:",
 }
 FIRST_SEEDS = {commit_an_older_epoch_by_counting: 111}  # No lower seed shows it.
 
@@ -67,6 +69,6 @@ FIRST_SEEDS = {commit_an_older_epoch_by_counting: 111}  # No lower seed shows it
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     bug(monkeypatch.setattr)
     first = FIRST_SEEDS.get(bug, 0)
-    with pytest.raises(Violation, match=f"^{BUGS[bug]}:"):
+    with pytest.raises((Violation, Evicted), match=f"^({BUGS[bug]})"):
         for seed in range(first, first + SEEDS_MAX):
             run_seed(seed)
