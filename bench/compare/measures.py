@@ -14,7 +14,7 @@ from bench.compare.systems import cpu
 from bench.compare.systems.base import System, urls
 from bench.compare.systems.etcd import Etcd
 
-QUIET_LOOK_S = 0.1
+QUIET_POLL_S = 0.1
 QUIET_CORES = 0.25
 QUIET_WAIT_S_MAX = 5
 
@@ -107,7 +107,7 @@ def await_quiet(system: System) -> float:
     """Wait for the nodes to finish their work in the background. Returns `cpu_us`."""
     deadline, used_us = time.monotonic() + QUIET_WAIT_S_MAX, cpu_us(system)
     while True:
-        time.sleep(QUIET_LOOK_S)
+        time.sleep(QUIET_POLL_S)
         before_us, used_us = used_us, cpu_us(system)
-        if used_us - before_us < 1e6 * QUIET_LOOK_S * QUIET_CORES or time.monotonic() > deadline:
+        if used_us - before_us < 1e6 * QUIET_POLL_S * QUIET_CORES or time.monotonic() > deadline:
             return used_us

@@ -1,4 +1,4 @@
-"""`AsyncClient` joins concurrent calls, and none of them can tell."""
+"""`AsyncClient` batches concurrent calls, and none of them can tell."""
 
 import asyncio
 import threading

@@ -19,7 +19,7 @@ PREFIX = "expiring/"
 KEYS = 100_000
 PUTS_AT_ONCE = 128
 LEASE_TTL_S = 4
-LAST_LOOK_S = 1  # How long before they are due the keys are counted.
+LAST_COUNT_S = 1  # How long before they are due the keys are counted.
 POLL_S = 0.02
 LATE_S_MAX = 60
 
@@ -40,9 +40,9 @@ def by_ttl(system: System, url: str, keys: Sequence[str]) -> float:
     began = time.monotonic()
     for batch in batches(keys, PUTS_AT_ONCE):  # The real thing is allowed twice this long.
         system.put_many(batch, VALUE).send(url)
-    due = time.monotonic() + 2 * (time.monotonic() - began) + LAST_LOOK_S
+    due = time.monotonic() + 2 * (time.monotonic() - began) + LAST_COUNT_S
     for batch in batches(keys, PUTS_AT_ONCE):
-        if (ttl_s := due - time.monotonic()) < LAST_LOOK_S:
+        if (ttl_s := due - time.monotonic()) < LAST_COUNT_S:
             raise BenchError("the keys were due before they were all written")
         system.put_many(batch, VALUE, ttl_s=ttl_s).send(url)
     return due
@@ -57,7 +57,7 @@ def gone_ms(write: Callable[[System, str, Sequence[str]], float]) -> Measure:
         keys = random.Random(0).sample(numbered(PREFIX, count), count)
         due = write(system, system.nodes.url(primary), keys)
         epoch = system.epoch()
-        time.sleep(max(0, due - LAST_LOOK_S - time.monotonic()))
+        time.sleep(max(0, due - LAST_COUNT_S - time.monotonic()))
         if (found := system.count(primary, PREFIX)) != count:
             raise BenchError(f"{found} of {count} keys were there before they were due")
         # A count of them all is work enough to slow expiry, so it waits for one key to go.

@@ -22,7 +22,7 @@ from kvstore import Client
 SESSIONS = 100_000
 FILL_CONNECTIONS = 128
 STRETCH_S = 5  # The memory row's writes are counted after each stretch this long.
-LOOK_S = 0.25
+POLL_S = 0.25
 
 
 def writes(_: System, settings: Settings) -> Load:
@@ -104,7 +104,7 @@ def _watch_memory(
             at = done % len(requests)
             load, readings = Load(requests[at:] + requests[:at]), []
             running = pool.submit(wrk.run, urls, load, connections=connections, seconds=stretch_s)
-            while wait([running], LOOK_S).not_done:
+            while wait([running], POLL_S).not_done:
                 readings.append(memory.private_mib(pids))
             count = sum(result.requests for result in running.result())
             looks += [(done + count * n / len(readings), mib) for n, mib in enumerate(readings, 1)]
