@@ -8,7 +8,6 @@ runs as one generator, so watchers join only between messages.
 
 from collections import deque
 from collections.abc import Callable
-from operator import attrgetter
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError, Overloaded, Unavailable
@@ -25,7 +24,6 @@ CUT_OFF_MS = 5000
 
 _ROUND_BYTES = 256 * 1024  # A round ends with the revision whose events reach this.
 _SEND_COST = 3  # A write to a socket, in rows.
-_size_of = attrgetter("size")
 
 
 class _Group:
@@ -147,7 +145,10 @@ class Hub:
             if len(events) > SLICE:
                 yield from _prepare(group, events)
             message = Message(events[-1].record.revision, events)
-            cost = _SEND_COST + sum(map(_size_of, events)) // 16_384
+            size = 0
+            for event in events:
+                size += event.size
+            cost = _SEND_COST + size // 16_384
             for watcher in list(group.watchers):
                 if watcher in group.watchers:
                     self._send(watcher, message)
@@ -173,7 +174,7 @@ class Hub:
                 if size >= 4 * _ROUND_BYTES:
                     owed[group] = None
                     continue
-                _, _, previous, wanted = group.subject
+                previous, wanted = group.subject.previous, group.subject.filter
                 if (event := made.get(previous)) is None:
                     event = made[previous] = event_of(keys, keys.record(serial), previous)
                     size += event.size

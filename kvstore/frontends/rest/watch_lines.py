@@ -24,6 +24,7 @@ class Format(Enum):
 
     def __init__(self, start: bytes, end: bytes) -> None:
         self._start, self._end = start, end
+        self._opening = start + b'{"revision":%d,"events":['
 
     def encode(self, message: Message) -> bytes:
         """It is kept in `message.encoded`, for the other watchers of the same subject."""
@@ -42,7 +43,7 @@ class Format(Enum):
         return self._start + replies.encode(replies.Error.of(error)) + self._end
 
     def line(self, revision: int, events: list[bytes]) -> bytes:
-        return b"".join((self._opening(revision), b",".join(events), self._closing(revision)))
+        return b"".join((self._opening % revision, b",".join(events), self._closing(revision)))
 
     def _lines(self, message: Message) -> bytes:
         by_revision: dict[int, list[bytes]] = {} if message.events else {message.revision: []}
@@ -53,7 +54,7 @@ class Format(Enum):
     def _part(self, message: Message) -> bytes:
         data = b",".join(map(encode_event, message.events))
         if message.is_first_part:
-            data = self._opening(message.revision) + data
+            data = self._opening % message.revision + data
         elif data:
             data = b"," + data
         return data + self._closing(message.revision) if message.is_last_part else data
@@ -61,9 +62,6 @@ class Format(Enum):
     def _initial(self, message: Message) -> bytes:
         events = b",".join(map(encode_event, message.events))
         return b'%s{"initial":true,"events":[%s]}%s' % (self._start, events, self._end)
-
-    def _opening(self, revision: int) -> bytes:
-        return b'%s{"revision":%d,"events":[' % (self._start, revision)
 
     def _closing(self, revision: int) -> bytes:
         # The id comes last, so that a browser never resumes after an event that it only began.
