@@ -2,15 +2,7 @@
 
 After a first line that names the format, it is a run of frames. Each has a length, a kind, and a
 checksum that is seeded with the one before; so a frame that is changed, missing or out of place is
-caught. In order:
-
-    M   the manifest, as JSON
-    K   pieces of the ordered state's LMDB file, compacted, each compressed with Zstandard
-    S   likewise for the sessions'
-    T   a session message to apply to that, as MessagePack
-    E   the end
-
-The states are LMDB images and not rows, because copying one needs no Python for each key.
+caught. docs/storage.md says what each `Kind` of frame holds, and why.
 """
 
 import os

@@ -81,27 +81,22 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
             self._incoming, self._outgoing, not expected, expected
         )
         self.handshake_ended = asyncio.Event()  # Set on success, or when the connection is lost.
-        self._established = False
+        self._secure = False  # Whether the handshake has succeeded.
         self._handshake_begun = bool(expected)
         self._reading = True
         self._blocked = False  # The socket's transport has asked for a pause.
         self._unsent: deque[memoryview] = deque()  # Encrypted only as the socket takes it.
         self._unsent_bytes = 0
-        self._after_last_byte: Callable[[], None] | None = None  # `close` or `write_eof`.
+        self._ending: Callable[[], None] | None = None  # To run after the last byte is sent.
         self._closing = False
         self._error: TlsError | None = None
 
     # What the protocol calls.
 
     def write(self, data: Bytes) -> None:
-        if self._after_last_byte or not data:
+        if self._ending or not data:
             return
-        if (
-            self._established
-            and not self._blocked
-            and not self._unsent
-            and len(data) <= _PIECE_BYTES
-        ):
+        if self._secure and not self._blocked and not self._unsent and len(data) <= _PIECE_BYTES:
             self._send(data)
         else:
             self._unsent.append(memoryview(data))
@@ -129,15 +124,15 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         return True
 
     def write_eof(self) -> None:
-        if not self._after_last_byte:
-            self._after_last_byte = self._raw.write_eof
+        if not self._ending:
+            self._ending = self._raw.write_eof
             self._flush()
 
     def close(self) -> None:
         if not self._closing:
-            self._closing, self._after_last_byte = True, self._raw.close
+            self._closing, self._ending = True, self._raw.close
             self._flush()
-        if not self._established:
+        if not self._secure:
             self._raw.close()
 
     def abort(self) -> None:
@@ -159,7 +154,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         if name == "peercert":
-            return self._ssl.getpeercert() if self._established else default
+            return self._ssl.getpeercert() if self._secure else default
         return self._raw.get_extra_info(name, default)
 
     # What the event loop calls.
@@ -175,8 +170,8 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
 
     def buffer_updated(self, size: int) -> None:
         data = self._endpoint.buffer[:size]
-        if self._established:
-            if not self._after_last_byte:
+        if self._secure:
+            if not self._ending:
                 self._incoming.write(data)
                 self._deliver()
         elif self._error:
@@ -205,7 +200,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._unsent.clear()
-        self._unsent_bytes, self._after_last_byte = 0, None
+        self._unsent_bytes, self._ending = 0, None
         self.handshake_ended.set()
         # Break the reference cycle with the protocol, because the garbage collector runs rarely.
         protocol, self._protocol = self._protocol, asyncio.Protocol()
@@ -219,25 +214,25 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         try:
             with suppress(ssl.SSLWantReadError):
                 self._ssl.do_handshake()
-                self._established = True
+                self._secure = True
         except ssl.SSLError as error:
             self._fail(reason_of(error), self._outgoing.read())
             return
         self._raw.write(self._outgoing.read())
-        if self._established:
+        if self._secure:
             self.handshake_ended.set()
             self._flush()
         self._continue_reading()
 
     def _continue_reading(self) -> None:
-        if self._established:
+        if self._secure:
             self._deliver()
         if self._reading and not self._raw.is_closing():
             self._raw.resume_reading()
 
     def _deliver(self) -> None:
         """Hand over all that has arrived, unless the protocol asks for a pause."""
-        while self._reading and not self._after_last_byte and not self._raw.is_closing():
+        while self._reading and not self._ending and not self._raw.is_closing():
             protocol = self._protocol
             buffered = protocol if isinstance(protocol, asyncio.BufferedProtocol) else None
             buffer = memoryview(buffered.get_buffer(-1)) if buffered else self._endpoint.buffer
@@ -276,24 +271,19 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
     def _flush(self) -> None:
         """Encrypt and send while the socket takes more. After the last byte, end it if asked."""
         unsent = self._unsent
-        while self._established and unsent and not self._blocked and not self._raw.is_closing():
+        while self._secure and unsent and not self._blocked and not self._raw.is_closing():
             data = unsent.popleft()
             if len(data) > _PIECE_BYTES:
                 unsent.appendleft(data[_PIECE_BYTES:])
             self._unsent_bytes -= len(piece := data[:_PIECE_BYTES])
             self._send(piece)
-        if (
-            self._established
-            and self._after_last_byte
-            and not unsent
-            and not self._raw.is_closing()
-        ):
+        if self._secure and self._ending and not unsent and not self._raw.is_closing():
             with suppress(ssl.SSLError):  # It raises since the other side has yet to close.
                 self._ssl.unwrap()
             if close_notify := self._outgoing.read():
                 self._raw.write(close_notify)
             if not self._raw.is_closing():
-                self._after_last_byte()
+                self._ending()
 
     def _send(self, data: Bytes) -> None:
         if self._raw.is_closing():

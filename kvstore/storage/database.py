@@ -82,7 +82,7 @@ class LmdbSnapshot:
     def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
         self._txn = txn
         self._tables = tables
-        self._verified_large_rows: set[tuple[str, bytes]] = set()  # So each is hashed only once.
+        self._large_verified: set[tuple[str, bytes]] = set()  # So each is hashed only once.
 
     def getter(self, table: str) -> Callable[[bytes], bytes | None]:
         """A function that looks a key up. It remembers the last gap in which it found no row."""
@@ -179,10 +179,10 @@ class LmdbSnapshot:
 
     def _verified_key(self, table: str, cursor: Any) -> bytes:
         key: bytes = cursor.key()
-        if (table, key) not in self._verified_large_rows and len(
+        if (table, key) not in self._large_verified and len(
             _verified(key, cursor.value())
         ) > _LARGE_ROW_BYTES:
-            self._verified_large_rows.add((table, key))
+            self._large_verified.add((table, key))
         return key
 
 

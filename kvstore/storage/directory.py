@@ -1,20 +1,7 @@
-"""A node's data directory.
+"""A node's data directory. docs/storage.md lists what it holds.
 
-It holds:
-    FORMAT      the format version, which rises with the feature level; also
-                the lock that keeps a second node out
-    log/        write-ahead log segments
-    LOG_END     how far they reach (see `log_files`)
-    PROGRESS    the latest commit index and peers' watermarks (see `progress_file`)
-    torn/       the bytes of each torn write that was cut off the log
-    state-N/    LMDB, and its checksum. A state fetched from a peer is built in `incoming/` and
-                becomes N + 1
-    sessions/   another log and state, for the session keyspace
-    CLUSTER     the cluster's id and members, so that a node that loses the rest can find them
-    DAMAGED     only if the node found its data to be wrong: why it must not be used
-    damaged/    the files from before a repair (see `quarantine`)
-    FORKED      only if the node has commits that the cluster lacks, and has yet to move them
-    lost/       the files that hold such commits (see `lost`)
+`FORMAT` is also the lock that keeps a second node out. A state that is fetched from a peer is built
+in `incoming/`, and then renamed to the next `state-N/`.
 """
 
 import fcntl

@@ -61,7 +61,7 @@ def test_a_node_that_finds_damage_while_it_stops_does_not_start_again(data, laun
         os.kill(cluster.pid(1), signal.SIGTERM)
         eventually(lambda: "shutting down" in cluster.log(1))
         flip_in(b"value150")(cluster.data(1) / STATE)
-        with suppress(ConnectionError):  # The sweep may find it first.
+        with suppress(ConnectionError):  # The scrub may find it first.
             link.sendall(b"\r\n")
         eventually(lambda: not cluster.is_running(1))
     assert "starting again" not in cluster.log(1) and (cluster.data(1) / "DAMAGED").exists()

@@ -278,7 +278,7 @@ def test_a_crowd_of_handlers_lets_the_event_loop_turn():
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_seats_admit_only_so_many_in_order(count):
+def test_a_semaphore_admits_only_so_many_in_order(count):
     async def main():
         scheduler, semaphore, entered = Scheduler(), Semaphore(count), []
         gates = [Future() for _ in range(5)]

@@ -1,4 +1,4 @@
-"""The checksum over LMDB's pages, and the checks that a read makes between two sweeps."""
+"""The checksum over LMDB's pages, and the checks that a read makes between two scrubs."""
 
 import os
 from contextlib import closing, suppress
@@ -23,11 +23,11 @@ class State:
         self.checksum = FileChecksum(path)
         self.checksum.store()
 
-    def commit(self, rows, sealed=True):
+    def commit(self, rows, checksummed=True):
         self.checksum.before_commit()
         (update := self.database.begin()).write("keys", rows)
         update.commit()
-        if sealed:
+        if checksummed:
             self.checksum.after_commit()
 
     def matches(self):
@@ -49,7 +49,7 @@ def state(tmp_path):
     state.database.close()
 
 
-def test_it_follows_commits_of_every_shape_even_in_the_middle_of_a_sweep(state, monkeypatch):
+def test_it_follows_commits_of_every_shape_even_in_the_middle_of_a_scrub(state, monkeypatch):
     monkeypatch.setattr("kvstore.storage.file_checksum._SLICE_BYTES", 64 * PAGE_BYTES)
     random, passes = Random(1), 0
     reader = state.database.snapshot()  # It makes the free list grow into a tree.
@@ -90,15 +90,15 @@ def test_rot_that_a_commit_has_copied_to_a_new_page_still_breaks_it(state):
         state.checksum.scrub()
 
 
-def test_a_commit_that_a_crash_left_unsealed_is_undone(state):
-    state.commit({b"key007": b"", b"new": b"row"}, sealed=False)
+def test_a_commit_that_a_crash_left_without_a_checksum_is_undone(state):
+    state.commit({b"key007": b"", b"new": b"row"}, checksummed=False)
     state.database.close()
     assert state.matches() and state.matches()
     assert not lmdb.verify.verify(str(state.path))
     assert state.read() == ROWS
 
 
-def test_a_commit_by_a_release_that_keeps_no_seal_is_not_undone(state):
+def test_a_commit_by_a_release_that_keeps_no_checksum_is_not_undone(state):
     (update := state.database.begin()).write("keys", {b"new": b"row"})
     update.commit()
     assert not state.matches()
