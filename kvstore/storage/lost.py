@@ -1,8 +1,8 @@
 """Keep the files of a history that the cluster has lost, in `lost/N/`.
 
-Each is laid out as a data directory, and holds the only copy of acknowledged writes. So nothing
-here ever deletes one. A running node only writes the marker; the next start moves the files, and
-does so again after a crash at any step.
+Each such folder is laid out as a data directory, and holds the only copy of acknowledged writes, so
+nothing here ever deletes one. A running node only writes the marker file `FORKED`. The next start
+moves the files, and removes the marker last, so a move that a crash cut short is taken up again.
 """
 
 import shutil
@@ -18,8 +18,8 @@ LOST, MARKER = "lost", "FORKED"
 
 
 class Loss(Struct, array_like=True):
-    what: str = "writes"
-    has_tokens: bool = False
+    what: str = "writes"  # In words, such as "revisions 4 to 9".
+    has_tokens: bool = False  # If so, opening the files needs `--new-tokens`.
 
 
 def mark_forked(data: Path, loss: Loss) -> None:

@@ -174,9 +174,8 @@ def test_a_copy_whose_log_ends_in_entries_that_never_committed_has_no_vote(seed,
     count(two, 20)
     sim.run_for(300)
     put_back(three, copy)
-    sim.run_for(1000)
     three.start()
-    sim.run_for(1000)
+    sim.run_for(2000)
     if peer_dies:
         kill(two, three)
         start(one, three)
@@ -424,7 +423,7 @@ def test_a_primary_that_was_frozen_meanwhile_rejoins_and_serves_nothing_stale(fo
     assert [get(node, b"count") for node in sim] == [b"1"] * 3
 
 
-def test_two_of_five_nodes_rejoin(forking):
+def test_two_of_five_nodes_set_their_files_aside_and_rejoin(forking):
     sim, one, two, three, four, five = forking(5)
     sim.run_for(300)
     copy = take_copy(one)

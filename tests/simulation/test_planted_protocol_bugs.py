@@ -25,7 +25,7 @@ def commit_an_older_epoch_by_counting(plant):
 
 
 def promise_without_comparing_logs(plant):
-    plant(Bully, "_is_recent", lambda self, rank: True)
+    plant(Bully, "_is_up_to_date", lambda self, rank: True)
 
 
 def read_without_a_barrier(plant):

@@ -168,6 +168,7 @@ def test_a_new_disk_takes_no_id_until_it_has_had_the_clusters_time():
 
 def test_an_old_copy_with_a_slow_clock_takes_no_id_that_its_peers_have_forgotten():
     sim, a, _, c = cluster(storage=BRIEF)
+    c.clock.wall_offset_ms -= 1000  # So that the copy has a stored lag.
     sim.run_for(300)
     copy = old_copies.take_copy(c)
     take_copy(a, login := with_id(a, b"user", b"ann"))
@@ -176,11 +177,15 @@ def test_an_old_copy_with_a_slow_clock_takes_no_id_that_its_peers_have_forgotten
     sim.run_until(lambda: not any(map(tombstones, sim)), "the ids to be forgotten")
     old_copies.put_back(c, copy)
     c.clock.wall_offset_ms -= a.node.sessions.now_ms - time_of(login.id)
-    with sim.network.drop(lambda packet: packet.receiver == c.id and packet.kind != "Heartbeat"):
+    with sim.network.isolate(c.id):  # Its peers have yet to connect.
         c.start()
-        for _ in range(10):
-            assert send(c, login) is Failure.UNAVAILABLE
-            sim.run_for(100)
+        sim.run_for(100)
+        late = c.write_session(login)
+        sim.run_for(100)
+    with sim.network.drop(lambda packet: packet.receiver == c.id and packet.kind != "Heartbeat"):
+        assert sim.wait(late) is Failure.UNAVAILABLE
+        sim.run_for(1000)
+        assert send(c, login) is Failure.UNAVAILABLE
     settle(sim)
     assert everywhere(sim, b"user") == []
 
