@@ -2,7 +2,7 @@
 
 The vector counts only those lines, and rides on every message to a peer. A line reaches the kernel
 before any message that counts it leaves, so a kill loses nothing that another trace refers to. A
-node that starts again carries on from its last line. `cluster.predicates` works on the result.
+node that starts again carries on from its last line. `kvstore_cluster.predicates` reads it.
 """
 
 import logging
