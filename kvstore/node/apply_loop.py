@@ -18,6 +18,8 @@ from kvstore_cluster.member import Member
 from kvstore_cluster.records import Entry, epoch_id_at
 from kvstore_cluster.waiting import Waitlist
 
+_IDLE_SPLITS = 16  # Of the segments that keys are counted by, in one tick: about 5 ms.
+
 
 class ApplyLoop:
     def __init__(
@@ -42,6 +44,7 @@ class ApplyLoop:
         self._volume = volume
         self._storage = storage
         self._applying: Steps[None] | None = None
+        self._index_at_tick = 0
 
     def sync(self) -> bool:
         """Start making the log durable. Returns whether some of it became so on the spot."""
@@ -67,6 +70,9 @@ class ApplyLoop:
         member.set_disk_stalled(any(ms is not None and ms < overdue_ms for ms in last_progress_ms))
         self.revision_waiters.expire(context.now_ms)
         self.lock_waiters.expire(context.now_ms)
+        if machine.keys.counts:
+            is_idle, self._index_at_tick = member.applied == self._index_at_tick, member.applied
+            machine.keys.counts.split_large(_IDLE_SPLITS if is_idle else 1)
         if (source := member.state_source) is not None:
             self._volume.fetch_state(source)
         if self.flusher.is_due and self._may_flush and not (self._applying or self.flusher.held):

@@ -11,7 +11,8 @@ from kvstore.state.evaluation import evaluate
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader
 from kvstore.state.results import Outcome
-from kvstore.state.steps import Steps
+from kvstore.state.steps import Steps, to_steps
+from kvstore.state.view import View
 
 
 class KeyService:
@@ -23,9 +24,11 @@ class KeyService:
     ) -> Record | None:
         context.caller.check_read(key)
         await self._core.read_barrier(context, revision)
-        state = self._core.state
-        reader = Reader(state, state.revision if revision is None else revision, Budget(False))
-        found = await in_slices(reader.find(key))
+        if revision is None:
+            return self._core.state.get(key)
+        reader = Reader(self._core.state, revision, Budget(limited=False))
+        await in_slices(reader.seek(key))
+        found = reader.find(key)
         return reader.load(found) if found else None
 
     async def read(self, context: RequestContext, action: Operation | Batch) -> Outcome:
@@ -59,4 +62,4 @@ class KeyService:
     def _evaluate(self, action: Operation | Batch) -> Steps[Outcome]:
         """A generator, so that it takes the state only once its turn to scan has come."""
         budget = Budget(limited=not isinstance(action, List | Scan))
-        return (yield from evaluate(action, self._core.state, budget))
+        return (yield from to_steps(evaluate(action, View(self._core.state, budget))))

@@ -5,17 +5,17 @@ command determine. Rows that an overlay hides, and rows that a scan reads ahead,
 `kvstore.storage.scan_cache` and `kvstore.state.reader` keep those in proportion to the rest.
 """
 
-from math import inf
-
 from kvstore.api import limits
 from kvstore.api.errors import TooLarge
 from kvstore.api.operations import ValueType
 from kvstore.state.keys import Record
-from kvstore_cluster import levels
 
 _ENTRY_OVERHEAD_BYTES = 128
 _ROW_BYTES = 2048  # Reading this much takes about as long as a small row.
 _FIRST_LEVEL_EXAMINED_MAX = 2_000_000
+_UNLIMITED = 1 << 62
+_PAUSE_BYTES = 64 * _ROW_BYTES
+_TEXT, _JSON = ValueType.TEXT, ValueType.JSON  # Looking up a member of an enum is slow.
 _PLAIN = bytes(range(32, 256)).translate(None, b'"\\')
 _SHORT_ESCAPES = b'"\\\b\f\n\r\t'
 
@@ -28,17 +28,20 @@ class Budget:
 
     def __init__(self, limited: bool = True) -> None:
         """A lone read is not `limited`: it is one pass over its range, and holds up no write."""
+        self.set_limited(limited)
+        self.restart()
+
+    def set_limited(self, limited: bool) -> None:
+        self._rows_max = limits.WORK_ROWS_MAX if limited else _UNLIMITED
+        self._bytes_max = limits.WORK_BYTES_MAX if limited else _UNLIMITED
+
+    def restart(self) -> None:
+        """Begin another request."""
         self.rows = self.bytes = 0  # All that was touched, whether returned or skipped.
-        self._rows_max = limits.WORK_ROWS_MAX if limited else inf
-        self._bytes_max = limits.WORK_BYTES_MAX if limited else inf
         self.deleted = 0
         self.read_bytes = 0  # Of the entries that were read, by `reply_size`.
         self.examined = 0  # Only for `start_scan`.
         self._reported_bytes = 0
-
-    @classmethod
-    def at_apply(cls, level: int) -> "Budget":
-        return cls(limited=level > levels.FIRST)
 
     def charge(self, rows: int, size: int = 0) -> None:
         self.rows += rows
@@ -54,6 +57,9 @@ class Budget:
                 "that it skips; split it"
             )
 
+    def is_pause_due(self) -> bool:
+        return self.read_bytes - self._reported_bytes >= _PAUSE_BYTES
+
     def work(self) -> int:
         """What to yield after a step: one row, and more for the bytes read since the last."""
         size, self._reported_bytes = self.read_bytes - self._reported_bytes, self.read_bytes
@@ -61,7 +67,8 @@ class Budget:
 
     def read(self, size: int) -> None:
         self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
-        self.check_reads()
+        if self.read_bytes > limits.READ_BYTES_MAX:
+            self.check_reads()
 
     def check_reads(self) -> None:
         if self.read_bytes > limits.READ_BYTES_MAX:
@@ -78,19 +85,20 @@ class Budget:
 
         It misses what a scan skips. At later levels `charge` always refuses first.
         """
-        if self.examined > (most := _FIRST_LEVEL_EXAMINED_MAX) and self._rows_max == inf:
+        if self.examined > (most := _FIRST_LEVEL_EXAMINED_MAX) and self._rows_max == _UNLIMITED:
             raise TooLarge(f"the request examines more than {most:,} keys or versions; split it")
 
 
 def escaped_size(text: bytes) -> int:
     """The most that these bytes can take when they are escaped as text."""
-    special = text.translate(None, _PLAIN)
+    if not (special := text.translate(None, _PLAIN)):
+        return len(text)
     return len(text) + len(special) + 4 * len(special.translate(None, _SHORT_ESCAPES))
 
 
 def reply_size(record: Record) -> int:
     """What a record counts toward the limits on a reply: the most that any front end needs."""
-    if record.type is ValueType.TEXT:
-        return escaped_size(record.key) + escaped_size(record.value)
+    if record.type is _TEXT:
+        return escaped_size(record.key + record.value)
     size = len(record.value)
-    return escaped_size(record.key) + (size if record.type is ValueType.JSON else size * 4 // 3)
+    return escaped_size(record.key) + (size if record.type is _JSON else size * 4 // 3)

@@ -6,13 +6,13 @@ fault in a scheduler, can cost an abort but never serializability.
 
 from msgspec import Struct
 
-from kvstore.api.errors import Conflict, HistoryTrimmed, quoted
+from kvstore.api.errors import Conflict, HistoryTrimmed, KVError, quoted
 from kvstore.api.operations import FenceCondition, Operation, Range, Txn
-from kvstore.state.budget import Budget
-from kvstore.state.evaluation import Evaluation
+from kvstore.state.conditions import failure, false_among
+from kvstore.state.evaluation import run_all, run_txn
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader
-from kvstore.state.results import Appended, Committed
+from kvstore.state.results import Appended, Committed, Outcome
 from kvstore.state.spans import Span
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -35,22 +35,30 @@ def outcome_key(transaction: str) -> bytes:
     return b"\0" + transaction.encode()  # No header, so no idempotency key, can hold this byte.
 
 
-def evaluate_commit(commit: Commit, state: State, hlc: int) -> Steps[Committed]:
-    state.access.check_transaction(commit.token)
-    state.leases.check_owner(commit.leases, commit.token)
-    view = View(state, Budget.at_apply(state.level), hlc, commit.transaction)
-    if commit.fences:
-        yield from validate_fences(commit.fences, view)
-    yield from validate(commit.observed, view)
-    evaluation = Evaluation(view)
-    earlier = yield from evaluation.run_all(commit.writes)
-    last = yield from evaluation.run_txn(commit.last_step)
-    yield from view.commit()
-    return Committed(last.results, [each.key for each in earlier if isinstance(each, Appended)])
+def evaluate_commit(commit: Commit, state: State, view: View) -> Steps[Outcome]:
+    view.move_to_newest()
+    view.transaction = commit.transaction
+    try:
+        state.access.check_transaction(commit.token)
+        state.leases.check_owner(commit.leases, commit.token)
+        if commit.fences:
+            yield from validate_fences(commit.fences, view)
+        yield from validate(commit.observed, view)
+        earlier = yield from run_all(view, commit.writes)
+        last = yield from run_txn(view, commit.last_step)
+        appended = [each.key for each in earlier if isinstance(each, Appended)]
+        return Outcome(Committed(last.results, appended), (yield from view.commit()))
+    except KVError as error:
+        view.discard()
+        return Outcome.of_error(error, view.revision)
+    finally:
+        view.transaction = ""
 
 
 def validate_fences(fences: list[tuple[FenceCondition, bool]], view: View) -> Steps[None]:
-    yield from Evaluation(view).require([fence for fence, held in fences if held])
+    required = [fence for fence, held in fences if held]
+    if failed := (yield from false_among(view, required)):
+        raise failure(required, failed)
     if any(view.holds(fence) for fence, held in fences if not held):
         raise Conflict("a lock was granted after the transaction found that it was not")
 

@@ -2,7 +2,7 @@
 
     history[serial] -> Record   every change, in order; each points at the key's previous one
     keys[key]       -> Head     the newest change of each key that exists
-    graves[key]     -> Head     likewise for deleted keys, so that lists of the present skip them
+    graves[key]     -> Head     the tombstones of deleted keys, which lists of the present skip
     expiries[time, serial]    -> key   for each key that has a `ttl`
     lease_keys[lease, serial] -> key   for each key that has a lease
 
@@ -22,6 +22,7 @@ from xxhash import xxh3_64_intdigest
 
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.api.operations import END, Range, ValueType
+from kvstore.state.range_counts import RangeCounts
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps
 from kvstore.storage.errors import Damaged
@@ -29,6 +30,7 @@ from kvstore.storage.scan_cache import CachingTable
 from kvstore.storage.tables import Tables, merge
 
 _RECORD_OVERHEAD_BYTES = 64
+_BYTES = ValueType.BYTES
 
 
 class Head(Struct, array_like=True, gc=False):
@@ -40,6 +42,7 @@ class Head(Struct, array_like=True, gc=False):
     version: int  # 0 for a delete.
     expires_ms: int = 0
     lease: int = 0
+    size: int = 0  # Of the key and the value. It is 0 in a row of format 1.
 
 
 class Record(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -70,24 +73,33 @@ class Counters(Struct, array_like=True):
     floor_serial: int = 0  # Serials above this are all present.
     floor_hlc: int = 0
     history_bytes: int = 0  # Of the records above the floor.
-    last_delete: int = 0  # Reads at this revision or later need not look at the graves.
+    last_delete: int = 0  # Reads at this revision or later need not look at the tombstones.
     digest: int = 0  # Of every change ever made.
     compacted: int = -1  # A `Scan` reads nothing before this revision, and trimming follows.
     compacted_hlc: int = 0
 
 
-class _Peek(Struct, array_like=True, gc=False):
-    """The start of a `Record`, without copying its value."""
+class Peek(Struct, array_like=True, gc=False):
+    """The start of a `Record`, without a copy of its value."""
 
     key: bytes
     value: msgspec.Raw
     type: int
     revision: int
+    created: int
+    version: int
+    hlc: int
+    previous: int
+
+    @property
+    def cost(self) -> int:
+        """What reading it took, in rows."""
+        return 1 + len(self.value) // 4096
 
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_head = msgspec.msgpack.Decoder(Head).decode
-_decode_peek = msgspec.msgpack.Decoder(_Peek).decode
+_decode_peek = msgspec.msgpack.Decoder(Peek).decode
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 
 
@@ -99,6 +111,17 @@ class Keys:
         self._heads = tables.add(CachingTable, "keys")
         self._tombstones = tables.add(CachingTable, "graves")
         self._history = tables.open("history")
+        self._meta = tables.open("meta")
+        self.counts: RangeCounts | None = None
+
+    def start_counting(self) -> None:
+        """Write format 2 from now on: heads have sizes, and segments have totals."""
+        self.counts = RangeCounts(
+            self._meta, self._heads, lambda row: self.size_of(decode_head(row))
+        )
+
+    def size_of(self, head: Head) -> int:
+        return head.size or len((record := self.record(head.serial)).key) + len(record.value)
 
     def check_readable(self, revision: int) -> None:
         counters = self.counters
@@ -119,71 +142,74 @@ class Keys:
             row = self._tombstones.get(key)
         return None if row is None else decode_head(row)
 
+    def head_row(self, key: bytes, since: int) -> bytes | None:
+        """`head`, still encoded."""
+        row = self._heads.get(key)
+        return row or (self._tombstones.get(key) if since < self.counters.last_delete else None)
+
     def change_of(self, key: bytes, since: int) -> Head | None:
         """The key's newest write or delete, if that is after `since`."""
         head = self.head(key, since)
         if head is None and since < self.counters.last_delete:
-            self.check_readable(since)  # Its grave may have been trimmed.
+            self.check_readable(since)  # Its tombstone may have been trimmed.
         return head if head and head.revision > since else None
 
     def scan(
         self, keys: Range, since: int, reverse: bool, limit: int
     ) -> tuple[Mapping[bytes, bytes], Range | None]:
         """`head` for some of a range, each still encoded, and the range that is left."""
-        scans = [self._heads.scan(keys, reverse, limit)]
-        if since < self.counters.last_delete:
-            scans.append(self._tombstones.scan(keys, reverse, limit))
-        return merge(scans, reverse)
+        live = self._heads.scan(keys, reverse, limit)
+        if since >= self.counters.last_delete:
+            return live
+        return merge([live, self._tombstones.scan(keys, reverse, limit)], reverse)
 
     def end_at(self, revision: int) -> bool:
         """Whether no change is after `revision`, not even one of a command that is half stored."""
         counters = self.counters
         if revision != counters.revision:
             return False
-        return counters.serial == counters.floor_serial or self.peek(counters.serial)[1] <= revision
+        return (
+            counters.serial == counters.floor_serial
+            or self.peek(counters.serial).revision <= revision
+        )
 
     def record(self, serial: int) -> Record:
         return _decode_record(self._history.get(serial.to_bytes(8)) or _missing(serial))
 
-    def peek(self, serial: int) -> tuple[bytes, int]:
-        """A record's key and revision."""
-        start = _decode_peek(self._history.get(serial.to_bytes(8)) or _missing(serial))
-        return start.key, start.revision
+    def peek(self, serial: int) -> Peek:
+        return _decode_peek(self._history.get(serial.to_bytes(8)) or _missing(serial))
 
-    def put(self, key: bytes, value: bytes, kind: ValueType, hlc: int) -> int:
-        """Write one key at a new revision, and return that."""
-        revision = self.counters.revision + 1
-        old = self.head(key, revision)
-        self.store(next_record(old, key, value, kind, revision, hlc), old)
-        self.counters.revision = revision
-        return revision
+    def existed_before(self, change: Peek) -> bool:
+        if change.created != change.revision:
+            return True
+        # One command may have deleted the key and made it anew.
+        return bool(change.previous and self.peek(change.previous).version)
 
     def store(self, record: Record, old: Head | None) -> None:
-        """Store a change to `old`. It is seen once the revision has risen to its own."""
-        counters, key = self.counters, record.key
+        """Store a change to `old`, the live key if any. It shows once its revision is reached."""
+        counters, key, counts = self.counters, record.key, self.counts
         counters.serial = serial = counters.serial + 1
-        fields: tuple[int, ...] = serial, record.revision, record.created, record.version
-        if old and (old.expires_ms or old.lease):
+        size = len(key) + len(record.value)
+        if old is not None and (old.expires_ms or old.lease):
             self._unschedule(old)
         if record.expires_ms or record.lease:
             self._schedule(record, serial)
-            fields += record.expires_ms, record.lease
-        head = _encode(fields)
         if not record.version:
+            assert old is not None
             counters.last_delete = record.revision
             self._heads.delete(key)
-            self._tombstones.put(key, head)
+            self._tombstones.put(key, _encode((serial, record.revision, 0, 0)))
+            if counts is not None:
+                counts.add(key, -1, -self.size_of(old))
         else:
-            self._heads.put(key, head)
-            if (
-                not record.previous
-                and counters.last_delete
-                and (tombstone := self._tombstones.get(key))
-            ):
+            self._heads.put(key, self._encode_head(record, serial, size))
+            if old is None and counters.last_delete and (tombstone := self._tombstones.get(key)):
                 record.previous = decode_head(tombstone).serial
                 self._tombstones.delete(key)
+            if counts is not None and (old is None or old.size != size):
+                counts.add(key, old is None, size - (self.size_of(old) if old else 0))
         self._history.rows[serial.to_bytes(8)] = _encode(record)
-        counters.history_bytes += record.size
+        counters.history_bytes += size + _RECORD_OVERHEAD_BYTES
         seed = counters.digest ^ (record.revision + (record.version << 2) + record.type)
         seed ^= record.expires_ms + record.lease
         counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
@@ -191,14 +217,11 @@ class Keys:
     def expire(self, clock_ms: int, hlc: int, limit: int) -> Steps[list[bytes]]:
         """Delete, at one revision, keys whose time has come. Returns them."""
         due = yield from self.expiries.due(clock_ms, limit)
-        doomed = ((key, Head(serial, 0, 0, 1, expires_ms)) for expires_ms, serial, key in due)
-        return (yield from self._delete_all(doomed, hlc, expired=True))
+        return (yield from self._delete_all((key for _, _, key in due), hlc, expired=True))
 
     def delete_leased(self, lease: int, hlc: int, expired: bool) -> Steps[list[bytes]]:
         """Delete a lease's keys at one revision. Returns them."""
-        rows = self._leased.items(Range.of_prefix(lease.to_bytes(8)))
-        doomed = ((key, Head(int.from_bytes(at[8:]), 0, 0, 1, 0, lease)) for at, key in rows)
-        return self._delete_all(doomed, hlc, expired)
+        return self._delete_all(self.of_lease(lease), hlc, expired)
 
     def of_lease(self, lease: int) -> Iterable[bytes]:
         return self._leased.values(Range.of_prefix(lease.to_bytes(8)))
@@ -219,12 +242,12 @@ class Keys:
         counters.history_bytes -= record.size
         self._heads.delete(key)
         self._tombstones.delete(key)
+        self._count(record, -1)
         if record.previous:
             old = self.record(record.previous)
-            head = Head(
-                record.previous, old.revision, old.created, old.version, old.expires_ms, old.lease
-            )
-            (self._heads if old.version else self._tombstones).put(key, _encode(head))
+            table = self._heads if old.version else self._tombstones
+            table.put(key, self._encode_head(old, record.previous, len(key) + len(old.value)))
+            self._count(old, 1)
             if old.expires_ms or old.lease:
                 self._schedule(old, record.previous)
 
@@ -253,17 +276,27 @@ class Keys:
                 self._forget_delete(record.key, counters.floor_serial)
             yield 1 + len(record.value) // 4096
 
-    def _delete_all(
-        self, doomed: Iterable[tuple[bytes, Head]], hlc: int, expired: bool
-    ) -> Steps[list[bytes]]:
+    def _encode_head(self, of: Record, serial: int, size: int) -> bytes:
+        fields = serial, of.revision, of.created, of.version, of.expires_ms, of.lease, size
+        if self.counts is not None:
+            return _encode(fields)
+        return _encode(fields[:6] if of.expires_ms or of.lease else fields[:4])  # Format 1.
+
+    def _delete_all(self, doomed: Iterable[bytes], hlc: int, expired: bool) -> Steps[list[bytes]]:
         revision, deleted = self.counters.revision + 1, []
-        for key, old in doomed:
+        for key in doomed:
+            old = self.head(key, revision)
+            assert old is not None
             self.store(deletion(key, old.serial, revision, hlc, expired), old)
             deleted.append(key)
             if len(deleted) % 64 == 0:
                 yield 64
         self.counters.revision += bool(deleted)
         return deleted
+
+    def _count(self, record: Record, sign: int) -> None:
+        if self.counts is not None and record.version:
+            self.counts.add(record.key, sign, sign * (len(record.key) + len(record.value)))
 
     def _schedule(self, record: Record, serial: int) -> None:
         if record.lease:
@@ -284,16 +317,8 @@ class Keys:
             self._history.delete(serial.to_bytes(8))
 
 
-def next_record(
-    old: Head | None, key: bytes, value: bytes, kind: ValueType, revision: int, hlc: int
-) -> Record:
-    if old is None or not old.version:
-        return Record(key, value, kind, revision, revision, 1, hlc, 0)
-    return Record(key, value, kind, revision, old.created, old.version + 1, hlc, old.serial)
-
-
 def deletion(key: bytes, previous: int, revision: int, hlc: int, expired: bool = False) -> Record:
-    return Record(key, b"", ValueType.BYTES, revision, 0, 0, hlc, previous, 0, 0, expired)
+    return Record(key, b"", _BYTES, revision, 0, 0, hlc, previous, 0, 0, expired)
 
 
 def _missing(serial: int) -> NoReturn:

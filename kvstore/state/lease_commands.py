@@ -106,14 +106,14 @@ def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:
 
 def _mark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
     view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
-    if not (yield from view.find(key)):
+    if not view.find(key):
         view.put(Put(key, b"", ValueType.TEXT, Expiry(lease=lease)))
         yield from view.commit()
 
 
 def _unmark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
     view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
-    if found := (yield from view.find(key)):
+    if found := view.find(key):
         view.delete(key, found)
         state.vanished.append(key)  # As with expiry, no transaction's lock was asked for it.
         yield from view.commit()

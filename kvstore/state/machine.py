@@ -3,18 +3,21 @@
 A command that fails has an outcome like any other, changes nothing, and never stops a node.
 """
 
+from typing import get_args
+
 import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from kvstore.api.errors import KVError
 from kvstore.api.operations import (
+    Batch,
     Command,
     Compact,
     CreateToken,
     Joined,
     LeaseOrLockAction,
-    Put,
+    Operation,
     Renew,
     RevokeToken,
     SeedToken,
@@ -25,10 +28,13 @@ from kvstore.state.access import AuthorizedCommand, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
+from kvstore.state.keys import Record
 from kvstore.state.packing import Packed
 from kvstore.state.results import DONE, Outcome, Result, TokenCreated, TokenRevoked
 from kvstore.state.state import State
-from kvstore.state.steps import Steps
+from kvstore.state.steps import Steps, to_steps
+from kvstore.state.view import View
+from kvstore.storage.tables import Snapshot
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import CommandBatch, Entry, EpochStart, Position, with_epoch_start
@@ -49,6 +55,8 @@ encode_command = msgspec.msgpack.Encoder().encode
 _Payload = Command | Commit | Trim | lease_commands.Expire
 _decode = msgspec.msgpack.Decoder(_Payload | AuthorizedCommand).decode
 _Administration = CreateToken | RevokeToken | SeedToken | Compact
+_ON_KEYS = {*get_args(Operation), Batch, Joined}
+_ANONYMOUS = AuthorizedCommand(0, Raw())
 _NEED_NO_TOKEN = SeedToken, Withdraw  # A node sends them for itself.
 
 
@@ -82,6 +90,18 @@ def administer(action: _Administration, state: State, now_ms: int) -> Result:
 
 
 class Machine(State):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        # Commands run one at a time, and a `get` never pauses, so each can reuse its view.
+        self._view = View(self, Budget())
+        self._get_view = View(self, Budget(limited=False))
+
+    def get(self, key: bytes) -> Record | None:
+        view = self._get_view
+        view.move_to_newest()
+        found = view.find(key)
+        return None if found is None else view.load(found)
+
     def apply(self, entry: Entry, proposer: Proposer | None = None) -> Steps[None]:
         """Apply an entry, and give `proposer` the outcomes of its own commands."""
         assert entry.index == self.position.index + 1
@@ -92,6 +112,8 @@ class Machine(State):
             )
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
+        self._view.hlc = entry.hlc
+        self._view.budget.set_limited(self.level > levels.FIRST)
         for batch in entry.batches:
             waiting = proposer if proposer and batch.boot == proposer.boot else None
             if takes_effect(batch, entry):
@@ -107,89 +129,82 @@ class Machine(State):
         )
         if membership.level > levels.FIRST:
             self.leases.counters.start_digest()
+            if self.keys.counts is None:
+                self.keys.start_counting()
 
     def _apply_batch(
         self, batch: CommandBatch, entry: Entry, proposer: Proposer | None
     ) -> Steps[None]:
-        put, tokens, seeded = self.keys.put, self.access.tokens, self.access.seeded
-        leases: tuple[int, ...]
+        tokens, seeded, budget = self.access.tokens, self.access.seeded, self._view.budget
         for count, (number, payload) in enumerate(zip(batch.numbers, batch.payloads), 1):  # noqa: B905
-            command, token, leases, outcome = _decode(payload), 0, (), None
+            command, authorized = _decode(payload), _ANONYMOUS
             if type(command) is AuthorizedCommand:
-                token, payload, leases = command.token, command.command, command.leases
+                authorized, payload = command, command.command
                 command = _decode(payload)
-            if not isinstance(command, Command):
+            budget.restart()
+            token, outcome = authorized.token, None
+            if type(command) is not Command:
                 yield from self._run_internal(command, entry)
             elif seeded and not (token in tokens or isinstance(command.action, _NEED_NO_TOKEN)):
                 outcome = Outcome.of_error(refusal(token), self.revision)
-            elif command.idempotency_key:
-                key, fingerprint = command.idempotency_key, _fingerprint(command, payload)
-                run = self._run(command, entry, token, leases)
-                outcome = yield from self._once(key, fingerprint, token, run)
-            elif type(action := command.action) is Put and not (
-                command.conditions or action.expiry
-            ):
-                outcome = Outcome(DONE, put(action.key, action.value, action.type, entry.hlc))
             else:
-                outcome = yield from self._run(command, entry, token, leases)
+                if key := command.idempotency_key:
+                    outcome = self._recall(
+                        key, fingerprint := _fingerprint(command, payload), token
+                    )
+                if outcome is None:
+                    if type(command.action) in _ON_KEYS and not authorized.leases:
+                        started = evaluate(command.action, self._view, command.conditions)  # type: ignore[arg-type]
+                    else:
+                        started = self._run(command, authorized, entry)
+                    outcome = started if isinstance(started, Outcome) else (yield from started)
+                    if key:
+                        self._remember(key, fingerprint, token, outcome)
             if proposer:
                 proposer.answer(number, outcome)
-            if count % 64 == 0:
-                yield 64
+            if count % 64 == 0 or budget.is_pause_due():
+                yield 64 + budget.work()
         yield len(batch.numbers) % 64
 
-    def _run(
-        self, command: Command, entry: Entry, token: int, leases: tuple[int, ...]
-    ) -> Steps[Outcome]:
-        action, conditions = command.action, command.conditions
-        if type(action) is Put and not (conditions or action.expiry):
-            return Outcome(DONE, self.keys.put(action.key, action.value, action.type, entry.hlc))
+    def _run(self, command: Command, authorized: AuthorizedCommand, entry: Entry) -> Steps[Outcome]:
+        """Run a command that concerns more than keys."""
+        action, token = command.action, authorized.token
         try:
-            if leases:
-                self.leases.check_owner(leases, token, only_renews=isinstance(action, Renew))
+            if authorized.leases:
+                self.leases.check_owner(authorized.leases, token, isinstance(action, Renew))
             if isinstance(action, LeaseOrLockAction):
                 result = yield from lease_commands.run(action, self, entry, token)
             elif isinstance(action, _Administration):
                 result = administer(action, self, hybrid.wall_ms(entry.hlc))
             else:
-                budget = Budget.at_apply(self.level)
-                return (yield from evaluate(action, self, budget, conditions, entry.hlc))
+                return (yield from to_steps(evaluate(action, self._view, command.conditions)))
         except KVError as error:
             return Outcome.of_error(error, self.revision)
         return Outcome(result, self.revision)
 
-    def _run_internal(
-        self, command: Commit | Trim | lease_commands.Expire, entry: Entry
-    ) -> Steps[None]:
+    def _run_internal(self, command: object, entry: Entry) -> Steps[None]:
         if isinstance(command, Commit):
-            run = self._commit(command, entry)
-            yield from self._once(outcome_key(command.transaction), 0, command.token, run)
+            key = outcome_key(command.transaction)
+            if self._recall(key, 0, command.token) is None:
+                outcome = yield from evaluate_commit(command, self, self._view)
+                self._remember(key, 0, command.token, outcome)
         elif isinstance(command, lease_commands.Expire):
             yield from lease_commands.expire(command, self, entry)
         else:
+            assert isinstance(command, Trim)
             yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TRIM_ROWS_MAX)
             yield from self.outcomes.expire(entry.time_ms, _TRIM_ROWS_MAX)
 
-    def _commit(self, commit: Commit, entry: Entry) -> Steps[Outcome]:
+    def _recall(self, key: bytes, fingerprint: int, token: int) -> Outcome | None:
+        """What to answer in place of running a request that has an idempotency key, if anything."""
         try:
-            result = yield from evaluate_commit(commit, self, entry.hlc)
+            return self.outcomes.recall(key, fingerprint, token)
         except KVError as error:
             return Outcome.of_error(error, self.revision)
-        return Outcome(result, self.revision)
 
-    def _once(
-        self, key: bytes, fingerprint: int, token: int, run: Steps[Outcome]
-    ) -> Steps[Outcome]:
-        """Do `run` and store its outcome, unless one is already stored under this key."""
-        try:
-            if outcome := self.outcomes.recall(key, fingerprint, token):
-                return outcome
-        except KVError as error:
-            return Outcome.of_error(error, self.revision)
-        outcome = yield from run
+    def _remember(self, key: bytes, fingerprint: int, token: int, outcome: Outcome) -> None:
         packed = Packed.of(outcome, self.level)
         self.fresh_bytes += self.outcomes.remember(key, fingerprint, packed, token)
-        return outcome
 
 
 def _fingerprint(command: Command, payload: bytes) -> int:

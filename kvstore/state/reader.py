@@ -6,29 +6,38 @@ kind of read can escape the limit on work, or the validation at a commit.
 """
 
 from collections.abc import Callable, Mapping
-from itertools import islice
 from typing import Protocol
 
 from kvstore.api.errors import HistoryTrimmed
+from kvstore.api.limits import INTEGER_MAX
 from kvstore.api.operations import FenceCondition, Range, ValueType
 from kvstore.state.budget import Budget
-from kvstore.state.keys import Head, Record, decode_head
+from kvstore.state.keys import Head, Record, decode_head, deletion
+from kvstore.state.range_counts import SEGMENT_KEYS
+from kvstore.state.recent_changes import RecentChanges
 from kvstore.state.spans import Span
 from kvstore.state.state import State
-from kvstore.state.steps import Steps
-from kvstore.storage.tables import Layer, merge, with_rest
+from kvstore.state.steps import Steps, finish
+from kvstore.storage.tables import Layer, merge
+from kvstore_cluster import levels
 
 Version = Head | Record  # A key that exists. `Reader.load` gives its value.
 Visit = Callable[[bytes, Version], bool]  # Returns whether to go on.
 
+# Stands for each key that the command has deleted. It is newer than any revision.
+STAGED_DELETE = deletion(b"", 0, INTEGER_MAX, 0)
+
 _Chunk = Mapping[bytes, bytes | Record]  # A stored key's encoded `Head`, or a staged `Record`.
 _CHUNK_FIRST, _CHUNK_MAX = 32, 512  # Chunks grow, so a scan reads ahead in proportion to its use.
 _SEEK_ROWS = 4  # What starting a scan is charged.
+_USELESS_ROWS_FIRST = 4  # After passing this many, a scan first tries `RecentChanges`.
+_TEXT = ValueType.TEXT
 
 
 def without_value(key: bytes, found: Version) -> Record:
-    numbers = found.revision, found.created, found.version
-    return Record(key, b"", ValueType.TEXT, *numbers, hlc=0, previous=0, lease=found.lease)
+    return Record(
+        key, b"", _TEXT, found.revision, found.created, found.version, 0, 0, 0, found.lease
+    )
 
 
 class Observer(Protocol):
@@ -43,6 +52,7 @@ class Reader:
         self.__state = state
         self.__keys = state.keys
         self.__observer = observer
+        self.__sought: tuple[bytes, int, Record | None] = (b"", 0, None)  # By the last `seek`.
         self._staged: Layer[Record] = Layer()
         self.budget = budget
         self.revision = revision
@@ -63,20 +73,34 @@ class Reader:
         if self.revision < (oldest := self.__keys.counters.compacted):
             raise HistoryTrimmed(f"revision {self.revision} is compacted", oldest_revision=oldest)
 
-    def find(self, key: bytes) -> Steps[Version | None]:
+    def is_behind(self) -> bool:
+        """Whether keys may have many newer versions. Then call `seek` before each `find`."""
+        return self.revision != self.__keys.counters.revision
+
+    def seek(self, key: bytes) -> Steps[None]:
+        """Walk back through a key's newer versions, with pauses, so that `find` need not."""
+        if key not in self._staged.rows:
+            self.__keys.check_readable(self.revision)
+            head = self.__keys.head(key, self.revision)
+            if head and head.revision > self.revision:
+                self.__sought = key, self.revision, (yield from self._walk_back(head))
+
+    def find(self, key: bytes) -> Version | None:
         self.budget.charge(1)
         found: Version | None = self._staged.rows.get(key)
         if found is None:
             if self.__observer:
                 self.__observer.on_read(key)
-            self.__keys.check_readable(self.revision)
-            found = self.__keys.head(key, self.revision)
-            if found and found.revision > self.revision:
-                found = yield from self._walk_back(found)
-        return found if found and found.version else None
+            found = self.__keys.head(key, revision := self.revision)
+            if revision != self.__keys.counters.revision:
+                self.__keys.check_readable(revision)
+            if found is not None and found.revision > revision:
+                is_sought = self.__sought[:2] == (key, revision)
+                found = self.__sought[2] if is_sought else finish(self._walk_back(found))
+        return found if found is not None and found.version else None
 
     def load(self, found: Version) -> Record:
-        return found if isinstance(found, Record) else self._record(found.serial, rows=0)
+        return found if type(found) is Record else self._record(found.serial, 0)  # type: ignore[union-attr]
 
     def holds(self, fence: FenceCondition) -> bool:
         self.budget.charge(1)
@@ -89,10 +113,14 @@ class Reader:
         self, keys: Range, visit: Visit, reverse: bool = False, expected: int = _CHUNK_FIRST
     ) -> Steps[bytes | None]:
         """Visit the keys of a range in order. Stop at, and return, one that `visit` refuses."""
-        return self._scan(keys, self.revision, reverse, expected, lambda c: self._visit(c, visit))
+        return self._scan(keys, visit, reverse, expected, changed_since=None)
 
-    def count(self, keys: Range, most: int) -> Steps[int]:
+    def count(self, keys: Range, most: int = INTEGER_MAX) -> Steps[int]:
         """Stops at `most`, which is at least 1."""
+        if most > SEGMENT_KEYS and (total := (yield from self._count_by_totals(keys))) is not None:
+            if self.__observer:
+                self.__observer.on_read(keys)
+            return min(total, most)
         count = 0
 
         def count_one(key: bytes, found: Version) -> bool:
@@ -100,34 +128,22 @@ class Reader:
             count += 1
             return count < most
 
-        def count_chunk(chunk: _Chunk) -> Steps[bytes | None]:
-            nonlocal count
-            if self._staged.rows or not self.__keys.end_at(self.revision):
-                return (yield from self._visit(chunk, count_one))
-            # No change is newer than this reader, so each row is a key, and need not be decoded.
-            count += (taken := min(len(chunk), most - count))
-            self.budget.charge(taken)
-            return None if count < most else next(islice(chunk, taken - 1, None))
-
-        yield from self._scan(keys, self.revision, False, most, count_chunk)
+        yield from self.each(keys, count_one, expected=most)
         return count
 
     def changed(self, keys: Range, since: int) -> Steps[tuple[Version | None, int]]:
-        """A write or delete in the range after `since`, and how many keys were examined."""
+        """The first write or delete in the range after `since`, and how many keys were examined."""
         changed, examined = None, 0
+        looks_at_all = self.__state.level == levels.FIRST  # Its limit on work counts them.
 
         def look(key: bytes, found: Version) -> bool:
-            nonlocal changed
+            nonlocal changed, examined
+            examined += 1
             if found.revision > since:
                 changed = changed or found
-            return True
+            return looks_at_all or not changed
 
-        def look_at_chunk(chunk: _Chunk) -> Steps[bytes | None]:
-            nonlocal examined
-            examined += len(chunk)
-            return self._visit(chunk, look, deleted_too=True)
-
-        yield from self._scan(keys, since, False, _CHUNK_FIRST, look_at_chunk)
+        yield from self._scan(keys, look, False, _CHUNK_FIRST, since, use_history=not looks_at_all)
         return changed, examined
 
     def change_of(self, key: bytes, since: int) -> Head | None:
@@ -140,41 +156,113 @@ class Reader:
     def _scan(
         self,
         keys: Range,
-        since: int,
+        visit: Visit,
         reverse: bool,
         expected: int,
-        take: Callable[[_Chunk], Steps[bytes | None]],
+        changed_since: int | None,
+        use_history: bool = True,
     ) -> Steps[bytes | None]:
-        """Give `take` a range in chunks, until it names the key at which it has stopped."""
-        self.budget.charge(_SEEK_ROWS)
+        """Visit the live keys; or, with `changed_since`, at least all that changed after that.
+
+        The charge must not depend on where a chunk ends, so it decides everything row by row.
+        """
+        stored, charge, revision = self.__keys, self.budget.charge, self.revision
+        wants_live = changed_since is None
+        since = revision if changed_since is None else changed_since
+        recent: RecentChanges | None = None
+        has_all_recent = False
+        useless, useless_max = 0, _USELESS_ROWS_FIRST if use_history else INTEGER_MAX
         rest: Range | None = keys
         limit, stop = min(expected, _CHUNK_FIRST), None
+        charge(_SEEK_ROWS)
         while rest and stop is None:
-            self.__keys.check_readable(since)
-            staged = with_rest(self._staged.scan(rest, reverse, limit), rest, reverse, limit)
-            chunk: _Chunk
-            chunk, rest = merge([self.__keys.scan(rest, since, reverse, limit), staged], reverse)
-            stop = yield from take(chunk)
-            yield max(len(chunk), limit if rest else 1)
-            limit = min(4 * limit, _CHUNK_MAX)
+            if recent and has_all_recent:
+                yield from recent.walk_forward()
+                part = recent.scan(rest, reverse, limit, unchanged_too=wants_live)
+            else:
+                part = stored.scan(rest, since, reverse, limit)
+            stored.check_readable(since)
+            chunk, left = self._with_staged(part, rest, reverse, limit)
+            for key, row in chunk.items():
+                charge(1)
+                found: Version | None = decode_head(row) if type(row) is bytes else row  # type: ignore[assignment]
+                if type(found) is Head and found.revision > revision:
+                    found = yield from self._walk_back(found)
+                if found is None:
+                    continue
+                if (found.version or not wants_live) and not visit(key, found):
+                    stop = key
+                    break
+                if found.revision > since or (wants_live and found.version) or has_all_recent:
+                    continue
+                if (useless := useless + 1) == useless_max:
+                    recent = recent or RecentChanges(stored, since, self.budget)
+                    has_all_recent = yield from recent.walk_back(useless)
+                    useless_max *= 2
+                    if has_all_recent:
+                        left = rest.beyond(key, reverse)
+                        break
+            yield max(len(chunk), limit if left else 1)
+            rest, limit = left, min(4 * limit, _CHUNK_MAX)
         if self.__observer:
             if stop is not None:  # What lies beyond made no difference.
                 keys = Range(stop, keys.end) if reverse else Range(keys.start, stop + b"\0")
             self.__observer.on_read(keys)
         return stop
 
-    def _visit(self, chunk: _Chunk, visit: Visit, deleted_too: bool = False) -> Steps[bytes | None]:
-        charge, revision = self.budget.charge, self.revision
-        for key, row in chunk.items():
-            charge(1)
-            found: Version | None
-            if not isinstance(row, bytes):
-                found = row
-            elif (found := decode_head(row)).revision > revision:
-                found = yield from self._walk_back(found)
-            if found and (found.version or deleted_too) and not visit(key, found):
-                return key
-        return None
+    def _with_staged(
+        self, stored: tuple[_Chunk, Range | None], keys: Range, reverse: bool, limit: int
+    ) -> tuple[_Chunk, Range | None]:
+        if not self._staged.rows:
+            return stored
+        return merge([stored, self._staged.scan(keys, reverse, limit)], reverse)
+
+    def _count_by_totals(self, keys: Range) -> Steps[int | None]:
+        """Start from how many keys there are now. None means that a scan would be less work."""
+        stored = self.__keys
+        if stored.counts is None:
+            return None
+        present = (yield from stored.counts.measure(keys)).keys
+        self.budget.charge(_SEEK_ROWS + min(present, SEGMENT_KEYS))
+        added = yield from self._added_after_revision(keys, effort=present + _CHUNK_FIRST)
+        yield min(present, 2 * SEGMENT_KEYS)
+        if added is None:
+            return None
+        return present - added + (yield from self._added_by_staged(keys))
+
+    def _added_after_revision(self, keys: Range, effort: int) -> Steps[int | None]:
+        """How many more keys the range has now than it had, if that much effort can tell."""
+        stored, added = self.__keys, 0
+        stored.check_readable(self.revision)
+        if stored.counters.revision - self.revision > effort:
+            return None
+        for serial in range(stored.counters.serial, stored.counters.floor_serial, -1):
+            # Trimming may have reached this record during a pause, but then it is old enough.
+            if serial <= stored.counters.floor_serial:
+                break
+            if (change := stored.peek(serial)).revision <= self.revision:
+                break
+            self.budget.charge(1, len(change.value))
+            if keys.start <= change.key < keys.end:
+                added += bool(change.version) - stored.existed_before(change)
+            if (effort := effort - change.cost) < 0:
+                return None
+            yield change.cost
+            stored.check_readable(self.revision)
+        return added
+
+    def _added_by_staged(self, keys: Range) -> Steps[int]:
+        added = 0
+        rest: Range | None = keys if self._staged.rows else None
+        before = Reader(self.__state, self.revision, self.budget)
+        while rest:
+            staged, rest = self._staged.scan(rest, False, _CHUNK_MAX)
+            for key, record in staged.items():
+                if before.is_behind():
+                    yield from before.seek(key)
+                added += bool(record.version) - (before.find(key) is not None)
+            yield _CHUNK_MAX if rest else len(staged)
+        return added
 
     def _walk_back(self, head: Head) -> Steps[Record | None]:
         record = self._record(head.serial, rows=1)
@@ -187,7 +275,8 @@ class Reader:
         return record
 
     def _record(self, serial: int, rows: int) -> Record:
-        self.__keys.check_readable(self.revision)  # The floor may have risen during a pause.
+        if self.revision < self.__keys.counters.floor:  # It may have risen during a pause.
+            self.__keys.check_readable(self.revision)
         record = self.__keys.record(serial)
         self.budget.charge(rows, record.size)
         return record

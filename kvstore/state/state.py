@@ -9,6 +9,7 @@ from kvstore.state import keys, leases, outcomes
 from kvstore.state.access import Access
 from kvstore.state.locks import Locks
 from kvstore.storage.tables import Changes, Snapshot, Tables
+from kvstore_cluster import levels
 from kvstore_cluster.records import Position
 
 
@@ -34,6 +35,8 @@ class State:
         self.leases = leases.Leases(tables, saved.of_leases, saved.schedule_starts)
         self.locks = Locks(tables, self.leases, saved.schedule_starts)
         self.access = Access(self._meta)
+        if self.level > levels.FIRST:
+            self.keys.start_counting()
         self.vanished: list[bytes] = []  # Keys that expiry took. The node takes them from here.
         self.fresh_bytes = 0  # Roughly what was written since the last freeze.
 
@@ -53,6 +56,8 @@ class State:
     def freeze(self) -> Changes:
         """Everything that changed since the last freeze. Call it only between entries."""
         self._saved.position = self.position
+        if self.keys.counts:
+            self.keys.counts.save()
         self._meta.rows[b"saved"] = msgspec.msgpack.encode(self._saved)
         self.fresh_bytes = 0
         return self.tables.freeze()

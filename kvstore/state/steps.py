@@ -5,7 +5,8 @@ changes a result.
 """
 
 from collections.abc import Generator
-from typing import TypeVar
+from types import GeneratorType
+from typing import TypeVar, cast
 
 T = TypeVar("T")
 Steps = Generator[int, None, T]
@@ -25,6 +26,11 @@ def seldom_pausing(steps: Steps[T]) -> Steps[T]:
         if work >= SLICE:
             yield work
             work = 0
+
+
+def to_steps(started: T | Steps[T]) -> Steps[T]:
+    """For work that has either been done on the spot, or has yet to be run."""
+    return (yield from started) if isinstance(started, GeneratorType) else cast(T, started)
 
 
 def finish(steps: Steps[T]) -> T:

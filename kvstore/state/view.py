@@ -1,13 +1,16 @@
 """A reader that can also write.
 
-Writes are staged. `commit` stores them at the next revision; dropping the view discards them.
+Writes are staged. `commit` stores them at the next revision, and `discard` drops them.
 """
+
+from collections.abc import Iterable
+from itertools import islice
 
 from kvstore.api.errors import TooLarge, quoted
 from kvstore.api.operations import Append, Expiry, Put
 from kvstore.state.budget import Budget
-from kvstore.state.keys import Head, deletion, next_record
-from kvstore.state.reader import Observer, Reader, Version
+from kvstore.state.keys import Head, Record, deletion
+from kvstore.state.reader import STAGED_DELETE, Observer, Reader, Version
 from kvstore.state.results import Appended, Result
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -18,34 +21,46 @@ _CHUNK_MAX = 512
 
 class View(Reader):
     def __init__(
-        self,
-        state: State,
-        budget: Budget,
-        hlc: int = 0,
-        transaction: str = "",
-        observer: Observer | None = None,
+        self, state: State, budget: Budget, hlc: int = 0, observer: Observer | None = None
     ) -> None:
         super().__init__(state, state.revision, budget, observer)
+        self.hlc = hlc  # These two are stored with its writes.
+        self.transaction = ""
         self._state = state
-        self._hlc = hlc
-        self._transaction = transaction
+        self._keys = state.keys
         self._appends = 0
-        self._replaced: dict[bytes, Head] = {}  # Those that had a `ttl` or a lease.
+        self._replaced: dict[bytes, Head] = {}  # The stored versions of the staged keys.
+
+    def move_to_newest(self) -> None:
+        self.revision = self._keys.counters.revision
 
     def put(self, put: Put) -> None:
-        key, revision, rows = put.key, self.revision + 1, self._staged.rows
-        if staged := rows.get(key):
-            expiry = staged.expires_ms, staged.lease
-            old: Head | None = Head(
-                staged.previous, revision, staged.created, staged.version, *expiry
-            )
-        elif (old := self._state.keys.head(key, revision)) and (old.expires_ms or old.lease):
+        key, revision, staged = put.key, self.revision + 1, self._staged.rows
+        old: Version | None = staged.get(key)
+        if old is None and (old := self._keys.head(key, revision)) is not None:
             self._replaced[key] = old
-        rows[key] = record = next_record(old, key, put.value, put.type, revision, self._hlc)
-        if staged:
-            record.previous = staged.previous
-        if put.expiry:
+        if old is not None and old.version:
+            created, version = old.created, old.version + 1
+        else:
+            created, version, old = revision, 1, None
+        record = Record(key, put.value, put.type, revision, created, version, self.hlc, 0)
+        if put.expiry is not None:
             record.expires_ms, record.lease = self._expiry(put.expiry, old)
+        staged[key] = record
+
+    def put_and_commit(self, put: Put) -> int:
+        """The same as `move_to_newest`, `put` and `commit`, for a lone put with no expiry."""
+        keys, key = self._keys, put.key
+        revision = keys.counters.revision + 1
+        if (old := keys.head(key, revision)) is None:
+            created, version, previous = revision, 1, 0
+        else:
+            created, version, previous = old.created, old.version + 1, old.serial
+        keys.store(
+            Record(key, put.value, put.type, revision, created, version, self.hlc, previous), old
+        )
+        keys.counters.revision = revision
+        return revision
 
     def append(self, append: Append) -> Steps[Result]:
         while True:  # Passes over a key that someone has put there by hand.
@@ -53,38 +68,63 @@ class View(Reader):
             self._appends += 1
             if self._appends > 100_000:  # A sixth digit would break the order, and the key's size.
                 raise TooLarge(f"there is no free key left to append to {quoted(append.prefix)}")
-            if not (yield from self.find(key)):
+            if not self.find(key):
                 self.put(Put(key, append.value, append.type, append.expiry))
                 return Appended(key)
+            yield 1
 
     def delete(self, key: bytes, found: Version) -> None:
-        if isinstance(found, Head) and (found.expires_ms or found.lease):
+        if type(found) is Head:
             self._replaced[key] = found
-        previous = found.serial if isinstance(found, Head) else found.previous
-        self._staged.rows[key] = deletion(key, previous, self.revision + 1, self._hlc)
+        self._staged.rows[key] = STAGED_DELETE
+
+    @property
+    def staged_count(self) -> int:
+        return len(self._staged.rows)
+
+    def commit_at_once(self) -> int:
+        """Store the few writes that were staged, and return the store's revision after that."""
+        return self._end_commit(self._store(self._staged.rows.items()))
 
     def commit(self) -> Steps[int]:
-        """Store what was staged, and return the revision that the store is then at."""
-        keys = self._state.keys
-        # A key that was made and deleted again has not changed.
-        changes = [
-            record for record in self._staged.rows.values() if record.version or record.previous
-        ]
-        if not changes:
-            return self.revision
-        assert keys.counters.revision == self.revision
-        for start in range(0, len(changes), _CHUNK_MAX):
-            for record in (chunk := changes[start : start + _CHUNK_MAX]):
-                record.transaction = self._transaction
-                keys.store(record, self._replaced.get(record.key))
-            yield len(chunk)
-        keys.counters.revision += 1
-        return keys.counters.revision
+        """Likewise for any number of writes."""
+        staged, changed = iter(self._staged.rows.items()), False
+        for _ in range(0, len(self._staged.rows), _CHUNK_MAX):
+            changed |= self._store(islice(staged, _CHUNK_MAX))
+            yield min(len(self._staged.rows), _CHUNK_MAX)
+        return self._end_commit(changed)
 
-    def _expiry(self, expiry: Expiry, old: Head | None) -> tuple[int, int]:
-        if expiry.keep and old and old.version:
+    def discard(self) -> None:
+        self._staged.clear()
+        self._replaced.clear()
+        self._appends = 0
+
+    def _store(self, staged: Iterable[tuple[bytes, Record]]) -> bool:
+        changed, replaced, store = False, self._replaced, self._keys.store
+        for key, record in staged:
+            old = replaced.pop(key, None)
+            if record is STAGED_DELETE:
+                if old is None:
+                    continue  # A key that was made and deleted again has not changed.
+                record = deletion(key, old.serial, self.revision + 1, self.hlc)
+            elif old is not None:
+                record.previous = old.serial
+            record.transaction = self.transaction
+            store(record, old)
+            changed = True
+        return changed
+
+    def _end_commit(self, changed: bool) -> int:
+        self.discard()
+        if changed:
+            assert self._keys.counters.revision == self.revision
+            self._keys.counters.revision = self.revision = self.revision + 1
+        return self.revision
+
+    def _expiry(self, expiry: Expiry, old: Version | None) -> tuple[int, int]:
+        if expiry.keep and old is not None:
             return old.expires_ms, old.lease
         if expiry.lease:
             return 0, self._state.leases.get(expiry.lease).id
         # The clock is rounded down, so one more keeps it from expiring early.
-        return expiry.ttl_ms and hybrid.wall_ms(self._hlc) + expiry.ttl_ms + 1, 0
+        return expiry.ttl_ms and hybrid.wall_ms(self.hlc) + expiry.ttl_ms + 1, 0

@@ -92,6 +92,8 @@ class CachingTable(Table):
                 stored, left = self.scan_layers(part, reverse, wanted + passed)
                 if not (cached or found or passed or after_cached) and all(stored.values()):
                     return stored, left
+                if left == part:  # The overlay is still being sorted.
+                    break
                 rows = {key: row for key, row in stored.items() if row}
                 deleted = len(stored) - len(rows)
                 between = after_cached and cached and not left and len(rows) <= _BETWEEN_MAX

@@ -18,6 +18,7 @@ Rows = dict[bytes, bytes]
 Changes = dict[str, Rows]  # By table.
 
 _CHUNK_BYTES = 4 << 20
+_SORT_MAX = 2048  # Keys that one scan sorts.
 
 
 class Snapshot(Protocol):
@@ -32,22 +33,37 @@ class Snapshot(Protocol):
 class Layer(Generic[T]):
     """A dict that can be scanned in order. It sorts only when scanned, so writes stay cheap."""
 
-    __slots__ = ("_sorted", "rows")
+    __slots__ = ("_sorted", "_unsorted", "rows")
 
     def __init__(self) -> None:
-        self.rows: dict[bytes, T] = {}  # Never shrinks, so its newest keys are the unsorted ones.
+        self.rows: dict[bytes, T] = {}  # No key is taken out, so its newest are the unsorted ones.
         self._sorted: SortedList[bytes] | None = None
+        self._unsorted: list[bytes] = []
 
-    def scan(self, keys: Range, reverse: bool, limit: int) -> dict[bytes, T]:
-        rows = self.rows
-        if not rows:
-            return {}
+    def clear(self) -> None:
+        self.rows.clear()
+        if self._sorted is not None:
+            self._sorted, self._unsorted = None, []
+
+    def scan(self, keys: Range, reverse: bool, limit: int) -> tuple[dict[bytes, T], Range | None]:
+        """Up to `limit` rows, and the range that is left.
+
+        While many keys are unsorted, it sorts some and leaves the whole range, so that its caller
+        can pause.
+        """
+        if not (rows := self.rows):
+            return {}, None
         if self._sorted is None:
-            self._sorted = SortedList(rows)
-        elif unsorted := len(rows) - len(self._sorted):
-            self._sorted.update(islice(reversed(rows), unsorted))
+            self._sorted = SortedList()
+        if len(self._sorted) < len(rows):
+            unseen = len(rows) - len(self._sorted) - len(self._unsorted)
+            self._unsorted += islice(reversed(rows), unseen)
+            self._sorted.update(self._unsorted[-_SORT_MAX:])
+            del self._unsorted[-_SORT_MAX:]
+            if self._unsorted:
+                return {}, keys
         found = self._sorted.irange(keys.start, keys.end, (True, False), reverse)
-        return {key: rows[key] for key in islice(found, limit)}
+        return with_rest({key: rows[key] for key in islice(found, limit)}, keys, reverse, limit)
 
 
 def merge(
@@ -109,12 +125,12 @@ class Table:
         self, keys: Range, reverse: bool, limit: int
     ) -> tuple[Mapping[bytes, bytes], Range | None]:
         """Like `scan`, but with an empty row for each that the overlay has deleted."""
-        layers = (
-            self._snapshot.scan(self.name, keys, reverse, limit),
-            self._frozen.scan(keys, reverse, limit),
-            self._fresh.scan(keys, reverse, limit),
+        fresh = self._fresh.scan(keys, reverse, limit)
+        frozen = self._frozen.scan(keys, reverse, limit)
+        stored = with_rest(
+            self._snapshot.scan(self.name, keys, reverse, limit), keys, reverse, limit
         )
-        return merge([with_rest(layer, keys, reverse, limit) for layer in layers], reverse)
+        return merge([stored, frozen, fresh], reverse)
 
     def chunks(self, keys: Range) -> Iterator[Mapping[bytes, bytes]]:
         """Every row of a range. The chunks start small, and stay so while the rows are large."""

@@ -27,7 +27,7 @@ from kvstore.api.errors import (
 )
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, outcome_key, outlived_history, validate, validate_fences
-from kvstore.state.evaluation import Evaluation
+from kvstore.state.evaluation import run_txn
 from kvstore.state.machine import encode_command
 from kvstore.state.results import Committed, Outcome, Result, StepDone
 from kvstore.state.spans import Span, SpanIndex, covers, first_key
@@ -164,7 +164,7 @@ class Transaction:
         # Check the token first, because even a step that fails reveals what it read.
         self._shared.state.access.check_transaction(self.token)
         try:
-            branch = yield from Evaluation(workspace).run_txn(step.work)
+            branch = yield from run_txn(workspace, step.work)
         except HistoryTrimmed as error:
             trimmed_past_us = error.details["oldest_revision"] > workspace.revision
             raise outlived_history() if trimmed_past_us else error from None

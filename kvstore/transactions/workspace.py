@@ -24,10 +24,6 @@ class Workspace(View):
         self.deleted_bytes = 0  # Of keys, which a range's delete keeps and its step does not name.
         self._append_prefixes: SpanIndex[bytes] = SpanIndex()
 
-    def move_to_newest(self) -> None:
-        """Read at the newest revision from now on. It is safe only if earlier reads are locked."""
-        self.revision = self._state.revision
-
     def on_read(self, span: Span) -> None:
         for prefix in self._append_prefixes.overlapping(span):
             raise InvalidRequest(

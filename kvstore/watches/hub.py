@@ -162,7 +162,7 @@ class Hub:
         start, last, target = self._serial, self._revision, keys.counters.revision
         serial, size, work = start, 0, 0
         while serial < keys.counters.serial:
-            key, revision = keys.peek(serial + 1)
+            key, revision = (change := keys.peek(serial + 1)).key, change.revision
             if revision > last:
                 if last == target or serial - start >= SLICE or size >= _ROUND_BYTES:
                     break

@@ -8,7 +8,7 @@ from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, Put, ValueType
 from kvstore.backup.new_cluster import rewind, start_new_cluster
 from kvstore.state import history
-from kvstore.state.keys import decode_head, deletion, next_record
+from kvstore.state.keys import Record, decode_head, deletion
 from kvstore.state.machine import Trim
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore.state.steps import finish
@@ -34,7 +34,13 @@ def change_something(keys, random):
     if old and random.random() < 0.4:
         record = deletion(key, old.serial, revision, hlc=revision)
     else:
-        record = next_record(old, key, b"%d" % revision, ValueType.TEXT, revision, hlc=revision)
+        record = Record(key, b"%d" % revision, ValueType.TEXT, revision, revision, 1, revision, 0)
+        if old:
+            record.created, record.version, record.previous = (
+                old.created,
+                old.version + 1,
+                old.serial,
+            )
         record.expires_ms, record.lease = random.choice([(0, 0), (revision, 0), (0, 7)])
     keys.store(record, old)
     keys.counters.revision = revision

@@ -59,6 +59,10 @@ class Client:
             self.token = max(self.token, record.revision)
         return record
 
+    def read(self, txn):
+        """The `Reply` to a transaction that writes nothing, or a `Failure`."""
+        return self._read(txn, lambda service, context: service.keys.read(context, txn), False)
+
     async def list(self, prefix, causal=False):
         """The entries under a prefix, as JSON, or a `Failure`."""
         listing = List(Range.of_prefix(prefix), limit=10_000)

@@ -17,6 +17,7 @@ from tests.simulation.watching import small_pieces
 from tests.simulation.workloads import WORKLOADS
 from tests.simulation.workloads.checkpoints import Checkpoints
 from tests.simulation.workloads.churn import WORK_ROWS_MAX, Churn
+from tests.simulation.workloads.counts import SEGMENT_KEYS, Counts
 from tests.simulation.workloads.joined import JoinedCalls
 from tests.simulation.workloads.leases import Leases
 from tests.simulation.workloads.locks import Locks
@@ -25,7 +26,7 @@ from tests.simulation.workloads.watches import Watches
 _TROUBLE_MS = 3000
 _CLIENTS = 6
 # Slow, so few runs have one.
-_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints, Churn, JoinedCalls]
+_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints, Churn, JoinedCalls, Counts]
 
 
 def run_seed(seed, trace=None):
@@ -42,6 +43,8 @@ def run_seed(seed, trace=None):
             patch("kvstore.node.apply_loop.SLICE", work := random.choice([1, 8, SLICE])),
             patch("kvstore.sessions.apply_loop.SLICE", work),
             patch("kvstore.api.limits.WORK_ROWS_MAX", WORK_ROWS_MAX),
+            patch("kvstore.state.range_counts.SEGMENT_KEYS", SEGMENT_KEYS),
+            patch("kvstore.state.reader.SEGMENT_KEYS", SEGMENT_KEYS),
             small_pieces(random),
         ):
             _run(sim.start())

@@ -3,22 +3,25 @@
 import pytest
 
 from kvstore.state.budget import Budget
+from kvstore.state.keys import Keys
+from kvstore.state.range_counts import RangeCounts
 from kvstore.state.reader import Reader
 from kvstore.storage.tables import Table
 from kvstore_cluster.digests import Diverged
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed
 from tests.simulation.workloads.churn import Churn
+from tests.simulation.workloads.counts import Counts
 from tests.simulation.workloads.interactive import Interactive
 
 
 def count_without_telling_the_transaction(plant):
     count = Reader.count
 
-    def count_unseen(self, keys, most):
+    def count_unseen(self, *arguments):
         observer, self._Reader__observer = self._Reader__observer, None
         try:
-            return (yield from count(self, keys, most))
+            return (yield from count(self, *arguments))
         finally:
             self._Reader__observer = observer
 
@@ -26,20 +29,20 @@ def count_without_telling_the_transaction(plant):
 
 
 def charge_only_for_what_is_returned(plant):
-    visit = Reader._visit
+    with_staged = Reader._with_staged
 
-    def visit_only_keys(self, chunk, *arguments, **options):
-        kept = {key: row for key, row in chunk.items() if isinstance(row, bytes) or row.version}
-        return visit(self, kept, *arguments, **options)
+    def only_live_keys(self, *arguments):
+        chunk, rest = with_staged(self, *arguments)
+        return {key: row for key, row in chunk.items() if type(row) is bytes or row.version}, rest
 
-    plant(Reader, "_visit", visit_only_keys)
+    plant(Reader, "_with_staged", only_live_keys)
 
 
 def charge_for_the_overlay(plant):
-    begin, scan_layers, budgets = Budget.__init__, Table.scan_layers, []
+    begin, scan_layers, budgets = Budget.restart, Table.scan_layers, []
 
-    def note(self, limited=True):
-        begin(self, limited)
+    def note(self):
+        begin(self)
         budgets[:] = [self]
 
     def charge(self, *arguments):
@@ -48,12 +51,28 @@ def charge_for_the_overlay(plant):
             budget.rows += sum(not row for row in rows.values())
         return rows, rest
 
-    plant(Budget, "__init__", note)
+    plant(Budget, "restart", note)
     plant(Table, "scan_layers", charge)
     plant("kvstore.storage.scan_cache._DELETED_MIN", 1000)
 
 
+def flush_keys_without_their_totals(plant):
+    add = RangeCounts.add
+
+    def add_in_memory(self, *change):
+        add(self, *change)
+        self._unsaved.clear()
+
+    plant(RangeCounts, "add", add_in_memory)
+
+
+def count_the_past_as_the_present(plant):
+    plant(Keys, "existed_before", lambda self, change: bool(change.version))
+
+
 BUGS = {
+    flush_keys_without_their_totals: (Counts, "counts|agreement"),
+    count_the_past_as_the_present: (Counts, "counts"),
     count_without_telling_the_transaction: (Interactive, "serializability"),
     charge_only_for_what_is_returned: (Churn, "bounded work"),
     charge_for_the_overlay: (Churn, "agreement|bounded work"),

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 from kvstore.api.operations import Command, Get, Put, Txn, ValueType
+from kvstore.state.budget import Budget
 from kvstore.state.outcomes import RETENTION_MS
+from kvstore.state.view import View
 from kvstore.storage.errors import Damaged
 from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.digests import Diverged
@@ -150,7 +152,9 @@ def test_a_node_whose_data_differs_from_the_majority_stops(monkeypatch):
     monkeypatch.setattr(sim.referee, "observe", lambda server: None)  # It would object first.
     put(one, b"count", b"1")
     sim.run_for(100)
-    one.node.apply_loop.machine.keys.put(b"count", b"7", ValueType.TEXT, hlc=0)
+    view = View(one.node.apply_loop.machine, Budget())
+    view.put(Put(b"count", b"7", ValueType.TEXT))
+    view.commit_at_once()
     add(two, b"count")
 
     with pytest.raises(Diverged, match=r"differs from that of nodes \[2, 3\]"):

@@ -12,6 +12,7 @@ from kvstore.api.operations import Command, Range, Txn, ValueType
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit
 from kvstore.state.keys import Keys
+from kvstore.storage.database import LmdbSnapshot
 from kvstore.storage.tables import Layer, Table
 from kvstore_cluster import levels
 from tests.state.rig import EVERYTHING, LmdbDisk, MemoryDisk, Rig
@@ -40,6 +41,7 @@ def when(condition):
 
 
 QUEUE = Range.of_prefix(b"q/")
+LATER_CHANGES = [ops.Batch([ops.Add(b"a", 1)] * KEYS), ops.Delete(b"a")]  # Too many to go by.
 # What is done first, and a request whose repeats each skip at least 500 rows and return few.
 SKIPPERS = {
     "its own deletes": ([], [ops.DeleteRange(QUEUE)], ops.List(QUEUE, 1)),
@@ -49,12 +51,12 @@ SKIPPERS = {
     "them in a scan": ([], [ops.DeleteRange(QUEUE)], ops.Scan(QUEUE, 1)),
     "later keys": ([], [], ops.List(QUEUE, 1, revision=0)),
     "later deletes": (
-        [ops.DeleteRange(QUEUE), ops.Add(b"a", 1), ops.Delete(b"a")],
+        [ops.DeleteRange(QUEUE), *LATER_CHANGES],
         [],
-        ops.List(QUEUE, 1, revision=3),
+        ops.List(QUEUE, 1, revision=2),
     ),
     "later versions": ([ops.Batch([ops.Add(key(0), 1)] * KEYS)], [], ops.Get(key(0), revision=1)),
-    "unchanged keys": ([], [], when(ops.RangeCondition(QUEUE, unchanged_since=1))),
+    "unchanged keys": (LATER_CHANGES, [], when(ops.RangeCondition(QUEUE, unchanged_since=1))),
     "counted keys": ([], [], when(ops.RangeCondition(QUEUE, count_at_most=KEYS))),
     "compared keys": ([], [], when(ops.Compare(QUEUE, ops.Field.VERSION, ops.Relation.EQUAL, 1))),
     "parsed JSON": (
@@ -102,7 +104,7 @@ def test_skipped_versions_are_charged_in_bytes(monkeypatch):
 
 
 def test_the_validation_of_a_commit_is_charged(small_limit):
-    rig = loaded(WRITE)
+    rig = loaded(*LATER_CHANGES)
     observed = [(Range(b"q/", key(KEYS + n)), 1) for n in range(20)]
     rig.apply(Commit("t", observed, [WRITE], Txn([], [])))
     assert rig.machine.outcomes.find(b"\0t").result.code == "too_large"
@@ -159,10 +161,12 @@ class Meter:
 
     def __init__(self, monkeypatch):
         self.touched = self.charged = 0
-        self._count(monkeypatch, Layer, "scan", len)
+        self._count(monkeypatch, Layer, "scan", lambda found: len(found[0]))
         self._count(monkeypatch, MemoryDisk, "scan", len)
+        self._count(monkeypatch, LmdbSnapshot, "scan", len)
         self._count(monkeypatch, Table, "scan_layers", lambda _: 4)
         self._count(monkeypatch, Keys, "record", lambda _: 1)
+        self._count(monkeypatch, Keys, "peek", lambda _: 1)
         self._count(monkeypatch, Keys, "head", lambda _: 1)
         charge = Budget.charge
 

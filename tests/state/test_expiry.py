@@ -81,6 +81,7 @@ def test_waiters_that_leave_in_turn_do_not_each_scan_past_all_who_left_before():
 
     rig, acquire = Rig(disk := CountingDisk()), Command(ops.Acquire(b"door", 0, 1000, 1000))
     _, *waiters = [json.loads(rig.apply(acquire).body) for _ in range(200)]
+    disk.scans = 0
     for waiter in waiters:
         rig.apply(Command(ops.Withdraw(b"door", waiter["fence"], waiter["until"])))
     assert disk.scans <= len(waiters)

@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 
 from kvstore.api import operations as ops
@@ -8,6 +10,7 @@ from kvstore.state.budget import Budget
 from kvstore.state.machine import Trim
 from kvstore.state.steps import finish
 from kvstore.state.view import View
+from kvstore_cluster import levels
 from tests.state.rig import EVERYTHING, Rig, read
 
 NO_TRIM = Trim(0, 1 << 40)
@@ -95,3 +98,18 @@ def test_the_digest_tells_different_histories_apart():
         rig.apply(Command(action))
         digests.add(rig.machine.digest)
     assert len(digests) == 4
+
+
+@pytest.mark.parametrize("level", [levels.FIRST, levels.NEWEST])
+def test_the_shortcut_for_a_lone_put_stores_what_a_transaction_of_that_put_does(level):
+    random, alone, in_a_txn = Random(level), Rig(level=level), Rig(level=level)
+    for _ in range(500):
+        key, value = b"%d" % random.randrange(8), random.randbytes(random.randrange(4))
+        expiry = random.choice([None, None, ops.Expiry(1000), ops.Expiry(keep=True)])
+        action = random.choice(
+            [*[ops.Put(key, value, ValueType.BYTES, expiry)] * 3, ops.Delete(key)]
+        )
+        revision = in_a_txn.apply(Command(ops.Txn([], [action]))).revision
+        assert alone.apply(Command(action)).revision == revision
+    changes = [rig.machine.freeze() for rig in (alone, in_a_txn)]
+    assert changes[0] == changes[1]
