@@ -108,7 +108,9 @@ class Member:
         self.primary_calls = PrimaryCalls(context)
         self.causal = CausalMulticast(context, self.detector)
         self.discipline = Discipline(context, ntp)
-        self.snapshots = Snapshots(context, self.detector, self.causal, self._applied_and_digest)
+        self.snapshots = Snapshots(
+            context, self.detector, self.causal, lambda: (self.applied, self._digests.latest)
+        )
         self.leading: Primary | None = None
         self.following: Follower | None = None
         self.node_info = NodeInfo()
@@ -442,9 +444,6 @@ class Member:
         self._update_role()
         if has_news:
             self._send_heartbeats(self.context.peers)
-
-    def _applied_and_digest(self) -> tuple[int, int]:
-        return self.applied, self._digests.latest
 
     def _on_heartbeat(self, node: int, envelope: Envelope, heartbeat: Heartbeat) -> None:
         last = self.detector.peers[node].heartbeat

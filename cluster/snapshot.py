@@ -55,8 +55,8 @@ class Snapshots:
         self._detector = detector
         self._causal = causal
         self._applied = applied  # The index and digest of the ordered state.
-        self._recordings: dict[int, _Recording] = {}  # By cut.
-        self._last_heard = context.per_peer("last gossip", int)
+        self._recordings: dict[int, _Recording] = {}  # By the id of the cut.
+        self._last_gossip = context.per_peer("last gossip", int)  # Its number, to detect gaps.
 
     def start(self, waiter: Waiter) -> None:
         """Record this node now. The waiter is told a `Cut`, or a `Failure`."""
@@ -68,8 +68,8 @@ class Snapshots:
         self._finish_if_complete(recording)
 
     def on_gossip(self, node: int, gossip: Gossip) -> None:
-        in_order = gossip.number == self._last_heard[node] + 1
-        self._last_heard[node] = gossip.number
+        in_order = gossip.number == self._last_gossip[node] + 1
+        self._last_gossip[node] = gossip.number
         for recording in self._recordings.values():
             if node in recording.open:
                 self._record_channel(recording, node, gossip.messages)
@@ -82,8 +82,8 @@ class Snapshots:
             recording = self._record(marker, heard_from=node)
         if recording and node in recording.open:
             recording.open.remove(node)
-            in_order = marker.last_gossip == self._last_heard[node]
-            self._last_heard[node] = marker.last_gossip
+            in_order = marker.last_gossip == self._last_gossip[node]
+            self._last_gossip[node] = marker.last_gossip
             if not in_order:
                 self._close(recording, whole=False)
             self._finish_if_complete(recording)

@@ -160,7 +160,7 @@ class CausalMulticast:
         for node, peer in self._peers.items():
             peer.needs_merge = False
             for sender in self.vector if self._reaches(node, peer) else ():
-                if (stream := self._stream(peer, sender)) is None:
+                if (stream := self._update_stream(peer, sender)) is None:
                     continue
                 stalled_ms = context.awake_ms - stream.moved_ms
                 if not any(self.backlog.after(sender, stream.acked)):
@@ -184,7 +184,8 @@ class CausalMulticast:
                 continue
             messages: list[Stamped] = []
             for sender in own | peer.streams:
-                if (stream := self._stream(peer, sender)) and (stream.active or sender in own):
+                stream = self._update_stream(peer, sender)
+                if stream and (stream.active or sender in own):
                     self._fill(stream, sender, messages)
             if messages or peer.owed_vector:
                 peer.owed_vector = False
@@ -250,8 +251,8 @@ class CausalMulticast:
     def _reaches(self, node: int, peer: _Peer) -> bool:
         return bool(peer.disk) and self._detector.hears(node)
 
-    def _stream(self, peer: _Peer, sender: int) -> _Stream | None:
-        """Bring a stream up to date with the peer's vector. None if the peer lacks nothing."""
+    def _update_stream(self, peer: _Peer, sender: int) -> _Stream | None:
+        """Drop what the peer has acknowledged. None if it has all of `sender`'s messages."""
         acked, now_ms = peer.vector.get(sender, 0), self._context.awake_ms
         if acked >= self.vector.get(sender, 0):
             peer.streams.pop(sender, None)

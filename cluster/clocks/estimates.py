@@ -49,12 +49,12 @@ class Samples:
 
 
 def berkeley(clocks: Sequence[Estimate], quorum: int) -> Estimate | None:
-    """The average without its outliers (Gusella and Zatti, 1989), if `quorum` clocks are in it."""
+    """Average simultaneous readings, if `quorum` are not outliers (Gusella and Zatti, 1989)."""
     middle = median_low(clock.offset_ms for clock in clocks)
     sane = [clock for clock in clocks if abs(clock.offset_ms - middle) <= OUTLIER_MS]
     if len(sane) < quorum:
         return None
-    offset = middle + fmean(clock.offset_ms - middle for clock in sane)
+    offset = middle + fmean(clock.offset_ms - middle for clock in sane)  # Small terms round less.
     return Estimate(offset, fmean(clock.error_ms for clock in sane), sane[0].at_ms)
 
 

@@ -126,11 +126,9 @@ class Bootstrap:
         if membership.index == 1:
             context.log.write(Entry(1, 0, 0, 0, [], membership))
         context.notes.append(f"{verb} cluster {cluster:016x} of nodes {list(membership.addresses)}")
-        if context.id not in membership.read_only and not self._votes_in(membership):
+        has_vote = membership.disks.get(context.id) == context.log.hard_state.disk
+        if context.id not in membership.read_only and not has_vote:
             self.report_missing_vote()
-
-    def _votes_in(self, membership: Membership) -> bool:
-        return membership.disks.get(self._context.id) == self._context.log.hard_state.disk
 
     def _report_foreign(self, node: int, cluster: int) -> None:
         if node not in self._foreign:

@@ -71,7 +71,7 @@ class Reconfiguration:
         # Causal messages must be copied too. Each vector is fixed when it is first needed, because
         # a target that moved with new messages might never be reached.
         self._to_join: dict[int, Vector] = {}  # By disk: what it must have before it votes.
-        self._to_leave: dict[int, Vector] = {}  # By node: what must outlive it.
+        self._to_leave: dict[int, Vector] = {}  # By node: what another must have before it goes.
         self.must_leave = False  # Someone is waiting for this very node to be removed.
 
     def on_call(self, node: int, call: PrimaryCall) -> None:
@@ -103,10 +103,10 @@ class Reconfiguration:
         return self._raise_level()
 
     def _raise_level(self) -> Membership | None:
-        now, level = self._context.log.membership, self._context.level_max
-        if now.level >= level or self._detector.below_level(level):
+        old, level = self._context.log.membership, self._context.level_max
+        if old.level >= level or self._detector.below_level(level):
             return None
-        return replace(now, level=level, members_index=now.members_index or now.index)
+        return replace(old, level=level, members_index=old.members_index or old.index)
 
     def _may_change(self) -> bool:
         log = self._context.log
@@ -114,40 +114,40 @@ class Reconfiguration:
 
     def _add(self, add: Add) -> Membership | Refusal:
         """The membership with that node added, or at its new address."""
-        context, now = self._context, self._context.log.membership
-        if add.node not in now.addresses:
-            if len(now.addresses) >= MEMBERS_MAX:
+        context, old = self._context, self._context.log.membership
+        if add.node not in old.addresses:
+            if len(old.addresses) >= MEMBERS_MAX:
                 return Refusal(f"a cluster has at most {MEMBERS_MAX} members")
-            own = context.address if len(now.addresses) == 1 else now.addresses[context.id]
+            own = context.address if len(old.addresses) == 1 else old.addresses[context.id]
             if not own:
                 return Refusal(f"node {context.id} has no peer port; restart it with --peer-listen")
             if refusal := self._check_founders(add):
                 return refusal
-            addresses = now.addresses | {context.id: own, add.node: add.address}
-            read_only = sorted({*now.read_only, add.node}) if add.read_only else now.read_only
-            changed = replace(now, addresses=addresses, read_only=read_only)
-        elif add.read_only != (add.node in now.read_only):
+            addresses = old.addresses | {context.id: own, add.node: add.address}
+            read_only = sorted({*old.read_only, add.node}) if add.read_only else old.read_only
+            changed = replace(old, addresses=addresses, read_only=read_only)
+        elif add.read_only != (add.node in old.read_only):
             return Refusal(f"node {add.node} is a member of the other kind; remove it first")
-        elif now.addresses[add.node] == add.address:
-            return now
+        elif old.addresses[add.node] == add.address:
+            return old
         elif add.node == context.id or add.node in self._detector.in_touch():
-            return Refusal(f"node {add.node} is already running, at {now.addresses[add.node]}")
+            return Refusal(f"node {add.node} is already running, at {old.addresses[add.node]}")
         else:
-            changed = replace(now, addresses=now.addresses | {add.node: add.address})
+            changed = replace(old, addresses=old.addresses | {add.node: add.address})
         if list(changed.addresses.values()).count(add.address) > 1:
             return Refusal(f"another member is at {add.address}")
         return changed
 
     def _check_founders(self, add: Add) -> Refusal | None:
         """Refuse the member with which a second cluster could be founded by a minority."""
-        context, now = self._context, self._context.log.membership
+        context, old = self._context, self._context.log.membership
         flag = f"--cluster {context.log.hard_state.cluster:016x}"
-        if len(now.addresses) == 1 and context.initial_peers.founders:
+        if len(old.addresses) == 1 and context.initial_peers.founders:
             return Refusal(
                 f"node {context.id} is alone, and its flags could found a second cluster if it "
                 f"lost its disk; first restart it with {flag}"
             )
-        voters_after = len(now.addresses) - len(now.read_only) + 1
+        voters_after = len(old.addresses) - len(old.read_only) + 1
         for group in sorted(bootstrap_groups(context, self._detector)):
             if not add.read_only and voters_after == 2 * len(group):
                 return Refusal(
@@ -158,12 +158,12 @@ class Reconfiguration:
         return None
 
     def _remove(self, node: int) -> Membership | Refusal | None:
-        """None while it must wait: for the node's causal messages to be copied, or a hand-over."""
-        now = self._context.log.membership
+        """None while the node is the primary, or no other member has its session messages."""
+        old = self._context.log.membership
         changed = replace(
-            _without_vote(now, node),
-            addresses={other: address for other, address in now.addresses.items() if other != node},
-            read_only=[other for other in now.read_only if other != node],
+            _without_vote(old, node),
+            addresses={other: address for other, address in old.addresses.items() if other != node},
+            read_only=[other for other in old.read_only if other != node],
         )
         if not self._keeps_a_majority(changed):
             reason = f"without node {node}, the voters that are up would not be a majority"
@@ -172,8 +172,8 @@ class Reconfiguration:
             other: heartbeat.vector for other, heartbeat in self._detector.in_touch().items()
         }
         vectors[self._context.id] = self._causal.vector
-        its_own = self._to_leave.setdefault(node, vectors.pop(node, {}))
-        if not any(covers(vector, its_own) for vector in vectors.values()):
+        must_survive = self._to_leave.setdefault(node, vectors.pop(node, {}))
+        if not any(covers(vector, must_survive) for vector in vectors.values()):
             return None
         if node == self._context.id:
             self.must_leave = True
@@ -182,17 +182,17 @@ class Reconfiguration:
 
     def _admit_a_disk(self, needed_index: int) -> Membership | None:
         """Give the vote to a member that has caught up. Its old disk, if any, loses it first."""
-        now = self._context.log.membership
+        old = self._context.log.membership
         for node, heartbeat in self._detector.in_touch().items():
             disk = self._detector.peers[node].disk
-            wanted = node in now.addresses and node not in now.read_only
-            if not wanted or now.disks.get(node) == disk:
+            wanted = node in old.addresses and node not in old.read_only
+            if not wanted or old.disks.get(node) == disk:
                 continue
             vector = self._to_join.setdefault(disk, self._causal.vector)
             if self._replication.has(node, disk, needed_index) and covers(heartbeat.vector, vector):
-                if node not in now.disks:
-                    return replace(now, disks=now.disks | {node: disk})
-                if self._keeps_a_majority(changed := _without_vote(now, node)):
+                if node not in old.disks:
+                    return replace(old, disks=old.disks | {node: disk})
+                if self._keeps_a_majority(changed := _without_vote(old, node)):
                     return changed
         return None
 

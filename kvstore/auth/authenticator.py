@@ -92,7 +92,7 @@ class Authenticator:
         return behind
 
     def find(self, secret: bytes) -> Caller | None:
-        """None if this node knows of no such token, or it has expired or may be revoked."""
+        """None if the token is unknown, has expired, or has a revocation yet to be replayed."""
         tokens, cached = self._apply_loop.machine.access.tokens, self._callers.get(secret)
         is_current = cached and tokens.get(cached.id) is cached.token
         caller = cached if is_current else self._look_up(secret)

@@ -92,10 +92,10 @@ class LockService:
         return await core.scan(context, listing.locks(lambda: core.state, names, limit))
 
     def _is_granted(self, acquire: Acquire, fence: int) -> bool:
-        """Raises if the claim has left the queue in any other way."""
+        """False while the claim waits. Raises if it is gone, as when its wait or lease ends."""
         state = self._core.state
         if claim := state.locks.claim(acquire.name, fence):
-            return not claim.give_up_ms
+            return not claim.give_up_ms  # Only a waiter has a time at which to give up.
         if acquire.lease:  # If the caller's own lease has ended, this raises to say so.
             state.leases.get(acquire.lease)
         raise busy(acquire.name)

@@ -95,7 +95,7 @@ class MemberService:
         raise NeedsUpgrade(f"{what} needs every member to run this release, but {reason}")
 
     async def _change(self, context: RequestContext, change: Add | Remove) -> Membership:
-        """A member whose address the log lacks is given the one that this node knows."""
+        """Ask the primary for a change. Addresses that its answer lacks are filled in here."""
         context.caller.check_admin()
         await self._core.confirm_token(context)
         answer = await self._core.start(self._member.change_members, change, context.deadline_ms)

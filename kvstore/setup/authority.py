@@ -17,7 +17,7 @@ from kvstore.setup.names import node_name
 _CA_LIFE = timedelta(days=20 * 365)
 _BACKDATED = timedelta(days=1)  # For machines whose clocks are behind this one's.
 _PEM = serialization.Encoding.PEM
-_BOTH_ENDS = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+_SERVER_AND_CLIENT = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
 
 
 def new_key() -> bytes:
@@ -45,17 +45,17 @@ class Authority:
         builder = _certificate_builder(name, ca_key, _CA_LIFE, is_ca=True).issuer_name(name)
         return cls(builder.sign(ca_key, hashes.SHA256()).public_bytes(_PEM), key)
 
-    def issue(self, node: int, hosts: Iterable[str], key: bytes, expiry: timedelta) -> bytes:
+    def issue(self, node: int, hosts: Iterable[str], key: bytes, lifetime: timedelta) -> bytes:
         """One certificate serves clients, and identifies the node at both ends of a peer link."""
         ca_key = _load_key(self.key)
         names = map(_alternative_name, dict.fromkeys([node_name(node), *hosts]))
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
         builder = (
-            _certificate_builder(_name(node_name(node)), _load_key(key), expiry, is_ca=False)
+            _certificate_builder(_name(node_name(node)), _load_key(key), lifetime, is_ca=False)
             .issuer_name(self._own_name(ca_key))
             .add_extension(issuer, critical=False)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
-            .add_extension(x509.ExtendedKeyUsage(_BOTH_ENDS), critical=False)
+            .add_extension(x509.ExtendedKeyUsage(_SERVER_AND_CLIENT), critical=False)
         )
         return builder.sign(ca_key, hashes.SHA256()).public_bytes(_PEM)
 
@@ -67,7 +67,7 @@ class Authority:
 
 
 def _certificate_builder(
-    name: x509.Name, key: ec.EllipticCurvePrivateKey, expiry: timedelta, is_ca: bool
+    name: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: timedelta, is_ca: bool
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     usage = x509.KeyUsage(
@@ -87,7 +87,7 @@ def _certificate_builder(
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - _BACKDATED)
-        .not_valid_after(now + expiry)
+        .not_valid_after(now + lifetime)
         .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

@@ -74,6 +74,7 @@ class Coordinator:
         self._member = member
         self._context = member.context
         self._metrics = metrics
+        self._new_waiters: list[Owner] = []
         self._locks = LockTable(lambda: self._context.now_ms, metrics.lock_waits)
         self._timestamps = TimestampCache()
         admission = WriteAdmission(self._context, primary.sequencer, self._locks, self._timestamps)
@@ -84,14 +85,13 @@ class Coordinator:
             self._locks,
             self._timestamps,
             admission,
-            self._on_wait,
+            self._new_waiters.append,
         )
         self._open: dict[int, OpenTransaction] = {}  # By nonce, oldest first.
         self._by_owner: dict[Owner, OpenTransaction] = {}
         self._finished = FinishedTransactions()
         self._size = 0
         self._runnable: dict[Task, None] = {}
-        self._new_waiters: list[Owner] = []
         self._sweep_at_ms = self._swept_ms = 0.0
 
     def advance(self) -> bool:
@@ -269,9 +269,6 @@ class Coordinator:
     def _wake(self, nonce: int) -> None:
         if (open_transaction := self._open.get(nonce)) and open_transaction.task:
             self._runnable[open_transaction.task] = None
-
-    def _on_wait(self, owner: Owner) -> None:
-        self._new_waiters.append(owner)
 
     def _break_deadlocks(self) -> None:
         while self._new_waiters:

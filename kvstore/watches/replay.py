@@ -44,21 +44,22 @@ def replay(watcher: Watcher, state: Callable[[], State], target: Callable[[], in
 
 
 def _send_next(watcher: Watcher, keys: Keys, serial: int, target: int) -> tuple[int | None, int]:
-    """Offer one message of what follows record `serial`.
+    """Offer one message: whole revisions after record `serial`, or a part of one that is too large.
 
-    Returns the last record passed, or None if the message was refused; and the cost.
+    Returns the serial to go on from, or None if the message was refused; and the work done.
     """
     span, _, with_previous, wanted = watcher.subject
     revision = watcher.revision  # The last that has been read whole.
     if watcher.mid_revision:
-        target = revision + 1
+        target = revision + 1  # The rest of a split revision is sent by itself.
     events: list[Event] = []
-    whole_serial = whole_count = size = work = 0  # The first two are as of the end of `revision`.
+    whole_serial = whole_count = 0  # `serial` and `len(events)` at the end of `revision`.
+    size = work = 0
     newest_serial, read = keys.counters.serial, keys.record
     while True:
         record = read(serial + 1) if serial < newest_serial else None
         if record is None or record.revision > revision + 1:
-            revision += 1  # Every revision has a record, so none is skipped.
+            revision += 1  # That revision has ended. Each has a record, so none is skipped.
             whole_serial, whole_count = serial, len(events)
         if record is None or revision == target or work >= SLICE or size >= _MESSAGE_BYTES:
             break

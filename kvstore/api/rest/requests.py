@@ -228,7 +228,7 @@ def read_batch(body: bytes, cluster: int) -> ops.Batch:
             operations.append(validator.operation(decode(_OPERATION, form), depth=0))
         except KVError as error:
             operations.append(ops.Refused(error.code, error.message))
-    validator.count()
+    validator.count()  # Too many nested parts fail the whole batch, though the loop caught that.
     return ops.Batch(operations)
 
 

@@ -231,7 +231,7 @@ class Attempt:
         if for_update:
             gets = [get | {"for_update": True} for get in gets]
             self._exclusive.update(keys)
-        if self._prefetch:
+        if self._prefetch:  # The first fetch also gets the keys that an earlier run read.
             extra, self._prefetch = [key for key in self._prefetch if key not in keys], []
             keys, gets = keys + extra, gets + [encoding.get(key) for key in extra]
         done = yield from self._step(gets, flush)

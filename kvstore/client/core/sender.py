@@ -73,13 +73,10 @@ class Sender:
         return f"{cluster}.{revision}" if cluster else None
 
     def observe(self, token: str) -> None:
-        """Keep the newest token: replies to concurrent calls arrive in any order."""
-        cluster, _, rest = token.partition(".")
-        try:
-            seen = cluster, int(rest)
-        except ValueError:  # A session's token has a third part, which is not needed here.
-            seen = cluster, int(rest.partition(".")[0])
-        # Nothing from here on calls or loops, so no other thread runs before the store.
+        """Keep the newest `KV-Token`: replies to concurrent calls arrive in any order."""
+        cluster, revision = token.split(".")[:2]  # A session's token goes on with a vector.
+        seen = cluster, int(revision)
+        # This needs no lock: CPython switches threads only at calls and loops, and none follows.
         if cluster != self._seen[0] or seen[1] > self._seen[1]:
             self._seen = seen
 

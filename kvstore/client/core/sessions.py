@@ -199,7 +199,7 @@ class SessionPlans:
     ) -> Plan[T]:
         def observe_and_decode(response: Response) -> T:
             if not response.token:
-                raise ValueError("no KV-Token")
+                raise ValueError("no KV-Token")  # The sender reports that this is not a node.
             self.seen.observe(response.token)
             return decode(response)
 

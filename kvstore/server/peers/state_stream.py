@@ -91,6 +91,6 @@ async def receive_state(
                     if body:
                         yield body
                     rows_ended = not body
-    except (OSError, frames.BadFrame) as error:
+    except (OSError, frames.BadFrame) as error:  # A timeout is an `OSError` with no text.
         raise BadTransfer(str(error) or "it stalled") from None
     raise BadTransfer("it ended early")
