@@ -67,6 +67,7 @@ def main(
     with suppress(ValueError):  # Each watcher takes one, here and in the nodes, which inherit it.
         resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
     rows = select(names)
+    systems = [name for name in systems if any(name in row.systems for row in rows)]
     require_programs(rows, systems)
     results.load(file)  # A bad file is refused before any time is spent.
     settings = Settings(

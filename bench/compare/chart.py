@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
 from bench.compare.results import Outcome
+from bench.compare.setups import ETCD
 from bench.compare.targets import AtLeast, AtMost, Both
 
 INK, MET, MISSED = "#767f89", "#2f81f7", "#d9600f"
@@ -35,6 +36,8 @@ def svg(groups: Mapping[str, Sequence[Outcome]]) -> str:
 
 
 def _target(outcome: Outcome) -> AtLeast | AtMost | None:
+    if outcome.row.rival != ETCD:
+        return None
     target = outcome.row.target
     target = target.ratio if isinstance(target, Both) else target
     return target if isinstance(target, AtLeast | AtMost) else None

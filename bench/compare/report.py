@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from bench.compare.measures import Sample
 from bench.compare.results import Outcome, median_us, p99_us
-from bench.compare.setups import ETCD, OURS
+from bench.compare.setups import BASELINE, ETCD, OURS
 
 NOTHING = "-"
 
@@ -30,7 +30,7 @@ def number(value: float | None) -> str:
 
 def _cells(outcome: Outcome) -> dict[str, str]:
     def pair(read: Callable[[Sample], float | None], unit: float = 1) -> str:
-        values = [outcome.typical(system, read) for system in (OURS, ETCD)]
+        values = [outcome.typical(system, read) for system in (OURS, outcome.row.rival)]
         if values[1] is None:
             values.pop()
         return " / ".join(number(value and value / unit) for value in values)
@@ -44,6 +44,7 @@ def _cells(outcome: Outcome) -> dict[str, str]:
         "row": outcome.row.title,
         OURS: figure(OURS),
         ETCD: figure(ETCD),
+        BASELINE: figure(BASELINE),
         "ratio (spread)": _spread(outcome.ratio(), ratios),
         "target": str(outcome.row.target),
         "verdict": _stressed(outcome.verdict()),

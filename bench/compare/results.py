@@ -45,19 +45,19 @@ class Outcome:
         return median(values) if values else None
 
     def ratio(self) -> float | None:
-        ours, etcd = self.figure(OURS), self.figure(ETCD)
-        return ours / etcd if ours is not None and etcd else None
+        ours, rival = self.figure(OURS), self.figure(self.row.rival)
+        return ours / rival if ours is not None and rival else None
 
     def ratios(self) -> list[float]:
         """One for each round, in which the two figures were taken moments apart."""
-        pairs = zip(self.record.figures(OURS), self.record.figures(ETCD), strict=False)
-        return [ours / etcd for ours, etcd in pairs if etcd]
+        pairs = zip(self.record.figures(OURS), self.record.figures(self.row.rival), strict=False)
+        return [ours / rival for ours, rival in pairs if rival]
 
     def verdict(self) -> str:
         if self.record.failures:
             return "FAILED"
-        ours = self.figure(OURS)
-        return _word(None if ours is None else self.row.target.met(ours, self.figure(ETCD)))
+        ours, rival = self.figure(OURS), self.figure(self.row.rival)
+        return _word(None if ours is None else self.row.target.met(ours, rival))
 
     def latency_verdict(self) -> str:
         """Whether our median and our p99 are both no higher than etcd's."""

@@ -5,9 +5,9 @@ turn ends only when its store has gone quiet, and the store that goes first chan
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from itertools import count
 
@@ -20,13 +20,17 @@ from bench.compare.report import number
 from bench.compare.results import Record
 from bench.compare.rows.row import Row, Share
 from bench.compare.scenarios import resource_use
-from bench.compare.setups import ETCD, OURS, Settings
-from bench.compare.systems import etcd, ours
+from bench.compare.setups import BASELINE, ETCD, OURS, Settings, Setup
+from bench.compare.systems import baseline, etcd, ours
 from bench.compare.systems.base import System, settle
 from kvstore import KVError
 from kvstore.testing import ClusterError
 
-LAUNCHERS = {OURS: ours.launch, ETCD: etcd.launch}
+LAUNCHERS: dict[str, Callable[[Setup], AbstractContextManager[System]]] = {
+    OURS: ours.launch,
+    ETCD: etcd.launch,
+    BASELINE: baseline.launch,
+}
 FAILURES = BenchError, KVError, OSError, ClusterError
 
 _turns = count()
@@ -48,7 +52,7 @@ class Stage:
                 all_.push(each)
 
     def compare(self, row: Row, names: Sequence[str], rounds: int, peak: float | None) -> Record:
-        names = [name for name in names if name == OURS or not row.ours_only]
+        names = [name for name in names if name in row.systems]
         record, seconds = Record(), row.length * self._settings.seconds
         self._prepare([name for name in names if name not in self._systems], record)
         for round_ in range(1 if row.once else rounds):

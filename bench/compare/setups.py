@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 OURS, ETCD = "kvstore", "etcd"
+BASELINE = "6dc0a3a"  # The commit of kvstore that the CPU of an operation is compared with.
 DRAWN_PER_SECOND = 40_000  # About as many requests as a store can answer.
 
 

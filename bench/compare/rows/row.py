@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from bench.compare.measures import Finding, Measure
-from bench.compare.setups import Setup
+from bench.compare.setups import ETCD, OURS, Setup
 from bench.compare.targets import AtLeast, Target
 
 PAR = AtLeast(1)
@@ -26,11 +26,16 @@ class Row:
     measure: Measure | Finding | Share
     target: Target = PAR
     combine_rounds: Callable[[Sequence[float]], float] = median
+    rival: str = ETCD  # The system that the target is a ratio to.
     ours_only: bool = False
     once: bool = False  # One round only: it is slow, or it spoils its cluster.
     length: int = 1  # Multiplies `--seconds`.
     paced_by: str | None = None  # The row that finds etcd's peak rate.
     setup: Setup = Setup()  # noqa: RUF009 (it is frozen)
+
+    @property
+    def systems(self) -> list[str]:
+        return [OURS] if self.ours_only else [OURS, self.rival]
 
     @property
     def needs(self) -> list[str]:

@@ -16,13 +16,16 @@ from bench.compare.systems.programs import KVSTORE, run
 from bench.compare.systems.slowness import DelayedLinks, slow_syncs
 from kvstore.testing import LocalCluster
 
+SOURCE = Path(__file__).parents[3]
+
 
 @contextmanager
-def launch(setup: Setup) -> Iterator[System]:
+def launch(setup: Setup, source: Path = SOURCE) -> Iterator[System]:
     with LocalCluster(
         setup.nodes,
         flags=setup.flags.get(OURS, ()),
         prefix=slow_syncs(setup.sync_ms),
+        environments={node: {"PYTHONPATH": str(source)} for node in range(1, setup.nodes + 1)},
         direct=not setup.delay_ms,
         make_links=lambda: DelayedLinks(setup.delay_ms),
         secure=setup.scheme == "https",
@@ -30,7 +33,7 @@ def launch(setup: Setup) -> Iterator[System]:
         tokens = {urlsplit(url).netloc: nodes.token for url in nodes.urls if nodes.token}
         TOKENS.update(tokens)
         try:
-            yield Gateway(Kvstore(nodes)) if setup.gateway else Kvstore(nodes)
+            yield Gateway(Kvstore(nodes)) if setup.gateway else Kvstore(nodes, source)
         finally:
             for host in tokens:
                 del TOKENS[host]
@@ -41,8 +44,9 @@ class Kvstore:
     puts_per_fill = 1000
     event_marker = b'"event":"put"'
 
-    def __init__(self, nodes: LocalCluster) -> None:
+    def __init__(self, nodes: LocalCluster, source: Path = SOURCE) -> None:
         self.nodes = nodes
+        self.source = source  # The checkout that the nodes run.
 
     def put(self, key: str, value: str) -> Request:
         return Request("PUT", f"/v1/kv/{key}", value.encode(), expect=b'"revision"')
