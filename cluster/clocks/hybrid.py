@@ -8,6 +8,7 @@ import time
 from functools import lru_cache
 
 _COUNTER_BITS = 16
+_COUNTER_MASK = (1 << _COUNTER_BITS) - 1
 
 
 def at(wall_ms: float) -> int:
@@ -26,9 +27,12 @@ def after(stamp: int, wall_ms: float) -> int:
 
 def to_text(stamp: int) -> str:
     """A readable form that sorts as the stamps do: `2027-01-01T12:00:00.250Z-0001`."""
-    unix_ms, counter = divmod(stamp, 1 << _COUNTER_BITS)
-    second, ms = divmod(unix_ms, 1000)
-    return f"{_second_to_text(second)}.{ms:03d}Z-{counter:04x}"
+    return "%s-%04x" % (_ms_to_text(stamp >> _COUNTER_BITS), stamp & _COUNTER_MASK)  # noqa: UP031
+
+
+@lru_cache(maxsize=1024)
+def _ms_to_text(unix_ms: int) -> str:
+    return f"{_second_to_text(unix_ms // 1000)}.{unix_ms % 1000:03d}Z"
 
 
 @lru_cache(maxsize=1024)

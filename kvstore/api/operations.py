@@ -291,8 +291,15 @@ def leaves(action: Action) -> Iterator[Action]:
         yield from leaves(part)
 
 
+_READS = {Get, List, Scan, Refused}
+
+
 def may_write(action: Action) -> bool:
-    return not all(isinstance(leaf, Get | List | Scan | Refused) for leaf in leaves(action))
+    if type(action) is Txn:
+        return any(map(may_write, action.then)) or any(map(may_write, action.otherwise or ()))
+    if isinstance(action, Batch):
+        return any(map(may_write, action.operations))
+    return type(action) not in _READS
 
 
 def may_grow(action: Action) -> bool:

@@ -25,6 +25,8 @@ from kvstore.storage.errors import Damaged
 log = logging.getLogger("kvstore")
 
 _PUBLIC, _TOKEN, _ADMIN = Rule.PUBLIC, Rule.TOKEN, Rule.ADMIN  # Looking one up is slow.
+_PERCENT = ord("%")  # Searching for a byte is much quicker than for a string.
+_VERSION_BYTES = len(b"/v1/")
 _Methods = dict[bytes, tuple[Route, Callable[[Request, bytes], Awaitable[Response | None]]]]
 
 
@@ -61,7 +63,7 @@ class Router:
                 if route.rule is _ADMIN:
                     request.caller.check_admin()
             rest = request.path[len(stem) :]
-            return await handler(request, unquote_to_bytes(rest) if b"%" in rest else rest)
+            return await handler(request, unquote_to_bytes(rest) if _PERCENT in rest else rest)
         except KVError as error:
             return self._refusal(request, route, error)
         except (Damaged, lmdb.Error) as error:
@@ -81,7 +83,7 @@ class Router:
 
     def _look_up(self, path: bytes) -> tuple[bytes, _Methods]:
         """The part of the path that names a route, and that route's methods."""
-        two_segments = path[: path.find(b"/", len(b"/v1/")) + 1]
+        two_segments = path[: path.find(b"/", _VERSION_BYTES) + 1]
         if methods := self._by_stem.get(two_segments):
             return two_segments, methods
         if methods := self._by_path.get(path):

@@ -83,13 +83,15 @@ class Core:
                 leases = caller.check(action, command.conditions)
         if caller.token and caller.token.expires_ms:  # The request may have been slow to come.
             self.check_token(context)
-        self.check_disk_space(action)
+        if self.node.full_nodes:
+            self.check_disk_space(action)
         payload = encode_command(command)
         if caller.id:
             payload = encode_command(AuthorizedCommand(caller.id, Raw(payload), leases))
-        submit = self._member.forwarder.submit
-        outcome: Outcome | Failure = await self.start(submit, payload, context.deadline_ms)
-        if isinstance(outcome, Failure):
+        applied: Future[Outcome | Failure] = Future()
+        self._member.forwarder.submit(payload, context.deadline_ms, applied)
+        self.runner.wake()
+        if not isinstance(outcome := await applied, Outcome):
             raise error_for(outcome)
         return outcome
 

@@ -45,10 +45,11 @@ def parse_position(text: str, what: str = "KV-Token") -> tuple[int, CausalPositi
     """The cluster that a position is from, and the position."""
     if not (match := _SHAPE.fullmatch(text)):
         raise InvalidRequest(f"{what} {quoted(text)} is not one that a reply gave")
-    slots = (slot.partition("-") for slot in match[3].split(".")[1:])
-    return int(match[1], 16), CausalPosition(
-        int(match[2]), {int(s, 16): int(n) for s, _, n in slots}
-    )
+    vector = {}
+    for slot in match[3].split(".")[1:]:
+        number, _, count = slot.partition("-")
+        vector[int(number, 16)] = int(count)
+    return int(match[1], 16), CausalPosition(int(match[2]), vector)
 
 
 def read_position(text: str, cluster: int, what: str = "KV-Token") -> CausalPosition:

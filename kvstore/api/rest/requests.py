@@ -20,6 +20,7 @@ Integer = Annotated[int, Meta(ge=limits.INTEGER_MIN, le=limits.INTEGER_MAX)]
 Natural = Annotated[int, Meta(ge=0, le=limits.INTEGER_MAX)]
 Ttl = Annotated[float, Meta(gt=0, le=limits.TTL_S_MAX)]
 
+_TEXT = ValueType.TEXT  # Looking up a member of an enum is slow.
 _decode_text = msgspec.json.Decoder(str).decode
 
 
@@ -178,8 +179,8 @@ class Condition(Keys, kw_only=True):
             equals = _value("equals", self.equals, self.equals_base64, None)
         of_key = self.exists, self.revision, equals, self.at_least, self.at_most
         of_range = self.unchanged_since, self.count_at_most
-        tests_key = any(test is not None for test in of_key)
-        tests_range = any(test is not None for test in of_range)
+        tests_key = of_key.count(None) < len(of_key)
+        tests_range = of_range.count(None) < len(of_range)
         if fence := to_fence(_either("lock", self.lock, self.lock_base64), self.fence):
             if not (tests_key or tests_range or self.to_key() or self.to_range()):
                 return fence[0]
@@ -291,7 +292,7 @@ class Validator:
     def count(self, operations: int = 0, conditions: int = 0) -> None:
         self._operations += operations
         self._conditions += conditions
-        if max(self._operations, self._conditions) > limits.OPERATIONS_MAX:
+        if self._operations > limits.OPERATIONS_MAX or self._conditions > limits.OPERATIONS_MAX:
             raise outline.too_many_parts()
 
     def txn(self, form: TxnBody, depth: int) -> ops.Txn:
@@ -307,7 +308,8 @@ class Validator:
         self.count(conditions=len(forms))
         done: list[ops.Condition] = []
         try:
-            done.extend(form.to_condition() for form in forms)
+            for form in forms:
+                done.append(form.to_condition())
         except InvalidRequest as error:
             raise type(error)(f"if[{len(done)}]: {error.message}") from None
         return done
@@ -316,7 +318,8 @@ class Validator:
         self.count(operations=len(forms))
         done: list[ops.Operation] = []
         try:
-            done.extend(self.operation(form, depth) for form in forms)
+            for form in forms:
+                done.append(self.operation(form, depth))
         except InvalidRequest as error:
             raise type(error)(f"{name}[{len(done)}]: {error.message}") from None
         return done
@@ -328,7 +331,7 @@ class Validator:
         if isinstance(form, Get):
             return ops.Get(form.to_key(), form.revision, form.for_update)
         if isinstance(form, Add):
-            return ops.Add(form.to_key(), form.by, to_ms(form.ttl or 0))
+            return ops.Add(form.to_key(), form.by, to_ms(form.ttl) if form.ttl else 0)
         if isinstance(form, List):
             return form.to_operation(self._cluster)
         if isinstance(form, Txn):
@@ -352,7 +355,7 @@ def _value(name: str, raw: Raw, data: bytes | None, wanted: Any) -> tuple[bytes,
         kind = ValueType.BYTES
     elif (data := bytes(raw)).startswith(b'"') and wanted != "json":
         try:
-            data, kind = _decode_text(data).encode(), ValueType.TEXT
+            data, kind = _decode_text(data).encode(), _TEXT
         except ValueError:
             raise InvalidRequest(f"{name} is not valid Unicode; use {name}_base64") from None
     else:

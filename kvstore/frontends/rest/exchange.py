@@ -13,8 +13,7 @@ from kvstore.frontends.rest.inputs import (
     ReadOptions,
     WriteOptions,
     idempotency_key_of,
-    parse,
-    query_of,
+    options_of,
     refuse_preconditions,
 )
 from kvstore.net.http1.request import Request
@@ -41,8 +40,9 @@ def seen_by(service: Service, request: Request) -> CausalPosition:
 
 def position_header(service: Service, seen: CausalPosition, revision: int = 0) -> bytes:
     """A `KV-Token` that covers what the request had seen, and the revision of its reply."""
-    text = positions.write_position(service.cluster, max(revision, seen.revision), seen.vector)
-    return b"KV-Token: %s\r\n" % text
+    if revision < seen.revision:
+        revision = seen.revision
+    return b"KV-Token: %s\r\n" % positions.write_position(service.cluster, revision, seen.vector)
 
 
 def start_read(
@@ -59,8 +59,8 @@ def start_run(
     """For a request of many operations, which has a read's options if it writes nothing."""
     refuse_preconditions(request)
     if not writes:
-        return start_read(service, request, parse(query_of(request), ReadOptions))
-    timeout_s = parse(query_of(request), WriteOptions).timeout
+        return start_read(service, request, options_of(request.query, ReadOptions))
+    timeout_s = options_of(request.query, WriteOptions).timeout
     return context_of(request, timeout_s), seen_by(service, request)
 
 

@@ -1,9 +1,11 @@
 """Read the parts of a request: its query, value type and conditional headers."""
 
 import re
-from base64 import b64encode
-from typing import Annotated, Literal, TypeVar
-from urllib.parse import parse_qsl
+from binascii import b2a_base64
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
@@ -15,6 +17,8 @@ from kvstore.net.http1.request import Headers, Request
 T = TypeVar("T")
 
 _KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock")
+_PERCENT = ord("%")
+_TEXT = ValueType.TEXT  # Looking up a member of an enum is slow.
 _ETAG = re.compile(rb'"([0-9]{1,18})"|([0-9]{1,18})')
 
 
@@ -37,12 +41,27 @@ class ReadOptions(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
 def query_of(request: Request) -> dict[str, str]:
     """The parameters. Keys may be any bytes, so they come under their `_base64` names."""
+    return _split(request.query) if request.query else {}
+
+
+@lru_cache(maxsize=256)
+def _options_of(raw: bytes, form: type[Any]) -> Any:
+    return parse(_split(raw), form)
+
+
+# Parse a query into a frozen form. Clients send the same few queries over and over.
+options_of: Callable[[bytes, type[T]], T] = _options_of  # type: ignore[assignment]
+
+
+def _split(raw: bytes) -> dict[str, str]:
     query: dict[str, str] = {}
-    if not (raw := request.query):
-        return query
-    for name, value in parse_qsl(raw.decode("latin-1"), keep_blank_values=True, encoding="latin-1"):
+    for pair in filter(None, raw.replace(b"+", b" ").split(b"&")):
+        label, _, data = pair.partition(b"=")
+        if _PERCENT in pair:
+            label, data = unquote_to_bytes(label), unquote_to_bytes(data)
+        name, value = label.decode("latin-1"), data.decode("latin-1")
         if name in _KEY_PARAMETERS:
-            name, value = f"{name}_base64", b64encode(value.encode("latin-1")).decode()
+            name, value = f"{name}_base64", b2a_base64(data, newline=False).decode()
         elif name == "op":  # The forms are shared with JSON, where this is their tag.
             raise InvalidRequest("in the query: unknown parameter `op`")
         elif value.lower() == "null":  # msgspec would take it as not given.
@@ -77,7 +96,7 @@ def type_of(value: bytes, content_type: bytes | None) -> ValueType:
         return ValueType.JSON
     if media_type == b"application/octet-stream" or not values.is_utf8(value):
         return ValueType.BYTES
-    return ValueType.TEXT
+    return _TEXT
 
 
 def conditions_of(headers: Headers, key: bytes) -> tuple[KeyCondition, ...]:

@@ -12,6 +12,7 @@ from kvstore.frontends.rest.inputs import (
     ReadOptions,
     WriteOptions,
     idempotency_key_of,
+    options_of,
     parse,
     query_of,
     take,
@@ -41,7 +42,7 @@ class FencedOptions(WriteOptions, frozen=True):
     fence: requests.Natural | None = None
 
     def conditions(self, request: Request, key: bytes) -> tuple[ops.Condition, ...]:
-        fence = requests.to_fence(self.lock_base64, self.fence)
+        fence = requests.to_fence(self.lock_base64, self.fence) if request.query else ()
         return inputs.conditions_of(request.headers, key) + fence
 
 
@@ -56,14 +57,11 @@ class AddOptions(FencedOptions, frozen=True, kw_only=True):
     ttl: requests.Ttl | None = None
 
 
-_PLAIN_GET, _PLAIN_PUT = GetOptions(), PutOptions()
-
-
 @routes.add("GET /v1/kv/{key}", Rule.KEYS, "Read a value, or with `entry` its Entry", VALUE,
             query=(GetOptions,), headers=SEEN + _CONDITIONAL, reply_headers=("ETag",),
             statuses=(304, 412))  # fmt: skip
 async def get(service: Service, request: Request, key: bytes) -> Response:
-    options = parse(query_of(request), GetOptions) if request.query else _PLAIN_GET
+    options = options_of(request.query, GetOptions)
     context, seen = start_read(service, request, options)
     record = await service.keys.get(context, requests.check_key(key), options.revision)
     headers = exchange.position_header(service, seen, service.revision)
@@ -80,7 +78,7 @@ async def get(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("PUT /v1/kv/{key}", Rule.KEYS, "Write a value", replies.Revision,
             query=(PutOptions,), body=VALUE, reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
 async def put(service: Service, request: Request, key: bytes) -> Response:
-    options = parse(query_of(request), PutOptions) if request.query else _PLAIN_PUT
+    options = options_of(request.query, PutOptions)
     requests.check_key(key)
     value = await request.read(limits.VALUE_BYTES_MAX)
     put = ops.Put(key, value, inputs.type_of(value, request.headers.get(b"content-type")))
@@ -93,7 +91,7 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("DELETE /v1/kv/{key}", Rule.KEYS, "Delete a key", replies.Deleted,
             query=(FencedOptions,), **_KEY_WRITE)  # fmt: skip
 async def delete(service: Service, request: Request, key: bytes) -> Response:
-    options = parse(query_of(request), FencedOptions)
+    options = options_of(request.query, FencedOptions)
     delete, conditions = ops.Delete(requests.check_key(key)), options.conditions(request, key)
     return await exchange.write(service, request, delete, options.timeout, conditions)
 
@@ -101,10 +99,10 @@ async def delete(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("POST /v1/kv/{key}", Rule.KEYS, "Add to a counter", replies.Sum,
             query=(AddOptions,), reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
 async def add(service: Service, request: Request, key: bytes) -> Response:
-    options = parse(query_of(request), AddOptions)
+    options = options_of(request.query, AddOptions)
     if (by := values.to_integer(options.add.encode())) is None:
         raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
-    add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl or 0))
+    add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl) if options.ttl else 0)
     conditions = options.conditions(request, key)
     return await exchange.write(service, request, add, options.timeout, conditions, with_etag=True)
 

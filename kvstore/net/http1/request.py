@@ -58,7 +58,7 @@ class Request:
 
     async def read(self, bytes_max: int = limits.BODY_BYTES_MAX) -> bytes:
         headers = self.headers
-        if not headers.keys().isdisjoint(_BODY_HEADERS):
+        if not _BODY_HEADERS.isdisjoint(headers):
             _check_body_headers(headers)
         if self.body is None:
             _check_size(self.length, bytes_max)
@@ -134,6 +134,9 @@ class RequestParser:
     def feed(self, data: memoryview) -> None:
         """Parse until two requests are waiting, and keep the rest in `unparsed`."""
         while data and len(self.requests) < 2 and not self.stopped:
+            if len(data) <= _SLICE_BYTES:
+                self.unparsed = b""
+                return self._parse(data)
             size = _SLICE_BYTES
             if self._request:
                 size = max(size, self._request.length - len(self._body))
@@ -187,7 +190,7 @@ class RequestParser:
             return
         if len(headers := dict(fields)) < len(fields):
             headers = {name: b", ".join(v for n, v in fields if n == name) for name in headers}
-        if not target.startswith((b"/", b"*")):  # A whole URL, as is sent to a proxy.
+        if target[0] not in b"/*":  # A whole URL, as is sent to a proxy.
             url = httptools.parse_url(target)
             target = b"%s?%s" % (url.path or b"/", url.query or b"")
         self._request = request = Request(self._connection, parser.get_method(), target, headers)
