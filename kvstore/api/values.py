@@ -57,6 +57,8 @@ def why_not_json(text: bytes, error: Exception) -> str:
 
 
 def to_integer(value: bytes) -> int | None:
+    if len(value) < 19 and value.isdigit():
+        return int(value)
     match = _INTEGER.fullmatch(value)
     return number if match and INTEGER_MIN <= (number := int(match[1])) <= INTEGER_MAX else None
 

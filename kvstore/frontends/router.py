@@ -44,7 +44,9 @@ class Router:
 
     async def handle(self, request: Request) -> Response | None:
         route, request.caller = None, ANYONE
-        stem, methods = self._look_up(request.path)
+        stem = request.path[: request.path.find(b"/", _VERSION_BYTES) + 1]
+        if (methods := self._by_stem.get(stem)) is None:
+            stem, methods = self._look_up(request.path)
         try:
             self._check_origin(request, needs_token := self._tokens.are_required)
             if (found := methods.get(request.method)) is None:
@@ -82,10 +84,7 @@ class Router:
                 methods[b"HEAD"] = methods[b"GET"]
 
     def _look_up(self, path: bytes) -> tuple[bytes, _Methods]:
-        """The part of the path that names a route, and that route's methods."""
-        two_segments = path[: path.find(b"/", _VERSION_BYTES) + 1]
-        if methods := self._by_stem.get(two_segments):
-            return two_segments, methods
+        """For a route that the first two segments do not name: what does, and its methods."""
         if methods := self._by_path.get(path):
             return path, methods
         all_but_last = path[: path.rfind(b"/") + 1]

@@ -41,7 +41,7 @@ class Scheduler:
                 job = ready.popleft()
                 try:
                     pending = job.send(None)
-                    while pending is not None and type(pending) is not Future:
+                    while pending is not None and not isinstance(pending, Future):
                         pending = job.throw(TypeError(_FOREIGN.format(type(pending))))
                 except StopIteration:
                     pass

@@ -37,6 +37,15 @@ class Future(Generic[T]):
         return self._result[0]
 
 
+class Wakeup(Future[None]):
+    """A wait that can be used over and over. A result that nobody waits for is dropped."""
+
+    __slots__ = ()
+
+    def __await__(self) -> Any:
+        return iter((self,))
+
+
 class Semaphore:
     """Lets only so many coroutines into a block at once, in order of arrival."""
 

@@ -35,7 +35,7 @@ async def handle(request):
         request.open_stream(b"")
         request.connection.send(bytes(LARGE))
         while request.connection.is_open:
-            await request.connection.change()
+            await request.connection.change
         return None
     return Response(200, b"", bytes(int(request.path[1:])))
 

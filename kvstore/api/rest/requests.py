@@ -70,6 +70,8 @@ class _Keyed(Form, kw_only=True):
     key_base64: bytes | None = None
 
     def to_key(self) -> bytes:
+        if self.key_base64 is None and self.key is not None:
+            return check_key(self.key.encode())
         if (key := _either("key", self.key, self.key_base64)) is None:
             raise InvalidRequest("key is missing")
         return check_key(key)
@@ -326,8 +328,11 @@ class Validator:
 
     def operation(self, form: Operation, depth: int) -> ops.Operation:
         if isinstance(form, Put):
-            value = _value("value", form.value, form.value_base64, form.type)
-            return ops.Put(form.to_key(), *value, to_expiry(form.ttl, form.lease, form.keep_ttl))
+            value, kind = _value("value", form.value, form.value_base64, form.type)
+            put = ops.Put(form.to_key(), value, kind)
+            if form.ttl or form.keep_ttl or form.lease is not None:
+                put.expiry = to_expiry(form.ttl, form.lease, form.keep_ttl)
+            return put
         if isinstance(form, Get):
             return ops.Get(form.to_key(), form.revision, form.for_update)
         if isinstance(form, Add):

@@ -71,7 +71,7 @@ class Stream:
             if self.waiting and not self.is_busy:
                 del self.waiting[watch := next(iter(self.waiting))]
                 self.streams.service.watches.resume(watch.watcher)
-            await self.connection.change()
+            await self.connection.change
 
     def send(self, response: bytes) -> None:
         if not self._ended:

@@ -115,7 +115,7 @@ class WatchServer:
     async def _send_puts_at(self, watch: Watch, revision: int) -> None:
         stream, scan = self._stream, Scan(watch.watcher.subject.span, revision=revision, paged=True)
         while stream.is_live and stream.is_busy:
-            await stream.connection.change()
+            await stream.connection.change
         stream.writer = watch
         pages, begun = Pages(self._service, self._context, scan, revision), False
         page: Scanned | None = await pages.read()

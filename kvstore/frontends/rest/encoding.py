@@ -17,6 +17,7 @@ AnyEntry = TypeVar("AnyEntry", bound=replies.Entry)
 
 _CHUNK = 256  # Entries or results between pauses.
 _TEXT, _JSON = ValueType.TEXT, ValueType.JSON  # Looking one up is slow.
+_NO_RESULT = replies.Result()  # Shared, so it must not be changed.
 
 
 def named(field: str, name: bytes) -> dict[str, Any]:
@@ -118,8 +119,10 @@ def large_reply(outcome: Outcome) -> Steps[object]:
     result, revision = outcome.result, outcome.revision
     if isinstance(result, results.BatchDone):
         parts = yield from _results([each.result for each in result.outcomes])
-        for part, each in zip(parts, result.outcomes, strict=True):
-            if part.error is UNSET:
+        for at, (part, each) in enumerate(zip(parts, result.outcomes, strict=True)):
+            if part is _NO_RESULT:
+                parts[at] = replies.Result(revision=each.revision)
+            elif part.error is UNSET:
                 part.revision = each.revision
         return replies.Results(parts)
     assert isinstance(result, results.Branch | results.StepDone | results.Committed)
@@ -139,7 +142,9 @@ def large_reply(outcome: Outcome) -> Steps[object]:
 def _results(parts: list[results.Result]) -> Steps[list[replies.Result]]:
     shown = []
     for part in parts:
-        if type(part) is results.Listed:
+        if part is results.DONE:
+            shown.append(_NO_RESULT)
+        elif type(part) is results.Listed:
             shown.append(replies.Result(entries=(yield from entries(part)), more=part.more))
         elif type(part) is results.Branch:
             inner, failed = (yield from _results(part.results)), part.failed or UNSET
@@ -152,8 +157,6 @@ def _results(parts: list[results.Result]) -> Steps[list[replies.Result]]:
 
 
 def _result(part: results.Result) -> replies.Result:
-    if part is results.DONE:
-        return replies.Result()
     match part:
         case results.Got():
             return replies.Result(entry=entry(part.record) if part.record else None)

@@ -42,8 +42,10 @@ class FencedOptions(WriteOptions, frozen=True):
     fence: requests.Natural | None = None
 
     def conditions(self, request: Request, key: bytes) -> tuple[ops.Condition, ...]:
-        fence = requests.to_fence(self.lock_base64, self.fence) if request.query else ()
-        return inputs.conditions_of(request.headers, key) + fence
+        conditions = inputs.conditions_of(request.headers, key)
+        if self.fence is None and self.lock_base64 is None:
+            return conditions
+        return conditions + requests.to_fence(self.lock_base64, self.fence)
 
 
 class PutOptions(FencedOptions, frozen=True):

@@ -72,7 +72,7 @@ async def backup(host: Host, request: Request, _: bytes) -> None:
             host.process.service.check_token(context)
             connection.send(piece)
             while connection.blocked:
-                await connection.change()
+                await connection.change
             piece = await in_task(_next(pieces))
     finally:
         await in_task(pieces.aclose())

@@ -83,7 +83,7 @@ async def watch(service: Service, request: Request, _: bytes) -> Response | None
         while connection.is_open and not sink.ended and request.method != b"HEAD":
             if watcher.paused and not connection.blocked:
                 service.watches.resume(watcher)
-            await connection.change()
+            await connection.change
     finally:
         service.watches.close(watcher)
     return None

@@ -5,7 +5,7 @@ import asyncio
 from kvstore.api import limits
 from kvstore.net.clock import now_ms
 from kvstore.net.http1.server import Server
-from kvstore.service.futures import Future
+from kvstore.service.futures import Wakeup
 
 SMALL_BYTES = 16 * 1024  # A request or reply below this is never refused for its size.
 
@@ -20,25 +20,19 @@ class Connection(asyncio.BufferedProtocol):
         self.accepted_ms = now_ms()
         self.is_open = True
         self.blocked = False  # The client has yet to take some of what was written.
-        self._change: Future[None] | None = None
+        # Await this until bytes arrive, writing is unblocked, the connection ends, or `notify`.
+        self.change = Wakeup()
         self._streaming = False
         self._chunked = False
         self._stall_s: float = limits.STALL_S  # How long the client may make no progress.
         self._quiet_s = 0  # How long it has made none.
         self._unsent: bytes | None = None  # A large write that counts against the memory budget.
 
-    def change(self) -> Future[None]:
-        """Wait until bytes arrive, writing is unblocked, the connection ends, or `notify`."""
-        self._change = Future()
-        return self._change
-
     def is_closed(self) -> bool:
         return not self.is_open
 
     def notify(self) -> None:
-        if change := self._change:
-            self._change = None
-            change.set_result(None)
+        self.change.set_result(None)
 
     def write(self, data: bytes, before: bytes = b"", after: bytes = b"") -> None:
         if not self.is_open or self.transport.is_closing():

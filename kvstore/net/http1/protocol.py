@@ -116,7 +116,7 @@ class HttpProtocol(Connection):
         requests, handle = self._parser.requests, self._handle
         while self.is_open:
             if self.blocked or not requests:
-                await self.change()
+                await self.change
                 continue
             self._request = request = requests.popleft()
             if not (self._reading or requests):  # Some of its own body may be still to come.

@@ -61,14 +61,16 @@ class Request:
         if not _BODY_HEADERS.isdisjoint(headers):
             _check_body_headers(headers)
         if self.body is None:
-            _check_size(self.length, bytes_max)
+            if self.length > bytes_max:
+                raise _too_large(bytes_max)
             if headers.get(b"expect", b"").lower() == b"100-continue" and not self.is_http_10:
                 self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         while self.body is None:
             if self.error:
                 raise self.error
-            await self.connection.change()
-        _check_size(len(self.body), bytes_max)
+            await self.connection.change
+        if len(self.body) > bytes_max:
+            raise _too_large(bytes_max)
         return self.body
 
     def open_stream(self, headers: bytes, stall_s: float = inf) -> None:
@@ -105,9 +107,8 @@ def _check_body_headers(headers: Headers) -> None:
             raise InvalidRequest(f"{header} is not supported; send the body as it is")
 
 
-def _check_size(size: int, bytes_max: int) -> None:
-    if size > bytes_max:
-        raise TooLarge(f"the body is over the limit of {bytes_max:,} bytes")
+def _too_large(bytes_max: int) -> TooLarge:
+    return TooLarge(f"the body is over the limit of {bytes_max:,} bytes")
 
 
 class RequestParser:
@@ -202,11 +203,12 @@ class RequestParser:
     def on_body(self, piece: bytes) -> None:
         self._body += piece
         self._other_bytes = 0
-        _check_size(len(self._body), limits.BODY_BYTES_MAX)
+        if len(self._body) > limits.BODY_BYTES_MAX:
+            raise _too_large(limits.BODY_BYTES_MAX)
 
     def on_message_complete(self) -> None:
         if request := self._request:
-            request.body = bytes(self._body)
+            request.body = bytes(self._body) if self._body else b""
             self._body.clear()
             self._request, self.partial = None, False
 

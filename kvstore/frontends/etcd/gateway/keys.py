@@ -83,7 +83,7 @@ async def _stream(service: Service, request: Request, query: Query, first: Outco
             connection.send(comma + orjson.dumps(pairs)[1:-1])
             comma = b","
         while connection.is_open and connection.blocked:
-            await connection.change()
+            await connection.change
         if not connection.is_open:
             return
         page = await pages.after(page)
