@@ -38,7 +38,7 @@ class Future(Generic[T]):
 
 
 class Wakeup(Future[None]):
-    """A wait that can be used over and over. A result that nobody waits for is dropped."""
+    """A wait with no result, for use over and over. Its owner resumes `job`, if there is one."""
 
     __slots__ = ()
 

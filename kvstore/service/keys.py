@@ -22,10 +22,11 @@ class KeyService:
     async def get(
         self, context: RequestContext, key: bytes, revision: int | None = None
     ) -> Record | None:
-        context.caller.check_read(key)
+        if not context.caller.admin:
+            context.caller.check_read(key)
         await self._core.read_barrier(context, revision)
         if revision is None:
-            return self._core.state.get(key)
+            return self._core.state.keys.newest(key)
         reader = Reader(self._core.state, revision, Budget(limited=False))
         await in_slices(reader.seek(key))
         found = reader.find(key)

@@ -142,6 +142,18 @@ class Keys:
             row = self._tombstones.get(key)
         return None if row is None else decode_head(row)
 
+    def newest(self, key: bytes) -> Record | None:
+        """What a `Reader` of the present would find. A lone get needs no budget or observer."""
+        revision = self.counters.revision
+        if (head := self.head(key, revision)) is None:
+            return None
+        record = self.record(head.serial)
+        if record.revision > revision:  # Its command is half stored.
+            if not record.previous:
+                return None
+            record = self.record(record.previous)
+        return record if record.version else None
+
     def head_row(self, key: bytes, since: int) -> bytes | None:
         """`head`, still encoded."""
         row = self._heads.get(key)
@@ -192,8 +204,10 @@ class Keys:
         size = len(key) + len(record.value)
         if old is not None and (old.expires_ms or old.lease):
             self._unschedule(old)
+        seed = counters.digest ^ (record.revision + (record.version << 2) + record.type)
         if record.expires_ms or record.lease:
             self._schedule(record, serial)
+            seed ^= record.expires_ms + record.lease
         if not record.version:
             assert old is not None
             counters.last_delete = record.revision
@@ -210,8 +224,6 @@ class Keys:
                 counts.add(key, old is None, size - (self.size_of(old) if old else 0))
         self._history.rows[serial.to_bytes(8)] = _encode(record)
         counters.history_bytes += size + _RECORD_OVERHEAD_BYTES
-        seed = counters.digest ^ (record.revision + (record.version << 2) + record.type)
-        seed ^= record.expires_ms + record.lease
         counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
 
     def expire(self, clock_ms: int, hlc: int, limit: int) -> Steps[list[bytes]]:

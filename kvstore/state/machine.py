@@ -28,7 +28,6 @@ from kvstore.state.access import AuthorizedCommand, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
-from kvstore.state.keys import Record
 from kvstore.state.packing import Packed
 from kvstore.state.results import DONE, Outcome, Result, TokenCreated, TokenRevoked
 from kvstore.state.state import State
@@ -92,15 +91,7 @@ def administer(action: _Administration, state: State, now_ms: int) -> Result:
 class Machine(State):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        # Commands run one at a time, and a `get` never pauses, so each can reuse its view.
-        self._view = View(self, Budget())
-        self._get_view = View(self, Budget(limited=False))
-
-    def get(self, key: bytes) -> Record | None:
-        view = self._get_view
-        view.move_to_newest()
-        found = view.find(key)
-        return None if found is None else view.load(found)
+        self._view = View(self, Budget())  # Commands run one at a time, so they share it.
 
     def apply(self, entry: Entry, proposer: Proposer | None = None) -> Steps[None]:
         """Apply an entry, and give `proposer` the outcomes of its own commands."""

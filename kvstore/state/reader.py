@@ -1,8 +1,8 @@
 """Read the keys as of one revision, with a command's own writes on top.
 
-This is the only way from a request to the stored keys and locks. It charges all that it touches to
-the request's budget, and tells an interactive transaction's `Observer` of all that it reads. So no
-kind of read can escape the limit on work, or the validation at a commit.
+This is the only way from a command or a transaction to the stored keys and locks. It charges all
+that it touches to the request's budget, and tells an interactive transaction's `Observer` of all
+that it reads. So no kind of read can escape the limit on work, or the validation at a commit.
 """
 
 from collections.abc import Callable, Mapping

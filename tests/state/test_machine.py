@@ -113,3 +113,19 @@ def test_the_shortcut_for_a_lone_put_stores_what_a_transaction_of_that_put_does(
         assert alone.apply(Command(action)).revision == revision
     changes = [rig.machine.freeze() for rig in (alone, in_a_txn)]
     assert changes[0] == changes[1]
+
+
+def test_the_shortcut_for_a_lone_get_finds_what_a_reader_does(monkeypatch):
+    monkeypatch.setattr("kvstore.state.view._CHUNK_MAX", 1)
+    monkeypatch.setattr("kvstore.state.evaluation._FEW", 1)
+    random, rig, keys = Random(0), Rig(), [b"%d" % number for number in range(6)]
+
+    def compare():
+        view = View(rig.machine, Budget())
+        for key in keys:
+            found = view.find(key)
+            assert rig.machine.keys.newest(key) == (found and view.load(found))
+
+    for _ in range(200):
+        writes = [random.choice([put, ops.Delete])(key) for key in random.choices(keys, k=4)]
+        rig.apply(Command(ops.Txn([], writes)), compare)

@@ -32,7 +32,9 @@ class Connection(asyncio.BufferedProtocol):
         return not self.is_open
 
     def notify(self) -> None:
-        self.change.set_result(None)
+        if job := self.change.job:
+            self.change.job = None
+            self.change.resume(job)
 
     def write(self, data: bytes, before: bytes = b"", after: bytes = b"") -> None:
         if not self.is_open or self.transport.is_closing():
