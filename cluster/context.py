@@ -73,7 +73,8 @@ class Context:
         self._unsynced: deque[tuple[int, int, Envelope]] = deque()
 
     def set_time(self, now_ms: float, wall_ms: float) -> None:
-        self.awake_ms += min(now_ms - self.now_ms, 2 * self.timers.heartbeat_ms)
+        passed_ms, most_ms = now_ms - self.now_ms, 2 * self.timers.heartbeat_ms
+        self.awake_ms += passed_ms if passed_ms < most_ms else most_ms
         self.now_ms = now_ms
         self.wall_ms = wall_ms
 

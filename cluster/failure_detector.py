@@ -23,6 +23,7 @@ class FailureDetector:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.peers = context.per_peer("failure detector", Peer)
+        self.heartbeats_received = 0
 
     def heard(self, node: int) -> None:
         """Any bytes count, so that a large message on a slow link is not silence."""
@@ -35,6 +36,7 @@ class FailureDetector:
     def on_heartbeat(self, node: int, disk: int, heartbeat: Heartbeat | None) -> None:
         peer = self.peers[node]
         peer.disk, peer.heartbeat = disk, heartbeat
+        self.heartbeats_received += 1
 
     def hears(self, node: int) -> bool:
         peer = self.peers.get(node)

@@ -167,9 +167,10 @@ class Member:
     @property
     def can_forward(self) -> bool:
         """Whether commands wait that the next `advance` would send."""
+        if not self.forwarder.has_unsent:
+            return False
         following = self.following
-        known = self.leading or (following and following.heard_time_ms is not None)
-        return bool(known) and self.forwarder.has_unsent
+        return bool(self.leading or (following and following.heard_time_ms is not None))
 
     def is_keeping_up(self) -> bool:
         """Whether this node can expect to go on applying what the cluster commits."""
@@ -307,7 +308,7 @@ class Member:
             self._time_offset_ms = self.log.tip.time_ms - int(now_ms)
         self.time_ms = int(now_ms) + self._time_offset_ms
         # A little early, so that a timer that is a hair early does not skip a beat.
-        if now_ms >= self.heartbeat_due_ms - context.timers.tick_ms / 8:
+        if now_ms >= self.heartbeat_due_ms - context.timers.heartbeat_ms / 16:
             self.heartbeat_due_ms = now_ms + context.timers.heartbeat_ms
             self._on_tick()
         context.release_synced()

@@ -37,6 +37,8 @@ class Authenticator:
     def __init__(self, member: Member, apply_loop: StateOwner, admin_hash: str | None) -> None:
         self._member = member
         self._context = member.context
+        self._detector = member.detector
+        self._heartbeats_seen = 0
         self._apply_loop = apply_loop
         self._admin_hash = bytes.fromhex(admin_hash) if admin_hash else None
         self._propose_at_ms = 0.0
@@ -136,11 +138,9 @@ class Authenticator:
 
     def advance(self) -> None:
         """Call this after apply, and before watchers are told of what was applied."""
-        if not self._admin_hash:  # Sessions can reach a new node before the tokens do.
-            self._tokens_expected = self._member.applied < self._admin_token_index
-            for peer in self._member.detector.peers.values():
-                if peer.heartbeat and peer.heartbeat.node_info.needs_tokens:
-                    self._tokens_expected = True
+        if self._tokens_expected or self._heartbeats_seen != self._detector.heartbeats_received:
+            self._heartbeats_seen = self._detector.heartbeats_received
+            self._tokens_expected = self._expects_tokens()
         if self._streams:
             access, clock_ms = self._apply_loop.machine.access, self._context.clock_ms
             # Check again when the tokens change; and every so often while one of them has expired.
@@ -168,6 +168,15 @@ class Authenticator:
     def _access(self) -> Access:
         """What runs for every request spells this out, to save the call."""
         return self._apply_loop.machine.access
+
+    def _expects_tokens(self) -> bool:
+        if self._admin_hash or self._member.applied < self._admin_token_index:
+            return True
+        # Sessions can reach a new node before the tokens do.
+        for peer in self._detector.peers.values():
+            if peer.heartbeat and peer.heartbeat.node_info.needs_tokens:
+                return True
+        return False
 
     def _look_up(self, secret: bytes) -> Caller | None:
         """Hash a secret, find its token, and cache the caller."""

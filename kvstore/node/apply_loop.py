@@ -49,10 +49,10 @@ class ApplyLoop:
     def sync(self) -> bool:
         """Start making the log durable. Returns whether some of it became so on the spot."""
         # Mark the directory before it holds anything that an older release would misread.
-        if (level := self._member.level) > self._format_level:
+        if (level := (log := self._member.log).membership.level) > self._format_level:
             self._host.raise_format(level)
             self._format_level = level
-        if not (records := self._member.log.begin_sync()):
+        if not (records := log.begin_sync()):
             return False
         self._sync_began_ms = self._context.awake_ms
         if done := self._volume.sync(self._wal.prepare(records)):

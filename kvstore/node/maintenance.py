@@ -46,10 +46,10 @@ class Maintenance:
         self._jobs = _Job(member, 40, self._expiry), _Job(member, 250, self._trimming)
 
     def advance(self, state: State, now_ms: float) -> None:
-        if self._member.leading:
-            for job in self._jobs:
-                if now_ms >= job.look_at_ms and self._member.context.clock_is_set:
-                    job.run(state, now_ms)
+        """Call this only on the primary."""
+        for job in self._jobs:
+            if now_ms >= job.look_at_ms and self._member.context.clock_is_set:
+                job.run(state, now_ms)
 
     def _expiry(self, state: State) -> lease_commands.Expire | None:
         member = self._member

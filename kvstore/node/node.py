@@ -99,7 +99,8 @@ class Node:
         if self.session_apply_loop.has_work:
             more |= self.session_apply_loop.advance()
             member.send_outputs(host)
-        self._maintenance.advance(self.apply_loop.machine, now_ms)
+        if member.leading:
+            self._maintenance.advance(self.apply_loop.machine, now_ms)
         if self.hub.watchers:
             more |= self.hub.advance(now_ms, self._keeping_up)
         return self._transactions.advance() or more or member.can_forward
