@@ -11,10 +11,11 @@ from urllib.parse import quote
 
 from kvstore.api.errors import InvalidRequest, quoted
 
-_BASE64_PATH = re.compile(r"/v1/([a-z]+)_base64/(.*)")
-_BASE64_NAME = re.compile(r"[\w-]+={0,2}", re.ASCII)
+# `re` compiles these at their first use, which most commands never reach.
+_BASE64_PATH = r"/v1/([a-z]+)_base64/(.*)"
+_BASE64_NAME = r"(?a)[\w-]+={0,2}"
 # Once decoded, these end a path, split it or start an escape. U+FFFD stands for what is not UTF-8.
-_FRAGILE_CHARACTER = re.compile(r"[\x00-\x1f\x7f%?#;\\\ufffd]")
+_FRAGILE_CHARACTER = r"[\x00-\x1f\x7f%?#;\\\ufffd]"
 
 
 def path_of(route: str, *names: bytes) -> str:
@@ -30,20 +31,20 @@ def path_of(route: str, *names: bytes) -> str:
 
 def percent_encoded(path: str) -> str | None:
     """What a `_base64` path stands for, with its names escaped. None for any other path."""
-    if not (match := _BASE64_PATH.fullmatch(path)):
+    if not (match := re.fullmatch(_BASE64_PATH, path)):
         return None
     names = (quote(_decode(name), safe="").replace(".", "%2E") for name in match[2].split("/"))
     return f"/v1/{match[1]}/" + "/".join(names)
 
 
 def _survives(name: bytes) -> bool:
-    if _FRAGILE_CHARACTER.search(name.decode(errors="replace")):
+    if re.search(_FRAGILE_CHARACTER, name.decode(errors="replace")):
         return False
     return all(segment.strip(b". ") for segment in name.split(b"/"))
 
 
 def _decode(name: str) -> bytes:
     digits = name.rstrip("=")
-    if not _BASE64_NAME.fullmatch(name) or len(digits) % 4 == 1:
+    if not re.fullmatch(_BASE64_NAME, name) or len(digits) % 4 == 1:
         raise InvalidRequest(f"{quoted(name)} in the path is not a name in base64url")
     return b64decode(digits + "==", b"-_")

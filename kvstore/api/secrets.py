@@ -1,15 +1,19 @@
-"""Access tokens: how one is made, and the hash that stands for it wherever it is stored."""
+"""Access tokens: how one is made, and the hash that stands for it wherever it is stored.
 
-import hashlib
-import secrets
+The imports are late because they load OpenSSL, which would slow every command's start-up.
+"""
 
 
 def new_token() -> str:
+    import secrets
+
     return "kv_" + secrets.token_urlsafe(32)
 
 
 def token_hash(token: str) -> str:
     """A token is 256 random bits, so it needs no salt and no slow hash."""
+    import hashlib
+
     return hashlib.sha256(token.encode()).hexdigest()
 
 

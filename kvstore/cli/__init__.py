@@ -1,40 +1,49 @@
 """The `kvstore` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
+from collections import UserDict
+from importlib import import_module
+from typing import Any
+
 import click
 
 from kvstore.api.version import __version__
-from kvstore.cli.commands.backups import backup, restore, verify
-from kvstore.cli.commands.changes import history, watch
-from kvstore.cli.commands.export import export
-from kvstore.cli.commands.import_ import import_
-from kvstore.cli.commands.init import init
-from kvstore.cli.commands.keys import add, delete, get, list_, put, txn
-from kvstore.cli.commands.lock import lock
-from kvstore.cli.commands.members import member
-from kvstore.cli.commands.revert import revert
-from kvstore.cli.commands.servers import dev, serve
-from kvstore.cli.commands.session import session
-from kvstore.cli.commands.status import status
-from kvstore.cli.commands.tokens import token
 
-_ON_DATA = [get, put, delete, list_, add, txn, watch, history, revert, lock, session]
+_COMMANDS = {  # The module in `commands`, and the function in it.
+    "add": "keys.add",
+    "backup": "backups.backup",
+    "delete": "keys.delete",
+    "dev": "servers.dev",
+    "export": "export.export",
+    "get": "keys.get",
+    "history": "changes.history",
+    "import": "import_.import_",
+    "init": "init.init",
+    "list": "keys.list_",
+    "lock": "lock.lock",
+    "member": "members.member",
+    "put": "keys.put",
+    "restore": "backups.restore",
+    "revert": "revert.revert",
+    "serve": "servers.serve",
+    "session": "session.session",
+    "status": "status.status",
+    "token": "tokens.token",
+    "txn": "keys.txn",
+    "verify": "backups.verify",
+    "watch": "changes.watch",
+}
+
+
+class _LazyCommands(UserDict[str, Any]):
+    """Imports a command when click looks it up."""
+
+    def __getitem__(self, name: str) -> Any:
+        module, function = self.data[name].split(".")
+        return getattr(import_module(f"kvstore.cli.commands.{module}"), function)
 
 
 @click.group(
-    commands=[
-        init,
-        serve,
-        dev,
-        status,
-        member,
-        token,
-        backup,
-        verify,
-        restore,
-        *_ON_DATA,
-        export,
-        import_,
-    ],
+    commands=_LazyCommands(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

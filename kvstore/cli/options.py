@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 import click
@@ -11,6 +10,9 @@ import click
 from kvstore.api.addresses import NODE_ID_MAX, Address
 from kvstore.api.addresses import parse as address
 from kvstore.cli.variables import Flag
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,7 +31,7 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(flag, *names, cls=Flag, envvar=variable, show_default=True, **settings)
 
 
-def defaults_from_file(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+def defaults_from_file(context: click.Context, _: click.Parameter, path: "Path | None") -> None:
     """Take the command's defaults from a settings file. Paths in it start from its directory."""
     if path is None:
         return

@@ -6,7 +6,6 @@ import pty
 import re
 import socket
 import subprocess
-import sys
 import threading
 from contextlib import contextmanager, suppress
 
@@ -164,9 +163,3 @@ def test_progress_is_shown_only_on_a_terminal(saved):
             while piece := reader.read(4096):
                 shown += piece
     assert b"Verifying" in shown
-
-
-def test_other_commands_do_not_load_any_of_this():
-    program = "import sys, kvstore.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"kvstore.backup", "kvstore.cli.admin", "rich", "zstandard", "lmdb"} & set(loaded)

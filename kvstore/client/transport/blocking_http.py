@@ -196,7 +196,9 @@ class _Stream:
 
 
 def _dial(host: str, port: int, timeout_s: float, tls: "SSLContext | None") -> socket:
-    sock = create_connection((host, port), timeout_s)
+    # Given a `str`, Python would import the IDNA codec and Unicode's tables, even for ASCII.
+    name: Any = host.encode() if host.isascii() else host
+    sock = create_connection((name, port), timeout_s)
     sock.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
     return tls.wrap_socket(sock, server_hostname=host) if tls else sock
 
