@@ -1,10 +1,8 @@
 """Values are opaque bytes with a type. These are the few things the store understands of them."""
 
-import json
 import re
 from array import array
 from base64 import b64encode
-from decimal import Decimal, InvalidOperation
 from itertools import accumulate
 from typing import Any
 
@@ -12,7 +10,6 @@ import msgspec
 
 from kvstore.api.errors import InvalidRequest, TooLarge
 from kvstore.api.limits import INTEGER_MAX, INTEGER_MIN, JSON_DEPTH_MAX, VALUE_BYTES_MAX
-from kvstore.api.operations import ValueType
 
 TYPE_NAMES = ("text", "json", "bytes")
 
@@ -63,40 +60,11 @@ def to_integer(value: bytes) -> int | None:
     return number if match and INTEGER_MIN <= (number := int(match[1])) <= INTEGER_MAX else None
 
 
-def equal(stored: bytes, stored_type: ValueType, value: bytes, value_type: ValueType) -> bool:
-    """The same bytes, or the same JSON value: `1.0` is `1`, and neither is `true`."""
-    if stored == value:
-        return True
-    if stored_type is not ValueType.JSON or value_type is ValueType.BYTES:
-        return False
-    try:
-        if value_type is ValueType.TEXT:
-            return stored.lstrip().startswith(b'"') and _parse_exactly(stored) == value.decode()
-        if _parse_exactly(stored) != _parse_exactly(value):
-            return False
-        # To Python, `1 == True`.
-        has_booleans = any(word in text for word in (b"true", b"false") for text in (stored, value))
-        return not has_booleans or _parse_without_numbers(stored) == _parse_without_numbers(value)
-    except InvalidOperation:  # An exponent of more than 18 digits.
-        return False
-
-
 def text_or_base64(name: str, data: bytes) -> dict[str, Any]:
     try:
         return {name: data.decode()}
     except UnicodeDecodeError:
         return {f"{name}_base64": b64encode(data).decode()}
-
-
-def _parse_exactly(text: bytes) -> object:
-    try:
-        return json.loads(text.decode(), parse_float=Decimal)
-    except ValueError:  # An integer of more digits than `int` takes.
-        return json.loads(text.decode(), parse_int=Decimal, parse_float=Decimal)
-
-
-def _parse_without_numbers(text: bytes) -> object:
-    return json.loads(text.decode(), parse_int=type, parse_float=type)
 
 
 def _depth(text: bytes) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kvstore.api import values
+from kvstore.api.equality import equal
 from kvstore.api.errors import ConditionFailed, quoted
 from kvstore.api.operations import (
     Compare,
@@ -76,8 +76,8 @@ def _equals(view: Reader, found: Version, value: bytes, kind: ValueType) -> Step
     record = load(view, found)
     if record.type is ValueType.JSON and record.value != value:  # Both have to be parsed.
         view.budget.charge((len(record.value) + len(value)) // _JSON_BYTES_PER_ROW)
-    yield 0
-    return values.equal(record.value, record.type, value, kind)
+    yield view.budget.work()
+    return (yield from equal(record.value, record.type, value, kind))
 
 
 def _range_holds(view: Reader, condition: RangeCondition) -> Steps[bool]:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kvstore.api import errors, values
-from kvstore.api.operations import END, Range, ValueType
+from kvstore.api.operations import END, Range
 from kvstore.api.rest import positions
 
 
@@ -15,38 +15,6 @@ def test_brackets_in_strings_do_not_count_as_nesting(noise):
     values.check_json(nested(128))
     with pytest.raises(errors.TooLarge):
         values.check_json(nested(129))
-
-
-def test_the_depth_limit_holds_from_a_deep_stack():
-    def from_depth(frames):
-        if frames:
-            return from_depth(frames - 1)
-        value = values.check_json(b"[" * 128 + b"1" + b"]" * 128)
-        return values.equal(value, ValueType.JSON, value + b" ", ValueType.JSON)
-
-    assert from_depth(500)
-
-
-def test_long_decimals_are_compared_exactly():
-    assert not values.equal(b"0.1", ValueType.JSON, b"0.10000000000000000001", ValueType.JSON)
-    assert values.equal(b"100", ValueType.JSON, b"1e2", ValueType.JSON)
-    assert not values.equal(b"100", ValueType.TEXT, b"1e2", ValueType.JSON)
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "same"),
-    [
-        (b'[1, true, {"a": false}]', b'[1.0,true,{"a":false}]', True),
-        (b"[1, true]", b"[true, 1]", False),
-        (b'{"a": 0.0}', b'{"a": false}', False),
-        (b"1" + b"0" * 5000, b"1e5000", True),
-        (b"-0", b"0e7", True),
-    ],
-    ids=range(5),
-)
-def test_numbers_equal_numbers_and_never_booleans(one, other, same):
-    assert values.equal(one, ValueType.JSON, other, ValueType.JSON) == same
-    assert values.equal(other, ValueType.JSON, one, ValueType.JSON) == same
 
 
 @pytest.mark.parametrize(

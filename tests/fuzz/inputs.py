@@ -8,8 +8,10 @@ import msgspec
 
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
+from kvstore.api.equality import equal
 from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.api.rest import lease_forms, positions, replies, requests, transaction_forms
+from kvstore.state.steps import finish
 from kvstore.transactions.calls import TransactionId
 
 CLUSTER = 0xAB
@@ -139,4 +141,4 @@ def json_value(data):
             data.decode(), parse_int=str, object_pairs_hook=lambda pairs: [v for _, v in pairs]
         )
         assert _depth(plain) <= limits.JSON_DEPTH_MAX
-        assert not values.equal(data, ops.ValueType.JSON, b"[%b]" % data, ops.ValueType.JSON)
+        assert not finish(equal(data, ops.ValueType.JSON, b"[%b]" % data, ops.ValueType.JSON))
