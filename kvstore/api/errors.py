@@ -144,6 +144,16 @@ class OutcomeUnknown(KVError):
     code, status, retryable = "outcome_unknown", 504, True
 
 
+class ReplyForgotten(OutcomeUnknown):
+    """The write was applied, at `revision`. Only its results are unknown."""
+
+    code, retryable = "reply_forgotten", False
+
+    @property
+    def revision(self) -> int:
+        return int(self.details["revision"])
+
+
 def error_classes() -> list[type[KVError]]:
     classes = [KVError]
     for known in classes:

@@ -45,6 +45,7 @@ def replay(machine: Machine, entry: Entry, at: At | None) -> Steps[None]:
         entry = replace(entry, batches=batches)
     yield from machine.apply(entry)
     machine.vanished.clear()
+    machine.large_commits.clear()
     machine.locks.settled.clear()
 
 

@@ -21,9 +21,10 @@ from kvstore.api.operations import Action, Command, Put, may_grow
 from kvstore.node.node import Node
 from kvstore.service.context import RequestContext
 from kvstore.service.futures import Future, Semaphore, in_slices
+from kvstore.state import repeats
 from kvstore.state.access import AuthorizedCommand
 from kvstore.state.machine import Machine, encode_command
-from kvstore.state.results import Outcome
+from kvstore.state.results import Outcome, Receipt
 from kvstore.state.steps import Steps
 from kvstore_cluster.waiting import Failure, Waiter
 
@@ -93,7 +94,18 @@ class Core:
         self.runner.wake()
         if not isinstance(outcome := await applied, Outcome):
             raise error_for(outcome)
-        return outcome
+        return await self.rebuild(context, outcome, command) if outcome.replayed else outcome
+
+    async def rebuild(self, context: RequestContext, stored: Outcome, command: Command) -> Outcome:
+        """The first outcome of a repeated command, given what was stored of it."""
+
+        def answer() -> Steps[Outcome]:  # It takes the state only once its turn has come.
+            return (yield from repeats.answer(stored, command, self.state))
+
+        if not isinstance(stored.result, Receipt):
+            return stored
+        await self.reach(stored.revision, context.deadline_ms)
+        return await self.scan(context, answer())
 
     async def read_barrier(self, context: RequestContext, wanted: int | None = None) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""

@@ -52,7 +52,10 @@ class TransactionService:
         except KVError as error:
             await self.on_refused_step(context, transaction, error)
             raise
-        return await self._relay(context, Continue(transaction, step, context.caller.id))
+        outcome = await self._relay(context, Continue(transaction, step, context.caller.id))
+        if outcome.replayed:
+            return await self._core.rebuild(context, outcome, Command(step.work))
+        return outcome
 
     async def on_refused_step(
         self, context: RequestContext, transaction: TransactionId, error: KVError

@@ -45,6 +45,11 @@ def id_of(token_hash: bytes) -> int:
     return int.from_bytes(token_hash[:8]) or 1  # 0 stands for no token.
 
 
+def new_token(create: CreateToken, now_ms: int) -> AccessToken:
+    expires_ms = create.ttl_ms and now_ms + create.ttl_ms
+    return AccessToken(create.hash, create.name, create.admin, create.permits, now_ms, expires_ms)
+
+
 def refusal(token_id: int) -> KVError:
     """For a request that was let in, with that token or none, and now would not be."""
     if token_id:
@@ -95,11 +100,7 @@ class Access:
             raise InvalidRequest("the token with that hash was revoked; make a new one")
         if len(self.tokens) >= limits.TOKENS_MAX:
             raise InvalidRequest(f"there are {limits.TOKENS_MAX:,} tokens; revoke some")
-        expires_ms = create.ttl_ms and now_ms + create.ttl_ms
-        token = AccessToken(
-            create.hash, create.name, create.admin, create.permits, now_ms, expires_ms
-        )
-        self._add(token)
+        self._add(token := new_token(create, now_ms))
         return token
 
     def _was_revoked(self, token_hash: bytes) -> bool:

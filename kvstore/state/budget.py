@@ -35,6 +35,10 @@ class Budget:
         self._rows_max = limits.WORK_ROWS_MAX if limited else _UNLIMITED
         self._bytes_max = limits.WORK_BYTES_MAX if limited else _UNLIMITED
 
+    def widen(self, factor: int) -> None:
+        self._rows_max *= factor
+        self._bytes_max *= factor
+
     def restart(self) -> None:
         """Begin another request."""
         self.rows = self.bytes = 0  # All that was touched, whether returned or skipped.

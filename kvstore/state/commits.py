@@ -12,7 +12,7 @@ from kvstore.state.conditions import failure, false_among
 from kvstore.state.evaluation import run_all, run_txn
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader
-from kvstore.state.results import Appended, Committed, Outcome
+from kvstore.state.results import Appended, Committed, EarlierWrites, Outcome
 from kvstore.state.spans import Span
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -35,7 +35,9 @@ def outcome_key(transaction: str) -> bytes:
     return b"\0" + transaction.encode()  # No header, so no idempotency key, can hold this byte.
 
 
-def evaluate_commit(commit: Commit, state: State, view: View) -> Steps[Outcome]:
+def evaluate_commit(
+    commit: Commit, state: State, view: View
+) -> Steps[tuple[Outcome, EarlierWrites]]:
     view.move_to_newest()
     view.transaction = commit.transaction
     try:
@@ -45,12 +47,14 @@ def evaluate_commit(commit: Commit, state: State, view: View) -> Steps[Outcome]:
             yield from validate_fences(commit.fences, view)
         yield from validate(commit.observed, view)
         earlier = yield from run_all(view, commit.writes)
+        mark = view.mark()
         last = yield from run_txn(view, commit.last_step)
         appended = [each.key for each in earlier if isinstance(each, Appended)]
-        return Outcome(Committed(last.results, appended), (yield from view.commit()))
+        places = view.writes_before(mark)
+        return Outcome(Committed(last.results, appended), (yield from view.commit())), places
     except KVError as error:
         view.discard()
-        return Outcome.of_error(error, view.revision)
+        return Outcome.of_error(error, view.revision), EarlierWrites(0, 0, [], 0)
     finally:
         view.transaction = ""
 

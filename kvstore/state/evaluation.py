@@ -48,7 +48,7 @@ def evaluate(
     ):
         if isinstance(action, Batch):
             return _one_by_one(action.operations, view)
-        return _with_pauses(action, view, conditions)
+        return with_pauses(action, view, conditions)
     try:
         if conditions and (
             failed := [at for at, it in enumerate(conditions) if not holds_at_once(view, it)]
@@ -72,7 +72,7 @@ def run_all(view: View, operations: list[Operation]) -> Steps[list[Result]]:
     """Each operation sees the ones before it."""
     results: list[Result] = []
     for operation in operations:
-        if type(operation) is Put:  # It reads nothing.
+        if type(operation) is Put and not view.put_reads:
             view.put(operation)
             results.append(DONE)
         elif (run := _PLAIN.get(type(operation))) is None or _reads_the_past(operation):
@@ -88,9 +88,10 @@ def run_all(view: View, operations: list[Operation]) -> Steps[list[Result]]:
     return results
 
 
-def _with_pauses(
+def with_pauses(
     operation: Operation, view: View, conditions: Sequence[Condition]
 ) -> Steps[Outcome]:
+    """The general path of `evaluate`. It starts from the view's own revision."""
     try:
         if conditions and (failed := (yield from false_among(view, conditions))):
             raise failure(conditions, failed)

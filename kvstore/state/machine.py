@@ -23,13 +23,13 @@ from kvstore.api.operations import (
     SeedToken,
     Withdraw,
 )
-from kvstore.state import history, lease_commands
+from kvstore.state import history, lease_commands, repeats
 from kvstore.state.access import AuthorizedCommand, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
 from kvstore.state.packing import Packed
-from kvstore.state.results import DONE, Outcome, Result, TokenCreated, TokenRevoked
+from kvstore.state.results import DONE, Outcome, Receipt, Result, TokenCreated, TokenRevoked
 from kvstore.state.state import State
 from kvstore.state.steps import Steps, to_steps
 from kvstore.state.view import View
@@ -41,6 +41,7 @@ from kvstore_cluster.total_order.forwarder import Proposer, takes_effect
 from kvstore_cluster.waiting import Failure
 
 _TRIM_ROWS_MAX = 20_000  # Per command, so that writes get their turn during a large backlog.
+_PACKED_AT_ONCE_BYTES = 1 << 20  # Of what a command has read.
 
 
 class Trim(Struct, array_like=True, tag=2, tag_field="op"):
@@ -143,6 +144,7 @@ class Machine(State):
                     outcome = self._recall(
                         key, fingerprint := _fingerprint(command, payload), token
                     )
+                    before = self.keys.counters.revision
                 if outcome is None:
                     if type(command.action) in _ON_KEYS and not authorized.leases:
                         started = evaluate(command.action, self._view, command.conditions)  # type: ignore[arg-type]
@@ -150,7 +152,10 @@ class Machine(State):
                         started = self._run(command, authorized, entry)
                     outcome = started if isinstance(started, Outcome) else (yield from started)
                     if key:
-                        self._remember(key, fingerprint, token, outcome)
+                        packed = self._pack_at_once(outcome) or self._pack(
+                            outcome, (yield from self._receipt(command, outcome, before))
+                        )
+                        self.fresh_bytes += self.outcomes.remember(key, fingerprint, packed, token)
             if proposer:
                 proposer.answer(number, outcome)
             if count % 64 == 0 or budget.is_pause_due():
@@ -175,16 +180,26 @@ class Machine(State):
 
     def _run_internal(self, command: object, entry: Entry) -> Steps[None]:
         if isinstance(command, Commit):
-            key = outcome_key(command.transaction)
-            if self._recall(key, 0, command.token) is None:
-                outcome = yield from evaluate_commit(command, self, self._view)
-                self._remember(key, 0, command.token, outcome)
+            yield from self._commit(command)
         elif isinstance(command, lease_commands.Expire):
             yield from lease_commands.expire(command, self, entry)
         else:
             assert isinstance(command, Trim)
             yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TRIM_ROWS_MAX)
             yield from self.outcomes.expire(entry.time_ms, _TRIM_ROWS_MAX)
+
+    def _commit(self, commit: Commit) -> Steps[None]:
+        key, before = outcome_key(commit.transaction), self.revision
+        if self._recall(key, 0, commit.token) is not None:
+            return
+        outcome, earlier = yield from evaluate_commit(commit, self, self._view)
+        if not (packed := self._pack_at_once(outcome)):
+            in_place: Result | None = None
+            if receipt := (yield from self._receipt(Command(commit.last_step), outcome, before)):
+                in_place = repeats.receipt_for_commit(receipt, outcome, earlier)
+                self.large_commits[commit.transaction] = outcome
+            packed = self._pack(outcome, in_place)
+        self.fresh_bytes += self.outcomes.remember(key, 0, packed, commit.token)
 
     def _recall(self, key: bytes, fingerprint: int, token: int) -> Outcome | None:
         """What to answer in place of running a request that has an idempotency key, if anything."""
@@ -193,9 +208,23 @@ class Machine(State):
         except KVError as error:
             return Outcome.of_error(error, self.revision)
 
-    def _remember(self, key: bytes, fingerprint: int, token: int, outcome: Outcome) -> None:
-        packed = Packed.of(outcome, self.level)
-        self.fresh_bytes += self.outcomes.remember(key, fingerprint, packed, token)
+    def _pack_at_once(self, outcome: Outcome) -> Packed | None:
+        """None means that the outcome may be too large to store. The first level stores any."""
+        if (level := self.level) == levels.FIRST:
+            return Packed.of(outcome, level)
+        if self._view.budget.read_bytes > _PACKED_AT_ONCE_BYTES:
+            return None
+        packed = Packed.of(outcome, level)
+        return packed if len(packed.body) <= repeats.RESULT_BYTES_MAX else None
+
+    def _receipt(self, command: Command, outcome: Outcome, before: int) -> Steps[Receipt | None]:
+        """None means that the outcome is small after all."""
+        if (digest := (yield from repeats.hash_if_large(outcome.result))) is None:
+            return None
+        return repeats.receipt_for(command, outcome, digest, before, self._view.hlc, self)
+
+    def _pack(self, outcome: Outcome, in_place: Result | None) -> Packed:
+        return Packed.of(Outcome(in_place or outcome.result, outcome.revision), self.level)
 
 
 def _fingerprint(command: Command, payload: bytes) -> int:

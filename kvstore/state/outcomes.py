@@ -3,6 +3,8 @@
     outcomes[key]        -> the request's fingerprint, its outcome, and its access token, if any
     outcome_ages[serial] -> the keys that one entry stored, with its log time
 
+A large result is not stored: see `kvstore.state.repeats`.
+
 They expire by log time, and never sooner: at the bound in bytes, new keyed writes are refused.
 """
 

@@ -79,7 +79,7 @@ class Reader:
 
     def seek(self, key: bytes) -> Steps[None]:
         """Walk back through a key's newer versions, with pauses, so that `find` need not."""
-        if key not in self._staged.rows:
+        if key not in self._staged.rows and self.__sought[:2] != (key, self.revision):
             self.__keys.check_readable(self.revision)
             head = self.__keys.head(key, self.revision)
             if head and head.revision > self.revision:

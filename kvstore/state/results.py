@@ -146,10 +146,31 @@ class Verbatim(_Result, tag=22):
     body: bytes
 
 
+class EarlierWrites(Struct, array_like=True):
+    """Where to find what a transaction wrote before the step that committed it."""
+
+    after_serial: int
+    stored: int  # That many records follow in the history.
+    overwritten: list[Record]  # Those that the last step replaced, so the history lacks them.
+    appends: int
+
+
+class Receipt(_Result, tag=23):
+    """Stored in place of a large result, which `kvstore.state.repeats` rebuilds from it."""
+
+    fallback: Failed  # The answer if that cannot be done.
+    digest: int
+    before: int  # The revision that the command began at.
+    hlc: int
+    held: bytes  # A bit for each fence that it names.
+    failures: list[tuple[Failed, bytes]]  # Of a batch. Each has a bit for each operation.
+    earlier: EarlierWrites | None = None  # Of a commit.
+
+
 Result = (
     Done | Failed | Got | Listed | Counted | Scanned | Deleted | Added | Appended | Branch
     | BatchDone | LeaseTime | LeaseEnded | Claimed | Released | TokenCreated | TokenRevoked
-    | StepDone | Committed | Ended | TransactionList | Verbatim
+    | StepDone | Committed | Ended | TransactionList | Verbatim | Receipt
 )  # fmt: skip
 
 DONE = Done()

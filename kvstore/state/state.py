@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from kvstore.state import keys, leases, outcomes
 from kvstore.state.access import Access
 from kvstore.state.locks import Locks
+from kvstore.state.results import Outcome
 from kvstore.storage.tables import Changes, Snapshot, Tables
 from kvstore_cluster import levels
 from kvstore_cluster.records import Position
@@ -38,6 +39,8 @@ class State:
         if self.level > levels.FIRST:
             self.keys.start_counting()
         self.vanished: list[bytes] = []  # Keys that expiry took. The node takes them from here.
+        # Likewise the outcomes of commits that were too large to store, by transaction.
+        self.large_commits: dict[str, Outcome] = {}
         self.fresh_bytes = 0  # Roughly what was written since the last freeze.
 
     @property

@@ -6,12 +6,14 @@ Writes are staged. `commit` stores them at the next revision, and `discard` drop
 from collections.abc import Iterable
 from itertools import islice
 
+from msgspec.structs import replace
+
 from kvstore.api.errors import TooLarge, quoted
 from kvstore.api.operations import Append, Expiry, Put
 from kvstore.state.budget import Budget
 from kvstore.state.keys import Head, Record, deletion
 from kvstore.state.reader import STAGED_DELETE, Observer, Reader, Version
-from kvstore.state.results import Appended, Result
+from kvstore.state.results import Appended, EarlierWrites, Result
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
@@ -20,6 +22,8 @@ _CHUNK_MAX = 512
 
 
 class View(Reader):
+    put_reads = False  # Whether `put` calls `find`, and so needs a `seek` first.
+
     def __init__(
         self, state: State, budget: Budget, hlc: int = 0, observer: Observer | None = None
     ) -> None:
@@ -82,6 +86,21 @@ class View(Reader):
     def staged_count(self) -> int:
         return len(self._staged.rows)
 
+    def mark(self) -> tuple[dict[bytes, Record], int]:
+        """What has been staged so far, for `writes_before`."""
+        return self._staged.rows.copy(), self._appends
+
+    def writes_before(self, mark: tuple[dict[bytes, Record], int]) -> EarlierWrites:
+        """Where the commit, which must come next, will put the writes that came before a mark."""
+        (earlier, appends), staged = mark, self._staged.rows
+        overwritten, stored = [], len(earlier)
+        for key, record in earlier.items():
+            if (final := staged[key]) is not record:
+                overwritten.append(replace(record, key=key))
+            if final is STAGED_DELETE and key not in self._replaced:
+                stored -= 1
+        return EarlierWrites(self._keys.counters.serial, stored, overwritten, appends)
+
     def commit_at_once(self) -> int:
         """Store the few writes that were staged, and return the store's revision after that."""
         return self._end_commit(self._store(self._staged.rows.items()))
@@ -121,10 +140,13 @@ class View(Reader):
             self._keys.counters.revision = self.revision = self.revision + 1
         return self.revision
 
+    def _lease(self, lease: int) -> int:
+        return self._state.leases.get(lease).id
+
     def _expiry(self, expiry: Expiry, old: Version | None) -> tuple[int, int]:
         if expiry.keep and old is not None:
             return old.expires_ms, old.lease
         if expiry.lease:
-            return 0, self._state.leases.get(expiry.lease).id
+            return 0, self._lease(expiry.lease)
         # The clock is rounded down, so one more keeps it from expiring early.
         return expiry.ttl_ms and hybrid.wall_ms(self.hlc) + expiry.ttl_ms + 1, 0

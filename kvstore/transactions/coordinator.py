@@ -63,6 +63,10 @@ class CoordinatorOwner:
             if self.coordinator:
                 self.coordinator.on_vanished(vanished)
             vanished.clear()
+        while self._apply_loop.machine.large_commits:
+            name, outcome = self._apply_loop.machine.large_commits.popitem()
+            if self.coordinator:
+                self.coordinator.on_large_commit(name, outcome)
         return self.coordinator is not None and self.coordinator.advance()
 
 
@@ -117,6 +121,11 @@ class Coordinator:
                 error = Conflict.over(key, None, f"{quoted(key)} expired, or its lease ended")
                 self._abort(self._by_owner[owner], Cause.CONFLICT, error)
                 self._sweep_at_ms = 0
+
+    def on_large_commit(self, name: str, outcome: Outcome) -> None:
+        transaction = TransactionId.parse(name)
+        if (found := self._open.get(transaction.nonce)) and found.transaction.id == transaction:
+            found.transaction.large_outcome = outcome
 
     def on_deposed(self) -> None:
         """A commit that is in the log may yet take effect, so it counts as neither."""

@@ -14,7 +14,7 @@ from kvstore.api.limits import MIB
 from kvstore.state.commits import outcome_key
 from kvstore.state.outcomes import RETENTION_MS, Outcomes
 from kvstore.state.packing import Packed
-from kvstore.state.results import Ended, Outcome
+from kvstore.state.results import Committed, Ended, Outcome, Receipt
 from kvstore.transactions.calls import Abort, Continue, TransactionId, check_owner
 
 _BYTES_MAX = 32 * MIB
@@ -50,6 +50,10 @@ class FinishedTransactions:
 
     def _find(self, transaction: TransactionId, outcomes: Outcomes, time_ms: int) -> Outcome:
         stored = outcomes.find(outcome_key(str(transaction)))
+        if stored and isinstance(stored.result, Receipt):
+            whole = self.of_nonce(transaction.nonce)
+            if whole and isinstance(whole.result, Committed) and whole.revision == stored.revision:
+                return whole
         if outcome := stored or self.of_nonce(transaction.nonce):
             return outcome
         if time_ms - transaction.began_ms > RETENTION_MS:

@@ -100,6 +100,7 @@ class Transaction:
         self.token = token
         self.owner = shared.admission.new_owner(str(id))
         self.sequenced = False  # Its commit is on its way through the log: nothing can abort it.
+        self.large_outcome: Outcome | None = None  # Of its commit, if that is too large to store.
         self._shared = shared
         self._wake = wake
         self._leases: set[int] = set()
@@ -261,7 +262,7 @@ class Transaction:
         applied = Signal(self._wake)
         shared.sequencer.after_applied(applied.set_result)
         yield from applied.wait()
-        if outcome := shared.state.outcomes.find(outcome_key(name)):
+        if outcome := self.large_outcome or shared.state.outcomes.find(outcome_key(name)):
             return outcome
         raise TransactionLost("the commit was refused for lack of room; run the transaction again")
 

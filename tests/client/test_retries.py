@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from kvstore import AsyncClient, Client, DiskFull, OutcomeUnknown, Unavailable
+from kvstore import AsyncClient, Client, DiskFull, OutcomeUnknown, ReplyForgotten, Unavailable
 from kvstore.api.limits import STALL_S, WRITE_TIMEOUT_S_MAX
 from kvstore.client.core import resend_window
 from kvstore.state.outcomes import RETENTION_MS
@@ -46,6 +46,13 @@ def test_no_refusal_settles_a_write_that_is_in_doubt(connect, proxy, doubt, afte
     proxy.script, proxy.then = [doubt], afterwards
     with pytest.raises(OutcomeUnknown):
         connect(proxy.url, discover=False, timeout=0.1).add("n")
+
+
+def test_a_write_whose_reply_is_forgotten_is_known_to_have_been_applied(proxied, proxy):
+    proxy.script = [lose_reply, refuse(504, "reply_forgotten", revision=7)]
+    with pytest.raises(ReplyForgotten) as raised:
+        proxied.add("n")
+    assert (raised.value.revision, len(proxy.seen)) == (7, 2)
 
 
 @pytest.mark.parametrize("clock", ["monotonic", "time"])

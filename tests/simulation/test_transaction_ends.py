@@ -3,7 +3,7 @@
 import pytest
 
 from kvstore.api import limits
-from kvstore.api.operations import Add, DeleteRange
+from kvstore.api.operations import Add, Command, DeleteRange, Txn
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore.transactions import timestamp_cache
 from kvstore_cluster.timers import Timers
@@ -11,6 +11,7 @@ from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import (
     LOCKING,
     MODES,
+    Asked,
     Tx,
     append,
     ask,
@@ -54,6 +55,21 @@ def test_a_commit_whose_reply_is_lost_takes_effect_once(mode, fail_over):
     assert (again.values, again.reply.replayed) == ([2], True)
     assert transaction.abort().ok == {"aborted": False, "committed": True}
     assert stored(one) == {"n": 2}
+
+
+def test_a_large_reply_is_given_again_by_other_nodes_without_being_stored():
+    _, one, two, three = cluster()
+    keyed = Command(Txn([], [COUNT] * 3000), b"once")
+    written = Asked(one, one.write(keyed)).in_the_end().ok
+    transaction = Tx(one, "optimistic", write("a"), COUNT)
+    committed = transaction.commit(read("a"), *[COUNT] * 3000).in_the_end().ok
+    assert transaction.repeat(at=two).in_the_end().ok == committed
+    three.kill()
+    assert transaction.repeat(at=two).in_the_end().ok == committed
+    assert Asked(two, two.write(keyed)).in_the_end().ok == written
+    assert transaction.abort().ok == {"aborted": False, "committed": True}
+    assert stored(one) == {"a": 1, "n": 6001}
+    assert one.node.state.outcomes.counters.size < 2000
 
 
 @pytest.mark.parametrize("copied", [False, True])

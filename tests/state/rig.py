@@ -4,9 +4,12 @@ from collections import defaultdict
 from types import SimpleNamespace
 
 from kvstore.api.operations import END, Range
+from kvstore.state import repeats
 from kvstore.state.budget import Budget
 from kvstore.state.machine import Machine, encode_command
 from kvstore.state.reader import Reader
+from kvstore.state.results import Receipt
+from kvstore.state.steps import finish
 from kvstore.storage.database import Database
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
@@ -66,7 +69,9 @@ class Rig:
         proposer = SimpleNamespace(boot=7 if ours else 8, answer=replies.__setitem__)
         for _ in self.machine.apply(entry, proposer):
             pause()
-        return replies.get(index) and Reply.of(replies[index])
+        if (outcome := replies.get(index)) and isinstance(outcome.result, Receipt):
+            outcome = finish(repeats.answer(outcome, command, self.machine))
+        return outcome and Reply.of(outcome)
 
     def freeze(self):
         """Start a flush, and leave it in flight."""

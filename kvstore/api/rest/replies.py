@@ -24,6 +24,7 @@ class Problem(Struct, kw_only=True):
     key: str | UnsetType = UNSET
     lost_to: str | UnsetType | None = UNSET
     oldest_revision: int | UnsetType = UNSET
+    revision: int | UnsetType = UNSET
     large: bool | UnsetType = UNSET
     incomplete: bool | UnsetType = UNSET
 

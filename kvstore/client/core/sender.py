@@ -48,6 +48,7 @@ _EVALUATED = (  # These errors are the write's own outcome, which every copy of 
     errors.HistoryTrimmed,
     errors.Conflict,
     errors.LeaseNotFound,
+    errors.ReplyForgotten,
 )
 
 
@@ -252,6 +253,8 @@ def _worth_resending(error: KVError, in_doubt: bool) -> bool:
         return in_doubt
     if isinstance(error, errors.MistimedWrite):  # It may be that node's clock that is wrong.
         return True
+    if isinstance(error, errors.ReplyForgotten):
+        return False
     return isinstance(error, Unavailable | OutcomeUnknown) or type(error) is KVError
 
 
