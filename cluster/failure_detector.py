@@ -24,6 +24,7 @@ class FailureDetector:
         self._context = context
         self.peers = context.per_peer("failure detector", Peer)
         self.heartbeats_received = 0
+        self._met: set[int] = set()  # The peers that have been in touch since this node started.
 
     def heard(self, node: int) -> None:
         """Any bytes count, so that a large message on a slow link is not silence."""
@@ -37,6 +38,8 @@ class FailureDetector:
         peer = self.peers[node]
         peer.disk, peer.heartbeat = disk, heartbeat
         self.heartbeats_received += 1
+        if heartbeat and heartbeat.hears_you:
+            self._met.add(node)
 
     def hears(self, node: int) -> bool:
         peer = self.peers.get(node)
@@ -65,7 +68,7 @@ class FailureDetector:
         context = self._context
         if not context.has_just_started or len(context.log.membership.disks) == 1:
             return False
-        return len(self.in_touch()) < len(context.peers)
+        return not self._met.issuperset(context.peers)
 
     def leads_a_majority(self, node: int) -> bool:
         """Whether that peer says that it is primary, and in touch with a majority."""
