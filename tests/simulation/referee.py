@@ -129,7 +129,7 @@ class Referee:
 def _contents(machine):
     everything = Range(b"", END)
     tables = {
-        name: machine.tables.open(name).scan(everything, False, 1 << 30)[0]
+        name: dict(machine.tables.open(name).items(everything))
         for name in TABLES
         if name != "meta"  # It is written only for a flush, from what follows.
     }
