@@ -13,6 +13,7 @@ Reads at or above the floor always work. Below it, only the version that each ke
 is kept, and reads fail.
 """
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
@@ -30,6 +31,7 @@ from kvstore.storage.scan_cache import CachingTable
 from kvstore.storage.tables import Tables, merge
 
 _RECORD_OVERHEAD_BYTES = 64
+_LATEST_KEYS_MAX = 1024
 _BYTES = ValueType.BYTES
 
 
@@ -113,6 +115,8 @@ class Keys:
         self._history = tables.open("history")
         self._meta = tables.open("meta")
         self.counts: RangeCounts | None = None
+        # The keys of the newest records, in order. They spare the watches' hub reading those.
+        self.latest_keys: deque[bytes] = deque(maxlen=_LATEST_KEYS_MAX)
 
     def start_counting(self) -> None:
         """Write format 2 from now on: heads have sizes, and segments have totals."""
@@ -223,6 +227,7 @@ class Keys:
             if counts is not None and (old is None or old.size != size):
                 counts.add(key, old is None, size - (self.size_of(old) if old else 0))
         self._history.rows[serial.to_bytes(8)] = _encode(record)
+        self.latest_keys.append(key)
         counters.history_bytes += size + _RECORD_OVERHEAD_BYTES
         counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
 
@@ -251,6 +256,7 @@ class Keys:
             self._unschedule(Head(counters.serial, 0, 0, 1, record.expires_ms, record.lease))
         self._history.delete(counters.serial.to_bytes(8))
         counters.serial -= 1
+        self.latest_keys.clear()
         counters.history_bytes -= record.size
         self._heads.delete(key)
         self._tombstones.delete(key)

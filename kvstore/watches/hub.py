@@ -2,21 +2,23 @@
 
 Those that are current are grouped by subject, in an index by span. Each new record is matched once,
 and each group shares one message. A watcher whose sink is full, or refuses a message, leaves its
-group and is paused. Once resumed, it replays the history by itself until it can join again. It all
-runs as one generator, so watchers join only between messages.
+group and is paused. Once resumed, it replays the history until it can join again. It all runs
+as one generator, so watchers join only between messages.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
+from itertools import islice
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError, Overloaded, Unavailable
 from kvstore.state import history
-from kvstore.state.spans import SpanIndex
 from kvstore.state.state import State
 from kvstore.state.steps import SLICE, Steps
+from kvstore.watches.history_index import HistoryIndex
 from kvstore.watches.messages import Event, Message, Subject, event_of
 from kvstore.watches.replay import replay
+from kvstore.watches.watched_spans import WatchedSpans
 from kvstore.watches.watcher import REFUSED, TAKEN, Watcher
 
 PROGRESS_MS = 5000
@@ -24,6 +26,7 @@ CUT_OFF_MS = 5000
 
 _ROUND_BYTES = 256 * 1024  # A round ends with the revision whose events reach this.
 _SEND_COST = 3  # A write to a socket, in rows.
+_JOIN_COST = 12
 
 
 class _Group:
@@ -42,9 +45,11 @@ class Hub:
         self._state = state
         self.watchers: dict[Watcher, None] = {}
         self._groups: dict[Subject, _Group] = {}
-        self._index: SpanIndex[_Group] = SpanIndex()
+        self._spans: WatchedSpans[_Group] = WatchedSpans()
+        self._history = HistoryIndex()
+        self._turns_left = 0  # For those behind, before the history's index has its turn.
         self._behind: dict[Watcher, Steps[None]] = {}
-        self._ready: dict[Watcher, None] = {}  # Those behind that are not paused.
+        self._ready: OrderedDict[Watcher, None] = OrderedDict()  # Those behind that can go on.
         self._progress: deque[tuple[float, Watcher]] = deque()  # When each is next due a report.
         self._revision = self._serial = 0  # The groups have been sent everything up to here.
         self._round: Steps[None] | None = None
@@ -66,8 +71,7 @@ class Hub:
 
     def resume(self, watcher: Watcher) -> None:
         watcher.paused = False
-        if watcher in self._behind:
-            self._ready[watcher] = None
+        self._wake(watcher)
 
     def remove(self, watcher: Watcher) -> None:
         self.watchers.pop(watcher, None)
@@ -89,6 +93,8 @@ class Hub:
         elif now_ms - self._connected_ms >= CUT_OFF_MS:
             error = Unavailable("this node is cut off from the majority; resume on another")
             self.end(list(self.watchers), error)
+        if not self._round:
+            self._skip_unwatched()
         work = 0
         while self._round or self._has_work():
             self._round = self._round or self._run_round()
@@ -101,7 +107,7 @@ class Hub:
     def _has_work(self) -> bool:
         return bool(self.watchers) and (
             self._revision < self._state().revision
-            or bool(self._ready)
+            or bool(self._ready or self._history.waiting)
             or self._progress[0][0] <= self._now_ms
         )
 
@@ -110,17 +116,40 @@ class Hub:
             self._skip_to_present()
         elif self._revision < self._state().revision:
             yield from self._feed_groups()
-        if self._ready:
+        if self._ready or self._history.waiting:
             yield from self._feed_those_behind()
+        if self._progress and self._progress[0][0] <= self._now_ms:
+            yield from self._report_progress()
+
+    def _report_progress(self) -> Steps[None]:
+        reports: dict[object, Message] = {}  # By encoding.
         while self._progress and self._progress[0][0] <= self._now_ms:
             watcher = self._progress.popleft()[1]
             if watcher in self.watchers:
-                self._progress.append((self._now_ms + PROGRESS_MS, watcher))
+                # Rounded, so that many fall due together, and share a round and a message.
+                due_ms = self._now_ms + PROGRESS_MS
+                self._progress.append((due_ms - due_ms % (PROGRESS_MS / 100), watcher))
                 if watcher in self._behind:
                     watcher.owed_progress = True
+                    self._wake(watcher)
                 else:
-                    self._send(watcher, Message(self._revision, []))
+                    encoding = watcher.subject.encoding
+                    if (report := reports.get(encoding)) is None:
+                        report = reports[encoding] = Message(self._revision, [])
+                    self._send(watcher, report)
             yield _SEND_COST
+
+    def _skip_unwatched(self) -> None:
+        """Move on to the present without reading a record, if nobody watches what has changed."""
+        keys = self._state().keys
+        counters, latest = keys.counters, keys.latest_keys
+        count = counters.serial - self._serial
+        if (
+            0 < count <= len(latest)
+            and not self._spans.has_any(islice(reversed(latest), count))
+            and keys.end_at(counters.revision)
+        ):
+            self._revision, self._serial = counters.revision, counters.serial
 
     def _skip_to_present(self) -> None:
         keys = self._state().keys
@@ -156,7 +185,7 @@ class Hub:
 
     def _match(self) -> Steps[_Owed]:
         """Move on by some whole revisions, and return what each group is owed for them."""
-        keys, find = self._state().keys, self._index.at
+        keys, find = self._state().keys, self._spans.at
         keys.check_readable(self._revision)
         owed: _Owed = {}
         start, last, target = self._serial, self._revision, keys.counters.revision
@@ -191,24 +220,39 @@ class Hub:
         return owed
 
     def _feed_those_behind(self) -> Steps[None]:
+        """All who are ready have a turn between two of the index's, so none misses its block."""
         work = 0
-        while self._ready and work < SLICE:
-            watcher = next(iter(self._ready))
-            del self._ready[watcher]
-            try:
-                work += next(self._behind[watcher])
-            except StopIteration:
-                self._join_group(watcher)
-            except HistoryTrimmed as error:
-                self.end([watcher], error)
-            else:
-                if watcher.paused:
-                    continue
-                if watcher.revision == self._revision and not watcher.owed_progress:
-                    self._join_group(watcher)  # By its next turn, the hub may have moved on.
-                else:
-                    self._ready[watcher] = None
+        while (self._ready or self._history.waiting) and work < SLICE:
+            if self._ready and self._turns_left:
+                self._turns_left -= 1
+                work += self._give_turn(next(iter(self._ready)))
+                continue
+            if self._history.waiting:
+                woken, cost = self._history.read_awaited(self._state().keys, self._serial)
+                work += cost
+                for watcher in woken:
+                    self._wake(watcher)
+            self._turns_left = len(self._ready)
         yield work
+
+    def _give_turn(self, watcher: Watcher) -> int:
+        """Returns the work done."""
+        del self._ready[watcher]
+        watcher.awaits_index = False
+        try:
+            work = next(self._behind[watcher])
+        except StopIteration:
+            self._join_group(watcher)
+            return _JOIN_COST
+        except HistoryTrimmed as error:
+            self.end([watcher], error)
+            return _SEND_COST
+        if not (watcher.paused or watcher.awaits_index):
+            if watcher.revision == self._revision and not watcher.owed_progress:
+                self._join_group(watcher)  # By its next turn, the hub may have moved on.
+                return work + _JOIN_COST
+            self._ready[watcher] = None
+        return work
 
     def _send(self, watcher: Watcher, message: Message) -> None:
         """Send a watcher in a group all that it is owed, or else hold it back."""
@@ -223,15 +267,21 @@ class Hub:
 
     def _fall_behind(self, watcher: Watcher) -> None:
         self._leave_group(watcher)
-        self._behind[watcher] = replay(watcher, self._state, lambda: self._revision)
-        if not watcher.paused:
+        self._behind[watcher] = replay(watcher, self._state, self._history, self._present)
+        self._wake(watcher)
+
+    def _wake(self, watcher: Watcher) -> None:
+        if watcher in self._behind and not watcher.paused:
             self._ready[watcher] = None
+
+    def _present(self) -> tuple[int, int]:
+        return self._revision, self._serial
 
     def _join_group(self, watcher: Watcher) -> None:
         del self._behind[watcher]
         if (group := self._groups.get(watcher.subject)) is None:
             group = self._groups[watcher.subject] = _Group(watcher.subject)
-            self._index.add(watcher.subject.span, group)
+            self._spans.add(watcher.subject.span, group)
         group.watchers[watcher] = None
 
     def _leave_group(self, watcher: Watcher) -> None:
@@ -239,7 +289,7 @@ class Hub:
             del group.watchers[watcher]
             if not group.watchers:
                 del self._groups[watcher.subject]
-                self._index.remove(watcher.subject.span, group)
+                self._spans.remove(watcher.subject.span, group)
 
 
 def _prepare(group: _Group, events: list[Event]) -> Steps[None]:

@@ -41,6 +41,7 @@ class Watcher:
     owed_progress: bool = True
     mid_revision: bool = False  # It has been sent a part of the next revision.
     paused: bool = False
+    awaits_index: bool = False  # Its last turn ended in `HistoryIndex.wait`.
 
     def offer(self, message: Message) -> bool:
         """Returns whether the sink took it."""

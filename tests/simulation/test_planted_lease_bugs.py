@@ -7,7 +7,9 @@ from kvstore.node.maintenance import Maintenance
 from kvstore.state import history, leases, locks
 from kvstore.state.reader import Reader
 from kvstore.watches import replay
+from kvstore.watches.history_index import HistoryIndex
 from kvstore.watches.hub import Hub
+from kvstore.watches.watched_spans import WatchedSpans
 from tests.simulation import run
 from tests.simulation.referee import Violation
 from tests.simulation.workloads.leases import Leases
@@ -29,6 +31,21 @@ def forget_how_far_a_full_watcher_has_come(plant):
 def resume_one_record_late(plant):
     serial_at = history.serial_at
     plant(history, "serial_at", lambda keys, at: min(serial_at(keys, at) + 1, keys.counters.serial))
+
+
+def search_one_record_further_than_the_index_has_read(plant):
+    search = HistoryIndex.search
+
+    def overreach(self, keys, span, after, newest):
+        found, end, work = search(self, keys, span, after, newest)
+        return found, min(end + 1, newest), work
+
+    plant(HistoryIndex, "search", overreach)
+
+
+def skip_changes_if_the_newest_is_unwatched(plant):
+    has_any = WatchedSpans.has_any
+    plant(WatchedSpans, "has_any", lambda self, keys: has_any(self, [next(keys)]))
 
 
 def take_the_initial_entries_from_the_present(plant):
@@ -83,6 +100,8 @@ def leave_a_dropped_claim_in_its_lease(plant):
 BUGS = {
     forget_how_far_a_full_watcher_has_come: (Watches, "exact watches"),
     resume_one_record_late: (Watches, "exact watches"),
+    search_one_record_further_than_the_index_has_read: (Watches, "exact watches"),
+    skip_changes_if_the_newest_is_unwatched: (Watches, "exact watches"),
     take_the_initial_entries_from_the_present: (Watches, "exact watches"),
     answer_a_renewal_but_keep_the_deadline: (Leases, "no early end"),
     never_look_for_leases_to_end: (Leases, "leases end"),

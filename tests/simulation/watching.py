@@ -8,7 +8,7 @@ import orjson
 from kvstore.frontends.rest.watch_lines import Format
 from kvstore.state.spans import contains
 from kvstore.state.steps import SLICE
-from kvstore.watches import hub, replay
+from kvstore.watches import history_index, hub, replay
 from kvstore.watches.watcher import REFUSED, TAKEN, TAKEN_NOW_FULL
 from kvstore_cluster.waiting import Failure
 from tests.simulation.referee import require
@@ -150,6 +150,9 @@ def small_pieces(random):
         patch.multiple(hub, SLICE=choice([1, 8, SLICE]), _ROUND_BYTES=choice([1, 100, 1 << 18])),
         patch.multiple(hub, PROGRESS_MS=choice([50, 5000]), CUT_OFF_MS=choice([200, 5000])),
         patch.multiple(replay, SLICE=choice([1, SLICE]), _MESSAGE_BYTES=choice([1, 1 << 17])),
+        patch.multiple(replay, _MISSES_MAX=choice([0, 0, 4])),
+        patch.multiple(history_index, SLICE=choice([1, SLICE]), _BYTES_MAX=choice([0, 1 << 20])),
+        patch.multiple(history_index, _BLOCK_RECORDS=choice([1, 3, 16, 2048])),
     ):
         yield
 

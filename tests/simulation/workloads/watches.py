@@ -11,7 +11,7 @@ from tests.simulation.referee import require
 from tests.simulation.watching import WatchClient
 
 _KEYS = [b"watched/%d" % n for n in range(5)]
-_SPANS = [Range.of_prefix(b"watched/"), Range(_KEYS[1], _KEYS[4]), _KEYS[2]]
+_SPANS = [Range.of_prefix(b"watched/"), Range(_KEYS[1], _KEYS[4]), Range(*_KEYS[2:4]), _KEYS[2]]
 _FOLLOWERS = 5
 
 
@@ -52,6 +52,8 @@ class Watches:
             await sim.sleep(random.uniform(0, 100))
             initial = watch_client.revision is None or random.random() < 0.3
             room, causal = random.choice([1, 500, 1 << 20]), random.random() < 0.3
+            if watch_client.revision and random.random() < 0.3:  # It has lost its latest work.
+                watch_client.revision = random.randint(0, watch_client.revision)
             stream, opening = watch_client.connect(
                 random.choice(list(sim)), initial, room, causal, random.random() < 0.4
             )
