@@ -156,8 +156,8 @@ class System(Protocol):
     def numbers(self, node: int, prefix: str) -> dict[str, int]:
         """The keys under a prefix, 10,000 at most, and their values as integers."""
 
-    def watch(self, prefix: str) -> Request:
-        """A stream of changes from now on. It has begun once it holds `expect`."""
+    def watch(self, prefix: str, after: int | None = None, is_key: bool = False) -> Request:
+        """The changes after a `revision()`, or from now on. It has begun once it holds `expect`."""
 
     def grant(self, ttl_s: int) -> Request: ...
 

@@ -88,6 +88,10 @@ class Etcd:
     def list_all(self, prefix: str, count: int) -> Request:
         return _call("kv/range", _span(prefix), expect=f'"count":"{count}"')
 
+    def first_page(self, prefix: str, limit: int, count: int) -> Request:
+        asked = _span(prefix) | {"limit": str(limit)}
+        return _call("kv/range", asked, expect=f'"more":true,"count":"{count}"')
+
     def count_all(self, prefix: str, count: int) -> Request:
         return _call("kv/range", _span(prefix) | {"count_only": True}, expect=f'"count":"{count}"')
 
@@ -108,8 +112,10 @@ class Etcd:
         pairs = self._range(node, prefix).get("kvs", [])
         return {b64decode(pair["key"]).decode(): int(b64decode(pair["value"])) for pair in pairs}
 
-    def watch(self, prefix: str) -> Request:
-        return _call("watch", {"create_request": _span(prefix)}, expect='"created":true')
+    def watch(self, prefix: str, after: int | None = None, is_key: bool = False) -> Request:
+        span = {"key": _base64(prefix)} if is_key else _span(prefix)
+        start = {} if after is None else {"start_revision": str(after + 1)}
+        return _call("watch", {"create_request": span | start}, expect='"created":true')
 
     def grant(self, ttl_s: int) -> Request:
         return _call("lease/grant", {"TTL": ttl_s}, expect='"ID"')

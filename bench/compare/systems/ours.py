@@ -123,8 +123,10 @@ class Kvstore:
         entries = self._list(node, f"prefix={prefix}&limit=10000")["entries"]
         return {entry["key"]: int(entry["value"]) for entry in entries}
 
-    def watch(self, prefix: str) -> Request:
-        return Request("GET", f"/v1/watch?prefix={prefix}", expect=b'"events":[]')
+    def watch(self, prefix: str, after: int | None = None, is_key: bool = False) -> Request:
+        query = f"key={prefix}" if is_key else f"prefix={prefix}"
+        query += "" if after is None else f"&after={after}"
+        return Request("GET", f"/v1/watch?{query}", expect=b'"events":[]')
 
     def grant(self, ttl_s: int) -> Request:
         return Request("POST", "/v1/leases", orjson.dumps({"ttl": ttl_s}), expect=b'"id"')
