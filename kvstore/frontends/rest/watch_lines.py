@@ -43,7 +43,9 @@ class Format(Enum):
         return self._start + replies.encode(replies.Error.of(error)) + self._end
 
     def line(self, revision: int, events: list[bytes]) -> bytes:
-        return b"".join((self._opening % revision, b",".join(events), self._closing(revision)))
+        if self._start:
+            return b"".join((self._opening % revision, b",".join(events), self._closing(revision)))
+        return b'{"revision":%d,"events":[%b]}\n' % (revision, b",".join(events))
 
     def _lines(self, message: Message) -> bytes:
         by_revision: dict[int, list[bytes]] = {} if message.events else {message.revision: []}
