@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A distribution's Python is built with optimisations, which one from pyenv is not.
+BENCH_PYTHON ?= $(or $(wildcard /usr/bin/python3),$(PYTHON))
+BENCH := .venv/bench/bin
 SEEDS ?= 2000
 FUZZ_SECONDS ?= 20
 MINUTES ?= 30
@@ -7,7 +10,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks upgrade hosts etcd patroni bench load lab clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks upgrade hosts etcd patroni bench figures load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -53,8 +56,12 @@ etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, and a
 patroni: .venv/.dev  ## Patroni on kvstore, through failovers. Needs Debian's patroni, python3-etcd and postgresql.
 	$(BIN)/pytest --capture=no tests/frontends/etcd/real_patroni.py
 
-bench: .venv/.bench  ## Side by side with etcd. ROWS picks rows or groups; docs/performance.md has the rest.
-	$(BIN)/python -m bench $(ROWS)
+bench: .venv/bench/.installed  ## Side by side with etcd. ROWS picks rows or groups; docs/performance.md has the rest.
+	$(BENCH)/python -m bench $(ROWS)
+
+figures: .venv/bench/.installed  ## Twelve minutes of `bench`, written into the docs even if a row fails.
+	$(BENCH)/python -m bench --rounds 3 --other-rounds 1 --soak-seconds 5 $(or $(ROWS),--fresh --minutes 11.5); \
+		status=$$?; $(BENCH)/python -m bench.page && exit $$status
 
 load: .venv/.bench  ## Checked load on URL, or on a local cluster. WEB=1 serves locust's page.
 	$(BIN)/locust -f bench/locustfile.py --html kvstore-load.html --processes $(or $(WORKERS),2) \
@@ -81,6 +88,11 @@ $(BIN)/pip:
 .venv/.bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@ .venv/.run
+
+.venv/bench/.installed: pyproject.toml
+	$(BENCH_PYTHON) -m venv .venv/bench
+	$(BENCH)/pip install --quiet --editable '.[bench]'
+	touch $@
 
 .venv/etcd/.installed: tests/frontends/etcd/suites.txt | $(BIN)/pip
 	$(PYTHON) -m venv .venv/etcd

@@ -4,28 +4,25 @@ The background is clear, and the colours are mid-tones, which show on both white
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 
 from bench.compare.results import Outcome
-from bench.compare.setups import ETCD
-from bench.compare.targets import AtLeast, AtMost, Both
+from bench.compare.targets import AtLeast
 
-INK, MET, MISSED = "#767f89", "#2f81f7", "#d9600f"
+INK, AHEAD, BEHIND = "#767f89", "#2f81f7", "#d9600f"
 WIDTH, LEFT, RIGHT, TOP, LINE = 920, 420, 860, 60, 18
 TICKS = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16]  # What lies beyond is drawn at the edge.
-LEGEND = "Times better than etcd. Line: range over rounds. Tick: target. Hollow: target missed."
+LEGEND = "Times better than etcd's best interface. Line: range over rounds. Hollow: etcd wins."
 
 
-def svg(groups: Mapping[str, Sequence[Outcome]]) -> str:
-    marks, y = [], TOP
-    for group, outcomes in groups.items():
-        if drawn := [(it, target) for it in outcomes if (target := _target(it)) and it.ratio()]:
-            marks.append(_text(8, y + LINE, group, 'font-weight="bold"'))
-            for outcome, target in drawn:
-                y += LINE
-                marks += _row(outcome, target, y)
-            y += LINE // 2
+def svg(outcomes: Sequence[Outcome]) -> str:
+    marks: list[str] = []
+    y = TOP
+    for outcome in outcomes:
+        y += LINE
+        marks += _row(outcome, y)
+    y += LINE // 2
     height = y + 2 * LINE
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
@@ -33,14 +30,6 @@ def svg(groups: Mapping[str, Sequence[Outcome]]) -> str:
     )
     legend = [f"<title>{LEGEND}</title>", _text(WIDTH / 2, 16, LEGEND, 'text-anchor="middle"')]
     return "\n".join([head, *legend, *_axis(y), *marks, "</svg>\n"])
-
-
-def _target(outcome: Outcome) -> AtLeast | AtMost | None:
-    if outcome.row.rival != ETCD:
-        return None
-    target = outcome.row.target
-    target = target.ratio if isinstance(target, Both) else target
-    return target if isinstance(target, AtLeast | AtMost) else None
 
 
 def _axis(bottom: int) -> Iterator[str]:
@@ -51,16 +40,15 @@ def _axis(bottom: int) -> Iterator[str]:
             yield _text(x, y, f"{tick:g}x", 'text-anchor="middle"')
 
 
-def _row(outcome: Outcome, target: AtLeast | AtMost, y: int) -> Iterator[str]:
+def _row(outcome: Outcome, y: int) -> Iterator[str]:
     def better(ratio: float | None) -> float:
         assert ratio
-        return ratio if isinstance(target, AtLeast) else 1 / ratio
+        return ratio if isinstance(outcome.row.target, AtLeast) else 1 / ratio
 
-    times, goal = better(outcome.ratio()), _x(better(target.ratio))
+    times = better(outcome.ratio())
     rounds = [_x(better(ratio)) for ratio in outcome.ratios() if ratio]
-    colour, inside = (MET, MET) if outcome.verdict() == "met" else (MISSED, "none")
-    yield _text(LEFT - 12, y, outcome.row.title, 'text-anchor="end"')
-    yield _line(goal, y - 6, goal, y + 6, INK, 'stroke-width="2"')
+    colour, inside = (AHEAD, AHEAD) if times >= 1 else (BEHIND, "none")
+    yield _text(LEFT - 12, y, outcome.row.title.replace("`", ""), 'text-anchor="end"')
     yield _line(min(rounds), y, max(rounds), y, colour, 'stroke-width="2"')
     paint = f'fill="{inside}" stroke="{colour}" stroke-width="2"'
     yield f'<circle cx="{_x(times)}" cy="{y}" r="4" {paint}/>'

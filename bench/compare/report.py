@@ -9,10 +9,10 @@ from bench.compare.setups import BASELINE, ETCD, OURS
 NOTHING = "-"
 
 
-def table(outcomes: Sequence[Outcome]) -> str:
-    """What misses its target is in bold. A column with nothing in it is left out."""
+def table(outcomes: Sequence[Outcome], columns: Sequence[str] = ()) -> str:
+    """What misses its target is in bold. By default it has each column with something in it."""
     rows = [_cells(outcome) for outcome in outcomes]
-    headings = [name for name in rows[0] if any(row[name] != NOTHING for row in rows)]
+    headings = list(columns or (it for it in rows[0] if any(row[it] != NOTHING for row in rows)))
     lines = [headings, *([row[name] for name in headings] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

@@ -2,6 +2,7 @@
 
 The store whose turn it is not is left idle: stopping it would cost it an election on waking. Each
 turn ends only when its store has gone quiet, and the store that goes first changes every round.
+Any error fails only the row that met it, so that a long run goes on.
 """
 
 import random
@@ -14,7 +15,6 @@ from itertools import count
 import click
 
 from bench.compare.drivers.workloads import fill
-from bench.compare.errors import BenchError
 from bench.compare.measures import Finding, Sample, Survey, await_quiet
 from bench.compare.report import number
 from bench.compare.results import Record
@@ -23,15 +23,12 @@ from bench.compare.scenarios import resource_use
 from bench.compare.setups import BASELINE, ETCD, OURS, Settings, Setup
 from bench.compare.systems import baseline, etcd, ours
 from bench.compare.systems.base import System, settle
-from kvstore import KVError
-from kvstore.testing import ClusterError
 
 LAUNCHERS: dict[str, Callable[[Setup], AbstractContextManager[System]]] = {
     OURS: ours.launch,
     ETCD: etcd.launch,
     BASELINE: baseline.launch,
 }
-FAILURES = BenchError, KVError, OSError, ClusterError
 
 _turns = count()
 
@@ -62,8 +59,8 @@ class Stage:
                     continue
                 try:
                     sample = self._sample(row, name, settings)
-                except FAILURES as error:
-                    record.failures[name] = str(error)
+                except Exception as error:
+                    record.failures[name] = str(error) or repr(error)
                     if not isinstance(row.measure, Finding):
                         self._drop_if_broken(name)
                 else:
@@ -86,7 +83,7 @@ class Stage:
                 fill(system, keys, settings.value)
                 await_quiet(system)
                 self._systems[name] = system
-            except FAILURES as error:
+            except Exception as error:
                 record.failures[name] = f"while setting up: {error}"
                 self._exits[name].close()
 
@@ -114,7 +111,7 @@ class Stage:
                 settle(system)
                 self._surveys[key] = survey(system, settings)
                 await_quiet(system)
-            except FAILURES as error:
+            except Exception as error:
                 self._surveys[key] = error
         if isinstance(found := self._surveys[key], Exception):
             raise found
@@ -124,6 +121,6 @@ class Stage:
         """So that the next row gets a new cluster, in place of this row's failure."""
         try:
             settle(self._systems[name], timeout_s=5)
-        except FAILURES:
+        except Exception:
             del self._systems[name]
             self._exits[name].close()

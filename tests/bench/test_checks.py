@@ -8,6 +8,7 @@ from threading import Thread
 import pytest
 
 from bench.compare.drivers import closed_loop, http_client, open_loop
+from bench.compare.drivers.latency import Latency
 from bench.compare.errors import BenchError
 from bench.compare.scenarios import grpc, transfers
 from bench.compare.scenarios.locks import CriticalSection
@@ -81,12 +82,12 @@ def test_an_open_loop_counts_the_wait_for_a_connection(monkeypatch: pytest.Monke
     assert open_loop.delays_s([slow], [REQUEST] * 3, rate=2) == [1, 1.5, 2]
 
 
-def test_grpc_calls_that_failed_or_found_nothing_are_refused() -> None:
-    output = "requests: 10 succeeded, {} failed, 0 errored, 0 timeout\ntraffic: 3KB ({}) data"
-    assert grpc.parse(output.format(0, 3000), 256) == 10
-    for failed, size in (1, 3000), (0, 300):
+def test_grpc_calls_that_failed_are_refused() -> None:
+    output = "Summary:\n  Requests/sec:\t406.5\n\n  50% in 0.002 secs.\n  99% in 0.5 secs.\n"
+    assert grpc.parse(output) == (406.5, Latency(2000, 500_000))
+    for bad in output + "Error distribution:\n  [3]\tetcdserver: too many requests\n", "":
         with pytest.raises(BenchError):
-            grpc.parse(output.format(failed, size), 256)
+            grpc.parse(bad)
 
 
 def test_a_lost_transfer_fails_the_audit_though_the_total_is_right() -> None:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from bench import page
-from bench.compare import chart, results
+from bench.compare import chart, results, summary
 from bench.compare.drivers.latency import Latency
 from bench.compare.errors import BenchError
 from bench.compare.measures import Sample
@@ -24,8 +24,8 @@ def outcome(name: str, ours: Sequence[float], etcd: Sequence[float]) -> Outcome:
 @pytest.mark.parametrize(
     ("name", "ours", "etcd", "verdict"),
     [
-        ("put-64", [250], [100], "met"),
-        ("put-64", [249], [100], "MISSED"),
+        ("put-64", [300], [100], "met"),
+        ("put-64", [299], [100], "MISSED"),
         ("put-64", [150, 900, 190], [100, 100, 1], "MISSED"),  # One lucky round does not count.
         ("put-64", [250], [], "-"),
         ("put-64", [], [100], "-"),
@@ -56,7 +56,7 @@ def test_the_table_has_the_spread_and_a_verdict_on_latency() -> None:
     etcd = [Sample(6000, 300, latency=Latency(9000, 30_000))] * 3
     line = table([Outcome(ROWS[0], Record({OURS: ours, ETCD: etcd}))]).splitlines()[2]
     assert "|".join(cell.strip() for cell in line.split("|")[2:-1]) == (
-        "15,000|6,000|2.50 (2 to 3)|>= 2.5x|met|2 / 9|31 / 30|**MISSED**|110 / 300"
+        "15,000|6,000|2.50 (2 to 3)|>= 3x|**MISSED**|2 / 9|31 / 30|**MISSED**|110 / 300"
     )
 
 
@@ -79,12 +79,32 @@ def test_the_page_keeps_its_prose() -> None:
         page.filled("<!-- bench b -->\n" + text, {"b": "new"})
 
 
+def test_the_summary_takes_the_interface_that_suits_etcd_best() -> None:
+    figures = {"put-256": 5, "grpc-put": 9, "put-latency": 5, "grpc-put-latency": 9, "get-256": 5}
+    records = {name: outcome(name, [10], [etcd]).record for name, etcd in figures.items()}
+    assert [(it.row.title, it.figure(ETCD)) for it in summary.outcomes(records)] == [
+        ("puts/s, 256 in flight (etcd: gRPC)", 9),
+        ("median put, one at a time, µs (etcd: JSON)", 5),
+    ]
+
+
+def test_no_earlier_figure_outlives_its_results(tmp_path) -> None:
+    file, doc, readme = tmp_path / "results.json", tmp_path / "page.md", tmp_path / "README.md"
+    doc.write_text("<!-- bench tls -->\n98,765\n<!-- /bench -->\n")
+    readme.write_text("<!-- bench summary -->\n98,765\n<!-- /bench -->\n")
+    results.save(file, "kill", outcome("kill", [12], [1234]).record)
+    page.main.callback(file, doc, readme)
+    for text in doc.read_text(), readme.read_text():
+        assert "1,234" in text
+        assert "98,765" not in text
+
+
 def test_the_chart_puts_half_the_time_where_it_puts_twice_the_rate() -> None:
     rows = [
         outcome("put-64", [200], [100]),
         outcome("kill", [50], [100]),
         outcome("get-64", [9], [1]),
     ]
-    dots = ElementTree.fromstring(chart.svg({"group": rows})).findall("{*}circle")
+    dots = ElementTree.fromstring(chart.svg(rows)).findall("{*}circle")
     rate, time, best = (float(dot.get("cx")) for dot in dots)
     assert rate == time < best

@@ -1,7 +1,7 @@
 """The other ways in: the Python clients, the command line, and etcd's gRPC interface."""
 
 from bench.compare.drivers import workloads as load
-from bench.compare.measures import Measure, versus
+from bench.compare.measures import Measure, latency_us, versus
 from bench.compare.measures import throughput as rate
 from bench.compare.rows.row import Row, on
 from bench.compare.scenarios import grpc
@@ -34,22 +34,35 @@ _COMMANDS = on(
 )
 
 
-def _against_grpc(name: str, how: str, ours: Measure, in_flight: int, ratio: float) -> Row:
+def _rate(name: str, how: str, ours: Measure, in_flight: int, ratio: float) -> Row:
     """Both stores have the same number of keys in flight."""
-    verb = name.partition("-")[0]
-    etcd = grpc.calls("Put" if verb == "put" else "Range", in_flight=in_flight)
-    title = f"{verb}s/s, {how} / gRPC, {in_flight} in flight"
-    return Row(f"grpc-{name}", title, versus(ours, etcd), AtLeast(ratio))
+    call: grpc.Call = "put" if name.startswith("put") else "get"
+    title = f"{call}s/s, {how} / gRPC, {in_flight} in flight"
+    measure = versus(ours, grpc.throughput(call, in_flight=in_flight))
+    return Row(f"grpc-{name}", title, measure, AtLeast(ratio))
+
+
+def _latency(call: grpc.Call, workload: load.Workload) -> Row:
+    title = f"median {call}, HTTP / gRPC, one in flight, µs"
+    measure = versus(latency_us(workload), grpc.latency_us(call))
+    return Row(f"grpc-{call}-latency", title, measure, AtMost(1))
 
 
 _GRPC = on(
     Setup(),
-    _against_grpc("put", "HTTP", rate(load.puts, 256), 256, 1),
-    _against_grpc("get", "HTTP", rate(load.gets, 256), 256, 1),
-    _against_grpc("put-batch", "/v1/batch", rate(load.batched_puts, 6), 384, 3),
-    _against_grpc("get-batch", "/v1/batch", rate(load.batched_gets, 6), 384, 3),
-    _against_grpc("put-async", "AsyncClient", concurrent("put", tasks=256), 256, 3),
-    _against_grpc("get-async", "AsyncClient", concurrent("get", tasks=256), 256, 3),
+    _rate("put", "HTTP", rate(load.puts, 256), 256, 1),
+    _rate("get", "HTTP", rate(load.gets, 256), 256, 1),
+    Row(
+        "grpc-txn",
+        "keys/s, 64 puts a txn, HTTP / gRPC, 6 in flight",
+        versus(rate(load.transactions, 6), grpc.throughput("txn", in_flight=6)),
+    ),
+    _latency("put", load.puts),
+    _latency("get", load.gets),
+    _rate("put-batch", "/v1/batch", rate(load.batched_puts, 6), 384, 3),
+    _rate("get-batch", "/v1/batch", rate(load.batched_gets, 6), 384, 3),
+    _rate("put-async", "AsyncClient", concurrent("put", tasks=256), 256, 3),
+    _rate("get-async", "AsyncClient", concurrent("get", tasks=256), 256, 3),
 )
 
 GROUPS = {"clients": _CLIENTS, "commands": _COMMANDS, "grpc": _GRPC}

@@ -23,9 +23,9 @@ _SLOWEST = "slowest transfer, 10 accounts, transact, ms"
 _TRANSFERS = on(
     _BANK,
     _transfers("one-shot", one_shot, 10, 5),
-    _transfers("transact", transact, 10, 2),
+    _transfers("transact", transact, 10, 2.5),
     Row("transact-10-worst", _SLOWEST, worst_ms(transact, accounts=10), AtMost(1), max),
-    _transfers("transact", transact, 10_000, 1.5),
+    _transfers("transact", transact, 10_000, 2),
 )
 _MODES = on(_BANK, *(_transfers(*mode, count) for count in (10, 10_000) for mode in MODES.items()))
 

@@ -5,15 +5,15 @@ from bench.compare.drivers import workloads as load
 from bench.compare.measures import latency_us
 from bench.compare.measures import throughput as rate
 from bench.compare.rows.row import Row, on
-from bench.compare.scenarios import ranges
+from bench.compare.scenarios import ranges, resource_use
 from bench.compare.setups import Setup
 from bench.compare.targets import AtLeast, AtMost, NoTarget
 
-PUTS, GETS = AtLeast(2.5), AtLeast(3)
+PUTS, GETS = AtLeast(3), AtLeast(4)
 
 _BASICS = on(
     Setup(),
-    Row("put-64", "puts/s, 64 connections", rate(load.puts), PUTS, length=3),
+    Row("put-64", "puts/s, 64 connections", rate(load.puts), PUTS, length=2),
     Row("put-256", "puts/s, 256 connections", rate(load.puts, 256), PUTS, length=2),
     Row("get-64", "gets/s, 64 connections", rate(load.gets), GETS, length=2),
     Row("get-256", "gets/s, 256 connections", rate(load.gets, 256), GETS, length=2),
@@ -32,6 +32,7 @@ _BASICS = on(
         )
         for name, workload in [("put", load.puts), ("get", load.gets)]
     ),
+    Row("memory", "private MiB a node, afterwards", resource_use.memory_used, AtMost(1), once=True),
 )
 
 _OPERATIONS = on(

@@ -1,85 +1,82 @@
-"""Single calls to etcd's gRPC interface, its fastest, from one `h2load` for each node.
+"""Calls to etcd's gRPC interface, from etcd's own `benchmark`.
 
-`h2load` sends one body over and over, so each node gets one hot key, which can only help etcd.
-A failed call is a 200 too, so etcd's own count of good calls must cover all that are claimed.
+It makes a fixed number of calls, and not calls for a fixed time. Its gets are all of one key, and
+its puts of a thousand, which can only help etcd. A single call that fails fails the row.
 """
 
 import re
-import subprocess
-from contextlib import ExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Sequence
+from statistics import mean
 from typing import Literal
 
 from bench.compare.drivers.latency import Latency
+from bench.compare.drivers.workloads import OPERATIONS_PER_REQUEST
 from bench.compare.errors import BenchError
-from bench.compare.measures import Measure, Sample, cpu_us
+from bench.compare.measures import Measure, Sample, await_quiet
 from bench.compare.setups import Settings
-from bench.compare.systems.base import Request, System, urls
+from bench.compare.systems.base import System, urls
+from bench.compare.systems.programs import run
 
-Method = Literal["Put", "Range"]
+Call = Literal["put", "get", "txn"]
+
+# About what etcd answers in a second on two cores.
+_CALLS_PER_SECOND: dict[Call, int] = {"put": 12_000, "get": 20_000, "txn": 600}
+_LONE_CALLS_PER_SECOND = 500  # Through each of three nodes.
+_CALLS_MIN = 200  # With fewer, it reports no p99.
+_KEYS_PUT = 1000
 
 
-def calls(method: Method, *, in_flight: int) -> Measure:
-    """Calls per second, on one connection to each node, as gRPC's clients do it."""
+def throughput(call: Call, *, in_flight: int) -> Measure:
+    """Keys per second, on one connection to each node, as gRPC's clients do it."""
 
     def measure(system: System, settings: Settings) -> Sample:
-        nodes, value = urls(system), settings.value.encode()
-        good_before, cpu_us_before = _good_calls(system, method), cpu_us(system)
-        with TemporaryDirectory(prefix="bench-grpc-") as directory, ExitStack() as stack:
-            runs = []
-            for index, (url, key) in enumerate(zip(nodes, settings.drawn(len(nodes)), strict=True)):
-                body, log = Path(directory, f"{index}.body"), Path(directory, f"{index}.log")
-                body.write_bytes(message(key.encode(), *[value] * (method == "Put")))
-                command = [
-                    "h2load",
-                    f"--max-concurrent-streams={len(range(index, in_flight, len(nodes)))}",
-                    f"--duration={settings.seconds}",
-                    f"--data={body}",
-                    f"--log-file={log}",
-                    "--header=content-type: application/grpc",
-                    "--header=te: trailers",
-                    f"{url}/etcdserverpb.KV/{method}",
-                ]
-                process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-                stack.enter_context(process)
-                stack.callback(process.kill)
-                runs.append((process, log))
-            reply_bytes_min = len(value) if method == "Range" else 1
-            done = sum(parse(process.communicate()[0], reply_bytes_min) for process, _ in runs)
-            cost_us = cpu_us(system) - cpu_us_before
-            lines = [line.split() for _, log in runs for line in log.read_text().splitlines()]
-        if (good := _good_calls(system, method) - good_before) < done:
-            raise BenchError(f"only {good:.0f} of {done} gRPC calls succeeded")
-        latency = Latency.of_weighted((int(us), 1) for _, status, us in lines if status == "200")
-        return Sample(done / settings.seconds, cost_us / done, latency=latency)
+        calls = max(settings.scaled(_CALLS_PER_SECOND[call] * settings.seconds), _CALLS_MIN)
+        keys_per_call = OPERATIONS_PER_REQUEST if call == "txn" else 1
+        arguments = _arguments(call, system, settings)
+        cpu_us_before = await_quiet(system)
+        rate, latency = _run(arguments, urls(system), in_flight, calls)
+        cost_us = (await_quiet(system) - cpu_us_before) / (calls * keys_per_call)
+        return Sample(rate * keys_per_call, cost_us, latency=latency)
 
     return measure
 
 
-def message(*fields: bytes) -> bytes:
-    """A gRPC frame with a protobuf message, whose fields 1, 2 and so on are these."""
-    body = b"".join(
-        bytes([number << 3 | 2]) + _varint(len(field)) + field
-        for number, field in enumerate(fields, 1)
-    )
-    return b"\0" + len(body).to_bytes(4) + body
+def latency_us(call: Call) -> Measure:
+    """The median of one call at a time, taken through each node in turn and averaged."""
+
+    def measure(system: System, settings: Settings) -> Sample:
+        calls = max(settings.scaled(_LONE_CALLS_PER_SECOND * settings.seconds), _CALLS_MIN)
+        arguments = _arguments(call, system, settings)
+        found = [_run(arguments, [url], 1, calls)[1] for url in urls(system)]
+        figure = mean(it.median_us for it in found)
+        return Sample(figure, latency=Latency(figure, mean(it.p99_us for it in found)))
+
+    return measure
 
 
-def parse(output: str, reply_bytes_min: int) -> int:
-    """How many calls were answered. A miss or an error has too short a reply."""
-    counts = re.search(r"(\d+) succeeded, 0 failed, 0 errored, 0 timeout", output)
-    data = re.search(r"\((\d+)\) data", output)
-    if not (counts and data and 0 < int(counts[1]) * reply_bytes_min <= int(data[1])):
-        raise BenchError(f"h2load's calls failed: {output[-900:]}")
-    return int(counts[1])
+def parse(output: str) -> tuple[float, Latency]:
+    """The calls per second, and their latency. `benchmark` exits with 0 even if calls fail."""
+    labels = "Requests/sec:", "50% in", "99% in"
+    found = [match for label in labels if (match := re.search(rf"{label}\s+(\S+)", output))]
+    if "Error distribution" in output or len(found) < len(labels):
+        raise BenchError(f"the calls of etcd's benchmark failed: {output[-300:]}")
+    rate, median_s, p99_s = (float(match[1]) for match in found)
+    return rate, Latency(1e6 * median_s, 1e6 * p99_s)
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+def _arguments(call: Call, system: System, settings: Settings) -> list[str]:
+    [key], value = settings.drawn(1), settings.value
+    if call == "get":
+        system.get(key, value).send(urls(system)[0])  # `benchmark` would count a miss as well.
+        return ["range", key, "--consistency=l"]
+    command = ["put"] if call == "put" else ["txn-put", f"--txn-ops={OPERATIONS_PER_REQUEST}"]
+    sizes = [f"--key-size={len(key)}", f"--val-size={len(value)}"]
+    return [*command, *sizes, f"--key-space-size={_KEYS_PUT}"]
 
 
-def _good_calls(system: System, method: Method) -> float:
-    pattern = rf'grpc_server_handled_total{{grpc_code="OK",grpc_method="{method}",.*}} (\S+)'
-    pages = [Request("GET", "/metrics").send(url).decode() for url in urls(system)]
-    return sum(float(count) for page in pages for count in re.findall(pattern, page))
+def _run(
+    arguments: Sequence[str], nodes: Sequence[str], in_flight: int, calls: int
+) -> tuple[float, Latency]:
+    load = [f"--conns={len(nodes)}", f"--clients={in_flight}", f"--total={calls}"]
+    endpoints = f"--endpoints={','.join(nodes)}"
+    return parse(run("benchmark", *arguments, *load, endpoints, "--precise").decode())

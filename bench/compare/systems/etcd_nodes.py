@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,11 +16,19 @@ from bench.compare.systems.slowness import DelayedLinks, slow_syncs
 from kvstore.testing.secrets import Secrets
 
 
-def version() -> str:
+def version(program: str = "etcd") -> str:
     output = subprocess.check_output(
-        ["etcd", "--version"], env=_environment(), stderr=subprocess.DEVNULL, text=True
+        [program, "--version"], env=_environment(), stderr=subprocess.DEVNULL, text=True
     )
     return output.partition("etcd Version:")[2].split()[0]
+
+
+def prefer_newest() -> None:
+    """Put the directory of the newest `etcd` first on PATH, so that its tools are used too."""
+    found = [path for it in os.get_exec_path() if (path := shutil.which("etcd", path=it))]
+    if found:
+        newest = max(found, key=lambda it: [int(n) for n in re.findall(r"\d+", version(it))[:3]])
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(newest), *os.get_exec_path()])
 
 
 class EtcdNodes:
