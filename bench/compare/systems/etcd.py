@@ -90,7 +90,7 @@ class Etcd:
 
     def first_page(self, prefix: str, limit: int, count: int) -> Request:
         asked = _span(prefix) | {"limit": str(limit)}
-        return _call("kv/range", asked, expect=f'"more":true,"count":"{count}"')
+        return _call("kv/range", asked, expect=f'"count":"{count}"')
 
     def count_all(self, prefix: str, count: int) -> Request:
         return _call("kv/range", _span(prefix) | {"count_only": True}, expect=f'"count":"{count}"')

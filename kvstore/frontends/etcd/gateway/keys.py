@@ -1,7 +1,5 @@
 """`/v3/kv`."""
 
-import orjson
-
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.frontends.contexts import context_of
@@ -74,17 +72,17 @@ async def _stream(service: Service, request: Request, query: Query, first: Outco
     """One reply of many pages, so that a range of any size costs one page of memory."""
     connection, count, comma = request.connection, 0, b""
     request.open_stream(JSON, limits.STALL_S)
-    connection.send(b'{"header":%s,"kvs":[' % orjson.dumps(shapes.header(service, first.revision)))
+    connection.send(b'{"header":%s,"kvs":[' % shapes.encode(shapes.header(service, first.revision)))
     pages = Pages(service, context_of(request), query.scan, first.revision)
     page: Scanned | None = result_of(first)
     while page:
         count += page.count
         if pairs := await in_slices(pairs_of(page.records)):
-            connection.send(comma + orjson.dumps(pairs)[1:-1])
+            connection.send(comma + shapes.encode(pairs)[1:-1])
             comma = b","
         while connection.is_open and connection.blocked:
             await connection.change
         if not connection.is_open:
             return
         page = await pages.after(page)
-    connection.send(b"]," + orjson.dumps(query.totals(count, count))[1:])
+    connection.send(b"]," + shapes.encode(query.totals(count, count))[1:])

@@ -9,7 +9,7 @@ from kvstore.api.operations import Scan
 from kvstore.frontends.etcd.errors import refusal
 from kvstore.frontends.etcd.gateway import forms, shapes
 from kvstore.frontends.etcd.gateway.forms import Form, flag, integer
-from kvstore.frontends.etcd.gateway.shapes import Json
+from kvstore.frontends.etcd.gateway.shapes import Json, Pair
 from kvstore.frontends.etcd.kv import span_of
 from kvstore.frontends.etcd.revisions import from_etcd, named_by
 from kvstore.state.keys import Record
@@ -77,8 +77,8 @@ class Query:
         return records
 
 
-def pairs_of(records: list[Record], with_values: bool = True) -> Steps[list[Json]]:
-    pairs: list[Json] = []
+def pairs_of(records: list[Record], with_values: bool = True) -> Steps[list[Pair]]:
+    pairs: list[Pair] = []
     for start in range(0, len(records), _CHUNK):
         pairs += [shapes.pair(record, with_values) for record in records[start : start + _CHUNK]]
         yield (len(pairs) - start) // 2

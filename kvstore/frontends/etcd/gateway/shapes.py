@@ -3,6 +3,9 @@
 from binascii import b2a_base64
 from typing import Any
 
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
 from kvstore.frontends.etcd.revisions import to_etcd
 from kvstore.frontends.responses import json_response
 from kvstore.net.http1.response import Response
@@ -10,6 +13,19 @@ from kvstore.service.service import Service
 from kvstore.state.keys import Record
 
 Json = dict[str, Any]
+
+encode = msgspec.json.Encoder().encode  # It writes bytes in base64.
+
+
+class Pair(Struct, gc=False):
+    """etcd's `KeyValue`."""
+
+    key: bytes
+    create_revision: str
+    mod_revision: str
+    version: str
+    value: bytes | UnsetType
+    lease: str | UnsetType
 
 
 def header(service: Service, revision: int | None = None) -> Json:
@@ -26,18 +42,15 @@ def respond(service: Service, reply: Json, revision: int | None = None) -> Respo
     return json_response({"header": header(service, revision)} | reply)
 
 
-def pair(record: Record, with_value: bool = True) -> Json:
-    shown = {
-        "key": base64(record.key),
-        "create_revision": str(to_etcd(record.created)),
-        "mod_revision": str(to_etcd(record.revision)),
-        "version": str(record.version),
-    }
-    if record.value and with_value:
-        shown["value"] = base64(record.value)
-    if record.lease:
-        shown["lease"] = str(record.lease)
-    return shown
+def pair(record: Record, with_value: bool = True) -> Pair:
+    return Pair(
+        record.key,
+        f"{to_etcd(record.created)}",
+        f"{to_etcd(record.revision)}",
+        f"{record.version}",
+        record.value if with_value and record.value else UNSET,
+        f"{record.lease}" if record.lease else UNSET,
+    )
 
 
 def base64(data: bytes) -> str:
