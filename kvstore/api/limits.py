@@ -2,8 +2,10 @@
 
 MIB = 1 << 20
 
-KEY_BYTES_MAX = 511  # LMDB's.
-APPEND_PREFIX_BYTES_MAX = KEY_BYTES_MAX - 22  # Leaves room for the generated suffix.
+KEY_BYTES_MAX = 4096  # Likewise the name of a lock or a session, and a key in a session.
+BOUND_BYTES_MAX = KEY_BYTES_MAX + 1  # Of a range's start or end, which may lie just after a key.
+APPEND_SUFFIX_BYTES = 22
+APPEND_PREFIX_BYTES_MAX = KEY_BYTES_MAX - APPEND_SUFFIX_BYTES
 VALUE_BYTES_MAX = 4 * MIB
 JSON_DEPTH_MAX = 128  # Far below where a parser's answer starts to depend on its caller's stack.
 BODY_BYTES_MAX = 16 * MIB
@@ -16,6 +18,7 @@ PAGE_ENTRIES_MAX = 10_000
 PAGE_BYTES_MAX = 4 * MIB  # A page ends with the entry that reaches this.
 READ_BYTES_MAX = 32 * MIB  # Of entries read by one request, as they would be in JSON.
 DELETED_KEYS_MAX = 1_000_000  # By one request. They are all in memory until the next flush.
+DELETED_KEYS_BYTES_MAX = 512 * MIB
 # What one request may touch, whether it returns it or skips it. Each is a few seconds' work.
 WORK_ROWS_MAX, WORK_BYTES_MAX = 2_000_000, 1024 * MIB
 
@@ -28,7 +31,6 @@ TRANSACTION_AGE_S, TRANSACTION_AGE_S_MAX = 60, 240  # Well within the time that 
 TRANSACTION_IDLE_S, TRANSACTION_BLOCKING_IDLE_S = 10, 2
 WRITER_WAIT_S = 2  # In all, for transactions whose tokens may not write what they have locked.
 
-SESSION_BYTES_MAX = 255
 SESSION_VERSIONS_MAX, SESSION_VERSIONS_BYTES_MAX = 100, 16 * MIB  # Concurrent ones, of one key.
 WRITE_ID_S = 600  # How far the time in a session write's id may be from the cluster's, either way.
 
@@ -45,7 +47,8 @@ TOKEN_NAME_CHARACTERS_MAX = 200
 GRANTS_MAX, GRANTS_BYTES_MAX = 200, 8192  # Of one token; and of all its prefixes.
 UNKNOWN_TOKENS_MAX = 2000  # Requests on one node that wait to learn whether their token is new.
 
-LINE_BYTES_MAX = 8190  # Of a request's path and query, and of each header.
+TARGET_BYTES_MAX = 40 * 1024  # A path and query. Two percent-encoded bounds and a cursor fit.
+HEADER_BYTES_MAX = 8190
 HEADERS_MAX, HEAD_BYTES_MAX = 128, 64 * 1024
 CONNECTIONS_MAX = 120_000  # To one node, if it may open that many files.
 REQUESTS_BYTES_MAX, REPLIES_BYTES_MAX = 64 * MIB, 128 * MIB  # Of all in progress on one node.

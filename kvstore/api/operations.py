@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from kvstore.api.limits import KEY_BYTES_MAX
 
-END = b"\xff" * (KEY_BYTES_MAX + 1)  # Sorts after every key.
+# The end of a range that has no end. It sorts after every key of every table, and is longer than
+# any bound that a request can give. `kvstore.api.range_ends` says how it is written.
+END = b"\xff" * (2 * KEY_BYTES_MAX)
 
 
 class ValueType(IntEnum):

@@ -2,7 +2,8 @@
 
 A proxy may decode a path, merge its slashes and resolve its dots, and so turn one name into
 another. A name that is open to that goes as base64url, under the route's name with `_base64`:
-`/v1/locks_base64/am9iLy8x` is the lock `job//1`.
+`/v1/locks_base64/am9iLy8x` is the lock `job//1`. So does a long name that would be much longer
+with percent escapes, since a proxy limits the length of a request line.
 """
 
 import re
@@ -10,6 +11,8 @@ from base64 import b64decode, urlsafe_b64encode
 from urllib.parse import quote
 
 from kvstore.api.errors import InvalidRequest, quoted
+
+ESCAPED_BYTES_MAX = 2048  # Up to this length, a readable URL matters more than a short one.
 
 # `re` compiles these at their first use, which most commands never reach.
 _BASE64_PATH = r"/v1/([a-z]+)_base64/(.*)"
@@ -24,7 +27,9 @@ def path_of(route: str, *names: bytes) -> str:
         raise InvalidRequest(f"a name or a key is empty, in a request to /v1/{route}")
     is_split = route == "sessions" and b"/" in names[0]  # The rest would pass for a key.
     if all(map(_survives, names)) and not is_split:
-        return f"/v1/{route}/" + "/".join(map(quote, names))
+        escaped = "/".join(map(quote, names))
+        if len(escaped) <= max(ESCAPED_BYTES_MAX, sum(map(len, names)) * 4 // 3):
+            return f"/v1/{route}/{escaped}"
     encoded = (urlsafe_b64encode(name).decode().rstrip("=") for name in names)
     return f"/v1/{route}_base64/" + "/".join(encoded)
 

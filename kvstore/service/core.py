@@ -13,6 +13,7 @@ from kvstore.api.errors import (
     BehindToken,
     DiskFull,
     KVError,
+    NeedsUpgrade,
     OutcomeUnknown,
     Overloaded,
     Unavailable,
@@ -21,11 +22,13 @@ from kvstore.api.operations import Action, Command, Put, may_grow
 from kvstore.node.node import Node
 from kvstore.service.context import RequestContext
 from kvstore.service.futures import Future, Semaphore, in_slices
+from kvstore.service.long_keys import SHORT_PREFIX_BYTES_MAX, has_long_key
 from kvstore.state import repeats
 from kvstore.state.access import AuthorizedCommand
 from kvstore.state.machine import Machine, encode_command
 from kvstore.state.results import Outcome, Receipt
 from kvstore.state.steps import Steps
+from kvstore_cluster import levels
 from kvstore_cluster.waiting import Failure, Waiter
 
 T = TypeVar("T")
@@ -87,6 +90,8 @@ class Core:
         if self.node.full_nodes:
             self.check_disk_space(action)
         payload = encode_command(command)
+        if len(payload) > SHORT_PREFIX_BYTES_MAX:
+            self.check_long_keys(command)
         if caller.id:
             payload = encode_command(AuthorizedCommand(caller.id, Raw(payload), leases))
         applied: Future[Outcome | Failure] = Future()
@@ -159,6 +164,28 @@ class Core:
     def check_disk_space(self, action: Action) -> None:
         if (full := self.node.full_nodes) and may_grow(action):
             raise DiskFull(f"the disks of nodes {full} are nearly full; deletes work")
+
+    def check_long_keys(self, request: object) -> None:
+        """Refuse to send other nodes a key that some member's release cannot hold."""
+        if self._member.level < levels.NEWEST and has_long_key(request):
+            self.require_level("a key or name of this length")
+
+    def require_level(self, what: str) -> None:
+        """Refuse a feature of this release until the whole cluster has it."""
+        member = self._member
+        if member.level >= levels.NEWEST:
+            return
+        reasons = []
+        for node in member.detector.below_level(levels.NEWEST):
+            heartbeat = member.detector.in_touch().get(node)
+            state = (
+                f"runs {heartbeat.node_info.version or 'an older one'}"
+                if heartbeat
+                else "is unreachable"
+            )
+            reasons.append(f"node {node} {state}")
+        reason = ", and ".join(reasons) or "this node has not heard yet that they all do"
+        raise NeedsUpgrade(f"{what} needs every member to run this release, but {reason}")
 
     def start(
         self, call: Callable[[T, float, Waiter], None], argument: T, deadline_ms: float

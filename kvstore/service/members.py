@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from kvstore.api.errors import (
     InvalidRequest,
-    NeedsUpgrade,
     OutcomeUnknown,
     Unavailable,
     WouldLoseMajority,
@@ -13,7 +12,6 @@ from kvstore.node.status import LogStatus, MemberStatus, Status, Time, describe,
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core, error_for
 from kvstore.service.futures import pause
-from kvstore_cluster import levels
 from kvstore_cluster.membership import reconfiguration
 from kvstore_cluster.membership.reconfiguration import Add, Remove
 from kvstore_cluster.records import Membership
@@ -76,23 +74,6 @@ class MemberService:
     def require_membership(self) -> None:
         if not self._core.cluster:
             raise Unavailable("this node has not joined a cluster yet")
-
-    def require_level(self, what: str) -> None:
-        """Refuse a feature of this release until the whole cluster has it."""
-        member = self._member
-        if member.level >= levels.NEWEST:
-            return
-        reasons = []
-        for node in member.detector.below_level(levels.NEWEST):
-            heartbeat = member.detector.in_touch().get(node)
-            state = (
-                f"runs {heartbeat.node_info.version or 'an older one'}"
-                if heartbeat
-                else "is unreachable"
-            )
-            reasons.append(f"node {node} {state}")
-        reason = ", and ".join(reasons) or "this node has not heard yet that they all do"
-        raise NeedsUpgrade(f"{what} needs every member to run this release, but {reason}")
 
     async def _change(self, context: RequestContext, change: Add | Remove) -> Membership:
         """Ask the primary for a change. Addresses that its answer lacks are filled in here."""

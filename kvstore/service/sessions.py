@@ -58,7 +58,8 @@ class SessionService:
     async def write(self, context: RequestContext, write: Write, seen: Vector) -> Written:
         self._check(context, write.place, writes=True)
         if write.id and not self._store.takes_ids:
-            self._members.require_level("KV-Write-Id")
+            self._core.require_level("KV-Write-Id")
+        self._core.check_long_keys(write)
         needed = join(seen, write.context) if write.context else seen
         if (needed or write.id) and not self._store.has(needed):
             await self._reach(context, needed)

@@ -81,6 +81,7 @@ class TransactionService:
         return replace(step, leases=leases) if leases else step
 
     async def _relay(self, context: RequestContext, call: calls.TransactionCall) -> Outcome:
+        self._core.check_long_keys(call)
         start, payload = self._core.start, calls.encode(call)
         answer = await start(self._primary_calls.call, payload, context.deadline_ms)
         if answer is Failure.UNKNOWN:

@@ -95,15 +95,16 @@ _decode_writes = msgspec.msgpack.Decoder(Writes).decode
 
 
 def place_of(session: bytes, key: bytes = b"") -> bytes:
-    return bytes([len(session)]) + session + key
+    """The name's length takes one byte. If it does not fit, it takes a zero byte and two more."""
+    return len(session).to_bytes(1 if len(session) < 256 else 3) + session + key
 
 
 def session_of(place: bytes) -> bytes:
-    return place[1 : 1 + place[0]]
+    return place[1 : 1 + place[0]] if place[0] else place[3 : 3 + int.from_bytes(place[:3])]
 
 
 def key_of(place: bytes) -> bytes:
-    return place[1 + place[0] :]
+    return place[1 + place[0] :] if place[0] else place[3 + int.from_bytes(place[:3]) :]
 
 
 def id_of(write: Write, time_ms: int, nonce: str) -> bytes:
@@ -236,4 +237,4 @@ class SessionState:
                 self.expiries.add(version.expires_ms, xxh3_64_intdigest(place), place)
         if old or kept:
             self._rows.rows[place] = row = encode_versions(kept) if kept else b""
-            self.fresh_bytes += len(row)
+            self.fresh_bytes += len(place) + len(row)

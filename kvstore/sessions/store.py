@@ -90,7 +90,7 @@ class SessionStore:
                 if len(winners) >= limit or size >= limits.PAGE_BYTES_MAX:
                     return winners, True
                 winners.append(Winner(key_of(place), live[0], conflicts=len(live) - 1))
-                size += len(live[0].value)
+                size += len(place) + len(live[0].value)
             yield 2
         return winners, False
 

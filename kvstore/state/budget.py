@@ -23,7 +23,7 @@ _SHORT_ESCAPES = b'"\\\b\f\n\r\t'
 class Budget:
     __slots__ = (
         *("_reported_bytes", "_rows_max", "_bytes_max"),
-        *("bytes", "deleted", "examined", "read_bytes", "rows"),
+        *("bytes", "deleted", "deleted_bytes", "examined", "read_bytes", "rows"),
     )
 
     def __init__(self, limited: bool = True) -> None:
@@ -42,7 +42,7 @@ class Budget:
     def restart(self) -> None:
         """Begin another request."""
         self.rows = self.bytes = 0  # All that was touched, whether returned or skipped.
-        self.deleted = 0
+        self.deleted = self.deleted_bytes = 0
         self.read_bytes = 0  # Of the entries that were read, by `reply_size`.
         self.examined = 0  # Only for `start_scan`.
         self._reported_bytes = 0
@@ -78,11 +78,15 @@ class Budget:
         if self.read_bytes > limits.READ_BYTES_MAX:
             raise TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
 
-    def delete(self) -> None:
+    def delete(self, key: bytes) -> None:
         self.deleted += 1
+        self.deleted_bytes += len(key)
         if self.deleted > limits.DELETED_KEYS_MAX:
             most = limits.DELETED_KEYS_MAX
             raise TooLarge(f"the request deletes more than {most:,} keys; split the range")
+        if self.deleted_bytes > limits.DELETED_KEYS_BYTES_MAX:
+            most = limits.DELETED_KEYS_BYTES_MAX
+            raise TooLarge(f"the request deletes more than {most:,} bytes of keys; split the range")
 
     def start_scan(self) -> None:
         """The first feature level's bound on work, under which its entries are still replayed.

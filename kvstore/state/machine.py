@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from kvstore.api import range_ends
 from kvstore.api.errors import KVError
 from kvstore.api.operations import (
     Batch,
@@ -51,11 +52,12 @@ class Trim(Struct, array_like=True, tag=2, tag_field="op"):
     history_bytes_max: int
 
 
-encode_command = msgspec.msgpack.Encoder().encode
+encode_command = range_ends.encode
 _Payload = Command | Commit | Trim | lease_commands.Expire
 _decode = msgspec.msgpack.Decoder(_Payload | AuthorizedCommand).decode
 _Administration = CreateToken | RevokeToken | SeedToken | Compact
 _ON_KEYS = {*get_args(Operation), Batch, Joined}
+_WRITTEN_END_BYTES = len(range_ends.WRITTEN_END)
 _ANONYMOUS = AuthorizedCommand(0, Raw())
 _NEED_NO_TOKEN = SeedToken, Withdraw  # A node sends them for itself.
 
@@ -65,7 +67,7 @@ def decode_command(payload: bytes) -> _Payload:
     unsigned: _Payload = (
         _decode(command.command) if isinstance(command, AuthorizedCommand) else command
     )
-    return unsigned
+    return range_ends.restored(unsigned, payload)
 
 
 def replace_command(payload: bytes, command: Command) -> bytes:
@@ -133,6 +135,8 @@ class Machine(State):
             if type(command) is AuthorizedCommand:
                 authorized, payload = command, command.command
                 command = _decode(payload)
+            if len(payload) > _WRITTEN_END_BYTES:
+                command = range_ends.restored(command, payload)
             budget.restart()
             token, outcome = authorized.token, None
             if type(command) is not Command:

@@ -53,7 +53,7 @@ def delete_range(view: View, keys: Range) -> Steps[Deleted]:
     is_first_write, deleted_before = not view.staged_count, view.budget.deleted
 
     def visit(key: bytes, found: Version) -> bool:
-        view.budget.delete()
+        view.budget.delete(key)
         if is_first_write:
             view.delete(key, found)
         else:

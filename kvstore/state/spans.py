@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from sortedcontainers import SortedList
 
-from kvstore.api.operations import Range
+from kvstore.api.operations import END, Range
 from kvstore.state import range_tree
 
 Span = bytes | Range
@@ -19,6 +19,13 @@ def as_range(span: Span) -> Range:
 
 def first_key(span: Span) -> bytes:
     return span.start if isinstance(span, Range) else span
+
+
+def weight(span: Span) -> int:
+    """What it counts toward a limit on spans in memory: 1, and 1 more for each KiB of its keys."""
+    if isinstance(span, bytes):
+        return 1 + len(span) // 1024
+    return 1 + (len(span.start) + (0 if span.end == END else len(span.end))) // 1024
 
 
 def contains(span: Span, key: bytes) -> bool:

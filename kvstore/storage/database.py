@@ -5,12 +5,18 @@ them is stored too. The first catches a changed row when it is read. The second 
 stale one, when the whole file is audited or sent to another node. A changed key could make a row
 seem absent, so a search that finds none checks the rows on either side of where it ended.
 
+Keys that are too long for LMDB are in a companion table (see `long_keys`), whose rows are checked
+like any others. Callers see only tables of whole keys.
+
 One child process writes (see `writer`); the node opens the same file read-only.
 """
 
+import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import filterfalse
+from contextlib import suppress
+from functools import partial
+from itertools import filterfalse, islice
 from operator import add, itemgetter
 from pathlib import Path
 from typing import Any
@@ -19,9 +25,9 @@ import lmdb
 import msgspec
 from xxhash import xxh3_64_digest
 
-from kvstore.api.limits import KEY_BYTES_MAX
 from kvstore.api.operations import END, Range
 from kvstore.storage.errors import Damaged
+from kvstore.storage.long_keys import COMPANION, LMDB_KEY_BYTES_MAX, Trie
 from kvstore.storage.tables import Rows
 
 TABLES = (
@@ -29,7 +35,9 @@ TABLES = (
     *("leases", "lease_deadlines", "locks", "lock_claims", "lease_locks", "lock_waits"),
     "sessions",  # In the sessions' own database, with its own `meta` and `expiries`.
 )
-Totals = dict[str, int]  # By table: the sum of its rows' checksums.
+# By table: the sum of its rows' checksums. The companion is left out while its sum is 0, because
+# release 0.2.0 compares these whole, and opens every table that they name.
+Totals = dict[str, int]
 
 _TOTALS = b"totals"  # The name of a table, and of its only row.
 _SUM_MASK = (1 << 64) - 1
@@ -62,6 +70,8 @@ class Database:
         )
         names = (*TABLES, _TOTALS.decode())
         self._tables = {name: self._env.open_db(name.encode(), create=writable) for name in names}
+        with suppress(lmdb.NotFoundError):  # A file of format 1 lacks it until a writer opens it.
+            self._tables[COMPANION] = self._env.open_db(COMPANION.encode(), create=writable)
 
     def snapshot(self) -> "LmdbSnapshot":
         """Pages are not reused while this is open, so close it once there is a newer one."""
@@ -83,6 +93,7 @@ class LmdbSnapshot:
         self._txn = txn
         self._tables = tables
         self._large_verified: set[tuple[str, bytes]] = set()  # So each is hashed only once.
+        self._has_long_keys: dict[str, bool] = {}  # By table, once it has been asked.
 
     def getter(self, table: str) -> Callable[[bytes], bytes | None]:
         """A function that looks a key up. It remembers the last gap in which it found no row."""
@@ -92,6 +103,8 @@ class LmdbSnapshot:
 
         def get(key: bytes) -> bytes | None:
             nonlocal below, above
+            if len(key) > LMDB_KEY_BYTES_MAX:
+                return self._get_long(table, key)
             if below < key < above:
                 return None
             if (stored := get_stored(key, None, rows)) is not None:
@@ -104,35 +117,30 @@ class LmdbSnapshot:
         return get
 
     def scan(self, table: str, keys: Range, reverse: bool, limit: int) -> Rows:
-        rows: Rows = {}
-        start, end = keys.start, keys.end
-        for key, stored in self._seek(table, end if reverse else start, reverse):
-            if start <= key < end:
-                rows[key] = _verified(key, stored)
-                if len(rows) == limit:
-                    break
-                continue
-            _verified(key, stored)  # A damaged key could be why it seems outside the range.
-            is_past_the_range = key < start if reverse else key >= end
-            if is_past_the_range:
-                break
-        return rows
+        rows = self._scan_short(table, keys, reverse, limit)
+        if not self._holds_long_keys(table):
+            return rows
+        if len(rows) == limit:  # No long key after the last of these is wanted.
+            last = next(reversed(rows))
+            keys = Range(last, keys.end) if reverse else Range(keys.start, last)
+        long_rows = self.trie(table).items(keys, reverse)
+        return dict(islice(heapq.merge(rows.items(), long_rows, reverse=reverse), limit))
+
+    def trie(self, table: str) -> Trie:
+        return Trie(table, self._read_companion)
 
     def chunks(self) -> Iterator[tuple[str, Rows]]:
         """Every row, checked, a little at a time."""
         totals = self.totals()
+        if COMPANION in totals:  # A walk of the tries would not notice that a row is lost.
+            for _ in _in_chunks(self._checked_rows(COMPANION, totals[COMPANION])):
+                yield TABLES[0], {}  # So that the caller can pause.
         for table in TABLES:
-            rows: Rows = {}
-            size = total = 0
-            for key, stored in self._txn.cursor(self._tables[table]):
-                rows[key] = _verified(key, stored)
-                size += len(stored)
-                total += int.from_bytes(stored[:8])
-                if size >= _CHUNK_BYTES or len(rows) >= _CHUNK_ROWS:
-                    yield table, rows
-                    rows, size = {}, 0
-            _check_total(table, total, totals[table])
-            yield table, rows
+            rows = self._checked_rows(table, totals[table])
+            if self._holds_long_keys(table):
+                rows = heapq.merge(rows, self.trie(table).items(Range(b"", END), False))
+            for chunk in _in_chunks(rows):
+                yield table, chunk
 
     def totals(self) -> Totals:
         row = self.getter(_TOTALS.decode())(_TOTALS)
@@ -140,7 +148,8 @@ class LmdbSnapshot:
 
     def audit(self) -> None:
         """Check every row and every table's total. Raises `Damaged`."""
-        for table, expected in self.totals().items():
+        absent = {COMPANION: 0} if COMPANION in self._tables else {}
+        for table, expected in (absent | self.totals()).items():
             total, rows = 0, self._tables[table]
             for key, stored in self._txn.cursor(rows):
                 _verified(key, stored)
@@ -156,10 +165,53 @@ class LmdbSnapshot:
         if txn is not None:
             txn.abort()
 
+    def _scan_short(self, table: str, keys: Range, reverse: bool, limit: int) -> Rows:
+        rows: Rows = {}
+        start, end = keys.start, keys.end
+        for key, stored in self._seek(table, end if reverse else start, reverse):
+            if start <= key < end:
+                rows[key] = _verified(key, stored)
+                if len(rows) == limit:
+                    break
+                continue
+            _verified(key, stored)  # A damaged key could be why it seems outside the range.
+            is_past_the_range = key < start if reverse else key >= end
+            if is_past_the_range:
+                break
+        return rows
+
+    def _holds_long_keys(self, table: str) -> bool:
+        if (holds := self._has_long_keys.get(table)) is None:
+            holds = COMPANION in self.totals() and not self.trie(table).is_empty()
+            self._has_long_keys[table] = holds
+        return holds
+
+    def _get_long(self, table: str, key: bytes) -> bytes | None:
+        if not self._holds_long_keys(table):
+            return None
+        return self.getter(COMPANION)(self.trie(table).leaf_of(key))
+
+    def _read_companion(self, keys: Range, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
+        """Like `_scan_short`, but it reads each row only when that is asked for."""
+        for key, stored in self._seek(COMPANION, keys.end if reverse else keys.start, reverse):
+            row = _verified(key, stored)
+            if keys.start <= key < keys.end:
+                yield key, row
+            elif key < keys.start if reverse else key >= keys.end:
+                return
+
+    def _checked_rows(self, table: str, expected: int) -> Iterator[tuple[bytes, bytes]]:
+        """Every row of one LMDB table. After the last, it checks their total."""
+        total = 0
+        for key, stored in self._txn.cursor(self._tables[table]):
+            yield key, _verified(key, stored)
+            total += int.from_bytes(stored[:8])
+        _check_total(table, total, expected)
+
     def _seek(self, table: str, bound: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         """Rows from `bound` on, give or take one: LMDB cannot seek to a key that is too long."""
         cursor = self._txn.cursor(self._tables[table])
-        bound = bound[:KEY_BYTES_MAX]
+        bound = bound[:LMDB_KEY_BYTES_MAX]
         # Check the search with another new cursor. A used one may take a different path.
         self._around(table, self._txn.cursor(self._tables[table]), bound)
         rows: Iterator[tuple[bytes, bytes]] = iter(())
@@ -186,6 +238,19 @@ class LmdbSnapshot:
         return key
 
 
+def _in_chunks(items: Iterator[tuple[bytes, bytes]]) -> Iterator[Rows]:
+    """The last chunk may be empty."""
+    rows: Rows = {}
+    size = 0
+    for key, row in items:
+        rows[key] = row
+        size += len(key) + len(row)
+        if size >= _CHUNK_BYTES or len(rows) >= _CHUNK_ROWS:
+            yield rows
+            rows, size = {}, 0
+    yield rows
+
+
 def _misplaced(table: str) -> Damaged:
     return Damaged(f"the state is damaged: table {table} has a misplaced row")
 
@@ -204,10 +269,16 @@ class Update:
         self._totals = LmdbSnapshot(txn, tables).totals()
 
     def write(self, table: str, rows: Rows) -> None:
-        """Store the rows, and delete the keys whose row is empty.
+        """Store the rows, and delete the keys whose row is empty."""
+        if max(map(len, rows), default=0) > LMDB_KEY_BYTES_MAX:
+            long_rows = {key: row for key, row in rows.items() if len(key) > LMDB_KEY_BYTES_MAX}
+            rows = {key: row for key, row in rows.items() if key not in long_rows}
+            trie = LmdbSnapshot(self._txn, self._tables).trie(table)
+            trie.write(long_rows, partial(self._write_short, COMPANION))
+        self._write_short(table, rows)
 
-        This runs for every row on every node, so the loops are `map`s, which run in C.
-        """
+    def _write_short(self, table: str, rows: Rows) -> None:
+        """This runs for every row on every node, so the loops are `map`s, which run in C."""
         cursor = self._txn.cursor(self._tables[table])
         keys = sorted(filter(rows.get, rows))
         deleted_keys = sorted(filterfalse(rows.get, rows))
@@ -224,12 +295,14 @@ class Update:
 
         old_checksums = map(_checksum_of, filter(None, old_rows))
         change = sum(map(int.from_bytes, checksums)) - sum(map(int.from_bytes, old_checksums))
-        self._totals[table] = (self._totals[table] + change) & _SUM_MASK
+        self._totals[table] = (self._totals.get(table, 0) + change) & _SUM_MASK
 
     def abort(self) -> None:
         self._txn.abort()
 
     def commit(self) -> Totals:
+        if self._totals.get(COMPANION) == 0:
+            del self._totals[COMPANION]
         row = _with_checksum(_TOTALS, msgspec.msgpack.encode(self._totals))
         self._txn.put(_TOTALS, row, db=self._tables[_TOTALS.decode()])
         self._txn.commit()

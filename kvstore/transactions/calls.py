@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from kvstore.api import range_ends
 from kvstore.api.errors import Forbidden, InvalidRequest, quoted
 from kvstore.api.operations import Range, Txn
 from kvstore.state.packing import Packed
@@ -84,6 +85,11 @@ def check_owner(call: Continue | Abort, token: int) -> None:
         raise Forbidden("the transaction belongs to another token")
 
 
-encode = msgspec.msgpack.Encoder().encode
-decode_call = msgspec.msgpack.Decoder(TransactionCall).decode
+encode = range_ends.encode
 decode_reply = msgspec.msgpack.Decoder(Packed).decode
+_decode_call = msgspec.msgpack.Decoder(TransactionCall).decode
+
+
+def decode_call(payload: bytes) -> TransactionCall:
+    call: TransactionCall = range_ends.restored(_decode_call(payload), payload)
+    return call

@@ -9,12 +9,12 @@ from itertools import chain
 
 from kvstore.api.errors import Conflict, quoted
 from kvstore.api.operations import Range
-from kvstore.state.spans import Span, SpanIndex, first_key
+from kvstore.state.spans import Span, SpanIndex, first_key, weight
 from kvstore.transactions.footprint import Footprint, merged
 from kvstore.transactions.locks import Owner
 from kvstore_cluster.clocks import hybrid
 
-STAMPS_MAX = 200_000  # Beyond this the oldest transaction that needs them is aborted.
+STAMPS_MAX = 200_000  # By `weight`. Beyond it the oldest transaction that needs them aborts.
 
 
 class _Latest:
@@ -23,6 +23,7 @@ class _Latest:
     def __init__(self, verb: str) -> None:
         self.verb = verb
         self.owners: dict[Span, Owner] = {}
+        self.size = 0
         self._keys: SpanIndex[Span] = SpanIndex()
         self._ranges: SpanIndex[Range] = SpanIndex()
 
@@ -31,6 +32,7 @@ class _Latest:
             if isinstance(span, Range):
                 self._note_range(owner, span)
             elif (latest := self.owners.get(span)) is None or latest.timestamp < owner.timestamp:
+                self.size += weight(span) if latest is None else 0
                 self.owners[span] = owner
                 self._keys.add(span, span)
 
@@ -66,9 +68,11 @@ class _Latest:
         if start < end:
             self.owners[keys := Range(start, end)] = owner
             self._ranges.add(keys, keys)
+            self.size += weight(keys)
 
     def _forget(self, span: Span) -> None:
         del self.owners[span]
+        self.size -= weight(span)
         if isinstance(span, Range):
             self._ranges.remove(span, span)
         else:
@@ -120,7 +124,7 @@ class TimestampCache:
 
     @property
     def _size(self) -> int:
-        return len(self._readers.owners) + len(self._writers.owners)
+        return self._readers.size + self._writers.size
 
     def _forget_all(self) -> None:
         self._readers, self._writers = _Latest("has read"), _Latest("has written")

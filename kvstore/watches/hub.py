@@ -13,6 +13,7 @@ from itertools import islice
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError, Overloaded, Unavailable
 from kvstore.state import history
+from kvstore.state.spans import weight
 from kvstore.state.state import State
 from kvstore.state.steps import SLICE, Steps
 from kvstore.watches.history_index import HistoryIndex
@@ -44,6 +45,7 @@ class Hub:
     def __init__(self, state: Callable[[], State]) -> None:
         self._state = state
         self.watchers: dict[Watcher, None] = {}
+        self._weight = 0  # Of all that they watch.
         self._groups: dict[Subject, _Group] = {}
         self._spans: WatchedSpans[_Group] = WatchedSpans()
         self._history = HistoryIndex()
@@ -57,7 +59,7 @@ class Hub:
 
     def add(self, watcher: Watcher, now_ms: float) -> None:
         """Start a watch after its `revision`, which this node must have reached."""
-        if len(self.watchers) >= limits.WATCHERS_MAX:
+        if self._weight + (its_weight := weight(watcher.subject.span)) > limits.WATCHERS_MAX:
             raise Overloaded("this node has too many watchers")
         keys = self._state().keys
         keys.check_readable(watcher.revision)
@@ -66,6 +68,7 @@ class Hub:
             self._progress.clear()
             self._skip_to_present()
         self.watchers[watcher] = None
+        self._weight += its_weight
         self._progress.append((now_ms + PROGRESS_MS, watcher))
         self._fall_behind(watcher)
 
@@ -74,7 +77,9 @@ class Hub:
         self._wake(watcher)
 
     def remove(self, watcher: Watcher) -> None:
-        self.watchers.pop(watcher, None)
+        if watcher in self.watchers:
+            del self.watchers[watcher]
+            self._weight -= weight(watcher.subject.span)
         self._behind.pop(watcher, None)
         self._ready.pop(watcher, None)
         self._leave_group(watcher)

@@ -33,7 +33,7 @@ def test_a_cursor_is_good_only_in_its_own_cluster():
 
 
 @pytest.mark.parametrize(
-    ("revision", "keys"), [(2**63, (b"a", b"b")), (1, (b"b", b"a")), (1, (b"a" * 513, b"b"))]
+    ("revision", "keys"), [(2**63, (b"a", b"b")), (1, (b"b", b"a")), (1, (b"a" * 4098, b"b"))]
 )
 def test_a_cursor_is_held_to_the_limits_of_a_list(revision, keys):
     text = positions.write_cursor(positions.Cursor(5, revision, Range(*keys), False))

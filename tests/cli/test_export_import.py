@@ -74,7 +74,7 @@ def test_an_edit_to_an_exported_value_wins_over_its_old_layout(kv, db, load):
 
 def test_a_failed_export_leaves_the_old_file(kv, db, tmp_path):
     (file := tmp_path / "old").write_text("old")
-    kv("export", "--prefix", "p" * 600, str(file), exits=2)
+    kv("export", "--prefix", "p" * 5000, str(file), exits=2)
     assert list(tmp_path.iterdir()) == [file] and file.read_text() == "old"
     assert "cannot write" in kv("export", str(tmp_path / "no" / "folder"), exits=6)
 
@@ -103,7 +103,7 @@ def test_each_format_reads_the_same_clean_or_from_windows(db, load, data):
 GOOD = pairs(a=1) + b"\n"
 ITEM = {"key": "YQ==", "value": "MQ=="}
 FAULTS = {
-    "line 3: the key is 512 bytes": GOOD + lines({"key": "é" * 256, "value": 1}),
+    "line 3: the key is 4,098 bytes": GOOD + lines({"key": "é" * 2049, "value": 1}),
     "line 4: 'a' is repeated from line 1": GOOD + pairs(b=1, a=1),
     "line 3: 'b' has a lease": GOOD + lines({"key": "b", "value": 1, "lease": "7"}),
     "line 3: give exactly one of value": GOOD + lines({"key": "b"}),

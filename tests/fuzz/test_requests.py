@@ -81,11 +81,11 @@ VALID = [
 NUMBERS = ["0", "-1", "-0.0", "1e-320", "1e308", "1e999", "NaN", "Infinity", "9" * 18, "9" * 5000]
 NUMBERS += [str(n) for n in (2**31, 2**63 - 1, 2**63, -(2**63), 2**64, limits.TTL_S_MAX)]
 JSON = [*NUMBERS, "null", "true", "[]", "{}", '""', '"\\ud800"', '"\\u0000"', '"\udcff"', '"²"']
-JSON += [json.dumps("k" * 511), json.dumps("é" * 600), json.dumps("/" * 684), '"/w=="']
+JSON += [json.dumps("k" * 4096), json.dumps("é" * 2049), json.dumps("/" * 684), '"/w=="']
 JSON += ["[" * n + "]" * n for n in (128, 129, 900, 20_000)]
 JSON += ['[{"op":"txn","then":' * n + "[]" + "}]" * n for n in (15, 17, 400)]
 ESCAPED = [*NUMBERS, "", "null", "inf", "%", "%zz", "%00", "%FF", "%ED%A0%80", "%C2%B2", "%0D%0A"]
-ESCAPED += ["..", "%2F", "a/", "+", "%FF" * 511, "%FF" * 512, "k" * 7000, "a&a=a", "WILD"]
+ESCAPED += ["..", "%2F", "a/", "+", "%FF" * 4096, "%FF" * 4097, "k" * 7000, "a&a=a", "WILD"]
 ESCAPED += ["CLUSTER." + "9" * 18, "CLUSTER-1-0000000000-1", "CLUSTER" + ("-" + "f" * 16) * 3]
 PARAMETERS = sorted({name for _, _, query, _ in VALID for name in query} | {"key_base64", "%FF"})
 HEADERS = ["KV-Token", "KV-Context", "Idempotency-Key", "If-Match", "If-None-Match", "Origin"]

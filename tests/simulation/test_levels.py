@@ -42,11 +42,11 @@ def test_a_new_feature_is_refused_with_the_name_of_the_old_member():
     sim, one, two, three = old_cluster()
     upgrade(one, three)
     with pytest.raises(NeedsUpgrade, match=r"but node 2 runs an older one$"):
-        one.service.members.require_level("this")
+        one.service.require_level("this")
     two.kill()
     sim.run_for(3000)
     with pytest.raises(NeedsUpgrade, match=r"but node 2 is unreachable$"):
-        one.service.members.require_level("this")
+        one.service.require_level("this")
     assert one.member.context.level == 1
 
 

@@ -1,6 +1,7 @@
 """Random commands, flushes, restarts, trims and paused reads, against a dict for each revision."""
 
 import json
+from base64 import b64decode
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +19,7 @@ from kvstore.state.steps import finish
 from tests.state.rig import EVERYTHING, LmdbDisk, MemoryDisk, Rig, read
 
 KEYS = [b"a", b"a\0", b"a/1", b"a/2", b"b", b"c", b"z" * 511]
+KEYS += [b"z" * 512, b"z" * 4096, b"\xff" * 512, b"\xff" * 4096]
 
 keys, small = st.sampled_from(KEYS), st.integers(0, 3)
 bounds = st.sampled_from([b"", *KEYS, b"a0", KEYS[-1] + b"\0", END])
@@ -59,6 +61,7 @@ class Model:
     def __init__(self):
         self.states = [{}]  # By revision: key -> (value, revision, created, version).
         self.changed = {}  # The revision at which each key was last written or deleted.
+        self.put_keys = []  # By the running command, even if it has deleted them again.
         self.floor = 0
 
     @property
@@ -66,7 +69,7 @@ class Model:
         return len(self.states) - 1
 
     def command(self, operation):
-        state = dict(self.states[-1])
+        state, self.put_keys = dict(self.states[-1]), []
         try:
             result = self.run(operation, state)
         except Refusal as refusal:
@@ -84,6 +87,7 @@ class Model:
             case ops.Put():
                 _, _, created, version = state.get(op.key, (0, 0, self.revision + 1, 0))
                 state[op.key] = op.value, self.revision + 1, created, version + 1
+                self.put_keys.append(op.key)
                 return {}
             case ops.Add():
                 if not (old := state.get(op.key, [b"0"])[0]).isdigit():
@@ -118,7 +122,7 @@ class Model:
             return len(within(condition.range, state)) <= condition.count_at_most
         self.at(since, state)
         changed = [key for key, revision in self.changed.items() if revision > since]
-        return not within(condition.range, changed + self.touched(state))
+        return not within(condition.range, changed + self.touched(state) + self.put_keys)
 
     def at(self, revision, present):
         if revision is None:
@@ -139,7 +143,8 @@ def as_in_model(found):
         return found["code"]
     if "version" in found:
         numbers = found["revision"], found["created"], found["version"]
-        return found["key"].encode(), str(found["value"]).encode(), *numbers
+        key = found["key"].encode() if "key" in found else b64decode(found["key_base64"])
+        return key, str(found["value"]).encode(), *numbers
     return found
 
 

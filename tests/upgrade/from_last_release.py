@@ -31,6 +31,9 @@ KEYED = [
         {"op": "append", "prefix": "q/", "value_base64": "/w=="}, {"op": "get", "key": "text"}
     ]}"""),
     ("POST", "/v1/batch", b'{"ops": [{"op": "add", "key": "text", "by": 1}, {"op": "x"}]}'),
+    ("DELETE", "/v1/kv?start=zzz&all=true", None),
+    ("POST", "/v1/txn", b"""{"then": [{"op": "add", "key": "n", "by": 1},
+        {"op": "list", "start": "sum", "count_only": true}]}"""),
     ("POST", "/v1/leases", b'{"ttl": 3600}'),
     ("POST", "/v1/locks/kept", b'{"ttl": 3600}'),
     ("POST", "/v1/locks/kept", b'{"ttl": 3600}'),
@@ -125,6 +128,8 @@ def test_until_the_level_rises_a_node_can_go_back(cluster, old, tmp_path):
     for node in 1, 2:
         restart(cluster, node, NEW)
     replies = send_keyed(cluster, 1, "mixed")
+    refusal = Http(cluster.url(1)).request("PUT", "/v1/kv/" + "k" * 512, b"1")
+    assert refusal.status == 503 and b"node 3 runs 0.2.0" in refusal.body
     cluster.client().session("cart").put("item", 1)
     assert run(NEW, "backup", tmp_path / "backup", "--url", cluster.url(1)).returncode == 0
     assert run(old, "verify", tmp_path / "backup").returncode == 0

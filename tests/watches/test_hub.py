@@ -67,6 +67,17 @@ def test_a_watcher_past_the_limit_is_refused_until_one_leaves(monkeypatch):
     assert extra in hub.watchers
 
 
+def test_a_watcher_of_a_long_key_counts_for_several(monkeypatch):
+    monkeypatch.setattr(limits, "WATCHERS_MAX", 9)
+    hub, _ = start(Rig(), 0, revision=0)
+    first, second = (Watcher(Subject(b"k" * 4096, Format.LINES), Sink(), 0) for _ in range(2))
+    hub.add(first, 0)
+    with pytest.raises(Overloaded):
+        hub.add(second, 0)
+    hub.remove(first)
+    hub.add(second, 0)
+
+
 def test_watchers_that_stall_in_the_initial_entries_keep_none_of_them():
     put(rig := Rig(), b"v" * MIB)
     hub, sinks = start(rig, 20, revision=1, owed_initial=True)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kvstore.api.errors import ForeignToken, InvalidRequest, Unavailable, quoted
-from kvstore.api.limits import INTEGER_MAX
+from kvstore.api.limits import BOUND_BYTES_MAX, INTEGER_MAX
 from kvstore.api.operations import END, Range
 
 # A cluster, a number, and a vector: `cluster.number.slot-count.slot-count`.
@@ -76,7 +76,7 @@ def narrow_context(text: str, key: bytes) -> str:
 
 
 def write_cursor(cursor: Cursor) -> str:
-    if cursor.remaining.end == END:  # Spares the cursor half a kilobyte.
+    if cursor.remaining.end == END:  # An empty end stands for none.
         cursor = replace(cursor, remaining=Range(cursor.remaining.start, b""))
     return urlsafe_b64encode(msgspec.msgpack.encode(cursor)).decode().rstrip("=")
 
@@ -84,8 +84,9 @@ def write_cursor(cursor: Cursor) -> str:
 def read_cursor(text: str, cluster: int) -> Cursor:
     try:
         cursor = msgspec.msgpack.decode(urlsafe_b64decode(text + "=="), type=Cursor)
-        keys = Range(cursor.remaining.start, cursor.remaining.end or END)
-        if keys.start > keys.end or max(len(keys.start), len(keys.end)) > len(END):
+        start, end = cursor.remaining.start, cursor.remaining.end
+        keys = Range(start, end or END)
+        if start > keys.end or max(len(start), len(end)) > BOUND_BYTES_MAX:
             raise ValueError
     except (ValueError, RecursionError):
         raise InvalidRequest(f"cursor {quoted(text)} is not one that a reply gave") from None

@@ -54,8 +54,8 @@ class Keys(Form, kw_only=True):
             return None
         if len(prefix or b"") > limits.KEY_BYTES_MAX:
             raise TooLarge(f"the prefix is longer than a key can be: {limits.KEY_BYTES_MAX} bytes")
-        if max(len(start or b""), len(end or b"")) > len(END):
-            raise TooLarge(f"start and end are at most {len(END)} bytes")
+        if max(len(start or b""), len(end or b"")) > limits.BOUND_BYTES_MAX:
+            raise TooLarge(f"start and end are at most {limits.BOUND_BYTES_MAX} bytes")
         if prefix is not None:
             if start is not None or end is not None:
                 raise InvalidRequest("give a prefix, or start and end, not both")

@@ -5,9 +5,11 @@ call alone, and a value that is changed afterwards is stored as it was.
 """
 
 import json
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from math import inf
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw
@@ -16,6 +18,7 @@ from kvstore.api import values
 from kvstore.api.errors import InvalidRequest, TooLarge
 from kvstore.api.limits import JSON_DEPTH_MAX
 from kvstore.api.operations import END, Range
+from kvstore.api.paths import ESCAPED_BYTES_MAX
 
 Key = str | bytes
 Json = dict[str, Any]
@@ -187,10 +190,17 @@ def conditions(
 
 def query(**fields: Any) -> Json:
     """The fields that are set, as a URL's query spells them."""
-    return {
+    spelled = {
         name: "true" if it is True else to_bytes(it) if isinstance(it, str) else it
         for name, it in options(**fields).items()
     }
+    for name in _KEY_FIELDS:  # A proxy limits the length of a request line.
+        if isinstance(key := spelled.get(name), bytes):
+            digits = b64encode(key)
+            if len(quote(key)) > max(ESCAPED_BYTES_MAX, len(quote(digits))):
+                del spelled[name]
+                spelled[f"{name}_base64"] = digits
+    return spelled
 
 
 def from_form(form: Mapping[str, Any]) -> Json:

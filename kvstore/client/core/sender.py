@@ -231,6 +231,8 @@ def _target(path: str, kind: Kind, wait_s: float) -> str:
 def _not_a_node(url: str, status: int) -> Exception:
     """For a reply such as a proxy's error page. Its 503 does not prove that nothing was applied."""
     reason = f"it answered {status}, but not as a node would"
+    if status == 414:
+        return errors.TooLarge(f"the names make a longer URL than the proxy at {url} allows")
     if 300 <= status < 500:
         return errors.NoSuchRoute(f"{url}: {reason}")
     return NoAnswer(url, TransportFailure.DROPPED, reason)

@@ -138,7 +138,7 @@ class WatchStream:
         query = self._subject | ({"initial": "true"} if self._awaits_initial else {})
         if self._received_revision is not None:
             query["after"] = self._received_revision
-        path = "/v1/watch?" + urlencode(query, quote_via=quote)
+        path = "/v1/watch?" + urlencode(query, safe="/", quote_via=quote)
         headers = {"KV-Token": f"{self._cluster}.0"} if self._cluster else {}
         self._stream = yield from sender.request(
             Kind.STREAM, "GET", path, None, lambda stream: stream, headers=headers

@@ -141,7 +141,7 @@ def _before_resend(calls: list[_PendingCall], problem: Exception, in_doubt: bool
 
 def _may_be_caused_by_size(problem: Exception) -> bool:
     if isinstance(problem, errors.KVError):
-        return "large" in problem.details
+        return "large" in problem.details or isinstance(problem, errors.NeedsUpgrade)  # A long key.
     return isinstance(problem, NoAnswer) and problem.sent
 
 

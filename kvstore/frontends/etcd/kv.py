@@ -22,8 +22,8 @@ def span_of(key: bytes, end: bytes) -> Span:
     """Bounds are cut to one byte more than a key can have, which changes no comparison."""
     if not end and len(key) <= limits.KEY_BYTES_MAX:
         return key
-    start = key[: len(END)]
-    return Range(start, END if end == b"\0" else max(start, end[: len(END)]))
+    start = key[: limits.BOUND_BYTES_MAX]
+    return Range(start, END if end == b"\0" else max(start, end[: limits.BOUND_BYTES_MAX]))
 
 
 def plain_put(key: bytes, value: bytes) -> ops.Put:

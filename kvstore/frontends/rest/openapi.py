@@ -105,8 +105,7 @@ def _parameter(name: str, place: str, schema: Json, required: bool = False) -> J
 
 def _in_path(path: str) -> Iterator[Json]:
     for name in re.findall(r"{(\w+)}", path):
-        most = limits.SESSION_BYTES_MAX if name == "session" else limits.KEY_BYTES_MAX
-        schema = {"type": "string", "minLength": 1, "maxLength": most}
+        schema = {"type": "string", "minLength": 1, "maxLength": limits.KEY_BYTES_MAX}
         yield _parameter(name, "path", schema, required=True)
 
 

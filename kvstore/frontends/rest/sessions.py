@@ -169,11 +169,8 @@ def _place(request: Request) -> bytes:
         session, key = unquote_to_bytes(session), unquote_to_bytes(key)
     if not session or (slash and not key):  # An empty key must not delete the whole session.
         raise InvalidRequest(f"the {'key' if session else 'name of the session'} is empty")
-    if len(session) > limits.SESSION_BYTES_MAX or len(session + key) >= limits.KEY_BYTES_MAX:
-        raise TooLarge(
-            f"a session's name is at most {limits.SESSION_BYTES_MAX} bytes, and "
-            f"{limits.KEY_BYTES_MAX - 1} with a key"
-        )
+    if len(session) > limits.KEY_BYTES_MAX or len(key) > limits.KEY_BYTES_MAX:
+        raise TooLarge(f"a session's name and key are each at most {limits.KEY_BYTES_MAX} bytes")
     return place_of(session, key)
 
 

@@ -177,7 +177,7 @@ class RequestParser:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if (
-            len(name) + len(value) > limits.LINE_BYTES_MAX
+            len(name) + len(value) > limits.HEADER_BYTES_MAX
             or len(self._fields) >= limits.HEADERS_MAX
         ):
             raise _head_too_large()
@@ -185,7 +185,7 @@ class RequestParser:
 
     def on_headers_complete(self) -> None:
         parser, target, fields = self._llhttp, self._target, self._fields
-        if len(target) > limits.LINE_BYTES_MAX:
+        if len(target) > limits.TARGET_BYTES_MAX:
             raise _head_too_large()
         if parser.should_upgrade():
             return
@@ -232,5 +232,6 @@ def _malformed(error: Exception) -> InvalidRequest:
 def _head_too_large() -> TooLarge:
     return TooLarge(
         f"a request may have {limits.HEADERS_MAX} headers and {limits.HEAD_BYTES_MAX:,} bytes of "
-        f"them; its path, and each header, may have {limits.LINE_BYTES_MAX:,}"
+        f"them; its path may have {limits.TARGET_BYTES_MAX:,}, and each header "
+        f"{limits.HEADER_BYTES_MAX:,}"
     )

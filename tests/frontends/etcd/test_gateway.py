@@ -122,7 +122,7 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [
-        ("kv/put", form(key="k" * 512), "the limit is 511"),
+        ("kv/put", form(key="k" * 4097), "the limit is 4096"),
         ("kv/put", {"key": "YQ"}, "key must be standard base64"),
         ("kv/range", {"key": "YQ==", "limit": 1.0}, "limit must be a 64-bit integer"),
         ("kv/range", b"[" * 5000, "not JSON"),
@@ -132,7 +132,7 @@ def nested(depth):
         ("kv/txn", {"success": [{}] * 200_000}, "at most 10,000 operations"),
         ("kv/txn", {"success": [{"request_put": form(key="a")}] * 2}, "duplicate key"),
         ("lease/grant", {"ID": -1}, "negative"),
-        ("lock/lock", form(name="n" * 500), "at most 494 bytes"),
+        ("lock/lock", form(name="n" * 4080), "at most 4079 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

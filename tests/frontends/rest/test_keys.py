@@ -67,11 +67,11 @@ def test_a_key_that_is_not_utf8_is_shown_in_base64(a, b, p):
     assert b.run({"op": "get", "key_base64": spelled}).ok["results"] == [{"entry": entry}]
 
 
-def test_a_key_is_1_to_511_bytes(a, b, p):
-    longest = p.encode().ljust(511, b"\xff")
+def test_a_key_is_1_to_4096_bytes(a, b, p):
+    longest = p.encode().ljust(4096, b"\xff")
     assert a.put(longest, "v").ok
     assert b.get(longest).body == b"v"
-    for key, error in ((longest + b"x", TOO_LARGE), ("é" * 256, TOO_LARGE), ("", INVALID)):
+    for key, error in ((longest + b"x", TOO_LARGE), ("é" * 2049, TOO_LARGE), ("", INVALID)):
         for reply in (a.put(key, "v"), a.get(key), a.delete(key), a.add(key, 1)):
             assert reply.error == error
 

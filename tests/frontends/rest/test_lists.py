@@ -68,7 +68,7 @@ def test_pages_are_capped_in_bytes(a, b, p):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_longest_keys_can_be_paged_through(a, b, p, reverse):
-    stem = p.encode().ljust(510, b"\xff")
+    stem = p.encode().ljust(4095, b"\xff")
     for name, last in zip("abc", b"\xfd\xfe\xff", strict=True):
         assert a.put(stem + bytes([last]), name).ok
     for keys in ({"prefix": stem}, {"start": stem, "end": stem + b"\xff\0"}):

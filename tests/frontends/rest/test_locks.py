@@ -123,7 +123,7 @@ def test_a_waiters_fence_guards_nothing(a, p, queue):
 
 
 def test_a_name_is_any_bytes_that_a_key_may_be(a, p):
-    name = p.encode().ljust(511, b"\xff")
+    name = p.encode().ljust(4096, b"\xff")
     assert a.put(p, "v", lock=name, fence=acquire(a, name).ok["fence"]).ok
     assert acquire(a, name + b"x").error == (413, "too_large")
     assert acquire(a, "").error == INVALID

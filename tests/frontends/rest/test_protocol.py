@@ -218,7 +218,7 @@ def test_a_write_whose_client_has_left_harms_nobody(a, p):
     "data",
     [
         b"\x16\x03\x01\x02\x00\x01\r\n\r\n",
-        head("GET", "/v1/kv/" + "k" * 9000),
+        head("GET", "/v1/kv/" + "k" * 41_000),
         head("GET", "/v1/kv/k", "X-Long: " + "x" * 9000),
         head("GET", "/v1/kv/€"),
         head("GET", "/v1/kv?prefix=€"),

@@ -148,12 +148,12 @@ def test_deleting_a_session_with_a_lists_context_spares_later_writes(here):
 
 
 def test_the_longest_names_work_and_longer_ones_are_refused(a):
-    session, key = Session(a, b"\xff" * 255), b"\xff" * 255
+    session, key = Session(a, b"\xff" * 4096), b"\xff" * 4096
     assert session.put(key, "v").ok and session.get(key).body == b"v"
     assert len(session.list().ok["entries"]) == 1
-    assert session.list(cursor="_" * 2000).ok["entries"] == []
+    assert session.list(cursor="_" * 8000).ok["entries"] == []
     assert session.clear().ok and session.get(key).error == MISSING
-    assert session.put(key + b"k", "v").error == Session(a, "s" * 256).list().error == TOO_LARGE
+    assert session.put(key + b"k", "v").error == Session(a, "s" * 4097).list().error == TOO_LARGE
 
 
 def test_one_token_serves_both_keyspaces(a, here, p):

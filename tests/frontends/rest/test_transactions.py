@@ -172,9 +172,9 @@ def test_appends_sort_in_the_order_they_were_made(a, b, c, p):
 
 
 def test_an_append_never_makes_a_key_that_is_too_long(a, p):
-    reply = a.run({"op": "append", "prefix": p.ljust(489, "x"), "value": 1}).ok
-    assert len(reply["results"][0]["key"]) == 511
-    assert a.run({"op": "append", "prefix": p.ljust(490, "x"), "value": 1}).error == TOO_LARGE
+    reply = a.run({"op": "append", "prefix": p.ljust(4074, "x"), "value": 1}).ok
+    assert len(reply["results"][0]["key"]) == 4096
+    assert a.run({"op": "append", "prefix": p.ljust(4075, "x"), "value": 1}).error == TOO_LARGE
 
 
 def test_a_request_holds_10000_operations(a, b, p):

@@ -18,7 +18,7 @@ _TALLY = b"tally"
 class Counts:
     def __init__(self, random):
         self._random = random
-        self._keys = [b"counted/%02d" % number for number in range(30)]
+        self._keys = [_key(number) for number in range(30)]
 
     async def step(self, client):
         random = self._random
@@ -43,6 +43,12 @@ class Counts:
             ops.List(Range(_ALL.start, middle), 1, count_only=True, revision=revision),
             ops.List(Range(middle, _ALL.end), 1, count_only=True, revision=revision),
         ]
+
+
+def _key(number):
+    """Short keys, and long ones that differ early or only at their very end."""
+    early, late = b"counted/%02d" % number, b"counted/15".ljust(4094, b"k") + b"%02d" % number
+    return {3: early.ljust(581, b"k"), 4: late}.get(number % 5, early)
 
 
 def _create(key):

@@ -23,9 +23,13 @@ export async function get(key) {
 /** Pages go by key and not by cursor, which would hold them all to the first one's snapshot. */
 export async function list(prefix, start, limit) {
   const range = start ? { start, end: endOfPrefix(prefix) } : { prefix };
-  const page = await json("v1/kv", { query: { ...range, limit } });
+  // In a body, because two long bounds would make a URL that a proxy refuses.
+  const bounds = Object.entries(range).filter(([, bound]) => bound);
+  const fields = bounds.map(([name, bound]) => [`${name}_base64`, toBase64(bound)]);
+  const listing = { op: "list", ...Object.fromEntries(fields), limit };
+  const [page] = (await transact({ then: [listing] })).results;
   const entries = page.entries.map(entryOf);
-  return { entries, next: page.cursor && Uint8Array.of(...entries.at(-1).key, 0) };
+  return { entries, next: page.more ? Uint8Array.of(...entries.at(-1).key, 0) : null };
 }
 
 export async function history(key, cursor, limit) {
