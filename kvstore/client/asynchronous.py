@@ -274,7 +274,8 @@ class AsyncClient(BaseClient):
     ) -> T:
         """As `Client.transact`, for an async function. Cancelled before its commit, it aborts."""
         begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)
-        result: T = await self._run(transactions.transact(self._sender, function, begin, deadline))
+        plan = transactions.transact(self._sender, self._hot_keys, function, begin, deadline)
+        result: T = await self._run(plan)
         return result
 
     @asynccontextmanager

@@ -263,10 +263,12 @@ class Client(BaseClient):
 
         After a conflict it is called again, for `deadline` seconds, so it should have no other
         effects. With no `mode` or `lock` the first run is optimistic, and later ones lock up front
-        what the last one touched. If it raises, nothing is written.
+        what the last one touched. So does the first, on keys that `function` has just lost a
+        conflict over. If it raises, nothing is written.
         """
         begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)
-        result: T = self._run(transactions.transact(self._sender, function, begin, deadline))
+        plan = transactions.transact(self._sender, self._hot_keys, function, begin, deadline)
+        result: T = self._run(plan)
         return result
 
     @contextmanager

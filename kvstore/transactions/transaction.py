@@ -98,7 +98,8 @@ class Transaction:
         self.id = id
         self.mode = mode
         self.token = token
-        self.owner = shared.admission.new_owner(str(id))
+        self._name = str(id)
+        self.owner = shared.admission.new_owner(self._name)
         self.sequenced = False  # Its commit is on its way through the log: nothing can abort it.
         self.large_outcome: Outcome | None = None  # Of its commit, if that is too large to store.
         self._shared = shared
@@ -117,7 +118,7 @@ class Transaction:
         self._workspace, self._has_workspace = Workspace(shared.state), True
         if begin.shared or begin.exclusive:
             yield from self._lock(wants_of(begin.shared, begin.exclusive))
-        return self._outcome(StepDone((yield from self._work(begin.step)), str(self.id)))
+        return self._outcome(StepDone((yield from self._work(begin.step)), self._name))
 
     def step(self, step: TransactionStep) -> Steps[Outcome]:
         if step.commit:
@@ -250,7 +251,7 @@ class Transaction:
         shared, workspace = self._shared, self._workspace
         if not self._takes_locks:
             yield from self._validate()  # Spares the log a commit that is sure to fail.
-        name, observed = str(self.owner.transaction), list(workspace.observed.items())
+        name, observed = self._name, list(workspace.observed.items())
         leases = sorted(self._leases.union(step.leases))
         commit = Commit(
             name, observed, workspace.writes, step.work, workspace.fences, self.token, leases

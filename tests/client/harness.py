@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
+from functools import wraps
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from inspect import isawaitable
 from typing import NamedTuple
@@ -63,6 +64,7 @@ class Awaited:
         return item
 
     def transact(self, function, *arguments, **options):
+        @wraps(function)
         async def on_a_thread(tx):
             return await asyncio.to_thread(function, Awaited(tx, self._loop))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from random import Random
@@ -10,6 +11,7 @@ from urllib.request import urlopen
 import pytest
 
 from kvstore import AsyncClient, Conflict, InvalidRequest, OutcomeUnknown
+from kvstore.client.core import hot_keys
 from tests.client.harness import deliver, lose_reply, lose_request, refuse
 
 MODES = [None, "optimistic", "2pl", "timestamp"]
@@ -92,6 +94,32 @@ def test_after_a_conflict_it_reads_again_with_everything_locked(db, proxied, pro
     begin, _commit = proxy.seen[runs[1] :]
     assert [lock["shared"] for lock in begin.json["lock"]] == [False, True]
     assert db.get("a") == 6
+
+
+def test_a_function_that_has_just_lost_over_a_key_locks_it_at_once(db, proxied, proxy, monkeypatch):
+    def add_rate(key, interfere=False):
+        runs = []
+
+        def function(tx):
+            runs.append(total := sum(tx.get_many([key, "rate"], 0)))
+            if interfere and len(runs) == 1:
+                db.add(key, 10)
+            tx.put(key, total)
+
+        before = len(proxy.seen)
+        proxied.transact(function)
+        begin = proxy.seen[before].json
+        return begin.get("mode"), [get.get("for_update") for get in begin["ops"]]
+
+    db.put("rate", 1)
+    assert add_rate("hot", interfere=True) == (None, [None, None])
+    assert add_rate("hot") == ("2pl", [True, False])
+    assert add_rate("cold") == (None, [None, None])
+    proxied.transact(lambda tx: tx.get("hot"))  # Another function, which only reads.
+    assert "mode" not in proxy.seen[-2].json
+    monkeypatch.setattr(hot_keys, "monotonic", lambda: time.monotonic() + 11)
+    assert add_rate("hot") == (None, [None, None])
+    assert db.get("hot") == 13
 
 
 def test_a_block_runs_once_and_transact_until_its_deadline(db):

@@ -1,5 +1,7 @@
 """Transactions, watches, leases, locks and sessions."""
 
+from dataclasses import replace
+
 from bench.compare.measures import throughput as rate
 from bench.compare.rows.row import Row, on
 from bench.compare.scenarios import leases, sessions, watches
@@ -15,7 +17,8 @@ from bench.compare.targets import AtLeast, AtMost, Both, NoTarget, Over, Under
 def _transfers(name: str, method: TransferMethod, accounts: int, ratio: float | None = None) -> Row:
     title, target = f"transfers/s, {accounts:,} accounts, {name}", AtLeast(ratio) if ratio else None
     measure = transfer_rate(method, accounts=accounts)
-    return Row(f"{name}-{accounts}", title, measure, target or NoTarget(), ours_only=not target)
+    row = Row(f"{name}-{accounts}", title, measure, target or NoTarget(), ours_only=not target)
+    return replace(row, length=2) if method is transact else row
 
 
 _BANK = Setup(keys=0)

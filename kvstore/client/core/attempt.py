@@ -6,7 +6,7 @@ After an error the attempt is over, even if the user's code catches it.
 """
 
 import builtins
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from time import monotonic
 from typing import Any
 
@@ -29,7 +29,10 @@ _STEP_S_MIN = 1  # Even past the deadline, each step gets this long.
 
 
 class Attempt:
-    """`begin` has the fields of the first request. `expected` is what an earlier run touched."""
+    """`begin` has the fields of the first request. `expected` is what an earlier run touched.
+
+    A key in `hot` is read for update, and if it is in the first read, the mode becomes 2pl.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class Attempt:
         begin: Json,
         deadline: float | None = None,
         expected: Footprint | None = None,
+        hot: Container[bytes] = (),
     ) -> None:
         self.touched = Footprint()
         self.failure: KVError | None = None
@@ -48,6 +52,7 @@ class Attempt:
         self._begin = begin | expected.begin_fields() if expected else begin
         self._prefetch = expected.worth_fetching() if expected else []
         self._exclusive = expected.locked_exclusively() if expected else set()
+        self._hot = hot
         self._takes_locks = _takes_locks(self._begin)
         self._id: str | None = None
         self._steps = 0
@@ -208,10 +213,14 @@ class Attempt:
         self._check_open()
         buffer, touched = self._write_buffer, self.touched
         found: dict[bytes, WireEntry | None] = {}
-        needs_lock, flush = for_update and self._takes_locks, False
+        if self._hot and self._id is None and any(key in self._hot for key in keys):
+            self._begin, self._takes_locks = self._begin | {"mode": "2pl"}, True
+        to_lock, flush = set(), False
         for key in keys:
-            touched.keys[key] = for_update or touched.keys.get(key, False)
-            if needs_lock and key not in self._exclusive:
+            is_claimed = for_update or key in self._hot
+            touched.keys[key] = is_claimed or touched.keys.get(key, False)
+            if is_claimed and self._takes_locks and key not in self._exclusive:
+                to_lock.add(key)
                 flush |= buffer.affects(key)
             elif key in buffer.values and not with_revisions:
                 found[key] = buffer.entry(key)
@@ -220,17 +229,18 @@ class Attempt:
             elif key in self._fetched:
                 found[key] = self._fetched[key]
         if wanted := [key for key in dict.fromkeys(keys) if key not in found]:
-            found = (yield from self._fetch(wanted, needs_lock, flush)) | found
+            found = (yield from self._fetch(wanted, to_lock, flush)) | found
         touched.note_reads(keys, found)
         return [found[key] for key in keys]
 
     def _fetch(
-        self, keys: builtins.list[bytes], for_update: bool, flush: bool
+        self, keys: builtins.list[bytes], to_lock: set[bytes], flush: bool
     ) -> Plan[dict[bytes, WireEntry | None]]:
         gets = [encoding.get(key) for key in keys]
-        if for_update:
-            gets = [get | {"for_update": True} for get in gets]
-            self._exclusive.update(keys)
+        if to_lock:
+            for key, get in zip(keys, gets, strict=True):
+                get["for_update"] = key in to_lock
+            self._exclusive |= to_lock
         if self._prefetch:  # The first fetch also gets the keys that an earlier run read.
             extra, self._prefetch = [key for key in self._prefetch if key not in keys], []
             keys, gets = keys + extra, gets + [encoding.get(key) for key in extra]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from kvstore.api.rest.positions import parse_position
 from kvstore.client.core.attempt import Attempt
 from kvstore.client.core.encoding import Key
+from kvstore.client.core.hot_keys import HotKeys
 from kvstore.client.core.members import Members
 from kvstore.client.core.operations import Operations
 from kvstore.client.core.sender import Sender
@@ -18,6 +19,7 @@ class BaseClient:
     ) -> None:
         self._sender = Sender(Members(urls, discover), timeout_s)
         self._plans = Operations(self._sender, batches)
+        self._hot_keys = HotKeys()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._sender.members.given})"

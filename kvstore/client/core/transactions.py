@@ -14,6 +14,7 @@ from kvstore.client.core.attempt import Attempt
 from kvstore.client.core.effects import Plan, RunUserFunction
 from kvstore.client.core.encoding import Json, Key
 from kvstore.client.core.footprint import Footprint
+from kvstore.client.core.hot_keys import HotKeys
 from kvstore.client.core.sender import Sender, pause
 
 Mode = Literal["optimistic", "2pl", "timestamp"]
@@ -32,14 +33,19 @@ def begin_fields(
 
 
 def transact(
-    sender: Sender, function: Callable[[Any], Any], begin: Json, deadline_s: float
+    sender: Sender,
+    hot_keys: HotKeys,
+    function: Callable[[Any], Any],
+    begin: Json,
+    deadline_s: float,
 ) -> Plan[Any]:
     deadline = monotonic() + deadline_s
     adapts = "mode" not in begin and "lock" not in begin  # A retry locks what the last run touched.
     expected: Footprint | None = None
     conflicts = 0
     while True:
-        attempt = Attempt(sender, begin, deadline, expected)
+        hot = hot_keys.of(function) if adapts else ()
+        attempt = Attempt(sender, begin, deadline, expected, hot)
         try:
             return (yield from _run(function, attempt))
         except Exception:
@@ -48,6 +54,7 @@ def transact(
                 raise
         if adapts:
             expected = attempt.touched.merged_with(expected)
+            hot_keys.note_conflict(function, expected.locked_exclusively())
         if conflicts or not adapts:  # The first retry that adapts waits for its locks instead.
             yield pause(conflicts, _PAUSE_S_MAX)
         conflicts += 1

@@ -84,6 +84,7 @@ class Connection:
             late = isinstance(error, TimeoutError)
             failure = TransportFailure.UNREACHED if late else TransportFailure.REFUSED
             raise NoAnswer(url, failure, error) from None
+        self._timeout_s = timeout_s
         self.is_reusable = False  # Until an exchange has ended cleanly.
 
     def close(self) -> None:
@@ -92,8 +93,11 @@ class Connection:
     def is_open(self) -> bool:
         """Whether an idle connection can be used: it has not ended, and has nothing to read."""
         try:
-            self.socket.settimeout(0)
-            self.socket.recv(1)
+            if self._tls:
+                self._set_timeout(0)
+                self.socket.recv(1)
+            else:  # Underneath, a socket with a timeout never blocks, so this is one system call.
+                os.read(self.socket.fileno(), 1)
         except OSError as error:
             if not self._tls:
                 return isinstance(error, BlockingIOError)
@@ -129,13 +133,18 @@ class Connection:
         time = reply.header(b"kv-time")
         return Response(reply.status, reply.take_body(), token, context, time=time)
 
+    def _set_timeout(self, timeout_s: float) -> None:
+        if timeout_s != self._timeout_s:  # Setting it is a system call, which gives up the GIL.
+            self.socket.settimeout(timeout_s)
+            self._timeout_s = timeout_s
+
     def _write(self, send: Send, request_id: str) -> bool:
         body = send.body or b""
         head = f"{send.method} {self._root}{send.target} HTTP/1.1\r\n{self._headers}"
         for name, value in send.headers.items():
             head += f"{name}: {value}\r\n"
         head += f"KV-Echo: {request_id}\r\nContent-Length: {len(body)}\r\n\r\n"
-        self.socket.settimeout(send.timeout_s)
+        self._set_timeout(send.timeout_s)
         try:
             self.socket.sendall(head.encode() + body)
         except ConnectionError:  # The node may have sent an error before it hung up.
@@ -152,7 +161,7 @@ class Connection:
             if not reply.status:  # Or else interim replies could keep a call waiting for ever.
                 if (left_s := deadline - monotonic()) <= 0:
                     raise TimeoutError
-                self.socket.settimeout(left_s)
+                self._set_timeout(left_s)
 
 
 class _Stream:
