@@ -12,7 +12,9 @@ from kvstore.api.errors import Forbidden, InvalidRequest, quoted
 from kvstore.api.operations import Range, Txn
 from kvstore.state.packing import Packed
 
-_ID = re.compile(r"-".join(["([0-9a-f]{1,16})"] * 4))
+# Only what `__str__` writes, so that an id has one spelling. The time is padded to ten digits.
+_NUMBER, _TIME = "(0|[1-9a-f][0-9a-f]{0,15})", "([0-9a-f]{10}|[1-9a-f][0-9a-f]{10,15})"
+_ID = re.compile(f"{_NUMBER}-{_NUMBER}-{_TIME}-{_NUMBER}")
 
 
 class TransactionId(NamedTuple):
@@ -22,17 +24,14 @@ class TransactionId(NamedTuple):
     nonce: int
 
     def __str__(self) -> str:
-        return "{:x}-{:x}-{:010x}-{:x}".format(*self)
+        return "%x-%x-%010x-%x" % self  # noqa: UP031 (it is the quickest way)
 
     @classmethod
     def parse(cls, text: str) -> "TransactionId":
-        if not (match := _ID.fullmatch(text)) or str(found := cls._from(match)) != text:
+        if not (match := _ID.fullmatch(text)):
             raise InvalidRequest(f"{quoted(text)} is not a transaction's id")
-        return found
-
-    @classmethod
-    def _from(cls, match: re.Match[str]) -> "TransactionId":
-        return cls(*(int(part, 16) for part in match.groups()))
+        cluster, epoch, began_ms, nonce = match.groups()
+        return cls(int(cluster, 16), int(epoch, 16), int(began_ms, 16), int(nonce, 16))
 
 
 class Mode(StrEnum):

@@ -107,8 +107,9 @@ class Sender:
         deadline = min(deadline, now + TIMEOUT_S_MAX) if deadline else now + self.timeout_s
         headers = self._headers(kind, headers or {})
         window = ResendWindow() if kind is Kind.WRITE else None
-        # Half at most, so that a frozen node leaves time to try another.
-        node_wait_s = min(self._first_wait_s_max, round((deadline - now) / 2, 3))
+        # Half at most, so that a frozen node leaves time to try another. The microsecond makes up
+        # for floating-point error, so that the default timeout gives the node's default exactly.
+        node_wait_s = min(self._first_wait_s_max, (deadline - now) / 2 + 1e-6)
         cluster, in_doubt, failures = None, False, 0
         problem: Exception
         behind = None  # A `BehindToken` is the more useful error, even if later nodes are silent.
