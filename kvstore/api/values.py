@@ -3,6 +3,7 @@
 import re
 from array import array
 from base64 import b64encode
+from collections.abc import Generator
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +14,7 @@ from kvstore.api.limits import INTEGER_MAX, INTEGER_MIN, JSON_DEPTH_MAX, VALUE_B
 
 TYPE_NAMES = ("text", "json", "bytes")
 
+_PIECE_BYTES = 64 << 10
 _INTEGER = re.compile(rb"\s*([+-]?[0-9]{1,19})\s*")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -35,9 +37,21 @@ def check_size(value: bytes) -> bytes:
 
 def check_json(value: bytes) -> bytes:
     """Check, without building it, that a value is JSON that every node can parse."""
-    brackets = value.count(b"[") + value.count(b"{")
-    if brackets > JSON_DEPTH_MAX and _depth(value) > JSON_DEPTH_MAX:
-        raise TooLarge(f"the JSON value is nested more than {JSON_DEPTH_MAX} deep")
+    if _may_be_deep(value):
+        for _ in _check_depth(value):
+            pass
+    return _check_text(value)
+
+
+def check_json_with_pauses(value: bytes) -> Generator[int, None, None]:
+    """Each `yield` reports work, as in `kvstore.state.steps`."""
+    if _may_be_deep(value):
+        yield from _check_depth(value)
+    _check_text(value)
+    yield len(value) // 512
+
+
+def _check_text(value: bytes) -> bytes:
     if not is_utf8(value):
         raise InvalidRequest("the JSON value is not UTF-8")
     try:
@@ -67,8 +81,21 @@ def text_or_base64(name: str, data: bytes) -> dict[str, Any]:
         return {f"{name}_base64": b64encode(data).decode()}
 
 
-def _depth(text: bytes) -> int:
-    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    structure = unescaped.translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
-    outside_strings = b"".join(structure.split(b'"')[::2])
-    return max(accumulate(array("b", outside_strings)), default=0)
+def _may_be_deep(text: bytes) -> bool:
+    return text.count(b"[") + text.count(b"{") > JSON_DEPTH_MAX
+
+
+def _check_depth(text: bytes) -> Generator[int, None, None]:
+    for escape in (b"\\\\", b'\\"'):
+        yield len(text) // 2048
+        text = text.replace(escape, b"")
+    depth = quotes = 0  # Before the piece.
+    for start in range(0, len(text), _PIECE_BYTES):
+        piece = text[start : start + _PIECE_BYTES]
+        parts = piece.translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+        steps = b"".join(parts[quotes % 2 :: 2])  # Those outside strings.
+        if max(accumulate(array("b", steps), initial=depth)) > JSON_DEPTH_MAX:
+            raise TooLarge(f"the JSON value is nested more than {JSON_DEPTH_MAX} deep")
+        depth += 2 * steps.count(1) - len(steps)
+        quotes += len(parts) - 1
+        yield len(piece) // 128

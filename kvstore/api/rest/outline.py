@@ -14,7 +14,7 @@ from kvstore.api import limits
 from kvstore.api.errors import TooLarge
 
 _PARTS_MAX = 4 * limits.OPERATIONS_MAX + 1  # Operations, conditions, locks, releases; and the body.
-_HARMLESS_COMMAS = 100_000
+HARMLESS_COMMAS = 100_000
 _counter: ContextVar["count[int]"] = ContextVar("counter")
 
 
@@ -38,7 +38,7 @@ _decode = msgspec.json.Decoder(_Part).decode
 
 def check(body: bytes | msgspec.Raw) -> None:
     """Raises `TooLarge`, or what decoding a form can."""
-    if len(body) > _HARMLESS_COMMAS and bytes(body).count(b",") > _HARMLESS_COMMAS:
+    if len(body) > HARMLESS_COMMAS and bytes(body).count(b",") > HARMLESS_COMMAS:
         _counter.set(count(1))
         _decode(body)
 

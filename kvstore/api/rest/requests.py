@@ -4,6 +4,7 @@ Everything that can be refused without looking at the data is refused here, befo
 """
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -26,6 +27,13 @@ _decode_text = msgspec.json.Decoder(str).decode
 
 class Form(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
     pass
+
+
+class CheckedJson(Struct, gc=False):
+    """`large_bodies` puts this in place of a form's raw value."""
+
+    value: bytes
+    error: KVError | None
 
 
 class Keys(Form, kw_only=True):
@@ -213,22 +221,22 @@ class BatchBody(Form, kw_only=True):
     ops: list[Raw]
 
 
-_TXN = msgspec.json.Decoder(TxnBody)
-_BATCH = msgspec.json.Decoder(BatchBody)
-_OPERATION: msgspec.json.Decoder[Operation] = msgspec.json.Decoder(Operation)
+TXN = msgspec.json.Decoder(TxnBody)
+BATCH = msgspec.json.Decoder(BatchBody)
+OPERATION: msgspec.json.Decoder[Operation] = msgspec.json.Decoder(Operation)
 
 
 def read_txn(body: bytes, cluster: int) -> ops.Txn:
-    return Validator(cluster).txn(decode(_TXN, body), depth=1)
+    return Validator(cluster).txn(decode(TXN, body), depth=1)
 
 
 def read_batch(body: bytes, cluster: int) -> ops.Batch:
-    validator, forms = Validator(cluster), decode(_BATCH, body).ops
+    validator, forms = Validator(cluster), decode(BATCH, body).ops
     validator.count(operations=len(forms))
     operations: list[ops.Operation] = []
     for form in forms:
         try:
-            operations.append(validator.operation(decode(_OPERATION, form), depth=0))
+            operations.append(validator.operation(decode(OPERATION, form), depth=0))
         except KVError as error:
             operations.append(ops.Refused(error.code, error.message))
     validator.count()  # Too many nested parts fail the whole batch, though the loop caught that.
@@ -236,9 +244,14 @@ def read_batch(body: bytes, cluster: int) -> ops.Batch:
 
 
 def decode(decoder: msgspec.json.Decoder[T], body: bytes | Raw) -> T:
+    if len(body) > outline.HARMLESS_COMMAS:
+        decode_with(outline.check, body)
+    return decode_with(decoder.decode, body)
+
+
+def decode_with(read: Callable[[bytes | Raw], T], body: bytes | Raw) -> T:
     try:
-        outline.check(body)
-        return decoder.decode(body)
+        return read(body)
     except msgspec.ValidationError as error:
         raise InvalidRequest(str(error)[:500]) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -352,13 +365,23 @@ def _either(name: str, text: str | None, data: bytes | None) -> bytes | None:
     return text.encode()
 
 
-def _value(name: str, raw: Raw, data: bytes | None, wanted: Any) -> tuple[bytes, ValueType]:
+def is_json(raw: bytes, wanted: str | None) -> bool:
+    return wanted == "json" or not raw.startswith(b'"')
+
+
+def _value(
+    name: str, raw: Raw | CheckedJson, data: bytes | None, wanted: Any
+) -> tuple[bytes, ValueType]:
     """A string is text, base64 is bytes, and the rest is JSON. `type` makes a string JSON too."""
     if (data is None) == (not raw):
         raise InvalidRequest(f"give exactly one of {name} and {name}_base64")
     if data is not None:
         kind = ValueType.BYTES
-    elif (data := bytes(raw)).startswith(b'"') and wanted != "json":
+    elif isinstance(raw, CheckedJson):
+        if raw.error:
+            raise type(raw.error)(raw.error.message)
+        data, kind = raw.value, ValueType.JSON
+    elif not is_json(data := bytes(raw), wanted):
         try:
             data, kind = _decode_text(data).encode(), _TEXT
         except ValueError:

@@ -12,7 +12,9 @@ import msgspec
 from kvstore.api import limits, values
 from kvstore.api.errors import InvalidRequest, Unavailable, quoted
 from kvstore.api.operations import KeyCondition, ValueType
+from kvstore.api.rest import large_bodies, requests
 from kvstore.net.http1.request import Headers, Request
+from kvstore.service.futures import in_slices, pause
 
 T = TypeVar("T")
 
@@ -89,10 +91,22 @@ def take(query: dict[str, str], form: type[T]) -> T:
     return parse({name: query.pop(name) for name in names if name in query}, form)
 
 
-def type_of(value: bytes, content_type: bytes | None) -> ValueType:
+async def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
+    """For a form that holds operations."""
+    if len(body) < large_bodies.BYTES_MIN:
+        return requests.decode(decoder, body)
+    form = await in_slices(large_bodies.decode(decoder, body))
+    await pause()
+    return form
+
+
+async def type_of(value: bytes, content_type: bytes | None) -> ValueType:
     media_type = content_type and content_type.partition(b";")[0].strip().lower()
     if media_type == b"application/json":
-        values.check_json(value)
+        if len(value) < large_bodies.BYTES_MIN:
+            values.check_json(value)
+        else:
+            await in_slices(values.check_json_with_pauses(value))
         return ValueType.JSON
     if media_type == b"application/octet-stream" or not values.is_utf8(value):
         return ValueType.BYTES

@@ -3,7 +3,7 @@
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
 from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quoted
-from kvstore.api.rest import positions, replies, requests
+from kvstore.api.rest import large_bodies, positions, replies, requests
 from kvstore.api.rest.positions import Cursor
 from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
 from kvstore.frontends.rest import encoding, exchange, inputs
@@ -20,7 +20,7 @@ from kvstore.frontends.rest.inputs import (
 from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
-from kvstore.service.futures import in_slices
+from kvstore.service.futures import in_slices, pause
 from kvstore.service.service import Service
 from kvstore.state import results
 
@@ -83,7 +83,7 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
     options = options_of(request.query, PutOptions)
     requests.check_key(key)
     value = await request.read(limits.VALUE_BYTES_MAX)
-    put = ops.Put(key, value, inputs.type_of(value, request.headers.get(b"content-type")))
+    put = ops.Put(key, value, await inputs.type_of(value, request.headers.get(b"content-type")))
     if request.query:
         put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
     conditions = options.conditions(request, key)
@@ -149,7 +149,12 @@ async def delete_range(service: Service, request: Request, _: bytes) -> Response
             replies.TxnResults, body=requests.TxnBody, statuses=(404, 412, *WRITE_STATUSES),
             **_MAY_WRITE)  # fmt: skip
 async def txn(service: Service, request: Request, _: bytes) -> Response:
-    return await _run(service, request, requests.read_txn(await request.read(), service.cluster))
+    if len(body := await request.read()) < large_bodies.BYTES_MIN:
+        return await _run(service, request, requests.read_txn(body, service.cluster))
+    form = await inputs.decode(requests.TXN, body)
+    action = requests.Validator(service.cluster).txn(form, depth=1)
+    await pause()
+    return await _run(service, request, action)
 
 
 @routes.add("POST /v1/batch", Rule.KEYS,
@@ -157,7 +162,10 @@ async def txn(service: Service, request: Request, _: bytes) -> Response:
             body=requests.BatchBody, statuses=WRITE_STATUSES,
             **_MAY_WRITE | {"headers": (*ONCE, "KV-Joined")})  # fmt: skip
 async def batch(service: Service, request: Request, _: bytes) -> Response:
-    return await _run(service, request, requests.read_batch(await request.read(), service.cluster))
+    if len(body := await request.read()) < large_bodies.BYTES_MIN:
+        return await _run(service, request, requests.read_batch(body, service.cluster))
+    action = await in_slices(large_bodies.read_batch(body, service.cluster))
+    return await _run(service, request, action)
 
 
 async def _run(service: Service, request: Request, action: ops.Txn | ops.Batch) -> Response:

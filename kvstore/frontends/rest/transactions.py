@@ -4,10 +4,10 @@ from random import SystemRandom
 
 from kvstore.api import operations as ops
 from kvstore.api.errors import KVError
-from kvstore.api.rest import positions, replies, requests
+from kvstore.api.rest import positions, replies
 from kvstore.api.rest import transaction_forms as forms
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.rest import exchange
+from kvstore.frontends.rest import exchange, inputs
 from kvstore.frontends.rest.exchange import ONCE, SEEN, WRITE_STATUSES
 from kvstore.frontends.rest.inputs import WriteOptions, idempotency_key_of
 from kvstore.frontends.route import Routes, Rule
@@ -26,7 +26,7 @@ _random_bits = SystemRandom().getrandbits
 @routes.add("POST /v1/transactions", Rule.KEYS, "Begin an interactive transaction",
             replies.StepResults, body=forms.Begin, headers=ONCE, **_STEP)  # fmt: skip
 async def begin(service: Service, request: Request, _: bytes) -> Response:
-    form = requests.decode(forms.BEGIN, await request.read())
+    form = await inputs.decode(forms.BEGIN, await request.read())
     mode, step, locks = calls.Mode(form.to_mode()), _to_step(service, form), form.lock or []
     spans = list(zip(forms.to_spans(locks), locks, strict=True))
     begin = calls.Begin(
@@ -57,7 +57,7 @@ async def list_transactions(service: Service, request: Request, _: bytes) -> Res
 async def step(service: Service, request: Request, name: bytes) -> Response:
     transaction = _to_id(service, name)
     try:
-        step = _to_step(service, requests.decode(forms.STEP, await request.read()))
+        step = _to_step(service, await inputs.decode(forms.STEP, await request.read()))
         context, seen = exchange.start_run(service, request, writes=True)
     except KVError as error:
         await service.transactions.on_refused_step(context_of(request), transaction, error)

@@ -2,6 +2,7 @@
 
 from kvstore.api import limits
 from kvstore.api import operations as ops
+from kvstore.api.rest import large_bodies
 from kvstore.frontends.contexts import context_of
 from kvstore.frontends.etcd.errors import ON_KEYS, result_of
 from kvstore.frontends.etcd.gateway import forms, shapes, txns
@@ -12,7 +13,7 @@ from kvstore.frontends.etcd.revisions import from_etcd
 from kvstore.frontends.responses import JSON, json_response
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
-from kvstore.service.futures import in_slices
+from kvstore.service.futures import in_slices, pause
 from kvstore.service.service import Service
 from kvstore.state.results import Outcome, Scanned
 
@@ -47,7 +48,14 @@ async def delete(service: Service, request: Request, _: bytes) -> Response:
 
 
 async def txn(service: Service, request: Request, _: bytes) -> Response:
-    return await _run(service, request, txns.txn(forms.read(await request.read())))
+    body = await request.read()
+    form, is_large = forms.read(body), len(body) >= large_bodies.BYTES_MIN
+    if is_large:
+        await pause()
+    op = txns.txn(form)
+    if is_large:
+        await pause()
+    return await _run(service, request, op)
 
 
 async def compact(service: Service, request: Request, _: bytes) -> Response:
