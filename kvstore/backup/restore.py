@@ -182,7 +182,7 @@ class _Editor(Generic[S]):
     def _flush(self) -> None:
         update = self._database.begin()
         for table, rows in self.state.freeze().items():
-            update.write(table, rows)
+            update.write(table, dict(rows.items()))
         update.commit()
         self._snapshot.close()
         self._snapshot = self._database.snapshot()

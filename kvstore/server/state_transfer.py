@@ -78,4 +78,4 @@ async def _merged(merge: Merge, theirs: Parts) -> Parts:
             merged = merge.feed(*decode_chunk(part)) if isinstance(part, bytes) else merge.finish()
             for changes in merged:
                 for table, rows in changes.items():
-                    yield encode_chunk(table, rows)
+                    yield encode_chunk(table, dict(rows.items()))

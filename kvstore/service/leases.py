@@ -56,9 +56,10 @@ class LeaseService:
     def _keys_of(self, context: RequestContext, lease: int) -> Steps[list[bytes]]:
         budget = Budget()
         found: dict[bytes, None] = {}  # A key that is written during a pause comes twice.
-        for key in self._core.state.keys.of_lease(lease):
-            context.caller.check_read(key)
-            found[key] = None
-            budget.read(len(key) * 4 // 3)  # A reply may need a third more bytes for it.
-            yield 1
+        for chunk in self._core.state.keys.of_lease(lease):
+            for key in chunk:
+                context.caller.check_read(key)
+                found[key] = None
+                budget.read(len(key) * 4 // 3)  # A reply may need a third more bytes for it.
+            yield 512
         return list(found)

@@ -88,6 +88,16 @@ class Budget:
             most = limits.DELETED_KEYS_BYTES_MAX
             raise TooLarge(f"the request deletes more than {most:,} bytes of keys; split the range")
 
+    def may_delete(self, keys: int, size: int, rows: int) -> bool:
+        """Whether a scan that touches these rows, and deletes these keys, is sure to be allowed."""
+        return (
+            self.deleted + keys <= limits.DELETED_KEYS_MAX
+            and self.deleted_bytes + size <= limits.DELETED_KEYS_BYTES_MAX
+            and self.rows + rows <= self._rows_max
+            and self.bytes <= self._bytes_max
+            and self.examined <= _FIRST_LEVEL_EXAMINED_MAX
+        )
+
     def start_scan(self) -> None:
         """The first feature level's bound on work, under which its entries are still replayed.
 

@@ -22,7 +22,7 @@ from kvstore.api.operations import (
 from kvstore.state import one_key, scans
 from kvstore.state.conditions import failure, false_among, holds_at_once, is_quick
 from kvstore.state.reader import Reader
-from kvstore.state.results import DONE, BatchDone, Branch, Outcome, Result
+from kvstore.state.results import DONE, BatchDone, Branch, Deleted, Outcome, Result
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 
@@ -48,6 +48,8 @@ def evaluate(
     ):
         if isinstance(action, Batch):
             return _one_by_one(action.operations, view)
+        if type(action) is DeleteRange and not conditions:
+            return _delete_alone(action, view)
         return with_pauses(action, view, conditions)
     try:
         if conditions and (
@@ -106,6 +108,12 @@ def with_pauses(
     if view.staged_count <= _FEW:
         return Outcome(result, view.commit_at_once())
     return Outcome(result, (yield from view.commit()))
+
+
+def _delete_alone(delete: DeleteRange, view: View) -> Steps[Outcome]:
+    if (count := (yield from view.delete_and_commit(delete.range))) is not None:
+        return Outcome(Deleted(count), view.revision)
+    return (yield from with_pauses(delete, view, ()))
 
 
 def _one_by_one(operations: list[Operation], view: View) -> Steps[Outcome]:

@@ -25,13 +25,16 @@ from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.api.operations import END, Range, ValueType
 from kvstore.state.range_counts import RangeCounts
 from kvstore.state.schedule import Schedule
-from kvstore.state.steps import Steps
+from kvstore.state.steps import Steps, sort
 from kvstore.storage.errors import Damaged
 from kvstore.storage.scan_cache import CachingTable
 from kvstore.storage.tables import Tables, merge
 
 _RECORD_OVERHEAD_BYTES = 64
 _LATEST_KEYS_MAX = 1024
+# From feature level 2, a lease with this many keys deletes them in order, so that their rows can be
+# packed. Changing it changes the protocol.
+_SORTED_FROM = 4096
 _BYTES = ValueType.BYTES
 
 
@@ -114,6 +117,7 @@ class Keys:
         self._tombstones = tables.add(CachingTable, "graves")
         self._history = tables.open("history")
         self._meta = tables.open("meta")
+        self._tables = tables
         self.counts: RangeCounts | None = None
         # The keys of the newest records, in order. They spare the watches' hub reading those.
         self.latest_keys: deque[bytes] = deque(maxlen=_LATEST_KEYS_MAX)
@@ -126,6 +130,13 @@ class Keys:
 
     def size_of(self, head: Head) -> int:
         return head.size or len((record := self.record(head.serial)).key) + len(record.value)
+
+    def fill_sizes(self, heads: Iterable[Head]) -> Steps[None]:
+        """Do with pauses what `store` would do for heads of format 1: read each value's size."""
+        for head in heads if self.counts else ():
+            if not head.size:
+                head.size = self.size_of(head)
+                yield 1 + head.size // 4096
 
     def check_readable(self, revision: int) -> None:
         counters = self.counters
@@ -231,17 +242,63 @@ class Keys:
         counters.history_bytes += size + _RECORD_OVERHEAD_BYTES
         counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
 
+    def delete_sorted(
+        self,
+        keys: list[bytes],
+        olds: list[Head],
+        hlc: int,
+        transaction: str = "",
+        expired: bool = False,
+    ) -> None:
+        """`store` the deletion of live keys, which are in order, as one chunk of very many."""
+        counters, revision = self.counters, self.counters.revision + 1
+        serial, digest, history, tombstones = counters.serial, counters.digest, {}, {}
+        record = deletion(b"", 0, revision, hlc, expired)
+        record.transaction, seed = transaction, revision + record.type
+        for key, old in zip(keys, olds, strict=True):
+            if old.expires_ms or old.lease:
+                self._unschedule(old)
+            serial += 1
+            record.key, record.previous = key, old.serial
+            history[serial.to_bytes(8)] = _encode(record)
+            tombstones[key] = _encode((serial, revision, 0, 0))
+            digest = xxh3_64_intdigest(b"", xxh3_64_intdigest(key, digest ^ seed))
+        counters.serial, counters.digest, counters.last_delete = serial, digest, revision
+        counters.history_bytes += sum(map(len, keys)) + len(keys) * _RECORD_OVERHEAD_BYTES
+        self._heads.put_sorted(dict.fromkeys(keys, b""))
+        self._tombstones.put_sorted(tombstones)
+        self._history.put_sorted(history)
+        self._tables.packed_rows += 3 * len(keys)
+        if self.counts is not None:
+            self.counts.remove_sorted(keys, [old.size or self.size_of(old) for old in olds])
+
     def expire(self, clock_ms: int, hlc: int, limit: int) -> Steps[list[bytes]]:
         """Delete, at one revision, keys whose time has come. Returns them."""
         due = yield from self.expiries.due(clock_ms, limit)
-        return (yield from self._delete_all((key for _, _, key in due), hlc, expired=True))
+        return (yield from self._delete_all([key for _, _, key in due], hlc, expired=True))
 
     def delete_leased(self, lease: int, hlc: int, expired: bool) -> Steps[list[bytes]]:
         """Delete a lease's keys at one revision. Returns them."""
-        return self._delete_all(self.of_lease(lease), hlc, expired)
+        doomed: list[bytes] = []
+        for number, chunk in enumerate(self.of_lease(lease)):
+            doomed += chunk
+            if number:
+                yield 256
+        if self.counts is None or len(doomed) < _SORTED_FROM:
+            return (yield from self._delete_all(doomed, hlc, expired))
+        doomed = yield from sort(doomed)
+        for start in range(0, len(doomed), 512):
+            keys = doomed[start : start + 512]
+            olds = [decode_head(self._heads.get(key) or b"") for key in keys]
+            yield from self.fill_sizes(olds)
+            self.delete_sorted(keys, olds, hlc, expired=expired)
+            yield len(keys)
+        self.counters.revision += 1
+        return doomed
 
-    def of_lease(self, lease: int) -> Iterable[bytes]:
-        return self._leased.values(Range.of_prefix(lease.to_bytes(8)))
+    def of_lease(self, lease: int) -> Iterable[Iterable[bytes]]:
+        """In chunks. Many may be empty, so pause after each."""
+        return (rows.values() for rows in self._leased.chunks(Range.of_prefix(lease.to_bytes(8))))
 
     def leases_in_use(self) -> list[int]:
         rows = self._leased.items(Range(b"", END))
@@ -300,17 +357,18 @@ class Keys:
             return _encode(fields)
         return _encode(fields[:6] if of.expires_ms or of.lease else fields[:4])  # Format 1.
 
-    def _delete_all(self, doomed: Iterable[bytes], hlc: int, expired: bool) -> Steps[list[bytes]]:
-        revision, deleted = self.counters.revision + 1, []
-        for key in doomed:
+    def _delete_all(self, doomed: list[bytes], hlc: int, expired: bool) -> Steps[list[bytes]]:
+        revision = self.counters.revision + 1
+        for count, key in enumerate(doomed, 1):
             old = self.head(key, revision)
             assert old is not None
+            if not old.size:
+                yield from self.fill_sizes([old])
             self.store(deletion(key, old.serial, revision, hlc, expired), old)
-            deleted.append(key)
-            if len(deleted) % 64 == 0:
+            if count % 64 == 0:
                 yield 64
-        self.counters.revision += bool(deleted)
-        return deleted
+        self.counters.revision += bool(doomed)
+        return doomed
 
     def _count(self, record: Record, sign: int) -> None:
         if self.counts is not None and record.version:

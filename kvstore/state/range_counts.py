@@ -24,6 +24,7 @@ from kvstore.storage.tables import Table
 
 SEGMENT_KEYS = 256  # A segment is split at twice this, and two that have no more are joined.
 
+_SPLIT_BYTES = 1 << 20  # A split stops here, since in format 1 it reads each value for its size.
 _ROW = b"segment/"
 _decode = msgspec.msgpack.Decoder(tuple[bytes, int, int]).decode
 
@@ -56,6 +57,15 @@ class RangeCounts:
         self._unsaved[self._starts[at]] = None
         if self._keys[at] > 2 * SEGMENT_KEYS:
             self._large[self._starts[at]] = None
+
+    def remove_sorted(self, keys: list[bytes], sizes: list[int]) -> None:
+        """Account for the deletion of keys, which are in order."""
+        first = 0
+        while first < len(keys):
+            segment = self._range_of(bisect_right(self._starts, keys[first]) - 1)
+            stop = bisect_left(keys, segment.end, first)
+            self.add(keys[first], first - stop, -sum(sizes[first:stop]))
+            first = stop
 
     def measure(self, keys: Range, with_bytes: bool = False) -> Steps[Totals]:
         """The totals at the moment that it returns. It pauses only to split a segment."""
@@ -111,7 +121,12 @@ class RangeCounts:
         rows, rest = self._heads.scan(segment, False, SEGMENT_KEYS)
         if rest and rest.start == segment.start:  # The table first had to sort its newest keys.
             return segment.start
-        keys, size = len(rows), self._bytes_in(rows)
+        keys = size = 0
+        for last, row in rows.items():
+            keys, size = keys + 1, size + self._size_of(row)
+            if size > _SPLIT_BYTES and keys < len(rows):
+                rest = segment.beyond(last, reverse=False)
+                break
         self._large.pop(segment.start, None)
         self._unsaved[segment.start] = None
         if rest and rest.start < rest.end:

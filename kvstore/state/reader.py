@@ -29,7 +29,7 @@ STAGED_DELETE = deletion(b"", 0, INTEGER_MAX, 0)
 
 _Chunk = Mapping[bytes, bytes | Record]  # A stored key's encoded `Head`, or a staged `Record`.
 _CHUNK_FIRST, _CHUNK_MAX = 32, 512  # Chunks grow, so a scan reads ahead in proportion to its use.
-_SEEK_ROWS = 4  # What starting a scan is charged.
+SEEK_ROWS = 4  # What starting a scan is charged.
 _USELESS_ROWS_FIRST = 4  # After passing this many, a scan first tries `RecentChanges`.
 _TEXT = ValueType.TEXT
 
@@ -174,7 +174,7 @@ class Reader:
         useless, useless_max = 0, _USELESS_ROWS_FIRST if use_history else INTEGER_MAX
         rest: Range | None = keys
         limit, stop = min(expected, _CHUNK_FIRST), None
-        charge(_SEEK_ROWS)
+        charge(SEEK_ROWS)
         while rest and stop is None:
             if recent and has_all_recent:
                 yield from recent.walk_forward()
@@ -223,7 +223,7 @@ class Reader:
         if stored.counts is None:
             return None
         present = (yield from stored.counts.measure(keys)).keys
-        self.budget.charge(_SEEK_ROWS + min(present, SEGMENT_KEYS))
+        self.budget.charge(SEEK_ROWS + min(present, SEGMENT_KEYS))
         added = yield from self._added_after_revision(keys, effort=present + _CHUNK_FIRST)
         yield min(present, 2 * SEGMENT_KEYS)
         if added is None:

@@ -5,6 +5,8 @@ changes a result.
 """
 
 from collections.abc import Generator
+from heapq import merge
+from itertools import islice
 from types import GeneratorType
 from typing import TypeVar, cast
 
@@ -12,6 +14,8 @@ T = TypeVar("T")
 Steps = Generator[int, None, T]
 
 SLICE = 1500  # Rows between pauses: 5 to 10 ms.
+
+_RUN_KEYS = 16_384
 
 
 def seldom_pausing(steps: Steps[T]) -> Steps[T]:
@@ -31,6 +35,18 @@ def seldom_pausing(steps: Steps[T]) -> Steps[T]:
 def to_steps(started: T | Steps[T]) -> Steps[T]:
     """For work that has either been done on the spot, or has yet to be run."""
     return (yield from started) if isinstance(started, GeneratorType) else cast(T, started)
+
+
+def sort(keys: list[bytes]) -> Steps[list[bytes]]:
+    runs = []
+    for start in range(0, len(keys), _RUN_KEYS):
+        runs.append(sorted(keys[start : start + _RUN_KEYS]))
+        yield SLICE
+    merged, found = merge(*runs), list[bytes]()
+    while len(found) < len(keys):
+        found += islice(merged, _RUN_KEYS // 4)
+        yield SLICE
+    return found
 
 
 def finish(steps: Steps[T]) -> T:

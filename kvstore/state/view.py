@@ -3,22 +3,29 @@
 Writes are staged. `commit` stores them at the next revision, and `discard` drops them.
 """
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 from msgspec.structs import replace
 
+from kvstore.api import limits
 from kvstore.api.errors import TooLarge, quoted
-from kvstore.api.operations import Append, Expiry, Put
+from kvstore.api.operations import Append, Expiry, Put, Range
 from kvstore.state.budget import Budget
-from kvstore.state.keys import Head, Record, deletion
-from kvstore.state.reader import STAGED_DELETE, Observer, Reader, Version
+from kvstore.state.keys import Head, Record, decode_head, deletion
+from kvstore.state.reader import SEEK_ROWS, STAGED_DELETE, Observer, Reader, Version
 from kvstore.state.results import Appended, EarlierWrites, Result
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
 
+MANY_DELETES = 4096  # From here on they are stored in packed chunks.
+
 _CHUNK_MAX = 512
+# Past this many, a delete leaves the stored version to be looked up again, which saves memory.
+# `writes_before` needs those of all a transaction's earlier writes.
+_REPLACED_MAX = limits.TRANSACTION_WRITES_MAX
 
 
 class View(Reader):
@@ -78,7 +85,7 @@ class View(Reader):
             yield 1
 
     def delete(self, key: bytes, found: Version) -> None:
-        if type(found) is Head:
+        if type(found) is Head and len(self._replaced) < _REPLACED_MAX:
             self._replaced[key] = found
         self._staged.rows[key] = STAGED_DELETE
 
@@ -107,11 +114,65 @@ class View(Reader):
 
     def commit(self) -> Steps[int]:
         """Likewise for any number of writes."""
-        staged, changed = iter(self._staged.rows.items()), False
-        for _ in range(0, len(self._staged.rows), _CHUNK_MAX):
-            changed |= self._store(islice(staged, _CHUNK_MAX))
-            yield min(len(self._staged.rows), _CHUNK_MAX)
+        rows, replaced = self._staged.rows, self._replaced
+        names, changed = iter(rows), False
+        while keys := list(islice(names, _CHUNK_MAX)):
+            if len(rows) > _REPLACED_MAX:
+                for key in keys:
+                    if key not in replaced and (old := self._keys.head(key, self.revision + 1)):
+                        replaced[key] = old
+            olds = [replaced[key] for key in keys if key in replaced]
+            yield from self._keys.fill_sizes(olds)
+            if (
+                len(rows) >= MANY_DELETES
+                and len(olds) == len(keys)
+                and all(rows[key] is STAGED_DELETE for key in keys)
+                and keys == sorted(keys)
+            ):
+                olds = list(map(replaced.pop, keys))
+                self._keys.delete_sorted(keys, olds, self.hlc, self.transaction)
+                changed = True
+            else:
+                changed |= self._store((key, rows[key]) for key in keys)
+            yield len(keys)
+        while len(rows) > MANY_DELETES:  # Freeing them all at once would take long.
+            for _ in range(MANY_DELETES):
+                rows.popitem()
+            yield _CHUNK_MAX
         return self._end_commit(changed)
+
+    def delete_and_commit(self, keys: Range) -> Steps[int | None]:
+        """The same as `scans.delete_range` and `commit`, for a lone delete, with nothing staged.
+
+        Returns how many keys it deleted. If the budget may refuse them, it does nothing.
+        """
+        budget, chunks = self.budget, deque[Mapping[bytes, bytes]]()
+        rest: Range | None = keys
+        limit, count, size = 32, 0, 0
+        while rest:
+            rows, rest = self._keys.scan(rest, self.revision, False, limit)
+            chunks += [rows] if rows else []
+            count, size = count + len(rows), size + sum(map(len, rows))
+            if not budget.may_delete(count, size, SEEK_ROWS + count):
+                return None
+            yield limit // 2 if rest else 1
+            limit = min(4 * limit, _CHUNK_MAX)
+        budget.charge(SEEK_ROWS + count)
+        budget.deleted += count
+        budget.deleted_bytes += size
+        budget.examined += count
+        while chunks:
+            rows = chunks.popleft()
+            olds = list(map(decode_head, rows.values()))
+            yield from self._keys.fill_sizes(olds)
+            if count >= MANY_DELETES:
+                self._keys.delete_sorted(list(rows), olds, self.hlc)
+            else:
+                self._replaced.update(zip(rows, olds, strict=True))
+                self._store((key, STAGED_DELETE) for key in rows)
+            yield len(rows)
+        self._end_commit(changed=count > 0)
+        return count
 
     def discard(self) -> None:
         self._staged.clear()

@@ -55,7 +55,7 @@ class RangeSet:
 
 
 class CachingTable(Table):
-    """Write to it only with `put` and `delete`, which keep the cache true."""
+    """Write to it only with `put`, `put_sorted` and `delete`, which keep the cache true."""
 
     __slots__ = ("_cached", "_live")
 
@@ -69,8 +69,15 @@ class CachingTable(Table):
         if key in self._live:
             del self._live[key]
 
+    def put_sorted(self, rows: Rows) -> None:
+        super().put_sorted(rows)
+        self._drop_cache()
+
     def thaw(self, snapshot: Snapshot) -> None:
         super().thaw(snapshot)  # Most of the deleted rows have gone with the flush.
+        self._drop_cache()
+
+    def _drop_cache(self) -> None:
         self._cached = RangeSet()
         self._live: SortedDict[bytes, bytes] = SortedDict()  # Every row of the cached ranges.
 

@@ -5,19 +5,29 @@ new one fills. Reads look in the new overlay, the frozen one, then the snapshot.
 a deleted one.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Generic, Protocol, TypeVar
 
 from sortedcontainers import SortedList
 
 from kvstore.api.operations import Range
+from kvstore.storage.packed_rows import PackedRows
 
 T = TypeVar("T")
 Rows = dict[bytes, bytes]
-Changes = dict[str, Rows]  # By table.
+
+
+class Changed(Protocol):
+    """The rows that a flush writes to one table. If a key comes twice, the later row counts."""
+
+    def items(self) -> Iterable[tuple[bytes, bytes]]: ...
+
+
+Changes = Mapping[str, Changed]  # By table.
 
 _CHUNK_BYTES = 4 << 20
+_PACKS_MAX = 8  # In one overlay of a table. A lookup tries each.
 _SORT_MAX = 2048  # Keys that one scan sorts.
 
 
@@ -66,6 +76,43 @@ class Layer(Generic[T]):
         return with_rest({key: rows[key] for key in islice(found, limit)}, keys, reverse, limit)
 
 
+class Overlay(Layer[bytes]):
+    """A table's layer. Under its dict may lie packed rows, of which later ones hide earlier."""
+
+    __slots__ = ("packs",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.packs: list[PackedRows] = []
+
+    def add_sorted(self, rows: Rows) -> None:
+        if not (self.packs and self.packs[-1].can_add(rows)):
+            if len(self.packs) == _PACKS_MAX:
+                self.rows.update(rows)
+                return
+            self.packs.append(PackedRows())
+        self.packs[-1].add(rows)
+        self.rows.update({key: rows[key] for key in rows if key in self.rows})
+
+    def get_packed(self, key: bytes) -> bytes | None:
+        for pack in reversed(self.packs):
+            if (row := pack.get(key)) is not None:
+                return row
+        return None
+
+    def items(self) -> Iterable[tuple[bytes, bytes]]:
+        return chain(*(pack.items() for pack in self.packs), self.rows.items())
+
+    def scans(self, keys: Range, reverse: bool, limit: int) -> list[tuple[Rows, Range | None]]:
+        """What `merge` takes."""
+        if not self.packs:
+            return [self.scan(keys, reverse, limit)]
+        packed = [
+            with_rest(it.scan(keys, reverse, limit), keys, reverse, limit) for it in self.packs
+        ]
+        return [*packed, self.scan(keys, reverse, limit)]
+
+
 def merge(
     scans: Sequence[tuple[Mapping[bytes, T], Range | None]], reverse: bool
 ) -> tuple[Mapping[bytes, T], Range | None]:
@@ -94,23 +141,28 @@ def with_rest(
 
 
 class Table:
-    __slots__ = ("_fresh", "_frozen", "_get_stored", "_snapshot", "name", "rows")
+    __slots__ = ("_fresh", "_frozen", "_get_older", "_get_stored", "_snapshot", "name", "rows")
 
     def __init__(self, name: str, snapshot: Snapshot) -> None:
         self.name = name
-        self._frozen: Layer[bytes]
-        self._fresh: Layer[bytes] = Layer()
+        self._frozen: Overlay
+        self._fresh = Overlay()
         self.rows = self._fresh.rows  # Write here. It is another dict after each freeze.
         self.thaw(snapshot)
 
     def get(self, key: bytes) -> bytes | None:
         row = self.rows.get(key)
-        if row is None and (row := self._frozen.rows.get(key)) is None:
+        if row is None and (row := self._get_older(key)) is None:
             return self._get_stored(key)
         return row or None
 
     def delete(self, key: bytes) -> None:
         self.rows[key] = b""
+
+    def put_sorted(self, rows: Rows) -> None:
+        """Write one chunk of very many rows, whose keys rise. They take less memory this way."""
+        self._fresh.add_sorted(rows)
+        self._choose_getter()
 
     def scan(
         self, keys: Range, reverse: bool, limit: int
@@ -125,12 +177,12 @@ class Table:
         self, keys: Range, reverse: bool, limit: int
     ) -> tuple[Mapping[bytes, bytes], Range | None]:
         """Like `scan`, but with an empty row for each that the overlay has deleted."""
-        fresh = self._fresh.scan(keys, reverse, limit)
-        frozen = self._frozen.scan(keys, reverse, limit)
+        fresh = self._fresh.scans(keys, reverse, limit)
+        frozen = self._frozen.scans(keys, reverse, limit)
         stored = with_rest(
             self._snapshot.scan(self.name, keys, reverse, limit), keys, reverse, limit
         )
-        return merge([stored, frozen, fresh], reverse)
+        return merge([stored, *frozen, *fresh], reverse)
 
     def chunks(self, keys: Range) -> Iterator[Mapping[bytes, bytes]]:
         """Every row of a range. The chunks start small, and stay so while the rows are large."""
@@ -148,15 +200,30 @@ class Table:
     def values(self, keys: Range) -> Iterator[bytes]:
         return (row for _, row in self.items(keys))
 
-    def freeze(self) -> Rows:
-        self._frozen, self._fresh = self._fresh, Layer()
+    def freeze(self) -> Changed:
+        self._frozen, self._fresh = self._fresh, Overlay()
         self.rows = self._fresh.rows
-        return self._frozen.rows
+        self._choose_getter()
+        return self._frozen if self._frozen.packs else self._frozen.rows
 
     def thaw(self, snapshot: Snapshot) -> None:
-        self._frozen = Layer()
+        self._frozen = Overlay()
         self._snapshot = snapshot
         self._get_stored = snapshot.getter(self.name)
+        self._choose_getter()
+
+    def _choose_getter(self) -> None:
+        """For what lies between `rows` and the snapshot. Mostly that is just the frozen dict."""
+        fresh, frozen = self._fresh, self._frozen
+
+        def get_older(key: bytes) -> bytes | None:
+            if (row := fresh.get_packed(key)) is None and (row := frozen.rows.get(key)) is None:
+                return frozen.get_packed(key)
+            return row
+
+        self._get_older: Callable[[bytes], bytes | None] = (
+            get_older if fresh.packs or frozen.packs else frozen.rows.get
+        )
 
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -167,6 +234,7 @@ class Tables:
         self._snapshot = snapshot
         self._tables: dict[str, Table] = {}
         self._fresh: list[Rows] = []
+        self.packed_rows = 0  # Whoever calls `put_sorted` counts them here.
 
     def open(self, name: str) -> Table:
         return self._tables.get(name) or self.add(Table, name)
@@ -179,11 +247,12 @@ class Tables:
 
     @property
     def fresh_rows(self) -> int:
-        return sum(map(len, self._fresh))
+        return sum(map(len, self._fresh), self.packed_rows)
 
     def freeze(self) -> Changes:
         frozen = {name: table.freeze() for name, table in self._tables.items()}
         self._fresh = [table.rows for table in self._tables.values()]
+        self.packed_rows = 0
         return frozen
 
     def thaw(self, snapshot: Snapshot) -> None:

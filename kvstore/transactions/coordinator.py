@@ -40,6 +40,7 @@ from kvstore_cluster.primary import Primary
 
 _RETURN_TRIP_MS = 150  # A wait ends this much early, so that its caller hears why.
 _STEP_OVERHEAD_BYTES = 256
+_VANISHED_MAX = 10_000  # Keys that are looked up in one turn.
 
 
 class CoordinatorOwner:
@@ -61,8 +62,10 @@ class CoordinatorOwner:
             self.coordinator = Coordinator(self._member, leading, self._apply_loop, self._metrics)
         if vanished := self._apply_loop.machine.vanished:
             if self.coordinator:
-                self.coordinator.on_vanished(vanished)
-            vanished.clear()
+                self.coordinator.on_vanished(vanished[-_VANISHED_MAX:])
+            del vanished[-_VANISHED_MAX:]
+            if vanished:  # No transaction may go on until it is known whose locks are lost.
+                return True
         while self._apply_loop.machine.large_commits:
             name, outcome = self._apply_loop.machine.large_commits.popitem()
             if self.coordinator:

@@ -18,5 +18,6 @@ class MemorySnapshot:
     def with_changes(self, changes):
         tables = dict(self._tables)
         for name, rows in changes.items():
-            tables[name] = {key: row for key, row in (tables.get(name, {}) | rows).items() if row}
+            merged = tables.get(name, {}) | dict(rows.items())
+            tables[name] = {key: row for key, row in merged.items() if row}
         return MemorySnapshot(tables)

@@ -9,7 +9,7 @@ from kvstore.api.errors import LeaseNotFound, LockBusy
 from kvstore.api.operations import Command, Expiry, Put, Txn, ValueType
 from kvstore.state.leases import GRACE_MS
 from kvstore.state.results import Claimed
-from kvstore.transactions import calls
+from kvstore.transactions import calls, coordinator
 from kvstore_cluster.waiting import Failure
 from tests.simulation.story import FORGETFUL, cluster, get, put, said
 
@@ -217,6 +217,22 @@ def test_expiry_aborts_a_transaction_that_holds_the_key(by_lease):
     sim.run_for(100)
     assert writing.done  # The transaction's locks have gone.
     assert commit(one, transaction, text(b"report")) == "conflict"
+
+
+def test_the_keys_of_a_large_lease_are_looked_up_a_few_at_a_time(monkeypatch):
+    sizes, on_vanished = [], coordinator.Coordinator.on_vanished
+    monkeypatch.setattr(coordinator, "_VANISHED_MAX", 2)
+    monkeypatch.setattr(
+        coordinator.Coordinator,
+        "on_vanished",
+        lambda self, keys: sizes.append(len(keys)) or on_vanished(self, keys),
+    )
+    _, one, *_ = cluster()
+    expiry = Expiry(lease=grant(one))
+    ask(one, Txn([], [text(b"%d" % n, expiry) for n in range(5)]))
+    transaction = begin(one, calls.Mode.TWO_PHASE, Txn([], [text(b"0")]))
+    ask(one, ops.Revoke(expiry.lease))
+    assert commit(one, transaction, text(b"report")) == "conflict" and sizes == [2, 2, 1]
 
 
 def test_a_node_refuses_a_lease_or_a_waiter_past_the_limit(monkeypatch):

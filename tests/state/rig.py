@@ -25,7 +25,7 @@ class MemoryDisk:
 
     def commit(self, changes):
         for name, rows in changes.items():
-            merged = self._tables[name] | rows
+            merged = self._tables[name] | dict(rows.items())
             self._tables[name] = {key: row for key, row in merged.items() if row}
         return self
 
@@ -45,7 +45,7 @@ class LmdbDisk:
     def commit(self, changes):
         update = self._database.begin()
         for name, rows in changes.items():
-            update.write(name, rows)
+            update.write(name, dict(rows.items()))
         update.commit()
         snapshot = self._database.snapshot()
         snapshot.audit()
@@ -95,7 +95,7 @@ class Rig:
 
 
 def read(machine, revision, reverse=False):
-    view, found = Reader(machine, revision, Budget()), []
+    view, found = Reader(machine, revision, Budget(limited=False)), []
 
     def visit(key, version):
         record = view.load(version)

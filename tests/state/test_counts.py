@@ -191,6 +191,7 @@ def test_old_tombstones_cost_a_scan_and_a_validation_nothing(tmp_path, monkeypat
 
 def test_the_first_scan_after_a_large_delete_pauses_while_it_sorts(tmp_path, monkeypatch):
     monkeypatch.setattr("kvstore.storage.tables._SORT_MAX", 100)
+    monkeypatch.setattr("kvstore.state.view.MANY_DELETES", 9999)  # Packed rows need no sorting.
     rig = filled(5000, tmp_path)
     rig.apply(Command(ops.DeleteRange(QUEUE)))
     sorted_keys = rig.machine.tables.open("keys")._fresh

@@ -14,13 +14,14 @@ from kvstore.storage.disk_space import DiskSpace, is_full
 from kvstore.storage.errors import Full, StorageError
 from kvstore.storage.log_files import LogFiles
 from kvstore.storage.progress_file import ProgressFile
-from kvstore.storage.tables import Changes
+from kvstore.storage.tables import Changes, Overlay
 from kvstore.storage.volume import VolumeOwner
 from kvstore.storage.wal import Write
 from kvstore.storage.writer import Writer
 
 log = logging.getLogger("kvstore")
 
+_FREE_ROWS = 50_000
 _COMMIT_BYTES = 32 << 20  # Bounds the writer's memory while it builds a whole state.
 _RETRY_S, _FULL_RETRY_S = 0.4, 5
 
@@ -167,6 +168,7 @@ class DiskVolume:
             old, self.snapshot = self.snapshot, self.database.snapshot()
             self._owner.on_flushed(self.snapshot)
             old.close()
+        await _free(changes)
 
     async def _fetch_state(self, node: int) -> None:
         try:
@@ -185,6 +187,16 @@ class DiskVolume:
             return self._owner.would_advance(database.snapshot())
         finally:
             database.close()
+
+
+async def _free(changes: Changes) -> None:
+    """Freeing the rows of a large command all at once would hold the event loop."""
+    for changed in changes.values():
+        rows = changed.rows if isinstance(changed, Overlay) else changed
+        while isinstance(rows, dict) and len(rows) > _FREE_ROWS:
+            await asyncio.sleep(0)
+            for _ in range(_FREE_ROWS):
+                rows.popitem()
 
 
 async def _build(writer: Writer, parts: Parts) -> None:
