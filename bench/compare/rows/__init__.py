@@ -2,11 +2,23 @@
 
 from collections.abc import Sequence
 
-from bench.compare.rows import clients, coordination, cpu, gateway, growth, keys, safety, sizes, tls
+from bench.compare.rows import (
+    clients,
+    coordination,
+    cpu,
+    gateway,
+    growth,
+    keys,
+    large,
+    safety,
+    sizes,
+    tls,
+)
 from bench.compare.rows.row import Row
 
 GROUPS = keys.GROUPS | clients.GROUPS | sizes.GROUPS | coordination.GROUPS | safety.GROUPS
 GROUPS |= cpu.GROUPS | tls.GROUPS | gateway.GROUPS | growth.GROUPS
+GROUPS |= large.GROUPS
 ROWS = [row for rows in GROUPS.values() for row in rows]
 ON_REQUEST = {"level"}
 
