@@ -28,6 +28,15 @@ class ShortLines(Proxy):
         return super().forward(seen) if len(seen.path) < 8170 else (414, {}, b"<html>")
 
 
+class HalfUpgraded(Proxy):
+    """It refuses long keys, as a node does until the feature level has risen."""
+
+    def forward(self, seen):
+        if len(seen.body or b"") < 4096:
+            return super().forward(seen)
+        return 503, {}, json.dumps({"error": {"code": "needs_upgrade", "message": "no"}}).encode()
+
+
 @pytest.fixture(scope="module")
 def node():
     with LocalCluster(1, direct=True) as cluster:
@@ -82,6 +91,19 @@ def test_the_clients_reach_them_through_a_proxy_or_fail_clearly(node, db):
             assert (far.session(name).get("k"), far.session("s").get(name)) == (1, 2)
         with pytest.raises(TooLarge, match="longer URL than the proxy"):
             far.session(LAST).put(LAST, 1)
+
+
+def test_a_long_key_that_must_wait_for_an_upgrade_fails_no_other_call_in_its_batch(node, db):
+    async def add(url):
+        async with AsyncClient(url, discover=False, timeout=2) as client:
+            long, short = (asyncio.ensure_future(client.add(key)) for key in (LAST, "a"))
+            try:
+                return await short
+            finally:
+                long.cancel()
+
+    with closing(HalfUpgraded(node.url(1))) as proxy:
+        assert asyncio.run(add(proxy.url)) == 1
 
 
 def test_the_command_exports_imports_and_reverts_them(node, db):

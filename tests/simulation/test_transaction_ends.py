@@ -260,6 +260,14 @@ def test_timestamps_are_bounded_at_the_cost_of_the_oldest_transaction(node, monk
     assert old.commit().says("too many keys") and young.commit(write("k1")).ok
 
 
+def test_long_keys_count_for_more_toward_that_limit(node, monkeypatch):
+    monkeypatch.setattr(timestamp_cache, "STAMPS_MAX", 1500)
+    old = Tx(node, "timestamp")
+    assert plain(node, *[write(f"{n:4096}") for n in range(300)]).ok
+    node.sim.run_for(100)
+    assert old.commit().says("too many keys")
+
+
 def test_a_waiting_write_goes_on_when_the_last_transaction_ends_on_a_full_slice(node, monkeypatch):
     holder = Tx(node, "2pl", read("a"))
     waiting = plain(node, write("a"))

@@ -141,7 +141,8 @@ def _before_resend(calls: list[_PendingCall], problem: Exception, in_doubt: bool
 
 def _may_be_caused_by_size(problem: Exception) -> bool:
     if isinstance(problem, errors.KVError):
-        return "large" in problem.details or isinstance(problem, errors.NeedsUpgrade)  # A long key.
+        has_long_key = isinstance(problem, errors.NeedsUpgrade)
+        return has_long_key or "large" in problem.details
     return isinstance(problem, NoAnswer) and problem.sent
 
 

@@ -85,6 +85,7 @@ def test_an_edit_changes_only_what_was_edited(visit, node):
         (b"e/json", "e/json", exact, {"headers": JSON, "ttl": 600}, "77"),
         (b"e/\xff\x00\xc3\xa9", "e/\\xff\\x00é", b"\x00\xff77", {"lease": grant(node)}, "37 37"),
         (b"e/\\x41", "e/\\x5cx41", b"\xef\xbb\xbf77\r\nb\r\n", {"ttl": 600}, "77"),
+        (b"e/".ljust(4096, b"k"), "e/".ljust(4096, "k"), b"77", {"headers": JSON}, "77"),
         (b"e/mixed", "e/mixed", b"77\r\n\x00\\x41\n\r", {}, "77"),
     ]
     for key, _, stored, options, _ in cases:
