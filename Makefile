@@ -10,7 +10,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks upgrade hosts etcd patroni bench figures load lab clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks upgrade hosts etcd patroni bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -62,6 +62,9 @@ bench: .venv/bench/.installed  ## Side by side with etcd. ROWS picks rows or gro
 figures: .venv/bench/.installed  ## Twelve minutes of `bench`, written into the docs even if a row fails.
 	$(BENCH)/python -m bench --rounds 3 --other-rounds 1 --soak-seconds 5 $(or $(ROWS),--fresh --minutes 11.5); \
 		status=$$?; $(BENCH)/python -m bench.page && exit $$status
+
+size: .venv/bench/.installed  ## Ten million keys: rates, restarts, a backup, a new member, a shrink. Needs wrk and 40 GiB.
+	$(BENCH)/python -m bench.size --keys $(or $(KEYS),10000000)
 
 load: .venv/.bench  ## Checked load on URL, or on a local cluster. WEB=1 serves locust's page.
 	$(BIN)/locust -f bench/locustfile.py --html kvstore-load.html --processes $(or $(WORKERS),2) \

@@ -110,6 +110,18 @@ class ApplyLoop:
         unwanted = wal.cut(min(flushed, self._member.needed_by_peers()), storage.log_keep_bytes)
         self._member.log.forget(max(unwanted, wal.cut(flushed, storage.log_bytes_max)))
 
+    def cut_log(self, keep_bytes: int) -> list[str]:
+        """Cut further than a flush does, but keep what any member, up or down, has yet to apply."""
+        log, detector, needed = self._member.log, self._member.detector, self.flusher.index
+        for node, peer in detector.peers.items():
+            applied = peer.heartbeat.applied if peer.heartbeat else log.base.index
+            # One that is down and behind the whole log will need a state transfer anyway.
+            if applied >= log.base.index or detector.hears(node):
+                needed = min(needed, applied)
+        if self.flusher.progress_ms is None:
+            log.forget(self._wal.cut(needed, keep_bytes))
+        return self._wal.take_obsolete()
+
     def would_advance(self, snapshot: Snapshot) -> bool:
         """Whether a peer's state is of this node's history, further on, and safe to install."""
         state, member = Machine(snapshot).position, self._member

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import ExitStack, aclosing, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, aclosing, closing, suppress
 from pathlib import Path
 
 import lmdb
@@ -43,8 +43,20 @@ class Backups:
         if self._running >= _AT_ONCE_MAX:
             raise Overloaded(f"this node is already taking {_AT_ONCE_MAX} backups")
         self._running += 1
-        images: list[tuple[Database, LmdbSnapshot]] = []
+        ordered, sessions = self._volumes
         try:
+            async with aclosing(ordered.spool(sessions).drain(self._take(timeout_s))) as pieces:
+                async for piece in pieces:
+                    yield piece
+        finally:
+            self._running -= 1
+
+    async def _take(self, timeout_s: float) -> AsyncGenerator[bytes, None]:
+        images: list[tuple[Database, LmdbSnapshot]] = []
+        async with AsyncExitStack() as stack:
+            for volume in self._volumes:
+                await stack.enter_async_context(volume.pinned())
+            stack.callback(_close, images)
             manifest, messages = await self._checkpoint(images, now_ms() + 1000 * timeout_s)
             packer, first_line = Packer(), file.first_line(self._node.member.level)
             yield first_line + packer.frame(Kind.MANIFEST, msgspec.json.encode(manifest))
@@ -62,9 +74,6 @@ class Backups:
                 yield packer.frame(Kind.MESSAGE, msgspec.msgpack.encode(message))
                 await asyncio.sleep(0)
             yield packer.frame(Kind.END, b"")
-        finally:
-            self._running -= 1
-            _close(images)
 
     async def on_schedule(self, directory: Path, every_s: float, keep: int) -> None:
         """Take one whenever the newest in the directory is old enough, so restarts skip none."""

@@ -106,6 +106,7 @@ class Driver:
         return [
             *metrics.measure(self.node),
             *self._process_metrics.measure(),
+            *self._disk.measure(),
             histogram(
                 "fsync_seconds",
                 "Time to write to a log and sync it.",

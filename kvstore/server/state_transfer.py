@@ -6,7 +6,7 @@ merged with the peer's. `peers.state_stream` carries the rows.
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, closing
 
 from kvstore.api.addresses import Address
@@ -15,7 +15,7 @@ from kvstore.server.disk.volume import DiskVolume, Parts
 from kvstore.server.peers import frames
 from kvstore.server.peers.frames import Greeting
 from kvstore.server.peers.links import PeerLinks
-from kvstore.server.peers.state_stream import BadTransfer, receive_state, send_state
+from kvstore.server.peers.state_stream import BadTransfer, receive_state, send_state, state_frames
 from kvstore.sessions.merge import Merge
 from kvstore.storage.writer import decode_chunk, encode_chunk
 
@@ -50,19 +50,30 @@ class StateTransfer:
 
     async def _merge_sessions(self, peer: int) -> None:
         log.info("too far behind on sessions: merging with those of node %d", peer)
-        with (
-            closing(self._sessions.database.snapshot()) as ours,
-            self._node.session_apply_loop.merging(ours) as merge,
-        ):
-            if await self._sessions.replace(_merged(merge, self._receive(frames.SESSIONS, peer))):
-                log.info("merged the sessions")
+        sessions, parts = self._sessions, self._receive(frames.SESSIONS, peer)
+        # The merge holds a snapshot of our own, so it begins once all of theirs has arrived.
+        async with aclosing(sessions.spool().drain(_chunks(parts), all_first=True)) as theirs:
+            first = await anext(theirs, None)
+            async with sessions.pinned():
+                with (
+                    closing(sessions.database.snapshot()) as ours,
+                    self._node.session_apply_loop.merging(ours) as merge,
+                ):
+                    if await sessions.replace(_merged(merge, first, theirs)):
+                        log.info("merged the sessions")
 
     async def serve(self, greeting: Greeting, transport: asyncio.Transport) -> None:
         of_keys = greeting.purpose == frames.STATE
-        database = (self._ordered if of_keys else self._sessions).database
-        sent = await send_state(database, self._node.member.cluster, transport)
+        volume = self._ordered if of_keys else self._sessions
+        sent = await send_state(volume.spool().drain(self._frames(volume)), transport)
         outcome = "sent the %s to node %d" if sent else "could not send the %s to node %d"
         log.info(outcome, "state" if of_keys else "sessions", greeting.sender)
+
+    async def _frames(self, volume: DiskVolume) -> AsyncGenerator[bytes, None]:
+        cluster = self._node.member.cluster
+        async with volume.pinned(), aclosing(state_frames(volume.database, cluster)) as pieces:
+            async for piece in pieces:
+                yield piece
 
     def _receive(self, purpose: bytes, peer: int) -> Parts:
         greeting = Greeting(purpose, self._node.member.id, peer)
@@ -71,11 +82,19 @@ class StateTransfer:
         return receive_state(self._links, address, greeting, self._node.member.cluster)
 
 
-async def _merged(merge: Merge, theirs: Parts) -> Parts:
-    async with aclosing(theirs):
-        async for part in theirs:
-            # Each part is a chunk of rows, except the last, which is the totals.
-            merged = merge.feed(*decode_chunk(part)) if isinstance(part, bytes) else merge.finish()
-            for changes in merged:
-                for table, rows in changes.items():
-                    yield encode_chunk(table, dict(rows.items()))
+async def _chunks(parts: Parts) -> AsyncGenerator[bytes, None]:
+    """Without the totals, which a merge cannot use. It ends without an error only if they came."""
+    async with aclosing(parts):
+        async for part in parts:
+            if isinstance(part, bytes):
+                yield part
+
+
+async def _merged(merge: Merge, chunk: bytes | None, rest: AsyncGenerator[bytes, None]) -> Parts:
+    while True:
+        for changes in merge.feed(*decode_chunk(chunk)) if chunk else merge.finish():
+            for table, rows in changes.items():
+                yield encode_chunk(table, dict(rows.items()))
+        if not chunk:
+            return
+        chunk = await anext(rest, None)

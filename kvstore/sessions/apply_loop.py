@@ -160,6 +160,11 @@ class SessionApplyLoop:
         needed = self.flusher.index if self._merge_index is None else self._merge_index
         self._wal.cut(needed, self._settings.log_keep_bytes)
 
+    def cut_log(self, keep_bytes: int) -> list[str]:
+        if self.flusher.progress_ms is None and self._merge_index is None:
+            self._wal.cut(self.flusher.index, keep_bytes)
+        return self._wal.take_obsolete()
+
     @contextmanager
     def merging(self, ours: Snapshot) -> Iterator[Merge]:
         """Keep the log that follows the newest snapshot, `ours`, while a merge builds on it."""

@@ -81,6 +81,10 @@ class Database:
         """Write a snapshot as a compact LMDB file. It blocks, but without the GIL."""
         self._env.copyfd(fd, compact=True, txn=snapshot._txn)
 
+    def size(self) -> int:
+        """Of the file, in bytes."""
+        return int((self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"])
+
     def begin(self) -> "Update":
         return Update(self._env.begin(write=True), self._tables)
 
@@ -128,6 +132,14 @@ class LmdbSnapshot:
 
     def trie(self, table: str) -> Trie:
         return Trie(table, self._read_companion)
+
+    def rows_from(self, table: str, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The rows from `start` to the table's end, each checked as it is reached."""
+        found = self._seek(table, start, reverse=False)
+        rows = ((key, _verified(key, stored)) for key, stored in found if key >= start)
+        if not self._holds_long_keys(table):
+            return rows
+        return heapq.merge(rows, self.trie(table).items(Range(start, END), False))
 
     def chunks(self) -> Iterator[tuple[str, Rows]]:
         """Every row, checked, a little at a time."""

@@ -24,7 +24,7 @@ class DiskSpace:
     """Any thread may call it."""
 
     def __init__(self, path: Path, reserve_bytes: int) -> None:
-        self._path = path
+        self.path = path
         self._reserve_bytes = reserve_bytes
         self._ballast: IO[bytes] | None = None  # Unlinked, so it goes when the process ends.
         self._lock = threading.Lock()
@@ -32,12 +32,16 @@ class DiskSpace:
     def check(self) -> bool:
         """Whether more than the reserve is free. If so, this also allocates the ballast."""
         with self._lock:
-            free = shutil.disk_usage(self._path).free + _BALLAST_BYTES * bool(self._ballast)
+            free = shutil.disk_usage(self.path).free + _BALLAST_BYTES * bool(self._ballast)
             if free > self._reserve_bytes and not self._ballast and hasattr(os, "posix_fallocate"):
                 with suppress(OSError):  # Not every file system can.
-                    self._ballast = tempfile.TemporaryFile(dir=self._path)  # noqa: SIM115
+                    self._ballast = tempfile.TemporaryFile(dir=self.path)  # noqa: SIM115
                     os.posix_fallocate(self._ballast.fileno(), 0, _BALLAST_BYTES)
             return free > self._reserve_bytes
+
+    def has_room_for(self, size_bytes: int) -> bool:
+        """Whether that much more can be written without taking any of the reserve."""
+        return shutil.disk_usage(self.path).free - size_bytes > self._reserve_bytes
 
     def release_ballast(self) -> None:
         with self._lock:

@@ -3,7 +3,10 @@
 It is the sum of the hashes of the pages in use, so a commit adds the pages that it took and
 subtracts those that it freed. If a freed page was damaged, the wrong hash is subtracted and the sum
 stays wrong, so a commit that copies a damaged page does not hide the damage. Checking the sum runs
-no Python for each row, so it is done at every start, and continually by a scrub in the background.
+no Python for each row, so it is done at start-up, and continually by a scrub in the background.
+
+A quick start leaves a large file's pages to the scrub. Until the scrub has passed, the next start
+is not a quick one, so damage that crashes the process cannot do so over and over.
 
 A mismatch only raises `Suspect`, because the changed bytes may be in the unused middle of a page.
 An audit of every row decides. The checksum is stored in the file `SEAL`, beside LMDB's.
@@ -21,6 +24,7 @@ from kvstore.storage.metadata_files import read_metadata, write_metadata
 
 _MASK = (1 << 64) - 1
 _SLICE_BYTES = 16 << 20
+_CHECK_AT_START_BYTES_MAX = 256 << 20  # This takes under 0.1 s from the page cache.
 _MISMATCH = "the state's pages do not match their checksum"
 
 
@@ -28,6 +32,8 @@ class _Stored(Struct, array_like=True):
     meta: bytes  # LMDB's meta page, which identifies the commit that `total` is for.
     total: int
     committing: bool = False  # A later commit, if there is one, was never confirmed to the node.
+    # The sum of the free pages' numbers, which a quick start checks. Without it there is none.
+    free_sum: int | None = None
 
 
 class FileChecksum:
@@ -37,9 +43,10 @@ class FileChecksum:
         self._meta: Meta | None = None
         self._free: set[int] = set()
         self._total = 0
+        self.is_checked = True  # False from a quick start or a mismatch, until a scrub passes.
         self.restart_scrub()
 
-    def matches(self) -> bool:
+    def matches(self, *, quick: bool = False) -> bool:
         """Whether the file matches the stored checksum. Call this before LMDB opens it.
 
         If a crash came between a commit and the storing of its checksum, that commit is undone.
@@ -55,7 +62,10 @@ class FileChecksum:
             )
             meta = older if crashed_after_commit else newest
             if meta.raw == stored.meta and meta.page_bytes == pages.page_bytes:
-                self._compute(pages, meta)
+                if quick and self._can_start_quickly(pages, meta, stored):
+                    self._total, self.is_checked = stored.total, False
+                else:
+                    self._compute(pages, meta)
                 if self._total == stored.total:
                     if crashed_after_commit:
                         pages.undo_commit()
@@ -68,14 +78,17 @@ class FileChecksum:
         pages = Pages(self._fd)
         if (meta := pages.metas()[0]) != self._meta:
             self._compute(pages, meta)
-        write_metadata(self._path, _Stored(meta.raw, self._total))
+        self._write()
 
     def before_commit(self) -> None:
-        stored = _Stored(self._check_meta().raw, self._total, committing=True)
-        write_metadata(self._path, stored, durably=False)
+        self._check_meta()
+        self._write(committing=True)
 
-    def after_commit(self) -> None:
-        """Update the checksum. The node must not hear of the commit until this has returned."""
+    def after_commit(self) -> int:
+        """Update the checksum, and return the bytes that the commit wrote.
+
+        The node must not hear of the commit until this has returned.
+        """
         assert self._meta
         pages = Pages(self._fd)
         meta = pages.metas()[0]
@@ -89,7 +102,12 @@ class FileChecksum:
             self._scrubbed_sum += behind
             self._total = (self._total + behind + ahead) & _MASK
         self._meta, self._free = meta, free
-        write_metadata(self._path, _Stored(meta.raw, self._total))
+        self._write()
+        return len(taken) * meta.page_bytes
+
+    def live_bytes(self) -> int:
+        """About what the rows would take in full pages."""
+        return Pages(self._fd).live_bytes(self._check_meta(), self._free)
 
     def restart_scrub(self) -> None:
         self._scrubbed_to, self._scrubbed_sum = FIRST_DATA_PAGE, 0
@@ -102,13 +120,33 @@ class FileChecksum:
         self._scrubbed_to = end
         if end <= meta.last_page:
             return False
-        if self._scrubbed_sum & _MASK != self._total:
+        if (matches := self._scrubbed_sum & _MASK == self._total) != self.is_checked:
+            self.is_checked = matches
+            self._write()
+        if not matches:
             raise Suspect(_MISMATCH)
         self.restart_scrub()
         return True
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def _write(self, *, committing: bool = False) -> None:
+        assert self._meta
+        free_sum = sum(self._free) if self.is_checked else None
+        stored = _Stored(self._meta.raw, self._total, committing, free_sum)
+        write_metadata(self._path, stored, durably=not committing)
+
+    def _can_start_quickly(self, pages: Pages, meta: Meta, stored: _Stored) -> bool:
+        """The free list must be right, or commits would overwrite rows; and no end may be lost."""
+        self._meta, self._free = meta, pages.free(meta)
+        used_bytes = (meta.last_page + 1 - len(self._free)) * meta.page_bytes
+        past_the_end = range(os.fstat(self._fd).st_size // meta.page_bytes, meta.last_page + 1)
+        return (
+            used_bytes > _CHECK_AT_START_BYTES_MAX
+            and sum(self._free) == stored.free_sum
+            and self._free.issuperset(past_the_end)
+        )
 
     def _check_meta(self) -> Meta:
         """Returns the newest meta page, which must still be the one that was last seen."""

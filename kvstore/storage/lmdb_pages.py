@@ -8,6 +8,7 @@ import os
 import struct
 from array import array
 from collections.abc import Iterable, Iterator
+from random import Random
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -18,9 +19,12 @@ FIRST_DATA_PAGE = 2  # The pages before it are the meta pages.
 
 _HEADER_BYTES = 16
 _PAGE = struct.Struct("=10xHH")  # Flags, and where the offsets of its nodes end.
+_GAP = struct.Struct("=Q2xHHH")  # A page's number and flags, and the ends of its unused middle.
 _NODE = struct.Struct("=IHH")  # Data size or child page, flags, key size.
 _META = struct.Struct("=24xI36xQ48xQQ")  # Page size, the free list's root, last page, commit.
 _BRANCH = _BIG_DATA = 1
+_LEAF = 2
+_SAMPLE_PAGES = 1024
 _NO_PAGE = (1 << 64) - 1
 _RUN_PAGES = 64  # Read at once: few enough to stay in the processor's cache.
 
@@ -69,6 +73,19 @@ class Pages:
                 pages = [data[(n - first) * size : (n + 1 - first) * size] for n in used]
                 total += sum(map(xxh3_64_intdigest, pages, used))
         return total
+
+    def live_bytes(self, meta: Meta, free: set[int]) -> int:
+        """The size of the pages in use, less their unused middles, which a sample estimates."""
+        numbers, size = range(FIRST_DATA_PAGE, meta.last_page + 1), self.page_bytes
+        sample = set(Random(0).sample(numbers, min(len(numbers), _SAMPLE_PAGES))) - free
+        unused = 0
+        for n in sample:
+            header = os.pread(self._fd, _GAP.size, n * size).ljust(_GAP.size)
+            number, flags, lower, upper = _GAP.unpack(header)
+            # The other pages hold large values, and most of them have no header.
+            if number == n and flags in (_BRANCH, _LEAF) and lower <= upper <= size:
+                unused += upper - lower
+        return (meta.last_page + 1 - len(free)) * (size - unused // max(len(sample), 1))
 
     def undo_commit(self) -> None:
         """Go back to the commit before the newest. No process may have the file open in LMDB."""

@@ -54,6 +54,9 @@ class VolumeOwner(Protocol):
 
     def on_flushed(self, snapshot: Snapshot) -> None: ...
 
+    def cut_log(self, keep_bytes: int) -> list[str]:
+        """Keep only that much of the log that nobody needs. Returns the segments to delete."""
+
     def would_advance(self, snapshot: Snapshot) -> bool: ...
 
     def install(self, snapshot: Snapshot) -> None:

@@ -88,9 +88,13 @@ class Write:
         self.files.sync(self.name)
         if not self.offset:
             self.files.sync_names()
-        for name in self.obsolete:
-            self.files.delete(name)
-            self.files.sync_names()  # One by one, so that a crash leaves no gap.
+        delete_segments(self.files, self.obsolete)
+
+
+def delete_segments(files: Files, names: list[str]) -> None:
+    for name in names:
+        files.delete(name)
+        files.sync_names()  # One by one, so that a crash leaves no gap.
 
 
 class Wal(Generic[N]):
@@ -144,8 +148,7 @@ class Wal(Generic[N]):
         offset = segment.size
         frame = segment.frame(offset, _encode(records))
         self._note(segment, records, len(frame))
-        obsolete, self._obsolete = self._obsolete, []
-        return Write(self._files, segment.name, offset, frame, obsolete)
+        return Write(self._files, segment.name, offset, frame, self.take_obsolete())
 
     def read(self, index: int) -> N:
         """The newest durable entry with this index."""
@@ -178,6 +181,11 @@ class Wal(Generic[N]):
             size, highest = size - oldest.size, max(highest, oldest.highest)
             self._obsolete.append(self._segments.pop(0).name)
         return highest
+
+    def take_obsolete(self) -> list[str]:
+        """The segments that were cut. Delete them only after every `Write` so far has finished."""
+        obsolete, self._obsolete = self._obsolete, []
+        return obsolete
 
     def _note(self, segment: _Segment, records: list[Any], size: int) -> list[Any]:
         for record in records:

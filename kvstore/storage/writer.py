@@ -5,8 +5,9 @@ milliseconds to get it back. The child also checks the file before the node open
 that would crash LMDB is reported instead: by the file's checksum, or else row by row.
 
 The child reads frames from a pipe: chunks of rows, then an empty frame to commit; or a request to
-check a slice of the file. It answers at start-up and after each commit or check. It holds the
-directory's lock, and ends when its pipe closes.
+check a slice of the file, to measure it, or to copy a slice of another into it. It answers at
+start-up and after each commit or request. It holds the directory's lock, and ends when its pipe
+closes.
 """
 
 import errno
@@ -14,6 +15,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import islice
@@ -29,16 +31,27 @@ from kvstore.storage.disk_space import is_full
 from kvstore.storage.errors import Damaged, Full, StorageError, Suspect
 from kvstore.storage.file_checksum import FileChecksum
 from kvstore.storage.files import sync_path
+from kvstore.storage.packing import Packer
 from kvstore.storage.tables import Changes, Rows
 
 _CHUNK_ROWS = 4096
-_COMMIT, _SCRUB, _SCRUB_FROM_START = b"", b"s", b"S"  # No chunk is as short.
+# No chunk starts as these do. `_PACK` is followed by the path of the state to copy.
+_COMMIT, _SCRUB, _SCRUB_FROM_START, _MEASURE, _PACK = b"", b"s", b"S", b"m", b"p"
+_QUICK = "--quick"
+_RECENT_S = 6  # A few flushes.
 _ERRORS = {kind.__name__: kind for kind in (StorageError, Damaged, Suspect, Full)}
+
+
+class Usage(msgspec.Struct, frozen=True):
+    file_bytes: int = 0
+    live_bytes: int = 0  # About what the rows would take in full pages.
+    commit_bytes: int = 0  # The most that a recent commit wrote.
 
 
 class _Answer(msgspec.Struct):
     totals: Totals = {}
-    pass_ended: bool = False
+    is_done: bool = False  # With the file's check, or with the copy.
+    usage: Usage = Usage()
     error: str = ""
     kind: str = ""
 
@@ -46,9 +59,10 @@ class _Answer(msgspec.Struct):
 class Writer:
     """Every method but `alive` blocks, so call them on a thread, one at a time."""
 
-    def __init__(self, directory: Path, lock_fd: int) -> None:
+    def __init__(self, directory: Path, lock_fd: int, *, quick: bool = False) -> None:
+        """With `quick`, a large file may be left for the caller to scrub: see `was_checked`."""
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(directory)],
+            [sys.executable, "-P", "-m", __name__, str(directory), *[_QUICK] * quick],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=[lock_fd],
@@ -56,7 +70,7 @@ class Writer:
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
         try:
-            self._read_answer()
+            self.was_checked = self._read_answer().is_done
         except StorageError:
             self.close()
             raise
@@ -87,7 +101,19 @@ class Writer:
     def scrub(self, *, restart: bool = False) -> bool:
         """Check a slice of the file against its checksum. Returns whether that ended a pass."""
         self.send(_SCRUB_FROM_START if restart else _SCRUB)
-        return self._read_answer().pass_ended
+        return self._read_answer().is_done
+
+    def usage(self) -> Usage:
+        self.send(_MEASURE)
+        return self._read_answer().usage
+
+    def pack(self, source: Path) -> bool:
+        """Copy a slice of another state into this one, which began empty. See `packing`.
+
+        Returns whether the two are now equal. Every later commit to the source must come here too.
+        """
+        self.send(_PACK + os.fsencode(source.absolute()))
+        return self._read_answer().is_done
 
     def close(self) -> None:
         self._process.communicate()
@@ -144,11 +170,11 @@ def _verify_structure(directory: Path) -> None:
         raise Damaged(f"the state is damaged: {problems[0]}")
 
 
-def _open(directory: Path) -> tuple[Database, FileChecksum]:
+def _open(directory: Path, quick: bool) -> tuple[Database, FileChecksum]:
     """Open or create the database. It is audited unless its checksum matches."""
     file = directory / "data.mdb"
     checksum = FileChecksum(directory) if file.exists() and file.stat().st_size else None
-    matches = checksum is not None and checksum.matches()
+    matches = checksum is not None and checksum.matches(quick=quick)
     if checksum and not matches:
         _verify_structure(directory)
     database = Database(directory, writable=True)
@@ -162,31 +188,71 @@ def _open(directory: Path) -> tuple[Database, FileChecksum]:
     return database, checksum
 
 
-def _commit(
-    database: Database, checksum: FileChecksum, frame: bytes | None, directory: Path
-) -> None:
-    """Write `frame` and the chunks that follow it on the pipe, as one transaction."""
-    checksum.before_commit()
-    update: Update | None = None
-    try:
-        update = database.begin()
-        while frame:
-            update.write(*decode_chunk(frame))
-            frame = _read_frame(sys.stdin.buffer)
-        if frame is None:  # The node has gone, without asking for the commit.
-            return
-        totals = update.commit()
-    except lmdb.Error as error:
-        if (failure := _failure_of(error, directory)).kind != Full.__name__:
-            raise
-        if update:
-            update.abort()
-        while frame:  # Skip the rest of this commit's chunks. The node will send them again.
-            frame = _read_frame(sys.stdin.buffer)
-        _answer(failure)
-    else:
-        checksum.after_commit()
-        _answer(_Answer(totals))
+class _Child:
+    def __init__(self, directory: Path, quick: bool) -> None:
+        self._directory = directory
+        self._database, self._checksum = _open(directory, quick)
+        self._packer: Packer | None = None
+        self._live_bytes: int | None = None  # Until the next commit.
+        self._commits: list[tuple[float, int]] = []  # When each recent one was, and its bytes.
+
+    def serve(self) -> None:
+        _answer(_Answer(is_done=self._checksum.is_checked))
+        while (frame := _read_frame(sys.stdin.buffer)) is not None:
+            if frame == _SCRUB_FROM_START:
+                self._checksum.restart_scrub()
+            if frame in (_SCRUB, _SCRUB_FROM_START):
+                _answer(_Answer(is_done=self._checksum.scrub()))
+            elif frame == _MEASURE:
+                _answer(_Answer(usage=self._usage()))
+            elif frame.startswith(_PACK):
+                _answer(_Answer(is_done=self._pack(Path(os.fsdecode(frame[1:])))))
+            else:
+                self._commit(frame)
+
+    def _commit(self, frame: bytes | None) -> None:
+        """Write `frame` and the chunks that follow it on the pipe, as one transaction."""
+        self._checksum.before_commit()
+        update: Update | None = None
+        try:
+            update = self._database.begin()
+            while frame:
+                table, rows = decode_chunk(frame)
+                if self._packer:
+                    rows = self._packer.already_copied(table, rows)
+                update.write(table, rows)
+                frame = _read_frame(sys.stdin.buffer)
+            if frame is None:  # The node has gone, without asking for the commit.
+                return
+            totals = update.commit()
+        except lmdb.Error as error:
+            if (failure := _failure_of(error, self._directory)).kind != Full.__name__:
+                raise
+            if update:
+                update.abort()
+            while frame:  # Skip the rest of this commit's chunks. The node will send them again.
+                frame = _read_frame(sys.stdin.buffer)
+            _answer(failure)
+        else:
+            self._commits = [*self._recent(), (time.monotonic(), self._checksum.after_commit())]
+            self._live_bytes = None
+            _answer(_Answer(totals))
+
+    def _pack(self, source: Path) -> bool:
+        self._packer = self._packer or Packer(source)
+        self._checksum.before_commit()
+        is_done = self._packer.copy_slice(self._database.begin())
+        self._checksum.after_commit()
+        self._live_bytes = None
+        return is_done
+
+    def _usage(self) -> Usage:
+        self._live_bytes = self._live_bytes or self._checksum.live_bytes()
+        commit_bytes = max((size for _, size in self._recent()), default=0)
+        return Usage((self._directory / "data.mdb").stat().st_size, self._live_bytes, commit_bytes)
+
+    def _recent(self) -> list[tuple[float, int]]:
+        return [commit for commit in self._commits if commit[0] > time.monotonic() - _RECENT_S]
 
 
 def _failure_of(error: Exception, directory: Path) -> _Answer:
@@ -200,18 +266,6 @@ def _failure_of(error: Exception, directory: Path) -> _Answer:
     return _Answer(error=f"cannot write the state: {error}", kind=kind.__name__)
 
 
-def _serve(directory: Path) -> None:
-    database, checksum = _open(directory)
-    _answer(_Answer())
-    while (frame := _read_frame(sys.stdin.buffer)) is not None:
-        if frame == _SCRUB_FROM_START:
-            checksum.restart_scrub()
-        if frame in (_SCRUB, _SCRUB_FROM_START):
-            _answer(_Answer(pass_ended=checksum.scrub()))
-        else:
-            _commit(database, checksum, frame, directory)
-
-
 def _main() -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # The node decides when to stop, and closes the pipe.
@@ -220,7 +274,7 @@ def _main() -> int:
         try:
             Path(sys.argv[1]).mkdir(mode=0o700, exist_ok=True)
             os.chdir(sys.argv[1])
-            _serve(directory)
+            _Child(directory, _QUICK in sys.argv[2:]).serve()
         except (StorageError, lmdb.Error, OSError, msgspec.DecodeError) as error:
             _answer(_failure_of(error, directory))
             return 1

@@ -211,3 +211,30 @@ def test_a_lone_node_is_saved_as_the_runbook_says(launch, tmp_path):
     (data / "LOG_END").unlink()
     restore.from_directory(data, tmp_path / "new/node1", 1)
     assert_whole(launch(1, data=tmp_path / "new", direct=True), 1)
+
+
+def test_space_comes_back_with_a_member_down_and_kills_in_the_middle(launch):
+    fill(cluster := launch(direct=True, flags=["--history", "1s"]))
+    http = Http(cluster.url(3))
+    eventually(lambda: cluster.status(3)["feature_level"] == 2)
+    for path in [f"/v1/{kind}/{n}" for kind in ("kv/gone", "sessions/gone") for n in range(40)]:
+        assert http.request("PUT", path, bytes(1 << 19), timeout=60, ttl=8).ok
+
+    def used_mib(node):
+        with suppress(FileNotFoundError):
+            return sum(it.stat().st_blocks for it in cluster.data(node).rglob("*")) >> 11
+        return 1 << 20
+
+    def shrinking():
+        return [node for node in cluster.ids if "shrinking the" in cluster.log(node)]
+
+    victim = eventually(shrinking)[0]
+    cluster.kill(victim)  # It has the turn.
+    others = [node for node in cluster.ids if node != victim]
+    for name in ("ordered", "sessions"):
+        eventually(lambda name=name: all(f"shrank the {name}" in cluster.log(n) for n in others))
+    cluster.start(victim)
+    for node in cluster.ids:
+        eventually(lambda node=node: used_mib(node) < 64 - 32)  # The ballast has no name.
+        assert_whole(cluster, node)
+    assert not any("damaged" in cluster.log(node) for node in cluster.ids)

@@ -128,7 +128,8 @@ def test_messages_and_the_state_arrive_whole_but_only_for_the_node_itself(issuer
 
     def serve_state(_, transport):
         database = SimpleNamespace(snapshot=lambda: snapshot)
-        sending.append(asyncio.create_task(state_stream.send_state(database, 7, transport)))
+        pieces = state_stream.state_frames(database, 7)
+        sending.append(asyncio.create_task(state_stream.send_state(pieces, transport)))
 
     async def copy(links, address):
         parts = state_stream.receive_state(links, address, frames.Greeting(frames.STATE, 2, 1), 7)

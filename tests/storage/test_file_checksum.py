@@ -136,3 +136,46 @@ def test_a_damaged_state_is_not_sent_to_another_node(state, spoil):
     spoil(state.file)
     with closing(state.database.snapshot()) as snapshot, pytest.raises(Damaged):
         list(snapshot.chunks())
+
+
+@pytest.fixture
+def quick_start(state, monkeypatch):
+    monkeypatch.setattr("kvstore.storage.file_checksum._CHECK_AT_START_BYTES_MAX", 0)
+
+    def start():
+        state.checksum.close()
+        state.checksum = FileChecksum(state.path)
+        if matches := state.checksum.matches(quick=True):
+            state.checksum.store()
+        return matches
+
+    return start
+
+
+def test_a_quick_start_leaves_the_pages_to_the_scrub_even_after_a_crash(state, quick_start):
+    state.commit({b"new": b"row"}, checksummed=False)
+    state.database.close()
+    assert quick_start() and not state.checksum.is_checked
+    assert state.read() == ROWS
+    state.commit({b"key007": b"changed"})
+    assert state.checksum.scrub() and state.checksum.is_checked
+    assert quick_start() and not state.checksum.is_checked
+
+
+def test_damage_that_crashes_a_quick_start_is_found_by_the_next_start(state, quick_start):
+    hide_a_row(state.file)
+    assert quick_start()
+    state.commit({b"key399": b"changed"})
+    assert not quick_start()
+
+
+def test_no_quick_start_follows_a_scrub_that_failed(state, quick_start):
+    hide_a_row(state.file)
+    with pytest.raises(Suspect):
+        state.checksum.scrub()
+    assert not quick_start()
+
+
+def test_a_quick_start_refuses_a_cut_file(state, quick_start):
+    os.truncate(state.file, state.file.stat().st_size - PAGE_BYTES)
+    assert not quick_start()

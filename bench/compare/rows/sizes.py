@@ -4,7 +4,7 @@ from bench.compare.drivers import workloads as load
 from bench.compare.measures import Finding, latency_us
 from bench.compare.measures import throughput as rate
 from bench.compare.rows.row import Row, Share, on
-from bench.compare.scenarios import resource_use
+from bench.compare.scenarios import disk_return, resource_use
 from bench.compare.scenarios.resource_use import restart_ms
 from bench.compare.setups import ETCD, OURS, Setup
 from bench.compare.targets import AtMost, Both, Over, Under
@@ -88,4 +88,28 @@ _LEVEL = on(
     ours_only=True,
 )
 
-GROUPS = {"values": _VALUES, "scale": _SCALE, "clusters": _CLUSTERS, "level": _LEVEL}
+_SPACE = on(
+    Setup(keys=10, flags={OURS: ["--history", "1s"]}),
+    Row(
+        "disk-returned",
+        "disk MiB a node after 128 MiB are deleted",
+        disk_return.left_after_deletes,
+        Under(disk_return.LEFT_MIB_MAX),
+    ),
+    Row(
+        "slow-backup",
+        "growth of the state under a backup that is not read, %",
+        disk_return.slow_backup_growth,
+        Under(10),
+    ),
+    once=True,
+    ours_only=True,
+)
+
+GROUPS = {
+    "values": _VALUES,
+    "scale": _SCALE,
+    "clusters": _CLUSTERS,
+    "space": _SPACE,
+    "level": _LEVEL,
+}

@@ -55,7 +55,7 @@ def _memory_added_mib(system: System, node: int, file: Path) -> Sample:
         seen.append(memory.private_mib(group))
         time.sleep(0.01)
 
-    with _repeating(sample):
+    with repeating(sample):
         system.back_up(node, file)
     return Sample(max(seen) - seen[0], remark=f"from {seen[0]:,.0f} MiB")
 
@@ -72,7 +72,7 @@ def _under_load(system: System, settings: Settings, node: int, file: Path) -> tu
         return sum(result.requests / result.seconds for result in results)
 
     before, epoch = rate(), system.epoch()
-    with _repeating(lambda: system.back_up(node, file)):
+    with repeating(lambda: system.back_up(node, file)):
         during = rate()
     elections = system.epoch() - epoch
     alone = mean([before, rate()])
@@ -103,7 +103,7 @@ def _seconds(work: Callable[[], None]) -> float:
 
 
 @contextmanager
-def _repeating(work: Callable[[], None]) -> Iterator[None]:
+def repeating(work: Callable[[], None]) -> Iterator[None]:
     """Do it over and over on another thread. If it fails, so does the block."""
     done = Event()
 

@@ -1,8 +1,10 @@
 """What a cluster costs to keep: memory, disk, idle CPU, and the time that a restart takes."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from statistics import mean
 from typing import Literal
 
@@ -26,16 +28,18 @@ def memory_mib(system: System) -> float:
 
 
 def disk_mib(system: System) -> float:
-    """The blocks in use, of the mean node. The holes in a sparse file are not."""
+    """Of the mean node."""
+    return mean(directory_mib(system.nodes.data(node)) for node in system.nodes.ids)
 
-    def blocks(node: int) -> int:
-        total = 0
-        for path in system.nodes.data(node).rglob("*"):
+
+def directory_mib(directory: Path) -> float:
+    """The blocks in use. The holes in a sparse file are not."""
+    blocks = 0
+    for folder, _, names in os.walk(directory):
+        for name in names:
             with suppress(FileNotFoundError):  # It was deleted since the listing.
-                total += path.stat().st_blocks
-        return total
-
-    return mean(map(blocks, system.nodes.ids)) * 512 / (1 << 20)
+                blocks += os.stat(os.path.join(folder, name)).st_blocks
+    return blocks * 512 / (1 << 20)
 
 
 def memory_used(system: System, settings: Settings) -> Sample:

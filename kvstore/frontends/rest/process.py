@@ -19,7 +19,7 @@ from kvstore.service.service import Service
 
 _METRICS_TYPE = b"Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
 _BACKUP_TIMEOUT_S = 60
-_STALL_S = 60  # A snapshot that is held keeps LMDB from reusing its pages.
+_STALL_S = 60  # Until its client has read it, a backup takes space on the disk.
 
 
 class Process(Protocol):

@@ -19,9 +19,11 @@ from typing import Any, NoReturn
 
 import lmdb
 
+from kvstore.metrics.measures import Metric, counter, gauge
 from kvstore.node.status import refresh_node_info
 from kvstore.server.disk.losses import report_losses
 from kvstore.server.disk.session_check import sessions_are_sound
+from kvstore.server.disk.shrinker import Shrinker
 from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, SyncLatency
 from kvstore.server.disk.volume import DiskVolume
 from kvstore.server.settings import Settings, SettingsError
@@ -38,6 +40,7 @@ from kvstore_cluster.member import Member
 log = logging.getLogger("kvstore")
 
 _WATCH_S, _SCRUB_S = 0.5, 2  # The scrub then takes 0.3% of a core.
+_SHRINK_S = 2
 _WARN_AFTER_S, _WARN_EVERY_S = 1, 60  # While a repair waits for a majority.
 _ALONE = (
     "This node has no other to copy from, and has changed nothing. Restore a backup, or see "
@@ -57,6 +60,7 @@ class Disk:
         self._disk_space = DiskSpace(settings.data, settings.storage.reserve_bytes)
         self._exit = ExitStack()
         self.volumes: list[DiskVolume] = []
+        self._shrinkers: list[Shrinker] = []
         if (known := self._directory.cluster_info) and known.node != settings.id:
             raise SettingsError(f"this data directory is node {known.node}'s, not {settings.id}'s")
 
@@ -69,11 +73,12 @@ class Disk:
         directory.open_volumes()
         self._check_for_lost_files()
         segment_bytes, latency = self._settings.storage.segment_bytes, SyncLatency()
-        for paths in (directory.ordered, directory.sessions):
+        for name, paths in ("ordered", directory.ordered), ("sessions", directory.sessions):
             volume = DiskVolume(
                 paths, directory.writer_lock, segment_bytes, latency, self._disk_space
             )
             self.volumes.append(self._exit.enter_context(closing(volume)))
+            self._shrinkers.append(Shrinker(name, volume, self._disk_space))
 
     def close(self) -> None:
         self._exit.close()
@@ -100,7 +105,35 @@ class Disk:
 
     def background_tasks(self, member: Member) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the node does."""
-        return [self._watch(member), self._scrub(), self._track_membership(member)]
+        return [
+            self._watch(member),
+            self._scrub(),
+            self._shrink(member),
+            self._track_membership(member),
+        ]
+
+    def measure(self) -> list[Metric]:
+        shrinkers = self._shrinkers
+        return [
+            gauge(
+                "state_file_bytes",
+                "The size of a state's file.",
+                {(it.name,): it.usage.file_bytes for it in shrinkers},
+                "state",
+            ),
+            gauge(
+                "state_live_bytes",
+                "About what a state's file would shrink to.",
+                {(it.name,): it.usage.live_bytes for it in shrinkers},
+                "state",
+            ),
+            counter(
+                "state_shrinks_total",
+                "Times that a state was copied to a smaller file.",
+                {(it.name,): it.shrinks for it in shrinkers},
+                "state",
+            ),
+        ]
 
     async def _watch(self, member: Member) -> None:
         """Check that the writer processes live, and tell the member whether the disk has space."""
@@ -114,7 +147,18 @@ class Disk:
             await asyncio.sleep(_WATCH_S)
             has_room = await asyncio.to_thread(self._disk_space.check)
 
+    async def _shrink(self, member: Member) -> None:
+        while True:
+            for shrinker in self._shrinkers:
+                await shrinker.look(member, self._settings.storage)
+            await asyncio.sleep(_SHRINK_S)
+
     async def _scrub(self) -> None:
+        for volume in self.volumes:
+            if not volume.was_checked:
+                began = time.monotonic()
+                await volume.check()
+                log.info("checked the state's file in %.1f s", time.monotonic() - began)
         while True:
             await asyncio.sleep(_SCRUB_S)
             for volume in self.volumes:

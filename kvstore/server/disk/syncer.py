@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from kvstore.metrics.measures import Histogram
 from kvstore.storage.disk_space import DiskSpace
 from kvstore.storage.errors import Full
-from kvstore.storage.wal import Write
+from kvstore.storage.files import Files
+from kvstore.storage.wal import Write, delete_segments
 
 _QUICK_S, _SLOW_S = 0.0005, 0.02
 _SMALL_BYTES = 256 * 1024
@@ -64,6 +65,11 @@ class Syncer:
 
     def sync_on_thread(self, write: Write) -> asyncio.Future[None]:
         return asyncio.get_running_loop().run_in_executor(self._thread, self._sync, write)
+
+    def delete_on_thread(self, files: Files, names: list[str]) -> asyncio.Future[None]:
+        """The one thread keeps this in order with the writes that begin or delete a segment."""
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._thread, delete_segments, files, names)
 
     def close(self) -> None:
         self._closed.set()

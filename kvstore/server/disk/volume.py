@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, Protocol
 
+from kvstore.server.disk.spool import Spool
 from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, Syncer, SyncLatency, is_simple
 from kvstore.server.peers.state_stream import BadTransfer
 from kvstore.storage.database import Database, Totals
@@ -17,13 +18,14 @@ from kvstore.storage.progress_file import ProgressFile
 from kvstore.storage.tables import Changes, Overlay
 from kvstore.storage.volume import VolumeOwner
 from kvstore.storage.wal import Write
-from kvstore.storage.writer import Writer
+from kvstore.storage.writer import Usage, Writer
 
 log = logging.getLogger("kvstore")
 
 _FREE_ROWS = 50_000
 _COMMIT_BYTES = 32 << 20  # Bounds the writer's memory while it builds a whole state.
 _RETRY_S, _FULL_RETRY_S = 0.4, 5
+_SLICE_PAUSE_S = 0.05  # About as long as a slice takes, so a shrink uses half a core.
 
 Parts = AsyncGenerator[bytes | Totals, None]  # Chunks of rows, then maybe what they must add up to.
 
@@ -55,13 +57,18 @@ class DiskVolume:
         self._disk_space = disk_space
         self.files = LogFiles(directory.log, segment_bytes)
         self.progress_file = ProgressFile(directory.path)
-        self._writer = Writer(directory.state, lock_fd)
+        self._writer = Writer(directory.state, lock_fd, quick=True)
+        self.was_checked = self._writer.was_checked  # If not, call `check` soon.
         self.database = Database(directory.state)
         self.snapshot = self.database.snapshot()
         self.syncer = Syncer(latency, disk_space)
         self._writing = asyncio.Lock()
         self._scrubbing = asyncio.Lock()
         self._fetching = False
+        self._building = asyncio.Lock()  # For `incoming/`, which a transfer or a shrink fills.
+        self._copy: Writer | None = None  # Of a shrink. It gets every flush too.
+        self._switching = asyncio.Lock()  # Held while a shrink changes `database`.
+        self._pins = 0
 
     def attach(self, owner: VolumeOwner, runner: Runner, source: StateSource) -> None:
         """Not part of `__init__`, because the node is built from its volumes."""
@@ -99,8 +106,60 @@ class DiskVolume:
             while not done:
                 done = await self._scrub(restart=False)
 
+    async def usage(self) -> Usage:
+        async with self._writing:
+            return await asyncio.to_thread(self._writer.usage)
+
+    @asynccontextmanager
+    async def pinned(self) -> AsyncIterator[None]:
+        """Keep a shrink from closing `database`. Hold this while using a snapshot of your own."""
+        async with self._switching:
+            self._pins += 1
+        try:
+            yield
+        finally:
+            self._pins -= 1
+
+    def spool(self, *others: "DiskVolume") -> Spool:
+        """For a reader of this volume's state, and perhaps of others."""
+        return Spool(self._disk_space, lambda: sum(it.database.size() for it in (self, *others)))
+
+    async def cut_log(self, keep_bytes: int) -> None:
+        if obsolete := self._owner.cut_log(keep_bytes):
+            await self.syncer.delete_on_thread(self.files, obsolete)
+
+    async def shrink(self) -> None:
+        """Copy the state to a smaller file, and switch to it. Flushes go on meanwhile.
+
+        A crash before the rename leaves the old state, and one after it the new, which is equal.
+        Raises `Damaged`; or another `StorageError`, after which the old state is still in use.
+        """
+        async with self._building:
+            old_writer, old_database = self._writer, self.database
+            try:
+                await self._fill_copy_and_switch()
+            except StorageError:
+                async with self._writing:
+                    await self._drop_copy()
+                await self._remove_unused(None)  # In case its writer could not even start.
+                raise
+            async with self._writing:  # A flush that was waiting has now left the old file too.
+                pass
+            await asyncio.to_thread(old_database.close)  # Unmapping a large file takes a while.
+            await self._remove_unused(old_writer)
+
     async def replace(self, parts: Parts) -> bool:
         """Build a state beside this one, and switch to it if it is complete and newer."""
+        async with self._building:
+            return await self._replace(parts)
+
+    def close(self) -> None:
+        self.syncer.close()
+        self._writer.close()
+        if self._copy:
+            self._copy.close()  # The next start removes its files.
+
+    async def _replace(self, parts: Parts) -> bool:
         directory, flusher = self._directory, self._owner.flusher
         if is_full(directory.path):
             raise Full("the disk is full")
@@ -122,12 +181,64 @@ class DiskVolume:
                 return True
         finally:
             flusher.held = False
-            await asyncio.to_thread(writer.close)
-            await asyncio.to_thread(directory.remove_unused)
+            await self._remove_unused(writer)
 
-    def close(self) -> None:
-        self.syncer.close()
-        self._writer.close()
+    async def _remove_unused(self, writer: Writer | None) -> None:
+        if writer:
+            await asyncio.to_thread(writer.close)
+        await asyncio.to_thread(self._directory.remove_unused)
+
+    async def _fill_copy_and_switch(self) -> None:
+        copy = await asyncio.to_thread(Writer, self._directory.incoming, self._lock_fd)
+        async with self._writing:
+            self._copy = copy
+            await self._copy_slice()  # Only after a slice does it know which flushed rows to keep.
+        while True:
+            await asyncio.sleep(_SLICE_PAUSE_S)
+            async with self._writing:
+                if await self._copy_slice() and await self._switch_to_copy():
+                    return
+
+    async def _copy_slice(self) -> bool:
+        """Returns whether the copy is complete."""
+        if not self._copy:
+            raise StorageError("a flush could not be written")
+        if self._fetching:
+            raise StorageError("a state transfer is about to replace it")
+        if not await asyncio.to_thread(self._disk_space.has_room_for, 0):
+            raise Full("the disk is down to its reserve")
+        return await asyncio.to_thread(self._copy.pack, self._directory.state)
+
+    async def _switch_to_copy(self) -> bool:
+        """Returns False if a backup or a transfer still reads the old file."""
+        async with self._switching:
+            if self._pins:
+                return False
+            assert self._copy
+            await asyncio.to_thread(self._directory.adopt_incoming)
+            self._writer, self._copy = self._copy, None
+            self.database = Database(self._directory.state)
+            if self._owner.flusher.progress_ms is None:  # Otherwise the waiting flush does this.
+                self._renew_snapshot()
+        return True
+
+    async def _flush_to_copy(self, copy: Writer, changes: Changes) -> None:
+        flusher = self._owner.flusher
+
+        def on_progress() -> None:
+            if flusher.progress_ms is not None:  # The next flush is waiting for this.
+                flusher.on_progress()
+
+        try:
+            await asyncio.to_thread(copy.flush, changes, on_progress)
+        except StorageError as error:
+            log.warning("could not write to the smaller copy of the state: %s", error)
+            await self._drop_copy()
+
+    async def _drop_copy(self) -> None:
+        if copy := self._copy:
+            self._copy = None
+            await self._remove_unused(copy)
 
     def _on_synced(self, done: asyncio.Future[None]) -> None:
         self._runner.report(done.result)  # If the sync failed, this stops the node.
@@ -159,21 +270,27 @@ class DiskVolume:
                 if not refused:
                     log.warning("%s; waiting for room", error)
                 refused = True
+            await self._drop_copy()
             await asyncio.to_thread(self._disk_space.release_ballast)
             await asyncio.sleep(DISK_FULL_RETRY_S)
 
     async def _flush(self, changes: Changes) -> None:
         async with self._writing:
             await self._commit(changes)
-            old, self.snapshot = self.snapshot, self.database.snapshot()
-            self._owner.on_flushed(self.snapshot)
-            old.close()
+            self._renew_snapshot()
+            if self._copy:
+                await self._flush_to_copy(self._copy, changes)
         await _free(changes)
+
+    def _renew_snapshot(self) -> None:
+        old, self.snapshot = self.snapshot, self.database.snapshot()
+        self._owner.on_flushed(self.snapshot)
+        old.close()
 
     async def _fetch_state(self, node: int) -> None:
         try:
             await self._source.fetch(self, node)
-        except BadTransfer as error:
+        except (BadTransfer, ConnectionAbortedError) as error:
             log.warning("could not copy the state of node %d: %s", node, error)
         except Full as error:
             log.warning("no room to copy the state of node %d: %s", node, error)

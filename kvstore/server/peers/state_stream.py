@@ -43,29 +43,32 @@ class _FlowControl(asyncio.Protocol):
         self.writable.set()
 
 
-async def send_state(database: Database, cluster: int, transport: asyncio.Transport) -> bool:
-    """Returns whether the receiver stayed to the end."""
+async def state_frames(database: Database, cluster: int) -> AsyncGenerator[bytes, None]:
+    with contextlib.closing(database.snapshot()) as snapshot:
+        for table, rows in snapshot.chunks():
+            yield frames.pack(encode_chunk(table, rows))
+            await asyncio.sleep(0)
+        trailer = msgspec.msgpack.encode(Trailer(cluster, snapshot.totals()))
+    yield frames.pack(b"") + frames.pack(trailer)
+
+
+async def send_state(pieces: AsyncGenerator[bytes, None], transport: asyncio.Transport) -> bool:
+    """Send what `state_frames` yields. Returns whether the receiver stayed to the end."""
     transport.set_protocol(flow := _FlowControl())
     transport.set_write_buffer_limits(high=1 << 20)
-    snapshot = database.snapshot()
     try:
-        for table, rows in snapshot.chunks():
-            if transport.is_closing():
-                return False
-            transport.write(frames.pack(encode_chunk(table, rows)))
-            await asyncio.sleep(0)
-            async with asyncio.timeout(_STALL_S):
-                await flow.writable.wait()
-        trailer = msgspec.msgpack.encode(Trailer(cluster, snapshot.totals()))
-        if transport.is_closing():
-            return False
-        transport.write(frames.pack(b"") + frames.pack(trailer))
+        async with contextlib.aclosing(pieces):
+            async for piece in pieces:
+                async with asyncio.timeout(_STALL_S):
+                    await flow.writable.wait()
+                if transport.is_closing():
+                    return False
+                transport.write(piece)
         return True
-    except TimeoutError:
+    except (TimeoutError, ConnectionAbortedError):
         transport.abort()
         return False
     finally:
-        snapshot.close()
         transport.close()
 
 
