@@ -34,8 +34,8 @@ def outcome(name: str, ours: Sequence[float], etcd: Sequence[float]) -> Outcome:
         ("cli-get", [149], [149], "met"),
         ("cli-get", [149], [30], "MISSED"),
         ("cli-get", [150], [], "MISSED"),
-        ("idle", [91], [99], "met"),
-        ("idle", [90], [50], "MISSED"),
+        ("idle", [96], [99], "met"),
+        ("idle", [95], [50], "MISSED"),
         ("2pl-10", [500], [], "-"),
         ("elections", [0], [], "met"),
         ("elections", [0, 1, 0], [5, 5, 5], "MISSED"),  # One unlucky round does.

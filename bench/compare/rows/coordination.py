@@ -40,7 +40,7 @@ _WATCHES = on(
         "idle",
         "put rate kept with 10,000 idle watchers and 100,000 leases, %",
         watches.put_rate_kept(watchers=10_000, leases=100_000),
-        Over(90),
+        Over(95),
         once=True,
         length=3,
     ),
