@@ -1,9 +1,9 @@
-"""Costs that must not grow with the size of a range, or with the length of the history."""
+"""Costs that must not grow with the size of a range, the history, or the number of watchers."""
 
 from bench.compare.rows.row import Row, on
-from bench.compare.scenarios import catching_up, pages, work_queue
+from bench.compare.scenarios import catching_up, pages, watches, work_queue
 from bench.compare.setups import Setup
-from bench.compare.targets import Under
+from bench.compare.targets import Over, Under
 
 _CATCH_UP = catching_up.caught_up_ms(watchers=2000, revisions=5000, puts_per_second=1000)
 _CAUGHT_UP = "2,000 watchers catch up 5,000 revisions under 1,000 puts/s"
@@ -24,6 +24,17 @@ GROUPS = {
         Row("catch-up", f"{_CAUGHT_UP}, ms", _CATCH_UP, Under(2000)),
         _queue("queue-1", 1),
         _queue("queue-4", 4),
+    )
+    + on(
+        Setup(),
+        Row(
+            "idle-watchers",
+            "put rate kept with 10,000 idle watchers, %",
+            watches.put_rate_kept(watchers=10_000, leases=0),
+            Over(95),
+            ours_only=True,
+            length=3,
+        ),
     )
     + on(
         Setup(keys=50_000, gateway=True),
