@@ -8,7 +8,6 @@ as one generator, so watchers join only between messages.
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from itertools import islice
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError, Overloaded, Unavailable
@@ -54,6 +53,7 @@ class Hub:
         self._ready: OrderedDict[Watcher, None] = OrderedDict()  # Those behind that can go on.
         self._progress: deque[tuple[float, Watcher]] = deque()  # When each is next due a report.
         self._revision = self._serial = 0  # The groups have been sent everything up to here.
+        self._latest_keys_after = 0  # The serial at which `Keys.latest_keys` was last emptied.
         self._round: Steps[None] | None = None
         self._now_ms = self._connected_ms = 0.0
 
@@ -148,13 +148,14 @@ class Hub:
         """Move on to the present without reading a record, if nobody watches what has changed."""
         keys = self._state().keys
         counters, latest = keys.counters, keys.latest_keys
-        count = counters.serial - self._serial
-        if (
-            0 < count <= len(latest)
-            and not self._spans.has_any(islice(reversed(latest), count))
-            and keys.end_at(counters.revision)
-        ):
+        if counters.serial == (after := self._latest_keys_after):
+            return
+        # The list may have overflowed, or been bypassed by changes that were stored in bulk.
+        has_all = after <= self._serial and after + len(latest) == counters.serial
+        if has_all and not self._spans.has_any(latest) and keys.end_at(counters.revision):
             self._revision, self._serial = counters.revision, counters.serial
+        latest.clear()
+        self._latest_keys_after = counters.serial
 
     def _skip_to_present(self) -> None:
         keys = self._state().keys

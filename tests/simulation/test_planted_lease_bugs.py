@@ -45,7 +45,7 @@ def search_one_record_further_than_the_index_has_read(plant):
 
 def skip_changes_if_the_newest_is_unwatched(plant):
     has_any = WatchedSpans.has_any
-    plant(WatchedSpans, "has_any", lambda self, keys: has_any(self, [next(keys)]))
+    plant(WatchedSpans, "has_any", lambda self, keys: has_any(self, [keys[-1]]))
 
 
 def take_the_initial_entries_from_the_present(plant):

@@ -170,3 +170,15 @@ def test_slow_and_held_back_watchers_from_any_revision_get_each_change_once(seed
     records = map(stored.record, range(1, stored.counters.serial + 1))
     changes = [(record.revision, record.key) for record in records]
     assert all(each.seen == each.due(changes) for each in followers)
+
+
+def test_a_change_that_is_missing_from_the_latest_keys_is_still_sent():
+    write(rig := Rig(), [b"busy"] * 5)
+    hub = Hub(lambda: rig.machine)
+    follower = Follower(hub, b"door", after=5)
+    run(hub)
+    write(rig, [b"door"])
+    rig.machine.keys.latest_keys.pop()  # As if it had been stored in bulk.
+    write(rig, [b"busy"])
+    run(hub)
+    assert follower.seen == [(6, b"door")]
