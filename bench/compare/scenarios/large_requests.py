@@ -9,7 +9,7 @@ from threading import Event
 
 from bench.compare.drivers.workloads import batches, fill
 from bench.compare.errors import BenchError
-from bench.compare.measures import Sample, await_quiet
+from bench.compare.measures import Sample, await_quiet, cpu_us
 from bench.compare.scenarios.resource_use import memory_mib
 from bench.compare.setups import Settings, numbered
 from bench.compare.systems.base import Request, System, connect, urls
@@ -25,14 +25,15 @@ def million_deleted(system: System, settings: Settings) -> dict[str, Sample]:
     """The time to the reply, and the peak of memory until the node is quiet again."""
     count, [url] = settings.scaled(DOOMED_KEYS), urls(system)
     fill(system, numbered(DOOMED, count), "sixteen letters.")
-    await_quiet(system)
+    cpu_us_before = await_quiet(system)
     with _sampling(lambda: memory_mib(system), pause_s=0.1) as mib:
         began = time.monotonic()
         system.delete_all(DOOMED, count).send(url)
         duration_ms = 1000 * (time.monotonic() - began)
+        remark = f"{(cpu_us(system) - cpu_us_before) / 1e6:.1f} s of CPU until the reply"
         time.sleep(FLUSH_S)
         await_quiet(system)
-    return {"time": Sample(duration_ms), "memory": Sample(max(mib))}
+    return {"time": Sample(duration_ms, remark=remark), "memory": Sample(max(mib))}
 
 
 def longest_stall_ms(system: System, settings: Settings) -> Sample:

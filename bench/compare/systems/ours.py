@@ -107,7 +107,9 @@ class Kvstore:
         return Request("GET", path, expect=b'"count":%d' % count)
 
     def delete_all(self, prefix: str, count: int) -> Request:
-        return Request("DELETE", f"/v1/kv?prefix={prefix}", expect=b'"deleted":%d' % count)
+        return Request(
+            "DELETE", f"/v1/kv?prefix={prefix}&timeout=60", expect=b'"deleted":%d' % count
+        )
 
     def command(self, node: int, verb: Verb, *arguments: str) -> bytes:
         whole = ["--json"] if verb == "list" else []
