@@ -74,8 +74,9 @@ class Check:
                 self._under_writes("backup", lambda: self._system.back_up(2, file))
             self._under_writes("new member", self._add_member)
             settle(self._system)  # It has the highest id, so it becomes the primary.
+            log_ends = {node: len(self._nodes.log(node)) for node in self._nodes.ids}
             self._delete_most()
-            self._under_writes("shrink", self._await_shrinks)
+            self._under_writes("trim and shrink", lambda: self._await_shrinks(log_ends))
 
     def _load(self, start: int, end: int) -> None:
         def put(first: int) -> None:
@@ -136,10 +137,13 @@ class Check:
         Request("POST", "/v3/kv/compaction", compaction).send(url)
         self._say("delete three quarters", self._disk_use())
 
-    def _await_shrinks(self) -> None:
-        wait_until(lambda: all("shrank the ordered" in self._nodes.log(n) for n in self._nodes.ids))
+    def _await_shrinks(self, log_ends: dict[int, int]) -> None:
+        def new_log(node: int) -> str:
+            return self._nodes.log(node)[log_ends[node] :]
+
+        wait_until(lambda: all("shrank the ordered" in new_log(node) for node in log_ends))
         for node in self._nodes.ids:
-            print(*re.findall(r".* shr[ai]nk.*", self._nodes.log(node)), sep="\n")
+            print(*re.findall(r".* shr[ai]nk.*", new_log(node)), sep="\n")
             if self._system.count(node, "user/") != self._keys:
                 raise BenchError(f"node {node} has lost keys")
 

@@ -13,6 +13,7 @@ Reads at or above the floor always work. Below it, only the version that each ke
 is kept, and reads fail.
 """
 
+import weakref
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
@@ -124,8 +125,10 @@ class Keys:
 
     def start_counting(self) -> None:
         """Write format 2 from now on: heads have sizes, and segments have totals."""
+        # A cycle would keep a closed snapshot alive, and with it one of LMDB's 126 reader slots.
+        keys = weakref.proxy(self)
         self.counts = RangeCounts(
-            self._meta, self._heads, lambda row: self.size_of(decode_head(row))
+            self._meta, self._heads, lambda row: keys.size_of(decode_head(row))
         )
 
     def size_of(self, head: Head) -> int:
