@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode, urlsafe_b64encode
+from collections.abc import Sequence
 from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
 
@@ -19,9 +20,11 @@ from kvstore.frontends.rest.inputs import WriteOptions, parse, query_of
 from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
+from kvstore.service.futures import in_slices
 from kvstore.service.service import Service
 from kvstore.service.sessions import SessionRead
 from kvstore.sessions.state import Version, Write, id_of, key_of, place_of, session_of
+from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
 
 routes = Routes[Service]()
@@ -69,8 +72,7 @@ async def get_session_key(service: Service, request: Request, _: bytes) -> Respo
     if len(versions) > 1:
         headers += b"KV-Conflicts: %d\r\n" % (len(versions) - 1)
     if options.all:
-        shown = replies.SessionVersions([_entry(key, version) for version in versions])
-        return Response(200, JSON + headers, replies.encode(shown))
+        return Response(200, JSON + headers, await in_slices(_encode_all(key, versions)))
     return Response(200, CONTENT_TYPES[versions[0].type] + headers, versions[0].value)
 
 
@@ -126,6 +128,15 @@ async def _write(service: Service, request: Request, write: Write, timeout_s: fl
         return error_response(error, _time_header(service))
     header = exchange.position_header(service, CausalPosition(seen.revision, written.clock))
     return Response(200, JSON + header, replies.encode(replies.Copies(written.copies)))
+
+
+def _encode_all(key: bytes, versions: Sequence[Version]) -> Steps[bytes]:
+    """A `replies.SessionVersions`, one version at a time, since escaped they may take 100 MB."""
+    parts = [b'{"versions":[']
+    for version in versions:
+        parts += replies.encode(_entry(key, version)), b","
+        yield len(version.value) // 1024
+    return b"".join([*parts[:-1], b"]}"])
 
 
 def _entry(key: bytes, version: Version, conflicts: int | None = None) -> replies.SessionEntry:
