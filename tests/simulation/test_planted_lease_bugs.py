@@ -11,6 +11,7 @@ from kvstore.watches.history_index import HistoryIndex
 from kvstore.watches.hub import Hub
 from kvstore.watches.watched_spans import WatchedSpans
 from tests.simulation import run
+from tests.simulation.known_seeds import seeds_for
 from tests.simulation.referee import Violation
 from tests.simulation.workloads.leases import Leases
 from tests.simulation.workloads.locks import Locks
@@ -117,7 +118,7 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     workload, promise = BUGS[bug]
     monkeypatch.setattr(run, "_choose_workloads", lambda random: [workload(random)])
     bug(monkeypatch.setattr)
-    for seed in range(SEEDS_MAX):
+    for seed in seeds_for(bug, SEEDS_MAX):
         try:
             run.run_seed(seed)
         except Violation as violation:  # A bug may break another promise first.

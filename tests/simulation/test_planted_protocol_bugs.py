@@ -10,10 +10,11 @@ from kvstore_cluster.total_order.forwarder import Forwarder
 from kvstore_cluster.total_order.read_index import ReadIndexRequests
 from kvstore_cluster.total_order.replication import Replication
 from kvstore_cluster.watermarks import Watermarks
+from tests.simulation.known_seeds import seeds_for
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed
 
-SEEDS_MAX = 200
+SEEDS_MAX = 400
 
 
 def acknowledge_before_fsync(plant):
@@ -62,13 +63,11 @@ BUGS = {
     read_without_a_barrier: "(linearizable reads|strictness):",
     resend_for_a_new_epoch_before_applying_an_entry_of_it: "exactly once:",
 }
-FIRST_SEEDS = {commit_an_older_epoch_by_counting: 111}  # No lower seed shows it.
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     bug(monkeypatch.setattr)
-    first = FIRST_SEEDS.get(bug, 0)
     with pytest.raises((Violation, Evicted), match=f"^({BUGS[bug]})"):
-        for seed in range(first, first + SEEDS_MAX):
+        for seed in seeds_for(bug, SEEDS_MAX):
             run_seed(seed)

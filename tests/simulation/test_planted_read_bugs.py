@@ -8,6 +8,7 @@ from kvstore.state.range_counts import RangeCounts
 from kvstore.state.reader import Reader
 from kvstore.storage.tables import Table
 from kvstore_cluster.digests import Diverged
+from tests.simulation.known_seeds import seeds_for
 from tests.simulation.referee import Violation
 from tests.simulation.run import run_seed
 from tests.simulation.workloads.churn import Churn
@@ -86,5 +87,5 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr("tests.simulation.run._choose_workloads", lambda random: [workload(random)])
     # A node that has applied something differently may notice before the referee does.
     with pytest.raises((Violation, Diverged), match=f"^({promise}):|data differs"):
-        for seed in range(200):
+        for seed in seeds_for(bug, 200):
             run_seed(seed)

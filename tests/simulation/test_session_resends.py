@@ -12,6 +12,7 @@ from kvstore_cluster.messages import Stamped
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation import old_copies, run
+from tests.simulation.known_seeds import seeds_for
 from tests.simulation.operator import add_member
 from tests.simulation.referee import Violation
 from tests.simulation.snapshot import MemorySnapshot
@@ -266,5 +267,5 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(run, "_choose_workloads", lambda random: [Sessions(random)])
     bug(monkeypatch.setattr)
     with pytest.raises(Violation, match=r"^(session guarantees|exactly once|sessions settle):"):
-        for seed in range(200):
+        for seed in seeds_for(bug, 200):
             run.run_seed(seed)

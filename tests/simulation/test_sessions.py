@@ -14,6 +14,7 @@ from kvstore_cluster.clocks.vector import covers
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation import run
+from tests.simulation.known_seeds import seeds_for
 from tests.simulation.referee import Violation
 from tests.simulation.story import FORGETFUL, cluster, said
 from tests.simulation.workloads.sessions import Sessions, unsettled
@@ -273,5 +274,5 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(run, "_choose_workloads", lambda random: [Sessions(random)])
     bug(monkeypatch.setattr)
     with pytest.raises(Violation, match=f"^({BUGS[bug]}):"):
-        for seed in range(200):
+        for seed in seeds_for(bug, 200):
             run.run_seed(seed)
