@@ -140,13 +140,15 @@ def test_until_the_level_rises_a_node_can_go_back(cluster, old, tmp_path):
     assert Http(cluster.url(1)).request("GET", "/v1/sessions/cart/item").body == b"1"
 
 
-def test_afterwards_the_old_release_is_kept_out(cluster, old, tmp_path):
+def test_afterwards_the_old_release_is_kept_out(cluster, old, tmp_path, monkeypatch):
     for node in cluster.ids:
         restart(cluster, node, NEW)
     wait_for_the_new_level(cluster)
     assert run(NEW, "backup", tmp_path / "backup", "--url", cluster.url(1)).returncode == 0
     assert "use a later release" in run(old, "verify", tmp_path / "backup").stderr
 
+    # The old release has no `--cluster`, so its nodes must not be given that.
+    monkeypatch.setattr(cluster, "_prepare_to_grow", lambda _: None)
     with suppress(ClusterError):  # It may stop before it has been seen to listen.
         cluster.join(environment=old, wait=False)
     eventually(lambda: not cluster.is_running(4))
