@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from kvstore.api.errors import (
     BehindToken,
@@ -16,6 +17,7 @@ from kvstore.api.errors import (
     NeedsUpgrade,
     OutcomeUnknown,
     Overloaded,
+    Unauthenticated,
     Unavailable,
 )
 from kvstore.api.operations import Action, Command, Put, may_grow
@@ -102,15 +104,27 @@ class Core:
         return await self.rebuild(context, outcome, command) if outcome.replayed else outcome
 
     async def rebuild(self, context: RequestContext, stored: Outcome, command: Command) -> Outcome:
-        """The first outcome of a repeated command, given what was stored of it."""
+        """The first outcome of a repeated command, given what was stored of it.
+
+        A node repeats a commit by itself, so this may be the client's first attempt. It must not
+        get an error that means that nothing was applied.
+        """
 
         def answer() -> Steps[Outcome]:  # It takes the state only once its turn has come.
             return (yield from repeats.answer(stored, command, self.state))
 
         if not isinstance(stored.result, Receipt):
             return stored
-        await self.reach(stored.revision, context.deadline_ms)
-        return await self.scan(context, answer())
+        try:
+            await self.reach(stored.revision, context.deadline_ms)
+            return await self.scan(context, answer())
+        except Unauthenticated:  # The token has ended, so it may no longer read the results.
+            return replace(stored, result=stored.result.fallback)
+        except Unavailable:
+            raise OutcomeUnknown(
+                "the request was evaluated, but this node is too busy or too far behind to "
+                "rebuild its reply; repeat it on another node"
+            ) from None
 
     async def read_barrier(self, context: RequestContext, wanted: int | None = None) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""

@@ -2,7 +2,8 @@
 
 from hashlib import sha256
 
-from kvstore.api.operations import Command, RevokeToken, SeedToken
+from kvstore.api.operations import Add, Command, RevokeToken, SeedToken, Txn
+from kvstore.state import repeats
 from kvstore.state.access import id_of
 from kvstore.storage.settings import StorageSettings
 from tests.simulation.story import cluster
@@ -72,3 +73,20 @@ def test_a_member_that_restarts_alone_before_it_has_flushed_any_token_still_asks
     one.node.authenticator.advance()
     assert not one.node.authenticator.is_seeded
     assert one.node.authenticator.is_on
+
+
+def test_a_token_that_ends_while_its_reply_is_rebuilt_learns_only_the_revision(monkeypatch):
+    sim, one = cluster(1)
+    admin, leaked = (sha256(token).digest() for token in (ADMIN, LEAKED))
+    for token_hash in admin, leaked:
+        assert sim.wait(one.write(Command(SeedToken(token_hash)))).status == 200
+    command, answer = Command(Txn([], [Add(b"n", 1)] * 3000), b"once"), repeats.answer
+    first = sim.wait(one.write(command, token=id_of(leaked)))
+
+    def answer_and_revoke(stored, command, state):
+        state.access.revoke(id_of(leaked))
+        return answer(stored, command, state)
+
+    monkeypatch.setattr(repeats, "answer", answer_and_revoke)
+    error = sim.wait(one.write(command, token=id_of(leaked))).result.error()
+    assert (error.code, error.revision) == ("reply_forgotten", first.revision)

@@ -5,7 +5,7 @@ import pytest
 from kvstore.api import limits
 from kvstore.api.operations import Add, Command, DeleteRange, Txn
 from kvstore.state.outcomes import RETENTION_MS
-from kvstore.transactions import timestamp_cache
+from kvstore.transactions import finished, timestamp_cache
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import (
@@ -70,6 +70,24 @@ def test_a_large_reply_is_given_again_by_other_nodes_without_being_stored():
     assert transaction.abort().ok == {"aborted": False, "committed": True}
     assert stored(one) == {"a": 1, "n": 6001}
     assert one.node.state.outcomes.counters.size < 2000
+
+
+def test_a_node_too_far_behind_to_rebuild_a_reply_never_says_that_nothing_was_applied(monkeypatch):
+    monkeypatch.setattr(finished, "_BYTES_MAX", 0)  # As after a failover, only the receipt is left.
+    sim, one, two, _ = cluster()
+    transaction, lost = Tx(one, "optimistic", COUNT), []
+
+    def is_lost(packet):
+        if packet.kind == "PrimaryReply" and not lost:  # So the node sends the commit again.
+            lost.append(packet)
+            return True
+        return packet.kind == "Append" and packet.receiver == one.id
+
+    with sim.network.drop(is_lost):
+        commit = transaction.commit(*[COUNT] * 3000, timeout_ms=5000).in_the_end()
+    assert commit.reply is Failure.UNKNOWN
+    assert transaction.repeat(at=two).in_the_end().values[-1] == 3001
+    assert stored(two) == {"n": 3001}
 
 
 @pytest.mark.parametrize("copied", [False, True])
