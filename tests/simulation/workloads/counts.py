@@ -4,6 +4,7 @@ Each write keeps a tally of the keys beside them, which the counts must match.
 """
 
 from kvstore.api import operations as ops
+from kvstore.api.errors import ReplyForgotten
 from kvstore.api.operations import Range, Txn, ValueType
 from kvstore_cluster.waiting import Failure
 from tests.simulation.client import insist
@@ -29,7 +30,7 @@ class Counts:
         else:
             past = max(0, client.token - random.choice([0, 1, 5, 50])) or None
             reply = await client.read(Txn([], self._reads(random.choice([None, past]))))
-        if not isinstance(reply, Failure):
+        if not (isinstance(reply, Failure) or _is_trimmed_away(reply, client.sim.storage)):
             _check(reply)
 
     async def check(self, client):
@@ -58,6 +59,12 @@ def _create(key):
 
 def _delete(key):
     return Txn([ops.KeyCondition(key, exists=True)], [ops.Delete(key), ops.Add(_TALLY, -1)], [])
+
+
+def _is_trimmed_away(reply, storage):
+    """A repeat's large reply is rebuilt from the history, and some runs keep almost none."""
+    is_forgotten = getattr(reply.result, "code", None) == ReplyForgotten.code
+    return is_forgotten and min(storage.history_ms, storage.history_bytes_max) < 1000
 
 
 def _check(reply):
