@@ -32,8 +32,7 @@ class _Stored(Struct, array_like=True):
     meta: bytes  # LMDB's meta page, which identifies the commit that `total` is for.
     total: int
     committing: bool = False  # A later commit, if there is one, was never confirmed to the node.
-    # The sum of the free pages' numbers, which a quick start checks. Without it there is none.
-    free_sum: int | None = None
+    quick_sum: int | None = None  # What a quick start checks. Without it there is none.
 
 
 class FileChecksum:
@@ -72,6 +71,10 @@ class FileChecksum:
                     return True
         self._meta = None
         return False
+
+    def is_current(self) -> bool:
+        """Whether the checksum is for the file's newest commit."""
+        return Pages(self._fd).metas()[0] == self._meta
 
     def store(self) -> None:
         """Store the checksum of the file as it is now. The file must be undamaged and synced."""
@@ -133,20 +136,28 @@ class FileChecksum:
 
     def _write(self, *, committing: bool = False) -> None:
         assert self._meta
-        free_sum = sum(self._free) if self.is_checked else None
-        stored = _Stored(self._meta.raw, self._total, committing, free_sum)
+        stored = _Stored(self._meta.raw, self._total, committing)
+        if self.is_checked:
+            stored.quick_sum = self._quick_sum(Pages(self._fd), self._meta)
         write_metadata(self._path, stored, durably=not committing)
 
     def _can_start_quickly(self, pages: Pages, meta: Meta, stored: _Stored) -> bool:
-        """The free list must be right, or commits would overwrite rows; and no end may be lost."""
         self._meta, self._free = meta, pages.free(meta)
         used_bytes = (meta.last_page + 1 - len(self._free)) * meta.page_bytes
         past_the_end = range(os.fstat(self._fd).st_size // meta.page_bytes, meta.last_page + 1)
         return (
             used_bytes > _CHECK_AT_START_BYTES_MAX
-            and sum(self._free) == stored.free_sum
+            and self._quick_sum(pages, meta) == stored.quick_sum
             and self._free.issuperset(past_the_end)
         )
+
+    def _quick_sum(self, pages: Pages, meta: Meta) -> int:
+        """A checksum of the free list and of the list of tables, which cannot wait for the scrub.
+
+        With a wrong free list, commits would overwrite rows. With a changed name, LMDB would make
+        an empty table, and with a changed root a whole table could be stale.
+        """
+        return (sum(self._free) + pages.hash([meta.main_root])) & _MASK
 
     def _check_meta(self) -> Meta:
         """Returns the newest meta page, which must still be the one that was last seen."""

@@ -21,7 +21,7 @@ _HEADER_BYTES = 16
 _PAGE = struct.Struct("=10xHH")  # Flags, and where the offsets of its nodes end.
 _GAP = struct.Struct("=Q2xHHH")  # A page's number and flags, and the ends of its unused middle.
 _NODE = struct.Struct("=IHH")  # Data size or child page, flags, key size.
-_META = struct.Struct("=24xI36xQ48xQQ")  # Page size, the free list's root, last page, commit.
+_META = struct.Struct("=24xI36xQ40xQQQ")  # The fields of `Meta` that follow `raw`.
 _BRANCH = _BIG_DATA = 1
 _LEAF = 2
 _SAMPLE_PAGES = 1024
@@ -33,6 +33,7 @@ class Meta(NamedTuple):
     raw: bytes
     page_bytes: int
     free_root: int
+    main_root: int  # The one page that has each table's name and root.
     last_page: int
     commit: int
 

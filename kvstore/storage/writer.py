@@ -178,7 +178,9 @@ def _open(directory: Path, quick: bool) -> tuple[Database, FileChecksum]:
     if checksum and not matches:
         _verify_structure(directory)
     database = Database(directory, writable=True)
-    if not matches:
+    # Opening makes any table that seems to be missing. `store` then sums the pages afresh, which
+    # would hide the damage that a quick start has not looked for.
+    if not (checksum and matches and (checksum.is_checked or checksum.is_current())):
         with closing(database.snapshot()) as snapshot:
             snapshot.audit()
     for path in (file, directory, directory / ".."):

@@ -5,13 +5,14 @@ import os
 import shutil
 from contextlib import asynccontextmanager, closing
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock, patch
 
 import pytest
 from msgspec.structs import replace
 
 from kvstore.api.limits import MIB
 from kvstore.api.operations import END, Range
+from kvstore.server.disk import shrinker
 from kvstore.server.disk.shrinker import take_turn
 from kvstore.server.disk.syncer import SyncLatency
 from kvstore.server.disk.volume import DiskVolume
@@ -22,7 +23,8 @@ from kvstore.storage.directory import VolumeDirectory
 from kvstore.storage.disk_space import DiskSpace
 from kvstore.storage.errors import Full, StorageError
 from kvstore.storage.file_checksum import FileChecksum
-from kvstore.storage.writer import Writer
+from kvstore.storage.settings import StorageSettings
+from kvstore.storage.writer import Usage, Writer
 from kvstore_cluster.messages import NodeInfo
 
 
@@ -196,3 +198,74 @@ def test_members_take_turns_and_do_not_wait_for_one_that_is_down():
 
     asyncio.run(story())
     assert sorted(order) == [1, 2, 3]
+
+
+def test_the_old_file_stays_open_for_a_flush_that_begins_just_before_the_switch(tmp_path):
+    async def story():
+        async with mostly_deleted(tmp_path, kept=10) as owner:
+            volume, adopt = owner.volume, owner.volume._directory.adopt_incoming
+            to_thread, old_snapshot, renewed = asyncio.to_thread, volume.snapshot, []
+
+            async def on_thread(call, *arguments):
+                if getattr(call, "__func__", None) is Database.close:
+                    renewed.append(volume.snapshot is not old_snapshot)
+                result = await to_thread(call, *arguments)
+                if call == adopt:  # The flush's task is made, but has yet to run.
+                    owner.flusher.progress_ms, owner._flushing = 0, {b"new": b"v"}
+                    volume.flush({"keys": owner._flushing})
+                return result
+
+            with patch("asyncio.to_thread", on_thread):
+                await volume.shrink()
+            await owner.tasks[-1]
+            assert renewed == [True] and b"new" in owner.rows
+
+    asyncio.run(story())
+
+
+def test_it_gives_up_if_the_second_writer_cannot_be_started(tmp_path):
+    async def story():
+        async with mostly_deleted(tmp_path, kept=10) as owner:
+            no_files = patch("subprocess.Popen", side_effect=OSError(24, "Too many open files"))
+            with no_files, pytest.raises(StorageError, match="open files"):
+                await owner.volume.shrink()
+            await owner.flush({b"still": b"works"})
+
+    asyncio.run(story())
+
+
+def test_regular_bursts_stop_causing_shrinks_but_quiet_and_deletes_still_do(tmp_path, monkeypatch):
+    state = SimpleNamespace(now=0, file=16 * MIB, live=16 * MIB, commit=0)
+    monkeypatch.setattr(shrinker, "time", SimpleNamespace(monotonic=lambda: state.now))
+    monkeypatch.setattr(shrinker, "take_turn", AsyncMock())
+
+    class Volume:
+        async def usage(self):
+            return Usage(state.file, state.live, state.commit)
+
+        async def cut_log(self, keep_bytes):
+            pass
+
+        async def shrink(self):
+            state.file = state.live
+
+    it = shrinker.Shrinker("ordered", Volume(), DiskSpace(tmp_path, 0))
+    member, settings = Mock(level=2), StorageSettings()
+
+    async def shrinks_in(seconds, *, bursts):
+        before = it.shrinks
+        for _ in range(seconds // 2):
+            state.now += 2
+            state.commit = 12 * MIB if bursts and state.now % 60 < 6 else 0
+            state.file = max(state.file, state.live + state.commit)
+            await it.look(member, settings)
+        return it.shrinks - before
+
+    async def story():
+        assert 1 <= await shrinks_in(1800, bursts=True) <= 3
+        assert await shrinks_in(300, bursts=False) == 1
+        assert await shrinks_in(120, bursts=True) == 0
+        state.live = MIB
+        assert await shrinks_in(4, bursts=False) == 1
+
+    asyncio.run(story())

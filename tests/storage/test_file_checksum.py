@@ -11,6 +11,7 @@ from kvstore.api.operations import END, Range
 from kvstore.storage.database import Database
 from kvstore.storage.errors import Damaged, Suspect
 from kvstore.storage.file_checksum import FileChecksum
+from kvstore.storage.writer import _open
 from tests.faults.damage import PAGE_BYTES, flip_in, hide_a_row
 
 ROWS = {b"key%03d" % n: b"value%03d" % n for n in range(400)}
@@ -179,3 +180,16 @@ def test_no_quick_start_follows_a_scrub_that_failed(state, quick_start):
 def test_a_quick_start_refuses_a_cut_file(state, quick_start):
     os.truncate(state.file, state.file.stat().st_size - PAGE_BYTES)
     assert not quick_start()
+
+
+@pytest.mark.parametrize("while_running", [False, True])
+def test_a_quick_start_does_not_take_a_renamed_table_for_an_empty_one(
+    state, monkeypatch, while_running
+):
+    monkeypatch.setattr("kvstore.storage.file_checksum._CHECK_AT_START_BYTES_MAX", 0)
+    state.database.close()
+    state.file.write_bytes(state.file.read_bytes().replace(b"\4\0keys", b"\4\0keyr"))
+    if while_running:
+        state.checksum.before_commit()
+    with pytest.raises(Damaged):
+        _open(state.path, quick=True)

@@ -9,6 +9,8 @@ import asyncio
 import logging
 import time
 
+from msgspec.structs import replace
+
 from kvstore.api.limits import MIB
 from kvstore.server.disk.volume import DiskVolume
 from kvstore.storage.disk_space import DiskSpace
@@ -22,6 +24,7 @@ log = logging.getLogger("kvstore")
 _LEVEL = 2  # Below it, a member may not know to take turns.
 _RETRY_S = 60
 _BUSY_BYTES = MIB  # A volume is busy if a recent commit wrote more.
+_HOLD_S_MIN, _HOLD_S_MAX = 15, 3600
 
 
 def file_bytes_max(usage: Usage) -> float:
@@ -31,6 +34,36 @@ def file_bytes_max(usage: Usage) -> float:
     # Under load a new file would soon grow again: inserts split full pages in half, and the pages
     # that a commit frees are not reused until two more have passed.
     return 1.75 * usage.live_bytes + 3 * usage.commit_bytes + 16 * MIB
+
+
+class Bursts:
+    """Keeps a state from being shrunk after each burst of writes, only to grow with the next.
+
+    Even light writes come with bursts, because the history is trimmed a batch at a time. So after
+    each shrink, a burst counts as recent for four times as long, until much of the data is deleted.
+    """
+
+    def __init__(self) -> None:
+        self._hold_s = 0
+        self._held_until = 0.0
+        self._commit_bytes = 0
+        self._live_bytes_max = 0  # Since the last shrink.
+
+    def added_to(self, usage: Usage, now: float) -> Usage:
+        """The usage, with the largest commit that still counts as recent."""
+        self._live_bytes_max = max(self._live_bytes_max, usage.live_bytes)
+        if usage.live_bytes < 0.75 * self._live_bytes_max:
+            self._hold_s, self._held_until = 0, 0
+        if now >= self._held_until:
+            self._commit_bytes = 0
+        self._commit_bytes = max(self._commit_bytes, usage.commit_bytes)
+        if usage.commit_bytes > max(_BUSY_BYTES, self._commit_bytes // 2):
+            self._held_until = now + self._hold_s
+        return replace(usage, commit_bytes=self._commit_bytes)
+
+    def on_shrunk(self) -> None:
+        self._hold_s = min(max(4 * self._hold_s, _HOLD_S_MIN), _HOLD_S_MAX)
+        self._live_bytes_max = 0
 
 
 async def take_turn(member: Member) -> None:
@@ -59,6 +92,7 @@ class Shrinker:
         self._disk_space = disk_space
         self._rest_until = 0.0
         self._lacks_room = False
+        self._bursts = Bursts()
         # File bytes for each live byte, after a shrink that gained little. Some sizes of row cannot
         # fill a page, and such a state must not be copied over and over.
         self._futile_ratio = 0.0
@@ -73,7 +107,7 @@ class Shrinker:
         if usage.commit_bytes <= _BUSY_BYTES:
             # The log is kept to spare a state transfer, which for a small state is the cheaper.
             await self._volume.cut_log(max(0, usage.live_bytes // 2 - settings.segment_bytes))
-        if not is_falling and self._is_due(usage) and self._has_room(usage):
+        if self._is_due(usage) and not is_falling and self._has_room(usage):
             try:
                 await take_turn(member)
                 self.usage = usage = await self._volume.usage()
@@ -83,6 +117,7 @@ class Shrinker:
                 member.update_node_info(is_shrinking=False)
 
     def _is_due(self, usage: Usage) -> bool:
+        usage = self._bursts.added_to(usage, time.monotonic())
         bytes_max = max(file_bytes_max(usage), 1.25 * self._futile_ratio * usage.live_bytes)
         return usage.file_bytes > bytes_max and time.monotonic() >= self._rest_until
 
@@ -108,6 +143,7 @@ class Shrinker:
             self._rest_until = time.monotonic() + _RETRY_S
             return
         self.shrinks += 1
+        self._bursts.on_shrunk()
         self.usage = after = await self._volume.usage()
         took_s = time.monotonic() - began
         log.info("shrank the %s state to %.0f MiB in %.1f s", name, after.file_bytes / MIB, took_s)

@@ -143,6 +143,7 @@ class DiskVolume:
                     await self._drop_copy()
                 await self._remove_unused(None)  # In case its writer could not even start.
                 raise
+            await asyncio.sleep(0)  # Lets a flush that was just spawned take the lock first.
             async with self._writing:  # A flush that was waiting has now left the old file too.
                 pass
             await asyncio.to_thread(old_database.close)  # Unmapping a large file takes a while.
@@ -189,7 +190,10 @@ class DiskVolume:
         await asyncio.to_thread(self._directory.remove_unused)
 
     async def _fill_copy_and_switch(self) -> None:
-        copy = await asyncio.to_thread(Writer, self._directory.incoming, self._lock_fd)
+        try:
+            copy = await asyncio.to_thread(Writer, self._directory.incoming, self._lock_fd)
+        except OSError as error:  # Too many open files, say. The node can go on without a shrink.
+            raise StorageError(f"cannot start a second writer: {error}") from error
         async with self._writing:
             self._copy = copy
             await self._copy_slice()  # Only after a slice does it know which flushed rows to keep.
