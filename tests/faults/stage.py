@@ -77,8 +77,10 @@ class Stage:
         return max(((it.epoch, it.node) for it in lines if it.role == "primary"), default=(0, 0))[1]
 
     def check_alive(self):
+        """Any thread may call this, so a node counts as down for as long as it may be dead."""
         for node in self.running():
-            if node != self.leaving and (code := self.cluster.exit_code(node)) is not None:
+            code = self.cluster.exit_code(node)
+            if code is not None and node != self.leaving and node not in self.down:
                 raise Failure(f"node {node} exited by itself, with {code}: {self.last_words(node)}")
 
     def last_words(self, node):
@@ -105,10 +107,12 @@ class Stage:
 
     def start_all(self):
         """Starts the nodes that are down, and returns once they listen."""
-        nodes, self.down = sorted(self.down, key=lambda node: node == self.leaving), set()
+        nodes = sorted(self.down, key=lambda node: node == self.leaving)
         try:
             self.cluster.start(*nodes)
+            self.down = set()
         except ClusterError:  # The one that is leaving is last, and may stop before it is seen.
+            self.down = set()
             self.check_alive()
             if self.leaving not in nodes or self.cluster.is_running(self.leaving):
                 raise
