@@ -124,7 +124,8 @@ class RangeCounts:
         keys = size = 0
         for last, row in rows.items():
             keys, size = keys + 1, size + self._size_of(row)
-            if size > _SPLIT_BYTES and keys < len(rows):
+            # A scan that passes deleted rows may return more than it was asked for.
+            if (keys == SEGMENT_KEYS or size > _SPLIT_BYTES) and keys < len(rows):
                 rest = segment.beyond(last, reverse=False)
                 break
         self._large.pop(segment.start, None)

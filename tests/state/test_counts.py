@@ -199,3 +199,18 @@ def test_the_first_scan_after_a_large_delete_pauses_while_it_sorts(tmp_path, mon
     for _ in listed(View(rig.machine, Budget()), QUEUE, False):
         sizes.append(len(sorted_keys._sorted))
     assert sizes[-1] == 5000 and max(map(int.__sub__, sizes[1:], sizes)) <= 100
+
+
+@pytest.mark.parametrize("deleted", range(1, 8))
+@pytest.mark.parametrize("live", range(5, 9))
+def test_a_count_ends_though_its_scans_read_ahead_past_deleted_rows(deleted, live, monkeypatch):
+    monkeypatch.setattr(range_counts, "SEGMENT_KEYS", 2)
+    rig = Rig()
+    rig.apply(Command(Txn([], [put(number) for number in range(deleted + 1 + live)])))
+    numbers = [number for number in range(deleted + 1) if number != deleted // 2]
+    rig.apply(Command(Txn([], [ops.Delete(key(number)) for number in numbers])))
+    measuring = rig.machine.keys.counts.measure(Range(key(deleted + 1), QUEUE.end))
+    with pytest.raises(StopIteration) as stop:
+        for _ in range(100):
+            next(measuring)
+    assert stop.value.value.keys == live
