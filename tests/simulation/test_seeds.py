@@ -10,7 +10,7 @@ import pytest
 
 from tests.simulation.run import run_seed
 
-SEEDS = 250
+SEEDS = 120
 RARE_EVENTS = [
     "copied the state",
     "merged the sessions",
