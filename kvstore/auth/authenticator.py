@@ -22,6 +22,14 @@ _PROPOSE_TIMEOUT_MS = 2000
 _EXPIRY_CHECK_MS = 50
 
 End = Callable[[KVError], None]
+# A token's secret, or the id of the token that a verified client certificate names.
+Credential = bytes | int
+
+
+def _is_for(credential: Credential, token_hash: bytes) -> bool:
+    if isinstance(credential, int):
+        return credential == id_of(token_hash)
+    return compare_digest(sha256(credential).digest(), token_hash)
 
 
 def _unapplied_actions(member: Member) -> Iterator[tuple[int, object]]:
@@ -44,7 +52,7 @@ class Authenticator:
         self._propose_at_ms = 0.0
         # Whether the setting, a peer or the log says that tokens are in use, before the state does.
         self._tokens_expected = bool(admin_hash)
-        self._callers: dict[bytes, Caller] = {}  # By secret.
+        self._callers: dict[Credential, Caller] = {}
         self._streams: dict[Caller, dict[End, None]] = {}  # How to end each caller's streams.
         self._reviewed: object = None  # What the streams were last checked against.
         # A restart takes the state back to its last flush, perhaps to before a revocation, or to
@@ -93,11 +101,11 @@ class Authenticator:
                 behind[node] = detector.hears(node)
         return behind
 
-    def find(self, secret: bytes) -> Caller | None:
+    def find(self, credential: Credential) -> Caller | None:
         """None if the token is unknown, has expired, or has a revocation yet to be replayed."""
-        tokens, cached = self._apply_loop.machine.access.tokens, self._callers.get(secret)
+        tokens, cached = self._apply_loop.machine.access.tokens, self._callers.get(credential)
         is_current = cached and tokens.get(cached.id) is cached.token
-        caller = cached if is_current else self._look_up(secret)
+        caller = cached if is_current else self._look_up(credential)
         if caller and caller.token and caller.token.has_expired(self._context.clock_ms):
             return None
         return caller
@@ -118,10 +126,12 @@ class Authenticator:
         if not self.allows(caller):
             raise refusal(caller.id)
 
-    def awaits_seeding(self, token_hash: bytes) -> bool:
-        """Whether that is the admin token of this node's setting, and not yet in its state."""
-        is_admin_token = compare_digest(self._admin_hash or b"", token_hash)
-        return is_admin_token and token_hash not in self._access.seeded
+    def unseeded_admin(self, credential: Credential) -> Caller | None:
+        """A caller with no grants, if that is the setting's admin token and not yet stored here."""
+        admin_hash = self._admin_hash
+        if admin_hash and admin_hash not in self._access.seeded and _is_for(credential, admin_hash):
+            return Caller(AccessToken(admin_hash, "admin", False, [], 0))
+        return None
 
     @contextmanager
     def following(self, caller: Caller, end: End) -> Iterator[None]:
@@ -178,17 +188,15 @@ class Authenticator:
                 return True
         return False
 
-    def _look_up(self, secret: bytes) -> Caller | None:
-        """Hash a secret, find its token, and cache the caller."""
-        token_hash = sha256(secret).digest()
-        token = self._access.tokens.get(id_of(token_hash))
-        if token is None or not compare_digest(token.hash, token_hash):
-            return None
-        if id_of(token_hash) in self._maybe_revoked:
+    def _look_up(self, credential: Credential) -> Caller | None:
+        """Find a credential's token, and cache the caller."""
+        token_id = credential if isinstance(credential, int) else id_of(sha256(credential).digest())
+        token = self._access.tokens.get(token_id)
+        if token is None or not _is_for(credential, token.hash) or token_id in self._maybe_revoked:
             return None
         if len(self._callers) >= limits.TOKENS_MAX:
             self._callers.clear()
-        caller = self._callers[secret] = Caller(token)
+        caller = self._callers[credential] = Caller(token)
         return caller
 
     def _end_refused_streams(self) -> None:

@@ -10,7 +10,7 @@ import lmdb
 from kvstore.api import paths
 from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, Unauthenticated, quoted
 from kvstore.auth.caller import ANYONE
-from kvstore.frontends.contexts import secret_of
+from kvstore.frontends.contexts import credential_of
 from kvstore.frontends.etcd.gateway import routes as etcd
 from kvstore.frontends.origin_check import OriginCheck
 from kvstore.frontends.responses import error_response
@@ -57,10 +57,10 @@ class Router:
             route, handler = found
             request.route = route.label or route.path
             if needs_token and route.rule is not _PUBLIC:
-                if not (secret := secret_of(request)):
+                if not (credential := credential_of(request)):
                     raise _no_token()
-                request.caller = self._tokens.find(secret) or await self._tokens.authenticate(
-                    secret, touches_keys=route.rule is not _TOKEN
+                request.caller = self._tokens.find(credential) or await self._tokens.authenticate(
+                    credential, touches_keys=route.rule is not _TOKEN
                 )
                 if route.rule is _ADMIN:
                     request.caller.check_admin()

@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, cast
 
+from kvstore.net.browsers import is_browser
+
 _PIECE_BYTES = 64 * 1024  # OpenSSL's buffers never shrink, so each is given this much at a time.
 _RECORD_BYTES = 16 * 1024
 _HANDSHAKES_S_MIN, _HANDSHAKES_S_MAX = 0.002, 0.02  # In one turn of the event loop.
@@ -33,11 +35,24 @@ def reason_of(error: ssl.SSLError) -> str:
     return str(getattr(error, "verify_message", None) or words).rstrip(".")
 
 
+def _names_in(certificate: dict[str, Any] | None) -> tuple[str, ...]:
+    """A resumed session has the certificate of an earlier one, which may have expired since."""
+    if not certificate or ssl.cert_time_to_seconds(certificate["notAfter"]) < time.time():
+        return ()
+    return tuple(name for kind, name in certificate.get("subjectAltName", ()) if kind == "DNS")
+
+
 class TlsEndpoint:
     """What the connections of one port, or one dialer, share."""
 
-    def __init__(self, context: Callable[[], ssl.SSLContext], plain_reply: bytes = b"") -> None:
+    def __init__(
+        self,
+        context: Callable[[], ssl.SSLContext],
+        plain_reply: bytes = b"",
+        browser_context: Callable[[], ssl.SSLContext] | None = None,
+    ) -> None:
         self.context = context
+        self.browser_context = browser_context
         self.plain_reply = plain_reply  # For whoever does not speak TLS.
         self.buffer = memoryview(bytearray(_PIECE_BYTES))
         self._handshakes: deque[Callable[[], None]] = deque()
@@ -83,6 +98,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         self.handshake_ended = asyncio.Event()  # Set on success, or when the connection is lost.
         self._secure = False  # Whether the handshake has succeeded.
         self._handshake_begun = bool(expected)
+        self._peer_names: tuple[str, ...] = ()
         self._reading = True
         self._blocked = False  # The socket's transport has asked for a pause.
         self._unsent: deque[memoryview] = deque()  # Encrypted only as the socket takes it.
@@ -153,8 +169,8 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         self._protocol = protocol
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
-        if name == "peercert":
-            return self._ssl.getpeercert() if self._secure else default
+        if name == "peer_names":  # The DNS names in the other side's verified certificate, if any.
+            return self._peer_names
         return self._raw.get_extra_info(name, default)
 
     # What the event loop calls.
@@ -177,7 +193,8 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         elif self._error:
             return
         elif self._handshake_begun or data[0] == _HANDSHAKE:
-            self._handshake_begun = True
+            if not self._handshake_begun:
+                self._begin_handshake(bytes(data))
             self._incoming.write(data)
             self._raw.pause_reading()
             self._endpoint.queue_handshake(self._handshake)
@@ -208,6 +225,11 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
 
     # Between the two.
 
+    def _begin_handshake(self, hello: bytes) -> None:
+        self._handshake_begun = True
+        if (context := self._endpoint.browser_context) and is_browser(hello):
+            self._ssl = context().wrap_bio(self._incoming, self._outgoing, server_side=True)
+
     def _handshake(self) -> None:
         if self.is_closing():
             return
@@ -220,6 +242,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
             return
         self._raw.write(self._outgoing.read())
         if self._secure:
+            self._peer_names = _names_in(self._ssl.getpeercert())
             self.handshake_ended.set()
             self._flush()
         self._continue_reading()

@@ -1,4 +1,9 @@
-"""A node's certificate, key and CA: checked before they are used, and reloaded when they change."""
+"""A node's certificate, key and CA: checked before they are used, and reloaded when they change.
+
+They must pass the strict checks of RFC 5280, as Python 3.13's clients demand. Release 0.2.0 took
+files that do not, so a node that has run before may start with such files, and keep to such until
+it is given good ones. For the same reason, what other nodes present is not checked strictly.
+"""
 
 import asyncio
 import logging
@@ -8,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kvstore.api.certificate_names import node_name
 from kvstore.net.tls import reason_of
-from kvstore.setup.names import node_name
 
 log = logging.getLogger("kvstore")
 
@@ -23,20 +28,22 @@ class BadCertificate(Exception):
 
 
 class Contexts(NamedTuple):
-    for_clients: ssl.SSLContext
+    for_clients: ssl.SSLContext  # Asks for a certificate, and goes on without one.
+    for_browsers: ssl.SSLContext  # Asks for none.
     for_peers: ssl.SSLContext
     dialing: ssl.SSLContext  # A peer, or the node that this one joins through.
     expires: float
+    flaw: str  # Why a strict client would refuse the certificate, if it would.
 
 
 class Certificates:
     """Each new connection takes `current`. Those that are open keep what they began with."""
 
-    def __init__(self, node: int, cert: Path, key: Path, ca: Path) -> None:
+    def __init__(self, node: int, cert: Path, key: Path, ca: Path, has_run: bool = False) -> None:
         self._node = node
         self._cert, self._key, self._ca = cert, key, ca
         self._contents = self._read()
-        self.current = self._load()
+        self.current = self._load(allow_flaw=has_run)
 
     async def keep_fresh(self) -> None:
         last_problem, warned_at = None, 0.0
@@ -49,10 +56,15 @@ class Certificates:
                 if str(error) != last_problem:
                     log.warning("keeping the old certificates: %s", last_problem := str(error))
             now = time.time()
-            if self.current.expires - now < _WARN_DAYS * _DAY_S and now - warned_at > _DAY_S:
+            if now - warned_at > _DAY_S and (warning := self._warning(now)):
                 warned_at = now
-                log.warning("%s is valid only until %s; renew it", self._cert, self._expiry())
+                log.warning("%s", warning)
             await asyncio.sleep(_LOOK_EVERY_S)
+
+    def _warning(self, now: float) -> str:
+        if self.current.expires - now < _WARN_DAYS * _DAY_S:
+            return f"{self._cert} is valid only until {self._expiry()}; renew it"
+        return self.current.flaw
 
     def _expiry(self) -> str:
         return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(self.current.expires))
@@ -61,7 +73,7 @@ class Certificates:
         """Load the files if they have changed. Bad ones are retried, as they may become valid."""
         if (contents := self._read()) == self._contents:
             return False
-        self.current, self._contents = self._load(), contents
+        self.current, self._contents = self._load(allow_flaw=bool(self.current.flaw)), contents
         return True
 
     def _read(self) -> list[bytes]:
@@ -70,8 +82,10 @@ class Certificates:
         except OSError as error:
             raise BadCertificate(f"cannot read {error.filename}: {error.strerror}") from None
 
-    def _load(self) -> Contexts:
+    def _load(self, allow_flaw: bool) -> Contexts:
+        for_browsers = self._context(ssl.PROTOCOL_TLS_SERVER)
         for_clients = self._context(ssl.PROTOCOL_TLS_SERVER)
+        for_clients.verify_mode = ssl.CERT_OPTIONAL
         for_peers = self._context(ssl.PROTOCOL_TLS_SERVER)
         for_peers.verify_mode = ssl.CERT_REQUIRED
         for_peers.minimum_version = ssl.TLSVersion.TLSv1_3
@@ -88,7 +102,22 @@ class Certificates:
                 f"other nodes would refuse {self._cert}: {reason_of(error)}. It must be current, "
                 f"signed by {self._ca}, and for the name {name}; see `kvstore init --help`"
             ) from None
-        return Contexts(for_clients, for_peers, dialing, ssl.cert_time_to_seconds(own["notAfter"]))
+        if (flaw := self._flaw(for_peers)) and not allow_flaw:
+            raise BadCertificate(flaw)
+        expires = ssl.cert_time_to_seconds(own["notAfter"])
+        return Contexts(for_clients, for_browsers, for_peers, dialing, expires, flaw)
+
+    def _flaw(self, accepting: ssl.SSLContext) -> str:
+        strict = self._context(ssl.PROTOCOL_TLS_CLIENT)
+        strict.verify_flags |= ssl.VERIFY_X509_STRICT
+        try:
+            _handshake_with_self(strict, accepting, node_name(self._node))
+        except ssl.SSLError as error:
+            return (
+                f"strict clients, such as Python 3.13's, would refuse {self._cert} or its CA in "
+                f'{self._ca}: {reason_of(error)}. See "Your own CA" in docs/security.md'
+            )
+        return ""
 
     def _context(self, side: int) -> ssl.SSLContext:
         context = ssl.SSLContext(side)

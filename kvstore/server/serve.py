@@ -93,7 +93,9 @@ def _for_clients(http: _Factory, settings: Settings) -> _Factory:
     refusal = error_response(InvalidRequest("this port uses TLS: start the URL with https://"))
     head = b"Connection: close\r\nContent-Length: %d\r\n\r\n" % len(refusal.body)
     reply = STARTS[refusal.status] + refusal.headers + head + refusal.body
-    port = TlsEndpoint(lambda: certificates.current.for_clients, reply)
+    port = TlsEndpoint(
+        lambda: certificates.current.for_clients, reply, lambda: certificates.current.for_browsers
+    )
     return lambda: TlsTransport(port, http())
 
 

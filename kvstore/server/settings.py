@@ -1,5 +1,6 @@
 """What a node is started with."""
 
+import os
 import socket
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -65,7 +66,8 @@ class Settings:
         if not (self.tls_cert and self.tls_key and self.tls_ca):
             return None
         try:
-            return Certificates(self.id, self.tls_cert, self.tls_key, self.tls_ca)
+            has_run = os.path.exists(self.data / "FORMAT")
+            return Certificates(self.id, self.tls_cert, self.tls_key, self.tls_ca, has_run)
         except BadCertificate as error:
             raise SettingsError(str(error)) from None
 

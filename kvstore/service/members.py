@@ -8,6 +8,7 @@ from kvstore.api.errors import (
     Unavailable,
     WouldLoseMajority,
 )
+from kvstore.auth.authenticator import Credential
 from kvstore.node.status import LogStatus, MemberStatus, Status, Time, describe, describe_time
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core, error_for
@@ -35,11 +36,11 @@ class MemberService:
     def status(self) -> Status:
         return describe(self._member, self._core.state, self._core.runner.peer_addresses())
 
-    def list_for(self, secret: bytes) -> list[MemberStatus]:
+    def list_for(self, credential: Credential) -> list[MemberStatus]:
         """Anyone may ask, but the peer addresses are shown only to a caller who has access."""
         self.require_membership()
         authenticator, members = self._core.node.authenticator, self.status().members
-        if authenticator.is_on and not authenticator.find(secret):
+        if authenticator.is_on and not authenticator.find(credential):
             return [replace(member, peer=None) for member in members]
         return members
 

@@ -1,10 +1,9 @@
 """Tell who holds a token, and manage the tokens."""
 
-from hashlib import sha256
-
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, Overloaded, Unauthenticated, Unavailable
 from kvstore.api.operations import Command, CreateToken, RevokeToken
+from kvstore.auth.authenticator import Credential
 from kvstore.auth.caller import Caller
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
@@ -25,32 +24,30 @@ class TokenService:
     def are_required(self) -> bool:
         return self._authenticator.is_on
 
-    def find(self, secret: bytes) -> Caller | None:
+    def find(self, credential: Credential) -> Caller | None:
         """By this node's own copy of the tokens."""
-        return self._authenticator.find(secret)
+        return self._authenticator.find(credential)
 
     def allows(self, caller: Caller) -> bool:
         return self._authenticator.allows(caller)
 
-    async def authenticate(self, secret: bytes, touches_keys: bool = True) -> Caller:
+    async def authenticate(self, credential: Credential, touches_keys: bool = True) -> Caller:
         """Like `find`, but a token that this node does not know is looked for in the cluster."""
-        if caller := self.find(secret):
+        if caller := self.find(credential):
             return caller
         if self._waiting >= limits.UNKNOWN_TOKENS_MAX:  # Or strangers could crowd out real reads.
             raise Overloaded("too many requests with unknown tokens are waiting on this node")
-        token_hash = sha256(secret).digest()
         self._waiting += 1
         try:
             timeout_ms = 1000 * limits.TIMEOUT_S_DEFAULT if touches_keys else _PROBE_TIMEOUT_MS
-            await self._learn_all_tokens(token_hash, timeout_ms)
+            await self._learn_all_tokens(credential, timeout_ms)
         except Unavailable:
-            if not touches_keys and self._authenticator.awaits_seeding(token_hash):
-                # The operator must be able to see why a new cluster does not come up.
-                return Caller(AccessToken(token_hash, "admin", False, [], 0))
+            if not touches_keys and (caller := self._authenticator.unseeded_admin(credential)):
+                return caller  # The operator must be able to see why a new cluster is not up.
             raise
         finally:
             self._waiting -= 1
-        if caller := self.find(secret):
+        if caller := self.find(credential):
             return caller
         raise Unauthenticated("the access token is unknown, revoked or expired")
 
@@ -86,11 +83,11 @@ class TokenService:
             await self._core.next_tick()
         return list(behind)
 
-    async def _learn_all_tokens(self, token_hash: bytes, timeout_ms: float) -> None:
+    async def _learn_all_tokens(self, credential: Credential, timeout_ms: float) -> None:
         now_ms = self._core.runner.now_ms
         deadline_ms = now_ms() + timeout_ms
         # A node can learn that tokens are needed before it has the first, which may be this one.
-        while not self._authenticator.is_seeded or self._authenticator.awaits_seeding(token_hash):
+        while not self._authenticator.is_seeded or self._authenticator.unseeded_admin(credential):
             if now_ms() >= deadline_ms:
                 raise Unavailable("the admin token is not stored yet; that takes a majority")
             await self._core.next_tick()

@@ -1,4 +1,4 @@
-"""A cluster's own CA, and the keys and certificates that it gives to nodes. All are PEM."""
+"""A cluster's own CA, and the keys and certificates that it gives to nodes and clients, in PEM."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from kvstore.setup.names import node_name
+from kvstore.api.certificate_names import node_name, token_name
 
 _CA_LIFE = timedelta(days=20 * 365)
 _BACKDATED = timedelta(days=1)  # For machines whose clocks are behind this one's.
@@ -47,15 +47,24 @@ class Authority:
 
     def issue(self, node: int, hosts: Iterable[str], key: bytes, lifetime: timedelta) -> bytes:
         """One certificate serves clients, and identifies the node at both ends of a peer link."""
+        return self._sign([node_name(node), *hosts], _SERVER_AND_CLIENT, key, lifetime)
+
+    def issue_client(self, token_id: int, key: bytes, lifetime: timedelta) -> bytes:
+        """It has no node's name, and no `serverAuth`, so it cannot pass for a node."""
+        return self._sign([token_name(token_id)], [ExtendedKeyUsageOID.CLIENT_AUTH], key, lifetime)
+
+    def _sign(
+        self, names: list[str], usages: list[x509.ObjectIdentifier], key: bytes, lifetime: timedelta
+    ) -> bytes:
         ca_key = _load_key(self.key)
-        names = map(_alternative_name, dict.fromkeys([node_name(node), *hosts]))
+        alternatives = map(_alternative_name, dict.fromkeys(names))
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
         builder = (
-            _certificate_builder(_name(node_name(node)), _load_key(key), lifetime, is_ca=False)
+            _certificate_builder(_name(names[0]), _load_key(key), lifetime, is_ca=False)
             .issuer_name(self._own_name(ca_key))
             .add_extension(issuer, critical=False)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
-            .add_extension(x509.ExtendedKeyUsage(_SERVER_AND_CLIENT), critical=False)
+            .add_extension(x509.SubjectAlternativeName(alternatives), critical=False)
+            .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
         )
         return builder.sign(ca_key, hashes.SHA256()).public_bytes(_PEM)
 

@@ -1,4 +1,4 @@
-"""The directory that `kvstore init` keeps: a CA, an admin token, and a folder for each node.
+"""The directory that `kvstore init` keeps: a CA, an admin token, and nodes' and clients' folders.
 
 Each function makes all its files in memory first, so that bad input leaves nothing behind. They
 raise `ValueError` or `OSError`.
@@ -14,6 +14,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address
+from kvstore.api.certificate_names import token_named
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.setup import settings_file
 from kvstore.setup.authority import Authority, hosts_of, new_key
@@ -65,20 +66,46 @@ def add(root: Path, host: Address, names: Sequence[str], expiry: timedelta) -> i
     return node
 
 
-def renew(root: Path, expiry: timedelta) -> list[int]:
+def add_client(root: Path, name: str, token_id: int, expiry: timedelta) -> Path:
+    """Make the folder of a client that stands for an access token. Returns its path."""
+    authority, _ = _open(root)
+    is_file_name = re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII)
+    folder = root / "clients" / (name if is_file_name else f"{token_id:016x}")
+    if folder.exists():
+        raise ValueError(f"{folder} exists; give --renew, or delete it to make another certificate")
+    key = new_key()
+    certificate = authority.issue_client(token_id, key, expiry)
+    _write_new(folder, {"cert.pem": certificate, "key.pem": key, "ca.pem": authority.certificate})
+    return folder
+
+
+def urls_of(root: Path) -> list[str]:
+    """Where the nodes serve clients."""
+    known = (settings_file.read(folder / "settings.env") for folder in _open(root)[1].values())
+    return [url for settings in known if (url := settings.get("KVSTORE_ADVERTISE_URL"))]
+
+
+def renew(root: Path, expiry: timedelta) -> list[Path]:
     """Keys are kept, so a node never finds a certificate and a key that do not match."""
     authority, folders = _open(root)
+    nodes = {folder / "cert.pem": node for node, folder in folders.items()}
     renewed = {}
-    for node, folder in folders.items():
-        path, key = folder / "cert.pem", (folder / "key.pem").read_bytes()
+    for path in (*nodes, *sorted(root.glob("clients/*/cert.pem"))):
+        key = path.with_name("key.pem").read_bytes()
         try:
-            renewed[path] = authority.issue(node, hosts_of(path.read_bytes()), key, expiry)
+            names = hosts_of(path.read_bytes())
+            if path in nodes:
+                renewed[path] = authority.issue(nodes[path], names, key, expiry)
+            elif token_id := token_named(names):
+                renewed[path] = authority.issue_client(token_id, key, expiry)
+            else:
+                raise ValueError("it names no access token")
         except ValueError as error:
             raise ValueError(f"cannot renew {path}: {error}") from None
     for path, certificate in renewed.items():
         _write(draft := path.with_name(f".cert-{token_hex(4)}"), certificate)
         draft.replace(path)
-    return list(folders)
+    return list(renewed)
 
 
 def _open(root: Path) -> tuple[Authority, dict[int, Path]]:

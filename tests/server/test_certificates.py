@@ -6,6 +6,8 @@ import ssl
 from pathlib import Path
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from kvstore.api.addresses import Address
 from kvstore.api.secrets import token_hash
@@ -35,13 +37,48 @@ FAULTS = {
 
 def settings_with(cert, key, ca, **more):
     more = {"listen": Address("127.0.0.1", 7400)} | more
-    return Settings(1, Path(), tls_cert=cert, tls_key=key, tls_ca=ca, **more)
+    return Settings(1, cert.parent, tls_cert=cert, tls_key=key, tls_ca=ca, **more)
 
 
 @pytest.mark.parametrize("reason", FAULTS)
 def test_a_node_does_not_start_with_files_that_peers_would_refuse(issuer, reason):
     with pytest.raises(SettingsError, match=reason):
         settings_with(*FAULTS[reason](issuer), issuer.ca).check()
+
+
+def without(kind, pem, authority):
+    """The certificate, signed anew without one extension."""
+    old = x509.load_pem_x509_certificate(pem)
+    times = old.not_valid_before_utc, old.not_valid_after_utc
+    kept = [each for each in old.extensions if not isinstance(each.value, kind)]
+    new = x509.CertificateBuilder(old.issuer, old.subject, old.public_key(), 1, *times, kept)
+    key = serialization.load_pem_private_key(authority.key, None)
+    return new.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+@pytest.mark.parametrize(
+    ("file", "lacks", "reason"),
+    [(2, x509.KeyUsage, "key usage"), (0, x509.AuthorityKeyIdentifier, "Authority Key")],
+)
+def test_only_a_node_that_has_run_may_keep_files_that_strict_clients_refuse(
+    issuer, file, lacks, reason
+):
+    files = *issuer.files(1), issuer.ca
+    path, running = files[file], Certificates(1, *files)
+    good = path.read_bytes()
+    path.write_bytes(flawed := without(lacks, good, issuer.authority))
+    with pytest.raises(SettingsError, match=f"Python 3.13.*{reason}"):
+        settings_with(*files).check()
+    with pytest.raises(BadCertificate, match=reason):
+        running._reload()
+
+    (path.parent / "FORMAT").touch()
+    upgraded = settings_with(*files).certificates
+    assert reason in upgraded.current.flaw
+    path.write_bytes(flawed + b"\n")  # It may take more such files, until it has had good ones.
+    assert upgraded._reload()
+    path.write_bytes(good)
+    assert upgraded._reload() and not upgraded.current.flaw
 
 
 def test_files_may_be_saved_on_windows_and_must_exist(issuer):

@@ -88,6 +88,7 @@ BAD = {
     "another CA's": lambda it, node: unchecked(it, it.files(node, by=Authority.create())),
     "expired": lambda it, node: unchecked(it, it.files(node, days=-0.5)),
     "another node's": lambda it, node: it.certificates(3),
+    "a client's": lambda it, node: unchecked(it, it.client_files(node)),
     "none": lambda it, node: unchecked(it, None),
     "no TLS": lambda it, node: None,
 }
@@ -99,11 +100,13 @@ BAD = {
         (2, "another CA's", "unable to get local issuer"),
         (2, "expired", "certificate has expired"),
         (2, "another node's", "it says it is node 2, and its certificate does not"),
+        (2, "a client's", "it says it is node 2, and its certificate does not"),
         (2, "none", "did not return a certificate"),
         (2, "no TLS", "it does not use TLS"),
         (1, "another CA's", "unable to get local issuer"),
         (1, "expired", "certificate has expired"),
         (1, "another node's", "not valid for 'kvstore-node-1'"),
+        (1, "a client's", "certificate purpose"),
         (1, "no TLS", "this node has no --tls-cert"),
     ],
 )

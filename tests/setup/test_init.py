@@ -100,7 +100,7 @@ def test_nothing_is_overwritten_but_renewed_certificates(root, load):
         (["0.0.0.0"], "is not a host's name"),
         (["10.0.0.256"], "is not a host's name"),
         (["fe80::1%a\nb"], "is not a host's name"),
-        (["db1", "--name", "kvstore-node-2"], "stands for a node's id"),
+        (["db1", "--name", "kvstore-node-2"], "stands for an id"),
         (["db1:65500"], "no port for peers"),
         (["db1", "--valid-for", "999999d"], "at most 3650d"),
         (["--renew"], "No such file"),

@@ -1,14 +1,18 @@
 """`kvstore init`."""
 
+import os
 import re
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Any
 
 import click
 
 from kvstore.api import addresses
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address
+from kvstore.api.certificate_names import is_reserved
+from kvstore.api.errors import KVError
 from kvstore.cli import options
 
 _PORT = 7400
@@ -23,8 +27,8 @@ def _host(text: str) -> str:
             return str(address)
     except ValueError:
         if re.fullmatch(_HOST_NAME, host) and not host.rpartition(".")[2].isdigit():
-            if host.startswith("kvstore-node-") and host.removeprefix("kvstore-node-").isdigit():
-                message = f"{host} stands for a node's id in certificates; give the full host name"
+            if is_reserved(host):
+                message = f"{host} stands for an id in certificates; give the full host name"
                 raise ValueError(message) from None
             return host
     raise ValueError(f"{text!r} is not a host's name or address, such as db1.example or 10.0.0.1")
@@ -43,7 +47,8 @@ def _place(text: str) -> Address:
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("hosts", nargs=-1, type=_place, metavar="[HOST[:PORT]]...")
 @click.option("--add", type=_place, metavar="HOST[:PORT]", help="Add a node that will join.")
-@click.option("--renew", is_flag=True, help="Replace every node's certificate.")
+@click.option("--client", metavar="NAME", help="Make a certificate for a token, by name or id.")
+@click.option("--renew", is_flag=True, help="Replace every node's and client's certificate.")
 @click.option(
     "--name",
     "names",
@@ -53,12 +58,13 @@ def _place(text: str) -> Address:
     help="Another name for every node, such as a load balancer's. May be repeated.",
 )
 @options.option(
-    "--valid-for", type=options.duration, default="730d", help="The life of nodes' certificates."
+    "--valid-for", type=options.duration, default="730d", help="The life of the certificates."
 )
 def init(
     directory: Path,
     hosts: tuple[Address, ...],
     add: Address | None,
+    client: str | None,
     renew: bool,
     names: tuple[str, ...],
     valid_for: float,
@@ -68,24 +74,30 @@ def init(
     \b
       kvstore init cluster db1.example db2.example db3.example
       kvstore init cluster --add db4.example
+      kvstore init cluster --client kubernetes
       kvstore init cluster --renew
     """
     from kvstore.setup import directory as setup
 
-    if [bool(hosts), bool(add), renew].count(True) != 1:
-        raise click.UsageError("give the nodes' hosts, or --add HOST, or --renew")
+    if [bool(hosts), bool(add), bool(client), renew].count(True) != 1:
+        raise click.UsageError("give the nodes' hosts, or --add HOST, --client NAME or --renew")
     if renew and names:
         raise click.UsageError("--renew keeps each certificate's names; leave out --name")
+    if client and names:
+        raise click.UsageError("a client's certificate names only its token; leave out --name")
     if valid_for > _DAYS_MAX * 86_400_000:
         raise click.UsageError(f"--valid-for may be at most {_DAYS_MAX}d")
     expiry = timedelta(milliseconds=valid_for)
     try:
         if add:
             _say_added(directory, setup.add(directory, add, names, expiry), add)
+        elif client:
+            token_id = _token_id(client, directory)
+            _say_certified(setup.add_client(directory, client, token_id, expiry), token_id)
         elif renew:
-            for node in setup.renew(directory, expiry):
-                click.echo(f"Renewed {directory}/node{node}/cert.pem")
-            click.echo("Copy each over its node's cert.pem. No restart is needed.")
+            for path in setup.renew(directory, expiry):
+                click.echo(f"Renewed {path}")
+            click.echo("Copy each over its owner's cert.pem. A node needs no restart.")
         else:
             setup.create(directory, hosts, names, expiry)
             _say_created(directory, hosts)
@@ -93,6 +105,41 @@ def init(
         raise click.ClickException(str(error)) from None
     except OSError as error:
         raise click.ClickException(f"{error.filename or directory}: {error.strerror}") from None
+
+
+def _token_id(name: str, directory: Path) -> int:
+    """An id needs no cluster, so that the CA's key can stay on a machine that reaches none."""
+    if re.fullmatch("[0-9a-f]{16}", name):
+        return int(name, 16)
+    ids = [token["id"] for token in _list_tokens(directory) if token["name"] == name]
+    if not ids:
+        raise ValueError(f"no token is named {name!r}; make one with `kvstore token create`")
+    if len(ids) > 1:
+        raise ValueError(f"{len(ids)} tokens are named {name!r}; give one's id: {', '.join(ids)}")
+    return int(ids[0], 16)
+
+
+def _list_tokens(directory: Path) -> list[dict[str, Any]]:
+    from kvstore import Client
+    from kvstore.setup.directory import urls_of
+
+    urls = os.environ.get("KVSTORE_URL") or urls_of(directory)
+    admin = os.environ.get("KVSTORE_TOKEN") or (directory / "admin.token").read_text()
+    try:
+        with Client(urls, token=admin, ca=directory / "ca.pem") as db:
+            return db.tokens()
+    except KVError as error:
+        raise ValueError(
+            f"cannot list the cluster's tokens: {error.message}. Set KVSTORE_URL and an admin's "
+            "KVSTORE_TOKEN, or give the token's id in place of its name"
+        ) from None
+
+
+def _say_certified(folder: Path, token_id: int) -> None:
+    click.echo(
+        f"Made cert.pem, key.pem and ca.pem in {folder}, for token {token_id:016x}.\n"
+        "Whoever has key.pem has that token's grants, until the token is revoked or expires."
+    )
 
 
 def _say_created(directory: Path, hosts: tuple[Address, ...]) -> None:

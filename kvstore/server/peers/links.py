@@ -4,9 +4,9 @@ import asyncio
 import socket
 
 from kvstore.api.addresses import Address
+from kvstore.api.certificate_names import node_name
 from kvstore.net.tls import TlsEndpoint, TlsTransport
 from kvstore.server.certificates import Certificates
-from kvstore.setup.names import node_name
 
 _DIAL_TIMEOUT_S = 1
 _HANDSHAKE_TIMEOUT_S = 5
@@ -24,8 +24,7 @@ class PeerLinks:
         """Whether the other end of an accepted connection is entitled to that id."""
         if not self._accepting:
             return True
-        names = transport.get_extra_info("peercert").get("subjectAltName", ())
-        return ("DNS", node_name(node)) in names
+        return node_name(node) in transport.get_extra_info("peer_names")
 
     async def dial(
         self, node: int, address: Address, protocol: asyncio.Protocol

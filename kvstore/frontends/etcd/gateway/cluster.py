@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from kvstore.api.errors import Unauthenticated, quoted
-from kvstore.frontends.contexts import secret_of
+from kvstore.frontends.contexts import credential_of
 from kvstore.frontends.etcd.errors import Code, refusal
 from kvstore.frontends.etcd.gateway import forms, shapes
 from kvstore.frontends.etcd.gateway.shapes import respond
@@ -25,7 +25,7 @@ async def members(service: Service, request: Request, _: bytes) -> Response:
     """Clients ask this before they authenticate."""
     await request.read(_PUBLIC_BYTES_MAX)
     members = []
-    for member in service.members.list_for(secret_of(request)):
+    for member in service.members.list_for(credential_of(request)):
         shown = {
             "ID": str(member.id),
             "name": f"node{member.id}",
