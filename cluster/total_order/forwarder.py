@@ -6,8 +6,9 @@ of a later one has been applied without it, which proves that the first copy is 
 """
 
 from collections import deque
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from kvstore_cluster.context import Context
 from kvstore_cluster.messages import Forward
@@ -31,8 +32,7 @@ class Proposer(Protocol):
     def answer(self, number: int, result: object) -> None: ...
 
 
-@dataclass(slots=True)
-class _Command:
+class _Command(Struct):
     payload: bytes
     deadline_ms: float
     waiter: Waiter

@@ -9,21 +9,24 @@ from collections.abc import Callable, Coroutine, Generator
 from types import coroutine
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from kvstore.state.steps import SLICE, Steps
 
 T = TypeVar("T")
 Job = Coroutine["Future[Any] | None", None, None]
 
 
-class Future(Generic[T]):
+def _never_waited_for(job: Job) -> None:
+    raise AssertionError("a future has a job, but no way to resume it")
+
+
+class Future(Struct, Generic[T], eq=False):
     """A result that one coroutine waits for. The node takes it as a `Waiter`."""
 
-    __slots__ = ("_result", "job", "resume")
-
-    def __init__(self) -> None:
-        self._result: tuple[T] | None = None
-        self.job: Job | None = None
-        self.resume: Callable[[Job], None]
+    _result: tuple[T] | None = None
+    job: Job | None = None
+    resume: Callable[[Job], None] = _never_waited_for
 
     def set_result(self, result: T, /) -> None:
         self._result = (result,)
@@ -39,8 +42,6 @@ class Future(Generic[T]):
 
 class Wakeup(Future[None]):
     """A wait with no result, for use over and over. Its owner resumes `job`, if there is one."""
-
-    __slots__ = ()
 
     def __await__(self) -> Any:
         return iter((self,))

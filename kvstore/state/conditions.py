@@ -21,21 +21,19 @@ from kvstore.state.steps import Steps
 _JSON_BYTES_PER_ROW = 16  # Parsing this much JSON takes about as long as reading a row.
 
 
-def holds_at_once(view: Reader, condition: Condition) -> bool | None:
-    """None means that the condition may take long, and has not been tested."""
-    if type(condition) is KeyCondition and condition.equals is None:
-        found = view.find(condition.key)
-        return has_revision(condition, found) and is_in_bounds(view, condition, found)
-    return view.holds(condition) if type(condition) is FenceCondition else None
-
-
 def is_quick(condition: Condition) -> bool:
-    """Whether `holds_at_once` will test it."""
-    return (
-        condition.equals is None
-        if type(condition) is KeyCondition
-        else type(condition) is FenceCondition
-    )
+    """Whether it takes so little time that `holds_at_once` can test it."""
+    if type(condition) is KeyCondition:
+        return condition.equals is None
+    return type(condition) is FenceCondition
+
+
+def holds_at_once(view: Reader, condition: Condition) -> bool:
+    if type(condition) is FenceCondition:
+        return view.holds(condition)
+    assert type(condition) is KeyCondition
+    found = view.find(condition.key)
+    return has_revision(condition, found) and is_in_bounds(view, condition, found)
 
 
 def false_among(view: Reader, conditions: Sequence[Condition]) -> Steps[list[int]]:
@@ -43,9 +41,8 @@ def false_among(view: Reader, conditions: Sequence[Condition]) -> Steps[list[int
     for index, condition in enumerate(conditions):
         if type(condition) is KeyCondition and view.is_behind():
             yield from view.seek(condition.key)
-        if (holds := holds_at_once(view, condition)) is None:
-            holds = yield from _holds(view, condition)
-        if not holds:
+        quick = is_quick(condition)
+        if not (holds_at_once(view, condition) if quick else (yield from _holds(view, condition))):
             failed.append(index)
         if index % 64 == 63 or view.budget.is_pause_due():
             yield 64 + view.budget.work()

@@ -217,24 +217,27 @@ class Keys:
 
     def store(self, record: Record, old: Head | None) -> None:
         """Store a change to `old`, the live key if any. It shows once its revision is reached."""
-        counters, key, counts = self.counters, record.key, self.counts
+        counters, counts, key, value = self.counters, self.counts, record.key, record.value
+        revision, version = record.revision, record.version
+        expires_ms, lease = record.expires_ms, record.lease
         counters.serial = serial = counters.serial + 1
-        size = len(key) + len(record.value)
+        size = len(key) + len(value)
         if old is not None and (old.expires_ms or old.lease):
             self._unschedule(old)
-        seed = counters.digest ^ (record.revision + (record.version << 2) + record.type)
-        if record.expires_ms or record.lease:
+        seed = counters.digest ^ (revision + (version << 2) + record.type)
+        if expires_ms or lease:
             self._schedule(record, serial)
-            seed ^= record.expires_ms + record.lease
-        if not record.version:
+            seed ^= expires_ms + lease
+        if not version:
             assert old is not None
-            counters.last_delete = record.revision
+            counters.last_delete = revision
             self._heads.delete(key)
-            self._tombstones.put(key, _encode((serial, record.revision, 0, 0)))
+            self._tombstones.put(key, _encode((serial, revision, 0, 0)))
             if counts is not None:
                 counts.add(key, -1, -self.size_of(old))
         else:
-            self._heads.put(key, self._encode_head(record, serial, size))
+            head = serial, revision, record.created, version, expires_ms, lease, size
+            self._heads.put(key, _encode(head if counts else _in_format_1(head)))
             if old is None and counters.last_delete and (tombstone := self._tombstones.get(key)):
                 record.previous = decode_head(tombstone).serial
                 self._tombstones.delete(key)
@@ -243,7 +246,7 @@ class Keys:
         self._history.rows[serial.to_bytes(8)] = _encode(record)
         self.latest_keys.append(key)
         counters.history_bytes += size + _RECORD_OVERHEAD_BYTES
-        counters.digest = xxh3_64_intdigest(record.value, xxh3_64_intdigest(key, seed))
+        counters.digest = xxh3_64_intdigest(value, xxh3_64_intdigest(key, seed))
 
     def delete_sorted(
         self,
@@ -324,7 +327,17 @@ class Keys:
         if record.previous:
             old = self.record(record.previous)
             table = self._heads if old.version else self._tombstones
-            table.put(key, self._encode_head(old, record.previous, len(key) + len(old.value)))
+            size = len(key) + len(old.value)
+            head = (
+                record.previous,
+                old.revision,
+                old.created,
+                old.version,
+                old.expires_ms,
+                old.lease,
+                size,
+            )
+            table.put(key, _encode(head if self.counts else _in_format_1(head)))
             self._count(old, 1)
             if old.expires_ms or old.lease:
                 self._schedule(old, record.previous)
@@ -353,12 +366,6 @@ class Keys:
             if not record.version:
                 self._forget_delete(record.key, counters.floor_serial)
             yield 1 + len(record.value) // 4096
-
-    def _encode_head(self, of: Record, serial: int, size: int) -> bytes:
-        fields = serial, of.revision, of.created, of.version, of.expires_ms, of.lease, size
-        if self.counts is not None:
-            return _encode(fields)
-        return _encode(fields[:6] if of.expires_ms or of.lease else fields[:4])  # Format 1.
 
     def _delete_all(self, doomed: list[bytes], hlc: int, expired: bool) -> Steps[list[bytes]]:
         revision = self.counters.revision + 1
@@ -398,6 +405,11 @@ class Keys:
 
 def deletion(key: bytes, previous: int, revision: int, hlc: int, expired: bool = False) -> Record:
     return Record(key, b"", _BYTES, revision, 0, 0, hlc, previous, 0, 0, expired)
+
+
+def _in_format_1(head: tuple[int, ...]) -> tuple[int, ...]:
+    """The fields of a `Head` that release 0.2.0 stores."""
+    return head[:6] if any(head[4:6]) else head[:4]
 
 
 def _missing(serial: int) -> NoReturn:

@@ -130,7 +130,8 @@ class Machine(State):
         self, batch: CommandBatch, entry: Entry, proposer: Proposer | None
     ) -> Steps[None]:
         tokens, seeded, budget = self.access.tokens, self.access.seeded, self._view.budget
-        for count, (number, payload) in enumerate(zip(batch.numbers, batch.payloads), 1):  # noqa: B905
+        view, work = self._view, 0
+        for number, payload in zip(batch.numbers, batch.payloads):  # noqa: B905
             command, authorized = _decode(payload), _ANONYMOUS
             if type(command) is AuthorizedCommand:
                 authorized, payload = command, command.command
@@ -151,7 +152,7 @@ class Machine(State):
                     before = self.keys.counters.revision
                 if outcome is None:
                     if type(command.action) in _ON_KEYS and not authorized.leases:
-                        started = evaluate(command.action, self._view, command.conditions)  # type: ignore[arg-type]
+                        started = evaluate(command.action, view, command.conditions)  # type: ignore[arg-type]
                     else:
                         started = self._run(command, authorized, entry)
                     outcome = started if isinstance(started, Outcome) else (yield from started)
@@ -162,9 +163,10 @@ class Machine(State):
                         self.fresh_bytes += self.outcomes.remember(key, fingerprint, packed, token)
             if proposer:
                 proposer.answer(number, outcome)
-            if count % 64 == 0 or budget.is_pause_due():
-                yield 64 + budget.work()
-        yield len(batch.numbers) % 64
+            if (work := work + (budget.work() if budget.read_bytes else 1)) >= 64:
+                yield work
+                work = 0
+        yield work
 
     def _run(self, command: Command, authorized: AuthorizedCommand, entry: Entry) -> Steps[Outcome]:
         """Run a command that concerns more than keys."""

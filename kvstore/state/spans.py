@@ -55,11 +55,6 @@ def without(span: Span, ranges: Iterable[Range]) -> list[Span]:
     return [*parts, Range(start, span.end)] if start < span.end else parts
 
 
-def overlap(one: Span, other: Span) -> bool:
-    one, other = as_range(one), as_range(other)
-    return max(one.start, other.start) < min(one.end, other.end)
-
-
 class SpanIndex(Generic[T]):
     """Items filed under spans. Those under one key come back in the order they were added."""
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock")
 _PERCENT = ord("%")
-_TEXT = ValueType.TEXT  # Looking up a member of an enum is slow.
+_TEXT, JSON_VALUE, _BYTES = ValueType  # Looking up a member of an enum is slow.
 _ETAG = re.compile(rb'"([0-9]{1,18})"|([0-9]{1,18})')
 
 
@@ -100,17 +100,22 @@ async def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
     return form
 
 
-async def type_of(value: bytes, content_type: bytes | None) -> ValueType:
+def type_of(value: bytes, content_type: bytes | None) -> ValueType:
+    """If that is JSON, the value has still to pass `check_json`."""
     media_type = content_type and content_type.partition(b";")[0].strip().lower()
     if media_type == b"application/json":
-        if len(value) < large_bodies.BYTES_MIN:
-            values.check_json(value)
-        else:
-            await in_slices(values.check_json_with_pauses(value))
-        return ValueType.JSON
-    if media_type == b"application/octet-stream" or not values.is_utf8(value):
-        return ValueType.BYTES
-    return _TEXT
+        return JSON_VALUE
+    is_text = media_type != b"application/octet-stream" and (
+        value.isascii() or values.is_utf8(value)
+    )
+    return _TEXT if is_text else _BYTES
+
+
+async def check_json(value: bytes) -> None:
+    if len(value) < large_bodies.BYTES_MIN:
+        values.check_json(value)
+    else:
+        await in_slices(values.check_json_with_pauses(value))
 
 
 def conditions_of(headers: Headers, key: bytes) -> tuple[KeyCondition, ...]:

@@ -1,5 +1,7 @@
 """`/v1/kv`, `/v1/txn` and `/v1/batch`."""
 
+from collections.abc import Awaitable
+
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
 from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quoted
@@ -83,7 +85,9 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
     options = options_of(request.query, PutOptions)
     requests.check_key(key)
     value = await request.read(limits.VALUE_BYTES_MAX)
-    put = ops.Put(key, value, await inputs.type_of(value, request.headers.get(b"content-type")))
+    put = ops.Put(key, value, inputs.type_of(value, request.headers.get(b"content-type")))
+    if put.type is inputs.JSON_VALUE:
+        await inputs.check_json(value)
     if request.query:
         put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
     conditions = options.conditions(request, key)
@@ -92,21 +96,21 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
 
 @routes.add("DELETE /v1/kv/{key}", Rule.KEYS, "Delete a key", replies.Deleted,
             query=(FencedOptions,), **_KEY_WRITE)  # fmt: skip
-async def delete(service: Service, request: Request, key: bytes) -> Response:
+def delete(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
     options = options_of(request.query, FencedOptions)
     delete, conditions = ops.Delete(requests.check_key(key)), options.conditions(request, key)
-    return await exchange.write(service, request, delete, options.timeout, conditions)
+    return exchange.write(service, request, delete, options.timeout, conditions)
 
 
 @routes.add("POST /v1/kv/{key}", Rule.KEYS, "Add to a counter", replies.Sum,
             query=(AddOptions,), reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
-async def add(service: Service, request: Request, key: bytes) -> Response:
+def add(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
     options = options_of(request.query, AddOptions)
     if (by := values.to_integer(options.add.encode())) is None:
         raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
     add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl) if options.ttl else 0)
     conditions = options.conditions(request, key)
-    return await exchange.write(service, request, add, options.timeout, conditions, with_etag=True)
+    return exchange.write(service, request, add, options.timeout, conditions, with_etag=True)
 
 
 @routes.add("GET /v1/kv", Rule.KEYS, "List a range of keys", replies.Page, name="list",

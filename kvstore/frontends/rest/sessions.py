@@ -84,7 +84,9 @@ async def put_session_key(service: Service, request: Request, _: bytes) -> Respo
     if not key_of(place):
         raise InvalidRequest("a PUT needs a key: /v1/sessions/{session}/{key}")
     value = await request.read(limits.VALUE_BYTES_MAX)
-    write = Write(place, value, await inputs.type_of(value, request.headers.get(b"content-type")))
+    write = Write(place, value, inputs.type_of(value, request.headers.get(b"content-type")))
+    if write.type is inputs.JSON_VALUE:
+        await inputs.check_json(value)
     if options.ttl:
         write.ttl_ms = requests.to_ms(options.ttl)
     return await _write(service, request, write, options.timeout)

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 import httptools
+from msgspec import Struct, field
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, KVError, TooLarge, quoted
@@ -15,6 +16,7 @@ from kvstore.net.http1.response import STARTS
 Headers = dict[bytes, bytes]  # Names are in lower case.
 
 _SLICE_BYTES = 4096  # Parsed at once. A parsed request is many times the size of its bytes.
+_SMALL_HEAD_BYTES = min(limits.TARGET_BYTES_MAX, limits.HEADER_BYTES_MAX) - _SLICE_BYTES
 
 _PART_HEADERS = (b"content-range", b"range", b"x-update-range")
 _PLAIN_CODINGS = {
@@ -25,27 +27,21 @@ _PLAIN_CODINGS = {
 _BODY_HEADERS = frozenset((*_PART_HEADERS, *_PLAIN_CODINGS))
 
 
-class Request:
+class Request(Struct, eq=False):
     """A handler gets it as soon as its head has come. `path` and `query` are still escaped."""
 
-    __slots__ = ("began_s", "body", "caller", "connection", "error", "headers", "is_http_10",
-                 "keep_alive", "method", "path", "query", "route")  # fmt: skip
-
-    caller: Any  # Who sent it. The handler sets this, and the server never reads it.
-
-    def __init__(
-        self, connection: Connection, method: bytes, target: bytes, headers: Headers
-    ) -> None:
-        self.connection = connection
-        self.method = method
-        self.path, _, self.query = target.partition(b"?")
-        self.headers = headers
-        self.body: bytes | None = None  # None until all of it has come.
-        self.error: KVError | None = None  # Why the rest of the request will never come.
-        self.keep_alive = False
-        self.is_http_10 = False
-        self.route = ""  # Its path in the table of routes, once it is found there.
-        self.began_s = monotonic()
+    connection: Connection
+    method: bytes
+    path: bytes
+    query: bytes
+    headers: Headers
+    keep_alive: bool = False
+    is_http_10: bool = False
+    began_s: float = field(default_factory=monotonic)
+    body: bytes | None = None  # None until all of it has come.
+    error: KVError | None = None  # Why the rest of the request will never come.
+    route: str = ""  # Its path in the table of routes, once it is found there.
+    caller: Any = None  # Who sent it. The handler sets this, and the server never reads it.
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)
@@ -154,14 +150,14 @@ class RequestParser:
         except httptools.HttpParserError as error:
             cause = error.__context__
             self.stop(cause if isinstance(cause, KVError) else _malformed(error))
-        if self._other_bytes > limits.HEAD_BYTES_MAX:
+        if self._other_bytes > limits.HEAD_BYTES_MAX or len(self._fields) > limits.HEADERS_MAX:
             self.stop(_head_too_large())
 
     def stop(self, error: KVError) -> None:
         """Read no more. The request that is coming, or else the next, gets `error`."""
         if not self.stopped:
             if self._request is None:
-                self._request = Request(self._connection, b"", b"", {})
+                self._request = Request(self._connection, b"", b"", b"", {})
                 self.requests.append(self._request)
             self._request.error = error.with_traceback(None)
             self.stopped, self.partial, self.unparsed = True, False, b""
@@ -176,17 +172,12 @@ class RequestParser:
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if (
-            len(name) + len(value) > limits.HEADER_BYTES_MAX
-            or len(self._fields) >= limits.HEADERS_MAX
-        ):
-            raise _head_too_large()
         self._fields.append((name.lower(), value.rstrip()))
 
     def on_headers_complete(self) -> None:
         parser, target, fields = self._llhttp, self._target, self._fields
-        if len(target) > limits.TARGET_BYTES_MAX:
-            raise _head_too_large()
+        if self._other_bytes > _SMALL_HEAD_BYTES or len(fields) > limits.HEADERS_MAX:
+            _check_head(target, fields)
         if parser.should_upgrade():
             return
         if len(headers := dict(fields)) < len(fields):
@@ -194,9 +185,16 @@ class RequestParser:
         if target[0] not in b"/*":  # A whole URL, as is sent to a proxy.
             url = httptools.parse_url(target)
             target = b"%s?%s" % (url.path or b"/", url.query or b"")
-        self._request = request = Request(self._connection, parser.get_method(), target, headers)
-        request.keep_alive = parser.should_keep_alive()
-        request.is_http_10 = parser.get_http_version() != "1.1"
+        path, _, query = target.partition(b"?")
+        self._request = request = Request(
+            self._connection,
+            parser.get_method(),
+            path,
+            query,
+            headers,
+            parser.should_keep_alive(),
+            parser.get_http_version() != "1.1",
+        )
         self.requests.append(request)
         self._other_bytes = 0
 
@@ -227,6 +225,15 @@ class RequestParser:
 def _malformed(error: Exception) -> InvalidRequest:
     reason = error.__context__ or error
     return InvalidRequest(f"this is not well-formed HTTP/1.1: {str(reason)[:100]}")
+
+
+def _check_head(target: bytes, fields: list[tuple[bytes, bytes]]) -> None:
+    if (
+        len(target) > limits.TARGET_BYTES_MAX
+        or len(fields) > limits.HEADERS_MAX
+        or any(len(name) + len(value) > limits.HEADER_BYTES_MAX for name, value in fields)
+    ):
+        raise _head_too_large()
 
 
 def _head_too_large() -> TooLarge:
