@@ -10,7 +10,8 @@ RUN groupadd --gid 10001 kvstore \
     && useradd --uid 10001 --gid 10001 --no-log-init --shell /usr/sbin/nologin kvstore \
     && install --directory --owner 10001 --group 10001 --mode 770 /var/lib/kvstore
 COPY --from=build /opt/kvstore /opt/kvstore
-ENV PATH=/opt/kvstore/bin:$PATH
+# The root may be read-only, and `verify` and `import` need room for a copy of the data.
+ENV PATH=/opt/kvstore/bin:$PATH TMPDIR=/var/lib/kvstore
 USER 10001:10001
 VOLUME /var/lib/kvstore
 EXPOSE 7400 7500

@@ -51,6 +51,15 @@ def test_a_node_may_open_a_file_for_each_connection(name):
     assert int(files) > CONNECTIONS_MAX + 1000
 
 
+def test_the_image_keeps_temporary_files_on_its_volume():
+    [volume] = re.findall(r"^VOLUME (.*)", code_of("Dockerfile"), re.MULTILINE)
+    assert f"TMPDIR={volume}\n" in code_of("Dockerfile")
+
+
+def test_systemd_restarts_a_node_however_it_ended():
+    assert "\nRestart=always\n" in code_of("kvstore.service")
+
+
 def test_the_image_is_built_from_all_that_the_wheel_needs():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]

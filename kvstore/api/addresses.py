@@ -1,6 +1,7 @@
 """Where a node listens: `HOST:PORT`."""
 
 from functools import lru_cache
+from ipaddress import IPv6Address
 from typing import NamedTuple
 
 NODE_ID_MAX = (1 << 53) - 1
@@ -23,3 +24,11 @@ def parse(text: str) -> Address:
     if not (host and plain and port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536):
         raise ValueError(f"{text!r} is not HOST:PORT")
     return Address(host, int(port))
+
+
+def is_ipv6(text: str) -> bool:
+    try:
+        IPv6Address(text)
+    except ValueError:
+        return False
+    return True

@@ -88,13 +88,10 @@ def from_backup(
             return _bootstrap(keys, directory, node, at, tokens)
 
 
-def audit(file: IO[bytes]) -> Manifest:
-    """Unpack a backup in the temporary directory, and check every row and LMDB's structure."""
+def audit(file: IO[bytes], scratch: Path) -> Manifest:
+    """Unpack a backup in an empty directory, and check every row and LMDB's structure."""
     manifest, frames = backup_file.read(file)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(DataDirectory(Path(scratch))) as directory,
-    ):
+    with closing(DataDirectory(scratch)) as directory:
         directory.open_volumes()
         _unpack_audited(manifest, frames, directory)
     return manifest
@@ -180,11 +177,18 @@ class _Editor(Generic[S]):
                 self._flush()
 
     def _flush(self) -> None:
-        update = self._database.begin()
-        for table, rows in self.state.freeze().items():
-            update.write(table, dict(rows.items()))
-        update.commit()
+        changes = self.state.freeze()
         self._snapshot.close()
+        while True:
+            update = self._database.begin()
+            try:
+                for table, rows in changes.items():
+                    update.write(table, dict(rows.items()))
+                update.commit()
+                break
+            except lmdb.MapFullError:
+                update.abort()
+                self._database.grow_map()
         self._snapshot = self._database.snapshot()
         self.state.tables.thaw(self._snapshot)
 
@@ -196,9 +200,10 @@ def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirecto
         if target.exists() and (not target.is_dir() or set(os.listdir(target)) - {"lost+found"}):
             raise RestoreError(f"{target} is not empty, and a restore never overwrites data")
         with ExitStack() as stack:
-            for path in reversed((target, *target.parents)):
-                if not path.exists():
-                    stack.callback(_remove_if_empty, path)
+            new_folders = [it for it in reversed((target, *target.parents)) if not it.exists()]
+            owner = (new_folders[0].parent if new_folders else target).stat()
+            for path in new_folders:
+                stack.callback(_remove_if_empty, path)
             target.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Inside the target, which may be a mount point. A node refuses it while this is there.
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("-restore", "", target)))
@@ -210,6 +215,9 @@ def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirecto
             with closing(DataDirectory(scratch)) as directory:
                 directory.open_volumes()
                 yield directory
+            if os.geteuid() == 0 and owner.st_uid != 0:  # The node runs as that user, not as root.
+                for path in (*scratch.rglob("*"), *reversed(new_folders)):
+                    os.lchown(path, owner.st_uid, owner.st_gid)
             # FORMAT makes it a data directory, so that moves last, once the rest is durable.
             for name in sorted(os.listdir(scratch), key=lambda name: name == "FORMAT"):
                 sync_path(target)

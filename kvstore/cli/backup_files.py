@@ -1,11 +1,13 @@
 """Fetch, check and restore backup files, with progress shown and failures put in one line."""
 
+import errno
 import io
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, TYPE_CHECKING, Any
 
 import click
@@ -22,6 +24,8 @@ from kvstore.cli.progress import progress, spinner
 if TYPE_CHECKING:
     from kvstore.backup.restore import Restored
     from kvstore.cli.admin import Admin
+
+_SET_TMPDIR = "set TMPDIR to a directory with room for its data"
 
 
 class Refused(click.ClickException):
@@ -61,8 +65,21 @@ def fetch(db: "Admin", path: Path) -> Manifest:
 def check(path: Path) -> Manifest:
     from kvstore.backup.restore import audit
 
-    with _unwinding_on_signals(), _reading(path, "Verifying") as file:
-        return audit(file)
+    with _unwinding_on_signals(), _scratch(path) as scratch, _reading(path, "Verifying") as file:
+        try:
+            return audit(file, Path(scratch))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise Refused(f"no room to unpack {path} in {scratch}; {_SET_TMPDIR}") from None
+
+
+def _scratch(backup: Path) -> "TemporaryDirectory[str]":
+    """In the temporary directory, or beside the backup on a host that has none."""
+    for parent in (None, backup.parent):
+        with suppress(OSError):
+            return TemporaryDirectory("-verify", ".kvstore-", parent)
+    raise Refused(f"there is no writable directory to unpack {backup} in; {_SET_TMPDIR}")
 
 
 def restore(

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import click
 
+from kvstore.api import addresses
 from kvstore.api.addresses import NODE_ID_MAX, Address
-from kvstore.api.addresses import parse as address
 from kvstore.cli.variables import Flag
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NTP_PORT = 123
 _QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([a-z]*)")
 _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _BYTES = {"": 1, "b": 1} | {
@@ -76,10 +77,23 @@ def size(text: str) -> int:
     return min(int(_quantity(text, _BYTES, "a size such as 500MB or 1GiB")), 1 << 62)
 
 
+def address(text: str) -> Address:
+    """`fd00::1:7400` is refused, because it is also a whole IPv6 address with no port."""
+    found = addresses.parse(text)
+    if ":" in found.host and not (text.strip().startswith("[") and addresses.is_ipv6(found.host)):
+        raise ValueError(f"{text!r} is not HOST:PORT; write IPv6 as [fd00::1]:7400")
+    return found
+
+
 def ntp_servers(text: str) -> list[Address]:
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    with_ports = [name if ":" in name.rpartition("]")[2] else f"{name}:123" for name in names]
-    return list(dict.fromkeys(map(address, with_ports)))
+    return list(dict.fromkeys(_ntp_server(it.strip()) for it in text.split(",") if it.strip()))
+
+
+def _ntp_server(text: str) -> Address:
+    if addresses.is_ipv6(text):
+        return Address(text, _NTP_PORT)
+    has_port = ":" in text.rpartition("]")[2]
+    return address(text if has_port else f"{text}:{_NTP_PORT}")
 
 
 def members(text: str) -> dict[int, Address]:

@@ -39,7 +39,7 @@ class Backups:
         self.newest_s: float | None = None  # When the last scheduled one was written; 0 if none.
 
     async def stream(self, timeout_s: float) -> AsyncGenerator[bytes, None]:
-        """The bytes of a backup file. Any `KVError` comes before the first of them."""
+        """The bytes of a backup file. Raises `KVError`."""
         if self._running >= _AT_ONCE_MAX:
             raise Overloaded(f"this node is already taking {_AT_ONCE_MAX} backups")
         self._running += 1
@@ -48,6 +48,8 @@ class Backups:
             async with aclosing(ordered.spool(sessions).drain(self._take(timeout_s))) as pieces:
                 async for piece in pieces:
                     yield piece
+        except ConnectionAbortedError as error:
+            raise Unavailable(f"the backup was cut short: {error}") from None
         finally:
             self._running -= 1
 
@@ -62,9 +64,13 @@ class Backups:
             yield first_line + packer.frame(Kind.MANIFEST, msgspec.json.encode(manifest))
             for kind, volume in zip((Kind.KEYS, Kind.SESSIONS), self._volumes, strict=True):
                 database, snapshot = images.pop(0)
-                async with aclosing(_copy(database, snapshot, kind, packer)) as frames:
-                    async for frame in frames:
-                        yield frame
+                volume.running_copies += 1
+                try:
+                    async with aclosing(_copy(database, snapshot, kind, packer)) as frames:
+                        async for frame in frames:
+                            yield frame
+                finally:
+                    volume.running_copies -= 1
                 # Copying verifies no checksum, so check the source now. If that fails, the backup
                 # gets no end frame, and every reader refuses it.
                 await volume.check()

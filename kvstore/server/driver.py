@@ -7,7 +7,6 @@ again by itself, to be repaired (see `disk`).
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -20,7 +19,7 @@ from kvstore.metrics.measures import Metric, gauge, histogram
 from kvstore.net.clock import now_ms
 from kvstore.node import metrics
 from kvstore.node.node import Node
-from kvstore.server import ntp
+from kvstore.server import ntp, stderr
 from kvstore.server.backups import Backups
 from kvstore.server.disk.disk import Disk
 from kvstore.server.peers.connections import PeerConnections
@@ -184,7 +183,7 @@ class Driver:
             log.error("stopping: the disk failed: %s", error)
         else:
             log.error("stopping: internal error", exc_info=error)
-        os._exit(1)
+        stderr.exit_at_once()
 
     def send(self, messages: list[tuple[int, Envelope]]) -> None:
         (self._trace or self.peers).send(messages)

@@ -51,8 +51,18 @@ class JsonLines(TextLines):
         return orjson.dumps(line).decode()
 
 
+class _ToStandardError(logging.Handler):
+    """It looks the stream up each time, because the node replaces it: see `stderr`."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(self.format(record) + "\n")
+        except Exception:
+            self.handleError(record)
+
+
 def start(node: int, as_json: bool) -> logging.Logger:
-    handler = logging.StreamHandler()
+    handler = _ToStandardError()
     as_text = TextLines(f"%(asctime)s node {node}: %(message)s")
     handler.setFormatter(JsonLines(node) if as_json else as_text)
     logging.basicConfig(handlers=[handler], level=logging.INFO)

@@ -9,38 +9,43 @@ import resource
 import signal
 from collections.abc import Callable
 from functools import partial
+from urllib.parse import urlsplit
 
 import uvloop
 
-from kvstore.api.addresses import Address
+from kvstore.api import addresses
 from kvstore.api.errors import InvalidRequest
 from kvstore.api.version import __version__
 from kvstore.frontends.responses import error_response
 from kvstore.frontends.router import Router
+from kvstore.net.file_shares import FILES_MIN, file_shares
 from kvstore.net.http1.protocol import HttpProtocol
 from kvstore.net.http1.response import STARTS
 from kvstore.net.http1.server import Server
 from kvstore.net.tls import TlsEndpoint, TlsTransport
+from kvstore.server import stderr
 from kvstore.server.disk.disk import Disk
 from kvstore.server.driver import Driver
+from kvstore.server.listening import Factory, listen
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.storage.errors import Damaged, StorageError
 from kvstore_cluster.handover import DRAIN, LEAVING_GRACE
 
 log = logging.getLogger("kvstore")
 
-_BACKLOG, _ACCEPTS_PER_TURN = 4096, 16
+# From a terminal that closes or has the node in its background, a log rotator, or a "reload".
+_IGNORED_SIGNALS = signal.SIGHUP, signal.SIGTTOU, signal.SIGUSR1, signal.SIGUSR2
 _DRAIN_S = 6  # A little over a request's default timeout.
-_Factory = Callable[[], asyncio.BaseProtocol]
 
 
 def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises `SettingsError` if the node cannot start."""
+    stderr.install()
+    for number in _IGNORED_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # The writer processes inherit this.
     settings.check()
     os.umask(0o077)  # Whatever this process and its writers make is private.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):  # Each client and watcher takes one.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _raise_file_limit()
     try:
         with contextlib.closing(Disk(settings)) as disk:
             try:
@@ -53,6 +58,15 @@ def serve(settings: Settings) -> None:
         raise SettingsError(str(error)) from None
 
 
+def _raise_file_limit() -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # Each client and watcher takes one.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if files < FILES_MIN:
+        raise SettingsError(f"a node needs {FILES_MIN} open files, and `ulimit -n` allows {files}")
+
+
 async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -60,9 +74,15 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     driver = make_driver()
     http, router = Server(), Router(driver, settings.host_names)
     new_connection = partial(HttpProtocol, http, router.handle, error_response)
-    clients = await _listen_with_copies(_for_clients(new_connection, settings), settings.listen)
+    clients = await listen(
+        _for_clients(new_connection, settings),
+        settings.listen,
+        urlsplit(settings.url).hostname or "",
+        file_shares().accepts_per_turn,
+    )
     try:
-        await _listen(driver.peers.accept, settings.peer_address)
+        own_name = addresses.parse(settings.own_peer).host
+        await listen(driver.peers.accept, settings.peer_address, own_name)
     except SettingsError as error:
         if settings.peer_listen or settings.peers or settings.join or driver.node.member.peers:
             raise
@@ -86,7 +106,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     await driver.stop()
 
 
-def _for_clients(http: _Factory, settings: Settings) -> _Factory:
+def _for_clients(http: Factory, settings: Settings) -> Factory:
     """Add TLS, if the node has it. A client that sends plain HTTP is then told to use HTTPS."""
     if not (certificates := settings.certificates):
         return http
@@ -97,25 +117,6 @@ def _for_clients(http: _Factory, settings: Settings) -> _Factory:
         lambda: certificates.current.for_clients, reply, lambda: certificates.current.for_browsers
     )
     return lambda: TlsTransport(port, http())
-
-
-async def _listen(protocol: _Factory, address: Address) -> asyncio.Server:
-    try:
-        return await asyncio.get_running_loop().create_server(protocol, *address, backlog=_BACKLOG)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise SettingsError(f"cannot listen on {address}: {reason}") from None
-
-
-async def _listen_with_copies(protocol: _Factory, address: Address) -> list[asyncio.Server]:
-    """libuv accepts one connection for each listener in each turn of the loop. On a busy node a
-    burst of clients would then wait for a minute, so listen on several copies of the socket."""
-    first, loop = await _listen(protocol, address), asyncio.get_running_loop()
-    return [first] + [
-        await loop.create_server(protocol, sock=listening.dup(), backlog=_BACKLOG)
-        for listening in first.sockets
-        for _ in range(_ACCEPTS_PER_TURN - 1)
-    ]
 
 
 async def _hand_over_role(driver: Driver, settings: Settings) -> None:

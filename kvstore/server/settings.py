@@ -50,7 +50,7 @@ class Settings:
     backup_every_ms: float = 3_600_000
     backup_keep: int = 24
     ntp: tuple[Address, ...] = ()
-    ntp_poll_ms: float = 16_000
+    ntp_poll_ms: float = 64_000
     trace: Path | None = None
     timers: Timers = field(default_factory=Timers)
     storage: StorageSettings = field(default_factory=StorageSettings)

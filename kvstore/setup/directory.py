@@ -153,7 +153,7 @@ def _interface(host: str) -> str:
     with suppress(ValueError):
         if ip_address(host).is_loopback:
             return host
-    return "127.0.0.1" if host == "localhost" else "::" if ":" in host else "0.0.0.0"
+    return "127.0.0.1" if host == "localhost" else "::"
 
 
 def _peer_address(host: Address) -> Address:

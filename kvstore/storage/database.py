@@ -8,7 +8,8 @@ seem absent, so a search that finds none checks the rows on either side of where
 Keys that are too long for LMDB are in a companion table (see `long_keys`), whose rows are checked
 like any others. Callers see only tables of whole keys.
 
-One child process writes (see `writer`); the node opens the same file read-only.
+One child process writes (see `writer`); the node opens the same file read-only. Each process
+grows its own memory map as the file grows, which ends that process's snapshots.
 """
 
 import heapq
@@ -26,6 +27,7 @@ import msgspec
 from xxhash import xxh3_64_digest
 
 from kvstore.api.operations import END, Range
+from kvstore.storage.address_space import map_bytes_for
 from kvstore.storage.errors import Damaged
 from kvstore.storage.long_keys import COMPANION, LMDB_KEY_BYTES_MAX, Trie
 from kvstore.storage.tables import Rows
@@ -59,9 +61,13 @@ def _verified(key: bytes, stored: bytes) -> bytes:
 
 class Database:
     def __init__(self, directory: Path, *, writable: bool = False) -> None:
+        file = directory / "data.mdb"
+        used_bytes = file.stat().st_size if file.exists() else 0
+        self.map_bytes = map_bytes_for(used_bytes)
+        self._grow_at_bytes = (used_bytes + self.map_bytes) // 2
         self._env = lmdb.open(
             str(directory),
-            map_size=1 << 40,  # The file grows only with use, so it is never resized.
+            map_size=self.map_bytes,
             max_dbs=32,
             readonly=not writable,
             readahead=False,
@@ -79,13 +85,35 @@ class Database:
 
     def copy_to(self, fd: int, snapshot: "LmdbSnapshot") -> None:
         """Write a snapshot as a compact LMDB file. It blocks, but without the GIL."""
+        snapshot._txn.id()  # Raises if it has ended, where `copyfd` would copy a newer one instead.
         self._env.copyfd(fd, compact=True, txn=snapshot._txn)
 
     def size(self) -> int:
         """Of the file, in bytes."""
         return int((self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"])
 
+    @property
+    def map_is_tight(self) -> bool:
+        """Whether the file has taken half of the map's headroom."""
+        return self.size() > self._grow_at_bytes
+
+    @property
+    def map_is_outgrown(self) -> bool:
+        """Whether another process has written past this map, so that `snapshot` would fail."""
+        return self.size() > self.map_bytes
+
+    def grow_map(self) -> None:
+        """This ends every open snapshot, and waits for `copy_to`. No update may be open."""
+        # If the map is not tight, then it was one large update that filled it.
+        used_bytes = self.size() if self.map_is_tight else self.map_bytes
+        self.map_bytes = map_bytes_for(used_bytes, self.map_bytes)
+        self._grow_at_bytes = (used_bytes + self.map_bytes) // 2
+        self._env.set_mapsize(self.map_bytes)
+
     def begin(self) -> "Update":
+        """It may grow the map. After `lmdb.MapFullError`, abort, call `grow_map`, and try again."""
+        if self.map_is_tight:
+            self.grow_map()
         return Update(self._env.begin(write=True), self._tables)
 
     def close(self) -> None:

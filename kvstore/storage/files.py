@@ -27,7 +27,9 @@ class RealFiles:
         self._directory = directory
         self._allocate_bytes = allocate_bytes if hasattr(os, "posix_fallocate") else 0
         self._allocated: str | None = None
-        self._open: dict[str, int] = {}
+        # Only the file that is being written stays open, so a long log takes no more descriptors.
+        self._open_name: str | None = None
+        self._open_fd = -1
 
     def names(self) -> list[str]:
         return os.listdir(self._directory)
@@ -36,7 +38,12 @@ class RealFiles:
         return os.fstat(self._fd(name)).st_size
 
     def read(self, name: str, offset: int, size: int) -> bytes:
-        return os.pread(self._fd(name), size, offset)
+        """Another thread may be writing. A file that is gone reads as empty."""
+        try:
+            with open(self._directory / name, "rb", buffering=0) as file:
+                return os.pread(file.fileno(), size, offset)
+        except FileNotFoundError:
+            return b""
 
     def write(self, name: str, offset: int, data: bytes) -> None:
         fd = self._fd(name)
@@ -53,9 +60,9 @@ class RealFiles:
         self._allocated = None
 
     def delete(self, name: str) -> None:
-        os.close(self._fd(name))
-        del self._open[name]
-        os.unlink(self._directory / name)
+        if name == self._open_name:
+            self._close_file()
+        (self._directory / name).unlink(missing_ok=True)
 
     def sync(self, name: str) -> None:
         sync_data(self._fd(name))
@@ -64,13 +71,19 @@ class RealFiles:
         sync_path(self._directory)
 
     def close(self) -> None:
-        while self._open:
-            os.close(self._open.popitem()[1])
+        self._close_file()
+
+    def _close_file(self) -> None:
+        if self._open_name is not None:
+            self._open_name = None
+            os.close(self._open_fd)
 
     def _fd(self, name: str) -> int:
-        if name not in self._open:
-            self._open[name] = os.open(self._directory / name, os.O_RDWR | os.O_CREAT, 0o600)
-        return self._open[name]
+        if name != self._open_name:
+            self._close_file()
+            self._open_fd = os.open(self._directory / name, os.O_RDWR | os.O_CREAT, 0o600)
+            self._open_name = name
+        return self._open_fd
 
 
 def _sync_fully(fd: int) -> None:

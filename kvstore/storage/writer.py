@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import islice
@@ -28,7 +29,7 @@ import msgspec
 
 from kvstore.storage.database import Database, Totals, Update
 from kvstore.storage.disk_space import is_full
-from kvstore.storage.errors import Damaged, Full, StorageError, Suspect
+from kvstore.storage.errors import Damaged, Full, MapFull, StorageError, Suspect
 from kvstore.storage.file_checksum import FileChecksum
 from kvstore.storage.files import sync_path
 from kvstore.storage.packing import Packer
@@ -39,7 +40,11 @@ _CHUNK_ROWS = 4096
 _COMMIT, _SCRUB, _SCRUB_FROM_START, _MEASURE, _PACK = b"", b"s", b"S", b"m", b"p"
 _QUICK = "--quick"
 _RECENT_S = 6  # A few flushes.
-_ERRORS = {kind.__name__: kind for kind in (StorageError, Damaged, Suspect, Full)}
+_ERRORS = {kind.__name__: kind for kind in (StorageError, Damaged, Suspect, Full, MapFull)}
+
+
+class NoWriter(StorageError):
+    """The child could not be started. That may be tried again."""
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -61,12 +66,16 @@ class Writer:
 
     def __init__(self, directory: Path, lock_fd: int, *, quick: bool = False) -> None:
         """With `quick`, a large file may be left for the caller to scrub: see `was_checked`."""
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(directory), *[_QUICK] * quick],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            pass_fds=[lock_fd],
-        )
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(directory), *[_QUICK] * quick],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=[lock_fd],
+            )
+        except OSError as error:  # The host is short of processes, files or memory.
+            raise NoWriter(f"cannot start a process to write the state: {error}") from None
+        self._uncommitted: list[bytes] = []
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
         try:
@@ -80,43 +89,56 @@ class Writer:
         return self._process.poll() is None
 
     def flush(self, changes: Changes, on_progress: Callable[[], None] = lambda: None) -> None:
-        for table, rows in changes.items():
-            items = iter(rows.items())
-            while chunk := dict(islice(items, _CHUNK_ROWS)):
-                self.send(encode_chunk(table, chunk))
-                on_progress()
-        self.commit()
+        while True:
+            for table, rows in changes.items():
+                items = iter(rows.items())
+                while chunk := dict(islice(items, _CHUNK_ROWS)):
+                    self._send(encode_chunk(table, chunk))
+                    on_progress()
+            with suppress(MapFull):
+                self._ask(_COMMIT)
+                return
 
     def send(self, chunk: bytes) -> None:
-        try:
-            _write_frame(self._requests, chunk)
-        except BrokenPipeError:
-            self._read_answer()  # Raises the error with which the child ended.
+        """Add a chunk to the next `commit`. It stays in memory until then."""
+        self._uncommitted.append(chunk)
+        self._send(chunk)
 
     def commit(self) -> Totals:
         """After `Full`, nothing that was sent is kept, and it may all be sent again."""
-        self.send(_COMMIT)
-        return self._read_answer().totals
+        chunks, self._uncommitted = self._uncommitted, []
+        while True:
+            with suppress(MapFull):
+                return self._ask(_COMMIT).totals
+            for chunk in chunks:
+                self._send(chunk)
 
     def scrub(self, *, restart: bool = False) -> bool:
         """Check a slice of the file against its checksum. Returns whether that ended a pass."""
-        self.send(_SCRUB_FROM_START if restart else _SCRUB)
-        return self._read_answer().is_done
+        return self._ask(_SCRUB_FROM_START if restart else _SCRUB).is_done
 
     def usage(self) -> Usage:
-        self.send(_MEASURE)
-        return self._read_answer().usage
+        return self._ask(_MEASURE).usage
 
     def pack(self, source: Path) -> bool:
         """Copy a slice of another state into this one, which began empty. See `packing`.
 
         Returns whether the two are now equal. Every later commit to the source must come here too.
         """
-        self.send(_PACK + os.fsencode(source.absolute()))
-        return self._read_answer().is_done
+        return self._ask(_PACK + os.fsencode(source.absolute())).is_done
 
     def close(self) -> None:
         self._process.communicate()
+
+    def _ask(self, request: bytes) -> _Answer:
+        self._send(request)
+        return self._read_answer()
+
+    def _send(self, frame: bytes) -> None:
+        try:
+            _write_frame(self._requests, frame)
+        except BrokenPipeError:
+            self._read_answer()  # Raises the error with which the child ended.
 
     def _read_answer(self) -> _Answer:
         if (frame := _read_frame(self._answers)) is None:
@@ -228,10 +250,13 @@ class _Child:
                 return
             totals = update.commit()
         except lmdb.Error as error:
-            if (failure := _failure_of(error, self._directory)).kind != Full.__name__:
+            failure = _failure_of(error, self._directory)
+            if failure.kind not in (Full.__name__, MapFull.__name__):
                 raise
             if update:
                 update.abort()
+            if failure.kind == MapFull.__name__:
+                self._database.grow_map()
             while frame:  # Skip the rest of this commit's chunks. The node will send them again.
                 frame = _read_frame(sys.stdin.buffer)
             _answer(failure)
@@ -262,6 +287,12 @@ def _failure_of(error: Exception, directory: Path) -> _Answer:
         return _Answer(error=str(error), kind=type(error).__name__)
     if isinstance(error, lmdb.CorruptedError | lmdb.InvalidError | lmdb.PageNotFoundError):
         return _Answer(error=f"the state is damaged: {error}", kind=Damaged.__name__)
+    if isinstance(error, lmdb.MapFullError):
+        return _Answer(error=f"cannot write the state: {error}", kind=MapFull.__name__)
+    if not isinstance(error, lmdb.Error | OSError | msgspec.DecodeError):
+        place = "".join(traceback.format_tb(error.__traceback__))  # Its text may quote a value.
+        text = f"{type(error).__name__} in the process that writes the state:\n{place}"
+        return _Answer(error=text, kind=StorageError.__name__)
     # LMDB reports a write that found space for only a part as an I/O error.
     cut_short = os.strerror(errno.EIO) in str(error) and is_full(directory)
     kind = Full if isinstance(error, lmdb.DiskError) or cut_short else StorageError
@@ -277,7 +308,7 @@ def _main() -> int:
             Path(sys.argv[1]).mkdir(mode=0o700, exist_ok=True)
             os.chdir(sys.argv[1])
             _Child(directory, _QUICK in sys.argv[2:]).serve()
-        except (StorageError, lmdb.Error, OSError, msgspec.DecodeError) as error:
+        except Exception as error:  # The node logs it, because standard error may block.
             _answer(_failure_of(error, directory))
             return 1
     return 0

@@ -112,12 +112,12 @@ def test_a_newer_data_directory_is_refused(directory, launch):
         restore.from_directory(directory, directory.with_name("new"), 1)
 
 
-def test_an_audit_finds_damage_that_was_copied_into_a_backup():
+def test_an_audit_finds_damage_that_was_copied_into_a_backup(tmp_path):
     manifest, frames = file.read(io.BytesIO(BACKUP))
     packer = file.Packer()
     parts = [(file.Kind.MANIFEST, msgspec.json.encode(manifest)), *frames, (file.Kind.END, b"")]
     rotten = [packer.frame(kind, data.replace(b"2.50", b"2.51")) for kind, data in parts]
     backup = file.first_line(1) + b"".join(rotten)
-    assert restore.audit(io.BytesIO(BACKUP)) == file.verify(io.BytesIO(backup))
+    assert restore.audit(io.BytesIO(BACKUP), tmp_path / "a") == file.verify(io.BytesIO(backup))
     with pytest.raises(BadBackup, match="checksum"):
-        restore.audit(io.BytesIO(backup))
+        restore.audit(io.BytesIO(backup), tmp_path / "b")

@@ -132,6 +132,21 @@ def test_restore_from_a_data_directory_needs_it_stopped_and_warns(saved, node, t
     )
 
 
+def test_verify_needs_no_temporary_directory(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    before = os.listdir(saved[0].parent)
+    assert "is whole" in run("verify", saved[0]).stdout
+    assert os.listdir(saved[0].parent) == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+@pytest.mark.parametrize("target", [".", "new/data"])
+def test_root_restores_for_the_user_who_owns_the_place(saved, tmp_path, target):
+    os.chown(tmp_path, 4321, 4322)
+    run("restore", saved[0], "--data", tmp_path / target)
+    assert {(it.stat().st_uid, it.stat().st_gid) for it in tmp_path.rglob("*")} == {(4321, 4322)}
+
+
 def test_dev_opens_a_backup_in_a_copy_that_it_deletes(saved, tmp_path, monkeypatch):
     file, opened, _ = saved
     output, port = tmp_path / "output", free_ports()

@@ -56,3 +56,17 @@ def test_a_flag_is_also_a_variable_and_the_flag_wins(parse):
 def test_a_bad_value_is_a_usage_error_that_names_its_flag(parse, flag, values):
     for value in values:
         assert f"Invalid value for '{flag}'" in str(parse(flag, value)), value
+
+
+def test_an_ipv6_address_is_never_cut_into_a_host_and_a_port(parse):
+    servers = parse("--ntp", "fd00::123, fd00::1:123,[fd00::2],[fd00::3]:4123,time.example").ntp
+    assert [*map(str, servers)] == [
+        *("[fd00::123]:123", "[fd00::1:123]:123", "[fd00::2]:123", "[fd00::3]:4123"),
+        "time.example:123",
+    ]
+    for flags in ("--listen", "fd00::123"), ("--peers", "1=fd00::1:7500"), ("--ntp", "fd00:::1"):
+        assert "[fd00::1]:7400" in parse(*flags)
+
+
+def test_ntp_servers_are_polled_no_more_often_than_rfc_5905_expects(parse):
+    assert parse("--ntp", "time.example").ntp_poll_ms == 64_000

@@ -8,6 +8,7 @@ import click
 
 from kvstore.api import addresses
 from kvstore.api.addresses import Address
+from kvstore.cli import options
 from kvstore.cli.connecting import administering
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
@@ -37,7 +38,7 @@ def list_(db: Admin, out: Output) -> None:
 
 @member.command()
 @_id_argument
-@click.argument("peer", metavar="HOST:PORT", type=addresses.parse)
+@click.argument("peer", metavar="HOST:PORT", type=options.address)
 @option("--read-only", is_flag=True, help="It serves clients and never votes.")
 @administering
 def add(db: Admin, out: Output, node: int, peer: Address, read_only: bool) -> None:

@@ -35,10 +35,10 @@ def _cluster_id(text: str) -> int:
 )
 @option("--id", "node", type=click.IntRange(0, addresses.NODE_ID_MAX), default=1, help="This node.")
 @option("--data", type=_DIRECTORY, default="kvstore-data", help="Where it keeps its data.")
-@option("--listen", type=addresses.parse, default="127.0.0.1:7400", help="HOST:PORT for clients.")
+@option("--listen", type=options.address, default="127.0.0.1:7400", help="HOST:PORT for clients.")
 @option(
     "--peer-listen",
-    type=addresses.parse,
+    type=options.address,
     help="HOST:PORT for other nodes.  [default: its entry in --peers, or --listen + 100]",
 )
 @option("--peers", type=options.members, help="Every member, as 1=HOST:PORT,2=HOST:PORT,...")
@@ -63,7 +63,7 @@ def _cluster_id(text: str) -> int:
 @option("--history", type=options.duration, default="24h", help="How long the past is kept.")
 @option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
 @option("--ntp", type=options.ntp_servers, help="NTP servers to follow, as HOST[:PORT],...")
-@option("--ntp-poll", type=options.duration, default="16s", help="How often each is asked.")
+@option("--ntp-poll", type=options.duration, default="64s", help="How often each is asked.")
 @option(
     "--trace",
     type=_FILE,

@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import resource
 from collections import deque
 from typing import Protocol
 
-from kvstore.api import limits
+from kvstore.net.file_shares import file_shares
 from kvstore.net.http1.request_metrics import RequestMetrics
 from kvstore.net.memory_budget import MemoryBudget
 from kvstore.net.scheduler import Scheduler
@@ -35,10 +34,8 @@ class Server:
         self.small_buffer = memoryview(bytearray(32 * 1024))
         self._bulk_buffer = memoryview(bytearray(512 * 1024))
         self.connections: set[Client] = set()
-        # Keep some file descriptors for refusing clients, and as many for the log and the peers.
-        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._spare_files = min(files // 8, 256)
-        self.connections_max = min(limits.CONNECTIONS_MAX, files - 2 * self._spare_files)
+        shares = file_shares()
+        self.connections_max, self._refusals_max = shares.clients, shares.refusals
         self._loop = asyncio.get_running_loop()
         self._to_read: deque[Client] = deque()
         self._timer = self._loop.call_later(1, self._each_second)
@@ -46,7 +43,7 @@ class Server:
     def admit(self, connection: Client) -> bool:
         """False means that it must be refused with a reply. Far over the limit, it gets none."""
         self.connections.add(connection)
-        if len(self.connections) > self.connections_max + self._spare_files:
+        if len(self.connections) > self.connections_max + self._refusals_max:
             connection.abort()
         return len(self.connections) <= self.connections_max
 

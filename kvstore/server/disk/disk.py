@@ -21,6 +21,7 @@ import lmdb
 
 from kvstore.metrics.measures import Metric, counter, gauge
 from kvstore.node.status import refresh_node_info
+from kvstore.server import stderr
 from kvstore.server.disk.losses import report_losses
 from kvstore.server.disk.session_check import sessions_are_sound
 from kvstore.server.disk.shrinker import Shrinker
@@ -215,7 +216,7 @@ class Disk:
             lost.mark_forked(self._settings.data, loss)
         except OSError as failure:
             log.error("stopping: %s, and the disk failed: %s", fork, failure)
-            os._exit(1)
+            stderr.exit_at_once()
 
     def start_again_if_damaged(self, error: BaseException, leaving: bool) -> None:
         """Restart the process if the error calls for a repair or an audit. Otherwise return.
@@ -230,12 +231,12 @@ class Disk:
                 # An empty marker will do, and a full disk can mostly still make one.
                 if not (self._settings.data / quarantine.MARKER).exists():
                     log.error("stopping: %s, and the disk failed: %s", error, failure)
-                    os._exit(1)
+                    stderr.exit_at_once()
         elif not isinstance(error, Forked | Suspect | lmdb.Error):
             return
         if leaving:  # The new process would not know that it was told to stop.
             log.error("stopping: %s. The next start deals with it", error)
-            os._exit(1)
+            stderr.exit_at_once()
         log.error("starting again: %s", error)
         _restart_process()
 
@@ -261,6 +262,7 @@ class Disk:
 
 def _restart_process() -> NoReturn:
     """Run this process's command again. It keeps its process id, so it needs no supervisor."""
+    stderr.drain()
     for name in os.listdir("/dev/fd"):
         with suppress(OSError):
             os.set_inheritable(int(name), int(name) <= 2)  # Or LMDB's files would stay open.

@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Protocol
 
+import lmdb
+
 from kvstore.server.disk.spool import Spool
 from kvstore.server.disk.syncer import DISK_FULL_RETRY_S, Syncer, SyncLatency, is_simple
 from kvstore.server.peers.state_stream import BadTransfer
@@ -18,12 +20,12 @@ from kvstore.storage.progress_file import ProgressFile
 from kvstore.storage.tables import Changes, Overlay
 from kvstore.storage.volume import VolumeOwner
 from kvstore.storage.wal import Write
-from kvstore.storage.writer import Usage, Writer
+from kvstore.storage.writer import NoWriter, Usage, Writer
 
 log = logging.getLogger("kvstore")
 
 _FREE_ROWS = 50_000
-_COMMIT_BYTES = 32 << 20  # Bounds the writer's memory while it builds a whole state.
+_COMMIT_BYTES = 16 << 20  # Bounds the memory that building a whole state takes.
 _RETRY_S, _FULL_RETRY_S = 0.4, 5
 _SLICE_PAUSE_S = 0.05  # About as long as a slice takes, so a shrink uses half a core.
 
@@ -69,6 +71,7 @@ class DiskVolume:
         self._copy: Writer | None = None  # Of a shrink. It gets every flush too.
         self._switching = asyncio.Lock()  # Held while a shrink changes `database`.
         self._pins = 0
+        self.running_copies = 0  # Calls of `Database.copy_to` on threads.
 
     def attach(self, owner: VolumeOwner, runner: Runner, source: StateSource) -> None:
         """Not part of `__init__`, because the node is built from its volumes."""
@@ -112,11 +115,19 @@ class DiskVolume:
 
     @asynccontextmanager
     async def pinned(self) -> AsyncIterator[None]:
-        """Keep a shrink from closing `database`. Hold this while using a snapshot of your own."""
+        """Keep a shrink from closing `database`. Hold this while using a snapshot of your own.
+
+        Raises `ConnectionAbortedError` if the file outgrows its map meanwhile, which ends it.
+        """
         async with self._switching:
             self._pins += 1
+        database, map_bytes = self.database, self.database.map_bytes
         try:
             yield
+        except lmdb.Error as error:
+            if isinstance(error, lmdb.MapResizedError) or database.map_bytes != map_bytes:
+                raise ConnectionAbortedError("the state grew too fast while it was read") from None
+            raise
         finally:
             self._pins -= 1
 
@@ -190,10 +201,7 @@ class DiskVolume:
         await asyncio.to_thread(self._directory.remove_unused)
 
     async def _fill_copy_and_switch(self) -> None:
-        try:
-            copy = await asyncio.to_thread(Writer, self._directory.incoming, self._lock_fd)
-        except OSError as error:  # Too many open files, say. The node can go on without a shrink.
-            raise StorageError(f"cannot start a second writer: {error}") from error
+        copy = await asyncio.to_thread(Writer, self._directory.incoming, self._lock_fd)
         async with self._writing:
             self._copy = copy
             await self._copy_slice()  # Only after a slice does it know which flushed rows to keep.
@@ -219,9 +227,9 @@ class DiskVolume:
             if self._pins:
                 return False
             assert self._copy
+            database = Database(self._directory.incoming)  # First, as it may lack address space.
             await asyncio.to_thread(self._directory.adopt_incoming)
-            self._writer, self._copy = self._copy, None
-            self.database = Database(self._directory.state)
+            self._writer, self._copy, self.database = self._copy, None, database
             if self._owner.flusher.progress_ms is None:  # Otherwise the waiting flush does this.
                 self._renew_snapshot()
         return True
@@ -281,20 +289,26 @@ class DiskVolume:
     async def _flush(self, changes: Changes) -> None:
         async with self._writing:
             await self._commit(changes)
+            while self.database.map_is_outgrown and self.running_copies:
+                await asyncio.sleep(_SLICE_PAUSE_S)  # LMDB cannot interrupt `copy_to`.
             self._renew_snapshot()
             if self._copy:
                 await self._flush_to_copy(self._copy, changes)
         await _free(changes)
 
     def _renew_snapshot(self) -> None:
-        old, self.snapshot = self.snapshot, self.database.snapshot()
+        database = self.database
+        # Growing the map ends all snapshots, so put it off for as long as others can use theirs.
+        if database.map_is_outgrown if self._pins else database.map_is_tight:
+            database.grow_map()
+        old, self.snapshot = self.snapshot, database.snapshot()
         self._owner.on_flushed(self.snapshot)
         old.close()
 
     async def _fetch_state(self, node: int) -> None:
         try:
             await self._source.fetch(self, node)
-        except (BadTransfer, ConnectionAbortedError) as error:
+        except (BadTransfer, ConnectionAbortedError, NoWriter) as error:
             log.warning("could not copy the state of node %d: %s", node, error)
         except Full as error:
             log.warning("no room to copy the state of node %d: %s", node, error)

@@ -21,7 +21,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kvstore.api.addresses import Address
+from kvstore.net.file_shares import file_shares
 from kvstore.net.tls import TlsError
+from kvstore.server.listening import describe_error
 from kvstore.server.peers import frames
 from kvstore.server.peers.frames import BadFrame, Greeting
 from kvstore.server.peers.links import PeerLinks
@@ -32,7 +34,6 @@ from kvstore_cluster.timers import Timers
 log = logging.getLogger("kvstore")
 
 _BACKLOG_BYTES_MAX = 256 << 20
-_UNIDENTIFIED_MAX = 256
 _WARNINGS_MAX, _WARNING_PERIOD_S = 10, 60
 _SILENT_TIMEOUTS_MAX = 3  # Then a new connection beats waiting for TCP's retransmissions.
 _LOWER_ID_DIALS_EVERY = 10  # In checks for missing connections. The higher id dials at each.
@@ -73,7 +74,9 @@ class PeerConnections:
         self._listener = listener
         self._channels: dict[int, _Channel] = {}
         self._unidentified: dict[_Channel, None] = {}  # Oldest first.
+        self._unidentified_max = file_shares().unidentified
         self._transfers: dict[Greeting, asyncio.Transport] = {}
+        self._dial_problems: dict[int, str] = {}
         self._warnings: dict[str, float] = {}  # When each was logged.
 
     def accept(self) -> asyncio.BaseProtocol:
@@ -119,9 +122,9 @@ class PeerConnections:
 
     def on_accepted(self, channel: "_Channel") -> None:
         self._unidentified[channel] = None
-        if len(self._unidentified) > _UNIDENTIFIED_MAX:
+        if len(self._unidentified) > (most := self._unidentified_max):
             oldest = next(iter(self._unidentified))
-            self.drop(oldest, f"over {_UNIDENTIFIED_MAX} connections have yet to send a message")
+            self.drop(oldest, f"over {most} connections have yet to send a message")
 
     def on_greeting(self, channel: "_Channel", greeting: Greeting, rest: bytes) -> None:
         if not self._links.may_be(greeting.sender, channel.transport):
@@ -211,7 +214,8 @@ class PeerConnections:
     async def _dial(self, node: int, address: Address) -> None:
         try:
             transport = await self._links.dial(node, address, channel := _Channel(self, node))
-        except OSError:
+        except OSError as error:
+            self._report_unreachable(node, f"{address}: {describe_error(error)}")
             return
         if node in self._channels:  # It dialed us in the meantime.
             transport.abort()
@@ -219,7 +223,14 @@ class PeerConnections:
             transport.write(Greeting(frames.MESSAGES, self._id, node).pack())
             self._attach(channel, node)
 
+    def _report_unreachable(self, node: int, problem: str) -> None:
+        """Each problem is logged once, until there has been a connection again."""
+        if node not in self._channels and self._dial_problems.get(node) != problem:
+            self._dial_problems[node] = problem
+            log.warning("cannot reach node %d at %s", node, problem)
+
     def _attach(self, channel: "_Channel", node: int) -> None:
+        self._dial_problems.pop(node, None)
         if old := self._channels.get(node):
             old.transport.abort()
             self.on_lost(old)

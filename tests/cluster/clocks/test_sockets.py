@@ -17,9 +17,11 @@ from tests.wire import PATIENCE_S, Http, eventually
 
 
 @pytest.fixture
-def server():
-    with socket.socket(type=socket.SOCK_DGRAM) as server:
-        server.bind(("127.0.0.1", 0))
+def server(request):
+    host = getattr(request, "param", "127.0.0.1")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as server:
+        server.bind((host, 0))
         server.settimeout(PATIENCE_S)
         yield server
 
@@ -48,8 +50,9 @@ def test_a_kiss_of_death_slows_the_very_next_request_or_ends_them(server):
     assert asked_ms[1] - asked_ms[0] >= 199
 
 
+@pytest.mark.parametrize("server", ["127.0.0.1", "::1"], indirect=True)
 def test_a_node_follows_the_server_that_it_is_given(server, launch):
-    flags = ["--ntp", f"127.0.0.1:{server.getsockname()[1]}", "--ntp-poll", "200ms"]
+    flags = ["--ntp", str(Address(*server.getsockname()[:2])), "--ntp-poll", "200ms"]
     node = Http(launch(1, flags=flags).url(1))
 
     def follows():
