@@ -5,7 +5,7 @@ field only at the end, with a default.
 """
 
 from collections.abc import Iterator
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 from msgspec import Struct
 
@@ -237,11 +237,17 @@ class Permit(Struct, array_like=True, frozen=True, gc=False):
     write: bool
 
 
+class Privilege(Enum):
+    """A grant that concerns no prefix. It needs feature level 2."""
+
+    COMPACT = "compact"
+
+
 class CreateToken(_Stored, tag=20):
     hash: bytes
     name: str
     admin: bool
-    permits: list[Permit]
+    permits: list[Permit | Privilege]
     ttl_ms: int = 0
 
 
@@ -260,7 +266,7 @@ LeaseOrLockAction = Grant | Renew | Revoke | Acquire | Release | Withdraw
 
 
 class Compact(_Stored, tag=32):
-    """Give up the history before a revision."""
+    """Hide the history before a revision from `Scan`, and so from etcd's API."""
 
     revision: int
 

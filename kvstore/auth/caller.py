@@ -43,7 +43,7 @@ class Caller:
         self.admin = token is None or token.admin
         permits = [ops.Permit(b"", False), ops.Permit(b"", True)]
         if token and not token.admin:
-            permits = token.permits
+            permits = token.prefix_permits
         self._writable = _Prefixes((each.prefix for each in permits if each.write), "write")
         readable = _Prefixes((each.prefix for each in permits if not each.write), "read")
         self.check_read, self.check_write = readable.check, self._writable.check
@@ -68,6 +68,10 @@ class Caller:
             return ()
         if isinstance(action, ops.LeaseOrLockAction):
             return self._check_lease_or_lock(action)
+        if isinstance(action, ops.Compact):
+            if not (self.token and self.token.may_compact):
+                raise Forbidden("this token may not compact")
+            return ()
         if not isinstance(action, ops.Operation | ops.Batch):  # So a new kind starts out closed.
             self.check_admin()
         touched = Footprint().add_conditions(conditions).add(action)

@@ -14,7 +14,6 @@ from kvstore_cluster.waiting import Failure
 _SLACK_MS = 1000  # Trimming waits this long, so that one command does a second's worth.
 _LEASE_ENTRY_MS = 900  # A restart loses the log time since the last entry, and so prolongs leases.
 _GATHER_MS = 20
-_COMPACTED_KEPT_MS = 10_000  # After it was written, for the watchers that have yet to be sent it.
 _TIMEOUT_MS = 10_000
 
 
@@ -65,8 +64,6 @@ class Maintenance:
     def _trimming(self, state: State) -> Trim | None:
         member, storage = self._member, self._storage
         cutoff_ms = max(0, member.clock_ms - storage.history_ms)
-        compacted_ms = hybrid.wall_ms(state.keys.counters.compacted_hlc)
-        cutoff_ms = max(cutoff_ms, min(compacted_ms, member.clock_ms - _COMPACTED_KEPT_MS))
         oldest = state.keys.oldest_above_floor()
         if (
             state.keys.counters.history_bytes > storage.history_bytes_max

@@ -2,7 +2,7 @@
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, Overloaded, Unauthenticated, Unavailable
-from kvstore.api.operations import Command, CreateToken, RevokeToken
+from kvstore.api.operations import Command, CreateToken, Privilege, RevokeToken
 from kvstore.auth.authenticator import Credential
 from kvstore.auth.caller import Caller
 from kvstore.service.context import RequestContext
@@ -54,6 +54,8 @@ class TokenService:
     async def create(
         self, context: RequestContext, create: CreateToken, idempotency_key: bytes = b""
     ) -> Outcome:
+        if Privilege.COMPACT in create.permits:
+            self._core.require_level("the grant to compact")
         return await self._change(context, Command(create, idempotency_key))
 
     async def revoke(

@@ -15,7 +15,7 @@ from msgspec import Raw, Struct
 
 from kvstore.api import limits
 from kvstore.api.errors import Conflict, InvalidRequest, KVError, Unauthenticated, Unavailable
-from kvstore.api.operations import CreateToken, Permit, Range
+from kvstore.api.operations import CreateToken, Permit, Privilege, Range
 from kvstore.storage.tables import Table
 
 _TOKEN, _SEEDED, _REVOKED = b"token/", b"seeded/", b"revoked/"
@@ -25,9 +25,17 @@ class AccessToken(Struct, array_like=True, frozen=True):
     hash: bytes
     name: str
     admin: bool
-    permits: list[Permit]
+    permits: list[Permit | Privilege]
     created_ms: int
     expires_ms: int = 0  # In Unix time, like `created_ms`.
+
+    @property
+    def prefix_permits(self) -> list[Permit]:
+        return [permit for permit in self.permits if isinstance(permit, Permit)]
+
+    @property
+    def may_compact(self) -> bool:
+        return Privilege.COMPACT in self.permits
 
     def has_expired(self, clock_ms: float) -> bool:
         return 0 < self.expires_ms <= clock_ms

@@ -32,15 +32,13 @@ def revision_at(keys: Keys, wall_ms: float) -> int:
 
 
 def compact(keys: Keys, revision: int) -> None:
-    """This frees nothing itself: the primary's trimming does, once watchers have had their turn."""
+    """This only hides history from etcd's API. It frees nothing, and trimming takes no notice."""
     counters = keys.counters
     keys.check_readable(revision)
     if revision <= counters.compacted:
         message = f"the history is compacted to revision {counters.compacted}"
         raise HistoryTrimmed(message, oldest_revision=counters.compacted)
     counters.compacted = revision
-    if revision > counters.floor:
-        counters.compacted_hlc = keys.record(serial_at(keys, revision)).hlc
 
 
 class Versions(NamedTuple):

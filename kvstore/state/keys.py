@@ -81,8 +81,8 @@ class Counters(Struct, array_like=True):
     history_bytes: int = 0  # Of the records above the floor.
     last_delete: int = 0  # Reads at this revision or later need not look at the tombstones.
     digest: int = 0  # Of every change ever made.
-    compacted: int = -1  # A `Scan` reads nothing before this revision, and trimming follows.
-    compacted_hlc: int = 0
+    compacted: int = -1  # A `Scan` reads nothing before this revision.
+    unused: int = 0  # Format 1 has the time of the compaction here.
 
 
 class Peek(Struct, array_like=True, gc=False):

@@ -63,7 +63,7 @@ def _whole(outcome: Outcome) -> _Json:
         case results.TokenCreated(token):
             grants = [
                 _name("prefix", permit.prefix) | {"access": "write" if permit.write else "read"}
-                for permit in token.permits
+                for permit in token.prefix_permits
             ]
             named = {"id": f"{id_of(token.hash):016x}", "name": token.name, "admin": token.admin}
             times = {"created": token.created_ms / 1000, "expires": token.expires_ms / 1000 or None}

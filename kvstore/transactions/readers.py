@@ -76,7 +76,9 @@ def overdue(
 
 def _mere_reads(owners: Iterable[tuple[Owner, AccessToken]]) -> Iterator[_Claim]:
     for owner, token in owners:
-        writable = [Range.of_prefix(permit.prefix) for permit in token.permits if permit.write]
+        writable = [
+            Range.of_prefix(permit.prefix) for permit in token.prefix_permits if permit.write
+        ]
         claims: list[tuple[dict[Span, Hold], Request | None]] = [(owner.holds, None)]
         if owner.request:
             claims.append((owner.request.distinct, owner.request))

@@ -359,3 +359,12 @@ def test_the_commands(admin, p):
     assert "no token" in kv("token", "revoke", row[0], exits=2)
     assert token not in kv("token", "revoke", token, exits=2)
     assert "revoked" in kv("get", p + "k", token=token, exits=6)
+
+
+def test_the_command_line_gives_and_shows_the_grant_to_compact(admin):
+    def run(*words):
+        variables = {"KVSTORE_URL": admin.url, "KVSTORE_TOKEN": admin.token}
+        return CliRunner().invoke(main, ["token", *words], env=variables).output
+
+    assert json.loads(run("create", "compactor", "--read", "a", "--compact", "--json"))["compact"]
+    assert "read 'a', compact" in run("list")

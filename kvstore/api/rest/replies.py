@@ -282,6 +282,7 @@ class AccessToken(Struct, kw_only=True):
     name: str
     admin: bool
     grants: list[Permit]
+    compact: bool
     created: float
     expires: float | None
 

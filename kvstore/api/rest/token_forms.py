@@ -30,11 +30,12 @@ class NewToken(requests.Form, kw_only=True):
         default_factory=list
     )
     admin: bool = False
+    compact: bool = False
     ttl: requests.Ttl | None = None
     hash: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)] | None = None
 
     def to_operation(self, token_hash: str) -> ops.CreateToken:
-        if self.admin and self.grants:
+        if self.admin and (self.grants or self.compact):
             raise InvalidRequest("an admin token may do anything, so grants would not limit it")
         try:
             check_hash(token_hash)
@@ -43,8 +44,10 @@ class NewToken(requests.Form, kw_only=True):
         permits = list(dict.fromkeys(grant.to_permit() for grant in self.grants))
         if sum(len(permit.prefix) for permit in permits) > limits.GRANTS_BYTES_MAX:
             raise TooLarge(f"a token's prefixes are at most {limits.GRANTS_BYTES_MAX:,} bytes")
+        grants: list[ops.Permit | ops.Privilege]
+        grants = [*permits, ops.Privilege.COMPACT] if self.compact else [*permits]
         ttl_ms = requests.to_ms(self.ttl or 0)
-        return ops.CreateToken(bytes.fromhex(token_hash), self.name, self.admin, permits, ttl_ms)
+        return ops.CreateToken(bytes.fromhex(token_hash), self.name, self.admin, grants, ttl_ms)
 
 
 NEW_TOKEN = msgspec.json.Decoder(NewToken)

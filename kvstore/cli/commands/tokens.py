@@ -30,6 +30,7 @@ def token() -> None:
 @click.option("--read-write", help="It may read and write under this prefix.", **_PREFIXES)
 @click.option("--read", help="It may read under this prefix.", **_PREFIXES)
 @click.option("--write", help="It may put and append under this prefix.", **_PREFIXES)
+@click.option("--compact", is_flag=True, help="It may hide history from etcd's API.")
 @click.option("--admin", is_flag=True, help="It may do anything.")
 @click.option("--ttl", type=options.duration, help="It expires after this long, such as 30d.")
 @connected
@@ -40,6 +41,7 @@ def create(
     read_write: tuple[str, ...],
     read: tuple[str, ...],
     write: tuple[str, ...],
+    compact: bool,
     admin: bool,
     ttl: float | None,
 ) -> None:
@@ -51,6 +53,7 @@ def create(
         name,
         read=map(os.fsencode, read + read_write),
         write=map(os.fsencode, write + read_write),
+        compact=compact,
         admin=admin,
         ttl=ttl and ttl / 1000,
     )
@@ -97,13 +100,15 @@ def print_tokens(out: Output, tokens: list[dict[str, Any]]) -> None:
 
 
 def _row(each: dict[str, Any]) -> list[object]:
-    grants = ", ".join(
+    grants = [
         f"{grant['access']} {grant['prefix']!r}"
         if "prefix" in grant
         else f"{grant['access']} base64:{grant['prefix_base64']}"
         for grant in each["grants"]
-    )
-    may = "admin" if each["admin"] else grants or "-"
+    ]
+    if each.get("compact"):
+        grants.append("compact")
+    may = "admin" if each["admin"] else ", ".join(grants) or "-"
     return [each["id"], each["name"], may, _time(each["created"]), _time(each["expires"])]
 
 

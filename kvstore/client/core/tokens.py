@@ -22,22 +22,26 @@ class TokenPlans:
         *,
         read: Key | Iterable[Key] = (),
         write: Key | Iterable[Key] = (),
+        compact: bool = False,
         admin: bool = False,
         ttl: float | None = None,
     ) -> Plan[Json]:
         """Make a token that may `read` and `write` these prefixes, and ends after `ttl` seconds.
 
         Neither implies the other. The result's `token` is the secret, which only this call shows.
+        With `compact`, it may also call Compact in etcd's API.
         """
         secret = new_token()  # Made here, so that a retry asks for the very same token.
         grants = _grants(read, "read") + _grants(write, "write")
         form = {"name": name, "grants": grants, "admin": admin, "ttl": ttl}
+        if compact:  # Release 0.2.0 refuses the field.
+            form["compact"] = True
         body = msgspec.json.encode(form | {"hash": token_hash(secret)})
         made = yield from self.sender.request(Kind.WRITE, "POST", "/v1/tokens", body, decode_object)
         return {"token": secret} | made
 
     def tokens(self) -> Plan[list[Json]]:
-        """Each token's `id`, `name`, `admin`, `grants`, `created` and `expires`, oldest first."""
+        """Each token's `id`, `name`, `admin`, `grants`, `compact`, `created` and `expires`."""
         reply = yield from self.sender.request(Kind.READ, "GET", "/v1/tokens", None, decode_object)
         return list(reply["tokens"])
 

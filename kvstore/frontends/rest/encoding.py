@@ -73,8 +73,9 @@ def token(stored: AccessToken, secret: str | None = None) -> replies.AccessToken
         admin=stored.admin,
         grants=[
             replies.Permit(**named("prefix", each.prefix), access="write" if each.write else "read")
-            for each in stored.permits
+            for each in stored.prefix_permits
         ],
+        compact=stored.may_compact,
         created=stored.created_ms / 1000,
         expires=stored.expires_ms / 1000 or None,
     )
