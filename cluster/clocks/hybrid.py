@@ -25,12 +25,12 @@ def after(stamp: int, wall_ms: float) -> int:
     return max(stamp + 1, at(wall_ms))
 
 
+@lru_cache(maxsize=1024)  # The changes of one entry share a stamp.
 def to_text(stamp: int) -> str:
     """A readable form that sorts as the stamps do: `2027-01-01T12:00:00.250Z-0001`."""
     return "%s-%04x" % (_ms_to_text(stamp >> _COUNTER_BITS), stamp & _COUNTER_MASK)  # noqa: UP031
 
 
-@lru_cache(maxsize=1024)
 def _ms_to_text(unix_ms: int) -> str:
     return f"{_second_to_text(unix_ms // 1000)}.{unix_ms % 1000:03d}Z"
 

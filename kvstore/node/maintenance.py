@@ -18,31 +18,42 @@ _TIMEOUT_MS = 10_000
 
 
 class _Job:
-    """Looks for work every so often, and again as soon as its last command has been applied."""
+    """Looks for work every so often, and again once its last command has been applied.
 
-    def __init__(self, member: Member, pause_ms: float, look: Callable[[State], object]) -> None:
+    One that is not `urgent` first rests for as long as that command took, up to its usual pause.
+    So a large backlog leaves room for the clients' writes.
+    """
+
+    def __init__(
+        self, member: Member, pause_ms: float, look: Callable[[State], object], urgent: bool
+    ) -> None:
         self._member = member
         self._pause_ms = pause_ms
         self._look = look
-        self.look_at_ms = 0.0
+        self._urgent = urgent
+        self._proposed_ms = self.look_at_ms = 0.0
 
     def run(self, state: State, now_ms: float) -> None:
         self.look_at_ms = now_ms + self._pause_ms
         if command := self._look(state):
-            self.look_at_ms = now_ms + _TIMEOUT_MS
+            self._proposed_ms, self.look_at_ms = now_ms, now_ms + _TIMEOUT_MS
             payload = encode_command(command)
             self._member.forwarder.submit_for_this_epoch(payload, self.look_at_ms, self)
 
     def set_result(self, result: object) -> None:
-        failed = isinstance(result, Failure)
-        self.look_at_ms = self._member.now_ms + (self._pause_ms if failed else 0)
+        now_ms = self._member.now_ms
+        rest_ms = 0 if self._urgent else min(now_ms - self._proposed_ms, self._pause_ms)
+        self.look_at_ms = now_ms + (self._pause_ms if isinstance(result, Failure) else rest_ms)
 
 
 class Maintenance:
     def __init__(self, member: Member, storage: StorageSettings) -> None:
         self._member = member
         self._storage = storage
-        self._jobs = _Job(member, 40, self._expiry), _Job(member, 250, self._trimming)
+        self._jobs = (
+            _Job(member, 40, self._expiry, urgent=True),
+            _Job(member, 250, self._trimming, urgent=False),
+        )
 
     def advance(self, state: State, now_ms: float) -> None:
         """Call this only on the primary."""

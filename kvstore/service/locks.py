@@ -95,7 +95,7 @@ class LockService:
         """False while the claim waits. Raises if it is gone, as when its wait or lease ends."""
         state = self._core.state
         if claim := state.locks.claim(acquire.name, fence):
-            return not claim.give_up_ms  # Only a waiter has a time at which to give up.
+            return not claim.is_waiting
         if acquire.lease:  # If the caller's own lease has ended, this raises to say so.
             state.leases.get(acquire.lease)
         raise busy(acquire.name)

@@ -48,14 +48,14 @@ class Budget:
         self._reported_bytes = 0
 
     def charge(self, rows: int, size: int = 0) -> None:
-        self.rows += rows
-        self.bytes += size
-        if self.rows > self._rows_max:
+        self.rows = rows = self.rows + rows
+        self.bytes = size = self.bytes + size
+        if rows > self._rows_max:
             raise TooLarge(
                 f"the request touches more than {self._rows_max:,} keys and versions, counting "
                 "those that it skips; split it"
             )
-        if self.bytes > self._bytes_max:
+        if size > self._bytes_max:
             raise TooLarge(
                 f"the request touches more than {self._bytes_max:,} bytes, counting the versions "
                 "that it skips; split it"
@@ -72,11 +72,7 @@ class Budget:
     def read(self, size: int) -> None:
         self.read_bytes += size + _ENTRY_OVERHEAD_BYTES
         if self.read_bytes > limits.READ_BYTES_MAX:
-            self.check_reads()
-
-    def check_reads(self) -> None:
-        if self.read_bytes > limits.READ_BYTES_MAX:
-            raise TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
+            raise read_too_much()
 
     def delete(self, key: bytes) -> None:
         self.deleted += 1
@@ -105,6 +101,10 @@ class Budget:
         """
         if self.examined > (most := _FIRST_LEVEL_EXAMINED_MAX) and self._rows_max == _UNLIMITED:
             raise TooLarge(f"the request examines more than {most:,} keys or versions; split it")
+
+
+def read_too_much() -> TooLarge:
+    return TooLarge(f"the request reads more than {limits.READ_BYTES_MAX:,} bytes; split it")
 
 
 def escaped_size(text: bytes) -> int:

@@ -67,7 +67,7 @@ def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -
                 yield from _drop(name, found, state, entry)
             if owner:
                 yield from _unmark(name, owner, state, entry)
-            return Released(found is not None and not found.give_up_ms)
+            return Released(found is not None and not found.is_waiting)
         case Withdraw():
             # Not if it was granted, or has asked again: its client may be back on another node.
             waiting = locks.claim(action.name, action.fence)

@@ -38,6 +38,10 @@ class Claim(Struct, array_like=True, gc=False):
     give_up_ms: int = 0  # In log time; 0 once it holds the lock.
     marked: bool = False
 
+    @property
+    def is_waiting(self) -> bool:
+        return self.give_up_ms > 0
+
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_lock = msgspec.msgpack.Decoder(Lock).decode
@@ -64,7 +68,7 @@ class Locks:
 
     def is_held(self, name: bytes, fence: int) -> bool:
         claim = self.claim(name, fence)
-        return claim is not None and not claim.give_up_ms
+        return claim is not None and not claim.is_waiting
 
     def claims(self, name: bytes) -> Iterator[Claim]:
         """Holders, then waiters."""
@@ -110,7 +114,7 @@ class Locks:
             return False
         self._claims.delete(_pair(lock.id, fence))
         self._by_lease.delete(_pair(claim.lease, lock.id))
-        if claim.give_up_ms:
+        if claim.is_waiting:
             self._stop_waiting(lock, claim)
         else:
             lock.holders -= 1
@@ -156,7 +160,7 @@ class Locks:
         if acquire.marked and not claim.marked:
             claim.marked = True
             self._claims.rows[_pair(lock.id, fence)] = self._encode(claim)
-        if claim.give_up_ms:
+        if claim.is_waiting:
             self.waits.remove(claim.give_up_ms, fence)
             self._wait(acquire.name, lock, claim, give_up_ms)
         return claim

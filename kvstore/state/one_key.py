@@ -16,7 +16,7 @@ from kvstore.api.operations import (
     Touch,
     ValueType,
 )
-from kvstore.state.budget import reply_size
+from kvstore.state.budget import read_too_much, reply_size
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader, Version
 from kvstore.state.results import DONE, Added, Deleted, Got, Result
@@ -90,9 +90,10 @@ def is_in_bounds(view: Reader, condition: KeyCondition, found: Version | None) -
 
 def load(view: Reader, found: Version) -> Record:
     """Read a value, within the limit on what one request reads."""
-    view.budget.check_reads()  # A batch goes on after a refusal, and must not go on loading.
-    record = view.load(found)
-    view.budget.read(reply_size(record))
+    budget = view.budget
+    if budget.read_bytes > limits.READ_BYTES_MAX:  # A batch goes on after a refusal.
+        raise read_too_much()
+    budget.read(reply_size(record := view.load(found)))
     return record
 
 

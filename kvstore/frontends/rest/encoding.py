@@ -1,6 +1,6 @@
 """Turn the service's typed results into the shapes of our replies."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from msgspec import UNSET, Raw
 
@@ -17,6 +17,7 @@ AnyEntry = TypeVar("AnyEntry", bound=replies.Entry)
 
 _CHUNK = 256  # Entries or results between pauses.
 _TEXT, _JSON = ValueType.TEXT, ValueType.JSON  # Looking one up is slow.
+_HOLD_RESULTS = {results.Branch, results.BatchDone, results.StepDone, results.Committed}
 _NO_RESULT = replies.Result()  # Shared, so it must not be changed.
 
 
@@ -30,7 +31,7 @@ def named(field: str, name: bytes) -> dict[str, Any]:
 
 def set_value(shown: replies.Value, value: bytes, kind: ValueType) -> None:
     if kind is _TEXT:
-        shown.value, shown.type = cast(Raw, value.decode()), "text"  # The encoder takes either.
+        shown.value, shown.type = value.decode(), "text"  # type: ignore[assignment]  # Encoded alike.
     elif kind is _JSON:
         shown.value, shown.type = Raw(value), "json"  # As it is, so that numbers stay exact.
     else:
@@ -88,11 +89,11 @@ def to_json(outcome: Outcome) -> bytes:
 
 def small_reply(outcome: Outcome) -> object | None:
     """The reply to a whole request; or None if it holds results, and needs `large_reply`."""
-    match result := outcome.result:
+    if type(result := outcome.result) in _HOLD_RESULTS:
+        return None
+    match result:
         case results.Done():
             return replies.Revision(outcome.revision)
-        case results.Branch() | results.BatchDone() | results.StepDone() | results.Committed():
-            return None
         case results.Added():
             return replies.Sum(result.value, outcome.revision)
         case results.Deleted():

@@ -58,7 +58,7 @@ async def get_lock(service: Service, request: Request, name: bytes) -> Response:
     context, seen = start_read(service, request, parse(query_of(request), ReadOptions))
     shown = replies.Claims([], [])
     for claim in await service.locks.get(context, requests.check_key(name, "lock's name")):
-        claims = shown.waiters if claim.give_up_ms else shown.holders
+        claims = shown.waiters if claim.is_waiting else shown.holders
         claims.append(replies.Claim(claim.fence, str(claim.lease), claim.shared, claim.holder))
     return exchange.show(service, seen, shown)
 
