@@ -2,17 +2,18 @@
 
 A call is sent until it is answered, to whichever node is primary by then. So it may arrive many
 times, and at several primaries: what it asks must be safe to repeat. A large one is repeated
-ever more rarely, since its copies would fill the link that the first is still crossing.
+only if the primary says that it lacks it, and no call is heard again while its reply is on its way.
 """
 
 from dataclasses import dataclass
 
+from kvstore_cluster import lanes
 from kvstore_cluster.context import Context
-from kvstore_cluster.messages import PrimaryCall, PrimaryReply
+from kvstore_cluster.lanes import Parcel, is_on_its_way
+from kvstore_cluster.messages import Inquiry, PrimaryCall, PrimaryReply
 from kvstore_cluster.waiting import Failure, Waiter
 
-_SMALL_BYTES = 4096
-_BYTES_PER_TIMEOUT = 4 << 20  # What a slow link is taken to carry.
+CallId = tuple[int, int]  # The calling node, and its number for the call.
 
 
 @dataclass(slots=True)
@@ -22,13 +23,9 @@ class _Pending:
     waiter: Waiter
     about_members: bool
     sent_ms: float | None = None
-    repeats: int = 0  # To this primary.
-
-    @property
-    def patience(self) -> int:
-        """How many timeouts pass before it is sent again."""
-        size = len(self.payload)
-        return 1 if size <= _SMALL_BYTES else (2 + size // _BYTES_PER_TIMEOUT) << self.repeats
+    epoch: int = 0  # In which it was last sent.
+    parcel: Parcel | None = None  # Only a large one has it.
+    patience: int = 1  # In timeouts.
 
 
 class PrimaryCalls:
@@ -55,12 +52,28 @@ class PrimaryCalls:
     def on_reply(self, message: PrimaryReply) -> None:
         self._finish(message.number, message.payload)
 
-    def resend(self, unanswered_ms: float = 0) -> None:
-        """Send again what is overdue; or everything, when the primary has changed."""
-        now_ms = self._context.awake_ms
+    def resend(self, primary: int | None, unanswered_ms: float = 0) -> None:
+        """Follow up on what is overdue; or on everything, when the primary has changed."""
+        context, overdue = self._context, []
         for number, call in self._pending.items():
-            if call.sent_ms is not None and now_ms >= call.sent_ms + unanswered_ms * call.patience:
-                call.repeats = call.repeats + 1 if unanswered_ms else 0
+            is_with_primary = call.parcel and call.epoch == context.log.hard_state.epoch
+            due_ms = unanswered_ms * call.patience
+            if call.sent_ms is None or context.awake_ms < call.sent_ms + due_ms:
+                continue
+            if not is_with_primary:
+                self.to_send[number] = call
+                is_large = len(call.payload) > context.timers.small_bytes_max
+                if is_large and context.level < lanes.LEVEL:  # It cannot be asked about.
+                    call.patience = 2 * call.patience if unanswered_ms else 1
+            elif not is_on_its_way(call.parcel):
+                call.sent_ms = context.awake_ms
+                overdue.append(number)
+        if overdue and primary is not None:
+            context.send(primary, Inquiry(0, [], overdue))
+
+    def on_missing(self, numbers: list[int]) -> None:
+        for number in numbers:
+            if (call := self._pending.get(number)) and not is_on_its_way(call.parcel):
                 self.to_send[number] = call
 
     def expire(self) -> None:
@@ -76,12 +89,60 @@ class PrimaryCalls:
             if call.deadline_ms > context.now_ms:
                 call.sent_ms = context.awake_ms
                 wait_ms = call.deadline_ms - context.now_ms
-                context.send(
-                    primary, PrimaryCall(number, wait_ms, call.payload, call.about_members)
-                )
+                message = PrimaryCall(number, wait_ms, call.payload, call.about_members)
+                call.parcel = context.lanes.send(primary, message, len(call.payload))
+                call.epoch = context.log.hard_state.epoch
 
     def _finish(self, number: int, result: bytes | Failure) -> None:
         if call := self._pending.pop(number, None):
             self.to_send.pop(number, None)
             self._bytes -= len(call.payload)
             call.waiter.set_result(result)
+
+
+class IncomingCalls:
+    """The primary's side, for one epoch. The application takes the calls, and answers them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.waiting: list[tuple[int, PrimaryCall]] = []
+        self._large: dict[CallId, float] = {}  # Those that are not yet answered, with deadlines.
+        self._replies: dict[CallId, Parcel] = {}  # Large ones.
+
+    def on_call(self, node: int, call: PrimaryCall) -> None:
+        context = self._context
+        if not is_on_its_way(self._replies.get((node, call.number))):
+            self.waiting.append((node, call))
+            if len(call.payload) > context.timers.small_bytes_max:
+                self._large[node, call.number] = context.now_ms + call.wait_ms
+
+    def take(self) -> list[tuple[int, PrimaryCall]]:
+        calls, self.waiting = self.waiting, []
+        return calls
+
+    def answer(self, call: CallId, payload: bytes) -> None:
+        node, number = call
+        self.ignore(call)
+        if parcel := self._context.lanes.send(node, PrimaryReply(number, payload), len(payload)):
+            self._replies[call] = parcel
+
+    def ignore(self, call: CallId) -> None:
+        """No more will be said about this call, unless it is sent again."""
+        self._large.pop(call, None)
+
+    def lacking(self, node: int, numbers: list[int]) -> list[int]:
+        return [
+            number
+            for number in numbers
+            if (node, number) not in self._large
+            and not is_on_its_way(self._replies.get((node, number)))
+        ]
+
+    def on_tick(self) -> None:
+        context = self._context
+        self._large = {call: at_ms for call, at_ms in self._large.items() if at_ms > context.now_ms}
+        self._replies = {
+            call: parcel
+            for call, parcel in self._replies.items()
+            if parcel.is_on_its_way and call[0] in context.peers
+        }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from kvstore_cluster import levels
+from kvstore_cluster.lanes import Lanes
 from kvstore_cluster.messages import Envelope, Message
 from kvstore_cluster.records import Rollback
 from kvstore_cluster.timers import Timers
@@ -71,6 +72,7 @@ class Context:
         self.loopback: deque[Envelope] = deque()
         self.notes: list[str] = []  # One line each, for the operator.
         self._unsynced: deque[tuple[int, int, Envelope]] = deque()
+        self.lanes = Lanes(self)  # For messages that may be large.
 
     def set_time(self, now_ms: float, wall_ms: float) -> None:
         passed_ms, most_ms = now_ms - self.now_ms, 2 * self.timers.heartbeat_ms
@@ -144,11 +146,11 @@ class Context:
             )
 
     def send(self, node: int, message: Message) -> None:
-        self._post(node, self._envelope(message))
+        self._post(node, self.envelope(message))
 
     def send_once_synced(self, node: int, message: Message) -> None:
         """Send when everything that was written to the log so far is on disk."""
-        self._unsynced.append((self.log.writes, node, self._envelope(message)))
+        self._unsynced.append((self.log.writes, node, self.envelope(message)))
         self.release_synced()
 
     def release_synced(self) -> None:
@@ -156,7 +158,7 @@ class Context:
             _, node, envelope = self._unsynced.popleft()
             self._post(node, envelope)
 
-    def _envelope(self, message: Message) -> Envelope:
+    def envelope(self, message: Message) -> Envelope:
         hard_state = self.log.hard_state
         return Envelope(hard_state.cluster, hard_state.disk, hard_state.epoch, message)
 

@@ -26,7 +26,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from kvstore_cluster import levels
+from kvstore_cluster import lanes, levels
 from kvstore_cluster.calls import PrimaryCalls
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.clocks.discipline import Discipline
@@ -39,25 +39,31 @@ from kvstore_cluster.membership import reconfiguration
 from kvstore_cluster.membership.bootstrap import Bootstrap
 from kvstore_cluster.membership.peers import Peers
 from kvstore_cluster.messages import (
+    Abridged,
     Answer,
     Append,
+    AskReceipt,
     AskTime,
     CommitIndex,
     Confirm,
     Coordinator,
     Election,
     Envelope,
+    Fragment,
     Gap,
     Gossip,
     Heartbeat,
     LevelNotice,
     Marker,
+    Missing,
     NodeInfo,
+    Preload,
     PrimaryReply,
     Probe,
     Promise,
     PromiseRequest,
     ReadIndexReply,
+    Receipt,
     Report,
     TakeOver,
     TellTime,
@@ -70,6 +76,7 @@ from kvstore_cluster.timers import Timers
 from kvstore_cluster.total_order.follower import Follower
 from kvstore_cluster.total_order.forwarder import Forwarder
 from kvstore_cluster.total_order.log import Log
+from kvstore_cluster.total_order.preloads import ReceivedPreloads
 from kvstore_cluster.total_order.read_index import ReadIndexRequests
 from kvstore_cluster.waiting import Waiter
 
@@ -120,6 +127,7 @@ class Member:
         self.disk_is_stalled = False
         self.bootstrap = Bootstrap(context, self.detector)
         self._digests = Digests(context, state.index, digest)
+        self._preloads = ReceivedPreloads(context)
         self._role: tuple[int, int | None] = (0, None)  # The epoch and primary that parts are for.
         self._timed_tip: object = None  # The entry that log time is counted from.
         self._time_offset_ms = 0
@@ -233,6 +241,7 @@ class Member:
     def disconnected(self, node: int) -> None:
         if node not in self.detector.peers:
             return
+        self.context.lanes.disconnected(node)
         self.snapshots.disconnected(node)
         self.detector.disconnected(node)
         self.causal.disconnected(node)
@@ -296,13 +305,22 @@ class Member:
             self.context.send(node, Confirm(message.number))
         elif isinstance(message, _ELECTION_MESSAGES):
             self._on_election_message(node, envelope)
+        elif type(message) is Missing:
+            self.forwarder.on_missing(message.commands)
+            self.primary_calls.on_missing(message.calls)
         elif self.leading:
             self.leading.receive(node, envelope, self.time_ms)
+        elif type(message) is Preload:
+            self._preloads.on_preload(message)
+        elif type(message) is Abridged and self._preloads.restore(message):
+            self._follow(node).on_append(message.append)
 
     def advance(self, now_ms: float, wall_ms: float) -> None:
         context = self.context
         context.set_time(now_ms, wall_ms)
         self.discipline.advance()
+        if context.lanes.receipts:
+            context.lanes.advance()
         if self._timed_tip is not self.log.tip:
             self._timed_tip = self.log.tip
             self._time_offset_ms = self.log.tip.time_ms - int(now_ms)
@@ -364,12 +382,14 @@ class Member:
         self.snapshots.on_tick()
         self.discipline.on_tick(self.bully.primary, self.detector.in_touch().keys())
         self.causal.on_tick()
+        self.context.lanes.on_tick()
+        self._preloads.on_tick()
         self._send_heartbeats(self.context.peers)
         self.forwarder.expire()
         self.forwarder.pace(self.applied)
         self.forwarder.resend(unanswered_ms=2 * self.timers.timeout_ms)
         self.primary_calls.expire()
-        self.primary_calls.resend(unanswered_ms=self.timers.timeout_ms)
+        self.primary_calls.resend(self.bully.primary, unanswered_ms=self.timers.timeout_ms)
         self.read_index.expire()
         self.read_index.ask_again()
         if self.leading:
@@ -384,7 +404,7 @@ class Member:
         current, synced = log.hard_state, log.synced_hard_state
         if (current.disk, current.cluster) != (synced.disk, synced.cluster):
             return  # Others would build on an identity that a crash could still take away.
-        eligible = self.bully.eligible
+        eligible, traffic = self.bully.eligible, self.causal.suppliers.traffic()
         for node in nodes:
             heartbeat = Heartbeat(
                 hears_you=self.detector.hears(node) and self.rollback_guard.trusted[node],
@@ -398,6 +418,7 @@ class Member:
                 level_max=self.context.level_max,
                 founders=self.bootstrap.founders,
                 history=self.rollback_guard.summary_for(node),
+                traffic=traffic,
             )
             self.context.send(node, heartbeat)
 
@@ -408,6 +429,15 @@ class Member:
                 self.causal.on_gossip(node, envelope.disk, message)
             case Heartbeat() as message:
                 self._on_heartbeat(node, envelope, message)
+            case Fragment() as message:
+                if message.lane == lanes.SESSIONS:
+                    self.causal.suppliers.heard(node)
+                if whole := self.context.lanes.reassemble(node, message):
+                    self.receive(node, whole)
+            case AskReceipt() as message:
+                self.context.send(node, Receipt(message))
+            case Receipt() as message:
+                self.context.lanes.receipts.append((node, message))
             case AskTime() | TellTime() as message:
                 self.discipline.inbox.append((node, message))
             case Gap() as message:
@@ -498,10 +528,10 @@ class Member:
         elif primary is not None:
             self.following = Follower(self.context, primary)
         self.forwarder.resend()
-        self.primary_calls.resend()
+        self.primary_calls.resend(primary)
         self.read_index.ask_again()
 
 
-_OF_ANY_EPOCH = frozenset((Heartbeat, Gossip, Gap, Marker, Report, AskTime, TellTime, LevelNotice))
-_OF_ANY_HISTORY = frozenset((AskTime, TellTime, LevelNotice))
+_OF_ANY_HISTORY = frozenset((AskTime, TellTime, LevelNotice, Fragment, AskReceipt, Receipt))
+_OF_ANY_EPOCH = _OF_ANY_HISTORY | {Heartbeat, Gossip, Gap, Marker, Report}
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

@@ -11,6 +11,7 @@ from kvstore_cluster.records import CommandBatch, Entry, EpochStart, Membership,
 PROTOCOL_VERSION = 1
 
 Rank = tuple[int, int, int]  # Epoch of the last entry, last index, node id.
+CommandId = tuple[int, int, int]  # Origin, boot, number.
 
 
 class _Message(Struct, array_like=True, gc=False, tag=True):
@@ -46,6 +47,14 @@ class HistorySummary(Struct, array_like=True, gc=False):
     rollback: Rollback
 
 
+class SessionTraffic(Struct, array_like=True, gc=False):
+    """The causal messages that are under way, which the sender's vector does not show."""
+
+    suppliers: list[int]  # The nodes that are sending it some.
+    waiting: list[int]  # The slots whose next message it has, held back or not yet durable.
+    is_backed_up: bool  # Some that it sends wait for a slow link.
+
+
 class Heartbeat(_Message, tag="Pulse"):
     """Sent by every node to every other, each heartbeat."""
 
@@ -61,6 +70,7 @@ class Heartbeat(_Message, tag="Pulse"):
     # Those with whom the sender would bootstrap on an empty disk. Release 0.2.0 does not say.
     founders: tuple[int, ...] | None = None
     history: HistorySummary | None = None
+    traffic: SessionTraffic | None = None
 
 
 class LevelNotice(_Message, tag="this cluster needs a later release of kvstore"):
@@ -123,6 +133,17 @@ class Append(_Message):
     previous_epoch_id: int = 0
 
 
+class Preload(_Message):
+    """Commands that a later `Abridged` will only name. See `preloads`."""
+
+    batch: CommandBatch
+
+
+class Abridged(_Message):
+    append: Append
+    omitted: list[CommandId]  # Their payloads are empty in its entries.
+
+
 class Ack(_Message):
     index: int  # The sender's disk matches the primary's log up to here.
 
@@ -163,6 +184,42 @@ class PrimaryCall(_Message, tag="Call"):
 class PrimaryReply(_Message, tag="Return"):
     number: int
     payload: bytes
+
+
+class Inquiry(_Message):
+    """Asks the primary which of these unanswered requests it lacks, in place of repeating them."""
+
+    boot: int  # Of the commands.
+    commands: list[int]
+    calls: list[int]
+
+
+class Missing(_Message):
+    commands: list[int]
+    calls: list[int]
+
+
+class Fragment(_Message):
+    """A piece of an encoded `Envelope`. See `lanes`."""
+
+    lane: int
+    number: int  # The same for all the pieces of one.
+    offset: int
+    is_last: bool
+    data: bytes
+
+
+class AskReceipt(_Message):
+    """Follows bulk data. Its fields mean something only to the sender, who gets them back."""
+
+    run: int
+    sent: int
+    in_flight: int
+    now_ms: float
+
+
+class Receipt(_Message):
+    ask: AskReceipt
 
 
 class Stamped(Struct, array_like=True, gc=False):
@@ -239,6 +296,8 @@ Message = (
     | TakeOver
     | Forward
     | Append
+    | Preload
+    | Abridged
     | Ack
     | Reject
     | CommitIndex
@@ -248,6 +307,11 @@ Message = (
     | Confirm
     | PrimaryCall
     | PrimaryReply
+    | Inquiry
+    | Missing
+    | Fragment
+    | AskReceipt
+    | Receipt
     | Gossip
     | Gap
     | Marker

@@ -1,5 +1,6 @@
 """The parts that a node runs only while it is primary. They all end with its epoch."""
 
+from kvstore_cluster.calls import IncomingCalls
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.context import Context
 from kvstore_cluster.failure_detector import FailureDetector
@@ -10,6 +11,8 @@ from kvstore_cluster.messages import (
     Confirm,
     Envelope,
     Forward,
+    Inquiry,
+    Missing,
     PrimaryCall,
     ReadIndexRequest,
     Reject,
@@ -24,16 +27,12 @@ class Primary:
         self, context: Context, detector: FailureDetector, causal: CausalMulticast
     ) -> None:
         self._context = context
-        self.sequencer = Sequencer(context)
         self.replication = Replication(context)
+        self.sequencer = Sequencer(context, self.replication)
         self.leadership_check = LeadershipCheck(context)
         self.handover = HandOver(context, detector, self.replication)
         self.reconfiguration = Reconfiguration(context, detector, self.replication, causal)
-        self.calls: list[tuple[int, PrimaryCall]] = []  # For the application to take and answer.
-
-    def take_calls(self) -> list[tuple[int, PrimaryCall]]:
-        calls, self.calls = self.calls, []
-        return calls
+        self.calls = IncomingCalls(context)
 
     def receive(self, node: int, envelope: Envelope, time_ms: int) -> None:
         message, disk = envelope.message, envelope.disk
@@ -48,13 +47,19 @@ class Primary:
         elif type(message) is PrimaryCall and message.about_members:
             self.reconfiguration.on_call(node, message)
         elif type(message) is PrimaryCall:
-            self.calls.append((node, message))
+            self.calls.on_call(node, message)
         elif type(message) is Reject:
             self.replication.on_reject(node, disk, message, time_ms)
+        elif type(message) is Inquiry:
+            commands = self.sequencer.lacking(node, message.boot, message.commands)
+            calls = self.calls.lacking(node, message.calls)
+            if commands or calls:
+                self._context.send(node, Missing(commands, calls))
 
     def on_tick(self, time_ms: int, leaving: bool) -> None:
         self.replication.on_tick(time_ms)
         self.leadership_check.on_tick()
+        self.calls.on_tick()
         changed = self.reconfiguration.next_membership()
         if changed and self.handover.successor is None:
             self.replication.on_sequenced(self.sequencer.append_membership(changed, time_ms))

@@ -19,10 +19,11 @@ from msgspec.structs import replace
 from kvstore_cluster.causal.multicast import CausalMulticast
 from kvstore_cluster.context import Context
 from kvstore_cluster.failure_detector import FailureDetector
+from kvstore_cluster.lanes import SESSIONS
 from kvstore_cluster.messages import Gossip, Marker, NodeRecord, Report, Stamped
 from kvstore_cluster.waiting import Failure, Waiter
 
-_TIMEOUTS = 5
+_TIMEOUTS, _TIMEOUTS_MAX = 5, 150  # A cut gets longer while markers may wait behind bulk data.
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class _Recording:
     marker: Marker
     record: NodeRecord
     open: set[int]  # The channels whose marker has not come.
+    began_ms: float
     deadline_ms: float
     cut: Cut = field(default_factory=Cut)
     waiter: Waiter | None = None
@@ -102,10 +104,19 @@ class Snapshots:
                 self._close(recording, whole=False)
 
     def on_tick(self) -> None:
+        now_ms, timeout_ms = self._context.awake_ms, self._context.timers.timeout_ms
         for cut, recording in list(self._recordings.items()):
-            if self._context.awake_ms >= recording.deadline_ms:
+            if self._is_held_up(recording):
+                latest_ms = recording.began_ms + _TIMEOUTS_MAX * timeout_ms
+                recording.deadline_ms = min(now_ms + _TIMEOUTS * timeout_ms, latest_ms)
+            if now_ms >= recording.deadline_ms:
                 self._close(recording, whole=False)
                 del self._recordings[cut]
+
+    def _is_held_up(self, recording: _Recording) -> bool:
+        others = set(recording.marker.nodes) - {self._context.id}
+        all_are_up = all(map(self._detector.hears, others))
+        return all_are_up and self._causal.suppliers.is_any_link_backed_up()
 
     def _record(self, marker: Marker, heard_from: int | None = None) -> _Recording:
         context, causal = self._context, self._causal
@@ -113,12 +124,14 @@ class Snapshots:
         record = NodeRecord(*self._applied(), causal.vector, causal.hold_back.received(), {})
         channels = {node for node in others if node == heard_from or self._detector.hears(node)}
         deadline_ms = context.awake_ms + _TIMEOUTS * context.timers.timeout_ms
-        recording = self._recordings[marker.cut] = _Recording(marker, record, channels, deadline_ms)
+        recording = _Recording(marker, record, channels, context.awake_ms, deadline_ms)
+        self._recordings[marker.cut] = recording
         recording.noted.update(record.received[1])
         for node in others:
             if node == marker.initiator:
                 causal.relay_all(node, marker.vector)
-            context.send(node, replace(marker, last_gossip=causal.last_gossip(node)))
+            own_marker = replace(marker, last_gossip=causal.last_gossip(node))
+            context.lanes.send(node, own_marker, 0, SESSIONS)
         return recording
 
     def _record_channel(self, recording: _Recording, node: int, messages: list[Stamped]) -> None:

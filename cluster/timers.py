@@ -13,6 +13,8 @@ class Timers:
     steady_ms: float = 5000  # How long a higher id must keep up before it gets the role back.
     batch_bytes_max: int = MIB  # Per message and per entry; a larger command travels alone.
     window_bytes_max: int = 4 * MIB  # Sent to one replica and not yet acknowledged.
+    small_bytes_max: int = 4096  # A larger command or message is bulk data, and gives way.
+    bulk_bytes_min: int = 64 << 10  # Of bulk data, what may be on its way over the slowest link.
     uncommitted_entries_max: int = 2
     cache_bytes_max: int = 8 * MIB  # Older entries are read back from disk.
     backlog_bytes_max: int = 32 * MIB  # Causal messages kept for relay.

@@ -22,6 +22,12 @@ class HoldBack:
     def held(self) -> list[Stamped]:
         return [message for queue in self._held.values() for message in queue.values()]
 
+    def next_after(self, durable: Vector) -> list[int]:
+        """The slots whose next message after that vector is here."""
+        through = [slot for slot, count in self.vector.items() if count > durable.get(slot, 0)]
+        held = [slot for slot, queue in self._held.items() if durable.get(slot, 0) + 1 in queue]
+        return through + held
+
     def received(self) -> tuple[Vector, list[tuple[int, int]]]:
         return dict(self.vector), [(message.sender, message.count) for message in self.held()]
 

@@ -2,20 +2,24 @@
 
 A node sends its own messages at once. Heartbeats carry vectors, and a peer that stays behind on
 some sender is sent that sender's messages by whoever has them, so a dead sender blocks nobody. One
-that lacks what the backlog has dropped is told to merge a whole state instead.
+that lacks what the backlog has dropped is told to merge a whole state instead. A peer is not
+behind on what is still on its way to it, from here or from another node (see `suppliers`).
 
 The application calls `hold_back.take_ready`, makes those durable in order, and calls `on_durable`.
 """
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import accumulate
 
 from kvstore_cluster.causal.backlog import Backlog, size_of
 from kvstore_cluster.causal.holdback import HoldBack
+from kvstore_cluster.causal.suppliers import Suppliers
 from kvstore_cluster.clocks.vector import Vector, covers, join
 from kvstore_cluster.context import Context
 from kvstore_cluster.failure_detector import FailureDetector
+from kvstore_cluster.lanes import SESSIONS, Parcel, is_on_its_way
 from kvstore_cluster.messages import Gap, Gossip, Stamped
 from kvstore_cluster.records import Rollback
 from kvstore_cluster.watermarks import LEVEL
@@ -34,6 +38,7 @@ class _Stream:
     active: bool = False
     in_flight: deque[int] = field(default_factory=deque)  # Sizes, of those after `acked`.
     in_flight_bytes: int = 0
+    parcel: Parcel | None = None  # The last that had any of them.
 
 
 @dataclass(slots=True)
@@ -53,6 +58,9 @@ class CausalMulticast:
         self.hold_back = HoldBack({}, context.timers.queue_bytes_max)
         self.backlog = Backlog(context.timers.backlog_bytes_max)
         self.vector: Vector = {}  # Delivered and durable. Replaced, never changed in place.
+        self.suppliers = Suppliers(
+            context, detector, lambda: self.hold_back.next_after(self.vector)
+        )
         self._flushed: Vector = {}  # Covered by the flushed state. The backlog must keep the rest.
         self.has_work = False  # Whether `advance` has anything to do.
         self._gap: tuple[int, Vector] | None = None
@@ -141,6 +149,8 @@ class CausalMulticast:
 
     def on_gossip(self, node: int, disk: int, message: Gossip) -> None:
         self.on_vector(node, disk, message.vector)
+        if message.messages:
+            self.suppliers.heard(node)
         for stamped in message.messages:
             self.hold_back.offer(stamped)
 
@@ -159,17 +169,24 @@ class CausalMulticast:
         self.backlog.drop_covered([self._flushed, *(peer.vector for peer in self._peers.values())])
         for node, peer in self._peers.items():
             peer.needs_merge = False
-            for sender in self.vector if self._reaches(node, peer) else ():
+            if not self._reaches(node, peer):
+                for silent in peer.streams.values():  # What was sent may yet arrive.
+                    silent.moved_ms = context.awake_ms
+                continue
+            for sender in self.vector:
                 if (stream := self._update_stream(peer, sender)) is None:
                     continue
+                is_anothers = self._is_sent_by_another(node, sender, stream)
+                stream.active &= not is_anothers
+                has_next = sender in self.suppliers.traffic_of(node).waiting
+                if is_anothers or has_next or is_on_its_way(stream.parcel):
+                    stream.moved_ms = context.awake_ms
                 stalled_ms = context.awake_ms - stream.moved_ms
                 if not any(self.backlog.after(sender, stream.acked)):
                     peer.needs_merge = True
                     if stalled_ms >= timers.timeout_ms:  # Nobody else has relayed it either.
                         context.send(node, Gap(sender, stream.acked + 1))
-                elif stalled_ms >= (
-                    timers.timeout_ms if stream.active else 2 * timers.heartbeat_ms
-                ):
+                elif stalled_ms >= self._patience_ms(sender, stream):
                     peer.streams[sender] = _Stream(
                         stream.acked, stream.acked, context.awake_ms, True
                     )
@@ -183,21 +200,31 @@ class CausalMulticast:
             if not self._reaches(node, peer):
                 continue
             messages: list[Stamped] = []
+            filled, bytes_max = [], self._context.timers.window_bytes_max
             for sender in own | peer.streams:
                 stream = self._update_stream(peer, sender)
-                if stream and (stream.active or sender in own):
-                    self._fill(stream, sender, messages)
+                is_due = stream and (stream.active or sender in own)
+                if stream and is_due and self._fill(stream, sender, messages, bytes_max):
+                    filled.append(stream)
             if messages or peer.owed_vector:
                 peer.owed_vector = False
-                self._gossip(node, messages)
+                self._gossip(node, messages, filled)
 
     def last_gossip(self, node: int) -> int:
         return self._gossiped[node]
 
     def relay_all(self, node: int, vector: Vector) -> None:
-        """Send a node, now, all that the backlog has beyond its vector."""
-        lacking = [self.backlog.after(sender, vector.get(sender, 0)) for sender in self.vector]
-        self._gossip(node, list(chain(*lacking)))
+        """Send a node, now, all that the backlog has beyond its vector, but no bulk data twice."""
+        messages: list[Stamped] = []
+        filled, others = [], set(self.suppliers.traffic_of(node).suppliers) - {self._context.id}
+        for sender in self.vector:
+            stream = self._update_stream(self._peers[node], sender)
+            if not (stream and self._is_bulk(sender, stream)):
+                messages += self.backlog.after(sender, vector.get(sender, 0))
+            elif self._author(sender) not in others:
+                self._fill(stream, sender, messages, math.inf)
+                filled.append(stream)
+        self._gossip(node, messages, filled)
 
     def obtainable(self, vector: Vector) -> Vector:
         """The vector without the messages whose only copy was on a disk that has left."""
@@ -244,9 +271,48 @@ class CausalMulticast:
         now_ms = self._context.awake_ms
         return now_ms - self._missed_ms.setdefault(slot, now_ms) > self._context.timers.timeout_ms
 
-    def _gossip(self, node: int, messages: list[Stamped]) -> None:
+    def _gossip(self, node: int, messages: list[Stamped], streams: list[_Stream]) -> None:
         self._gossiped[node] += 1
-        self._context.send(node, Gossip(self._gossiped[node], self.vector, messages))
+        gossip = Gossip(self._gossiped[node], self.vector, messages)
+        size = sum([len(message.payload) for message in messages])
+        if parcel := self._context.lanes.send(node, gossip, size, SESSIONS):
+            for stream in streams:
+                stream.parcel = parcel
+
+    def _author(self, sender: int) -> int | None:
+        """The node that has that slot."""
+        context = self._context
+        if sender in (context.run, context.log.hard_state.disk):
+            return context.id
+        return next((n for n, peer in self._peers.items() if sender in (peer.disk, peer.run)), None)
+
+    def _goes_before(self, sender: int, stream: _Stream) -> list[int]:
+        """The peers that could send a stream's next message: its author, and the lower ids."""
+        author, own_id = self._author(sender), self._context.id
+        return [
+            node
+            for node, peer in self._peers.items()
+            if author != own_id
+            and (node == author or node < own_id)
+            and peer.vector.get(sender, 0) > stream.acked
+        ]
+
+    def _is_sent_by_another(self, node: int, sender: int, stream: _Stream) -> bool:
+        suppliers = self.suppliers.traffic_of(node).suppliers
+        return any(other in suppliers for other in self._goes_before(sender, stream))
+
+    def _patience_ms(self, sender: int, stream: _Stream) -> float:
+        """How long a stream may stall. Nodes that could relay bulk data take turns to try."""
+        timers = self._context.timers
+        if stream.active:
+            return timers.timeout_ms
+        if self._is_bulk(sender, stream):
+            return timers.timeout_ms * max(1, len(self._goes_before(sender, stream)))
+        return 2 * timers.heartbeat_ms
+
+    def _is_bulk(self, sender: int, stream: _Stream) -> bool:
+        sizes = accumulate(len(it.payload) for it in self.backlog.after(sender, stream.acked))
+        return any(size > self._context.timers.small_bytes_max for size in sizes)
 
     def _reaches(self, node: int, peer: _Peer) -> bool:
         return bool(peer.disk) and self._detector.hears(node)
@@ -265,12 +331,16 @@ class CausalMulticast:
             stream.acked, stream.sent, stream.moved_ms = acked, max(acked, stream.sent), now_ms
         return stream
 
-    def _fill(self, stream: _Stream, sender: int, messages: list[Stamped]) -> None:
-        stream.active = True
-        for message in self.backlog.after(sender, stream.sent):
-            if stream.in_flight_bytes >= self._context.timers.window_bytes_max:
-                return
+    def _fill(
+        self, stream: _Stream, sender: int, messages: list[Stamped], bytes_max: float
+    ) -> bool:
+        """Returns whether it added any."""
+        stream.active, sent = True, stream.sent
+        for message in self.backlog.after(sender, sent):
+            if stream.in_flight_bytes >= bytes_max:
+                break
             messages.append(message)
             stream.sent += 1
             stream.in_flight.append(size := size_of(message))
             stream.in_flight_bytes += size
+        return stream.sent > sent

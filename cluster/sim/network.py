@@ -59,12 +59,16 @@ class Network:
     def __init__(self, scheduler: Scheduler) -> None:
         self.weather = Weather()
         self.sent: Counter[str] = Counter()  # By kind.
+        self.sent_bytes: Counter[tuple[int, int]] = Counter()  # By sender and receiver.
+        # Each link's bandwidth, by sender and receiver. Packets queue for it without limit.
+        self.bytes_per_ms: Callable[[int, int], float] | None = None
         # The least that a packet takes, by sender and receiver. The weather's delay comes on top.
         self.transit_ms: Callable[[int, int], float] | None = None
         self._scheduler = scheduler
         self._endpoints: dict[int, Endpoint] = {}
         self._rules: list[Rule] = []
         self._connections: Counter[tuple[int, int]] = Counter()  # Rises as each link breaks.
+        self._busy_until_ms: dict[tuple[int, int], float] = {}
         self._last_arrival_ms: dict[tuple[int, int], float] = {}
 
     def attach(self, node: int, endpoint: Endpoint) -> None:
@@ -86,6 +90,7 @@ class Network:
 
     def send(self, packet: Packet) -> None:
         self.sent[packet.kind] += 1
+        self.sent_bytes[packet[:2]] += len(packet.data)
         chance, weather = self._scheduler.random.random(), self.weather
         if chance >= weather.loss:
             self._carry(packet)
@@ -115,7 +120,12 @@ class Network:
             return
         scheduler, weather, link = self._scheduler, self.weather, packet[:2]
         chance = scheduler.random.random
-        arrival_ms = scheduler.now_ms + chance() * weather.delay_ms_max
+        left_ms = scheduler.now_ms
+        if self.bytes_per_ms:
+            left_ms = max(left_ms, self._busy_until_ms.get(link, 0))
+            left_ms += len(packet.data) / self.bytes_per_ms(*link)
+            self._busy_until_ms[link] = left_ms
+        arrival_ms = left_ms + chance() * weather.delay_ms_max
         if self.transit_ms:
             arrival_ms += self.transit_ms(*link)
         if chance() < weather.stragglers:

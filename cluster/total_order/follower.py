@@ -24,6 +24,7 @@ class Follower:
         self._matched = 0  # Up to here, this log is known to equal the primary's.
         self._acked = 0
         self._primary_synced = 0  # Up to here, the primary's log is on its disk.
+        self._primary_commit = 0  # News of it can overtake large entries.
         self._owes_ack = False  # An empty `Append` is answered even if there is nothing new.
         self._ack_may_wait = False
         self._ack_due_ms = 0.0
@@ -58,7 +59,9 @@ class Follower:
 
     def learn_commit(self, index: int, primary_synced: int) -> None:
         log = self._context.log
-        log.commit = max(log.commit, min(index, self._matched))
+        if index > self._primary_commit:
+            self._primary_commit = index
+        log.commit = max(log.commit, min(self._primary_commit, self._matched))
         self._primary_synced = max(self._primary_synced, primary_synced)
 
     def advance(self) -> None:

@@ -19,8 +19,10 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from kvstore_cluster.context import Context
-from kvstore_cluster.messages import Ack, Append, CommitIndex, Reject
-from kvstore_cluster.records import Entry
+from kvstore_cluster.lanes import LEVEL, LOG, Parcel
+from kvstore_cluster.messages import Abridged, Ack, Append, CommandId, CommitIndex, Preload, Reject
+from kvstore_cluster.records import CommandBatch, Entry
+from kvstore_cluster.total_order.preloads import SentPreloads
 
 
 @dataclass(slots=True)
@@ -36,6 +38,7 @@ class _Replica:
     probing: bool = False  # Where the logs agree is in doubt, so no entries are sent.
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # Last index, bytes.
     in_flight_bytes: int = 0
+    preloads: SentPreloads = field(default_factory=SentPreloads)
 
 
 class Replication:
@@ -66,6 +69,33 @@ class Replication:
     def sent(self, node: int) -> int:
         return self._replicas[node].sent
 
+    def room_bytes(self) -> int:
+        """How much a majority's links take at once; 0 while earlier entries still wait for them."""
+        context, log, lanes = self._context, self._context.log, self._context.lanes
+        windows = [
+            lanes.window_bytes(node)
+            for node, replica in self._replicas.items()
+            if log.membership.disks.get(node) == replica.disk
+            and replica.sent >= log.tip.index
+            and not (replica.probing or lanes.is_in_use(node, LOG))
+        ]
+        most, others = context.timers.batch_bytes_max, log.membership.majority - 1
+        if len(windows) >= others:
+            return min([most, *sorted(windows, reverse=True)[:others]])
+        return context.timers.bulk_bytes_min if log.commit == log.tip.index else 0
+
+    def preload(self, batch: CommandBatch) -> list[Parcel]:
+        """Send it to the replicas that keep up. Returns the parcels for voters."""
+        context, parcels = self._context, []
+        for node, replica in self._replicas.items() if context.level >= LEVEL else ():
+            if replica.probing or replica.preloads.is_full:
+                continue
+            if parcel := context.lanes.send(node, Preload(batch), batch.size):
+                replica.preloads.add(batch, parcel, context.awake_ms)
+                if context.votes(node, replica.disk):
+                    parcels.append(parcel)
+        return parcels
+
     def hurry(self, node: int, index: int) -> None:
         """Send a node the entries up to `index` without delay: a client there waits for them."""
         if replica := self._replicas.get(node):
@@ -84,13 +114,16 @@ class Replication:
 
     def on_tick(self, time_ms: int) -> None:
         for node, replica in self._replicas.items():
-            self._send_append(node, replica, [], time_ms)
+            replica.preloads.expire(self._context.awake_ms)
+            if not self._context.lanes.is_in_use(node, LOG):
+                self._send_append(node, replica, [], time_ms)
 
     def greet(self, node: int, time_ms: int) -> None:
         self._send_append(node, self._replicas[node], [], time_ms)
 
     def disconnected(self, node: int) -> None:
         self._replicas[node].probing = True
+        self._replicas[node].preloads = SentPreloads()
 
     def on_ack(self, node: int, disk: int, message: Ack) -> None:
         replica = self._replica_with(node, disk)
@@ -179,12 +212,22 @@ class Replication:
         if replica.probing or replica.in_flight_bytes >= timers.window_bytes_max:
             return
         entries, size = [], 0
+        omitted: list[CommandId] = []
         for index in range(replica.sent + 1, min(log.tip.index, replica.sent + 1024) + 1):
-            entries.append(entry := log.entry(index))
-            size += entry.size
+            entry = log.entry(index)
+            if not replica.preloads.commands:
+                entries.append(entry)
+                size += entry.size
+            elif abridged := replica.preloads.abridge(entry, omitted):
+                entries.append(abridged[0])
+                size += abridged[1]
+            elif entries:
+                break
+            else:
+                return
             if size >= timers.batch_bytes_max:
                 break
-        self._send_append(node, replica, entries, time_ms)
+        self._send_append(node, replica, entries, time_ms, size, omitted)
         replica.due_ms = self._context.now_ms + timers.soon_ms
         replica.in_flight.append((replica.sent, size))
         replica.in_flight_bytes += size
@@ -195,7 +238,13 @@ class Replication:
         return alone and entry.index == self._primary_synced == self._context.log.commit + 1
 
     def _send_append(
-        self, node: int, replica: _Replica, entries: list[Entry], time_ms: int
+        self,
+        node: int,
+        replica: _Replica,
+        entries: list[Entry],
+        time_ms: int,
+        size: int = 0,
+        omitted: list[CommandId] | None = None,
     ) -> None:
         log = self._context.log
         previous = max(replica.sent, log.base.index)
@@ -215,4 +264,6 @@ class Replication:
             ack_may_wait=len(entries) == 1 and self._concerns_only(node, entries[0]),
             previous_epoch_id=log.epoch_id_at(previous),
         )
-        self._context.send(node, message)
+        self._context.lanes.send(
+            node, Abridged(message, omitted) if omitted else message, size, LOG
+        )

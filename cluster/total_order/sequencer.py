@@ -14,6 +14,8 @@ from msgspec.structs import replace
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.context import Context
 from kvstore_cluster.records import CommandBatch, Entry, Membership
+from kvstore_cluster.total_order.large_commands import LargeCommands
+from kvstore_cluster.total_order.replication import Replication
 from kvstore_cluster.watermarks import LEVEL
 
 
@@ -25,6 +27,9 @@ class _Origin:
     taken: set[int] = field(default_factory=set)
     prune_at: int = 1024
 
+    def lacks(self, number: int) -> bool:
+        return number >= self.oldest and number not in self.taken
+
     def take(self, batch: CommandBatch) -> CommandBatch:
         self.oldest = oldest = max(self.oldest, batch.oldest)
         if len(self.taken) > self.prune_at:
@@ -34,7 +39,7 @@ class _Origin:
             fresh = {
                 number: payload
                 for number, payload in zip(batch.numbers, batch.payloads, strict=True)
-                if number >= oldest and number not in self.taken
+                if self.lacks(number)
             }
             batch = replace(batch, numbers=list(fresh), payloads=list(fresh.values()))
         self.taken.update(batch.numbers)
@@ -52,11 +57,12 @@ class Admission(Protocol):
 
 
 class Sequencer:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, replication: Replication) -> None:
         self._context = context
         self._origins: dict[tuple[int, int], _Origin] = {}
         self._queue: deque[CommandBatch] = deque()
         self._queue_bytes = 0
+        self._large = LargeCommands(context, replication, self._is_wanted)
         self._epoch = context.log.hard_state.epoch
         self._admission: Admission | None = None
         self._enqueued = 0
@@ -72,17 +78,20 @@ class Sequencer:
         if batch.epoch != context.log.hard_state.epoch:
             return
         held_bytes = admission.held_bytes if admission else 0
-        if self._queue_bytes + held_bytes >= context.timers.queue_bytes_max:
+        if self._queue_bytes + self._large.size + held_bytes >= context.timers.queue_bytes_max:
             return  # Not taken, so its origin will send it again.
         if (origin := self._origins.get((batch.origin, batch.boot))) is None:
             origin = self._origins[batch.origin, batch.boot] = _Origin()
         batch = origin.take(batch)
         if not batch.numbers:
             return
-        if admission and admission.is_checking:
-            admission.admit(batch)
+        if len(batch.payloads[0]) > context.timers.small_bytes_max:  # An origin does not mix them.
+            self._large.add(batch)
         else:
-            self.enqueue(batch)
+            self._admit(batch)
+
+    def lacking(self, node: int, boot: int, numbers: list[int]) -> list[int]:
+        return list(filter(self._origins.get((node, boot), _Origin()).lacks, numbers))
 
     def enqueue_own(self, payload: bytes, time_ms: int) -> None:
         """Enqueue a command that the primary made. With a `boot` of 0, no forwarder answers it."""
@@ -125,10 +134,15 @@ class Sequencer:
             return None
         if log.tip.epoch != log.hard_state.epoch:
             return self._append([], 0, time_ms)  # Commits what earlier primaries left.
-        if draining or not self._queue or not log.idle:
+        if draining or not (self._queue or self._large.size) or not log.idle:
             return None
         if log.tip.index - log.commit >= timers.uncommitted_entries_max:
             return None
+        if self._large.size:
+            for batch in self._large.take(others_wait=bool(self._queue)):
+                self._admit(batch)
+            if not self._queue:
+                return None
         batches, size = [], 0
         while self._queue and size < timers.batch_bytes_max:
             batches.append(batch := self._queue.popleft())
@@ -142,6 +156,16 @@ class Sequencer:
         return self._append(
             [], 0, time_ms, replace(membership, index=self._context.log.tip.index + 1)
         )
+
+    def _admit(self, batch: CommandBatch) -> None:
+        if self._admission and self._admission.is_checking:
+            self._admission.admit(batch)
+        else:
+            self.enqueue(batch)
+
+    def _is_wanted(self, batch: CommandBatch) -> bool:
+        """Whether its origin may still be waiting for it."""
+        return max(batch.numbers) >= self._origins[batch.origin, batch.boot].oldest
 
     def _append(
         self,

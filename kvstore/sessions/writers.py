@@ -2,6 +2,9 @@
 
 A write is answered once it is durable and applied here and, while any peer could take one, has a
 second copy. The answer is the number of copies and the message's clock.
+
+No message can pass an earlier one from the same node. So while a slow link still carries bulk data,
+further large writes wait to be stamped, and small ones go ahead.
 """
 
 from collections import deque
@@ -32,6 +35,7 @@ class Writers:
         self._id_window = id_window
         self.promise: Promise | None = None  # For the next message.
         self.queue: deque[tuple[Write, float, Waiter]] = deque()
+        self._large: deque[tuple[Write, float, Waiter]] = deque()  # Not yet in the queue.
         self.sent: deque[tuple[Stamped, Waiting]] = deque()
         self._count = self._bytes = 0  # Of all that are not yet answered.
         self._hlc = 0
@@ -39,7 +43,7 @@ class Writers:
 
     @property
     def has_unsent(self) -> bool:
-        return bool(self.queue or self.promise)
+        return bool(self.queue or self.promise or (self._large and self._large_is_due()))
 
     @property
     def can_stamp(self) -> bool:
@@ -51,8 +55,9 @@ class Writers:
             waiter.set_result(Failure.OVERLOADED)
             return
         self._count += 1
-        self._bytes += len(write.value or b"")
-        self.queue.append((write, deadline_ms, waiter))
+        self._bytes += (size := len(write.value or b""))
+        queue = self.queue if size <= timers.small_bytes_max else self._large
+        queue.append((write, deadline_ms, waiter))
 
     def stamp_next(self, seen_hlc: int) -> None:
         """Make a message of what waits. Call it only when the log is not syncing."""
@@ -70,10 +75,11 @@ class Writers:
         self._hlc = hybrid.after(self._hlc, context.clock_ms)
         writes: list[Write] = []
         waiting, size = [], 0
-        while (
-            self.queue and size < context.timers.batch_bytes_max and len(writes) < _BATCH_WRITES_MAX
-        ):
-            write, deadline_ms, waiter = self.queue.popleft()
+        large = self._large if self._large and self._large_is_due() else None
+        while size < context.timers.batch_bytes_max and len(writes) < _BATCH_WRITES_MAX:
+            if not (queue := self.queue or large):
+                break
+            write, deadline_ms, waiter = queue.popleft()
             if write.id and not self._id_window.takes(time_of(write.id)):  # It aged in the queue.
                 self._bytes -= len(write.value or b"")
                 self._resolve([(deadline_ms, waiter)], Failure.UNAVAILABLE)
@@ -112,10 +118,18 @@ class Writers:
                 waiting[:] = [item for item in waiting if item[0] > now_ms]
                 done = applied.get(message.sender, 0) >= message.count
                 self._resolve(late, Written(1, message.clock) if done else Failure.UNKNOWN)
-        if late_writes := [item for item in self.queue if item[1] <= now_ms]:
+        if late_writes := [item for item in (*self.queue, *self._large) if item[1] <= now_ms]:
             self.queue = deque(item for item in self.queue if item[1] > now_ms)
+            self._large = deque(item for item in self._large if item[1] > now_ms)
             self._bytes -= sum(len(write.value or b"") for write, _, _ in late_writes)
             self._resolve([item[1:] for item in late_writes], Failure.UNAVAILABLE)
+
+    def _large_is_due(self) -> bool:
+        """One that is short of time goes anyway, since it can succeed with a single copy."""
+        context = self._context
+        uncopied_bytes = sum(len(message.payload) for message, _ in self.sent)
+        is_urgent = self._large[0][1] - context.now_ms < context.timers.timeout_ms
+        return is_urgent or uncopied_bytes < context.timers.batch_bytes_max
 
     def _resolve(self, waiting: Waiting, result: Written | Failure) -> None:
         self._count -= len(waiting)

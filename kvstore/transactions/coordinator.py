@@ -31,11 +31,12 @@ from kvstore.transactions.calls import Abort, Begin, Continue, TransactionId, Tr
 from kvstore.transactions.finished import FinishedTransactions
 from kvstore.transactions.locks import LockTable, Owner
 from kvstore.transactions.metrics import Cause, TransactionMetrics
-from kvstore.transactions.open_transaction import CallId, OpenTransaction, Task
+from kvstore.transactions.open_transaction import OpenTransaction, Task
 from kvstore.transactions.timestamp_cache import TimestampCache
 from kvstore.transactions.transaction import PARKED, Shared, Transaction, pass_barrier
+from kvstore_cluster.calls import CallId
 from kvstore_cluster.member import Member
-from kvstore_cluster.messages import PrimaryCall, PrimaryReply
+from kvstore_cluster.messages import PrimaryCall
 from kvstore_cluster.primary import Primary
 
 _RETURN_TRIP_MS = 150  # A wait ends this much early, so that its caller hears why.
@@ -105,9 +106,9 @@ class Coordinator:
         """Returns whether anything happened, so that the protocols may have more to do."""
         primary, now_ms = self.primary, self._context.now_ms
         busy = primary.sequencer.report_applied(self._member.applied)
-        if primary.calls:
+        if primary.calls.waiting:
             busy = True
-            for node, message in primary.take_calls():
+            for node, message in primary.calls.take():
                 self._on_call((node, message.number), message)
         if self._open and now_ms >= self._sweep_at_ms:
             busy, self._sweep_at_ms = True, now_ms + self._context.timers.heartbeat_ms
@@ -157,7 +158,9 @@ class Coordinator:
             self._answer(caller, reply)
         elif len(self._open) >= limits.TRANSACTIONS_MAX or self._size >= limits.OPEN_BYTES_MAX:
             raise Overloaded("too many transactions are open; slow down")
-        elif self.primary.handover.successor is None:  # Or else it is sent again, to the next.
+        elif self.primary.handover.successor is not None:
+            self.primary.calls.ignore(caller)  # It is sent again, to the next primary.
+        else:
             hard_state = self._context.log.hard_state
             name = TransactionId(
                 hard_state.cluster, hard_state.epoch, self._member.time_ms, begin.nonce
@@ -378,8 +381,8 @@ class Coordinator:
         return Packed.of(outcome, self._context.level)
 
     def _send(self, callers: Iterable[CallId], packed: Packed) -> None:
-        for node, number in callers:
-            self._context.send(node, PrimaryReply(number, calls.encode(packed)))
+        for caller in callers:
+            self.primary.calls.answer(caller, calls.encode(packed))
 
 
 def _aborted(reason: str) -> Conflict:

@@ -9,8 +9,7 @@ from kvstore.state.results import Outcome
 from kvstore.state.steps import Steps
 from kvstore.transactions.calls import Begin
 from kvstore.transactions.transaction import Transaction
-
-CallId = tuple[int, int]  # A node, and its number for the call.
+from kvstore_cluster.calls import CallId
 
 
 @dataclass(eq=False, slots=True)

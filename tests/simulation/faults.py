@@ -22,6 +22,15 @@ async def bad_weather(sim):
     sim.network.weather = Weather()
 
 
+async def slow_links(sim):
+    """Far apart, and so narrow that a run's short messages queue."""
+    network, choice = sim.network, sim.random.choice
+    delay_ms, bytes_per_ms = choice([5, 30, 60]), choice([15, 50, 2500])
+    network.transit_ms, network.bytes_per_ms = (lambda *_: delay_ms), (lambda *_: bytes_per_ms)
+    await _a_while(sim)
+    network.transit_ms = network.bytes_per_ms = None
+
+
 async def reconnects(sim):
     for _ in range(sim.random.randint(1, 5)):
         if (server := _victim(sim)).peers:
@@ -165,6 +174,7 @@ async def lose_the_founder(sim):
 
 FAULTS = [
     bad_weather,
+    slow_links,
     reconnects,
     partition,
     one_way_partition,

@@ -106,6 +106,8 @@ def _timers(random):
         steady_ms=choice([200, 1000, 5000]),
         batch_bytes_max=choice([1, 200, MIB]),
         window_bytes_max=choice([1, 500, MIB]),
+        small_bytes_max=choice([0, 60, 4096]),
+        bulk_bytes_min=choice([16, 100, 65536]),
         uncommitted_entries_max=choice([1, 2, 8]),
         cache_bytes_max=choice([0, 500, MIB]),
         backlog_bytes_max=choice([0, 3000, MIB]),

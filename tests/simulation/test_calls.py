@@ -1,26 +1,16 @@
-"""A call to the primary is repeated until it is answered, but a large one only rarely."""
+"""A call to the primary is repeated until it is answered, and a large one if it was lost."""
 
 from kvstore.api.limits import MIB
 from kvstore.api.operations import Put, ValueType
-from tests.simulation.scripting import Tx, write
+from tests.simulation.scripting import Tx
 from tests.simulation.story import cluster, get
 
 LARGE = Put(b"k", b"v" * MIB, ValueType.TEXT)
 
 
-def test_a_large_step_that_waits_is_sent_ever_more_rarely():
-    sim, one, *_ = cluster()
-    holder = Tx(one, "2pl", write("k"), idle_timeout_ms=60_000)
-    before = sim.network.sent["PrimaryCall"]
-    waiting = Tx(one, "2pl", LARGE)
-    sim.run_for(10_000)
-    assert sim.network.sent["PrimaryCall"] - before == 4
-    assert holder.abort().ok and waiting.commit().ok
-
-
 def test_a_large_call_that_is_lost_arrives_in_the_end():
     sim, one, *_ = cluster()
-    with sim.network.drop(lambda packet: packet.kind == "PrimaryCall"):
+    with sim.network.drop(lambda packet: packet.kind == "Fragment"):
         transaction = Tx(one, "2pl", LARGE)
         sim.run_for(1000)
     assert transaction.began.in_the_end().ok and transaction.commit().ok
@@ -29,7 +19,7 @@ def test_a_large_call_that_is_lost_arrives_in_the_end():
 
 def test_a_large_call_goes_to_a_new_primary_at_once():
     sim, one, two, three = cluster()
-    with sim.network.drop(lambda packet: packet.kind == "PrimaryCall"):
+    with sim.network.drop(lambda packet: packet.kind == "Fragment"):
         transaction = Tx(one, "2pl", LARGE)
         sim.run_for(6000)
     three.kill()
