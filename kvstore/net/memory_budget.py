@@ -4,11 +4,13 @@ from collections import Counter
 
 from kvstore.api import limits
 
+SMALL_BYTES = 16 * 1024  # A request or reply below this is never refused for its size.
+
 
 class MemoryBudget:
     def __init__(self) -> None:
         self.request_bytes = 0
-        self._reply_bytes = 0
+        self.reply_bytes = 0
         self._holders: Counter[int] = Counter()  # By identity: watchers share their chunks.
 
     @property
@@ -17,15 +19,15 @@ class MemoryBudget:
 
     @property
     def replies_overflow(self) -> bool:
-        return self._reply_bytes > limits.REPLIES_BYTES_MAX
+        return self.reply_bytes > limits.REPLIES_BYTES_MAX
 
     def hold_reply(self, data: bytes) -> None:
         self._holders[id(data)] += 1
         if self._holders[id(data)] == 1:
-            self._reply_bytes += len(data)
+            self.reply_bytes += len(data)
 
     def free_reply(self, data: bytes) -> None:
         self._holders[id(data)] -= 1
         if not self._holders[id(data)]:
             del self._holders[id(data)]
-            self._reply_bytes -= len(data)
+            self.reply_bytes -= len(data)

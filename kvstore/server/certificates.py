@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kvstore.api.certificate_names import node_name
+from kvstore.net.preface import ALPN_PROTOCOLS
 from kvstore.net.tls import reason_of
 
 log = logging.getLogger("kvstore")
@@ -86,6 +87,8 @@ class Certificates:
         for_browsers = self._context(ssl.PROTOCOL_TLS_SERVER)
         for_clients = self._context(ssl.PROTOCOL_TLS_SERVER)
         for_clients.verify_mode = ssl.CERT_OPTIONAL
+        for context in (for_browsers, for_clients):
+            context.set_alpn_protocols(ALPN_PROTOCOLS)
         for_peers = self._context(ssl.PROTOCOL_TLS_SERVER)
         for_peers.verify_mode = ssl.CERT_REQUIRED
         for_peers.minimum_version = ssl.TLSVersion.TLSv1_3

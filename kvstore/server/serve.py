@@ -21,7 +21,11 @@ from kvstore.frontends.router import Router
 from kvstore.net.file_shares import FILES_MIN, file_shares
 from kvstore.net.http1.protocol import HttpProtocol
 from kvstore.net.http1.response import STARTS
-from kvstore.net.http1.server import Server
+from kvstore.net.http2.call import Call
+from kvstore.net.http2.grpc import Code, GrpcError
+from kvstore.net.http2.protocol import Http2Protocol
+from kvstore.net.preface import PrefaceDetector
+from kvstore.net.server import Server
 from kvstore.net.tls import TlsEndpoint, TlsTransport
 from kvstore.server import stderr
 from kvstore.server.disk.disk import Disk
@@ -73,7 +77,11 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
     http, router = Server(), Router(driver, settings.host_names)
-    new_connection = partial(HttpProtocol, http, router.handle, error_response)
+    http2 = partial(Http2Protocol, http, _no_such_method)
+
+    def new_connection() -> PrefaceDetector:
+        return PrefaceDetector(HttpProtocol(http, router.handle, error_response), http2)
+
     clients = await listen(
         _for_clients(new_connection, settings),
         settings.listen,
@@ -104,6 +112,10 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     driver.service.close()
     await http.shut_down(_DRAIN_S)
     await driver.stop()
+
+
+async def _no_such_method(call: Call) -> None:
+    raise GrpcError(Code.UNIMPLEMENTED, "unknown method")
 
 
 def _for_clients(http: Factory, settings: Settings) -> Factory:

@@ -16,8 +16,8 @@ from kvstore.api.errors import KVError
 from kvstore.frontends.responses import error_response
 from kvstore.net.http1.protocol import HttpProtocol
 from kvstore.net.http1.response import Response
-from kvstore.net.http1.server import Server
 from kvstore.net.scheduler import Scheduler
+from kvstore.net.server import Server
 from kvstore.service.futures import Future, Semaphore, pause
 
 KIB = 1024
@@ -92,7 +92,7 @@ def with_server(test):
                 writer.transport.abort()
             # Whatever happened, clients that have gone hold nothing.
             await rig.until(lambda: not server.connections and not server.memory.request_bytes)
-        assert not server.memory._reply_bytes
+        assert not server.memory.reply_bytes
         listener.close()
 
     return lambda: uvloop.run(run())

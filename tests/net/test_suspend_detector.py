@@ -13,7 +13,7 @@ from kvstore.net import suspend_detector
 from kvstore.net.http1 import connection
 from kvstore.net.http1.protocol import HttpProtocol
 from kvstore.net.http1.response import Response
-from kvstore.net.http1.server import Server
+from kvstore.net.server import Server
 
 
 @pytest.mark.parametrize(("paused_s", "status"), [(20, 200), (700, 503)])

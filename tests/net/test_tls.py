@@ -17,7 +17,7 @@ from kvstore.frontends.responses import error_response
 from kvstore.net import tls
 from kvstore.net.http1.protocol import HttpProtocol
 from kvstore.net.http1.response import Response
-from kvstore.net.http1.server import Server
+from kvstore.net.server import Server
 from kvstore.net.tls import TlsEndpoint, TlsTransport
 from tests.wire import PATIENCE_S, read_reply
 

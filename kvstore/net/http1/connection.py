@@ -4,10 +4,9 @@ import asyncio
 
 from kvstore.api import limits
 from kvstore.net.clock import now_ms
-from kvstore.net.http1.server import Server
+from kvstore.net.memory_budget import SMALL_BYTES
+from kvstore.net.server import Server
 from kvstore.service.futures import Wakeup
-
-SMALL_BYTES = 16 * 1024  # A request or reply below this is never refused for its size.
 
 
 class Connection(asyncio.BufferedProtocol):

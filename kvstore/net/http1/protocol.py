@@ -6,10 +6,11 @@ from typing import cast
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, KVError, OutcomeUnknown, Overloaded
-from kvstore.net.http1.connection import SMALL_BYTES, Connection
+from kvstore.net.http1.connection import Connection
 from kvstore.net.http1.request import Request, RequestParser
 from kvstore.net.http1.response import STARTS, Response
-from kvstore.net.http1.server import Server
+from kvstore.net.memory_budget import SMALL_BYTES
+from kvstore.net.server import Server
 from kvstore.service.futures import pause
 
 

@@ -6,8 +6,8 @@ from collections import deque
 from typing import Protocol
 
 from kvstore.net.file_shares import file_shares
-from kvstore.net.http1.request_metrics import RequestMetrics
 from kvstore.net.memory_budget import MemoryBudget
+from kvstore.net.request_metrics import RequestMetrics
 from kvstore.net.scheduler import Scheduler
 from kvstore.net.suspend_detector import SuspendDetector
 
@@ -15,7 +15,7 @@ _BULK_READS_PER_TURN = 8
 
 
 class Client(Protocol):
-    """What the server asks of each connection's `HttpProtocol`."""
+    """What the server asks of each connection's protocol."""
 
     def check(self, overloaded: bool) -> None: ...
     def resume_reading(self, buffer: memoryview) -> None: ...
@@ -34,6 +34,7 @@ class Server:
         self.small_buffer = memoryview(bytearray(32 * 1024))
         self._bulk_buffer = memoryview(bytearray(512 * 1024))
         self.connections: set[Client] = set()
+        self.calls = 0  # Of gRPC, on all of them.
         shares = file_shares()
         self.connections_max, self._refusals_max = shares.clients, shares.refusals
         self._loop = asyncio.get_running_loop()
