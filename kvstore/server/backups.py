@@ -23,6 +23,7 @@ from kvstore.storage.database import Database, LmdbSnapshot
 log = logging.getLogger("kvstore")
 
 _AT_ONCE_MAX = 2
+_SILENCE_S_MAX = 0.5  # Then an empty frame is sent. A client waits at least a second for the next.
 _SCHEDULED_TIMEOUT_S, _RETRY_S = 60, 60
 _ABANDONED_S = 600  # A partial file that has not grown for this long was left by a crash.
 _NAME, _NAMES = "kvstore-%Y%m%dT%H%M%SZ.backup", "kvstore-????????T??????Z.backup"
@@ -73,7 +74,11 @@ class Backups:
                     volume.running_copies -= 1
                 # Copying verifies no checksum, so check the source now. If that fails, the backup
                 # gets no end frame, and every reader refuses it.
-                await volume.check()
+                check = asyncio.create_task(volume.check())
+                stack.callback(check.cancel)
+                while not (await asyncio.wait([check], timeout=_SILENCE_S_MAX))[0]:
+                    yield packer.frame(kind, b"")
+                await check
                 if volume.database is not database:
                     raise ConnectionAbortedError("the state was replaced before it was checked")
             for message in messages:

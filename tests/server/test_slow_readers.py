@@ -6,6 +6,7 @@ import os
 from http.client import HTTPResponse
 from random import Random
 
+import psutil
 import pytest
 
 from kvstore.api.limits import MIB
@@ -80,3 +81,19 @@ def test_a_node_lets_go_of_its_snapshots_while_a_backup_is_not_read(launch):
         (reply := HTTPResponse(backup)).begin()
         eventually(lambda: readers() == 1)  # The node's own.
         assert file.verify(io.BytesIO(reply.read())).revision == 16
+
+
+def test_a_backup_keeps_sending_while_its_last_check_is_slow(launch):
+    node = launch(1, direct=True)
+    children = psutil.Process(node.pid(1)).children()
+    [writer] = [it for it in children if "/sessions/" in " ".join(it.cmdline())]
+    with Http(node.url(1)).connect() as backup:
+        writer.suspend()
+        try:
+            backup.sendall(b"GET /v1/backup HTTP/1.1\r\n\r\n")
+            (reply := HTTPResponse(backup)).begin()
+            _, frames = file.read(reply)
+            assert (file.Kind.SESSIONS, b"") in frames
+        finally:
+            writer.resume()
+        assert not any(data for _, data in frames)  # It runs to its end frame.
