@@ -37,6 +37,7 @@ class Kind(bytes, Enum):
     KEYS = b"K"
     SESSIONS = b"S"
     MESSAGE = b"T"
+    ENTRIES = b"L"  # Only in the archive's log files.
     END = b"E"
 
 
@@ -60,6 +61,11 @@ def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[Kind, bytes]]]:
     """The manifest, and the other frames. The file is whole only if those run out with no error."""
     manifest, frames = _open(file)
     return manifest, map(_decompress, frames)
+
+
+def read_frames(file: IO[bytes], at: int) -> Iterator[tuple[Kind, bytes]]:
+    """The frames that follow a first line of `at` bytes."""
+    return map(_decompress, _frames(file, at))
 
 
 def verify(file: IO[bytes]) -> Manifest:

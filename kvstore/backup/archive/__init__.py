@@ -1,0 +1,1 @@
+"""The archive: full backups and the committed log between them, kept in a place."""

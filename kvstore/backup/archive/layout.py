@@ -1,0 +1,143 @@
+"""The names of an archive's files.
+
+    CLUSTER/full/INDEX-EPOCH-REVISION-TIME.backup
+    CLUSTER/log/HOUR/INDEX-EPOCH-REVISION-TIME-after-INDEX-EPOCH.log
+    CLUSTER/starts/INDEX-EPOCH-REVISION-TIME.txt
+
+An encrypted file has `.age` added. The names alone say what can be restored, so that pruning needs
+no private key. EPOCH is an epoch id. With an index it names one entry and all those before it, so
+the files of two histories that forked never share a name and are never mistaken for each other.
+"""
+
+import re
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kvstore.backup.place import Place
+
+_MARK = r"(\d{16})-([0-9a-f]{16})"
+_POINT = _MARK + r"-(\d{1,20})-(\d{1,15})"
+_FULL = re.compile(_POINT + r"\.backup(\.age)?")
+_LOG = re.compile(_POINT + "-after-" + _MARK + r"\.log(\.age)?")
+_START = re.compile(_POINT + r"\.txt")
+_CLUSTER, _HOUR = re.compile(r"[0-9a-f]{16}"), re.compile(r"\d{8}T\d\d")
+
+
+class Mark(NamedTuple):
+    """One entry of one history."""
+
+    index: int  # type: ignore[assignment]
+    epoch_id: int
+
+    def __str__(self) -> str:
+        return f"{self.index:016d}-{self.epoch_id:016x}"
+
+
+class FullBackup(NamedTuple):
+    """A backup file, whose keys are as the entry `last` left them."""
+
+    cluster: str
+    last: Mark
+    revision: int
+    ms: int  # Its manifest's `taken_ms`.
+    is_encrypted: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.cluster}/full/{_point(self)}.backup{'.age' * self.is_encrypted}"
+
+
+class LogFile(NamedTuple):
+    """The entries that follow `after`, up to `last`. They are all of one epoch."""
+
+    cluster: str
+    last: Mark
+    revision: int  # After `last`. If the archiver was catching up, the true one may be higher.
+    ms: int  # The time of `last`.
+    after: Mark
+    is_encrypted: bool
+
+    @property
+    def name(self) -> str:
+        file = f"{_point(self)}-after-{self.after}.log{'.age' * self.is_encrypted}"
+        return f"{self.cluster}/log/{hour_of(self.ms)}/{file}"
+
+
+class Start(NamedTuple):
+    """Records that the log begins, or begins again after a gap, with the entry that follows `last`.
+
+    The file is one line of plain text, which says why.
+    """
+
+    cluster: str
+    last: Mark
+    revision: int
+    ms: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.cluster}/starts/{_point(self)}.txt"
+
+
+class Listing(NamedTuple):
+    fulls: list[FullBackup]
+    logs: list[LogFile]
+    starts: list[Start]
+    foreign: list[str]  # The names of files that the archiver would not have made.
+
+
+def hour_of(ms: int) -> str:
+    return time.strftime("%Y%m%dT%H", time.gmtime(ms // 1000))
+
+
+def list_clusters(place: Place) -> list[str]:
+    return list(filter(_CLUSTER.fullmatch, place.names()))
+
+
+def list_hours(place: Place, cluster: str) -> list[str]:
+    """The folders of the log, oldest first."""
+    return list(filter(_HOUR.fullmatch, place.names(f"{cluster}/log")))
+
+
+def list_archive(place: Place, cluster: str, hours: Iterable[str] | None = None) -> Listing:
+    """One cluster's files, each kind in the order of `last`. `hours` limits the log's folders."""
+    listing = Listing([], [], [], [])
+    for name in place.names(f"{cluster}/full"):
+        if match := _FULL.fullmatch(name):
+            listing.fulls.append(FullBackup(cluster, *_read_point(match), bool(match[5])))
+        else:
+            listing.foreign.append(f"{cluster}/full/{name}")
+    for name in place.names(f"{cluster}/starts"):
+        if match := _START.fullmatch(name):
+            listing.starts.append(Start(cluster, *_read_point(match)))
+        else:
+            listing.foreign.append(f"{cluster}/starts/{name}")
+    for hour in list_hours(place, cluster) if hours is None else hours:
+        logs, foreign = list_hour(place, cluster, hour)
+        listing.logs.extend(logs)
+        listing.foreign.extend(foreign)
+    listing.logs.sort()
+    return listing
+
+
+def list_hour(place: Place, cluster: str, hour: str) -> tuple[list[LogFile], list[str]]:
+    """The log files in one folder, and the names of the foreign files there."""
+    logs, foreign = [], []
+    for name in place.names(folder := f"{cluster}/log/{hour}"):
+        if match := _LOG.fullmatch(name):
+            after = Mark(int(match[5]), int(match[6], 16))
+            file = LogFile(cluster, *_read_point(match), after, bool(match[7]))
+            if after.index < file.last.index and hour_of(file.ms) == hour:
+                logs.append(file)
+                continue
+        foreign.append(f"{folder}/{name}")
+    return logs, foreign
+
+
+def _point(file: FullBackup | LogFile | Start) -> str:
+    return f"{file.last}-{file.revision}-{file.ms}"
+
+
+def _read_point(match: re.Match[str]) -> tuple[Mark, int, int]:
+    return Mark(int(match[1]), int(match[2], 16)), int(match[3]), int(match[4])
