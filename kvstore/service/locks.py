@@ -9,8 +9,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from kvstore.api import limits
-from kvstore.api.errors import LockBusy, OutcomeUnknown
-from kvstore.api.operations import Acquire, Command, Grant, Range, Withdraw
+from kvstore.api.errors import KVError, LeaseNotFound, LockBusy, OutcomeUnknown, Unavailable
+from kvstore.api.operations import Acquire, Command, Grant, Range, Revoke, Withdraw
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.service.leases import LeaseService
@@ -38,14 +38,24 @@ class LockService:
         lease_commands.check_limits(acquire, core.state)
         waiting = replace(context, deadline_ms=now_ms() + acquire.wait_ms + _OVERTIME_MS)
         outcome = await core.write(context, Command(acquire, idempotency_key))
-        if not (isinstance(claimed := outcome.result, Claimed) and claimed.give_up_ms):
+        if not isinstance(claimed := outcome.result, Claimed):
             return outcome
-        queued_ms = now_ms()
+        # With no key to repeat the request by, only its reply can name the lease that it made.
+        needs_reply = not (acquire.lease or idempotency_key)
         try:
-            return Outcome(await self.wait(waiting, acquire, claimed), core.state.revision)
+            if claimed.give_up_ms:
+                outcome = await self._wait_and_measure(context, waiting, acquire, claimed)
+        except KVError:
+            if not acquire.lease and self._is_unused(acquire, claimed):
+                await self._submit(Revoke(claimed.lease))
+            raise
         finally:
-            context.queued_ms += (waited_ms := now_ms() - queued_ms)
-            self._waiters.times.add(waited_ms / 1000)
+            is_orphan = needs_reply and context.is_cancelled()
+            if is_orphan and core.state.locks.is_held(acquire.name, claimed.fence):
+                await self._submit(Revoke(claimed.lease))
+        if is_orphan:
+            raise Unavailable("the connection was closed, so the lock was released")
+        return outcome
 
     async def acquire_without_limit(
         self, context: RequestContext, acquire: Acquire, grant: Grant | None
@@ -66,7 +76,7 @@ class LockService:
         core, now_ms = self._core, self._core.runner.now_ms
         while not self._is_granted(acquire, queued.fence):
             if context.is_cancelled() or not core.node.authenticator.allows(context.caller):
-                await self._withdraw(acquire.name, queued)
+                await self._submit(Withdraw(acquire.name, queued.fence, queued.give_up_ms))
                 core.check_token(context)
             if context.is_cancelled() or core.closing or now_ms() > context.deadline_ms:
                 raise OutcomeUnknown(
@@ -91,6 +101,28 @@ class LockService:
         await core.read_barrier(context)
         return await core.scan(context, listing.locks(lambda: core.state, names, limit))
 
+    async def _wait_and_measure(
+        self, context: RequestContext, waiting: RequestContext, acquire: Acquire, queued: Claimed
+    ) -> Outcome:
+        core = self._core
+        queued_ms = core.runner.now_ms()
+        try:
+            return Outcome(await self.wait(waiting, acquire, queued), core.state.revision)
+        finally:
+            context.queued_ms += (waited_ms := core.runner.now_ms() - queued_ms)
+            self._waiters.times.add(waited_ms / 1000)
+
+    def _is_unused(self, acquire: Acquire, queued: Claimed) -> bool:
+        """Whether a claim has left the queue without a grant, so that its lease never started."""
+        state = self._core.state
+        try:
+            lease = state.leases.get(queued.lease)
+        except LeaseNotFound:
+            return False
+        # Until the grant, the lease's time is counted from the end of the wait.
+        is_unstarted = lease.deadline_ms == queued.give_up_ms + lease.ttl_ms + 1
+        return is_unstarted and not state.locks.claim(acquire.name, queued.fence)
+
     def _is_granted(self, acquire: Acquire, fence: int) -> bool:
         """False while the claim waits. Raises if it is gone, as when its wait or lease ends."""
         state = self._core.state
@@ -100,9 +132,9 @@ class LockService:
             state.leases.get(acquire.lease)
         raise busy(acquire.name)
 
-    async def _withdraw(self, name: bytes, queued: Claimed) -> None:
+    async def _submit(self, action: Withdraw | Revoke) -> None:
         """The node sends this for itself, since the caller's token may have ended."""
         core = self._core
-        payload = encode_command(Command(Withdraw(name, queued.fence, queued.give_up_ms)))
+        payload = encode_command(Command(action))
         deadline_ms = core.runner.now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
         await core.start(core.node.member.forwarder.submit, payload, deadline_ms)

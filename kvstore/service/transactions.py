@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from kvstore.api import limits
-from kvstore.api.errors import KVError, OutcomeUnknown
+from kvstore.api.errors import KVError, OutcomeUnknown, Unavailable
 from kvstore.api.operations import Command, may_write
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core, error_for
 from kvstore.service.keys import KeyService
-from kvstore.state.results import Outcome
+from kvstore.state.results import Outcome, StepDone
 from kvstore.transactions import calls
 from kvstore.transactions.calls import (
     Abort,
@@ -37,7 +37,12 @@ class TransactionService:
         for span in begin.exclusive:
             caller.check_update(span)
         if not step.commit:
-            return await self._relay(context, replace(begin, step=step, token=caller.id))
+            outcome = await self._relay(context, replace(begin, step=step, token=caller.id))
+            if context.is_cancelled() and isinstance(begun := outcome.result, StepDone):
+                # Its client has gone, so nobody will learn its id and end it.
+                await self._abort_quietly(context, TransactionId.parse(begun.transaction))
+                raise Unavailable("the connection was closed, so the transaction was aborted")
+            return outcome
         # Nobody can see it in between, so it needs no locks and no primary.
         work = replace(step.work, as_commit=True)
         if may_write(work):
@@ -62,9 +67,7 @@ class TransactionService:
     ) -> None:
         """Abort the transaction, or its commit could go through without that step."""
         if not error.retryable:
-            abort = calls.encode(Abort(transaction, context.caller.id))
-            deadline_ms = self._core.runner.now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
-            await self._core.start(self._primary_calls.call, abort, deadline_ms)
+            await self._abort_quietly(context, transaction)
 
     async def abort(self, context: RequestContext, transaction: TransactionId) -> Outcome:
         caller = context.caller
@@ -74,6 +77,11 @@ class TransactionService:
         context.caller.check_admin()
         await self._core.confirm_token(context)
         return await self._relay(context, Inspect())
+
+    async def _abort_quietly(self, context: RequestContext, transaction: TransactionId) -> None:
+        abort = calls.encode(Abort(transaction, context.caller.id))
+        deadline_ms = self._core.runner.now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
+        await self._core.start(self._primary_calls.call, abort, deadline_ms)
 
     def _checked(self, context: RequestContext, step: TransactionStep) -> TransactionStep:
         leases = context.caller.check(step.work)

@@ -97,7 +97,8 @@ class Hub:
             self._connected_ms = now_ms
         elif now_ms - self._connected_ms >= CUT_OFF_MS:
             error = Unavailable("this node is cut off from the majority; resume on another")
-            self.end(list(self.watchers), error)
+            # Initial entries are as of one past revision, so they need no majority.
+            self.end([watcher for watcher in self.watchers if not watcher.owed_initial], error)
         if not self._round:
             self._skip_unwatched()
         work = 0
