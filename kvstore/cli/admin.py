@@ -7,9 +7,10 @@ import msgspec
 
 from kvstore.api import limits
 from kvstore.client.blocking import Client
-from kvstore.client.core.effects import Kind, NoAnswer, Response, Send, TransportFailure
+from kvstore.client.core import proxy_replies
+from kvstore.client.core.effects import Kind, Send
 from kvstore.client.core.encoding import Json
-from kvstore.client.results import decode_object, to_error
+from kvstore.client.results import decode_object
 
 _GRACE_S = 1  # For a node's own "time is up" to arrive.
 
@@ -34,19 +35,13 @@ class Admin(Client):
         """
         wait_s = min(self._sender.timeout_s, limits.READ_TIMEOUT_S_MAX)
         target, timeout_s = f"/v1/backup?timeout={wait_s:g}", wait_s + _GRACE_S
-        response = self._connections.send(Send(url, "GET", target, timeout_s, streams=True))
+        response = self._connections.send(
+            Send(url, "GET", target, timeout_s, streams=True), self._run
+        )
         if not (stream := response.stream):
-            raise _refusal(url, response)
+            raise proxy_replies.error_in(url, response)
         with closing(stream):
             yield lambda: stream.read(timeout_s)
 
     def _change(self, method: str, path: str, body: bytes | None) -> Json:
         return self._run(self._sender.request(Kind.WRITE, method, path, body, decode_object))
-
-
-def _refusal(url: str, response: Response) -> Exception:
-    try:
-        return to_error(decode_object(response.body)["error"])
-    except (ValueError, LookupError, TypeError, AttributeError):
-        reason = f"it answered {response.status}, but not as a node would"
-        return NoAnswer(url, TransportFailure.REFUSED, reason)

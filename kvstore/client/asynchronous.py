@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import wraps
 from inspect import isawaitable
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+from weakref import WeakSet
 
 from kvstore.client.core import transactions
 from kvstore.client.core.attempt import Attempt
@@ -16,6 +17,7 @@ from kvstore.client.core.effects import (
     Effect,
     Plan,
     ReadStream,
+    RunOrUndo,
     RunUserFunction,
     Send,
     SendInBatch,
@@ -81,9 +83,10 @@ class AsyncWatch(BaseWatch):
     def __init__(self, client: "AsyncClient", stream: WatchStream) -> None:
         super().__init__(stream)
         self._client = client
+        self._has_run = False
 
     async def __aenter__(self) -> Self:
-        await self._client._run(self._watch_stream.start())
+        await self._run(self._watch_stream.start())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -93,18 +96,24 @@ class AsyncWatch(BaseWatch):
         return self
 
     async def __anext__(self) -> Change:
-        if change := await self._client._run(self._watch_stream.next_change()):
+        if change := await self._run(self._watch_stream.next_change()):
             return change
         raise StopAsyncIteration
 
     async def updates(self) -> AsyncIterator[Update]:
         """The same changes, with those of a revision together."""
-        while update := await self._client._run(self._watch_stream.next_update()):
+        while update := await self._run(self._watch_stream.next_update()):
             yield update
 
     async def close(self) -> None:
         """End the iteration. Another task may call this."""
         self._watch_stream.close()
+
+    def _run(self, plan: Plan[T]) -> Awaitable[T]:
+        if not self._has_run:  # Only now is it known which event loop it belongs to.
+            self._has_run = True
+            self._client._loop_state().watch_streams.add(self._watch_stream)
+        return self._client._run(plan)
 
 
 class Buffered:
@@ -175,6 +184,8 @@ class _LoopState(NamedTuple):
     connections: Connections
     batcher: Batcher
     jobs: set[asyncio.Task[Any]]
+    clean_ups: set[asyncio.Task[Any]]
+    watch_streams: WeakSet[WatchStream]
 
 
 class AsyncClient(BaseClient):
@@ -204,16 +215,21 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def close(self) -> None:
-        """Stop mirrors and renewals, let batched calls finish, and close this loop's connections.
-
-        A later call opens more.
-        """
-        if state := self._loop_states.get(key := (os.getpid(), asyncio.get_running_loop())):
-            for job in state.jobs:
-                job.cancel()
-            await asyncio.gather(*state.jobs, return_exceptions=True)
-            await state.batcher.drain()
-            self._loop_states.pop(key, None)
+        """As `Client.close`, for what belongs to this event loop. Batched calls finish first."""
+        if not (state := self._loop_states.get(key := (os.getpid(), asyncio.get_running_loop()))):
+            return
+        try:
+            for stream in list(state.watch_streams):
+                stream.close()
+            while state.jobs or state.clean_ups or state.batcher.is_busy:
+                for job in state.jobs:
+                    job.cancel()
+                if tasks := state.jobs | state.clean_ups:
+                    await asyncio.wait(tasks)
+                await state.batcher.drain()
+        finally:
+            if self._loop_states.get(key) is state:
+                del self._loop_states[key]
             await state.connections.close()
 
     get = _awaiting(Operations.get)
@@ -293,20 +309,28 @@ class AsyncClient(BaseClient):
         transaction = AsyncTransaction(self, attempt)
         try:
             yield transaction
+            await transaction._run(attempt.commit())
         except BaseException:
             await self._run(attempt.abort())
             raise
-        await transaction._run(attempt.commit())
 
     @asynccontextmanager
     async def _holding(self, keeper: LeaseKeeper) -> AsyncIterator[None]:
-        await self._run(keeper.enter())
+        state = self._loop_state()
         try:
+            await self._run(keeper.enter())
             yield
+            await self._run(keeper.leave(None))
         except BaseException as error:
             await self._run(keeper.leave(error))
             raise
-        await self._run(keeper.leave(None))
+        finally:
+            await self._close_if_reopened(state)
+
+    async def _close_if_reopened(self, before: _LoopState) -> None:
+        """A block that outlasts `close` needs a connection to end, which nobody else will close."""
+        if before.connections.is_closed and not self._loop_state().jobs:
+            await self.close()
 
     async def _run(self, plan: Plan[T]) -> T:
         try:
@@ -326,20 +350,35 @@ class AsyncClient(BaseClient):
         if isinstance(effect, SendInBatch):
             return self._loop_state().batcher.submit(effect)
         if isinstance(effect, Send):
-            return self._loop_state().connections.send(effect)
+            return self._loop_state().connections.send(effect, self._run)
         if isinstance(effect, RunUserFunction):
             return self._call(effect)
         if isinstance(effect, ReadStream):
             return cast(Awaitable[bytes], effect.stream.read(effect.timeout_s))
         if isinstance(effect, Spawn):
-            return self._spawn(effect.plan)
+            return self._spawn(effect)
+        if isinstance(effect, RunOrUndo):
+            return self._run_or_undo(effect)
         if isinstance(effect, WaitForJob):
             return asyncio.wait([cast(asyncio.Task[Any], effect.job)], timeout=effect.seconds)
         return asyncio.sleep(effect.seconds)
 
-    async def _spawn(self, plan: Plan[T]) -> asyncio.Task[T]:
-        jobs = self._loop_state().jobs
+    async def _spawn(self, spawn: Spawn) -> asyncio.Task[Any]:
+        state = self._loop_state()
+        return self._start(spawn.plan, state.clean_ups if spawn.is_clean_up else state.jobs)
 
+    async def _run_or_undo(self, effect: RunOrUndo) -> object:
+        # Not `asyncio.shield`, which logs an error that comes after the cancellation.
+        job, ended = asyncio.create_task(self._run(effect.plan)), asyncio.Future[None]()
+        job.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+        try:
+            await ended
+        except asyncio.CancelledError:
+            self._start(effect.undo(job), self._loop_state().clean_ups)
+            raise
+        return job.result()
+
+    def _start(self, plan: Plan[T], jobs: set[asyncio.Task[Any]]) -> asyncio.Task[T]:
         def forget(job: asyncio.Task[T]) -> None:
             jobs.discard(job)
             if not job.cancelled():
@@ -358,7 +397,8 @@ class AsyncClient(BaseClient):
             return state
         # Keep a parent process's state: closing it would remove its sockets from the selector.
         self._loop_states = {k: it for k, it in self._loop_states.items() if not k[1].is_closed()}
-        state = _LoopState(Connections(self._credentials), Batcher(self._sender, self._run), set())
+        batcher = Batcher(self._sender, self._run)
+        state = _LoopState(Connections(self._credentials), batcher, set(), set(), WeakSet())
         return self._loop_states.setdefault(key, state)
 
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial, wraps
 from inspect import iscoroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+from weakref import WeakSet
 
 from kvstore.client.core import transactions
 from kvstore.client.core.attempt import Attempt
@@ -15,6 +16,7 @@ from kvstore.client.core.effects import (
     Effect,
     Plan,
     ReadStream,
+    RunOrUndo,
     RunUserFunction,
     Send,
     Sleep,
@@ -72,6 +74,7 @@ def _watching(
     @wraps(start)
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Watch:
         watch = Watch(self, stream := start(self._plans, *args, **kwargs))
+        self._watch_streams.add(stream)
         self._run(stream.start())
         return watch
 
@@ -182,6 +185,7 @@ class Client(BaseClient):
         super().__init__(urls, discover, timeout, batches=False)
         self._connections = Connections(Credentials(token, ca))
         self._jobs: set[ThreadJob] = set()
+        self._watch_streams = WeakSet[WatchStream]()
 
     def __enter__(self) -> Self:
         return self
@@ -190,9 +194,15 @@ class Client(BaseClient):
         self.close()
 
     def close(self) -> None:
-        """Stop mirrors and renewals, and close the connections. A later call opens new ones."""
+        """End watches, mirrors, renewals and waits for locks, and close the connections.
+
+        A later call opens new ones.
+        """
+        while self._watch_streams:
+            with suppress(KeyError):  # Another thread has taken the last.
+                self._watch_streams.pop().close()
         for job in self._jobs.copy():
-            job.cancel()
+            job.stop()
         self._connections.close()
 
     get = _blocking(Operations.get)
@@ -289,20 +299,20 @@ class Client(BaseClient):
         attempt = Attempt(self._sender, begin)
         try:
             yield Transaction(self, attempt)
+            self._run(attempt.commit())
         except BaseException:
             self._run(attempt.abort())
             raise
-        self._run(attempt.commit())
 
     @contextmanager
     def _holding(self, keeper: LeaseKeeper) -> Iterator[None]:
-        self._run(keeper.enter())
         try:
+            self._run(keeper.enter())
             yield
+            self._run(keeper.leave(None))
         except BaseException as error:
             self._run(keeper.leave(error))
             raise
-        self._run(keeper.leave(None))
 
     def _run(self, plan: Plan[T], job: ThreadJob | None = None) -> T:
         """`job` is the one whose thread this is, if any."""
@@ -321,7 +331,7 @@ class Client(BaseClient):
 
     def _perform(self, effect: Effect, job: ThreadJob | None) -> object:
         if isinstance(effect, Send):
-            return self._connections.send(effect, job)
+            return self._connections.send(effect, self._run, job)
         if isinstance(effect, Sleep):
             sleep = job.sleep if job else time.sleep  # Looked up now, because gevent replaces it.
             return sleep(effect.seconds)
@@ -329,7 +339,9 @@ class Client(BaseClient):
             with job.interruptible(effect.stream.close) if job else nullcontext():
                 return effect.stream.read(effect.timeout_s)
         if isinstance(effect, Spawn):
-            return ThreadJob(partial(self._run, effect.plan), self._jobs)
+            return ThreadJob(partial(self._run, effect.plan), self._jobs, effect.is_clean_up)
+        if isinstance(effect, RunOrUndo):
+            return self._run(effect.plan, job)
         if isinstance(effect, WaitForJob):
             cast(ThreadJob, effect.job).wait(effect.seconds)
             return None

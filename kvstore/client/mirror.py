@@ -20,9 +20,9 @@ _RELOAD_PAUSE_S = 0.25
 class Mirror(Mapping[Key, Any]):
     """A read-only dict of whole keys and their values. Each call on it sees one revision."""
 
-    def __init__(self, new_watch: Callable[[], WatchStream]) -> None:
+    def __init__(self, first_watch: WatchStream, new_watch: Callable[[], WatchStream]) -> None:
         self._new_watch = new_watch
-        self._watch_stream = new_watch()
+        self._watch_stream = first_watch
         self._job: Job | None = None
         self._loaded = False
         self._state: tuple[int, dict[Key, Any]] = (0, {})

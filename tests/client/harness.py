@@ -3,11 +3,13 @@
 import asyncio
 import http.client
 import json
+import select
 import socket
+import socketserver
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import wraps
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from inspect import isawaitable
@@ -28,9 +30,7 @@ def eventually(holds):
 
 def claims(url, lock):
     """The labels of a lock's holders, and its waiters' fences by their labels."""
-    with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
-        connection.request("GET", f"/v1/locks/{lock}")
-        found = json.load(connection.getresponse())
+    found = shown(url, f"/v1/locks/{lock}")
     waiters = {claim["holder"]: claim["fence"] for claim in found["waiters"]}
     return [claim["holder"] for claim in found["holders"]], waiters
 
@@ -175,6 +175,60 @@ class _Relay(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Balancer(socketserver.ThreadingTCPServer):
+    """Passes bytes on to a node, each reply after `delay_s`. It can forget its connections."""
+
+    daemon_threads, request_queue_size = True, 64
+
+    def __init__(self, url, delay_s=0):
+        super().__init__(("127.0.0.1", 0), _Pipe)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.target, self.delay_s = urlsplit(url), delay_s
+        self.known, self.requests = set(), []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def forget(self):
+        """From now on, what comes on the open connections is dropped without a word."""
+        self.known.clear()
+
+    def count(self, text):
+        return sum(text in request for request in self.requests)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Pipe(socketserver.BaseRequestHandler):
+    def handle(self):
+        balancer, client = self.server, self.request
+        balancer.known.add(client)
+        address = balancer.target.hostname, balancer.target.port
+        with suppress(OSError), socket.create_connection(address) as node:
+            while data := (source := select.select([client, node], [], [])[0][0]).recv(65536):
+                if client not in balancer.known:
+                    continue
+                if source is client:
+                    balancer.requests.append(data)
+                    node.sendall(data)
+                else:
+                    time.sleep(balancer.delay_s)
+                    client.sendall(data)
+
+
+@contextmanager
+def hung_url(host="127.0.0.1", port=0):
+    """A port that takes connections, and never answers."""
+    with socket.create_server((host, port)) as listener:
+        yield f"http://{host}:{listener.getsockname()[1]}"
+
+
+def shown(url, path):
+    with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request("GET", path)
+        return json.load(connection.getresponse())
 
 
 @contextmanager

@@ -1,6 +1,9 @@
-"""Where a client sends its token. No node is needed: the test answers the plan itself."""
+"""Where a client sends its token, and whom it trusts. No node is needed."""
 
 import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from time import monotonic
 
 import pytest
@@ -9,6 +12,7 @@ import kvstore
 from kvstore.api.rest import replies
 from kvstore.client.core.effects import NoAnswer, Response, TransportFailure
 from kvstore.client.core.members import Members, NoNode
+from kvstore.setup.authority import Authority
 
 
 def asked(members, answer):
@@ -56,3 +60,29 @@ def test_bad_credentials_are_named_at_once(kind, tmp_path):
         kind("https://a.test", ca=tmp_path / "ca.pem")
     with pytest.raises(ValueError, match="holds no PEM certificate"):
         kind("https://a.test", ca=__file__)
+
+
+class EmptyStatus(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\n{}")
+
+
+def test_a_running_client_follows_a_change_of_the_ca(connect, issuer):
+    tls, new = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Authority.create()
+    tls.load_cert_chain(*issuer.files(1))
+    with ThreadingHTTPServer(("127.0.0.1", 0), EmptyStatus) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"https://localhost:{server.server_port}"
+        db = connect(url, discover=False, ca=issuer.ca, timeout=0.6)
+        assert db.status() == {}
+        issuer.ca.write_bytes(b"")  # As in the middle of a copy.
+        assert db.status() == {}
+        issuer.ca.write_bytes(issuer.authority.certificate + new.certificate)
+        tls.load_cert_chain(*issuer.files(1, by=new))
+        assert db.status() == {}
+        issuer.ca.write_bytes(new.certificate)
+        tls.load_cert_chain(*issuer.files(1))
+        with pytest.raises(kvstore.Unavailable, match="certificate is refused"):
+            db.status()
+        server.shutdown()

@@ -8,7 +8,7 @@ import pytest
 
 from kvstore import AsyncClient, Client, ConditionFailed, LockLost
 from kvstore.testing import LocalCluster
-from tests.client.harness import PATIENCE_S, claims, eventually
+from tests.client.harness import PATIENCE_S, Balancer, claims, eventually, shown
 
 KINDS = {"blocking": Client, "async": AsyncClient}
 
@@ -109,3 +109,26 @@ def test_a_holder_that_is_cut_off_knows_before_another_gets_the_lock(trio, conne
         holding.wait()
         trio.partition(cut_off)
         assert list(outcomes) == 2 * [(True, True, True)]
+
+
+def test_causal_reads_stay_on_the_given_replica_and_a_mirror_loads_with_no_majority(
+    trio, connect_as
+):
+    primary = trio.primary()
+    replica, other = (node for node in trio.ids if node != primary)
+    with Balancer(trio.url(replica)) as near:
+        for kind in KINDS.values():
+            db = connect_as(kind, near.url)
+            db.put("flags/a", kind.__name__)
+            assert db.get("flags/a", consistency="causal") == kind.__name__
+        assert near.count(b"/v1/batch?consistency=causal") >= 2
+    assert not db.mirror("flags/", consistency="causal").stale
+
+    trio.kill(primary, other)
+    eventually(lambda: shown(trio.url(replica), "/v1/status")["primary"] is None)
+    clients = [connect_as(kind, trio.urls) for kind in KINDS.values()]
+    mirrors = [client.mirror("flags/", consistency="causal") for client in clients]
+    assert [(dict(it), it.stale) for it in mirrors] == 2 * [({"flags/a": "AsyncClient"}, True)]
+    trio.start(other)
+    trio.client(timeout=PATIENCE_S).put("flags/a", "new")
+    eventually(lambda: all(it["flags/a"] == "new" and not it.stale for it in mirrors))

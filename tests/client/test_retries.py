@@ -1,7 +1,6 @@
 """Lost replies, dead nodes and elections."""
 
 import json
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -101,12 +100,6 @@ def test_a_reply_is_read_however_a_proxy_frames_it_and_resent_if_cut(connect):
             proxy.script = [lambda _: ok + sized + body[:-1]]
             proxy.then = lambda _, n=number, rest=rest: ok + b"kv-token: a.%d\r\n" % n + rest
             assert (db.put("k", 1), db.token) == (7, f"a.{number}")
-
-
-def test_a_frozen_node_is_left_for_another(connect, url):
-    with socket.create_server(("127.0.0.1", 0)) as frozen:
-        db = connect([f"http://127.0.0.1:{frozen.getsockname()[1]}", url])
-        assert db.add("n") == 1
 
 
 def test_a_full_disk_is_not_waited_out(proxied, proxy):

@@ -7,6 +7,7 @@ After an error the attempt is over, even if the user's code catches it.
 
 import builtins
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -15,8 +16,8 @@ from msgspec import Raw
 from kvstore.api.errors import Conflict, InvalidRequest, KVError
 from kvstore.api.operations import Range
 from kvstore.client import results
-from kvstore.client.core import encoding
-from kvstore.client.core.effects import Kind, Plan
+from kvstore.client.core import clean_up, encoding
+from kvstore.client.core.effects import Job, Kind, Plan, RunOrUndo, WaitForJob
 from kvstore.client.core.encoding import Fence, Json, Key, LeaseRef, encode, to_bytes
 from kvstore.client.core.footprint import Footprint
 from kvstore.client.core.paging import Pages
@@ -284,6 +285,9 @@ class Attempt:
         try:
             body, decode = encode(fields), results.decode_result
             sending = self._sender.request(kind, "POST", path, body, decode, deadline=deadline)
+            if path == _PATH and "commit" not in fields:
+                begun: Result = yield RunOrUndo(sending, self._abort_once_begun)
+                return begun
             return (yield from sending)
         except KVError as error:
             self.failure = error
@@ -293,6 +297,16 @@ class Attempt:
         except BaseException:
             self.failure = InvalidRequest("a step of this transaction was interrupted")
             raise
+
+    def _abort_once_begun(self, beginning: Job) -> Plan[None]:
+        """Only the first reply has the id. If that is slow, hanging up makes the node abort."""
+        yield WaitForJob(beginning, clean_up.WAIT_S)
+        if not beginning.done():
+            beginning.cancel()
+            return
+        with suppress(KVError):
+            self._id = beginning.result()["id"]
+            yield from self.abort()
 
     def _check_write(self, fence: Fence | None) -> None:
         self._check_open()

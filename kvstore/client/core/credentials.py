@@ -2,7 +2,8 @@
 
 import os
 import re
-from functools import cached_property
+from contextlib import suppress
+from stat import S_ISREG
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -23,20 +24,42 @@ class Credentials:
     def __init__(self, token: str | None, ca: File | None) -> None:
         token = checked_token(os.environ.get("KVSTORE_TOKEN", "") if token is None else token)
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._ca = os.environ.get("KVSTORE_CA", "") if ca is None else ca
-        if self._ca:
-            _ = self.tls  # A bad file is reported now, and not as a node that does not answer.
+        ca = os.environ.get("KVSTORE_CA", "") if ca is None else ca
+        self._ca = os.path.abspath(ca) if ca else None
+        self._file = self._ca  # The one that is watched for changes.
+        self._tls: SSLContext | None = None
+        self._loaded_version: object = None
+        if ca:
+            self.tls()  # A bad file is reported now, and not as a node that does not answer.
 
-    @cached_property
     def tls(self) -> "SSLContext":
-        """Trusts only the given CA, or without one the system's."""
+        """Trusts only the given CA, or without one the system's, as its file now is.
+
+        While that file is missing or half written, it trusts what it last did.
+        """
+        if self._tls is None:
+            import ssl
+
+            self._file = self._ca or ssl.get_default_verify_paths().cafile
+            self._loaded_version, self._tls = self._version(), self._load()
+        elif (version := self._version()) not in (None, self._loaded_version):
+            with suppress(ValueError):
+                self._tls, self._loaded_version = self._load(), version
+        return self._tls
+
+    def _version(self) -> object:
+        """None for what cannot be read again, such as a pipe."""
+        with suppress(OSError):
+            if self._file and S_ISREG((stat := os.stat(self._file)).st_mode):
+                return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        return None
+
+    def _load(self) -> "SSLContext":
         import ssl
 
-        if not self._ca:
-            return ssl.create_default_context()
         try:
             return ssl.create_default_context(cafile=self._ca)
         except OSError as error:
             bad = isinstance(error, ssl.SSLError)
             reason = "it holds no PEM certificate" if bad else error.strerror
-            raise ValueError(f"cannot use {os.fspath(self._ca)!r} as a CA: {reason}") from None
+            raise ValueError(f"cannot use {self._ca!r} as a CA: {reason}") from None

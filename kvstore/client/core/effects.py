@@ -22,6 +22,7 @@ class Kind(Enum):
     COMMIT = 4  # Of an open transaction, whose id stands in for an idempotency key.
     STREAM = 5  # A read whose reply has no end.
     SESSION_WRITE = 6  # It has an id of its own kind, which needs no majority.
+    CAUSAL_STREAM = 7
 
 
 class Send(Struct, gc=False):
@@ -38,10 +39,35 @@ class Send(Struct, gc=False):
     # made. A node closes a new connection that stays silent, so a process that is suspended just
     # after the check cannot deliver the request much later.
     is_in_time: Callable[[], bool] | None = None
+    watchdog: "Watchdog | None" = None
 
     def check_time(self) -> None:
         if self.is_in_time and not self.is_in_time():
             raise NoAnswer(self.url, TransportFailure.UNREACHED, "it is too late to send it again")
+
+
+class Link(Enum):
+    """What is known of the connection on which a request waits."""
+
+    CONNECTING = 1
+    NEW = 2
+    REPLACEABLE = (
+        3  # A new one might fare better: it is an old one, or its host has more addresses.
+    )
+    WAS_IDLE = 4  # It lay idle before this request, and nothing has come on it since.
+
+    def timed_out(self, url: str) -> "NoAnswer":
+        is_unsent = self is Link.CONNECTING
+        failure = TransportFailure.UNREACHED if is_unsent else TransportFailure.TIMED_OUT
+        return NoAnswer(url, failure, "timed out")
+
+
+class Watchdog(Protocol):
+    patience_s: float
+    deadline: float  # Of the whole call.
+
+    def check(self, send: Send, link: Link) -> "Plan[None]":
+        """To be run after each `patience_s` of silence. It raises `NoAnswer` to end the wait."""
 
 
 class Stream(Protocol):
@@ -60,6 +86,9 @@ class Response(Struct, gc=False):
     context: str | None = None
     stream: Stream | None = None
     time: str | None = None  # `KV-Time`.
+    # These two are given only with an error.
+    retry_after: str | None = None
+    is_echoed: bool = False  # It has `KV-Echo`, so it is surely a node's.
 
 
 class ReadStream(Struct, gc=False):
@@ -74,6 +103,7 @@ class TransportFailure(Enum):
     UNREACHED = 2  # Time ran out before anything was sent.
     DROPPED = 3  # The connection broke, perhaps after the request had arrived.
     TIMED_OUT = 4  # No reply came in time. The request may have arrived.
+    STALLED = 5  # Likewise, but the fault seems to be the connection's, and not the node's.
 
 
 class NoAnswer(Exception):
@@ -88,7 +118,7 @@ class NoAnswer(Exception):
 
     @property
     def sent(self) -> bool:
-        return self.failure in (TransportFailure.DROPPED, TransportFailure.TIMED_OUT)
+        return self.failure not in (TransportFailure.REFUSED, TransportFailure.UNREACHED)
 
 
 class Sleep(Struct, gc=False):
@@ -113,6 +143,7 @@ class Spawn(Struct):
     """Run a plan in the background, until it ends or the client is closed. Gives a `Job`."""
 
     plan: "Plan[Any]"
+    is_clean_up: bool = False  # Then closing the client waits for it, and does not cancel it.
 
 
 class Job(Protocol):
@@ -132,5 +163,15 @@ class WaitForJob(Struct):
     seconds: float
 
 
-Effect = Send | ReadStream | Sleep | SendInBatch | RunUserFunction | Spawn | WaitForJob
+class RunOrUndo(Struct, gc=False):
+    """Run a plan, and give its result.
+
+    If the caller is a task and is cancelled, the plan goes on as a job, which `undo` is given.
+    """
+
+    plan: "Plan[Any]"
+    undo: "Callable[[Job], Plan[None]]"
+
+
+Effect = Send | ReadStream | Sleep | SendInBatch | RunUserFunction | Spawn | WaitForJob | RunOrUndo
 Plan: TypeAlias = Generator[Effect, Any, T]

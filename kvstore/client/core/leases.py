@@ -13,9 +13,10 @@ from math import inf
 from time import monotonic
 
 from kvstore.api.errors import InvalidRequest, KVError, LeaseNotFound, Unavailable
+from kvstore.client.core import clean_up
 from kvstore.client.core.effects import Job, Kind, Plan, Sleep, Spawn, WaitForJob
 from kvstore.client.core.encoding import Json, encode
-from kvstore.client.core.sender import Sender
+from kvstore.client.core.sender import Sender, new_idempotency_key
 from kvstore.client.errors import LockLost
 from kvstore.client.results import decode_object
 
@@ -26,7 +27,7 @@ _RENEW_EVERY = 0.25
 _RETRY_PAUSE_S = 0.02
 _CLOCK_CHECK_S = 1  # The longest wait, because a sleep does not count the time of a suspend.
 _REVOKE_S_MIN = 1  # The time allowed for revoking a lease that has probably expired already.
-_FIRST_RENEWALS_MAX = 3
+_GRANTS_MAX = _FIRST_RENEWALS_MAX = 3
 
 _now: Callable[[], float] = monotonic
 if hasattr(time, "CLOCK_BOOTTIME"):  # Unlike Linux's monotonic clock, it runs during a suspend.
@@ -34,7 +35,10 @@ if hasattr(time, "CLOCK_BOOTTIME"):  # Unlike Linux's monotonic clock, it runs d
 
 
 class LeaseKeeper:
-    """Takes a lease at `enter`, renews it in the background, and revokes it at `leave`."""
+    """Takes a lease at `enter`, renews it in the background, and revokes it at `leave`.
+
+    Call `leave` after `enter` has raised too, and again after `leave` itself was interrupted.
+    """
 
     def __init__(self, sender: Sender, ttl_s: float) -> None:
         if not 0 < ttl_s < inf:
@@ -44,7 +48,9 @@ class LeaseKeeper:
         self._sender = sender
         self._renewed_at = -inf
         self._renewer: Job | None = None
+        self._grant_key: str | None = None  # Of a grant that may have been made.
         self._entered = self._left = self._lost = False
+        self._has_begun_revoking = self._is_given_back = False
 
     def is_lost(self) -> bool:
         if self._entered and not self._left and self._safe_s() <= 0:
@@ -64,27 +70,46 @@ class LeaseKeeper:
         return self._lost
 
     def enter(self) -> Plan[None]:
-        sent_at = _now()
-        self.id = (yield from self._post("/v1/leases", {"ttl": self.ttl_s}))["id"]
-        self._renewed_at = sent_at
-        try:
-            self._renewer = yield Spawn(self._keep_renewing())
-            yield from self._acquire()
-            yield from self._renew_if_nearly_lost()
-        except GeneratorExit:
-            raise
-        except BaseException:
-            yield from self._revoke()
-            raise
+        for _ in range(_GRANTS_MAX):
+            self.id, self._renewed_at = "", _now()
+            self._grant_key = new_idempotency_key()
+            yield from self._grant()
+            if (
+                self._safe_s() > 0
+            ):  # Or else this may be a repeat's reply, of a lease that has ended.
+                break
+        self._renewer = yield Spawn(self._keep_renewing())
+        yield from self._acquire()
+        yield from self._renew_if_nearly_lost()
         self._entered = True
 
     def leave(self, error: BaseException | None) -> Plan[None]:
         """`error` is what the block raised. A loss replaces it, unless it is a cancellation."""
+        if self._is_given_back:
+            return
         self.is_lost()  # Records a loss, which it no longer does once `_left` is set.
         self._left = True
-        yield from self._revoke()
-        if self._lost and isinstance(error, Exception | None):
+        try:
+            yield from clean_up.despite_interrupts(self._revoke)
+        except BaseException as interrupt:
+            # Unless the plan was dropped, the revocation goes on in the background.
+            self._is_given_back = not isinstance(interrupt, GeneratorExit)
+            raise
+        self._is_given_back = True
+        if self._entered and self._lost and isinstance(error, Exception | None):
             raise LockLost(f"{self._describe()} was lost before its block ended") from error
+
+    def _grant(self, deadline: float | None = None) -> Plan[None]:
+        """Repeating this finds the same lease, so one whose reply was missed can be revoked."""
+        assert self._grant_key
+        body, headers = encode({"ttl": self.ttl_s}), {"Idempotency-Key": self._grant_key}
+        try:
+            self.id = yield from self._sender.request(
+                Kind.READ, "POST", "/v1/leases", body, _id_in, headers=headers, deadline=deadline
+            )
+        except KVError:
+            self._grant_key = None
+            raise
 
     def _acquire(self) -> Plan[None]:
         """Take whatever is to be held under the lease."""
@@ -99,7 +124,7 @@ class LeaseKeeper:
 
     def _keep_renewing(self) -> Plan[None]:
         every_s = _RENEW_EVERY * self.ttl_s
-        while not self.is_lost():
+        while not (self.is_lost() or self._left):
             if (due_s := self._renewed_at + every_s - _now()) > 0:
                 yield Sleep(min(due_s, _CLOCK_CHECK_S))
                 continue
@@ -129,15 +154,27 @@ class LeaseKeeper:
         """If this fails, the lease still ends by itself."""
         if self._renewer:
             self._renewer.cancel()
-        deadline = monotonic() + min(max(self._safe_s(), _REVOKE_S_MIN), self._sender.timeout_s)
+        is_repeat, self._has_begun_revoking = self._has_begun_revoking, True
         with suppress(KVError):
-            try:
-                path = f"/v1/leases/{self.id}"
-                yield from self._sender.request(
-                    Kind.WRITE, "DELETE", path, None, decode_object, deadline=deadline
-                )
-            except LeaseNotFound:
-                self._lost |= self._safe_s() > 0  # It cannot have expired, so it was revoked.
+            if self._grant_key and not self.id:
+                yield from self._grant(monotonic() + clean_up.WAIT_S)
+            if self.id:
+                yield from self._delete(may_be_gone=is_repeat)
+
+    def _delete(self, may_be_gone: bool) -> Plan[None]:
+        deadline = monotonic() + min(max(self._safe_s(), _REVOKE_S_MIN), self._sender.timeout_s)
+        try:
+            yield from self._sender.request(
+                Kind.WRITE,
+                "DELETE",
+                f"/v1/leases/{self.id}",
+                None,
+                decode_object,
+                deadline=deadline,
+            )
+        except LeaseNotFound:
+            # If it cannot have expired, someone revoked it.
+            self._lost |= self._safe_s() > 0 and not may_be_gone
 
     def _post(
         self, path: str, fields: Json | None, deadline: float | None = None, long_poll_s: float = 0
@@ -147,3 +184,7 @@ class LeaseKeeper:
         return self._sender.request(
             Kind.READ, "POST", path, body, decode_object, deadline=deadline, long_poll_s=long_poll_s
         )
+
+
+def _id_in(body: bytes) -> str:
+    return str(decode_object(body)["id"])

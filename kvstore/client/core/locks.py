@@ -60,6 +60,10 @@ class LockKeeper(LeaseKeeper):
                     requests.popleft().cancel()
                 requests.append(latest := (yield Spawn(self._ask(_QUEUE_S))))
                 yield WaitForJob(latest, min(left_s, _ASK_EVERY_S))
+                if self._renewer and self._renewer.done() and not self._lost:
+                    raise Unavailable(
+                        f"the client was closed while it waited for {self._describe()}"
+                    )
                 if latest.done():
                     with suppress(LockBusy, Unavailable):
                         return int(requests.pop().result())

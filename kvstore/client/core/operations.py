@@ -235,9 +235,17 @@ class Operations(TokenPlans):
         subject = encoding.query(key=key, prefix=prefix, start=start, end=end, previous=previous)
         return WatchStream(self.sender, subject, after, initial)
 
-    def mirror(self, prefix: Key) -> Plan[Mirror]:
-        """Load a prefix into a read-only dict that follows it, until it or the client is closed."""
-        return Mirror(lambda: self.watch(prefix=prefix, initial=True))._start()
+    def mirror(self, prefix: Key, *, consistency: Consistency = "linearizable") -> Plan[Mirror]:
+        """Load a prefix into a read-only dict that follows it, until it or the client is closed.
+
+        A causal load needs no majority. Without one, the mirror is `stale` until there is one.
+        """
+        subject, is_causal = (
+            encoding.query(prefix=prefix),
+            _read_kind(consistency) is Kind.CAUSAL_READ,
+        )
+        first = WatchStream(self.sender, subject, None, initial=True, starts_causal=is_causal)
+        return Mirror(first, lambda: self.watch(prefix=prefix, initial=True))._start()
 
     def _run_batch(self, operations: Iterable[bytes], kind: Kind) -> Plan[builtins.list[Result]]:
         body = encoding.batch(operations)

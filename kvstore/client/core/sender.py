@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from kvstore.api import errors, limits
 from kvstore.api.errors import KVError, OutcomeUnknown, Unavailable
-from kvstore.client.core import old_paths, write_ids
+from kvstore.client.core import clean_up, old_paths, proxy_replies, write_ids
 from kvstore.client.core.effects import (
     Kind,
     NoAnswer,
@@ -29,9 +29,11 @@ from kvstore.client.core.effects import (
     TransportFailure,
 )
 from kvstore.client.core.encoding import Json
-from kvstore.client.core.members import Members, NoNode
+from kvstore.client.core.members import PROBE_S, Members, NoNode
+from kvstore.client.core.nearest import NearestMembers
 from kvstore.client.core.resend_window import ResendWindow
-from kvstore.client.results import decode_object, to_error
+from kvstore.client.core.watchdog import NodeWatchdog
+from kvstore.client.results import decode_object
 
 T = TypeVar("T")
 
@@ -40,7 +42,12 @@ TIMEOUT_S_MAX = 300
 _GRACE_S = 0.5  # For a node's own "time is up" to arrive.
 _WAIT_S_MIN = 0.05
 _PAUSE_S_MAX = 0.25  # An election takes about twice this.
-_PROBE_S = 1
+_THROTTLED_PAUSE_S = 0.1  # After a proxy's 429 that names no time.
+_PATIENCE_S_MIN, _PATIENCE_S_MAX = 0.1, 1.0  # For silence, before the watchdog looks into it.
+_PATIENCE_SHARE = 1 / 8  # Of the call's time.
+_BEHIND_S_MAX = 1  # A node that is behind a token for longer is cut off, and another may not be.
+_CAUSAL = (Kind.CAUSAL_READ, Kind.CAUSAL_STREAM)
+_STREAMS = (Kind.STREAM, Kind.CAUSAL_STREAM)
 _CHANGES_KEYS = (Kind.WRITE, Kind.COMMIT, Kind.SESSION_WRITE)
 _EVALUATED = (  # These errors are the write's own outcome, which every copy of it would get.
     errors.InvalidRequest,
@@ -66,7 +73,12 @@ class Sender:
     @cached_property
     def to_any_node(self) -> "Sender":
         """Made at its first use, so that it starts from the members that are known by then."""
-        return _AnyNodeSender(self.members.copy_for_any_node(), self.timeout_s)
+        return _AnyNodeSender(NearestMembers(self.members, prefers_fresh=False), self.timeout_s)
+
+    @cached_property
+    def nearest(self) -> Members:
+        """For causal reads. It too is made at its first use."""
+        return NearestMembers(self.members, prefers_fresh=True)
 
     @property
     def token(self) -> str | None:
@@ -103,28 +115,34 @@ class Sender:
         """
         if body and len(body) > limits.BODY_BYTES_MAX:  # A node may hang up, and leave a doubt.
             raise errors.TooLarge(f"the request is over {limits.BODY_BYTES_MAX:,} bytes; split it")
-        members, now = self.members, monotonic()
+        is_causal, now = kind in _CAUSAL, monotonic()
+        members = self.nearest if is_causal else self.members
         deadline = min(deadline, now + TIMEOUT_S_MAX) if deadline else now + self.timeout_s
         headers = self._headers(kind, headers or {})
+        if is_causal and (token := self.token):
+            headers["KV-Token"] = token
         window = ResendWindow() if kind is Kind.WRITE else None
         # Half at most, so that a frozen node leaves time to try another. The microsecond makes up
         # for floating-point error, so that the default timeout gives the node's default exactly.
         node_wait_s = min(self._first_wait_s_max, (deadline - now) / 2 + 1e-6)
+        watchdog = None if long_poll_s else _watchdog(members, deadline, deadline - now)
         cluster, in_doubt, failures = None, False, 0
         problem: Exception
         behind = None  # A `BehindToken` is the more useful error, even if later nodes are silent.
         while True:
-            node = members.current
+            node, response, asked_pause_s = members.current, None, 0.0
             try:
                 if now >= members.refresh_at or cluster not in (None, node.cluster):
-                    node = yield from members.locate(cluster, _PROBE_S + failures, deadline)
+                    node = yield from members.locate(cluster, PROBE_S + failures, deadline)
                     now = monotonic()
                 wait_s = max(min(node_wait_s, deadline - now), _WAIT_S_MIN)
-                target = _target(path, kind, wait_s) if takes_timeout else path
+                target = _target(path, is_causal, wait_s) if takes_timeout else path
                 cluster = node.cluster
-                timeout_s, streams = wait_s + long_poll_s + _GRACE_S, kind is Kind.STREAM
+                timeout_s, streams = wait_s + long_poll_s + _GRACE_S, kind in _STREAMS
                 in_time = window.is_open if window and in_doubt else None
-                send = Send(node.url, method, target, timeout_s, headers, body, streams, in_time)
+                send = Send(
+                    node.url, method, target, timeout_s, headers, body, streams, in_time, watchdog
+                )
                 response = yield send
                 members.ever_answered = True
                 if response.status == 404:
@@ -132,6 +150,9 @@ class Sender:
                 return self._read(node.url, response, decode)
             except NoNode as error:
                 problem, all_refused = error, error.all_refused
+                if throttled := error.throttled:
+                    problem = throttled.refusal
+                    asked_pause_s = throttled.retry_after_s or _THROTTLED_PAUSE_S
             except NoAnswer as error:
                 problem = error
                 has_tried_all = failures + 1 >= len(members.given)
@@ -139,7 +160,10 @@ class Sender:
                 in_doubt |= error.sent and kind in _CHANGES_KEYS
                 if error.failure is TransportFailure.TIMED_OUT:  # Perhaps it is just a lot of work.
                     node_wait_s = min(2 * node_wait_s, limits.WRITE_TIMEOUT_S_MAX)
-                members.move_on_from(node, silent=True)
+                if error.failure is not TransportFailure.STALLED:
+                    members.move_on_from(node, silent=True)
+                if response:  # It is a proxy's page.
+                    asked_pause_s = proxy_replies.retry_after_s(response)
             except KVError as error:
                 if write_ids.HEADER in headers:
                     if self._write_ids.must_drop_id(error, in_doubt):
@@ -148,17 +172,29 @@ class Sender:
                         continue
                     if self._write_ids.must_renew(error, in_doubt):
                         headers[write_ids.HEADER] = self._write_ids.new()
-                if not _worth_resending(error, in_doubt):
+                is_proxys = proxy_replies.DETAIL in error.details
+                has_other_way = is_proxys and failures + 1 < len(members.given)
+                if not (has_other_way or _worth_resending(error, in_doubt)):
                     if in_doubt and not _ends_doubt(error, kind):
                         raise _unknown(error) from error
                     raise
                 problem, all_refused = error, False
                 in_doubt |= _leaves_doubt(error, kind)
                 behind = error if isinstance(error, errors.BehindToken) else behind
-                members.move_on_from(node, silent=False)
+                is_throttled = is_proxys and isinstance(error, errors.Overloaded)
+                if is_throttled and response:
+                    asked_pause_s = proxy_replies.retry_after_s(response) or _THROTTLED_PAUSE_S
+                # Moving on takes a probe, which would use up what a rate limit lets through.
+                if not is_throttled or len(members.given) > 1:
+                    members.move_on_from(node, silent=False)
             suspects_wrong_url = all_refused and not members.ever_answered and not in_doubt
             if suspects_wrong_url or monotonic() >= deadline:
                 raise _give_up(behind or problem, in_doubt)
+            if asked_pause_s and failures + 1 >= len(members.given):
+                if monotonic() + asked_pause_s < deadline:
+                    yield Sleep(asked_pause_s)
+                elif isinstance(problem, errors.Overloaded) and not in_doubt:
+                    raise problem
             if failures:
                 yield pause(failures + 2, min(_PAUSE_S_MAX, deadline - monotonic()))
             if window and in_doubt and not window.is_open():
@@ -167,24 +203,23 @@ class Sender:
                 before_resend(problem, in_doubt)
             failures, now = failures + 1, monotonic()
 
-    def status(self) -> Plan[Json]:
-        return self.request(
-            Kind.READ, "GET", "/v1/status", None, decode_object, takes_timeout=False
-        )
+    def status(self, kind: Kind = Kind.READ) -> Plan[Json]:
+        return self.request(kind, "GET", "/v1/status", None, decode_object, takes_timeout=False)
 
     def notify(self, method: str, path: str) -> Plan[None]:
         """Try once, briefly, for something that the cluster would also do by itself in time."""
-        with suppress(NoAnswer):
-            yield Send(self.members.current.url, method, path, _PROBE_S)
+
+        def send() -> Plan[None]:
+            with suppress(NoAnswer):
+                yield Send(self.members.current.url, method, path, PROBE_S)
+
+        return clean_up.despite_interrupts(send)
 
     def _headers(self, kind: Kind, headers: dict[str, str]) -> dict[str, str]:
         if kind is Kind.WRITE:
-            # The time comes first because keys that arrive in order are the cheapest to store.
-            headers["Idempotency-Key"] = f"{time_ns() // 1000:014x}{urandom(9).hex()}"
+            headers["Idempotency-Key"] = new_idempotency_key()
         elif kind is Kind.SESSION_WRITE:
             headers[write_ids.HEADER] = self._write_ids.new()
-        elif kind is Kind.CAUSAL_READ and (token := self.token):
-            headers["KV-Token"] = token
         return headers
 
     def _read(self, url: str, response: Response, decode: Callable[[Any], T]) -> T:
@@ -193,9 +228,9 @@ class Sender:
                 self.observe(response.token)
             if response.status == 200:
                 return decode(response.stream or response.body)
-            error = to_error(decode_object(response.body)["error"])
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise _not_a_node(url, response.status) from None
+            raise proxy_replies.not_from_a_node(url, response.status) from None
+        error = proxy_replies.error_in(url, response)
         if isinstance(error, errors.ForeignToken):
             self._seen = ("", 0)
         raise error
@@ -204,7 +239,7 @@ class Sender:
 class _AnyNodeSender(Sender):
     """For sessions, which keep their own tokens: `decode` is given the whole `Response`."""
 
-    _first_wait_s_max = 1  # A node that is behind for longer is cut off, and another may not be.
+    _first_wait_s_max = _BEHIND_S_MAX
 
     def _read(self, url: str, response: Response, decode: Callable[[Any], T]) -> T:
         try:
@@ -212,8 +247,13 @@ class _AnyNodeSender(Sender):
             if response.status == 200 or response.context:  # A missing key has a context too.
                 return decode(response)
         except ValueError:
-            raise _not_a_node(url, response.status) from None
+            raise proxy_replies.not_from_a_node(url, response.status) from None
         return super()._read(url, response, decode)
+
+
+def new_idempotency_key() -> str:
+    """The time comes first because keys that arrive in order are the cheapest to store."""
+    return f"{time_ns() // 1000:014x}{urandom(9).hex()}"
 
 
 def pause(failures: int, most_s: float) -> Sleep:
@@ -221,32 +261,34 @@ def pause(failures: int, most_s: float) -> Sleep:
     return Sleep(random() * max(0, min(most_s, 0.001 * (1 << min(failures, 16)))))
 
 
-def _target(path: str, kind: Kind, wait_s: float) -> str:
-    if kind is Kind.CAUSAL_READ:
-        return f"{path}?consistency=causal&timeout={wait_s:.3f}"
-    if wait_s == limits.TIMEOUT_S_DEFAULT:
+def _watchdog(members: Members, deadline: float, time_s: float) -> NodeWatchdog:
+    patience_s = _PATIENCE_S_MAX
+    if time_s * _PATIENCE_SHARE < patience_s:
+        patience_s = max(time_s * _PATIENCE_SHARE, _PATIENCE_S_MIN)
+    return NodeWatchdog(members, patience_s, deadline)
+
+
+def _target(path: str, is_causal: bool, wait_s: float) -> str:
+    if is_causal:
+        query = f"consistency=causal&timeout={min(wait_s, _BEHIND_S_MAX):.3f}"
+    elif wait_s == limits.TIMEOUT_S_DEFAULT:
         return path
-    return f"{path}{'&' if '?' in path else '?'}timeout={wait_s:.3f}"
-
-
-def _not_a_node(url: str, status: int) -> Exception:
-    """For a reply such as a proxy's error page. Its 503 does not prove that nothing was applied."""
-    reason = f"it answered {status}, but not as a node would"
-    if status == 414:
-        return errors.TooLarge(f"the names make a longer URL than the proxy at {url} allows")
-    if 300 <= status < 500:
-        return errors.NoSuchRoute(f"{url}: {reason}")
-    return NoAnswer(url, TransportFailure.DROPPED, reason)
+    else:
+        query = f"timeout={wait_s:.3f}"
+    return f"{path}{'&' if '?' in path else '?'}{query}"
 
 
 def _leaves_doubt(error: KVError, kind: Kind) -> bool:
     """Whether the request may have changed keys, although a node answered with `error`."""
+    if proxy_replies.DETAIL in error.details:
+        return False
     was_refused = isinstance(error, Unavailable | errors.MistimedWrite)
     return kind is Kind.COMMIT or (kind in _CHANGES_KEYS and not was_refused)
 
 
 def _ends_doubt(error: KVError, kind: Kind) -> bool:
-    if isinstance(error, errors.IdempotencyMismatch) or "incomplete" in error.details:
+    was_not_read = "incomplete" in error.details or proxy_replies.DETAIL in error.details
+    if was_not_read or isinstance(error, errors.IdempotencyMismatch):
         return False  # These are about this copy, and not about the write.
     return isinstance(error, _EVALUATED) and kind is not Kind.SESSION_WRITE
 

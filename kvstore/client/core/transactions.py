@@ -63,10 +63,10 @@ def transact(
 def _run(function: Callable[[Any], Any], attempt: Attempt) -> Plan[Any]:
     try:
         result = yield RunUserFunction(function, attempt)
+        yield from attempt.commit()
     except GeneratorExit:
         raise
     except BaseException:
         yield from attempt.abort()
         raise
-    yield from attempt.commit()
     return result

@@ -27,7 +27,7 @@ from kvstore.client.core.effects import (
     TransportFailure,
 )
 from kvstore.client.core.encoding import Json
-from kvstore.client.core.members import Node
+from kvstore.client.core.members import Members, Node
 from kvstore.client.core.sender import Sender
 from kvstore.client.results import Change, Update, WireEvent
 
@@ -46,15 +46,28 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 
 
 class WatchStream:
-    """`subject` has the query's fields that stay the same from one stream to the next."""
+    """`subject` has the query's fields that stay the same from one stream to the next.
 
-    def __init__(self, sender: Sender, subject: Json, after: int | None, initial: bool) -> None:
+    With `starts_causal`, it starts on the nearest node, and needs no majority until it has started.
+    """
+
+    def __init__(
+        self,
+        sender: Sender,
+        subject: Json,
+        after: int | None,
+        initial: bool,
+        starts_causal: bool = False,
+    ) -> None:
         self.revision = None if initial else after  # All up to here has been handed out.
         self._sender = sender
         self._subject = subject
         self._received_revision = after
         self._awaits_initial = initial
-        self._started = self._closed = False
+        self._starts_causal = starts_causal
+        self._start_by = inf  # Until the first try.
+        self._started = self._closed = self._is_cut_off = False
+        self._members: Members = sender.members  # Those that the stream's node was chosen from.
         self._cluster: str | None = None
         self._stream: Stream | None = None
         self._heard_at = -inf
@@ -74,8 +87,12 @@ class WatchStream:
 
     def start(self) -> Plan[None]:
         """Wait until the starting point is fixed. Only this can raise `Unavailable`."""
-        while not (self._started or self._closed):
-            yield from self._advance()
+        try:
+            while not (self._started or self._closed):
+                yield from self._advance()
+        except BaseException:
+            self._hang_up()
+            raise
 
     def next_change(self) -> Plan[Change | None]:
         """None once it is closed."""
@@ -113,16 +130,23 @@ class WatchStream:
     def _advance(self) -> Plan[None]:
         """Read once from the stream, or open one if there is none. Pause after a failure."""
         if stream := self._stream:
+            silence_s = _SILENCE_S_MAX if self._started else self._sender.timeout_s / 2
             try:
-                self._receive(stream.url, (yield ReadStream(stream, _SILENCE_S_MAX)))
-                return
+                self._receive(stream.url, (yield ReadStream(stream, silence_s)))
             except (NoAnswer, Unavailable) as problem:
                 self._hang_up()
                 if self._closed:
                     return
-                self._sender.members.move_on_from(
-                    Node(stream.url), silent=isinstance(problem, NoAnswer)
-                )
+                self._members.move_on_from(Node(stream.url), silent=isinstance(problem, NoAnswer))
+                if not self._started and monotonic() >= self._start_by:
+                    self._start_by = inf
+                    raise Unavailable(f"the watch could not start ({problem})") from None
+            else:
+                if (
+                    self._started and self._is_cut_off
+                ):  # Its lines would not show that it is current.
+                    self._hang_up()
+                return
         else:
             try:
                 yield from self._connect()
@@ -134,14 +158,21 @@ class WatchStream:
 
     def _connect(self) -> Plan[None]:
         sender = self._sender
-        self._cluster = self._cluster or (yield from sender.status())["cluster"]
+        self._start_by = min(self._start_by, monotonic() + sender.timeout_s)
+        if self._starts_causal and not self._started:
+            kind, self._members = Kind.CAUSAL_STREAM, sender.nearest
+            status = yield from sender.status(Kind.CAUSAL_READ)
+            self._cluster, self._is_cut_off = status["cluster"], status["primary"] is None
+        else:
+            kind, self._members, self._is_cut_off = Kind.STREAM, sender.members, False
+            self._cluster = self._cluster or (yield from sender.status())["cluster"]
         query = self._subject | ({"initial": "true"} if self._awaits_initial else {})
         if self._received_revision is not None:
             query["after"] = self._received_revision
         path = "/v1/watch?" + urlencode(query, safe="/", quote_via=quote)
         headers = {"KV-Token": f"{self._cluster}.0"} if self._cluster else {}
         self._stream = yield from sender.request(
-            Kind.STREAM, "GET", path, None, lambda stream: stream, headers=headers
+            kind, "GET", path, None, lambda stream: stream, headers=headers
         )
         self._partial_line, self._initial, self._heard_at = bytearray(), [], -inf
         if self._closed:
@@ -169,6 +200,7 @@ class WatchStream:
             self._hang_up()
             raise results.to_error(line.error)
         if line.revision is None:
+            self._start_by = monotonic() + self._sender.timeout_s  # It is making progress.
             self._initial += [event.to_change(initial=True) for event in line.events]
             return
         changes = self._initial + [event.to_change() for event in line.events]

@@ -6,20 +6,29 @@ no other reply has come since.
 
 import asyncio
 import select
+import socket
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import lru_cache
-from types import SimpleNamespace
+from math import inf
+from time import monotonic
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import aiohttp
+from aiohttp.abc import ResolveResult
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from kvstore.client.core.credentials import Credentials
-from kvstore.client.core.effects import NoAnswer, Response, Send, TransportFailure
+from kvstore.client.core.effects import NoAnswer, Plan, Response, Send, TransportFailure
 from kvstore.client.transport import request_ids
+from kvstore.client.transport.addresses import AddressOrder
+from kvstore.client.transport.waiting import IDLE_S_MAX, Waiting
+
+Run = Callable[[Plan[None]], Awaitable[None]]
 
 
 class _Dropped(Exception):
@@ -29,24 +38,49 @@ class _Dropped(Exception):
 class Connections:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._pooled = _session(credentials, _Connector(), [])
-        trace = aiohttp.TraceConfig()
-        trace.on_connection_create_end.append(_check_time)
-        single_use = aiohttp.TCPConnector(limit=0, force_close=True)
-        self._single_use = _session(credentials, single_use, [trace])
+        self._resolver = _Resolver()
+        self._pool = _Connector(self._resolver, keepalive_timeout=IDLE_S_MAX)
+        self._pooled = _session(credentials, self._pool)
+        self._single_use = _session(credentials, _Connector(self._resolver, force_close=True))
 
-    async def send(self, send: Send) -> Response:
+    @property
+    def is_closed(self) -> bool:
+        return self._pooled.closed
+
+    async def send(self, send: Send, run: Run) -> Response:
+        """`run` is for the request's watchdog."""
+        wait = _Wait(send, run)
+        restore = _current_wait.set(wait)
+        try:
+            return await self._exchange(wait)
+        except NoAnswer:
+            if wait.address:
+                self._resolver.order.note_failure(wait.address)
+            if wait.is_reused:  # Whatever ended it may have ended the others that lay idle with it.
+                self._pool.distrusted_at = monotonic()
+            raise
+        finally:
+            wait.end()
+            _current_wait.reset(restore)
+
+    async def close(self) -> None:
+        try:
+            await self._pooled.close()
+        finally:
+            await self._single_use.close()
+
+    async def _exchange(self, wait: "_Wait") -> Response:
+        send = wait.send
         session = self._single_use if send.is_in_time else self._pooled
         try:
-            async with asyncio.timeout(send.timeout_s):
-                response = await session.request(
+            async with wait.timeout:
+                wait.response = response = await session.request(
                     send.method,
                     _url(send.url + send.target),
                     data=send.body,
                     headers=send.headers | {"KV-Echo": request_ids.new()},
                     allow_redirects=False,
-                    ssl=self._credentials.tls if send.url.startswith("https:") else True,
-                    trace_request_ctx={"send": send},
+                    ssl=self._credentials.tls() if send.url.startswith("https:") else True,
                 )
                 if send.streams and response.status == 200:
                     return Response(200, b"", None, None, _Stream(send.url, response))
@@ -55,35 +89,129 @@ class Connections:
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
             raise NoAnswer(send.url, TransportFailure.REFUSED, error) from None
         except TimeoutError:
-            raise NoAnswer(send.url, TransportFailure.TIMED_OUT, "timed out") from None
+            # A verdict that nothing was sent no longer holds if the request went out after it.
+            verdict = wait.verdict if wait.verdict and wait.verdict.sent else None
+            raise verdict or wait.link.timed_out(send.url) from None
         except (_Dropped, aiohttp.ClientError, OSError) as error:
             raise NoAnswer(send.url, TransportFailure.DROPPED, error) from None
-        header = response.headers.get
+        if wait.protocol is not None:
+            self._pool.used_at[wait.protocol] = monotonic()
+        status, header = response.status, response.headers.get
         token, context = header("KV-Token"), header("KV-Context")
-        return Response(response.status, body, token, context, time=header("KV-Time"))
+        reply = Response(status, body, token, context, None, header("KV-Time"))
+        if status != 200:
+            reply.retry_after, reply.is_echoed = header("Retry-After"), bool(header("KV-Echo"))
+        return reply
 
-    async def close(self) -> None:
-        await self._pooled.close()
-        await self._single_use.close()
+
+class _Wait(Waiting):
+    """Runs the watchdog beside the request, and ends the request through its `timeout`."""
+
+    def __init__(self, send: Send, run: Run) -> None:
+        super().__init__(send)
+        self.timeout = asyncio.timeout(None)
+        self.verdict: NoAnswer | None = None
+        self.protocol: ResponseHandler | None = None
+        self.response: aiohttp.ClientResponse | None = None
+        self.address = ""
+        self.is_reused = False
+        self._run = run
+        self._unsent_bytes = self._received_bytes = 0
+        self._check: asyncio.Task[None] | None = None
+        self._timer = asyncio.get_running_loop().call_later(self.slice_s, self._on_timer)
+
+    def end(self) -> None:
+        self._timer.cancel()
+        if self._check:
+            self._check.cancel()
+
+    def _on_timer(self) -> None:
+        if moved := self._bytes_moved():
+            self.on_progress(moved)
+        if (slice_s := self.next_slice_s()) <= 0:
+            self._give_up()
+            return
+        self._timer = asyncio.get_running_loop().call_later(slice_s, self._on_timer)
+        if not moved and (self._check is None or self._check.done()):
+            self._check = asyncio.create_task(self._ask_watchdog())
+
+    def _bytes_moved(self) -> int:
+        """Since the last call."""
+        transport = self.protocol.transport if self.protocol is not None else None
+        unsent = transport.get_write_buffer_size() if transport else 0
+        received = self.response.content.total_bytes if self.response else 0
+        moved = max(self._unsent_bytes - unsent, 0) + received - self._received_bytes
+        self._unsent_bytes, self._received_bytes = unsent, received
+        return moved
+
+    async def _ask_watchdog(self) -> None:
+        link = self.link
+        try:
+            if watchdog := self.send.watchdog:
+                await self._run(watchdog.check(self.send, link))
+        except NoAnswer as verdict:
+            if link is self.link:  # Or else it has connected meanwhile, and has been sent.
+                self.verdict = verdict
+                self._give_up()
+
+    def _give_up(self) -> None:
+        if self.timeout.when() is None:
+            self.timeout.reschedule(0)
+
+
+_current_wait = ContextVar[_Wait]("wait")  # aiohttp has no argument that reaches its connector.
+
+
+class _Resolver(aiohttp.ThreadedResolver):
+    def __init__(self) -> None:
+        super().__init__()
+        self.order = AddressOrder()
+        self.counts: dict[str, int] = {}  # How many addresses each name last had.
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        found = await super().resolve(host, port, family)
+        self.counts[host] = len(found)
+        return self.order.sort(found, lambda it: it["host"])
 
 
 class _Connector(aiohttp.TCPConnector):
     """aiohttp does not look at what has come on a connection while it lay idle."""
 
-    def __init__(self) -> None:
+    def __init__(self, resolver: _Resolver, **options: Any) -> None:
         # No limit: with every connection waiting for a lock, its holder could not commit.
-        super().__init__(limit=0)
-        self._used = WeakSet[ResponseHandler]()
+        # No cache: it would go on giving the old address of a node that has moved.
+        super().__init__(limit=0, resolver=resolver, use_dns_cache=False, **options)
+        self.used_at = WeakKeyDictionary[ResponseHandler, float]()
+        self.distrusted_at = -inf  # A connection that was last used before this is not used again.
+        self._address_counts = resolver.counts
 
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+    async def connect(
+        self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any
+    ) -> Connection:
+        wait = _current_wait.get()
         while True:
-            connection = await super().connect(*arguments, **options)
+            connection = await super().connect(req, *arguments, **options)
             protocol = connection.protocol
             assert protocol is not None
-            if protocol not in self._used or _has_nothing_unread(protocol):
-                self._used.add(protocol)
-                return connection
+            if (used_at := self.used_at.get(protocol)) is None:
+                self.used_at[protocol] = monotonic()
+                wait.on_connected(self._address_counts.get(req.url.raw_host or "", 1) > 1)
+                break
+            if used_at > self.distrusted_at and _has_nothing_unread(protocol):
+                wait.is_reused = True
+                wait.on_reused(monotonic() - used_at)
+                break
             connection.close()
+        peer = protocol.transport and protocol.transport.get_extra_info("peername")
+        wait.protocol, wait.address = protocol, peer[0] if peer else ""
+        try:
+            wait.send.check_time()
+        except NoAnswer:
+            connection.close()
+            raise
+        return connection
 
 
 class _Reply(aiohttp.ClientResponse):
@@ -125,14 +253,14 @@ def _has_nothing_unread(protocol: ResponseHandler) -> bool:
     sock = protocol.transport and protocol.transport.get_extra_info("socket")
     if protocol.should_close or not sock or sock.fileno() < 0:
         return False
+    if not hasattr(select, "poll"):  # Windows has none, but its `select` takes any socket.
+        return not select.select([sock.fileno()], [], [], 0)[0]
     unread = select.poll()
     unread.register(sock.fileno(), select.POLLIN)
     return not unread.poll(0)
 
 
-def _session(
-    credentials: Credentials, connector: aiohttp.TCPConnector, traces: list[aiohttp.TraceConfig]
-) -> aiohttp.ClientSession:
+def _session(credentials: Credentials, connector: _Connector) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -141,12 +269,7 @@ def _session(
         response_class=_Reply,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
         timeout=aiohttp.ClientTimeout(),
-        trace_configs=traces,
     )
-
-
-async def _check_time(_session: object, context: SimpleNamespace, _event: object) -> None:
-    context.trace_request_ctx["send"].check_time()
 
 
 @lru_cache(maxsize=64)

@@ -49,6 +49,10 @@ class Batcher:
         self._waiting: dict[Kind, list[_PendingCall]] = {}
         self._tasks: dict[asyncio.Task[None], list[_PendingCall]] = {}
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
     def submit(self, join: SendInBatch) -> asyncio.Future[Result]:
         if (calls := self._waiting.get(join.kind)) is None:
             calls = self._waiting[join.kind] = []

@@ -9,23 +9,29 @@ CPU. `ssl` is imported only when it is needed, because it would slow every comma
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from socket import IPPROTO_TCP, SHUT_RDWR, TCP_NODELAY, create_connection, socket
+from math import inf
+from socket import SHUT_RDWR
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from kvstore.client.core.credentials import Credentials
-from kvstore.client.core.effects import NoAnswer, Response, Send, TransportFailure
-from kvstore.client.transport import request_ids
+from kvstore.client.core.effects import NoAnswer, Plan, Response, Send, TransportFailure
+from kvstore.client.transport import dialing, request_ids
+from kvstore.client.transport.addresses import AddressOrder
 from kvstore.client.transport.reply_parser import ReplyParser
 from kvstore.client.transport.threads import ThreadJob
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
+from kvstore.client.transport.waiting import IDLE_S_MAX, Waiting
 
 _IDLE_CONNECTIONS_MAX = 256  # For each node. Busier moments open more, and close them again.
 _READ_BYTES_MAX = 64 * 1024
+_WRITE_BYTES_MAX = 256 * 1024  # Over TLS, a write shows no progress until it is whole.
+_LAST_LOOK_S = 0.001
+_SOCKETS_ARE_FILES = os.name != "nt"
+
+Run = Callable[[Plan[None], ThreadJob | None], None]
 
 
 class Connections:
@@ -35,33 +41,42 @@ class Connections:
         self._credentials = credentials
         self._pid = os.getpid()
         self._idle: dict[str, list[Connection]] = {}
+        self._addresses = AddressOrder()
 
-    def send(self, send: Send, job: ThreadJob | None = None) -> Response:
+    def send(self, send: Send, run: Run, job: ThreadJob | None = None) -> Response:
+        """`run` is for the request's watchdog."""
         if self._pid != os.getpid():  # Forked: replies on the inherited sockets are the parent's.
             self.close()
             self._pid = os.getpid()
-        idle = self._idle.setdefault(send.url, [])
-        connection = None if send.is_in_time else _take(idle)
-        connection = connection or Connection(send.url, send.timeout_s, self._credentials)
+        idle, wait = self._idle.setdefault(send.url, []), _Wait(send, run, job)
+        reused = None if send.is_in_time else _take(idle, wait)
+        connection = reused or Connection(wait, self._credentials, self._addresses)
         try:
             send.check_time()
             if job is None:
-                response = connection.exchange(send)
+                response = connection.exchange(wait)
             else:
                 with job.interruptible(connection.interrupt):
-                    response = connection.exchange(send)
-        except BaseException:
+                    response = connection.exchange(wait)
+        except BaseException as error:
             connection.close()
+            if isinstance(error, NoAnswer):
+                self._addresses.note_failure(connection.address)
+                if reused:  # Whatever ended it may have ended the others that lay idle with it.
+                    self.close()
             raise
         if response.stream:  # The stream now owns the connection.
             return response
-        if connection.is_reusable and len(idle) < _IDLE_CONNECTIONS_MAX:
+        is_wanted = len(idle) < _IDLE_CONNECTIONS_MAX and self._idle.get(send.url) is idle
+        if connection.is_reusable and is_wanted:
+            connection.idle_since = monotonic()
             idle.append(connection)
         else:
             connection.close()
         return response
 
     def close(self) -> None:
+        """Close the idle connections now, and each of the others when its reply has come."""
         pools, self._idle = self._idle, {}
         for idle in list(pools.values()):
             # Not `_take`: after a fork it would read the parent's reply.
@@ -70,22 +85,58 @@ class Connections:
                     idle.pop().close()
 
 
+class _Wait(Waiting):
+    """Runs the watchdog on the waiting thread."""
+
+    __slots__ = ("_job", "_run", "_verdict")
+
+    def __init__(self, send: Send, run: Run, job: ThreadJob | None) -> None:
+        Waiting.__init__(self, send)
+        self._run, self._job = run, job
+        self._verdict: NoAnswer | None = None
+
+    def on_silence(self) -> None:
+        if self._verdict:
+            raise self._verdict
+        self.check_deadline()
+        try:
+            if watchdog := self.send.watchdog:
+                self._run(watchdog.check(self.send, self.link), self._job)
+        except NoAnswer as verdict:  # The reply may have come while the watchdog was busy.
+            self._verdict, self.slice_s = verdict, _LAST_LOOK_S
+        else:
+            self.slice_s = max(self.next_slice_s(), _LAST_LOOK_S)
+
+    def on_bytes(self, size: int) -> None:
+        """Some have been sent or received, and more are to follow."""
+        self.on_progress(size)
+        self.check_deadline()
+        self._verdict = None
+        self.slice_s = max(self.next_slice_s(), _LAST_LOOK_S)
+
+    def check_deadline(self) -> None:
+        if monotonic() >= self.deadline:
+            raise self.link.timed_out(self.send.url)
+
+
 class Connection:
-    def __init__(self, url: str, timeout_s: float, credentials: Credentials) -> None:
-        parts = urlsplit(url)
+    def __init__(self, wait: _Wait, credentials: Credentials, order: AddressOrder) -> None:
+        parts = urlsplit(wait.send.url)
         self._root = parts.path
         headers = {"Host": parts.netloc} | credentials.headers
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self._tls = credentials.tls if parts.scheme == "https" else None
-        port = 443 if self._tls else 80
-        try:
-            self.socket = _dial(parts.hostname or "", parts.port or port, timeout_s, self._tls)
-        except (OSError, ValueError) as error:
-            late = isinstance(error, TimeoutError)
-            failure = TransportFailure.UNREACHED if late else TransportFailure.REFUSED
-            raise NoAnswer(url, failure, error) from None
-        self._timeout_s = timeout_s
+        self._tls = credentials.tls() if parts.scheme == "https" else None
+        self._timeout_s = 0.0
         self.is_reusable = False  # Until an exchange has ended cleanly.
+        self.idle_since = -inf
+        host, port = parts.hostname or "", parts.port or (443 if self._tls else 80)
+        try:
+            addresses = order.sort(dialing.resolve(host, port, wait), lambda info: info[4][0])
+            self.socket, self.address = dialing.connect(addresses, wait)
+            self._shake_hands(host, wait, order)
+        except (OSError, ValueError) as error:
+            raise NoAnswer(wait.send.url, TransportFailure.REFUSED, error) from None
+        wait.on_connected(len(addresses) > 1)
 
     def close(self) -> None:
         self.socket.close()
@@ -93,7 +144,7 @@ class Connection:
     def is_open(self) -> bool:
         """Whether an idle connection can be used: it has not ended, and has nothing to read."""
         try:
-            if self._tls:
+            if self._tls or not _SOCKETS_ARE_FILES:
                 self._set_timeout(0)
                 self.socket.recv(1)
             else:  # Underneath, a socket with a timeout never blocks, so this is one system call.
@@ -113,55 +164,84 @@ class Connection:
         with suppress(OSError):
             sock.shutdown(SHUT_RDWR)
 
-    def exchange(self, send: Send) -> Response:
+    def exchange(self, wait: _Wait) -> Response:
         was_used, self.is_reusable = self.is_reusable, False
-        request_id, deadline = request_ids.new(), monotonic() + send.timeout_s
+        send, request_id = wait.send, request_ids.new()
         try:
-            sent_whole = self._write(send, request_id)
-            reply = self._read(send, deadline)
+            sent_whole = self._write(wait, request_id)
+            reply = self._read(wait)
             request_ids.check(request_id, reply.header(b"kv-echo"))
             if reply.has_excess and was_used:  # Then the first reply may be the stray one.
                 raise ConnectionError("more came than the one reply")
-        except TimeoutError as error:
-            raise NoAnswer(send.url, TransportFailure.TIMED_OUT, error) from None
         except (OSError, ValueError) as error:
             raise NoAnswer(send.url, TransportFailure.DROPPED, error) from None
         if send.streams and reply.status == 200:
             return Response(200, b"", None, None, _Stream(send.url, self, reply))
         self.is_reusable = sent_whole and reply.keeps_alive and not reply.has_excess
         token, context = reply.header(b"kv-token"), reply.header(b"kv-context")
-        time = reply.header(b"kv-time")
-        return Response(reply.status, reply.take_body(), token, context, time=time)
+        response = Response(
+            reply.status, reply.take_body(), token, context, None, reply.header(b"kv-time")
+        )
+        if reply.status != 200:
+            response.retry_after = reply.header(b"retry-after")
+            response.is_echoed = b"kv-echo" in reply.headers
+        return response
 
     def _set_timeout(self, timeout_s: float) -> None:
         if timeout_s != self._timeout_s:  # Setting it is a system call, which gives up the GIL.
             self.socket.settimeout(timeout_s)
             self._timeout_s = timeout_s
 
-    def _write(self, send: Send, request_id: str) -> bool:
+    def _patiently(self, wait: _Wait, call: Callable[[Any], Any], argument: object) -> Any:
+        """Repeat a call on the socket until it does not time out, or `wait` gives up."""
+        while True:
+            self._set_timeout(wait.slice_s)
+            try:
+                return call(argument)
+            except TimeoutError as error:
+                if error.errno:  # The system has given the connection up.
+                    raise
+            wait.on_silence()
+
+    def _shake_hands(self, host: str, wait: _Wait, order: AddressOrder) -> None:
+        if not self._tls:
+            return
+        try:
+            self.socket = secure = self._tls.wrap_socket(
+                self.socket, server_hostname=host, do_handshake_on_connect=False
+            )
+            self._patiently(wait, secure.do_handshake, False)
+        except BaseException:
+            order.note_failure(self.address)
+            self.close()
+            raise
+
+    def _write(self, wait: _Wait, request_id: str) -> bool:
+        send = wait.send
         body = send.body or b""
         head = f"{send.method} {self._root}{send.target} HTTP/1.1\r\n{self._headers}"
         for name, value in send.headers.items():
             head += f"{name}: {value}\r\n"
         head += f"KV-Echo: {request_id}\r\nContent-Length: {len(body)}\r\n\r\n"
-        self._set_timeout(send.timeout_s)
+        rest: bytes | memoryview = head.encode() + body
         try:
-            self.socket.sendall(head.encode() + body)
-        except ConnectionError:  # The node may have sent an error before it hung up.
+            while (sent := self._patiently(wait, self.socket.send, rest[:_WRITE_BYTES_MAX])) < len(
+                rest
+            ):
+                rest = memoryview(rest)[sent:]
+                wait.on_bytes(sent)
+        except OSError:  # The node or a proxy may have sent an error before it hung up.
             return False
         return True
 
-    def _read(self, send: Send, deadline: float) -> ReplyParser:
+    def _read(self, wait: _Wait) -> ReplyParser:
         """The whole reply, or of a stream its head."""
-        reply = ReplyParser(send.method)
+        reply = ReplyParser(wait.send.method)
         while True:
-            reply.feed(self.socket.recv(_READ_BYTES_MAX))
-            if reply.is_whole or (send.streams and reply.status == 200):
+            reply.feed(data := self._patiently(wait, self.socket.recv, _READ_BYTES_MAX))
+            if reply.is_whole or (wait.send.streams and reply.status == 200):
                 return reply
-            if not reply.status:  # Or else interim replies could keep a call waiting for ever.
-                if (left_s := deadline - monotonic()) <= 0:
-                    raise TimeoutError
-                self._set_timeout(left_s)
+            wait.on_bytes(len(data))
 
 
 class _Stream:
@@ -204,18 +284,14 @@ class _Stream:
         return piece
 
 
-def _dial(host: str, port: int, timeout_s: float, tls: "SSLContext | None") -> socket:
-    # Given a `str`, Python would import the IDNA codec and Unicode's tables, even for ASCII.
-    name: Any = host.encode() if host.isascii() else host
-    sock = create_connection((name, port), timeout_s)
-    sock.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
-    return tls.wrap_socket(sock, server_hostname=host) if tls else sock
-
-
-def _take(idle: list[Connection]) -> Connection | None:
+def _take(idle: list[Connection], wait: _Wait) -> Connection | None:
     try:
-        while not (connection := idle.pop()).is_open():
+        while True:
+            connection = idle.pop()
+            idle_s = monotonic() - connection.idle_since
+            if idle_s < IDLE_S_MAX and connection.is_open():
+                wait.on_reused(idle_s)
+                return connection
             connection.close()
     except IndexError:
         return None
-    return connection

@@ -14,9 +14,18 @@ class Cancelled(BaseException):
 
 
 class ThreadJob:
-    """Runs `work` on a new thread. The job is in the set `running` until it is done."""
+    """Runs `work` on a new thread. The job is in the set `running` until it is done.
 
-    def __init__(self, work: Callable[["ThreadJob"], Any], running: set["ThreadJob"]) -> None:
+    One that `is_clean_up` keeps the process from exiting, and `stop` waits for it.
+    """
+
+    def __init__(
+        self,
+        work: Callable[["ThreadJob"], Any],
+        running: set["ThreadJob"],
+        is_clean_up: bool = False,
+    ) -> None:
+        self._is_clean_up = is_clean_up
         self._running = running
         self._pid = os.getpid()
         self._cancelled = threading.Event()
@@ -25,8 +34,11 @@ class ThreadJob:
         self._result: Any = None
         self._error: Exception | None = None
         self._finished = threading.Event()
+        self._thread = threading.Thread(
+            target=self._run, args=(work,), name="kvstore", daemon=not is_clean_up
+        )
         running.add(self)
-        threading.Thread(target=self._run, args=(work,), name="kvstore", daemon=True).start()
+        self._thread.start()
 
     def done(self) -> bool:
         return self._finished.is_set()
@@ -36,8 +48,14 @@ class ThreadJob:
             raise self._error
         return self._result
 
-    def wait(self, seconds: float) -> None:
-        self._finished.wait(seconds)
+    def wait(self, seconds: float) -> bool:
+        return self._finished.wait(seconds)
+
+    def stop(self) -> None:
+        if not self._is_clean_up:
+            self.cancel()
+        elif self._thread.is_alive():  # After a fork it is not.
+            self._thread.join()
 
     def cancel(self) -> None:
         if self._pid == os.getpid():  # After a fork, the thread and its socket are the parent's.
@@ -53,6 +71,7 @@ class ThreadJob:
     @contextmanager
     def interruptible(self, interrupt: Callable[[], None]) -> Iterator[None]:
         """Around a blocking call that `interrupt` ends."""
+        outer = self._interrupt  # A watchdog's probe is made in the middle of another request.
         try:
             with self._lock:
                 self._interrupt = interrupt
@@ -60,7 +79,7 @@ class ThreadJob:
             yield
         finally:
             with self._lock:
-                self._interrupt = None
+                self._interrupt = outer
             self.sleep(0)
 
     def _run(self, work: Callable[["ThreadJob"], Any]) -> None:
