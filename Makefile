@@ -10,7 +10,7 @@ MINUTES ?= 30
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks upgrade hosts etcd patroni bench figures size load lab clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks python windows upgrade hosts etcd patroni bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -41,6 +41,14 @@ openapi: .venv/.dev  ## Schemathesis against a node, with more requests than `ma
 
 clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime and chronyd on PATH.
 	$(BIN)/pytest --capture=no tests/cluster/clocks/real_time.py
+
+python:  ## The clients and the command line on another Python, such as PYTHON=python3.14.
+	$(PYTHON) -m venv --clear .venv/other
+	.venv/other/bin/pip install --quiet --editable . gevent pytest
+	.venv/other/bin/pytest tests/client tests/cli
+
+windows: .venv/.dev  ## Every dependency has a wheel for Windows. Needs the package index.
+	$(BIN)/pytest tests/windows_wheels.py
 
 upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Needs the git history.
 	$(BIN)/pytest --capture=no tests/upgrade/from_last_release.py

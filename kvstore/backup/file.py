@@ -8,7 +8,7 @@ caught. docs/storage.md says what each `Kind` of frame holds, and why.
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
 from typing import IO
@@ -18,7 +18,6 @@ import zstandard
 from xxhash import xxh3_64_intdigest
 
 from kvstore.backup.manifest import Manifest
-from kvstore.storage.files import sync_path
 from kvstore_cluster import levels
 
 PIECE_BYTES = 1 << 20
@@ -103,7 +102,10 @@ def write_atomically(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-        sync_path(path.parent)
+        with suppress(ImportError):  # Windows has neither that module nor a sync of a directory.
+            from kvstore.storage.files import sync_path
+
+            sync_path(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 

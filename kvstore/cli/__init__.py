@@ -32,6 +32,7 @@ _COMMANDS = {  # The module in `commands`, and the function in it.
     "verify": "backups.verify",
     "watch": "changes.watch",
 }
+_UNIX_ONLY = ("dev", "lock", "restore", "serve", "verify")
 
 
 class _LazyCommands(UserDict[str, Any]):
@@ -42,12 +43,24 @@ class _LazyCommands(UserDict[str, Any]):
         return getattr(import_module(f"kvstore.cli.commands.{module}"), function)
 
 
+class _Group(click.Group):
+    """For a closed pipe click would exit with 1, which means "no such key"."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            ctx.exit(141)  # As a shell shows a death by SIGPIPE.
+
+
 @click.group(
+    cls=_Group,
     commands=_LazyCommands(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """A replicated, transactional key-value store behind plain HTTP.
 
     Most flags are also variables: --url is KVSTORE_URL. A command refuses to run if a variable
@@ -59,4 +72,17 @@ def main() -> None:
       2  invalid request      5  the write may or may not have been applied
       3  condition false      6  refused for another reason
       7  the lock is busy     8  the lock was lost
+      9  input or output failed, perhaps after a write was applied
     """
+    if (command := context.invoked_subcommand) in _UNIX_ONLY and not _is_unix():
+        raise click.UsageError(
+            f"`kvstore {command}` needs Linux or macOS; on Windows, run it in WSL or a container"
+        )
+
+
+def _is_unix() -> bool:
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        return False
+    return True

@@ -1,6 +1,7 @@
 """What the commands that talk to a cluster share: their flags, client and exit codes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 
 import click
@@ -66,7 +67,8 @@ def _connected(
             with client, Output(as_json) as out:
                 command(client, out, **arguments)
         except errors.KVError as error:
-            click.echo(f"Error: {printable(error.message)}", err=True)
+            with suppress(OSError):  # The exit code still tells.
+                click.echo(f"Error: {printable(error.message)}", err=True)
             code = next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
             raise click.exceptions.Exit(code) from None
 

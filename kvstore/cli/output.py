@@ -6,6 +6,7 @@ are never read as markup.
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Self
 
@@ -23,8 +24,12 @@ class Output:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.flush()  # While click is still there to handle a closed pipe.
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self.flush()
+        elif issubclass(kind, Exception):  # After a signal, a stalled reader is not waited for.
+            with suppress(OSError):  # The first error says more.
+                self.flush()
 
     def flush(self) -> None:
         sys.stdout.buffer.flush()

@@ -40,11 +40,23 @@ def resumed(db: Client, id: bytes, token_file: Path) -> Iterator[Session]:
     finally:
         if (reads := reads_of(session)).by_key or reads.has_forgotten:
             saved[id] = dict(reads.by_key), reads.has_forgotten
-        token_file.write_text(session.token or "")
+        _overwrite(token_file, (session.token or "").encode())
         if saved:
-            reads_file.write_bytes(msgspec.msgpack.encode(saved))
+            _overwrite(reads_file, msgspec.msgpack.encode(saved))
         else:
             reads_file.unlink(missing_ok=True)
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    """In one step, so that a signal or a full disk leaves the old contents."""
+    path = path.resolve()
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        partial.touch(path.stat().st_mode & 0o777)
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _load(token_file: Path, reads_file: Path) -> tuple[str, _Saved]:

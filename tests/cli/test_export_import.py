@@ -100,6 +100,18 @@ def test_each_format_reads_the_same_clean_or_from_windows(db, load, data):
     assert load(data) == {"unchanged": 3}
 
 
+def test_a_consul_seed_file_may_leave_out_all_that_consul_lets_it(db, load):
+    items = [
+        {"key": "plain", "value": "MQ=="},
+        {"key": "folder/"},
+        {"key": "null", "flags": None, "value": None},
+        {"Key": "capitals", "Flags": 0, "Value": "Mg==", "ModifyIndex": 7},
+        {"key": "wrapped", "value": "YWJj\r\nZGVm\n"},
+    ]
+    assert load(json.dumps(items).encode()) == {"created": 5}
+    assert [entry.value for entry in db.list()] == ["2", "", "", "1", "abcdef"]
+
+
 GOOD = pairs(a=1) + b"\n"
 ITEM = {"key": "YQ==", "value": "MQ=="}
 FAULTS = {
@@ -119,7 +131,7 @@ FAULTS = {
     "without --keys-only": etcd({"key": "YQ==", "version": 1}, {"key": "Yg==", "version": 3}),
     "no key in the file has a value": etcd({"key": "YQ==", "value": ""}),
     "item 2: Invalid base64": consul({"key": "a", "value": ""}, {"key": "b", "value": "?"}),
-    "item 1: Object missing required field `flags`": b'[{"key": "a", "value": "text"}]',
+    "item 1: it has 'text' but no `value`": b'[{"key": "a", "text": "hello"}]',
 }
 
 

@@ -29,7 +29,7 @@ def test_the_exit_keeps_the_status_and_reports_output_that_was_lost(node, db):
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer) as closed_pipe:
-        assert run(*get, stdout=closed_pipe).returncode == 1
+        assert run(*get, stdout=closed_pipe).returncode == 141
 
 
 def test_every_command_is_listed_under_its_own_name():

@@ -36,16 +36,13 @@ def watch(db: Client, out: Output, limit: int | None, **options: Any) -> None:
     """
     from kvstore.cli.documents import to_json
 
-    try:
-        with db.watch(**options) as changes:
-            for change in islice(changes, limit):
-                if out.as_json:
-                    out.json(to_json(change))
-                else:
-                    out.line([change.revision, _event(change), change.key, _value(change)])
-                out.flush()
-    except KeyboardInterrupt:
-        raise click.exceptions.Exit(130) from None
+    with db.watch(**options) as changes:
+        for change in islice(changes, limit):
+            if out.as_json:
+                out.json(to_json(change))
+            else:
+                out.line([change.revision, _event(change), change.key, _value(change)])
+            out.flush()
 
 
 @click.command()

@@ -56,9 +56,9 @@ def export(db: Client, out: Output, file: str, prefix: bytes) -> None:
                 target.write(encode(line) + b"\n")
                 count += 1
                 advance(1)
-    except BrokenPipeError:
-        raise  # click ends quietly.
     except OSError as error:
+        if file == "-" or isinstance(error, BrokenPipeError):
+            raise  # It ends as any command does whose output fails.
         raise KVError(f"cannot write {file}: {error.strerror}") from None
     if file != "-" and out.as_json:
         out.json({"keys": count, "revision": revision})

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import IO, Annotated, Literal
+from typing import IO, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -59,14 +59,13 @@ class _EtcdValue(Struct, gc=False):
 
 class _ConsulItem(Struct, gc=False):
     key: str
-    flags: int  # Required, so that no other array's text is taken for base64.
-    value: bytes
+    flags: int | None = None
+    value: bytes | None = None
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
 _decode_etcd = msgspec.json.Decoder(_EtcdItem).decode
 _decode_etcd_value = msgspec.json.Decoder(_EtcdValue).decode
-_decode_consul = msgspec.json.Decoder(_ConsulItem).decode
 _validate = requests.Validator(cluster=0).operation
 
 
@@ -156,8 +155,8 @@ class Dump:
             item = _decode_consul(text)
         except msgspec.ValidationError as error:
             raise InvalidRequest(f"{error}; an array is read as Consul's export") from None
-        self.flagged += item.flags != 0
-        return _untyped(number, item.key.encode(), item.value)
+        self.flagged += bool(item.flags)
+        return _untyped(number, item.key.encode(), item.value or b"")
 
     def _leave_out_leased(self, key: bytes) -> None:
         if not self._skip_leased:
@@ -177,6 +176,20 @@ def one_line(value: bytes | str | Raw) -> bytes:
 def _original_layout(value: Raw, text: str) -> Raw:
     """A value as it was laid out before the export, unless someone has edited it since."""
     return Raw(text.encode().strip()) if value and one_line(text) == one_line(value) else value
+
+
+def _decode_consul(text: Raw) -> _ConsulItem:
+    """As leniently as Consul does: names in any case, missing fields, and base64 over lines."""
+    fields = {
+        name.lower(): it for name, it in msgspec.json.decode(text, type=dict[str, Any]).items()
+    }
+    if isinstance(value := fields.get("value"), str):
+        fields["value"] = value.replace("\r", "").replace("\n", "")
+    elif "value" not in fields and (
+        unknown := fields.keys() - {"key", "flags", "namespace", "partition"}
+    ):
+        raise msgspec.ValidationError(f"it has {quoted(min(unknown))} but no `value`")
+    return msgspec.convert(fields, _ConsulItem)
 
 
 def _has_value(item: Raw) -> bool:
