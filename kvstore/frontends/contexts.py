@@ -24,7 +24,11 @@ def credential_of(request: Request) -> Credential:
     """The `Authorization` header's token, or else the one that the client's certificate names."""
     if not (header := request.headers.get(b"authorization")):
         return certified_token(request.connection.transport)
-    # etcd's clients send no `Bearer`.
+    return without_bearer(header)
+
+
+def without_bearer(header: bytes) -> bytes:
+    """etcd's clients send the token alone."""
     return header[7:].strip() if header[:7].lower() == b"bearer " else header
 
 

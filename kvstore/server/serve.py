@@ -16,13 +16,12 @@ import uvloop
 from kvstore.api import addresses
 from kvstore.api.errors import InvalidRequest
 from kvstore.api.version import __version__
+from kvstore.frontends.etcd.grpc.router import GrpcRouter
 from kvstore.frontends.responses import error_response
 from kvstore.frontends.router import Router
 from kvstore.net.file_shares import FILES_MIN, file_shares
 from kvstore.net.http1.protocol import HttpProtocol
 from kvstore.net.http1.response import STARTS
-from kvstore.net.http2.call import Call
-from kvstore.net.http2.grpc import Code, GrpcError
 from kvstore.net.http2.protocol import Http2Protocol
 from kvstore.net.preface import PrefaceDetector
 from kvstore.net.server import Server
@@ -77,7 +76,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
     http, router = Server(), Router(driver, settings.host_names)
-    http2 = partial(Http2Protocol, http, _no_such_method)
+    http2 = partial(Http2Protocol, http, GrpcRouter(driver).handle)
 
     def new_connection() -> PrefaceDetector:
         return PrefaceDetector(HttpProtocol(http, router.handle, error_response), http2)
@@ -112,10 +111,6 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     driver.service.close()
     await http.shut_down(_DRAIN_S)
     await driver.stop()
-
-
-async def _no_such_method(call: Call) -> None:
-    raise GrpcError(Code.UNIMPLEMENTED, "unknown method")
 
 
 def _for_clients(http: Factory, settings: Settings) -> Factory:

@@ -86,3 +86,26 @@ async def in_slices(steps: Steps[T]) -> T:
         if work >= SLICE:
             work = 0
             await pause()
+
+
+@coroutine
+def together(calls: list[Coroutine[Any, None, T]]) -> Generator[Any, None, list[T]]:
+    """Run each call up to its first wait, and then finish them in order.
+
+    That wait must be for a `Future`, which may be awaited again. An error abandons the later calls.
+    """
+    results: dict[int, T] = {}
+    started = [call.__await__() for call in calls]
+    try:
+        for index, steps in enumerate(started):
+            try:
+                next(steps)
+            except StopIteration as stop:
+                results[index] = stop.value
+        for index, steps in enumerate(started):
+            if index not in results:
+                results[index] = yield from steps
+    finally:
+        for call in calls:
+            call.close()
+    return [results[index] for index in range(len(calls))]

@@ -33,6 +33,11 @@ class MemberService:
         """The epoch of the last applied entry. A later one that was promised may never begin."""
         return self._core.state.position.epoch
 
+    @property
+    def has_primary(self) -> bool:
+        """Whether this node hears from a primary, and can apply what that commits."""
+        return self._member.is_keeping_up()
+
     def status(self) -> Status:
         return describe(self._member, self._core.state, self._core.runner.peer_addresses())
 

@@ -4,15 +4,14 @@ A watch's sink is first called after the caller next waits, so the caller can be
 Whoever opens or starts a watch must close it, also after it has ended.
 """
 
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from kvstore.api.errors import Unavailable
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.state.keys import Counters
-from kvstore.state.spans import Span
 from kvstore.watches.messages import Subject
+from kvstore.watches.progress import Report
 from kvstore.watches.watcher import Sink, Watcher
 
 _CLOSING = "this node is shutting down; resume on another"
@@ -37,21 +36,14 @@ class WatchService:
         initial: bool = False,
     ) -> Watcher:
         """Watch what follows `after`, or the present. `initial` first sends the keys as of then."""
-        await self.prepare(context, [subject.span], after)
+        context.caller.check_read(subject.span)
+        await self._core.read_barrier(context, after)
         watcher = Watcher(subject, sink, self._core.revision if after is None else after, initial)
         self.start(context, watcher)
         return watcher
 
-    async def prepare(
-        self, context: RequestContext, spans: Iterable[Span], after: int | None = None
-    ) -> None:
-        """The first half of `open`, so that several watches can share one read barrier."""
-        for span in spans:
-            context.caller.check_read(span)
-        await self._core.read_barrier(context, after)
-
     def start(self, context: RequestContext, watcher: Watcher) -> None:
-        """The second half of `open`. The hub replays what follows the watcher's revision."""
+        """Like `open`, with no read barrier. The hub replays what follows its revision."""
         core, hub = self._core, self._hub
         context.caller.check_read(watcher.subject.span)
         if core.closing:
@@ -68,6 +60,14 @@ class WatchService:
         """Go on with a paused watcher, whose sink can take a message again."""
         self._hub.resume(watcher)
         self._core.runner.wake()
+
+    def await_progress(self, watchers: set[Watcher], revision: int, report: Report) -> None:
+        """Call `report` once these started watchers are all current, at that revision or later."""
+        self._hub.progress_requests.waiting[report] = watchers, revision
+        self._core.runner.wake()
+
+    def cancel_progress(self, report: Report) -> None:
+        self._hub.progress_requests.waiting.pop(report, None)
 
     def close(self, watcher: Watcher) -> None:
         self._hub.remove(watcher)

@@ -17,6 +17,7 @@ from kvstore.state.state import State
 from kvstore.state.steps import SLICE, Steps
 from kvstore.watches.history_index import HistoryIndex
 from kvstore.watches.messages import Event, Message, Subject, event_of
+from kvstore.watches.progress import ProgressRequests
 from kvstore.watches.replay import replay
 from kvstore.watches.watched_spans import WatchedSpans
 from kvstore.watches.watcher import REFUSED, TAKEN, Watcher
@@ -44,6 +45,7 @@ class Hub:
     def __init__(self, state: Callable[[], State]) -> None:
         self._state = state
         self.watchers: dict[Watcher, None] = {}
+        self.progress_requests = ProgressRequests()
         self._weight = 0  # Of all that they watch.
         self._groups: dict[Subject, _Group] = {}
         self._spans: WatchedSpans[_Group] = WatchedSpans()
@@ -101,6 +103,7 @@ class Hub:
             self.end([watcher for watcher in self.watchers if not watcher.owed_initial], error)
         if not self._round:
             self._skip_unwatched()
+            self._answer_progress_requests()
         work = 0
         while self._round or self._has_work():
             self._round = self._round or self._run_round()
@@ -108,7 +111,12 @@ class Hub:
                 if (work := work + cost) >= SLICE:
                     return True
             self._round = None
+            self._answer_progress_requests()
         return False
+
+    def _answer_progress_requests(self) -> None:
+        if self.progress_requests.waiting:
+            self.progress_requests.answer(self._revision, self._behind.keys())
 
     def _has_work(self) -> bool:
         return bool(self.watchers) and (

@@ -73,7 +73,7 @@ UNIMPLEMENTED = Case(TOKEN, allowed=501)
 ETCD_CASES = {
     **{f"kv/{call}": Case(KEYS, body={"key": KEY}) for call in ("range", "put", "deleterange")},
     "kv/txn": Case(KEYS, body={"compare": [{"key": KEY}]}),
-    "kv/compaction": Case(ADMIN, body={"revision": 1 << 60}, allowed=400),
+    "kv/compaction": Case(KEYS, body={"revision": 1 << 60}, allowed=400),
     "watch": Case(KEYS, body={"create_request": {"key": KEY}}),
     "lease/grant": Case(KEYS, body={"TTL": 60}),
     "lease/keepalive": Case(KEYS, body={"ID": "LEASE"}),
@@ -84,20 +84,22 @@ ETCD_CASES = {
     },
     "lock/lock": Case(KEYS, body={"name": KEY, "lease": "LEASE"}),
     "lock/unlock": Case(KEYS, body={"key": KEY}),
-    "maintenance/status": Case(TOKEN),
+    "election/campaign": Case(KEYS, body={"name": "bWluZS9l", "lease": "LEASE"}),
+    "election/proclaim": Case(KEYS, body={"leader": {"key": KEY, "rev": 1}}, allowed=500),
+    "election/resign": Case(KEYS, body={"leader": {"key": KEY, "rev": 1}}),
+    **{f"election/{call}": Case(KEYS, body={"name": "bWluZQ=="}) for call in ("leader", "observe")},
+    **{f"maintenance/{call}": Case(TOKEN) for call in ("status", "alarm", "defragment")},
+    "auth/status": Case(TOKEN),
     "cluster/member/list": Case(PUBLIC),
     "auth/authenticate": Case(PUBLIC, body={"password": "wrong"}, allowed=400),
     **{f"auth/{call}": UNIMPLEMENTED for call in ("enable", "disable")},
-    **{
-        f"{of}/{{call}}": UNIMPLEMENTED
-        for of in ("auth/user", "auth/role", "cluster/member", "election")
-    },
+    **{f"{of}/{{call}}": UNIMPLEMENTED for of in ("auth/user", "auth/role", "cluster/member")},
     **{
         f"maintenance/{call}": UNIMPLEMENTED
-        for call in ("alarm", "defragment", "hash", "snapshot", "transfer-leadership")
+        for call in ("downgrade", "hash", "hashkv", "snapshot", "transfer-leadership")
     },
 }
-CASES["GET /version"] = Case(PUBLIC)
+CASES |= {f"GET /{path}": Case(PUBLIC) for path in ("version", "livez", "readyz")}
 CASES |= {f"POST /{v}/{path}": case for v in ("v3", "v3beta") for path, case in ETCD_CASES.items()}
 # They name no key, and any token that writes may.
 MAKES_A_LEASE = {"POST /v1/leases", "POST /v3/lease/grant", "POST /v3beta/lease/grant"}
@@ -114,7 +116,7 @@ def test_there_is_a_case_for_each_route_and_no_other():
 @pytest.fixture(scope="module")
 def holders(guarded):
     admin = guarded.admin()
-    return admin.issue("mine/"), admin.issue("other/"), admin.issue(read=["other/"])
+    return admin.issue("mine/", compact=True), admin.issue("other/"), admin.issue(read=["other/"])
 
 
 @pytest.mark.parametrize("route", [*DESCRIBED, *etcd.routes], ids=name_of)
@@ -151,5 +153,5 @@ def test_a_route_keeps_its_rule(route, admin, holders):
 
     entitled = {PUBLIC: None, TOKEN: reader.token, KEYS: owner.token, ADMIN: admin.token}
     assert status(entitled[case.rule]) == case.allowed
-    if route.path.endswith("/lock/lock"):  # Or its alias would wait for it.
+    if route.path.endswith(("/lock/lock", "/campaign")):  # Or its alias would wait for it.
         admin.request("DELETE", f"/v1/leases/{body['lease']}")

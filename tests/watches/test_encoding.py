@@ -1,11 +1,12 @@
 """Each front end encodes a message, and each event in it, once for all who share it."""
 
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 from kvstore.api.operations import END, Command, Put, Range, Txn, ValueType
-from kvstore.frontends.etcd.gateway import messages
-from kvstore.frontends.etcd.streams import Stream, Streams, Watch
+from kvstore.frontends.etcd.calls import Call
+from kvstore.frontends.etcd.gateway import handlers
+from kvstore.frontends.etcd.messages import pb
+from kvstore.frontends.etcd.streams import Stream, Watch
 from kvstore.frontends.rest import encoding
 from kvstore.frontends.rest.watch_lines import Format
 from kvstore.frontends.rest.watches import LineSink
@@ -15,7 +16,7 @@ from kvstore.watches.messages import Subject
 from kvstore.watches.watcher import Watcher
 from tests.state.rig import Rig
 
-SERVICE = SimpleNamespace(cluster=7, members=SimpleNamespace(node_id=1, applied_epoch=1))
+SERVICE = Mock(cluster=7, revision=0, members=Mock(node_id=1, applied_epoch=1))
 EVERYTHING = Range(b"", END)
 
 
@@ -25,7 +26,7 @@ def spy(monkeypatch, module, name):
 
 
 def test_watchers_of_both_front_ends_share_their_encodings(monkeypatch):
-    rig, streams = Rig(), Streams(SERVICE, messages.JsonCodec(SERVICE))
+    rig = Rig()
     hub, groups = Hub(lambda: rig.machine), []
     for span in b"door", EVERYTHING:
         for way in Format.LINES, Format.EVENT_STREAM, 0, 1:  # A number is the id of an etcd watch.
@@ -34,12 +35,14 @@ def test_watchers_of_both_front_ends_share_their_encodings(monkeypatch):
                 if isinstance(way, Format):
                     watcher = Watcher(Subject(span, way), LineSink(connection, SERVICE, way), 0)
                 else:
-                    subject = Subject(span, (streams.codec, way))
-                    watcher = Watch(Stream(streams, connection), way, subject, 0, False).watcher
+                    channel = handlers.JsonChannel(Mock(connection=connection), [])
+                    stream = Stream(Call(SERVICE, None, connection, b""), channel)
+                    subject = Subject(span, channel.encode_event)
+                    watcher = Watch(stream, way, subject, 0, pb.WatchCreateRequest()).watcher
                 hub.add(watcher, 0)
     while hub.advance(0, keeping_up=True):
         pass
-    ours, etcds = spy(monkeypatch, encoding, "event"), spy(monkeypatch, messages, "encode_event")
+    ours, etcds = spy(monkeypatch, encoding, "event"), spy(monkeypatch, handlers, "fill_event")
 
     rig.apply(Command(Put(b"door", b"open", ValueType.TEXT)))
     hub.advance(0, keeping_up=True)

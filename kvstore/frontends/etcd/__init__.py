@@ -1,5 +1,5 @@
-"""etcd's v3 API, as a translation onto our own commands. It stores nothing of its own.
+"""etcd 3.5's API, as a translation onto our own commands. It stores nothing of its own.
 
-The modules here know no encoding: `kv` makes our operations of etcd's requests, `watches` and
-`streams` run its watches, and `errors` and `revisions` convert. `gateway` speaks etcd's JSON.
+`methods` lists the calls. Their handlers, in the modules here, take and return the protobuf
+messages of `messages`, and know no encoding. The two codecs are `grpc` and `gateway`, for JSON.
 """

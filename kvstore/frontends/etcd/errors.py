@@ -1,28 +1,26 @@
 """Our errors as etcd's. Clients match some of its texts, so those are kept to the letter."""
 
-from enum import IntEnum
 from typing import Any
 
-from kvstore.api import errors
-from kvstore.api.errors import InvalidRequest, KVError
+from kvstore.api import errors, limits
+from kvstore.api.errors import InvalidRequest, KVError, TooLarge
+from kvstore.net.http2.grpc import Code
+from kvstore.service.core import error_for
 from kvstore.state.results import Failed, Outcome
+from kvstore_cluster.waiting import Failure
+
+NO_LEADER = "etcdserver: no leader"  # Only for a client that sent `hasleader`: it ends its watches.
 
 
-class Code(IntEnum):
-    """gRPC's."""
+class EtcdError(InvalidRequest):
+    """An error that already has etcd's text and code."""
 
-    UNKNOWN = 2
-    INVALID_ARGUMENT = 3
-    DEADLINE_EXCEEDED = 4
-    NOT_FOUND = 5
-    PERMISSION_DENIED = 7
-    RESOURCE_EXHAUSTED = 8
-    FAILED_PRECONDITION = 9
-    OUT_OF_RANGE = 11
-    UNIMPLEMENTED = 12
-    UNAVAILABLE = 14
-    UNAUTHENTICATED = 16
+    def __init__(self, text: str, grpc_code: Code) -> None:
+        super().__init__(text)
+        self.grpc_code = grpc_code
 
+
+_NO_MAJORITY = error_for(Failure.UNAVAILABLE).message
 
 # The first that fits is used. Where etcd's text is empty we keep ours, which says more.
 _KINDS: list[tuple[type[KVError], Code, str]] = [
@@ -31,14 +29,14 @@ _KINDS: list[tuple[type[KVError], Code, str]] = [
     (errors.Unauthenticated, Code.UNAUTHENTICATED, "invalid auth token"),
     (errors.DiskFull, Code.RESOURCE_EXHAUSTED, "mvcc: database space exceeded"),
     (errors.Overloaded, Code.RESOURCE_EXHAUSTED, "too many requests"),
-    # Never 503 or 14, which here promise that nothing was changed.
+    # etcd's code is 14, on which clients send a request again. Here 14 means that nothing changed.
     (errors.OutcomeUnknown, Code.DEADLINE_EXCEEDED, "request timed out"),
     (errors.Forbidden, Code.PERMISSION_DENIED, "permission denied"),
     (errors.Unavailable, Code.UNAVAILABLE, ""),
     (errors.InvalidRequest, Code.INVALID_ARGUMENT, ""),
 ]
 
-# What our errors mean when they come out of the commands that `kv` makes.
+# What our errors mean when they come out of the commands on keys.
 _NO_KEY = "key not found", Code.INVALID_ARGUMENT
 ON_KEYS = {
     errors.InvalidRequest.code: ("mvcc: required revision is a future revision", Code.OUT_OF_RANGE),
@@ -48,7 +46,23 @@ ON_KEYS = {
 
 
 def refusal(text: str, code: Code = Code.INVALID_ARGUMENT) -> KVError:
-    return InvalidRequest(f"etcdserver: {text}", grpc_code=code)
+    return EtcdError(f"etcdserver: {text}", code)
+
+
+def too_large() -> KVError:
+    return refusal("request is too large")
+
+
+def too_many_operations() -> KVError:
+    return refusal("too many operations in txn request")
+
+
+def too_deep() -> KVError:
+    return TooLarge(f"transactions nest at most {limits.TXN_DEPTH_MAX} deep")
+
+
+def unimplemented(what: str, advice: str) -> KVError:
+    return EtcdError(f"kvstore does not implement {what}; {advice}", Code.UNIMPLEMENTED)
 
 
 def result_of(outcome: Outcome, meanings: dict[str, tuple[str, Code]] | None = None) -> Any:
@@ -61,8 +75,10 @@ def result_of(outcome: Outcome, meanings: dict[str, tuple[str, Code]] | None = N
 
 
 def translate(error: KVError) -> tuple[Code, str]:
-    if code := error.details.get("grpc_code"):
-        return code, error.message
+    if isinstance(error, EtcdError):
+        return error.grpc_code, error.message
+    if error.message == _NO_MAJORITY:
+        return Code.UNAVAILABLE, "etcdserver: request timed out"
     for kind, code, text in _KINDS:
         if isinstance(error, kind):
             return code, f"etcdserver: {text}" if text else error.message

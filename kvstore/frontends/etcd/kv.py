@@ -1,106 +1,102 @@
-"""etcd's requests on keys and leases as our operations, whichever encoding they came in."""
+"""etcd's KV service."""
 
-import secrets
-from bisect import bisect_left
-from collections.abc import Collection, Sequence
-from typing import Protocol
-
-from msgspec.structs import replace
-
-from kvstore.api import limits, values
 from kvstore.api import operations as ops
-from kvstore.api.operations import END, Range, ValueType
-from kvstore.api.rest import requests
-from kvstore.frontends.etcd.errors import ON_KEYS, refusal, result_of
-from kvstore.service.context import RequestContext
-from kvstore.service.service import Service
-from kvstore.state.results import Scanned
-from kvstore.state.spans import Span, as_range
+from kvstore.frontends.etcd import operations, ranges, responses
+from kvstore.frontends.etcd.calls import Call
+from kvstore.frontends.etcd.errors import ON_KEYS, result_of
+from kvstore.frontends.etcd.messages import Proto, pb
+from kvstore.frontends.etcd.pairs import add_pairs, fill_pair
+from kvstore.frontends.etcd.revisions import from_etcd
+from kvstore.service.futures import in_slices, pause
+from kvstore.state.results import Outcome, Scanned
+
+_GET_FIELDS = {"key", "limit", "serializable"}  # With no others, a request is a plain get.
+_MANY_OPERATIONS = 500
 
 
-def span_of(key: bytes, end: bytes) -> Span:
-    """Bounds are cut to one byte more than a key can have, which changes no comparison."""
-    if not end and len(key) <= limits.KEY_BYTES_MAX:
-        return key
-    start = key[: limits.BOUND_BYTES_MAX]
-    return Range(start, END if end == b"\0" else max(start, end[: limits.BOUND_BYTES_MAX]))
+class LongRange:
+    """A `RangeResponse` of several pages, in pieces: `head`, each of `next_keys`, and `tail`."""
+
+    def __init__(self, call: Call, request: Proto, scan: ops.Scan, first: Outcome) -> None:
+        self._request = request
+        self._pages = ranges.Pages(call, scan, first.revision)
+        self._page: Scanned = result_of(first)
+        self._count = 0
+        self.head = call.stamp(pb.RangeResponse(), first.revision)
+
+    async def next_keys(self) -> Proto | None:
+        if self._count:
+            if not (page := await self._pages.after(self._page)):
+                return None
+            self._page = page
+        self._count += self._page.count
+        await in_slices(add_pairs((piece := pb.RangeResponse()).kvs, self._page.records))
+        return piece
+
+    def tail(self) -> Proto:
+        ranges.set_totals(piece := pb.RangeResponse(), self._request, self._count, self._count)
+        return piece
 
 
-def plain_put(key: bytes, value: bytes) -> ops.Put:
-    if not key:
-        raise refusal("key is not provided")
-    kind = ValueType.TEXT if values.is_utf8(value) else ValueType.BYTES
-    return ops.Put(requests.check_key(key), values.check_size(value), kind)
+async def read_range(call: Call, request: Proto) -> Proto | LongRange:
+    context, response = call.context, pb.RangeResponse()
+    if request.serializable:
+        context.causal_from = 0
+    if _is_plain_get(request) and type(key := ranges.span_of(request.key, b"")) is bytes:
+        if record := await call.service.keys.get(context, key):
+            fill_pair(response.kvs.add(), record)
+            response.count = 1
+        return call.stamp(response)
+    scan = ranges.scan_of(request)
+    scan.paged = ranges.is_in_scan_order(request)
+    outcome = await call.service.keys.read(context, scan)
+    if (scanned := result_of(outcome, ON_KEYS)).more:
+        return LongRange(call, request, scan, outcome)
+    await in_slices(ranges.answer(response, request, scanned))
+    return call.stamp(response, outcome.revision)
 
 
-def with_options(put: ops.Put, lease: int, ignore_lease: bool, ignore_value: bool) -> ops.Operation:
-    put.expiry = ops.Expiry(0, lease, ignore_lease) if lease or ignore_lease else None
-    if ignore_value and put.value:
-        raise refusal("value is provided")
-    if ignore_lease and lease:
-        raise refusal("lease is provided")
-    write = ops.Touch(put.key, put.expiry) if ignore_value else put
-    return ops.Txn([ops.KeyCondition(put.key, exists=True)], [write]) if ignore_lease else write
+async def put(call: Call, request: Proto) -> Proto:
+    outcome = await call.service.write(call.context, ops.Command(operations.put(request)))
+    responses.put(response := pb.PutResponse(), request, result_of(outcome, ON_KEYS))
+    return call.stamp(response, outcome.revision)
 
 
-def with_previous(span: Span, write: ops.Operation) -> ops.Txn:
-    """For `prev_kv`: its first result has the keys as they were, and its second is the write's."""
-    return ops.Txn([], [ops.Scan(span), write])
+async def delete(call: Call, request: Proto) -> Proto:
+    outcome = await call.service.write(call.context, ops.Command(operations.delete(request)))
+    response = pb.DeleteRangeResponse()
+    await in_slices(responses.delete(response, request, result_of(outcome, ON_KEYS)))
+    return call.stamp(response, outcome.revision)
 
 
-def new_grant(ttl_s: int, chosen_id: int = 0) -> ops.Grant:
-    # Far from the small numbers that programs choose, and that our own API counts through.
-    return ops.Grant(1000 * ttl_s, chosen_id or 1 << 62 | secrets.randbits(62))
+async def txn(call: Call, request: Proto) -> Proto:
+    operation = operations.txn(request)
+    if len(operation.then) >= _MANY_OPERATIONS:
+        await pause()
+    if ops.may_write(operation):
+        outcome = await call.service.write(call.context, ops.Command(operation))
+    else:
+        if _is_serializable(request):
+            call.context.causal_from = 0
+        outcome = await call.service.keys.read(call.context, operation)
+    response, writer = pb.TxnResponse(), responses.TxnWriter(outcome.revision)
+    await in_slices(writer.txn(response, request, result_of(outcome, ON_KEYS)))
+    return call.stamp(response, outcome.revision)
 
 
-class Writes(Protocol):
-    """What one operation of a transaction may write, with the transactions nested in it."""
-
-    @property
-    def puts(self) -> Collection[bytes]: ...  # Each key once.
-    @property
-    def deletes(self) -> Sequence[Span]: ...
+async def compact(call: Call, request: Proto) -> Proto:
+    command = ops.Command(ops.Compact(from_etcd(max(request.revision, 0))))
+    result_of(outcome := await call.service.write(call.context, command), ON_KEYS)
+    return call.stamp(pb.HeaderResponse(), outcome.revision)
 
 
-def has_duplicate_key(branch: Sequence[Writes]) -> bool:
-    """Whether one operation may put a key that another may put or delete, which etcd refuses."""
-    all_puts = [key for op in branch for key in op.puts]
-    if len(set(all_puts)) < len(all_puts):
-        return True
-    if not (deleters := [op for op in branch if op.deletes]):
-        return False
-    all_puts.sort()
-    for op in deleters:
-        own_puts = sorted(op.puts)
-        for keys in map(as_range, op.deletes):
-            # Like etcd, we let a branch put a key that a delete with no upper bound covers.
-            if keys.end != END and _count_in(all_puts, keys) > _count_in(own_puts, keys):
-                return True
-    return False
+def _is_plain_get(request: Proto) -> bool:
+    for field, _ in request.ListFields():  # noqa: SIM110  A generator would take twice as long.
+        if field.name not in _GET_FIELDS:
+            return False
+    return True
 
 
-def _count_in(sorted_keys: list[bytes], keys: Range) -> int:
-    return bisect_left(sorted_keys, keys.end) - bisect_left(sorted_keys, keys.start)
-
-
-class Pages:
-    """The pages of a scan, all at one revision that this node has already reached."""
-
-    def __init__(
-        self, service: Service, context: RequestContext, scan: ops.Scan, revision: int
-    ) -> None:
-        self._service = service
-        self._context = replace(context, causal_from=0)
-        self._scan = replace(scan, revision=revision) if scan.revision is None else scan
-
-    async def read(self) -> Scanned:
-        page: Scanned = result_of(await self._service.keys.read(self._context, self._scan), ON_KEYS)
-        return page
-
-    async def after(self, page: Scanned) -> Scanned | None:
-        if not page.more:
-            return None
-        scan = self._scan
-        rest = as_range(scan.span).beyond(page.records[-1].key, scan.reverse)
-        self._scan = replace(scan, span=rest, limit=scan.limit and scan.limit - page.count)
-        return await self.read()
+def _is_serializable(request: Proto) -> bool:
+    items = [*request.success, *request.failure]
+    return bool(items) and all(item.request_range.serializable for item in items)

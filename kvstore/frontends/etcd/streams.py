@@ -1,153 +1,196 @@
-"""Several watches on one connection, which holds one response however slow its reader is.
+"""Several watches on one stream, which holds one response however slow its reader is.
 
-While the connection is full, a watch refuses the hub's message and waits its turn. The hub holds
-it back, and replays from that message once it is resumed. A watch with no events to send stays
+While the stream is full, a watch refuses the hub's message and waits its turn. The hub holds it
+back, and replays from that message once it is resumed. A watch with no events to send stays
 current, so it never falls out of the history because another is slow.
+
+Nothing comes between the fragments of a revision, since etcd's client would lose it. No report of
+progress is ahead of an event that is still to come, or behind one that was sent.
 """
 
-import socket
-from contextlib import suppress
-from typing import Protocol
+from functools import cache
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError
-from kvstore.net.http1.connection import Connection
-from kvstore.service.context import RequestContext
+from kvstore.frontends.etcd.calls import Batch, Call, Channel
+from kvstore.frontends.etcd.messages import Proto, pb
+from kvstore.frontends.etcd.revisions import to_etcd
 from kvstore.service.service import Service
 from kvstore.watches.messages import Event, Message, Subject
 from kvstore.watches.watcher import REFUSED, TAKEN, TAKEN_NOW_FULL, Delivery, Watcher
 
-_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}  # Seconds, and a count.
+NO_WATCH = -1
 
 
-class WatchCodec(Protocol):
-    """Encodes etcd's `WatchResponse`. The revisions that it is given are ours."""
-
-    def events(self, watch_id: int, message: Message) -> bytes:
-        """The encodings of a revision's parts, joined, make one response."""
-
-    def notice(self, watch_id: int, revision: int, **fields: bool | str) -> bytes: ...
-    def compacted(self, watch_id: int, oldest: int) -> bytes: ...
-    def failure(self, error: KVError) -> bytes: ...
+class _Unfinished:
+    size_bytes = 0  # Of the responses that a node's watches are still putting together.
 
 
-class Streams:
-    """What all of a node's streams share."""
+@cache
+def _unfinished_on(service: Service) -> _Unfinished:
+    return _Unfinished()
 
-    def __init__(self, service: Service, codec: WatchCodec) -> None:
-        self.service = service
-        self.codec = codec
-        self.held_bytes = 0  # Of unfinished responses.
 
-    @property
-    def oldest(self) -> int:
-        """Where a watch may start. Clients start at the revision they have read, trimmed or not."""
-        counters = self.service.watches.counters
-        kept = counters.floor and min(counters.floor + 1, counters.revision)
-        return max(counters.compacted, kept)
+def oldest_start(service: Service) -> int:
+    """Where a watch may start. Clients start at the revision they have read, trimmed or not."""
+    counters = service.watches.counters
+    kept = counters.floor and min(counters.floor + 1, counters.revision)
+    return max(counters.compacted, kept)
 
 
 class Stream:
-    def __init__(self, streams: Streams, connection: Connection) -> None:
-        self.streams = streams
-        self.connection = connection
+    def __init__(self, call: Call, channel: Channel) -> None:
+        self.call = call
+        self.channel = channel
+        self.link = call.link
         self.watches: dict[int, Watch] = {}
-        self.waiting: dict[Watch, None] = {}  # Those that refused a message, in that order.
-        self.writer: Watch | None = None  # The one that is part of the way through a response.
-        self._ended = False
-        _probe_when_idle(connection)
+        self.waiting: dict[Watch, None] = {}  # Those that are paused, in that order.
+        self.writer: Watch | None = None  # The one that is part of the way through a revision.
+        self.error: KVError | None = None
+        self._deferred: list[Proto] = []  # Notices that wait for the writer.
+        self._owes_progress = False
 
     @property
     def is_live(self) -> bool:
-        return self.connection.is_open and not self._ended
+        return self.link.is_open and not self.error
 
     @property
     def is_busy(self) -> bool:
-        return self.writer is not None or self.connection.blocked
+        return self.writer is not None or self.link.blocked
 
-    async def run(self) -> None:
-        while self.is_live and self.watches:
-            # One at a time, or the hub would read a message for all each time that one is sent.
-            if self.waiting and not self.is_busy:
-                del self.waiting[watch := next(iter(self.waiting))]
-                self.streams.service.watches.resume(watch.watcher)
-            await self.connection.change
+    def give_turn(self) -> None:
+        """Resume one watch, or the hub would read a message for all each time that one is sent."""
+        watch = self.writer or next(iter(self.waiting), None)
+        if watch and watch in self.waiting and not self.link.blocked:
+            del self.waiting[watch]
+            self.call.service.watches.resume(watch.watcher)
 
-    def send(self, response: bytes) -> None:
-        if not self._ended:
-            self.connection.send(response)
+    def notify(self, watch_id: int, revision: int, **fields: object) -> None:
+        notice = self.call.stamp(pb.WatchResponse(watch_id=watch_id, **fields), revision)
+        if self.writer:
+            self._deferred.append(notice)
+        elif not self.error:
+            self.channel.send(notice)
+
+    def request_progress(self) -> None:
+        """Answer once every watch has been sent all that this node has now, and has started."""
+        if self.watches:
+            self._owes_progress = True
+            self._await_progress()
+
+    def add(self, watch: "Watch") -> None:
+        self.watches[watch.id] = watch
+
+    def remove(self, watch: "Watch") -> None:
+        self.watches.pop(watch.id, None)
+        self.waiting.pop(watch, None)
+        self.stop_writing(watch)
+        if not self.watches:
+            self._owes_progress = False
+            self.call.service.watches.cancel_progress(self._report_progress)
+        self.link.notify()
+
+    def stop_writing(self, watch: "Watch") -> None:
+        if self.writer is watch:
+            self.writer = None
+            while self._deferred:
+                self.channel.send(self._deferred.pop(0))
+            self.link.notify()
 
     def fail(self, error: KVError) -> None:
-        self.send(self.streams.codec.failure(error))
-        self.end()
+        self.error = self.error or error
+        self.close()
 
-    def end(self) -> None:
-        self._ended = True
+    def close(self) -> None:
+        self._deferred.clear()
         for watch in list(self.watches.values()):
             watch.stop()
-        self.connection.notify()
-        if self.streams.service.closing and self.connection.blocked:
-            self.connection.abort()  # Or a reader that has stalled would hold up the shutdown.
+        if self.call.service.closing and self.link.blocked:
+            self.link.abort()  # Or a reader that has stalled would hold up the shutdown.
+
+    def pause_progress(self) -> None:
+        """Call this before a watch is made, and `resume_progress` once the hub has it."""
+        if self._owes_progress:
+            self.call.service.watches.cancel_progress(self._report_progress)
+
+    def resume_progress(self) -> None:
+        if self._owes_progress:
+            self._await_progress()
+
+    def _await_progress(self) -> None:
+        service, watches = self.call.service, self.watches.values()
+        revision = max(service.revision, *(watch.after for watch in watches))
+        watchers = {watch.watcher for watch in watches}
+        service.watches.await_progress(watchers, revision, self._report_progress)
+
+    def _report_progress(self, revision: int) -> None:
+        self._owes_progress = False
+        self.notify(NO_WATCH, revision)
 
 
 class Watch:
-    """A `Sink`. Clients parse each HTTP chunk as a response, so it joins a revision's parts."""
+    """A `Sink`. Unless its client takes fragments, it joins the parts of a revision."""
 
     def __init__(
-        self, stream: Stream, watch_id: int, subject: Subject, after: int, reports_progress: bool
+        self, stream: Stream, watch_id: int, subject: Subject, after: int, create: Proto
     ) -> None:
-        self.watcher = Watcher(subject, self, after, owed_progress=False)
-        self._id = watch_id
-        self._reports_progress = reports_progress
+        service = stream.call.service
+        self.id = watch_id
+        self.after = after  # It wants the revisions after this one, which may be in the future.
+        self.watcher = Watcher(subject, self, min(after, service.revision), owed_progress=False)
         self._stream = stream
-        self._streams = stream.streams
+        self._reports_progress: bool = create.progress_notify
+        self._takes_fragments: bool = create.fragment
+        self._is_idle = True  # It has sent no event since progress was last due.
         self._parts: list[bytes] = []
-        stream.watches[watch_id] = self
+        self._unfinished = _unfinished_on(service)
+        stream.add(self)
 
-    def start(self, context: RequestContext) -> None:
+    def start(self) -> None:
+        call = self._stream.call
         try:
-            self._streams.service.watches.start(context, self.watcher)
+            call.service.watches.start(call.context, self.watcher)
         except HistoryTrimmed:
             self.cancel_as_compacted()
 
     def stop(self) -> None:
-        stream = self._stream
-        stream.watches.pop(self._id, None)
-        stream.waiting.pop(self, None)
-        self._streams.service.watches.close(self.watcher)
-        self.stop_writing()
-        stream.connection.notify()
+        self._stream.call.service.watches.close(self.watcher)
+        self._take_parts()
+        self._stream.remove(self)
 
     def cancel_as_compacted(self) -> None:
-        missed = self.watcher.revision + 1
-        oldest = max(self._streams.oldest, missed + 1)
-        self._stream.send(self._streams.codec.compacted(self._id, oldest))
+        stream, missed = self._stream, self.watcher.revision + 1
+        oldest = to_etcd(max(oldest_start(stream.call.service), missed + 1))
+        self._take_parts()
+        revision = stream.call.service.revision
+        stream.notify(self.id, revision, canceled=True, compact_revision=oldest)
         self.stop()
 
     def send(self, message: Message) -> Delivery:
-        stream, codec = self._stream, self._streams.codec
+        stream = self._stream
         if not stream.is_live:
             return TAKEN_NOW_FULL
         if message.is_first_part:
             if not message.events:
-                if self._reports_progress and not stream.is_busy:
-                    stream.send(codec.notice(self._id, message.revision))
+                self._report_progress(message.revision)
                 return TAKEN
             if stream.is_busy and stream.writer is not self:
                 stream.waiting[self] = None
                 return REFUSED
-        if (data := message.encoded) is None:
-            data = message.encoded = codec.events(self._id, message)
-        if not message.is_last_part:
-            self._hold(data)
-            return TAKEN
-        stream.send(data if message.is_first_part else self.stop_writing() + data)
+        self._is_idle = False
+        if (batch := message.encoded) is None:
+            response = stream.call.stamp(pb.WatchResponse(), message.revision)
+            batch = message.encoded = Batch(response, self._encode(message.events))
+        batch.response.watch_id = self.id
+        if not (message.is_first_part and message.is_last_part):
+            return self._send_part(batch, message.is_last_part)
+        stream.channel.send_batch(batch)
         if stream.waiting:
-            stream.connection.notify()
+            stream.link.notify()
         return TAKEN
 
     def prepare(self, events: list[Event]) -> None:
-        self._streams.codec.events(self._id, Message(0, events))  # Each event keeps its encoding.
+        self._encode(events)  # Each event keeps its encoding.
 
     def end(self, error: KVError, mid_revision: bool) -> None:
         if isinstance(error, HistoryTrimmed):
@@ -155,30 +198,44 @@ class Watch:
         else:
             self._stream.fail(error)
 
-    def stop_writing(self) -> bytes:
-        """Return the response so far, and let the other watches write again."""
-        if self._stream.writer is self:
-            self._stream.writer = None
-            self._stream.connection.notify()
-        held = b"".join(self._parts)
-        self._parts.clear()
-        self._streams.held_bytes -= len(held)
-        return held
+    def _encode(self, events: list[Event]) -> bytes:
+        encode = self._stream.channel.encode_event
+        return b"".join([event.encoded(encode) for event in events])
+
+    def _report_progress(self, revision: int) -> None:
+        stream = self._stream
+        is_due = self._reports_progress and self._is_idle and revision >= self.after
+        if is_due and not stream.is_busy:
+            stream.notify(self.id, revision)
+        self._is_idle = True
+
+    def _send_part(self, batch: Batch, is_last: bool) -> Delivery:
+        """Only a replay splits a revision, so no other watch shares this batch."""
+        stream = self._stream
+        stream.writer = self
+        if self._takes_fragments:
+            batch.response.fragment = not is_last
+            stream.channel.send_batch(batch)
+        elif is_last:
+            stream.channel.send_batch(Batch(batch.response, self._take_parts() + batch.events))
+        else:
+            self._hold(batch.events)
+        if is_last:
+            stream.stop_writing(self)
+        elif self._takes_fragments and stream.link.blocked:
+            stream.waiting[self] = None
+            return TAKEN_NOW_FULL
+        return TAKEN
 
     def _hold(self, part: bytes) -> None:
-        self._stream.writer = self
         self._parts.append(part)
-        self._streams.held_bytes += len(part)
-        if self._streams.held_bytes > limits.REPLIES_BYTES_MAX:
-            self.stop_writing()
-            self._stream.connection.abort()
+        self._unfinished.size_bytes += len(part)
+        if self._unfinished.size_bytes > limits.REPLIES_BYTES_MAX:
+            self._take_parts()
+            self._stream.link.abort()
 
-
-def _probe_when_idle(connection: Connection) -> None:
-    """A quiet watch writes nothing, so nothing else would show that its client's host has gone."""
-    if connection.is_open and (link := connection.transport.get_extra_info("socket")):
-        with suppress(OSError):  # It has just been closed.
-            link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for name, value in _PROBES.items():
-                if option := getattr(socket, name, None):
-                    link.setsockopt(socket.IPPROTO_TCP, option, value)
+    def _take_parts(self) -> bytes:
+        held = b"".join(self._parts)
+        self._parts.clear()
+        self._unfinished.size_bytes -= len(held)
+        return held

@@ -1,93 +1,107 @@
-"""Carry out the requests on one of etcd's watch streams, whichever encoding they came in."""
+"""etcd's Watch service: carry out the requests on one stream."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
-from kvstore.api.errors import HistoryTrimmed, KVError, Unavailable
+from kvstore.api.errors import Forbidden, HistoryTrimmed, Unavailable
 from kvstore.api.operations import Scan
-from kvstore.frontends.etcd.kv import Pages, span_of
-from kvstore.frontends.etcd.streams import Stream, Watch
-from kvstore.service.context import RequestContext
+from kvstore.frontends.etcd.calls import Call, Channel
+from kvstore.frontends.etcd.messages import Proto
+from kvstore.frontends.etcd.ranges import Pages, span_of
+from kvstore.frontends.etcd.revisions import from_etcd
+from kvstore.frontends.etcd.streams import NO_WATCH, Stream, Watch, oldest_start
 from kvstore.state.results import Scanned
 from kvstore.state.spans import Span
 from kvstore.watches.messages import Event, Filter, Message, Subject
 
-_NO_WATCH = -1
+_NO_PUT, _NO_DELETE = 0, 1
 _IDLE_CANCEL_MS = 1000
+_DENIED = "rpc error: code = PermissionDenied desc = etcdserver: permission denied"
 
 
-class Create(NamedTuple):
-    key: bytes
-    range_end: bytes
-    start: int | None
-    wanted: Filter
-    previous: bool
-    reports_progress: bool
-    watch_id: int
+async def watch(call: Call, channel: Channel) -> None:
+    """The stream lasts until it has no watch left, and its client can ask for no more."""
+    stream = Stream(call, channel)
+    server = _WatchServer(stream)
+    try:
+        while stream.is_live:
+            # No request is taken from a client that is not reading, so answers cannot pile up.
+            if not stream.is_busy and (requests := channel.take()):
+                await server.handle(requests)
+            elif channel.has_ended and not stream.watches:
+                break
+            else:
+                stream.give_turn()
+                await call.link.change
+    finally:
+        stream.close()
+    if stream.error:
+        raise stream.error
 
-    @property
-    def span(self) -> Span:
-        return span_of(self.key, self.range_end)
+
+def span_in(create: Proto) -> Span:
+    return span_of(create.key or b"\0", create.range_end)
 
 
-WatchRequest = Create | int | None  # Or the id of a watch to cancel, or a request for progress.
-
-
-class WatchServer:
-    """Serves one stream. `WatchService.prepare` must have been called for its watches."""
-
-    def __init__(self, stream: Stream, context: RequestContext) -> None:
+class _WatchServer:
+    def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._context = context
-        self._service = stream.streams.service
+        self._call = stream.call
+        self._service = stream.call.service
         self._next_id = 0
-        self._cancel_at_ms = self._service.runner.now_ms() + _IDLE_CANCEL_MS
+        self._cancel_at_ms = 0.0
 
-    async def serve(self, requests: list[WatchRequest]) -> None:
+    async def handle(self, requests: list[Proto]) -> None:
         stream = self._stream
-        try:
-            for request in requests:
-                if stream.is_live:
-                    await self._handle(request)
-            await stream.run()
-        except KVError as error:
-            stream.fail(error)
-        finally:
-            stream.end()
+        if any(request.HasField("create_request") for request in requests):
+            self._call.renew_deadline()
+            await self._service.read_barrier(self._call.context)
+            self._cancel_at_ms = self._service.runner.now_ms() + _IDLE_CANCEL_MS
+        for request in requests:
+            if not stream.is_live:
+                return
+            match request.WhichOneof("kind"):
+                case "create_request":
+                    stream.pause_progress()
+                    await self._create(request.create_request)
+                    stream.resume_progress()
+                case "cancel_request":
+                    if watch := stream.watches.get(request.cancel_request.watch_id):
+                        stream.notify(watch.id, self._service.revision, canceled=True)
+                        watch.stop()
+                case "progress_request":
+                    stream.request_progress()
 
-    async def _handle(self, request: WatchRequest) -> None:
-        watches, now = self._stream.watches, self._service.revision
-        if isinstance(request, Create):
-            await self._create(request)
-        elif request is None:
-            self._notify(_NO_WATCH, min([now, *(w.watcher.revision for w in watches.values())]))
-        elif watch := watches.get(request):
-            watch.stop()
-            self._notify(request, now, canceled=True)
-
-    async def _create(self, create: Create) -> None:
+    async def _create(self, create: Proto) -> None:
         stream, now = self._stream, self._service.revision
         if reason := self._reason_to_refuse(create):
-            self._notify(_NO_WATCH, now, created=True, canceled=True, cancel_reason=reason)
+            stream.notify(NO_WATCH, now, created=True, canceled=True, cancel_reason=reason)
             return
         watch_id = create.watch_id or self._new_id()
-        self._notify(watch_id, now, created=True)
-        start = now + 1 if create.start is None else create.start
+        stream.notify(watch_id, now, created=True)
+        start = from_etcd(create.start_revision) if create.start_revision else now + 1
+        left_out = set(create.filters)
         # Only a start in the future goes into the filter, so that other watches can share a group.
-        wanted = create.wanted._replace(from_revision=start) if start > now + 1 else create.wanted
-        encoding = stream.streams.codec, watch_id  # Each response names its watch.
+        from_revision = start if start > now + 1 else 0
+        wanted = Filter(_NO_PUT not in left_out, _NO_DELETE not in left_out, from_revision)
+        encoding = stream.channel.encode_event
         subject = Subject(
-            create.span, encoding, create.previous, None if wanted == Filter() else wanted
+            span_in(create), encoding, create.prev_kv, None if wanted == Filter() else wanted
         )
-        watch = Watch(stream, watch_id, subject, min(start - 1, now), create.reports_progress)
-        if start < stream.streams.oldest:
+        watch = Watch(stream, watch_id, subject, start - 1, create)
+        if start < oldest_start(self._service):
             watch.cancel_as_compacted()
         elif start == self._service.watches.counters.floor:
             await self._start_at_floor(watch, wanted, start)
         else:
-            watch.start(self._context)
+            watch.start()
 
-    def _reason_to_refuse(self, create: Create) -> str | None:
+    def _reason_to_refuse(self, create: Proto) -> str | None:
+        if create.start_revision < 0:
+            return "etcdserver: mvcc: required revision has been compacted"
+        try:
+            self._call.context.caller.check_read(span_in(create))
+        except Forbidden:
+            return _DENIED
         if create.range_end not in (b"", b"\0") and create.range_end <= create.key:
             return "mvcc: watcher range is empty"
         if create.watch_id and create.watch_id in self._stream.watches:
@@ -96,43 +110,53 @@ class WatchServer:
 
     async def _start_at_floor(self, watch: Watch, wanted: Filter, floor: int) -> None:
         """The history no longer has that revision's changes, but the keys still show its puts."""
-        if floor and wanted.deletes and self._service.watches.counters.last_delete >= floor:
+        last_delete = self._service.watches.counters.last_delete
+        is_whole = not (floor and wanted.deletes and last_delete >= floor)
+        if is_whole and floor and wanted.puts:
+            is_whole = await self._send_puts(watch)
+        if not is_whole:
             # Not at once, or on an idle store a client would read and watch again without pause.
-            with suppress(Unavailable):
-                await self._service.reach(floor + 1, self._cancel_at_ms)
+            if self._stream.writer is not watch:
+                with suppress(Unavailable):
+                    await self._service.reach(floor + 1, self._cancel_at_ms)
             watch.cancel_as_compacted()
-            return
-        try:
-            if floor and wanted.puts:
-                await self._send_puts_at(watch, floor)
-        except HistoryTrimmed:
-            watch.cancel_as_compacted()
-            return
-        if self._stream.is_live:
+        elif self._stream.is_live:
             watch.watcher.revision = floor
-            watch.start(self._context)
+            watch.start()
 
-    async def _send_puts_at(self, watch: Watch, revision: int) -> None:
-        stream, scan = self._stream, Scan(watch.watcher.subject.span, revision=revision, paged=True)
+    async def _send_puts(self, watch: Watch) -> bool:
+        """Send the puts of a watch's first revision. False means that some of it is lost."""
+        stream, subject, revision = self._stream, watch.watcher.subject, watch.after + 1
         while stream.is_live and stream.is_busy:
-            await stream.connection.change
+            stream.give_turn()
+            await stream.link.change
         stream.writer = watch
-        pages, begun = Pages(self._service, self._context, scan, revision), False
-        page: Scanned | None = await pages.read()
-        while page and stream.is_live:
-            if events := [Event(put, put.size) for put in page.records if put.revision == revision]:
-                watch.send(Message(revision, events, is_first_part=not begun, is_last_part=False))
-                begun = True
-            page = await pages.after(page)
+        pages = Pages(self._call, Scan(subject.span, revision=revision, paged=True), revision)
+        begun = False
+        try:
+            page: Scanned | None = await pages.read()
+            while page and stream.is_live:
+                puts = [record for record in page.records if record.revision == revision]
+                if subject.previous and any(put.version > 1 for put in puts):
+                    raise HistoryTrimmed("what these puts replaced has been trimmed")
+                if puts:
+                    events = [Event(put, put.size) for put in puts]
+                    watch.send(Message(revision, events, not begun, is_last_part=False))
+                    begun = True
+                    await self._call.drain()
+                page = await pages.after(page)
+        except HistoryTrimmed:
+            if not begun:
+                stream.stop_writing(watch)
+            return False
         if begun:
             watch.send(Message(revision, [], is_first_part=False))
-        watch.stop_writing()
+        stream.stop_writing(watch)
+        stream.waiting.pop(watch, None)  # The hub has not paused it.
+        return True
 
     def _new_id(self) -> int:
         while self._next_id in self._stream.watches:
             self._next_id += 1
         self._next_id += 1
         return self._next_id - 1
-
-    def _notify(self, watch_id: int, revision: int, **fields: bool | str) -> None:
-        self._stream.send(self._stream.streams.codec.notice(watch_id, revision, **fields))

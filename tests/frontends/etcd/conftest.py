@@ -3,6 +3,7 @@ from itertools import count
 import pytest
 
 from kvstore.testing import LocalCluster
+from tests.frontends.etcd.grpc_wire import Grpc
 from tests.frontends.etcd.wire import V3
 from tests.wire import Http
 
@@ -19,6 +20,17 @@ def node():
 @pytest.fixture
 def v3(node):
     return V3(node)
+
+
+@pytest.fixture
+def rpc(node):
+    with Grpc(node) as client:
+        yield client
+
+
+@pytest.fixture(params=["v3", "rpc"])
+def either(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

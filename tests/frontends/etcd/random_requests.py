@@ -27,10 +27,11 @@ _MALFORMED = [
 
 
 class Requests:
-    def __init__(self, seed):
+    def __init__(self, seed, malformed):
         self.random = Random(seed)
         self.revision = 1  # The caller keeps these two up to date.
         self.compacted = 0
+        self._malformed = malformed
         self._may_fail = True
 
     def next(self):
@@ -48,7 +49,7 @@ class Requests:
             "kv/lease/timetolive": (2, lambda: self._of_lease() | {"keys": self._chance(0.7)}),
             "lease/leases": (1, dict),
         }
-        if self._chance(0.02):
+        if self._malformed and self._chance(0.02):
             return self._pick("kv/put", "kv/range", "kv/deleterange"), self._pick(b"", *_MALFORMED)
         [path] = self.random.choices(list(makers), [weight for weight, _ in makers.values()])
         return path, json.dumps(self._respell(makers[path][1]())).encode()
@@ -86,7 +87,7 @@ class Requests:
         asked |= self._some(0.3, limit=self._pick(-1, 0, 1, 2, 3))
         if self._chance(0.4):
             asked["sort_target"] = self._pick("KEY", "VERSION", "CREATE", "MOD", "VALUE", 2)
-            asked["sort_order"] = self._pick("ASCEND", "DESCEND", 2, 1 if "limit" in asked else 0)
+            asked["sort_order"] = self._pick("ASCEND", "DESCEND", 2, 1, 0)
         for bound in ("min_mod", "max_mod", "min_create", "max_create"):
             asked |= self._some(0.08, **{f"{bound}_revision": self._some_revision()})
         return asked | ({"revision": self._some_revision()} if self._risk(0.25) else {})

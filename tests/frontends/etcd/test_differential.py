@@ -1,10 +1,9 @@
 """The same requests go to a new etcd and a new kvstore, and must get the same replies and events.
 
-ETCD_SEEDS and ETCD_REQUESTS make the run longer.
+Each run is made over both codecs. ETCD_SEEDS and ETCD_REQUESTS make the run longer.
 """
 
 import os
-import shutil
 from collections import Counter
 from contextlib import ExitStack
 from itertools import groupby
@@ -14,10 +13,12 @@ import pytest
 from bench.compare.setups import Setup
 from bench.compare.systems import etcd
 from bench.compare.systems.base import settle
+from tests.frontends.etcd.grpc_wire import Grpc
+from tests.frontends.etcd.programs import needs_etcd_3_5
 from tests.frontends.etcd.random_requests import KEYS, LEASES, UNKNOWN_LEASE, Requests
 from tests.frontends.etcd.wire import V3, b64, form
 
-pytestmark = pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")
+pytestmark = needs_etcd_3_5("etcd", "--version")
 
 SEEDS = int(os.environ.get("ETCD_SEEDS", 1))
 REQUESTS = int(os.environ.get("ETCD_REQUESTS", 300))
@@ -27,8 +28,9 @@ ROUND = 50  # Requests to each set of watches.
 def without_ids(status, reply):
     body = reply.get("result", reply)
     if status != 200:
-        worded = reply["error"].startswith("etcdserver: ")  # Bad JSON gets free text.
-        return status, reply["code"], worded and reply["error"]
+        # Bad JSON gets free text.
+        worded = reply["code"] != 3 or reply["message"].startswith("etcdserver: ")
+        return status, reply["code"], worded and reply["message"]
     for name in ("cluster_id", "member_id", "raft_term"):
         assert int(body["header"].pop(name))
     if "grantedTTL" in body:
@@ -78,6 +80,7 @@ def run_round(pair, requests):
                     pair.revoked_at.add(revision)
                 requests.revision = revision
         take_a_lock(pair, requests)
+        win_an_election(pair, requests)
         # Each watch gets a last event, whichever key and kind it wants.
         puts = [{"request_put": form(key=key)} for key in KEYS]
         put_at = int(pair.call("kv/txn", {"success": puts})["header"]["revision"])
@@ -102,17 +105,34 @@ def take_a_lock(pair, requests):
     pair.call("lock/unlock", {"key": b64("a/lock/7")})
 
 
+def win_an_election(pair, requests):
+    name, lease = form(name="a/vote"), requests.random.choice([*LEASES, UNKNOWN_LEASE])
+    if won := pair.call("election/campaign", name | form(lease=lease, value="first")):
+        pair.call("election/campaign", name | form(lease=lease, value="again"))
+        leader = {"leader": won["leader"]}
+        for path in "proclaim", "leader", "resign", "proclaim", "resign":
+            pair.call(f"election/{path}", name | leader | form(value=path))
+    for path in "leader", "proclaim", "resign":
+        pair.call(f"election/{path}", name)
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_replies_and_events_are_the_same(launch, seed):
+@pytest.mark.parametrize("client", [V3, Grpc])
+def test_replies_and_events_are_the_same(launch, client, seed):
     setup = Setup(nodes=1, flags={"etcd": ["--heartbeat-interval=20", "--election-timeout=200"]})
-    with etcd.launch(setup) as theirs:
+    with etcd.launch(setup) as theirs, ExitStack() as stack:
         ours = launch(1, direct=True)
         settle(theirs)
-        pair, requests = Pair(V3(theirs.nodes.url(1)), V3(ours.url(1))), Requests(seed)
+        sides = [stack.enter_context(client(url)) for url in (theirs.nodes.url(1), ours.url(1))]
+        pair, requests = Pair(*sides), Requests(seed, malformed=client is V3)
         pair.call("kv/range", form(key="a"))
+        pair.call("auth/authenticate", {})
         for _ in range(REQUESTS // ROUND):
             run_round(pair, requests)
         pair.call("kv/compaction", {"revision": requests.revision})
+        for refused in form(key="a", start_revision=-1), form(key="b", range_end="a"):
+            with sides[0].watch(refused) as expected, sides[1].watch(refused) as stream:
+                assert without_ids(200, stream.message()) == without_ids(200, expected.message())
         for side in pair.sides:
             with side.watch(form(key="a", start_revision=requests.revision - 1)) as stream:
                 assert stream.result()["created"]

@@ -53,7 +53,7 @@ def test_leases_are_shared_and_a_chosen_id_is_not_given_again(v3, v1, p):
     ours = grant(v1)
     chosen = v3.grant(ID=int(ours) + 1)
     assert grant(v1) == str(int(ours) + 2)
-    assert v3.error("lease/grant", {"ID": ours}) == (412, 9, "lease already exists")
+    assert v3.error("lease/grant", {"ID": ours}) == (400, 9, "lease already exists")
     theirs = v3.grant()
     assert post(v1, f"/v1/leases/{theirs}/renew", {}).ok["ttl"] == 600
     v1.put(p + "a", "v", lease=theirs), v3.put(p + "b", lease=ours), v3.put(p + "c", lease=chosen)
@@ -129,9 +129,8 @@ def nested(depth):
         ("watch", b"[" * 5000, "not JSON"),
         ("watch", b"", "create_request"),
         ("kv/txn", nested(16), "nest at most 16"),
-        ("kv/txn", {"success": [{}] * 200_000}, "at most 10,000 operations"),
+        ("kv/txn", {"success": [{}] * 200_000}, "too many operations in txn request"),
         ("kv/txn", {"success": [{"request_put": form(key="a")}] * 2}, "duplicate key"),
-        ("lease/grant", {"ID": -1}, "negative"),
         ("lock/lock", form(name="n" * 4080), "at most 4079 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -142,12 +141,14 @@ def test_bad_input_names_its_cause(v3, path, body, cause):
 
 
 def test_the_cluster_describes_itself(v3, v1, node):
-    assert v1.request("GET", "/version").ok == {"etcdserver": "3.4.23", "etcdcluster": "3.4.0"}
+    assert v1.request("GET", "/version").ok == {"etcdserver": "3.5.30", "etcdcluster": "3.5.0"}
     [member] = v3.ok("cluster/member/list", {})["members"]
     assert member["clientURLs"] == [node]
     assert v3.ok("maintenance/status", {})["leader"] == member["ID"]
-    assert v3.error("election/campaign", {})[:2] == (501, 12)
-    assert v3.error("auth/authenticate", {}) == (412, 9, "authentication is not enabled")
+    status, code, text = v3.error("maintenance/snapshot", {})
+    assert (status, code) == (501, 12) and "kvstore backup" in text
+    assert v1.request("GET", "/readyz").body == v1.request("GET", "/livez").body == b"ok\n"
+    assert v3.error("auth/authenticate", {}) == (400, 9, "authentication is not enabled")
 
 
 def test_a_token_is_the_password_and_its_end_ends_its_watch():

@@ -29,6 +29,12 @@ class V3:
         self._host = urlsplit(url).netloc
         self._headers = {"Authorization": token} if token else {}
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        """It keeps no connection."""
+
     def open(self, path, body):
         link = http.client.HTTPConnection(self._host, timeout=PATIENCE_S)
         body = body if isinstance(body, bytes) else json.dumps(body).encode()

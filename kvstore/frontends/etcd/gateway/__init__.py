@@ -1,4 +1,5 @@
-"""etcd's v3 JSON gateway.
+"""etcd's JSON gateway, as a codec.
 
-`routes` names the handlers, `forms` reads requests, and `shapes` and `messages` write replies.
+`routes` has the paths, `handlers` makes the calls, `forms` reads requests, and `shapes` writes
+responses.
 """
