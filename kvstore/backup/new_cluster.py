@@ -45,6 +45,10 @@ def start_new_cluster(state: State, node: int, disk: int, wall_ms: float) -> Ste
     start = max(now_us, counters.revision + 1, leases.last_number + 1)
     counters.revision = counters.floor = leases.last_number = start
     counters.floor_hlc, leases.live = hlc, 0
+    state.position = first_position(node, disk, hlc, old.time_ms)
+
+
+def first_position(node: int, disk: int, hlc: int, time_ms: int) -> Position:
     # Not entry 1: a node that joins would take that to mean that the state is empty.
     membership = Membership(2, {node: disk}, {node: ""}, level=levels.NEWEST)
-    state.position = Position(2, 0, hlc, old.time_ms, membership)
+    return Position(2, 0, hlc, time_ms, membership)

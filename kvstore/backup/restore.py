@@ -1,4 +1,4 @@
-"""Make the data directory of a new one-member cluster, from a backup or a stopped node's directory.
+"""Make the data directory of a new one-member cluster, from a backup, a stopped node or etcd.
 
 It is built in a scratch folder and moved when it is whole, so a failure leaves nothing behind.
 """
@@ -20,6 +20,7 @@ import msgspec
 
 from kvstore.api.errors import KVError
 from kvstore.api.secrets import new_token, token_hash
+from kvstore.backup import copied
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import Kind
 from kvstore.backup.manifest import Manifest, time_text
@@ -148,6 +149,15 @@ def from_directory(
             with _log_of(directory.ordered, directory.path) as log:
                 _replay(Wal(log, 0, Entry, Record), keys, at)
             return _bootstrap(keys, directory, node, at, tokens)
+
+
+def from_copy(source: copied.Source, target: Path, node: int, tokens: Tokens | None) -> Restored:
+    """Keeps the source's revision and leases. Raises `RestoreError`."""
+    with _building(target) as directory, _Editor(directory.ordered, Machine) as keys:
+        now_ms, disk = time.time() * 1000, _random_id()
+        admin_token = _keep_or_replace_tokens(keys.state.access, tokens, int(now_ms))
+        keys.run(copied.fill(keys.state, source, node, disk, now_ms))
+        return _begin_log(keys.state, directory, node, disk, source.revision, admin_token)
 
 
 class _Editor(Generic[S]):
@@ -331,9 +341,24 @@ def _bootstrap(
         keys.run(rewind(machine, at.revision))
     elif at and at.seconds is not None:
         keys.run(rewind(machine, history.revision_at(machine.keys, at.ms)))
-    old_revision = machine.revision
-    disk, cluster = (SystemRandom().randrange(1, 1 << 63) for _ in range(2))
+    old_revision, disk = machine.revision, _random_id()
     keys.run(start_new_cluster(machine, node, disk, time.time() * 1000))
+    return _begin_log(machine, directory, node, disk, old_revision, admin_token)
+
+
+def _random_id() -> int:
+    return SystemRandom().randrange(1, 1 << 63)
+
+
+def _begin_log(
+    machine: Machine,
+    directory: DataDirectory,
+    node: int,
+    disk: int,
+    old_revision: int,
+    admin_token: str | None,
+) -> Restored:
+    cluster, now_ms = _random_id(), time.time() * 1000
     directory.raise_format(machine.level)
     with closing(LogFiles(directory.ordered.log, 0)) as files:
         wal = Wal(files, StorageSettings().segment_bytes, Entry, Record)

@@ -4,7 +4,7 @@ import errno
 import io
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 from msgspec import to_builtins
 
+from kvstore.api.addresses import Address
 from kvstore.api.errors import Forbidden, KVError, Unauthenticated, Unavailable
 from kvstore.backup import file as backup_file
 from kvstore.backup.file import PIECE_BYTES, BadBackup
@@ -24,6 +25,7 @@ from kvstore.cli.progress import progress, spinner
 if TYPE_CHECKING:
     from kvstore.backup.restore import Restored
     from kvstore.cli.admin import Admin
+    from kvstore.cli.moving.connection import Credentials
 
 _SET_TMPDIR = "set TMPDIR to a directory with room for its data"
 
@@ -105,6 +107,25 @@ def restore(
                     return from_directory(source, target, node, point, tokens)
             with _reading(source, "Restoring") as file:
                 return from_backup(file, target, node, point, tokens)
+    except RestoreError as error:
+        raise Refused(f"cannot restore: {error}") from None
+
+
+def move_in(
+    address: Address, credentials: "Credentials", target: Path, node: int, new_tokens: bool
+) -> "Restored":
+    from kvstore.backup.restore import RestoreError, Tokens, from_copy
+    from kvstore.cli.moving.connection import EtcdConnection
+    from kvstore.cli.moving.source import EtcdSource
+
+    try:
+        with (
+            _unwinding_on_signals(),
+            closing(EtcdConnection(address, credentials)) as etcd,
+            progress("Copying", None, "keys") as advance,
+        ):
+            tokens = Tokens.NEW if new_tokens else None
+            return from_copy(EtcdSource(etcd, advance), target, node, tokens)
     except RestoreError as error:
         raise Refused(f"cannot restore: {error}") from None
 

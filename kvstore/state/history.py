@@ -63,7 +63,7 @@ def versions(keys: Keys, key: bytes, limit: int, after_serial: int | None) -> St
             page.append(record)
             size += reply_size(record)
         if not record.previous:
-            return Versions(page, None, True)
+            return Versions(page, None, record.version == 1)  # Not so for a key copied from etcd.
         yield 2
         if record.revision <= keys.counters.floor:
             break

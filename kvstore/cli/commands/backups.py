@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from kvstore.api.addresses import NODE_ID_MAX
+from kvstore.api.addresses import NODE_ID_MAX, Address
+from kvstore.api.addresses import parse as parse_address
 from kvstore.cli.commands.revert import moment
 from kvstore.cli.connecting import administering
-from kvstore.cli.options import option
+from kvstore.cli.options import F, option
 from kvstore.cli.output import Output, printable
 
 if TYPE_CHECKING:
     from kvstore.backup.manifest import Manifest
     from kvstore.cli.admin import Admin
+    from kvstore.cli.moving.connection import Credentials
 
 at_option = option(
     "--at",
@@ -31,9 +34,17 @@ new_tokens_option = option(
 )
 _json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 
-_NEXT_STEPS = """\
+_ETCD, _ETCD_PORT = "etcd://", 2379
+
+_RESTORED = """\
 Restored the keys of revision {old_revision} into {data}, as node {node} of new cluster {cluster}.
 Stop every node of the old cluster. Then start this one:
+"""
+_MOVED = """\
+Copied etcd's keys and leases into {data}, as node {node} of new cluster {cluster}.
+etcd's users and roles are not copied. Stop every member of etcd. Then start this node:
+"""
+_NEXT_STEPS = """\
   kvstore serve --id {node} --data {data} --cluster {cluster}
 and on each other machine, with an id of its own and an empty directory:
   kvstore serve --id ID --data DIR --cluster {cluster} --join URL_OF_THIS_NODE
@@ -85,41 +96,86 @@ def verify(file: Path, as_json: bool) -> None:
             click.echo(f"{name:<12} {printable(text)}")
 
 
+def _source(context: click.Context, parameter: click.Parameter, text: str) -> Path | Address:
+    if not text.startswith(_ETCD):
+        click.Path(exists=True).convert(text, parameter, context)
+        return Path(text)
+    place = text.removeprefix(_ETCD).removesuffix("/")
+    if set(place) & set("@/,"):  # The message must not repeat a password.
+        raise click.BadParameter("give one member as etcd://HOST:PORT, and any user with --user")
+    try:
+        return parse_address(place if ":" in place.rpartition("]")[2] else f"{place}:{_ETCD_PORT}")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _etcdctl_option(name: str, metavar: str, help: str) -> Callable[[F], F]:
+    variable = f"ETCDCTL_{name.upper()}"
+    return click.option(f"--{name}", metavar=metavar, help=help, envvar=variable, show_envvar=True)
+
+
 @click.command()
-@click.argument("source", metavar="FILE_OR_DATA_DIR", type=click.Path(exists=True, path_type=Path))
+@click.argument("source", callback=_source)
 @option("--data", type=click.Path(path_type=Path), required=True, help="A new or empty directory.")
 @option("--id", "node", type=click.IntRange(0, NODE_ID_MAX), default=1, help="The new node.")
 @at_option
 @keep_tokens_option
 @new_tokens_option
+@_etcdctl_option("cacert", "FILE", "The CA of etcd's certificate. It turns on TLS.")
+@_etcdctl_option("cert", "FILE", "A client certificate for etcd.")
+@_etcdctl_option("key", "FILE", "That certificate's key.")
+@_etcdctl_option("user", "NAME[:PASSWORD]", "A user of etcd who may read everything.")
+@_etcdctl_option("password", "PASSWORD", "That user's password. Without one, it is asked for.")
 @_json_option
 def restore(
-    source: Path,
+    source: Path | Address,
     data: Path,
     node: int,
     at: int | float | None,
     keep_tokens: bool,
     new_tokens: bool,
     as_json: bool,
+    **etcdctl: str | None,
 ) -> None:
-    """Found a one-node cluster from a backup, or from a stopped node's data directory.
+    """Found a one-node cluster from a backup, a stopped node's data directory, or etcd://HOST:PORT.
 
-    It never overwrites data, and leaves nothing behind if it fails. Leases and locks end.
-    A source that has access tokens needs --keep-tokens or --new-tokens.
+    It never overwrites data, and leaves nothing behind if it fails. Leases and locks end, except
+    those of etcd. A source that has access tokens needs --keep-tokens or --new-tokens.
     """
     import shlex
 
     from kvstore.cli import backup_files
 
-    restored = backup_files.restore(source, data, node, at, keep_tokens, new_tokens)
+    if isinstance(source, Path):
+        restored = backup_files.restore(source, data, node, at, keep_tokens, new_tokens)
+    elif at is not None or keep_tokens:
+        raise click.UsageError(
+            "etcd is copied as it is now, with no users; leave out --at and --keep-tokens"
+        )
+    else:
+        restored = backup_files.move_in(source, _credentials(etcdctl), data, node, new_tokens)
     if as_json:
         with Output(as_json) as out:
             out.json(restored._asdict())
     else:
-        click.echo(_NEXT_STEPS.format(**restored._asdict(), node=node, data=shlex.quote(str(data))))
+        text = (_RESTORED if isinstance(source, Path) else _MOVED) + _NEXT_STEPS
+        click.echo(text.format(**restored._asdict(), node=node, data=shlex.quote(str(data))))
         backup_files.show_tokens(restored)
-    if source.is_dir():
+    if isinstance(source, Path) and source.is_dir():
         click.echo(_SURVIVORS, err=True)
+
+
+def _credentials(flags: dict[str, str | None]) -> Credentials:
+    """As etcdctl reads them."""
+    from kvstore.cli.moving.connection import Credentials
+
+    given = Credentials(**flags)
+    if not given.user or given.password:
+        return given
+    user, has_password, password = given.user.partition(":")
+    if not has_password:
+        password = click.prompt("Password", hide_input=True, err=True)
+    return given._replace(user=user, password=password)
 
 
 def _describe(manifest: Manifest) -> list[tuple[str, str]]:

@@ -2,4 +2,5 @@
 
 `protocol` is given a client's bytes, and has `session` parse them. It runs the handler with each
 `call`, and writes the replies of a whole turn at once. `grpc` has gRPC's codes and formats.
+`client` is the little that `kvstore restore` needs to read another server.
 """

@@ -1,4 +1,4 @@
-"""One connection's HTTP/2 state. This is the only module that knows ngh2, and it does no I/O.
+"""One connection's HTTP/2 state. It is all of the server that knows ngh2, and it does no I/O.
 
 libnghttp2 validates frames, answers pings and settings, and keeps to the client's windows. It reads
 all that it is given before we hear of any of it, so a stream may be gone by the time that we answer

@@ -1,0 +1,1 @@
+"""Read a running etcd, for `kvstore restore etcd://HOST:PORT`."""
