@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kvstore.api.limits import MIB
-from tests.fuzz import inputs, network, stored
+from tests.fuzz import http2, inputs, network, stored
 
 
 class Target(NamedTuple):
@@ -37,6 +37,8 @@ TARGETS = {
         Target(network.ntp_packets, network.NTP_SEEDS),
         # Python reserves the `Content-Length` at once, though it touches only what arrives.
         Target(network.http_reply, network.REPLY_SEEDS, None),
+        Target(http2.http2_frames, http2.FRAME_SEEDS),
+        Target(http2.grpc_messages, http2.MESSAGE_SEEDS),
         Target(inputs.token, inputs.TOKEN_SEEDS),
         Target(inputs.cursor, inputs.CURSOR_SEEDS),
         Target(inputs.transaction_id, inputs.TRANSACTION_ID_SEEDS),

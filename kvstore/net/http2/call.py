@@ -141,9 +141,9 @@ class Call(Reply):
         self._charge(-self._held_bytes)
         self._quiet_s = 0
 
-    def check(self, now_ms: float, overloaded: bool) -> None:
+    def check(self, overloaded: bool) -> None:
         """Called each second, to end a call that has stalled or has passed its deadline."""
-        if self.is_open and now_ms > self.deadline_ms:
+        if self.is_open and self.deadline_ms < inf and now_ms() > self.deadline_ms:
             self.fail(GrpcError(Code.DEADLINE_EXCEEDED, "context deadline exceeded"))
         stall_s = limits.OVERLOADED_STALL_S if overloaded else limits.STALL_S
         if not self.has_stream:
@@ -160,11 +160,10 @@ class Call(Reply):
 
     def end_if_stream(self) -> None:
         """The node is shutting down, and a stream would never end by itself."""
-        if self.is_stream and self.has_stream:
-            if self.connection.session.unsent_bytes(self._stream_id):
-                self.abort()
-            else:
-                self.fail(GrpcError(Code.UNAVAILABLE, "this node is shutting down"))
+        if self.is_stream and self.is_open:
+            self.fail(GrpcError(Code.UNAVAILABLE, "this node is shutting down"))
+        elif self.is_stream and self.has_stream:  # Its client has had time to take that status.
+            self.abort()
 
     def _append(self, data: bytes) -> None:
         """While a whole message waits for the handler, the client's window is not renewed."""

@@ -12,7 +12,6 @@ from typing import cast
 from kvstore.api import limits
 from kvstore.api.errors import quoted
 from kvstore.net import tcp
-from kvstore.net.clock import now_ms
 from kvstore.net.http2.call import Call
 from kvstore.net.http2.connection import Connection
 from kvstore.net.http2.grpc import Code, GrpcError
@@ -27,6 +26,7 @@ Handler = Callable[[Call], Awaitable[bytes | None]]
 _WRITE_BYTES_MAX = 256 * 1024  # In one turn. A new reply waits behind no more than this.
 _WORK_MAX = 1024  # Read between two writes. Each event counts as one,
 _WORK_BYTES = 512  # and so do this many bytes.
+_LINGER_S = 0.5  # For the client to close its side first.
 
 
 class Http2Protocol(Connection):
@@ -55,15 +55,12 @@ class Http2Protocol(Connection):
         if self.server.closing:
             for call in self._calls.values():
                 call.end_if_stream()
-            if self._blocked and all(call.is_stream for call in self._calls.values()):
-                self.abort()
         self.write_soon()
 
     def check(self, overloaded: bool) -> None:
         """Called each second, to end what has stalled or is idle. Overload shortens the limits."""
-        now = now_ms()
         for call in self._calls.values():
-            call.check(now, overloaded)
+            call.check(overloaded)
         self._quiet_s += 1
         stall_s = limits.OVERLOADED_STALL_S if overloaded else limits.STALL_S
         if self._blocked:
@@ -73,7 +70,7 @@ class Http2Protocol(Connection):
                 self.abort()
         elif self._calls:
             self._quiet_s = 0
-        elif self._quiet_s > stall_s and (self.session.has_ended or not self._has_settings):
+        elif self._quiet_s > stall_s and not self._has_settings:
             self.abort()
         elif self._quiet_s > (stall_s if overloaded else limits.IDLE_S) or self._goaways:
             self.close_if_idle()
@@ -204,11 +201,10 @@ class Http2Protocol(Connection):
     def _close(self) -> None:
         self._write_is_due = True  # For good: there is nothing more to write.
         self._close_streams()
-        if self.server.closing:
-            self.transport.close()
-        elif not self.transport.is_closing():
-            # Closing with bytes unread would reset the connection, and could lose the GOAWAY.
+        if not self.transport.is_closing():
+            # Closing with bytes unread would reset the connection, and could lose the last frames.
             self.transport.write_eof()
+            asyncio.get_running_loop().call_later(_LINGER_S, self.transport.close)
 
     def _close_streams(self) -> None:
         self.senders.clear()
