@@ -135,6 +135,7 @@ def require_programs(rows: Sequence[Row], systems: Sequence[str]) -> None:
         ("etcd", ETCD in systems),
         ("etcdctl", wanted("backups", "commands")),
         ("benchmark", wanted("grpc")),
+        ("grpc-load", any(row.name.startswith("etcd-api") for row in rows)),
         ("strace", any(row.setup.sync_ms for row in rows)),
     ]:
         if needed and shutil.which(program) is None:

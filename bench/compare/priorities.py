@@ -13,7 +13,7 @@ MAIN_ROWS = {
 }
 
 # Groups that are in neither list are taken between the two.
-_FIRST = ["basics", "grpc", "cpu", "transfers", "commands", "faults"]
+_FIRST = ["basics", "grpc", "etcd-api", "cpu", "transfers", "commands", "faults"]
 _LAST = [
     *("operations", "modes", "clients", "overload", "tls", "gateway", "leases"),
     *("values", "clusters", "sessions", "backups", "scale", "level"),

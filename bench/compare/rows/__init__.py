@@ -6,6 +6,7 @@ from bench.compare.rows import (
     clients,
     coordination,
     cpu,
+    etcd_api,
     gateway,
     growth,
     keys,
@@ -19,6 +20,7 @@ from bench.compare.rows.row import Row
 GROUPS = keys.GROUPS | clients.GROUPS | sizes.GROUPS | coordination.GROUPS | safety.GROUPS
 GROUPS |= cpu.GROUPS | tls.GROUPS | gateway.GROUPS | growth.GROUPS
 GROUPS |= large.GROUPS
+GROUPS |= etcd_api.GROUPS
 ROWS = [row for rows in GROUPS.values() for row in rows]
 ON_REQUEST = {"level"}
 
