@@ -1,4 +1,7 @@
-"""One exception for each error code. The server raises them, and the client raises them again."""
+"""One exception for each error code. The server raises them, and the client raises them again.
+
+A class with no code of its own only gives its parent's error the status that HTTP has for the case.
+"""
 
 from functools import lru_cache
 from typing import Any, ClassVar, Self
@@ -27,6 +30,14 @@ class NotANumber(InvalidRequest):
 
 class TooLarge(InvalidRequest):
     code, status = "too_large", 413
+
+
+class TargetTooLong(TooLarge):
+    status = 414
+
+
+class HeadTooLarge(TooLarge):
+    status = 431
 
 
 class IdempotencyMismatch(InvalidRequest):
@@ -67,6 +78,14 @@ class WouldLoseMajority(KVError):
 
 class NoSuchRoute(KVError):
     code, status = "no_such_route", 404
+
+
+class MethodNotAllowed(NoSuchRoute):
+    status = 405
+
+
+class UnknownMethod(NoSuchRoute):
+    status = 501
 
 
 class Conflict(KVError):

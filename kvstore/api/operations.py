@@ -89,7 +89,15 @@ class Compare(_Stored, tag=4):
     operand: int | bytes
 
 
-Condition = KeyCondition | RangeCondition | FenceCondition | Compare
+class RevisionIn(_Stored, tag=5):
+    """Holds if the key's revision, or 0 if it is absent, is one of these. Needs feature level 2."""
+
+    key: bytes
+    revisions: list[int]
+    negated: bool = False
+
+
+Condition = KeyCondition | RangeCondition | FenceCondition | Compare | RevisionIn
 
 
 class Expiry(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):

@@ -1,20 +1,27 @@
 """Find a request's route, hold it to the route's rule, and turn errors into replies."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
 import lmdb
 
 from kvstore.api import paths
-from kvstore.api.errors import Forbidden, KVError, NoSuchRoute, Unauthenticated, quoted
+from kvstore.api.errors import (
+    Forbidden,
+    KVError,
+    MethodNotAllowed,
+    NoSuchRoute,
+    Unauthenticated,
+    quoted,
+)
 from kvstore.auth.caller import ANYONE
-from kvstore.frontends.contexts import credential_of
+from kvstore.frontends.contexts import context_of, credential_of
 from kvstore.frontends.etcd.gateway import routes as etcd
 from kvstore.frontends.origin_check import OriginCheck
 from kvstore.frontends.responses import error_response
-from kvstore.frontends.rest import exchange
+from kvstore.frontends.rest import exchange, members
 from kvstore.frontends.rest import process as process_routes
 from kvstore.frontends.rest import routes as rest
 from kvstore.frontends.route import Route, Rule
@@ -27,15 +34,18 @@ log = logging.getLogger("kvstore")
 _PUBLIC, _TOKEN, _ADMIN = Rule.PUBLIC, Rule.TOKEN, Rule.ADMIN  # Looking one up is slow.
 _PERCENT = ord("%")  # Searching for a byte is much quicker than for a string.
 _VERSION_BYTES = len(b"/v1/")
+_ALL_METHODS = b"GET", b"HEAD", b"PUT", b"POST", b"DELETE"
 _Methods = dict[bytes, tuple[Route, Callable[[Request, bytes], Awaitable[Response | None]]]]
 
 
 class Router:
-    def __init__(self, process: process_routes.Process, host_names: list[str]) -> None:
+    def __init__(
+        self, process: process_routes.Process, host_names: list[str], allowed_hosts: Iterable[str]
+    ) -> None:
         self._process = process
         self._service = process.service
         self._tokens = process.service.tokens
-        self._check_origin = OriginCheck(host_names).check
+        self._check_origin = OriginCheck(host_names, allowed_hosts).check
         self._by_path: dict[bytes, _Methods] = {}
         self._by_stem: dict[bytes, _Methods] = {}  # By what comes before the path's argument.
         self._add(rest.routes, process.service)
@@ -53,7 +63,7 @@ class Router:
                 if plain := paths.percent_encoded(request.path.decode("latin-1")):
                     request.path = plain.encode()
                     return await self.handle(request)
-                raise _no_such_route(request.method, request.path, methods)
+                return await self._answer_other_method(request, methods)
             route, handler = found
             request.route = route.label or route.path
             if needs_token and route.rule is not _PUBLIC:
@@ -90,6 +100,24 @@ class Router:
         all_but_last = path[: path.rfind(b"/") + 1]
         return all_but_last, self._by_stem.get(all_but_last, {})
 
+    async def _answer_other_method(self, request: Request, methods: _Methods) -> Response:
+        """For a method that no route has at this path. A balancer's health check is an OPTIONS."""
+        path, is_options = request.path, request.method == b"OPTIONS"
+        if not (methods or (is_options and path == b"*")):
+            raise NoSuchRoute(f"there is nothing at {quoted(path)}; keys are under /v1/kv/")
+        taken = b", ".join([*(methods or _ALL_METHODS), b"OPTIONS"])
+        if not is_options:
+            why = f"{quoted(path)} takes {taken.decode()}, not {request.method.decode()}"
+            response = self._refusal(request, None, MethodNotAllowed(why))
+        else:
+            response = Response(200, b"", b"")
+            if path == b"/health":
+                await members.health(self._service, request, b"")
+            elif path in (b"/", b"*"):
+                await self._service.members.check_health(context_of(request), needs_majority=False)
+        response.headers += b"Allow: %s\r\n" % taken
+        return response
+
     def _refusal(self, request: Request, route: Route | None, error: KVError) -> Response:
         if route and route.render_error:
             return route.render_error(error)
@@ -109,10 +137,3 @@ class Router:
 
 def _no_token() -> Unauthenticated:
     return Unauthenticated("this needs an access token: send Authorization: Bearer TOKEN")
-
-
-def _no_such_route(method: bytes, path: bytes, methods: _Methods) -> NoSuchRoute:
-    if methods:
-        taken = b", ".join(methods).decode()
-        return NoSuchRoute(f"{quoted(path)} takes {taken}, not {method.decode()}")
-    return NoSuchRoute(f"there is nothing at {quoted(path)}; keys are under /v1/kv/")

@@ -6,6 +6,7 @@ from collections import deque
 from typing import Protocol
 
 from kvstore.net.file_shares import file_shares
+from kvstore.net.http1.response import date_header
 from kvstore.net.memory_budget import MemoryBudget
 from kvstore.net.request_metrics import RequestMetrics
 from kvstore.net.scheduler import Scheduler
@@ -30,6 +31,7 @@ class Server:
         self.metrics = RequestMetrics()
         self.suspend_detector = SuspendDetector()
         self.closing = False
+        self.date_header = date_header()  # Renewed each second.
         # All connections read into these, and the parser copies what it keeps.
         self.small_buffer = memoryview(bytearray(32 * 1024))
         self._bulk_buffer = memoryview(bytearray(512 * 1024))
@@ -79,6 +81,7 @@ class Server:
 
     def _each_second(self) -> None:
         self._timer = self._loop.call_later(1, self._each_second)
+        self.date_header = date_header()
         self.suspend_detector.tick()
         self.check()
 

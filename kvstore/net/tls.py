@@ -48,7 +48,7 @@ class TlsEndpoint:
     def __init__(
         self,
         context: Callable[[], ssl.SSLContext],
-        plain_reply: bytes = b"",
+        plain_reply: Callable[[], bytes] | None = None,
         browser_context: Callable[[], ssl.SSLContext] | None = None,
     ) -> None:
         self.context = context
@@ -105,6 +105,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         self._unsent_bytes = 0
         self._ending: Callable[[], None] | None = None  # To run after the last byte is sent.
         self._closing = False
+        self._raw_has_ended = False  # The socket has nothing more, though `_incoming` may.
         self._error: TlsError | None = None
 
     # What the protocol calls.
@@ -202,7 +203,11 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
             self._refuse_plain()
 
     def eof_received(self) -> bool:
-        self.close()
+        self._raw_has_ended = True
+        if self._secure and not self._ending:
+            self._deliver()
+        else:
+            self.close()
         return True
 
     def pause_writing(self) -> None:
@@ -264,10 +269,15 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
                 buffered.buffer_updated(size)
             elif size:
                 cast(asyncio.Protocol, protocol).data_received(bytes(buffer[:size]))
-            if ended:
-                self.close()
+            if ended or (self._raw_has_ended and size < len(buffer)):
+                self._deliver_eof()
             if size < len(buffer):
                 break
+
+    def _deliver_eof(self) -> None:
+        """As without TLS, the protocol says whether it has more to write."""
+        if self._ending or not cast(asyncio.Protocol, self._protocol).eof_received():
+            self.close()
 
     def _decrypt_into(self, buffer: memoryview) -> tuple[int, bool]:
         """Returns the size, and whether the other side has said that it is done."""
@@ -321,7 +331,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
     def _refuse_plain(self) -> None:
         self._error = TlsError("it does not use TLS")
         if self._endpoint.plain_reply:  # Closing with its body unread would reset the connection.
-            self._raw.write(self._endpoint.plain_reply)
+            self._raw.write(self._endpoint.plain_reply())
             if not self._raw.is_closing():
                 self._raw.write_eof()
         else:

@@ -21,7 +21,7 @@ from kvstore.frontends.responses import error_response
 from kvstore.frontends.router import Router
 from kvstore.net.file_shares import FILES_MIN, file_shares
 from kvstore.net.http1.protocol import HttpProtocol
-from kvstore.net.http1.response import STARTS
+from kvstore.net.http1.response import STARTS, date_header
 from kvstore.net.http2.protocol import Http2Protocol
 from kvstore.net.preface import PrefaceDetector
 from kvstore.net.server import Server
@@ -75,7 +75,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
-    http, router = Server(), Router(driver, settings.host_names)
+    http, router = Server(), Router(driver, settings.host_names, settings.allowed_hosts)
     http2 = partial(Http2Protocol, http, GrpcRouter(driver).handle)
 
     def new_connection() -> PrefaceDetector:
@@ -119,9 +119,11 @@ def _for_clients(http: Factory, settings: Settings) -> Factory:
         return http
     refusal = error_response(InvalidRequest("this port uses TLS: start the URL with https://"))
     head = b"Connection: close\r\nContent-Length: %d\r\n\r\n" % len(refusal.body)
-    reply = STARTS[refusal.status] + refusal.headers + head + refusal.body
+    start, rest = STARTS[refusal.status] + refusal.headers, head + refusal.body
     port = TlsEndpoint(
-        lambda: certificates.current.for_clients, reply, lambda: certificates.current.for_browsers
+        lambda: certificates.current.for_clients,
+        lambda: start + date_header() + rest,
+        lambda: certificates.current.for_browsers,
     )
     return lambda: TlsTransport(port, http())
 

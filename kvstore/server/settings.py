@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from kvstore.api.addresses import PEER_PORT_OFFSET, Address
+from kvstore.api.addresses import PEER_PORT_OFFSET, Address, site_of
 from kvstore.api.secrets import check_hash
 from kvstore.server.certificates import BadCertificate, Certificates
 from kvstore.storage.settings import StorageSettings
@@ -73,8 +73,8 @@ class Settings:
 
     @property
     def host_names(self) -> list[str]:
-        """The names that requests may address this node by."""
-        return [self.listen.host, urlsplit(self.url).hostname or "", *self.allowed_hosts]
+        """The names that requests may address this node by, besides `allowed_hosts`."""
+        return [self.listen.host, urlsplit(self.url).hostname or ""]
 
     @property
     def peer_address(self) -> Address:
@@ -113,6 +113,11 @@ class Settings:
             check_hash(self.admin_token_hash or "")
         except ValueError as error:
             raise SettingsError(f"--admin-token-hash: {error}") from None
+        for host in self.allowed_hosts:
+            try:
+                site_of(host)
+            except ValueError as error:
+                raise SettingsError(f"--allow-host: {error}") from None
         self._check_tls()
         if self.insecure or (self.tls_cert and self.admin_token_hash):
             return

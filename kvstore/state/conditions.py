@@ -10,6 +10,7 @@ from kvstore.api.operations import (
     FenceCondition,
     KeyCondition,
     RangeCondition,
+    RevisionIn,
     ValueType,
 )
 from kvstore.state import scans
@@ -59,6 +60,11 @@ def _holds(view: Reader, condition: Condition) -> Steps[bool]:
         return (yield from _range_holds(view, condition))
     if isinstance(condition, Compare):
         return (yield from scans.holds(view.without_own_writes(), condition))
+    if isinstance(condition, RevisionIn):
+        if view.is_behind():
+            yield from view.seek(condition.key)
+        found = view.find(condition.key)
+        return ((found.revision if found else 0) in condition.revisions) != condition.negated
     assert isinstance(condition, KeyCondition) and condition.equals
     found = view.find(condition.key)
     return (
@@ -95,5 +101,5 @@ def _why_false(condition: Condition, index: int) -> str:
     if isinstance(condition, Compare):
         about = first_key(condition.span)
     else:
-        about = condition.key if isinstance(condition, KeyCondition) else condition.range.start
+        about = condition.range.start if isinstance(condition, RangeCondition) else condition.key
     return f"condition {index}, on {quoted(about)}, is false"

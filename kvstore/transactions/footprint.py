@@ -59,7 +59,7 @@ class Footprint:
 
     def add_conditions(self, conditions: Iterable[ops.Condition]) -> "Footprint":
         for condition in conditions:
-            if isinstance(condition, ops.KeyCondition):
+            if isinstance(condition, ops.KeyCondition | ops.RevisionIn):
                 self.reads.append(condition.key)
             elif isinstance(condition, ops.RangeCondition):
                 self.reads.append(condition.range)

@@ -225,7 +225,7 @@ def test_a_long_read_shows_nothing_that_was_written_after_the_revocation(admin, 
     assert admin.run(*(put(f"{p}{n}") for n in range(1000))).ok
     counts = [{"op": "list", "prefix": p, "count_only": True}] * 300
     body = json.dumps({"ops": [*counts, get(p + "k")]})
-    head = f"POST /v1/batch HTTP/1.1\r\nAuthorization: {holder.token}\r\n"
+    head = f"POST /v1/batch HTTP/1.1\r\nHost: localhost\r\nAuthorization: {holder.token}\r\n"
     with holder.connect() as link:
         link.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         assert admin.get(p + "0").status == 200  # By now the batch has begun.
@@ -245,7 +245,7 @@ def test_a_queued_read_of_leases_shows_nothing_from_after_the_revocation(admin, 
 
     def send(sender, path, form):
         link, body = links.enter_context(sender.connect()), json.dumps(form)
-        head = f"POST {path} HTTP/1.1\r\nAuthorization: {sender.token}\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: {sender.token}\r\n"
         link.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         assert admin.get(p + "0").status == 200  # By now it has begun.
         return link
@@ -278,7 +278,8 @@ def test_expiry_ends_a_token_and_its_watch(admin, guarded, p):
 
 
 def test_a_stranger_is_refused_before_the_body_is_sent(admin):
-    head = b"PUT /v1/kv/k HTTP/1.1\r\nContent-Length: 9\r\nExpect: 100-continue\r\n%s\r\n"
+    head = b"PUT /v1/kv/k HTTP/1.1\r\nHost: localhost\r\n"
+    head += b"Content-Length: 9\r\nExpect: 100-continue\r\n%s\r\n"
     for header in b"", b"Authorization: Bearer kv_wrong\r\n", b"Authorization: Bearer\r\n":
         with admin.connect() as link:
             link.sendall(head % header)

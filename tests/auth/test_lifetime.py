@@ -35,7 +35,7 @@ def sent_while_behind(cluster, change, requests):
             holder, links = change(), []
             for line, body in requests:
                 data = json.dumps(body).encode() if body else b""
-                head = f"{line} HTTP/1.1\r\nAuthorization: {holder.token}\r\n"
+                head = f"{line} HTTP/1.1\r\nHost: localhost\r\nAuthorization: {holder.token}\r\n"
                 links.append(stack.enter_context(Http(cluster.url(1)).connect()))
                 links[-1].sendall(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
         finally:

@@ -56,7 +56,10 @@ def test_an_emptied_state_is_rebuilt_from_a_log_that_still_has_everything(data, 
 def test_a_node_that_finds_damage_while_it_stops_does_not_start_again(data, launch):
     cluster = launch(1, data=data, direct=True)
     with Http(cluster.url(1)).connect() as link:
-        link.sendall(b"GET /health HTTP/1.1\r\n\r\nGET /v1/kv/key150 HTTP/1.1\r\n")
+        link.sendall(
+            b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+            b"\r\nGET /v1/kv/key150 HTTP/1.1\r\nHost: localhost\r\n"
+        )
         assert read_reply(link).ok
         os.kill(cluster.pid(1), signal.SIGTERM)
         eventually(lambda: "shutting down" in cluster.log(1))

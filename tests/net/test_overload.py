@@ -244,15 +244,15 @@ async def test_a_handler_that_raises_ends_its_connection(rig):
 @with_server
 async def test_an_endless_head_or_body_is_refused_early(rig):
     start, chunked = b"PUT / HTTP/1.1\r\n", b"Transfer-Encoding: chunked\r\n\r\n"
-    for data in [
-        start + b"X: " + b"x" * LARGE,
-        start + b"X: x\r\n" * 1000,
-        b"PUT /" + b"x" * LARGE,
-        start + chunked + b"1\r\nx\r\n0\r\nTrailer: " + b"x" * LARGE,
-        start + chunked + b"ffffffff\r\n" + bytes(limits.BODY_BYTES_MAX + 1),
-        put(2**63, sent=0),
+    for data, status in [
+        (start + b"X: " + b"x" * LARGE, 431),
+        (start + b"X: x\r\n" * 1000, 431),
+        (b"PUT /" + b"x" * LARGE, 414),
+        (start + chunked + b"1\r\nx\r\n0\r\nTrailer: " + b"x" * LARGE, 431),
+        (start + chunked + b"ffffffff\r\n" + bytes(limits.BODY_BYTES_MAX + 1), 413),
+        (put(2**63, sent=0), 413),
     ]:
-        assert (await rig.ask(data))[0] == 413
+        assert (await rig.ask(data))[0] == status
 
 
 def test_a_crowd_of_handlers_lets_the_event_loop_turn():

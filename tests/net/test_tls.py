@@ -105,6 +105,37 @@ def test_a_large_upload_and_the_requests_behind_it_are_answered_in_order(site):
     assert [reply.partition(b"\r\n\r\n")[2] for reply in uvloop.run(work())] == [*bodies, b"end"]
 
 
+@pytest.mark.parametrize("with_goodbye", [False, True])
+def test_requests_are_answered_after_a_half_close(site, with_goodbye):
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = site.context.wrap_bio(incoming, outgoing, server_hostname="localhost")
+
+    async def work():
+        async with site.serving():
+            reader, writer = await asyncio.open_connection(*site.address)
+            while not client.version():
+                with suppress(ssl.SSLWantReadError):
+                    client.do_handshake()
+                writer.write(outgoing.read())
+                if not client.version():
+                    incoming.write(await reader.read(1 << 16))
+            client.write(b"PUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\nab" * 2000)
+            if with_goodbye:
+                with suppress(ssl.SSLWantReadError):
+                    client.unwrap()
+            writer.write(outgoing.read())
+            writer.write_eof()
+            incoming.write(await reader.read())
+            writer.close()
+
+    uvloop.run(work())
+    replies = b""
+    with suppress(ssl.SSLZeroReturnError):
+        while piece := client.read():
+            replies += piece
+    assert replies.count(b"\r\n\r\nab") == 2000
+
+
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
 def test_records_may_be_cut_anywhere_and_a_goodbye_is_answered(site, version):
     site.context.maximum_version = version

@@ -101,7 +101,7 @@ def test_requests_are_counted_by_route_and_never_by_their_text(node):
 def test_a_watch_is_timed_once_as_it_opens(node):
     rise = since_now(node)
     with node.connect() as link:
-        link.sendall(b"GET /v1/watch HTTP/1.1\r\n\r\n")
+        link.sendall(b"GET /v1/watch HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert link.recv(12) == b"HTTP/1.1 200"
         assert rise("watchers") == rise("requests_total", route="/v1/watch") == 1
         assert Scrape(node)("connections") >= 2

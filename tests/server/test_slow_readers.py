@@ -77,7 +77,7 @@ def test_a_node_lets_go_of_its_snapshots_while_a_backup_is_not_read(launch):
         )
 
     with http.connect() as backup:
-        backup.sendall(b"GET /v1/backup HTTP/1.1\r\n\r\n")
+        backup.sendall(b"GET /v1/backup HTTP/1.1\r\nHost: localhost\r\n\r\n")
         (reply := HTTPResponse(backup)).begin()
         eventually(lambda: readers() == 1)  # The node's own.
         assert file.verify(io.BytesIO(reply.read())).revision == 16

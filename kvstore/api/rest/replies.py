@@ -12,12 +12,13 @@ from kvstore.api.errors import ConditionFailed, KVError, error_classes
 
 # The client has errors of its own, which no node sends.
 ERRORS = [known for known in error_classes() if known.__module__ == KVError.__module__]
+_CODES = list(dict.fromkeys(known.code for known in ERRORS))
 
 encode = msgspec.json.Encoder().encode
 
 
 class Problem(Struct, kw_only=True):
-    code: Annotated[str, Meta(extra_json_schema={"enum": [known.code for known in ERRORS]})]
+    code: Annotated[str, Meta(extra_json_schema={"enum": _CODES})]
     message: str
     retryable: bool
     failed: list[int] | UnsetType = UNSET

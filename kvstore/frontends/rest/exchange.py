@@ -8,13 +8,12 @@ from kvstore.api.rest import positions, replies
 from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.contexts import context_of
 from kvstore.frontends.responses import JSON
-from kvstore.frontends.rest import encoding
+from kvstore.frontends.rest import encoding, preconditions
 from kvstore.frontends.rest.inputs import (
     ReadOptions,
     WriteOptions,
     idempotency_key_of,
     options_of,
-    refuse_preconditions,
 )
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
@@ -57,7 +56,7 @@ def start_run(
     service: Service, request: Request, writes: bool
 ) -> tuple[RequestContext, CausalPosition]:
     """For a request of many operations, which has a read's options if it writes nothing."""
-    refuse_preconditions(request)
+    preconditions.refuse(request)
     if not writes:
         return start_read(service, request, options_of(request.query, ReadOptions))
     timeout_s = options_of(request.query, WriteOptions).timeout

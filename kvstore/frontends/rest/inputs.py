@@ -1,6 +1,5 @@
-"""Read the parts of a request: its query, value type and conditional headers."""
+"""Read the parts of a request: its query, value type and idempotency key."""
 
-import re
 from binascii import b2a_base64
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,9 +10,9 @@ import msgspec
 
 from kvstore.api import limits, values
 from kvstore.api.errors import InvalidRequest, Unavailable, quoted
-from kvstore.api.operations import KeyCondition, ValueType
+from kvstore.api.operations import ValueType
 from kvstore.api.rest import large_bodies, requests
-from kvstore.net.http1.request import Headers, Request
+from kvstore.net.http1.request import Request
 from kvstore.service.futures import in_slices, pause
 
 T = TypeVar("T")
@@ -21,7 +20,6 @@ T = TypeVar("T")
 _KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock")
 _PERCENT = ord("%")
 _TEXT, JSON_VALUE, _BYTES = ValueType  # Looking up a member of an enum is slow.
-_ETAG = re.compile(rb'"([0-9]{1,18})"|([0-9]{1,18})')
 
 
 class NoOptions(msgspec.Struct, forbid_unknown_fields=True):
@@ -116,31 +114,6 @@ async def check_json(value: bytes) -> None:
         values.check_json(value)
     else:
         await in_slices(values.check_json_with_pauses(value))
-
-
-def conditions_of(headers: Headers, key: bytes) -> tuple[KeyCondition, ...]:
-    conditions: tuple[KeyCondition, ...] = ()
-    if (tag := headers.get(b"if-match")) is not None:
-        if tag == b"*":
-            conditions = (KeyCondition(key, exists=True),)
-        elif match := _ETAG.fullmatch(tag):
-            conditions = (KeyCondition(key, revision=int(match[1] or match[2])),)
-        else:
-            raise InvalidRequest(f'If-Match takes one revision, such as "7", or *: {quoted(tag)}')
-    if (tag := headers.get(b"if-none-match")) is not None:
-        if tag != b"*":
-            raise InvalidRequest("on a write, If-None-Match takes only *")
-        conditions += (KeyCondition(key, exists=False),)
-    return conditions
-
-
-def has_preconditions(request: Request) -> bool:
-    return b"if-match" in request.headers or b"if-none-match" in request.headers
-
-
-def refuse_preconditions(request: Request) -> None:
-    if has_preconditions(request):
-        raise InvalidRequest('If-Match and If-None-Match are for single keys; use "if" in /v1/txn')
 
 
 def idempotency_key_of(request: Request) -> bytes:

@@ -4,11 +4,11 @@ from collections.abc import Awaitable
 
 from kvstore.api import limits, values
 from kvstore.api import operations as ops
-from kvstore.api.errors import ConditionFailed, InvalidRequest, KeyNotFound, quoted
+from kvstore.api.errors import InvalidRequest, KeyNotFound, quoted
 from kvstore.api.rest import large_bodies, positions, replies, requests
 from kvstore.api.rest.positions import Cursor
 from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
-from kvstore.frontends.rest import encoding, exchange, inputs
+from kvstore.frontends.rest import encoding, exchange, inputs, preconditions
 from kvstore.frontends.rest.exchange import ONCE, SEEN, VALUE, WRITE_STATUSES, start_read
 from kvstore.frontends.rest.inputs import (
     ReadOptions,
@@ -43,8 +43,10 @@ class FencedOptions(WriteOptions, frozen=True):
     lock_base64: bytes | None = None
     fence: requests.Natural | None = None
 
-    def conditions(self, request: Request, key: bytes) -> tuple[ops.Condition, ...]:
-        conditions = inputs.conditions_of(request.headers, key)
+    def conditions(
+        self, service: Service, request: Request, key: bytes
+    ) -> tuple[ops.Condition, ...]:
+        conditions = preconditions.for_write(service, request, key)
         if self.fence is None and self.lock_base64 is None:
             return conditions
         return conditions + requests.to_fence(self.lock_base64, self.fence)
@@ -72,7 +74,9 @@ async def get(service: Service, request: Request, key: bytes) -> Response:
     if record is None:
         return error_response(KeyNotFound(f"there is no key {quoted(key)}"), headers)
     headers += b'ETag: "%d"\r\n' % record.revision
-    if inputs.has_preconditions(request) and (unmet := _unmet(request, record.revision, headers)):
+    if preconditions.are_present(request) and (
+        unmet := preconditions.unmet_by_read(request, record.revision, headers)
+    ):
         return unmet
     if options.entry:
         return Response(200, JSON + headers, replies.encode(encoding.entry(record)))
@@ -90,7 +94,7 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
         await inputs.check_json(value)
     if request.query:
         put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
-    conditions = options.conditions(request, key)
+    conditions = options.conditions(service, request, key)
     return await exchange.write(service, request, put, options.timeout, conditions, with_etag=True)
 
 
@@ -98,7 +102,10 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
             query=(FencedOptions,), **_KEY_WRITE)  # fmt: skip
 def delete(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
     options = options_of(request.query, FencedOptions)
-    delete, conditions = ops.Delete(requests.check_key(key)), options.conditions(request, key)
+    delete, conditions = (
+        ops.Delete(requests.check_key(key)),
+        options.conditions(service, request, key),
+    )
     return exchange.write(service, request, delete, options.timeout, conditions)
 
 
@@ -109,7 +116,7 @@ def add(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
     if (by := values.to_integer(options.add.encode())) is None:
         raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
     add = ops.Add(requests.check_key(key), by, requests.to_ms(options.ttl) if options.ttl else 0)
-    conditions = options.conditions(request, key)
+    conditions = options.conditions(service, request, key)
     return exchange.write(service, request, add, options.timeout, conditions, with_etag=True)
 
 
@@ -142,7 +149,7 @@ async def list_keys(service: Service, request: Request, _: bytes) -> Response:
             query=(requests.Delete, WriteOptions), headers=ONCE,
             statuses=WRITE_STATUSES)  # fmt: skip
 async def delete_range(service: Service, request: Request, _: bytes) -> Response:
-    inputs.refuse_preconditions(request)
+    preconditions.refuse(request)
     query = query_of(request)
     options = take(query, WriteOptions)
     delete = parse(query, requests.Delete).to_operation()
@@ -183,16 +190,3 @@ async def _run(service: Service, request: Request, action: ops.Txn | ops.Batch) 
     else:
         running = service.keys.read(context, action)
     return await exchange.respond(service, seen, await running)
-
-
-def _unmet(request: Request, revision: int, headers: bytes) -> Response | None:
-    def matches(header: bytes) -> bool:
-        tags = {tag.strip(b' "') for tag in request.headers[header].split(b",")}
-        return not tags.isdisjoint((b"*", b"%d" % revision))
-
-    if b"if-match" in request.headers and not matches(b"if-match"):
-        error = ConditionFailed(f"the key is at revision {revision}", failed=[0])
-        return error_response(error, headers)
-    if b"if-none-match" in request.headers and matches(b"if-none-match"):
-        return Response(304, headers, b"")
-    return None

@@ -33,8 +33,8 @@ MEANINGS = {
     "Idempotent-Replayed": "Present if this is the stored outcome of an earlier attempt.",
     "KV-Joined": "`true`: leave out, each with its error, the operations that would wait or be "
     "refused, and run the others.",
-    "If-Match": 'A revision, such as "7", or *.',
-    "If-None-Match": "*, or on a read a revision.",
+    "If-Match": 'Revisions, such as "7" or W/"7", "8"; or *.',
+    "If-None-Match": "Revisions, as for If-Match, or *.",
     "ETag": "The key's revision, in quotes.",
     "Last-Event-ID": "A revision to resume after.",
     "KV-Context": "Names the versions that a read saw. A write with it replaces just those.",

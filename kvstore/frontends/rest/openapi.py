@@ -34,7 +34,7 @@ _BEARER = {
     "scheme": "bearer",
     "description": "An access token. A node without access control needs none.",
 }
-_ANY_REQUEST = {400, 403, 413, 429, 500, 503}
+_ANY_REQUEST = {400, 403, 413, 414, 429, 431, 500, 503}
 _REFERENCE = "#/components/schemas/{name}"
 
 

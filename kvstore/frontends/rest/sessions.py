@@ -14,7 +14,7 @@ from kvstore.api.rest import positions, replies, requests
 from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.contexts import context_of
 from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
-from kvstore.frontends.rest import encoding, exchange, inputs
+from kvstore.frontends.rest import encoding, exchange, inputs, preconditions
 from kvstore.frontends.rest.exchange import SEEN, VALUE, seen_by
 from kvstore.frontends.rest.inputs import WriteOptions, parse, query_of
 from kvstore.frontends.route import Routes, Rule
@@ -115,7 +115,7 @@ async def _list(service: Service, request: Request, place: bytes) -> Response:
 
 async def _write(service: Service, request: Request, write: Write, timeout_s: float) -> Response:
     seen = seen_by(service, request)
-    if b"idempotency-key" in request.headers or inputs.has_preconditions(request):
+    if b"idempotency-key" in request.headers or preconditions.are_present(request):
         raise InvalidRequest(
             "sessions work without a majority, so they cannot honour If-Match, If-None-Match "
             "or Idempotency-Key; use KV-Context and KV-Write-Id"

@@ -1,6 +1,7 @@
 """A client's connection as a handler sees it: write to it, and wait until it changes."""
 
 import asyncio
+from math import inf
 
 from kvstore.api import limits
 from kvstore.net.clock import now_ms
@@ -18,6 +19,7 @@ class Connection(asyncio.BufferedProtocol):
         self.server = server
         self.accepted_ms = now_ms()
         self.is_open = True
+        self.input_has_ended = False  # The client has closed at least its sending side.
         self.blocked = False  # The client has yet to take some of what was written.
         # Await this until bytes arrive, writing is unblocked, the connection ends, or `notify`.
         self.change = Wakeup()
@@ -28,7 +30,8 @@ class Connection(asyncio.BufferedProtocol):
         self._unsent: bytes | None = None  # A large write that counts against the memory budget.
 
     def is_closed(self) -> bool:
-        return not self.is_open
+        """Whether the client may have gone. Its closing one side looks the same as both."""
+        return self.input_has_ended or not self.is_open
 
     def notify(self) -> None:
         if job := self.change.job:
@@ -50,6 +53,7 @@ class Connection(asyncio.BufferedProtocol):
         """For `Request.open_stream`."""
         self._streaming, self._chunked, self._stall_s = True, chunked, stall_s
         self.write(head)
+        self._end_if_abandoned()
 
     def send(self, data: bytes) -> bool:
         """Send one chunk of a stream. Returns whether the client is ready for more."""
@@ -61,6 +65,14 @@ class Connection(asyncio.BufferedProtocol):
         if self._unsent is data and self.server.memory.replies_overflow:
             self.abort()
         return self.is_open and not self.blocked
+
+    def _end_if_abandoned(self) -> None:
+        """A stream with no end of its own ends with its client's input."""
+        if self.input_has_ended and self._streaming and self._stall_s == inf:
+            if self._chunked:
+                self.write(b"0\r\n\r\n")
+            self.is_open, self._stall_s = False, limits.STALL_S
+            self.transport.close()
 
     def abort(self) -> None:
         self.is_open = False

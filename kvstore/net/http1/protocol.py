@@ -105,6 +105,14 @@ class HttpProtocol(Connection):
             self.server.read_later(self)
         self.notify()
 
+    def eof_received(self) -> bool:
+        """Stay open for as long as there are requests to answer."""
+        parser, self.input_has_ended = self._parser, True
+        self._end_if_abandoned()
+        self._check_for_cut_request()
+        self.notify()
+        return bool(self._request or parser.requests)
+
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
         self._parser.stop(InvalidRequest("the body was cut short", incomplete=True))
@@ -117,11 +125,14 @@ class HttpProtocol(Connection):
         requests, handle = self._parser.requests, self._handle
         while self.is_open:
             if self.blocked or not requests:
+                if self.input_has_ended and not requests:
+                    break
                 await self.change
                 continue
             self._request = request = requests.popleft()
             if not (self._reading or requests):  # Some of its own body may be still to come.
                 self._parser.feed(memoryview(self._parser.unparsed))
+                self._check_for_cut_request()
                 self.resume_reading(self.server.small_buffer)
             try:
                 if request.error and not request.method:  # Not even its head could be read.
@@ -141,10 +152,14 @@ class HttpProtocol(Connection):
                 await pause()
         self._close()
 
+    def _check_for_cut_request(self) -> None:
+        if self.input_has_ended and self._parser.partial and not self._parser.unparsed:
+            self._parser.stop(InvalidRequest("the request was cut short", incomplete=True))
+
     def _finish(self, request: Request, response: Response | None) -> None:
         if response is None:  # The handler has streamed its reply.
             self._streaming, self._stall_s = False, limits.STALL_S
-            if not request.is_http_10 and request.method != b"HEAD":
+            if self._chunked:
                 self.write(b"0\r\n\r\n")
         elif self._streaming:
             self.abort()  # The handler failed after its stream had begun.
@@ -178,7 +193,7 @@ class HttpProtocol(Connection):
         self._set_held_bytes(0)
         if not self.is_open or self.transport.is_closing():
             return
-        if may_send_more and not self.server.closing:
+        if may_send_more and not (self.server.closing or self.input_has_ended):
             # Closing with bytes unread would reset the connection, and could lose the reply.
             if self.transport.can_write_eof():
                 self.transport.write_eof()

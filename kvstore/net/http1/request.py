@@ -1,15 +1,25 @@
 """Cut a connection's bytes into requests. llhttp, through httptools, does the parsing."""
 
+import re
 from collections import deque
 from math import inf
 from time import monotonic
 from typing import Any
+from urllib.parse import quote_from_bytes
 
 import httptools
 from msgspec import Struct, field
 
 from kvstore.api import limits
-from kvstore.api.errors import InvalidRequest, KVError, TooLarge, quoted
+from kvstore.api.errors import (
+    HeadTooLarge,
+    InvalidRequest,
+    KVError,
+    TargetTooLong,
+    TooLarge,
+    UnknownMethod,
+    quoted,
+)
 from kvstore.net.http1.connection import Connection
 from kvstore.net.http1.response import STARTS
 
@@ -25,6 +35,13 @@ _PLAIN_CODINGS = {
     b"transfer-encoding": (b"chunked",),
 }
 _BODY_HEADERS = frozenset((*_PART_HEADERS, *_PLAIN_CODINGS))
+
+# Tell proxies to pass each piece on as it comes. nginx reads the first, and HAProxy the second.
+_UNBUFFERED = b"X-Accel-Buffering: no\r\nCache-Control: no-transform\r\n"
+_REQUEST_LINE = re.compile(rb"\s*([\w-]+) \S+ HTTP/1\.")
+_START_OF_TARGET = re.compile(rb"\s*(?:[A-Z-]* +)?")
+_REST_OF_TARGET = re.compile(rb"[!-~\x80-\xff]*")
+_ASCII = bytes(range(128))
 
 
 class Request(Struct, eq=False):
@@ -77,17 +94,19 @@ class Request(Struct, eq=False):
         else:
             headers += b"Transfer-Encoding: chunked\r\n"
         self.connection.server.metrics.count(self.route, self.method, 200, self.began_s)
-        head = b"%s%s%s\r\n" % (STARTS[200], headers, self.reply_headers())
-        self.connection.start_stream(head, not self.is_http_10, stall_s)
+        head = b"%s%s%s%s\r\n" % (STARTS[200], _UNBUFFERED, headers, self.reply_headers())
+        self.connection.start_stream(head, not self.is_http_10 and self.method != b"HEAD", stall_s)
 
     def reply_headers(self) -> bytes:
-        """The `KV-Echo` and `Connection` headers. This also decides `keep_alive` for good."""
+        """The `Date`, `KV-Echo` and `Connection` headers. This also settles `keep_alive`."""
+        server = self.connection.server
+        headers = server.date_header
         # The echo lets a client check that a reply is to the request that it has just sent.
-        echo = self.headers.get(b"kv-echo")
-        headers = b"KV-Echo: %s\r\n" % echo if echo and echo.isalnum() else b""
+        if (echo := self.headers.get(b"kv-echo")) and echo.isalnum():
+            headers = b"%sKV-Echo: %s\r\n" % (headers, echo)
         # If the body has not come, the client may never send it. So we could not tell whether the
         # next bytes are that body or a new request.
-        if self.keep_alive and self.body is not None and not self.connection.server.closing:
+        if self.keep_alive and self.body is not None and not server.closing:
             return headers + b"Connection: keep-alive\r\n" if self.is_http_10 else headers
         self.keep_alive = False
         return headers + b"Connection: close\r\n"
@@ -142,16 +161,19 @@ class RequestParser:
         self.unparsed = bytes(data) if data and not self.stopped else b""
 
     def _parse(self, data: bytes | memoryview) -> None:
-        self._other_bytes += len(data)
+        in_body = self._request
+        self._other_bytes = other_bytes = self._other_bytes + len(data)
         try:
             self._llhttp.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
-            cause = error.__context__
-            self.stop(cause if isinstance(cause, KVError) else _malformed(error))
+            # Only if no other request has a part in `data` is it known where this one's line is.
+            is_alone = not in_body and self._other_bytes == other_bytes
+            if not (is_alone and self._escape_target(error, bytes(data))):
+                self.stop(_refusal(error, data if is_alone else b""))
         if self._other_bytes > limits.HEAD_BYTES_MAX or len(self._fields) > limits.HEADERS_MAX:
-            self.stop(_head_too_large())
+            self.stop(_head_too_large(self._target))
 
     def stop(self, error: KVError) -> None:
         """Read no more. The request that is coming, or else the next, gets `error`."""
@@ -185,6 +207,8 @@ class RequestParser:
         if target[0] not in b"/*":  # A whole URL, as is sent to a proxy.
             url = httptools.parse_url(target)
             target = b"%s?%s" % (url.path or b"/", url.query or b"")
+            if b"host" in headers:  # The URL's own host counts in its place.
+                headers[b"host"] = self._target.split(b"/")[2].partition(b"?")[0]
         path, _, query = target.partition(b"?")
         self._request = request = Request(
             self._connection,
@@ -195,6 +219,8 @@ class RequestParser:
             parser.should_keep_alive(),
             parser.get_http_version() != "1.1",
         )
+        if request.is_http_10 and b"transfer-encoding" in headers:
+            request.keep_alive = False  # A proxy on the way may have framed it differently.
         self.requests.append(request)
         self._other_bytes = 0
 
@@ -210,6 +236,24 @@ class RequestParser:
             self._body.clear()
             self._request, self.partial = None, False
 
+    def _escape_target(self, error: Exception, data: bytes) -> bool:
+        """llhttp refuses bytes beyond ASCII in a target, which curl sends as they were typed.
+
+        So start it afresh at that point, with them percent-encoded. Returns False for other errors.
+        """
+        if not isinstance(error, httptools.HttpParserInvalidURLError):
+            return False
+        method, earlier = self._llhttp.get_method(), self._target
+        start = 0 if earlier else _end_of(_START_OF_TARGET, data, 0)
+        end = _end_of(_REST_OF_TARGET, data, start)
+        if data[start:end].isascii():
+            return False
+        self._llhttp = httptools.HttpRequestParser(self)
+        self._llhttp.feed_data(method + (b" /" if earlier else b" "))
+        self._target, self._other_bytes = earlier, len(earlier)
+        self._parse(quote_from_bytes(data[start:end], _ASCII).encode() + data[end:])
+        return True
+
     def _decline_upgrade(self, rest: bytes | memoryview) -> None:
         """llhttp skips the body of a request with `Upgrade`, so parse it again without that."""
         method, version = self._llhttp.get_method(), self._llhttp.get_http_version().encode()
@@ -222,7 +266,17 @@ class RequestParser:
         self._parse(b"%s\r\n%s" % (b"".join(lines), rest))
 
 
-def _malformed(error: Exception) -> InvalidRequest:
+def _end_of(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
+    return match.end() if (match := pattern.match(data, start)) else start
+
+
+def _refusal(error: Exception, data: bytes | memoryview) -> KVError:
+    if isinstance(error.__context__, KVError):
+        return error.__context__
+    if isinstance(error, httptools.HttpParserInvalidMethodError) and (
+        line := _REQUEST_LINE.match(data)
+    ):
+        return UnknownMethod(f"this server does not know the method {quoted(line[1])}")
     reason = error.__context__ or error
     return InvalidRequest(f"this is not well-formed HTTP/1.1: {str(reason)[:100]}")
 
@@ -233,11 +287,12 @@ def _check_head(target: bytes, fields: list[tuple[bytes, bytes]]) -> None:
         or len(fields) > limits.HEADERS_MAX
         or any(len(name) + len(value) > limits.HEADER_BYTES_MAX for name, value in fields)
     ):
-        raise _head_too_large()
+        raise _head_too_large(target)
 
 
-def _head_too_large() -> TooLarge:
-    return TooLarge(
+def _head_too_large(target: bytes) -> TooLarge:
+    kind = TargetTooLong if len(target) > limits.TARGET_BYTES_MAX else HeadTooLarge
+    return kind(
         f"a request may have {limits.HEADERS_MAX} headers and {limits.HEAD_BYTES_MAX:,} bytes of "
         f"them; its path may have {limits.TARGET_BYTES_MAX:,}, and each header "
         f"{limits.HEADER_BYTES_MAX:,}"

@@ -1,5 +1,6 @@
 """Replies, as bytes that go out in one write."""
 
+import time
 from http import HTTPStatus
 
 from msgspec import Struct
@@ -24,6 +25,10 @@ def _start(status: HTTPStatus, policy: bytes) -> bytes:
 # A stored value is someone's input: a browser must neither guess its type nor run it.
 STARTS = {status.value: _start(status, b"sandbox") for status in HTTPStatus}
 PAGE_START = _start(HTTPStatus.OK, _PAGE_POLICY)
+
+
+def date_header() -> bytes:
+    return time.strftime("Date: %a, %d %b %Y %H:%M:%S GMT\r\n", time.gmtime()).encode()
 
 
 class Response(Struct, gc=False):

@@ -141,7 +141,8 @@ def test_html_stays_text_in_every_view_and_fits_a_phone(visit, node):
     expect_text("#history", 1)
     with node.connect() as waiter:
         body = json.dumps(begin).encode()
-        head = b"POST /v1/transactions?timeout=60 HTTP/1.1\r\nContent-Length: %d\r\n\r\n"
+        head = b"POST /v1/transactions?timeout=60 HTTP/1.1\r\nHost: localhost\r\n"
+        head += b"Content-Length: %d\r\n\r\n"
         waiter.sendall(head % len(body) + body)
         page.get_by_role("link", name="Transactions").press("Enter")
         expect_text("#waits", 1)

@@ -200,7 +200,7 @@ def test_one_of_many_racing_creators_wins(a, b, c, p):
 
 
 def test_a_condition_that_cannot_be_honoured_is_refused_not_ignored(a, p):
-    for headers in ({"If-Match": "seven"}, {"If-Match": ""}, {"If-None-Match": '"7"'}):
+    for headers in ({"If-Match": "seven"}, {"If-Match": ""}, {"If-None-Match": "seven"}):
         assert a.put(p, "v", headers).error == INVALID
     assert a.request("DELETE", "/v1/kv", None, {"If-Match": '"7"'}, prefix=p).error == INVALID
     assert a.txn({"then": []}, {"If-Match": '"7"'}).error == INVALID

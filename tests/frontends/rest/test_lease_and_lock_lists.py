@@ -42,7 +42,8 @@ def test_locks_are_listed_by_name_with_their_holders_and_queues(a, b, p):
 
     with a.connect() as waiter:
         body = b'{"ttl": 600, "wait": 600}'
-        head = f"POST {lock_path(p + 'r')} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = f"POST {lock_path(p + 'r')} HTTP/1.1\r\nHost: localhost\r\n"
+        head += f"Content-Length: {len(body)}\r\n\r\n"
         waiter.sendall(head.encode() + body)
         eventually(lambda: ours()[0]["waiting"])
         shared, binary = ours()

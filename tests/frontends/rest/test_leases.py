@@ -108,4 +108,4 @@ def test_other_bad_requests_are_refused(a, p):
     for body in b"", b"{}", b"[]", b'{"ttl": 1, "id": "1"}':
         assert post(a, "/v1/leases", body).error == INVALID
     assert a.put(p, "v", ttl=1, lease="1").error == INVALID
-    assert a.request("POST", "/v1/leases/1").error == (404, "no_such_route")
+    assert a.request("POST", "/v1/leases/1").error == (405, "no_such_route")

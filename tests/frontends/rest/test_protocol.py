@@ -20,7 +20,7 @@ def read_to_end(link):
 
 @pytest.mark.parametrize(
     "line",
-    ["GET /v1", "GET /v1/kvx", "GET /v1/txn", "POST /v1/txn/x", "PATCH /v1/kv/k", "OPTIONS *"],
+    ["GET /v1", "GET /v1/kvx", "POST /v1/txn/x", "OPTIONS /v1", "GET *"],
 )
 def test_an_unknown_route_is_a_json_error(a, line):
     assert a.request(*line.split()).error == (404, "no_such_route")
@@ -63,8 +63,6 @@ def test_no_reply_is_cached_or_run_by_a_browser(a, p):
         {"Sec-Fetch-Site": "cross-site"},
         {"Host": "elsewhere.example", "Origin": "http://elsewhere.example"},
         {"Host": "localhost.elsewhere.example"},
-        {"Host": "[broken"},
-        {"Host": b"\xff"},
     ],
 )
 def test_another_sites_page_can_neither_read_nor_write(a, p, headers):
@@ -220,8 +218,6 @@ def test_a_write_whose_client_has_left_harms_nobody(a, p):
         b"\x16\x03\x01\x02\x00\x01\r\n\r\n",
         head("GET", "/v1/kv/" + "k" * 41_000),
         head("GET", "/v1/kv/k", "X-Long: " + "x" * 9000),
-        head("GET", "/v1/kv/€"),
-        head("GET", "/v1/kv?prefix=€"),
         head("GET", "/v1/kv/k?€=€"),
         head("GET", "http://[broken/v1/kv"),
         head("GET", "http://localhost:port/v1/kv"),
