@@ -56,10 +56,10 @@ upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Nee
 hosts: .venv/.dev  ## Follows docs/security.md on network namespaces, under load. Needs root.
 	$(BIN)/pytest --capture=no tests/hosts/from_the_docs.py
 
-etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, and a long comparison with etcd.
-	@command -v etcd > /dev/null || { echo 'etcd is not on PATH'; exit 1; }
+etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, etcdctl's commands, and a long comparison with etcd.
+	@etcd --version | grep -Eq 'Version: 3\.([5-9]|[1-9][0-9])' || { echo 'this needs etcd and etcdctl 3.5.13 or later on PATH'; exit 1; }
 	SUITES_PYTHON=.venv/etcd/bin/python ETCD_SEEDS=$(or $(ETCD_SEEDS),10) ETCD_REQUESTS=2000 \
-		$(BIN)/pytest tests/frontends/etcd/outside_suites.py tests/frontends/etcd/lost_majority.py tests/frontends/etcd/test_differential.py
+		$(BIN)/pytest $(addprefix tests/frontends/etcd/,outside_suites.py real_etcdctl.py lost_majority.py test_differential.py)
 
 patroni: .venv/.dev  ## Patroni on kvstore, through failovers. Needs Debian's patroni, python3-etcd and postgresql.
 	$(BIN)/pytest --capture=no tests/frontends/etcd/real_patroni.py

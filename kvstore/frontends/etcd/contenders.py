@@ -56,17 +56,18 @@ async def wait_for_turn(call: Call, name: bytes, key: bytes) -> bool:
     """Wait until a key that this node has applied is the oldest. False if it or its client goes."""
     call = replace(call, context=replace(call.context, causal_from=0))
     try:
-        while call.link.is_open:
+        while True:
             queue, revision = await queue_of(call, name, keys_only=True)
             keys = [record.key for record in queue]
-            if key not in keys or key == keys[0]:
-                return key in keys
+            if keys[:1] == [key]:
+                return True
+            if key not in keys or not call.link.is_open:
+                return False
             ahead = keys[keys.index(key) - 1]
             del queue, keys  # Or each of many waiters would hold them all.
             await next_changes(call, ahead, revision)
     except Unavailable as error:  # That would promise that nothing was changed.
         raise OutcomeUnknown(error.message) from None
-    return False
 
 
 async def next_changes(call: Call, span: Span, after: int) -> list[Record]:

@@ -21,7 +21,7 @@ _RESPONSES = {
     "Observe": pb.LeaderResponse,
     "Check": pb.HealthCheckResponse,
 }
-_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+_OPTIONS = {"grpc.max_receive_message_length": -1, "grpc.enable_http_proxy": 0}
 
 
 def _request(method, body):
@@ -43,7 +43,9 @@ def _failure(error):
 
 class Grpc(V3):
     def __init__(self, url, options=(), **metadata):
-        self.channel = grpc.insecure_channel(urlsplit(url).netloc, [*_OPTIONS, *options])
+        self.channel = grpc.insecure_channel(
+            urlsplit(url).netloc, [*(_OPTIONS | dict(options)).items()]
+        )
         self.settings = {"metadata": tuple(metadata.items()), "timeout": PATIENCE_S}
 
     def __exit__(self, *error):
@@ -105,6 +107,10 @@ class Stream(closing):
         message = self.message()
         assert "result" in message, message
         return message["result"]
+
+    def error(self):
+        _, reply = self.message()["error"]
+        return reply["code"], reply["message"]
 
     def events(self, count):
         events = []

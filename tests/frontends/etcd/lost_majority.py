@@ -2,8 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.frontends.etcd.grpc_wire import Grpc
 from tests.frontends.etcd.wire import V3, form
-from tests.wire import eventually
+from tests.wire import Http, eventually
 
 
 def test_an_unknown_outcome_is_not_a_failure(launch):
@@ -15,5 +16,23 @@ def test_an_unknown_outcome_is_not_a_failure(launch):
     with ThreadPoolExecutor() as pool:
         read = pool.submit(v3.error, "kv/range", form(key="k"))
         assert v3.error("kv/put", form(key="k")) == (504, 4, "request timed out")
-        assert read.result()[:2] == (503, 14)
+        assert read.result() == (503, 14, "request timed out")
     assert v3.get("k", serializable=True)["version"] == "1"
+
+
+def test_only_a_client_that_asks_is_told_that_there_is_no_leader(launch):
+    """etcd's client gives up its watches on that text, and resumes them on any other."""
+    cluster = launch(2, direct=True)
+    url = cluster.url(1)
+    with Grpc(url) as plain, Grpc(url, hasleader="true") as asking, asking.watch() as empty:
+        with plain.watch(form(key="k")) as resumed, asking.watch(form(key="k")) as ended:
+            assert resumed.result()["created"] and ended.result()["created"]
+            cluster.kill(2)
+            assert ended.error() == empty.error() == (14, "etcdserver: no leader")
+            code, text = resumed.error()
+            assert code == 14 and "no leader" not in text
+        assert asking.error("kv/range", form(key="k", serializable=True))[1:] == (14, "no leader")
+        assert plain.get("k", serializable=True) is None
+    assert Http(url).request("GET", "/livez").status == 200
+    assert Http(url).request("GET", "/readyz").status == 503
+    assert Http(url).request("GET", "/readyz", exclude="linearizable_read").status == 200

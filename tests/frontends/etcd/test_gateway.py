@@ -36,15 +36,15 @@ def test_nested_compares_see_the_state_before_and_reads_the_writes(v3, p):
     assert inner["succeeded"] and inner["responses"][0]["response_range"]["count"] == "1"
 
 
-def test_a_range_is_whole_however_many_pages_it_takes(v3, v1, p):
+def test_a_range_is_whole_however_many_pages_it_takes(either, v1, p):
     keys = [f"{p}{n:05}" for n in range(12_000)]
     for half in keys[::2], keys[1::2]:
         assert v1.run(*(put(key, "x" * 300) for key in half)).ok
     keys = [b64(key) for key in keys]
-    whole = v3.ok("kv/range", under(p))
+    whole = either.ok("kv/range", under(p))
     assert [pair["key"] for pair in whole.pop("kvs")] == keys
     assert whole.keys() == {"header", "count"} and whole["count"] == "12000"
-    most = v3.ok("kv/range", under(p, limit=11_000, sort_order="DESCEND"))
+    most = either.ok("kv/range", under(p, limit=11_000, sort_order="DESCEND"))
     assert [pair["key"] for pair in most["kvs"]] == keys[:999:-1]
     assert most["more"] and most["count"] == "12000"
 
@@ -123,8 +123,8 @@ def nested(depth):
     ("path", "body", "cause"),
     [
         ("kv/put", form(key="k" * 4097), "the limit is 4096"),
-        ("kv/put", {"key": "YQ"}, "key must be standard base64"),
-        ("kv/range", {"key": "YQ==", "limit": 1.0}, "limit must be a 64-bit integer"),
+        ("kv/put", {"key": "Y!Q="}, "key must be base64"),
+        ("kv/range", {"key": "YQ==", "limit": 1.5}, "limit must be a 64-bit integer"),
         ("kv/range", b"[" * 5000, "not JSON"),
         ("watch", b"[" * 5000, "not JSON"),
         ("watch", b"", "create_request"),

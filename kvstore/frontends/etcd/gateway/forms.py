@@ -1,7 +1,6 @@
 """Read protobuf's JSON as etcd does: names have two spellings, and nulls count as absent.
 
-protobuf's own `json_format` takes ten times as long, and accepts numbers and base64 that etcd
-refuses.
+protobuf's own `json_format` is several times slower, and passes over bad base64 in silence.
 """
 
 import json
@@ -23,8 +22,10 @@ _Reader = Callable[[Any, str], object]  # It takes a field's value and its name.
 _MESSAGES_MAX = 1000  # In the body of a stream.
 _PARTS_MAX = 25 * limits.OPERATIONS_MAX  # Brackets and commas: each makes the parser build a thing.
 _DEPTH_MAX = 2 * limits.TXN_DEPTH_MAX + 1  # A transaction and its operation are a message each.
+_EXACT_FLOAT_MAX = 1 << 53
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,18})")
 _SPACE = re.compile(r"[ \t\r\n]*")
+_TO_STANDARD_BASE64 = str.maketrans("-_", "+/", "\r\n")  # The `base64` command wraps its lines.
 _decode_next = json.JSONDecoder().raw_decode
 
 
@@ -107,15 +108,18 @@ def _fields_of(descriptor: Any) -> dict[str, tuple[str, _Reader | None, bool]]:
 
 def _data(value: Any, name: str) -> bytes:
     try:
-        if "\n" in value:  # As the `base64` command wraps it.
-            value = value.replace("\n", "").replace("\r", "")
-        return a2b_base64(value, strict_mode=True)
-    except (ValueError, TypeError, AttributeError):
-        raise InvalidRequest(f"{name} must be standard base64, with its padding") from None
+        try:
+            return a2b_base64(value, strict_mode=True)
+        except ValueError:
+            value = value.translate(_TO_STANDARD_BASE64)
+            return a2b_base64(value + "=" * (-len(value) % 4), strict_mode=True)
+    except (ValueError, TypeError):
+        raise InvalidRequest(f"{name} must be base64") from None
 
 
-def _integer(value: object, name: str) -> int:
-    if type(value) is str and _INTEGER.fullmatch(value):
+def _integer(value: Any, name: str) -> int:
+    is_whole_float = type(value) is float and value.is_integer() and abs(value) < _EXACT_FLOAT_MAX
+    if is_whole_float or (type(value) is str and _INTEGER.fullmatch(value)):
         value = int(value)
     if type(value) is not int or not limits.INTEGER_MIN <= value <= limits.INTEGER_MAX:
         raise _wrong(name, "a 64-bit integer", value)

@@ -53,6 +53,7 @@ class Handler:
         call, channel = self._call(service, request), JsonChannel(request, messages)
         if self._kind is pb.WatchRequest:
             _check_watches(call, messages)
+        if self._kind is not pb.Lease:  # The others may be quiet for long.
             tcp.probe_when_idle(request.connection.transport)
         try:
             await self._handle(call, channel)
