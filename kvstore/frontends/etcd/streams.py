@@ -63,7 +63,7 @@ class Stream:
         watch = self.writer or next(iter(self.waiting), None)
         if watch and watch in self.waiting and not self.link.blocked:
             del self.waiting[watch]
-            self.call.service.watches.resume(watch.watcher)
+            watch.resume()
 
     def notify(self, watch_id: int, revision: int, **fields: object) -> None:
         notice = self.call.stamp(pb.WatchResponse(watch_id=watch_id, **fields), revision)
@@ -142,6 +142,8 @@ class Watch:
         self._reports_progress: bool = create.progress_notify
         self._takes_fragments: bool = create.fragment
         self._is_idle = True  # It has sent no event since progress was last due.
+        self._starts_at_compaction = after + 1 == service.watches.counters.compacted
+        self._is_compacted = False
         self._parts: list[bytes] = []
         self._unfinished = _unfinished_on(service)
         stream.add(self)
@@ -152,6 +154,13 @@ class Watch:
             call.service.watches.start(call.context, self.watcher)
         except HistoryTrimmed:
             self.cancel_as_compacted()
+
+    def resume(self) -> None:
+        if self._is_compacted:
+            self.watcher.revision = self.after
+            self.cancel_as_compacted()
+        else:
+            self._stream.call.service.watches.resume(self.watcher)
 
     def stop(self) -> None:
         self._stream.call.service.watches.close(self.watcher)
@@ -177,6 +186,11 @@ class Watch:
             if stream.is_busy and stream.writer is not self:
                 stream.waiting[self] = None
                 return REFUSED
+        if self._starts_at_compaction and self._shows_compacted_version(message):
+            # The hub is in the middle of this watcher's turn, so `resume` cancels it.
+            self._is_compacted, stream.waiting[self] = True, None
+            stream.link.notify()
+            return TAKEN_NOW_FULL
         self._is_idle = False
         if (batch := message.encoded) is None:
             response = stream.call.stamp(pb.WatchResponse(), message.revision)
@@ -201,6 +215,12 @@ class Watch:
     def _encode(self, events: list[Event]) -> bytes:
         encode = self._stream.channel.encode_event
         return b"".join([event.encoded(encode) for event in events])
+
+    def _shows_compacted_version(self, message: Message) -> bool:
+        """Whether a `prev_kv` is from before the compaction. etcd would leave it out in silence."""
+        start = self.after + 1
+        self._starts_at_compaction = message.revision == start
+        return any(event.previous and event.record.revision == start for event in message.events)
 
     def _report_progress(self, revision: int) -> None:
         stream = self._stream

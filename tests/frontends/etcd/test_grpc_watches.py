@@ -80,13 +80,16 @@ def test_fragments_fit_a_client_s_limit_and_nothing_comes_between_them(node, v1,
                 whole.add(watch_id)
 
 
-def test_an_event_has_its_previous_version_after_a_compaction(rpc, p):
+def test_after_a_compaction_an_event_has_its_previous_version_or_is_not_sent(rpc, p):
     rpc.put(p, "old")
     at = rpc.put(p, "new")
     rpc.ok("kv/compaction", {"revision": at})
     with rpc.watch(form(key=p, start_revision=at, prev_kv=True)) as stream:
         stream.result()
-        assert stream.events(1)[0]["prev_kv"]["value"] == b64("old")
+        assert stream.result()["compact_revision"] == str(at + 1)
+        stream.send({"create_request": form(key=p, start_revision=at + 1, prev_kv=True)})
+        stream.result(), rpc.put(p, "newest")
+        assert stream.events(1)[0]["prev_kv"]["value"] == b64("new")
 
 
 def test_an_event_whose_previous_version_is_trimmed_is_not_sent_without_it(launch):
