@@ -192,11 +192,10 @@ class Member:
         return able and self.following is None
 
     def needed_by_peers(self) -> int:
-        """The highest index that no replica in touch still waits to be sent."""
+        """The highest index that no replica still waits to be sent."""
         if not self.leading:
             return self.log.tip.index
-        sent = map(self.leading.replication.sent, self.detector.in_touch())
-        return min(sent, default=self.log.tip.index)
+        return self.leading.replication.needed_index(self.detector.in_touch())
 
     def change_members(
         self,
@@ -266,6 +265,7 @@ class Member:
         self.read_index.on_applied(state.epoch, state.index)
         if self.following:
             self.following.needs_state = False
+        self._send_heartbeats(self.context.peers)  # Before the primary sends what the state covers.
 
     def receive(self, node: int, envelope: Envelope) -> None:
         """Check the sender's membership, cluster, history and epoch; then pass the message on."""
@@ -480,6 +480,8 @@ class Member:
         last = self.detector.peers[node].heartbeat
         if self.leading and heartbeat.hears_you and not (last and last.hears_you):
             self.leading.replication.greet(node, self.time_ms)  # It ignored all that came before.
+        if self.leading:
+            self.leading.replication.on_applied(node, heartbeat.applied)
         self.detector.on_heartbeat(node, envelope.disk, heartbeat)
         self._peers.on_heartbeat(heartbeat)
         self.causal.on_vector(node, envelope.disk, heartbeat.vector)

@@ -29,6 +29,7 @@ class NodeInfo(Struct, array_like=True, frozen=True):
     needs_tokens: bool = False
     tokens_synced: int = 0  # Revocations up to this index hold there, even after a power cut.
     is_shrinking: bool = False  # Or it asks to be next. It is never set below feature level 2.
+    peer: str = ""  # Where its flags now put its peer port. The membership's address may be older.
 
 
 class HistorySummary(Struct, array_like=True, gc=False):

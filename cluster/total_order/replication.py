@@ -16,6 +16,7 @@ A slow replica is fed from disk through a bounded window, so it holds up nobody.
 """
 
 from collections import deque
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from kvstore_cluster.context import Context
@@ -23,6 +24,8 @@ from kvstore_cluster.lanes import LEVEL, LOG, Parcel
 from kvstore_cluster.messages import Abridged, Ack, Append, CommandId, CommitIndex, Preload, Reject
 from kvstore_cluster.records import CommandBatch, Entry
 from kvstore_cluster.total_order.preloads import SentPreloads
+
+COPY_PATIENCE_MS = 60_000  # How long a node may be out of touch, and go on with its state copy.
 
 
 @dataclass(slots=True)
@@ -38,6 +41,7 @@ class _Replica:
     probing: bool = False  # Where the logs agree is in doubt, so no entries are sent.
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # Last index, bytes.
     in_flight_bytes: int = 0
+    keep_log_until_ms: float = 0  # Set while it copies the state, and catches up from there.
     preloads: SentPreloads = field(default_factory=SentPreloads)
 
 
@@ -66,8 +70,18 @@ class Replication:
     def has(self, node: int, disk: int, index: int) -> bool:
         return self._replicas[node].disk == disk and self._replicas[node].acked >= index
 
-    def sent(self, node: int) -> int:
-        return self._replicas[node].sent
+    def needed_index(self, in_touch: Container[int]) -> int:
+        """The log must be kept from here on: for those in touch, and for state copies to go on."""
+        context, needed = self._context, self._context.log.tip.index
+        for node, replica in self._replicas.items():
+            is_copying = context.awake_ms < replica.keep_log_until_ms
+            if node in in_touch:
+                needed = min(needed, replica.sent)
+                if is_copying and replica.sent < context.log.commit:
+                    replica.keep_log_until_ms = context.awake_ms + COPY_PATIENCE_MS
+            elif is_copying:
+                needed = min(needed, replica.acked)
+        return needed
 
     def room_bytes(self) -> int:
         """How much a majority's links take at once; 0 while earlier entries still wait for them."""
@@ -121,6 +135,12 @@ class Replication:
     def greet(self, node: int, time_ms: int) -> None:
         self._send_append(node, self._replicas[node], [], time_ms)
 
+    def on_applied(self, node: int, index: int) -> None:
+        """Skip the entries that a state copy has covered. The next `Append` checks the match."""
+        replica, context = self._replicas[node], self._context
+        if context.awake_ms < replica.keep_log_until_ms:
+            replica.sent = max(replica.sent, min(index, context.log.commit))
+
     def disconnected(self, node: int) -> None:
         self._replicas[node].probing = True
         self._replicas[node].preloads = SentPreloads()
@@ -142,6 +162,8 @@ class Replication:
         replica.probing = True
         replica.in_flight.clear()
         replica.in_flight_bytes = 0
+        if message.index < self._context.log.base.index:
+            replica.keep_log_until_ms = self._context.awake_ms + COPY_PATIENCE_MS
         retry_at = max(message.index, replica.acked, self._context.log.base.index)
         if retry_at < replica.sent:
             replica.sent = retry_at

@@ -136,7 +136,9 @@ class Sequencer:
             return self._append([], 0, time_ms)  # Commits what earlier primaries left.
         if draining or not (self._queue or self._large.size) or not log.idle:
             return None
-        if log.tip.index - log.commit >= timers.uncommitted_entries_max:
+        # Entries of large and of small commands alternate, and each kind must keep the links busy.
+        kinds = 2 if self._large.size else 1
+        if log.tip.index - log.commit >= kinds * timers.uncommitted_entries_max:
             return None
         if self._large.size:
             for batch in self._large.take(others_wait=bool(self._queue)):

@@ -13,7 +13,6 @@ from contextlib import suppress
 from random import SystemRandom
 from typing import Any, NoReturn
 
-from kvstore.api import addresses
 from kvstore.api.addresses import Address
 from kvstore.metrics.measures import Metric, gauge, histogram
 from kvstore.net.clock import now_ms
@@ -25,6 +24,7 @@ from kvstore.server.disk.disk import Disk
 from kvstore.server.peers.connections import PeerConnections
 from kvstore.server.peers.frames import Greeting
 from kvstore.server.peers.links import PeerLinks
+from kvstore.server.peers.whereabouts import Whereabouts
 from kvstore.server.process_metrics import ProcessMetrics
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.state_transfer import StateTransfer
@@ -50,9 +50,7 @@ class Driver:
         self._process_metrics = ProcessMetrics(settings.data)
         self._advance_is_scheduled = False
         self._timer_set = False
-        self._addresses_from_join = initial_peers.addresses
         self._known_cluster = initial_peers.cluster
-        self._addresses_from_flags = settings.initial_peers.addresses
         links = PeerLinks(settings.certificates)
         self.peers = PeerConnections(settings.id, settings.timers, self, links)
         random, servers = SystemRandom(), [str(address) for address in settings.ntp]
@@ -68,6 +66,9 @@ class Driver:
             settings.storage,
             self._ntp,
             settings.admin_token_hash,
+        )
+        self._whereabouts = Whereabouts(
+            node.member, settings.initial_peers.addresses, initial_peers.addresses
         )
         self._trace = Trace(settings.trace, node.member, self.peers) if settings.trace else None
         self._state_transfer = StateTransfer(self.dialable, links, node, ordered, sessions)
@@ -86,19 +87,10 @@ class Driver:
         return self.node.member.level
 
     def peer_addresses(self) -> dict[int, str]:
-        """Where each node is. The flags count first, and then the newest membership known."""
-        member, known = self.node.member, dict(self._addresses_from_join)
-        heard = [
-            peer.heartbeat.membership for peer in member.detector.peers.values() if peer.heartbeat
-        ]
-        for membership in sorted([*heard, member.log.membership], key=lambda it: it.index):
-            known |= {node: address for node, address in membership.addresses.items() if address}
-        return known | self._addresses_from_flags
+        return self._whereabouts.known()
 
     def dialable(self) -> dict[int, Address]:
-        member, known = self.node.member, self.peer_addresses()
-        nodes = member.peers if member.cluster else known.keys() - {member.id}
-        return {node: addresses.parse(known[node]) for node in nodes if known.get(node)}
+        return self._whereabouts.dialable()
 
     def measure(self) -> list[Metric]:
         (ordered, sessions), certificates = self._volumes, self._settings.certificates
@@ -241,7 +233,7 @@ class Driver:
     async def _join(self) -> None:
         from kvstore.server.join import ask_to_join  # Its HTTP client is slow to load.
 
-        self._addresses_from_join = await ask_to_join(self._settings)
+        self._whereabouts.on_joined(await ask_to_join(self._settings))
 
     async def _tick(self) -> None:
         """Wake the node only when a heartbeat is due: waking is most of what idling costs."""

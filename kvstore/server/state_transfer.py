@@ -12,12 +12,13 @@ from contextlib import aclosing, closing
 from kvstore.api.addresses import Address
 from kvstore.node.node import Node
 from kvstore.server.disk.volume import DiskVolume, Parts
-from kvstore.server.peers import frames
+from kvstore.server.peers import frames, resumable, state_stream
 from kvstore.server.peers.frames import Greeting
 from kvstore.server.peers.links import PeerLinks
-from kvstore.server.peers.state_stream import BadTransfer, receive_state, send_state, state_frames
+from kvstore.server.peers.state_stream import BadTransfer, Connection, state_frames
 from kvstore.sessions.merge import Merge
 from kvstore.storage.writer import decode_chunk, encode_chunk
+from kvstore_cluster import lanes
 
 log = logging.getLogger("kvstore")
 
@@ -36,6 +37,7 @@ class StateTransfer:
         self._node = node
         self._ordered = ordered
         self._sessions = sessions
+        self._sender = resumable.Sender(node.member.timers.bulk_bytes_min)
 
     async def fetch(self, volume: DiskVolume, peer: int) -> None:
         if volume is self._ordered:
@@ -63,9 +65,13 @@ class StateTransfer:
                         log.info("merged the sessions")
 
     async def serve(self, greeting: Greeting, transport: asyncio.Transport) -> None:
-        of_keys = greeting.purpose == frames.STATE
+        of_keys = greeting.purpose in (frames.STATE, frames.RESUMABLE[frames.STATE])
         volume = self._ordered if of_keys else self._sessions
-        sent = await send_state(volume.spool().drain(self._frames(volume)), transport)
+        pieces = volume.spool().drain(self._frames(volume))
+        if greeting.purpose not in frames.RESUMABLE.values():
+            sent: bool | None = await state_stream.send_state(pieces, transport)
+        elif (sent := await self._sender.serve(greeting, transport, pieces)) is None:
+            return
         outcome = "sent the %s to node %d" if sent else "could not send the %s to node %d"
         log.info(outcome, "state" if of_keys else "sessions", greeting.sender)
 
@@ -76,10 +82,24 @@ class StateTransfer:
                 yield piece
 
     def _receive(self, purpose: bytes, peer: int) -> Parts:
-        greeting = Greeting(purpose, self._node.member.id, peer)
-        if (address := self._addresses().get(peer)) is None:
-            raise BadTransfer("its address is not known here; name it in --peers")
-        return receive_state(self._links, address, greeting, self._node.member.cluster)
+        member = self._node.member
+        heard = [it.membership.level for it in member.detector.in_touch().values()]
+        can_resume = max([member.level, *heard]) >= lanes.LEVEL  # An empty log has no level yet.
+        greeting = Greeting(frames.RESUMABLE[purpose] if can_resume else purpose, member.id, peer)
+
+        async def dial() -> Connection:
+            if (address := self._addresses().get(peer)) is None:
+                raise BadTransfer("its address is not known here; name it in --peers")
+            return await state_stream.connect(self._links, address, greeting)
+
+        def has_rival() -> bool:
+            source = member.state_source if purpose == frames.STATE else member.causal.merge_source
+            return source not in (None, peer) and not member.detector.hears(peer)
+
+        stream = (
+            resumable.receive(dial, has_rival) if can_resume else state_stream.receive_plain(dial)
+        )
+        return state_stream.receive_state(stream, member.cluster)
 
 
 async def _chunks(parts: Parts) -> AsyncGenerator[bytes, None]:

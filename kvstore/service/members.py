@@ -82,7 +82,7 @@ class MemberService:
             raise Unavailable("this node has not joined a cluster yet")
 
     async def _change(self, context: RequestContext, change: Add | Remove) -> Membership:
-        """Ask the primary for a change. Addresses that its answer lacks are filled in here."""
+        """Ask the primary for a change. The addresses in the result are those in use here."""
         context.caller.check_admin()
         await self._core.confirm_token(context)
         answer = await self._core.start(self._member.change_members, change, context.deadline_ms)
@@ -94,5 +94,7 @@ class MemberService:
         if refusal := outcome.refusal:
             raise (WouldLoseMajority if refusal.for_safety else InvalidRequest)(refusal.reason)
         known, logged = self._core.runner.peer_addresses(), outcome.membership.addresses
-        addresses = {node: address or known.get(node, "") for node, address in logged.items()}
+        if isinstance(change, Add):
+            known[change.node] = change.address
+        addresses = {node: known.get(node) or address for node, address in logged.items()}
         return replace(outcome.membership, addresses=addresses)

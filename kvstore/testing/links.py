@@ -4,12 +4,14 @@ Each node has one proxy in front of it, which learns from a connection's first b
 So a node has one address for everyone, and nodes that join later need nothing special.
 
 A cut link drops no bytes and closes no connection: bytes just stop, as in a real partition.
+All the connections over one link share its bandwidth, and queue for it as at a router.
 """
 
 import asyncio
 import contextlib
 import re
 import threading
+from collections import Counter, deque
 from collections.abc import Collection, Coroutine, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -21,6 +23,8 @@ Link = tuple[int, int]  # From, to.
 
 _TLS_HANDSHAKE, _TLS_HEADER_BYTES = 0x16, 5
 _TLS_DIALER = re.compile(rb"kvstore-node-([0-9]+)/peer")
+_READ_BYTES, _NARROW_READ_BYTES = 1 << 18, 1 << 14
+_QUEUE_S = 1  # How much a narrow link holds. Many real ones hold as much.
 
 
 class Links:
@@ -31,6 +35,10 @@ class Links:
         self._servers: list[asyncio.Server] = []
         self._cut: dict[Link, asyncio.Event] = {}  # Each is set when its link is healed.
         self._delays_s: Mapping[Link, float] = {}
+        self._bytes_per_s: Mapping[Link, float] = {}
+        self._busy_until_s: dict[Link, float] = {}
+        self._sent: Counter[Link] = Counter()
+        self._open: dict[asyncio.StreamWriter, Link] = {}
 
     def add(self, node: int, port: int) -> int:
         """Proxy the peer port of a node. Returns the port for the others to dial."""
@@ -48,8 +56,27 @@ class Links:
         self._call(switch())
 
     def delay_only(self, delays_s: Mapping[Link, float]) -> None:
-        """Bytes on these links take from one to two times their delay, and stay in order."""
+        """Bytes on these links take this much longer, and stay in order."""
         self._delays_s = dict(delays_s)
+
+    def limit_only(self, bytes_per_s: Mapping[Link, float]) -> None:
+        self._bytes_per_s = dict(bytes_per_s)
+
+    def reset(self, links: Collection[Link]) -> None:
+        """Break the connections over these links, and lose what is in them."""
+
+        async def abort() -> None:
+            for writer, link in self._open.items():
+                if link in links:
+                    writer.transport.abort()
+
+        self._call(abort())
+
+    def sent_bytes(self) -> Counter[Link]:
+        async def copy() -> Counter[Link]:
+            return self._sent.copy()
+
+        return self._call(copy())
 
     def close(self) -> None:
         async def stop() -> None:
@@ -58,6 +85,7 @@ class Links:
             await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 
         self.delay_only({})
+        self.limit_only({})
         self.cut_only(())
         self._call(stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -72,7 +100,7 @@ class Links:
     ) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, BadFrame):
             dialer, opening = await _read_opening(reader)
-            await self._delay_or_block(link := (dialer, node))
+            await self._wait_while_cut(link := (dialer, node))
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
             far_writer.write(opening)
             await asyncio.gather(
@@ -82,17 +110,47 @@ class Links:
     async def _pump(
         self, link: Link, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
+        in_transit: deque[bytes] = deque()
+        loop, last_s = self._loop, 0.0
+
+        def deliver() -> None:
+            data = in_transit.popleft()
+            if not writer.is_closing():
+                writer.write(data)
+
+        self._open[writer] = link
         with contextlib.closing(writer):
             with contextlib.suppress(OSError):
-                while data := await reader.read(1 << 18):
-                    await self._delay_or_block(link)
-                    writer.write(data)
+                while data := await reader.read(self._read_bytes(link)):
+                    await self._wait_while_cut(link)
+                    in_transit.append(data)
+                    if (transit_s := self._send(link, len(data))) or len(in_transit) > 1:
+                        last_s = max(last_s, loop.time() + transit_s)
+                        loop.call_at(last_s, deliver)
+                        await asyncio.sleep(
+                            self._busy_until_s.get(link, 0) - loop.time() - _QUEUE_S
+                        )
+                    else:
+                        deliver()
                     await writer.drain()
-            await self._delay_or_block(link)
+            while in_transit:
+                await asyncio.sleep(last_s - loop.time())
+            await self._wait_while_cut(link)
+        del self._open[writer]
 
-    async def _delay_or_block(self, link: Link) -> None:
-        if delay_s := self._delays_s.get(link):
-            await asyncio.sleep(delay_s)
+    def _read_bytes(self, link: Link) -> int:
+        return _NARROW_READ_BYTES if link in self._bytes_per_s else _READ_BYTES
+
+    def _send(self, link: Link, size: int) -> float:
+        """Count that many bytes, and return how long they will take."""
+        self._sent[link] += size
+        queue_s, now_s = 0.0, self._loop.time()
+        if bytes_per_s := self._bytes_per_s.get(link):
+            queue_s = max(self._busy_until_s.get(link, 0) - now_s, 0) + size / bytes_per_s
+            self._busy_until_s[link] = now_s + queue_s
+        return queue_s + self._delays_s.get(link, 0)
+
+    async def _wait_while_cut(self, link: Link) -> None:
         if healed := self._cut.get(link):
             await healed.wait()
 

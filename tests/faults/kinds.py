@@ -93,6 +93,23 @@ def slow(nemesis):
     cluster.links.delay_only({})
 
 
+def narrow(nemesis):
+    """Every link is long and narrow, and has bulk data to carry."""
+    rng, cluster = nemesis.rng, nemesis.stage.cluster
+    for node in nemesis.victims(1):
+        megabits, size = rng.choice([5, 20, 100]), rng.choice([100_000, 1_000_000])
+        nemesis.announce(f"60 ms and {megabits} Mbit/s, with {size:,} bytes put through {node}")
+        links = list(permutations(cluster.ids, 2))
+        cluster.links.delay_only(dict.fromkeys(links, 0.03))
+        cluster.links.limit_only(dict.fromkeys(links, megabits * 125_000))
+        written = nemesis.threads.submit(nemesis.operator.put_large, node, rng.randbytes(size))
+        yield
+        cluster.links.delay_only({})
+        cluster.links.limit_only({})
+        yield
+        written.result()
+
+
 def clock(nemesis):
     rng, stage = nemesis.rng, nemesis.stage
     nodes = nemesis.victims(rng.choice([1, len(stage.members)]))
@@ -180,7 +197,7 @@ def _between(these, those):
 # With how often each is picked. Starting processes is what takes the time and the CPU.
 _WEIGHTS = {
     kill: 2, kill_minority: 1, kill_all: 1, sigterm: 1, pause: 3,
-    partition: 3, one_way: 2, partial: 2, flapping: 2, slow: 2,
+    partition: 3, one_way: 2, partial: 2, flapping: 2, slow: 2, narrow: 2,
     clock: 2, wipe: 1, join: 1.5, remove: 1, backup: 1,
 }  # fmt: skip
 ALL = {fault.__name__.replace("_", "-"): (fault, weight) for fault, weight in _WEIGHTS.items()}

@@ -68,6 +68,15 @@ class Operator:
         path.unlink()
         return True
 
+    def put_large(self, node, value):
+        """The put need not succeed. If it does, every member that answers has the same bytes."""
+        path = f"/v1/kv/large/{next(self._numbers)}"
+        if self._ask(node, "PUT", path, value)[0] in (200, 201):
+            for other in list(self._stage.members):
+                status, found = self._ask(other, "GET", f"{path}?timeout=2")
+                if status in (200, 404) and found != value:
+                    raise Failure(f"node {other} does not have what was put at {path}")
+
     def _write_and_read(self, node):
         value = b"%d" % next(self._numbers)
         path = f"/v1/kv/probe/{value.decode()}?timeout=0.5"

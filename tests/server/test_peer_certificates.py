@@ -135,7 +135,9 @@ def test_messages_and_the_state_arrive_whole_but_only_for_the_node_itself(issuer
         sending.append(asyncio.create_task(state_stream.send_state(pieces, transport)))
 
     async def copy(links, address):
-        parts = state_stream.receive_state(links, address, frames.Greeting(frames.STATE, 2, 1), 7)
+        greeting = frames.Greeting(frames.STATE, 2, 1)
+        stream = state_stream.receive_plain(lambda: state_stream.connect(links, address, greeting))
+        parts = state_stream.receive_state(stream, 7)
         return [part async for part in parts]
 
     async def talk():

@@ -151,7 +151,7 @@ def test_it_waits_for_a_reader_and_gives_way_to_the_reserve_and_to_a_transfer(tm
 
 
 def test_it_does_not_wait_for_a_peer_that_is_slow_to_take_the_state(tmp_path, monkeypatch):
-    monkeypatch.setattr("kvstore.server.peers.state_stream._STALL_S", 600)
+    monkeypatch.setattr("kvstore.server.peers.state_stream.STALL_S", 600)
 
     async def story():
         async with mostly_deleted(tmp_path, kept=5000) as owner:

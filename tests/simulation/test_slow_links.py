@@ -1,5 +1,7 @@
 """On a slow link nothing is sent twice, and bulk data holds up little else."""
 
+from dataclasses import replace
+
 import pytest
 
 from kvstore.api.limits import MIB
@@ -8,7 +10,7 @@ from kvstore.sessions.state import Write
 from kvstore.sessions.writers import Written
 from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import Tx, read, write
-from tests.simulation.story import cluster, get, put, send_get, send_put
+from tests.simulation.story import FORGETFUL, cluster, get, put, send_get, send_put
 from tests.simulation.test_sessions import CART, settle
 from tests.simulation.workloads.checkpoints import take
 
@@ -174,3 +176,34 @@ def test_a_pause_in_which_nothing_is_lost_repeats_nothing():
         sim.run_for(1000)
     assert sim.wait(reply).status == 200
     assert most_sent(sim) < 1.2 * MIB
+
+
+def test_a_node_that_is_out_of_touch_during_its_state_copy_needs_no_second_one():
+    sim, one, _, three = cluster(storage=replace(FORGETFUL, log_bytes_max=MIB))
+
+    def write_for(duration_ms):
+        for _ in range(10):
+            put(three, b"k", b"v")
+            sim.run_for(duration_ms / 10)
+
+    one.kill()
+    write_for(1000)
+    one.start()
+    one.state_writer.pause()  # It has the primary's snapshot, and is slow to store it.
+    write_for(500)
+    with sim.network.isolate(one.id):
+        write_for(3000)
+    one.state_writer.resume()
+    sim.settle()
+    assert one.notes.count("copied the state") == 1
+
+
+def test_a_state_copy_is_not_followed_by_the_entries_that_it_covers():
+    sim, one, _, three = cluster(storage=replace(FORGETFUL, log_keep_bytes=MIB, log_bytes_max=MIB))
+    one.kill()
+    for _ in range(20):
+        put(three, b"k", b"v" * 100_000)
+    sim.run_for(500)
+    sim.network.sent_bytes.clear()
+    sim.start().settle()
+    assert "copied the state" in one.notes and sim.network.sent_bytes[3, 1] < 100_000

@@ -5,34 +5,24 @@ import contextlib
 
 from kvstore.testing.links import Links
 
+_ANY = (0, 0)
+
 
 class DelayedLinks(Links):
-    """Proxies that hold every byte for a fixed time, whatever the protocol.
-
-    Unlike `delay_only`, they go on reading meanwhile, as a long wire would.
-    """
+    """Proxies that hold every byte for a fixed time, whatever the protocol."""
 
     def __init__(self, delay_ms: int) -> None:
         super().__init__()
-        self._delay_s = delay_ms / 1000
+        self.delay_only({_ANY: delay_ms / 1000})
 
     async def _relay(
         self, node: int, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-            await asyncio.gather(self._carry(reader, far_writer), self._carry(far_reader, writer))
-
-    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        def deliver(data: bytes) -> None:
-            if not writer.is_closing():
-                writer.write(data)
-
-        with contextlib.closing(writer):
-            with contextlib.suppress(OSError):
-                while data := await reader.read(1 << 18):
-                    asyncio.get_running_loop().call_later(self._delay_s, deliver, data)
-            await asyncio.sleep(self._delay_s)
+            await asyncio.gather(
+                self._pump(_ANY, reader, far_writer), self._pump(_ANY, far_reader, writer)
+            )
 
 
 def slow_syncs(sync_ms: int) -> list[str]:

@@ -185,8 +185,10 @@ class PeerConnections:
             raise BadFrame("it asked for the state, and then sent more")
         if peer is None or peer.cluster is None:
             raise BadFrame(f"it asked for the state as node {node}, which is not connected")
-        if greeting in self._transfers:
-            raise BadFrame(f"it asked for the state as node {node}, which is being sent it")
+        if earlier := self._transfers.get(greeting):
+            if greeting.purpose not in frames.RESUMABLE.values():
+                raise BadFrame(f"it asked for the state as node {node}, which is being sent it")
+            earlier.abort()  # The peer has found it dead.
         del self._unidentified[channel]
         self._transfers[greeting] = channel.transport
         self._listener.serve_state(greeting, channel.transport)

@@ -13,6 +13,7 @@ T = TypeVar("T")
 FRAME_BYTES_MAX = 128 << 20  # Above the largest command, reply or row that the limits allow.
 FIRST_MESSAGE_BYTES_MAX = 64 << 10  # All that is held for a connection that is not yet identified.
 MESSAGES, STATE, SESSIONS = b"M", b"S", b"C"  # What a connection is for.
+RESUMABLE = {STATE: b"s", SESSIONS: b"c"}  # The same transfers, from feature level 2 on.
 
 HEADER = struct.Struct("<IQ")  # Length, checksum.
 GREETING = struct.Struct("<7sHcQQ")
@@ -36,7 +37,7 @@ class Greeting(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes | bytearray) -> "Greeting":
         magic, version, purpose, sender, receiver = GREETING.unpack_from(data)
-        if magic != _MAGIC or purpose not in (MESSAGES, STATE, SESSIONS):
+        if magic != _MAGIC or purpose not in (MESSAGES, *RESUMABLE, *RESUMABLE.values()):
             raise BadFrame("it is not a kvstore node; clients belong on the --listen port")
         if version != PROTOCOL_VERSION:
             raise BadFrame(f"it speaks protocol {version}, and this node {PROTOCOL_VERSION}")

@@ -2,11 +2,14 @@
 
 The sender streams one LMDB snapshot while writes go on: chunks of rows, an empty frame, and a
 trailer with each table's total. The receiver adds the rows up again before it uses them.
+
+Those bytes travel by `resumable`. `send_state` and `receive_plain` are how release 0.2.0 carries
+them: on one connection, as fast as it goes.
 """
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 import msgspec
 
@@ -16,7 +19,10 @@ from kvstore.server.peers.links import PeerLinks
 from kvstore.storage.database import Database, Totals
 from kvstore.storage.writer import encode_chunk
 
-_STALL_S = 10
+STALL_S = 10
+
+Connection = tuple[asyncio.StreamReader, asyncio.Transport]
+Dial = Callable[[], Awaitable[Connection]]
 
 
 class BadTransfer(Exception):
@@ -59,7 +65,7 @@ async def send_state(pieces: AsyncGenerator[bytes, None], transport: asyncio.Tra
     try:
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
-                async with asyncio.timeout(_STALL_S):
+                async with asyncio.timeout(STALL_S):
                     await flow.writable.wait()
                 if transport.is_closing():
                     return False
@@ -72,18 +78,30 @@ async def send_state(pieces: AsyncGenerator[bytes, None], transport: asyncio.Tra
         transport.close()
 
 
+async def connect(links: PeerLinks, address: Address, greeting: frames.Greeting) -> Connection:
+    reader = asyncio.StreamReader(limit=1 << 20)
+    connecting = links.dial(greeting.receiver, address, asyncio.StreamReaderProtocol(reader))
+    transport = await asyncio.wait_for(connecting, STALL_S)
+    if not transport.is_closing():
+        transport.write(greeting.pack())
+    return reader, transport
+
+
+async def receive_plain(dial: Dial) -> AsyncGenerator[bytes, None]:
+    reader, transport = await dial()
+    with contextlib.closing(transport):
+        while data := await asyncio.wait_for(reader.read(1 << 20), STALL_S):
+            yield data
+
+
 async def receive_state(
-    links: PeerLinks, address: Address, greeting: frames.Greeting, cluster: int
+    stream: AsyncGenerator[bytes, None], cluster: int
 ) -> AsyncGenerator[bytes | Totals, None]:
     """Yield the chunks and then the totals, or raise `BadTransfer`."""
+    unpacker, rows_ended = frames.Unpacker(), False
     try:
-        reader = asyncio.StreamReader(limit=1 << 20)
-        connecting = links.dial(greeting.receiver, address, asyncio.StreamReaderProtocol(reader))
-        transport = await asyncio.wait_for(connecting, _STALL_S)
-        with contextlib.closing(transport):
-            transport.write(greeting.pack())
-            unpacker, rows_ended = frames.Unpacker(), False
-            while data := await asyncio.wait_for(reader.read(1 << 20), _STALL_S):
+        async with contextlib.aclosing(stream):
+            async for data in stream:
                 for body in unpacker.feed(data):
                     if rows_ended:
                         trailer = frames.decode(msgspec.msgpack.Decoder(Trailer), body)
@@ -94,6 +112,8 @@ async def receive_state(
                     if body:
                         yield body
                     rows_ended = not body
+    except EOFError:
+        pass
     except (OSError, frames.BadFrame) as error:  # A timeout is an `OSError` with no text.
         raise BadTransfer(str(error) or "it stalled") from None
     raise BadTransfer("it ended early")
