@@ -23,14 +23,24 @@ class LargeCommands:
         self._is_wanted = is_wanted
         self.size = 0  # Of all that wait.
         self._ready: deque[CommandBatch] = deque()
-        self._to_preload: deque[CommandBatch] = deque()
+        self._to_preload: deque[tuple[CommandBatch, Callable[[], None] | None]] = deque()
         self._preloading: list[Parcel] | None = None  # The first of those, to each voter.
         self._gave_way = False
 
+    def needs_preload(self, batch: CommandBatch) -> bool:
+        return batch.size > 4 * self._context.timers.bulk_bytes_min
+
     def add(self, batch: CommandBatch) -> None:
         self.size += batch.size
-        fits = batch.size <= 4 * self._context.timers.bulk_bytes_min
-        (self._ready if fits else self._to_preload).append(batch)
+        if self.needs_preload(batch):
+            self._to_preload.append((batch, None))
+        else:
+            self._ready.append(batch)
+
+    def preload(self, batch: CommandBatch, then: Callable[[], None]) -> None:
+        """Make that call in place of returning the batch from `take`."""
+        self.size += batch.size
+        self._to_preload.append((batch, then))
 
     def take(self, others_wait: bool) -> list[CommandBatch]:
         """Those for the next entry. Small commands that have waited get one to themselves first."""
@@ -38,7 +48,9 @@ class LargeCommands:
         if self._ready and (room_bytes := self._replication.room_bytes()):
             self._gave_way = others_wait and not self._gave_way
             while self._ready and room_bytes > 0 and not self._gave_way:
-                if self._is_wanted(batch := self._pop(self._ready)):
+                batch = self._ready.popleft()
+                self.size -= batch.size
+                if self._is_wanted(batch):
                     room_bytes -= batch.size
                     taken.append(batch)
         return taken
@@ -46,18 +58,19 @@ class LargeCommands:
     def _take_preloaded(self) -> list[CommandBatch]:
         """One at most, once it has left for a majority."""
         while self._to_preload and self._preloading is None:
-            if self._is_wanted(self._to_preload[0]):
-                self._preloading = self._replication.preload(self._to_preload[0])
+            if self._is_wanted(batch := self._to_preload[0][0]):
+                self._preloading = self._replication.preload(batch)
             else:
-                self._pop(self._to_preload)
+                self._to_preload.popleft()
+                self.size -= batch.size
         if self._preloading is None:
             return []
         left = sum(not parcel.is_queued for parcel in self._preloading)
         if left < min(len(self._preloading), self._context.log.membership.majority - 1):
             return []
+        batch, then = self._to_preload.popleft()
+        self.size -= batch.size
         self._preloading = None
-        return [self._pop(self._to_preload)]
-
-    def _pop(self, queue: deque[CommandBatch]) -> CommandBatch:
-        self.size -= queue[0].size
-        return queue.popleft()
+        if then:
+            then()
+        return [] if then else [batch]

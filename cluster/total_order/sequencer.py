@@ -11,6 +11,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from kvstore_cluster import lanes
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.context import Context
 from kvstore_cluster.records import CommandBatch, Entry, Membership
@@ -93,19 +94,16 @@ class Sequencer:
     def lacking(self, node: int, boot: int, numbers: list[int]) -> list[int]:
         return list(filter(self._origins.get((node, boot), _Origin()).lacks, numbers))
 
-    def enqueue_own(self, payload: bytes, time_ms: int) -> None:
-        """Enqueue a command that the primary made. With a `boot` of 0, no forwarder answers it."""
-        self.enqueue(
-            CommandBatch(
-                origin=self._context.id,
-                boot=0,
-                epoch=self._epoch,
-                heard_ms=time_ms,
-                oldest=0,
-                numbers=[0],
-                payloads=[payload],
-            )
-        )
+    def own_batch(self, payload: bytes, time_ms: int) -> CommandBatch:
+        """For a command that the primary made. With a `boot` of 0, no forwarder answers it."""
+        return CommandBatch(self._context.id, 0, self._epoch, time_ms, 0, [0], [payload])
+
+    def preload_own(self, batch: CommandBatch, then: Callable[[], None]) -> bool:
+        """Returns True if it is so large that the caller should enqueue it only at that call."""
+        if is_needed := self._large.needs_preload(batch) and self._context.level >= lanes.LEVEL:
+            batch.numbers = [self._context.new_id()]  # The replicas know it by that.
+            self._large.preload(batch, then)
+        return is_needed
 
     def enqueue(self, batch: CommandBatch) -> None:
         self._queue.append(batch)
@@ -167,7 +165,8 @@ class Sequencer:
 
     def _is_wanted(self, batch: CommandBatch) -> bool:
         """Whether its origin may still be waiting for it."""
-        return max(batch.numbers) >= self._origins[batch.origin, batch.boot].oldest
+        origin = self._origins.get((batch.origin, batch.boot))
+        return origin is None or max(batch.numbers) >= origin.oldest
 
     def _append(
         self,

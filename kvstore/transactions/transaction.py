@@ -41,6 +41,7 @@ from kvstore.transactions.locks import Hold, LockTable, Owner, Request, wants_of
 from kvstore.transactions.timestamp_cache import TimestampCache
 from kvstore.transactions.workspace import Workspace
 from kvstore_cluster.member import Member
+from kvstore_cluster.records import CommandBatch
 from kvstore_cluster.total_order.sequencer import Sequencer
 
 PARKED = -1
@@ -256,10 +257,14 @@ class Transaction:
         commit = Commit(
             name, observed, workspace.writes, step.work, workspace.fences, self.token, leases
         )
+        batch = shared.sequencer.own_batch(encode_command(commit), shared.member.time_ms)
+        preloaded = Signal(self._wake)
+        if shared.sequencer.preload_own(batch, preloaded.set_result):
+            yield from preloaded.wait()
         if shared.admission.is_checking:
-            yield from self._lock_and_sequence(commit, touched)
+            yield from self._lock_and_sequence(batch, touched)
         else:
-            self._sequence(commit, None)
+            self._sequence(batch, None)
         applied = Signal(self._wake)
         shared.sequencer.after_applied(applied.set_result)
         yield from applied.wait()
@@ -267,7 +272,7 @@ class Transaction:
             return outcome
         raise TransactionLost("the commit was refused for lack of room; run the transaction again")
 
-    def _lock_and_sequence(self, commit: Commit, touched: Footprint) -> Steps[None]:
+    def _lock_and_sequence(self, commit: CommandBatch, touched: Footprint) -> Steps[None]:
         """Wait until no other transaction's lock is in the commit's way, and then sequence it.
 
         `touched` comes with the last step's keys, and is extended to the whole transaction's.
@@ -312,10 +317,10 @@ class Transaction:
             yield from self._validate()
             yield from attempt(may_defer=False)
 
-    def _sequence(self, commit: Commit, touched: Footprint | None) -> None:
+    def _sequence(self, commit: CommandBatch, touched: Footprint | None) -> None:
         """Hand the commit to the log. `touched` is None if no open transaction takes locks."""
         shared, self.sequenced = self._shared, True
-        shared.sequencer.enqueue_own(encode_command(commit), shared.member.time_ms)
+        shared.sequencer.enqueue(commit)
         if touched:
             shared.admission.on_sequenced(self.owner, touched)
         self.release_all()

@@ -104,6 +104,7 @@ def test_a_small_session_put_waits_for_one_large_one_at_most():
     bulk = session_puts(one, [LARGEST] * 3)
     slowest_ms = slowest_meanwhile(sim, bulk, lambda: one.write_session(Write(CART + b"k", b"v")))
     assert slowest_ms < 1.2 * len(LARGEST) / BYTES_PER_MS
+    assert all(each.result.copies > 1 for each in bulk)
 
 
 def test_session_puts_that_wait_for_their_causes_are_not_sent_again():
@@ -148,6 +149,15 @@ def test_a_large_step_and_a_large_reply_each_cross_once():
     assert holder.abort().ok and waiting.began.in_the_end().ok
     sim.run_for(3000)
     assert len(LARGEST) < sim.network.sent_bytes[3, 1] and most_sent(sim) < 1.1 * len(LARGEST)
+
+
+def test_small_requests_pass_a_large_commit():
+    sim, one, _, three = far_apart()
+    transaction = Tx(three, "optimistic", Put(b"k", LARGEST, ValueType.TEXT))
+    transaction.began.in_the_end()
+    commit = transaction.commit()
+    assert slowest_meanwhile(sim, [commit._future], *puts_and_gets(one, three)) < 700
+    assert commit.ok and get(one, b"k") == LARGEST and most_sent(sim) < 1.1 * len(LARGEST)
 
 
 def test_a_preloaded_command_that_the_primary_then_rewrites_is_sent_as_rewritten():
@@ -205,5 +215,5 @@ def test_a_state_copy_is_not_followed_by_the_entries_that_it_covers():
         put(three, b"k", b"v" * 100_000)
     sim.run_for(500)
     sim.network.sent_bytes.clear()
-    sim.start().settle()
+    sim.start().settle().run_for(500)
     assert "copied the state" in one.notes and sim.network.sent_bytes[3, 1] < 100_000
