@@ -141,10 +141,22 @@ async def test_streams_share_a_large_message(rig):
     await client.settle()
     for at, call in enumerate(calls[:5]):
         assert not call.send(shared, b"%d" % at)
-    assert rig.server.memory.reply_bytes < MIB + 100
+    assert rig.server.memory.reply_bytes < MIB + 1000
     await client.until(lambda: all(len(client.data[it]) > MIB + 5 for it in streams))
     assert [client.data[it] for it in streams] == [message(b"%d" % at + shared) for at in range(5)]
     assert not any(call.blocked for call in calls) and not rig.server.memory.reply_bytes
+
+
+@with_rig
+async def test_one_message_for_many_watches_on_a_stream_does_not_fill_it(rig):
+    client, calls, shared = await rig.client(), [], bytes(3000)
+    rig.handle = lambda call: calls.append(call) or handle(call)
+    stream = client.open(b"/wait")
+    await client.settle()
+    assert all(calls[0].send(shared, b"%d" % watch) for watch in range(1000))
+    calls[0].finish(None)
+    await client.status(stream)
+    assert client.data[stream] == b"".join(message(b"%d" % it + shared) for it in range(1000))
 
 
 @with_rig

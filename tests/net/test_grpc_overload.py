@@ -159,7 +159,9 @@ async def test_past_the_bound_on_replies_large_ones_fail_and_stalled_streams_are
     await client.until(lambda: client.data[stream])
     with patch.object(limits, "REPLIES_BYTES_MAX", MIB):
         code, why = await other.status(other.call(b"/zeros", b"100000"))
-        assert code == Code.UNAVAILABLE and "too many large replies" in why
+        assert code == Code.RESOURCE_EXHAUSTED and "too many large replies" in why
+        rig.handle = lambda call: setattr(call, "only_reads", True) or handle(call)
+        assert (await other.status(other.call(b"/zeros", b"100000")))[0] == Code.UNAVAILABLE
         await other.settle()
         assert (await client.status(client.call(b"/echo", b"")))[0] == Code.UNAVAILABLE
         rig.let_pass(limits.OVERLOADED_STALL_S + 1)

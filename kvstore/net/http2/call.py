@@ -31,7 +31,7 @@ class Call(Reply):
         self.metadata = headers  # Names are in lower case. Of a repeated name, the last counts.
         self.path = headers.get(b":path", b"")  # Such as `/etcdserverpb.KV/Put`.
         self.deadline_ms = inf  # The client's, on the clock of `now_ms`.
-        self.has_handler, self.has_stream = False, True  # It is forgotten once it has neither.
+        self.has_handler = self.has_stream = True  # It is forgotten once it has neither.
         self._buffer: bytes | bytearray = b""  # What has come and has not been taken.
         self._client_ended = False
         self._held_bytes = 0  # Of the memory budget: metadata, the buffer and the last message.
@@ -50,7 +50,7 @@ class Call(Reply):
     def take(self) -> bytes | None:
         """The client's next message. After None, await `change`. A bad message fails the call."""
         if self._taken_bytes:
-            self._charge(-self._taken_bytes)
+            self._release(self._taken_bytes)
             self._taken_bytes = 0
         buffer = self._buffer
         if not (buffer and self.is_open):
@@ -88,41 +88,29 @@ class Call(Reply):
 
     def accept(self) -> bool:
         """Check the headers. False means that the call has been refused."""
-        headers = self.metadata
+        headers, connection = self.metadata, self.connection
         if not grpc.is_grpc(headers):
             self._refuse_other_request()
-            return False
-        try:
-            if (timeout := headers.get(b"grpc-timeout")) is not None:
+        if (timeout := headers.get(b"grpc-timeout")) is not None:
+            try:
                 self.deadline_ms = now_ms() + grpc.timeout_ms(timeout)
-            size = len(b"".join(headers)) + len(b"".join(headers.values()))
-            if size > _FREE_METADATA_BYTES:
-                self._check_room(size)
-                self._charge(size)
-            connection = self.connection
-            is_behind = connection.reply_bytes >= limits.STREAM_BUFFER_BYTES
-            if is_behind and connection.server.memory.replies_overflow:
-                why = "too many replies are waiting for their clients on this node"
-                raise GrpcError(Code.UNAVAILABLE, why)
-        except GrpcError as error:
-            self.metadata, self.path = {}, b""
-            self.fail(error)
+            except GrpcError as error:
+                self.fail(error)
+        is_behind = connection.reply_bytes >= limits.STREAM_BUFFER_BYTES
+        if is_behind and connection.server.memory.replies_overflow:
+            why = "too many replies are waiting for their clients on this node"
+            self.fail(GrpcError(Code.UNAVAILABLE, why))
+        if (size := len(b"".join([*headers, *headers.values()]))) > _FREE_METADATA_BYTES:
+            self._reserve(size)
         return self.is_open
 
     def on_data(self, data: bytes, ended: bool) -> None:
-        self._client_ended = ended
-        size = len(data)
-        if self.is_open and size:
-            try:
-                self._check_room(size)
-                self._charge(size)
-                if self._buffer:
-                    return self._append(data)
-                self._buffer = data
-            except GrpcError as error:
-                self.fail(error)
-        if size:
-            self.connection.session.acknowledge(self._stream_id, size)
+        self._client_ended, size = ended, len(data)
+        if self.is_open and self._reserve(size):
+            if self._buffer:
+                return self._append(data)
+            self._buffer = data
+        self.connection.session.acknowledge(self._stream_id, size)
         if self.change.job:
             self.notify()
 
@@ -131,14 +119,18 @@ class Call(Reply):
         self.has_stream = False
         if self.is_open:
             self._end(Code.CANCELLED)
-        self._free_queue()
+        self.connection.reply_bytes -= self._last_bytes
+        self.connection.server.memory.reply_bytes -= self._last_bytes
+        if self._queue:
+            self._queue.free(0)
         if self._unacknowledged_bytes:
             self._acknowledge()
 
-    def on_handler_ended(self) -> None:
+    def drop_request(self) -> None:
+        """Its handler has returned, or it was refused and gets none."""
         self.has_handler = False
         self._buffer, self.metadata, self.path = b"", {}, b""
-        self._charge(-self._held_bytes)
+        self._release(self._held_bytes)
         self._quiet_s = 0
 
     def check(self, overloaded: bool) -> None:
@@ -148,10 +140,11 @@ class Call(Reply):
         stall_s = limits.OVERLOADED_STALL_S if overloaded else limits.STALL_S
         if not self.has_stream:
             return
-        if not self.is_open or self._queued_bytes:
-            unsent = self.connection.session.unsent_bytes(self._stream_id)
+        unsent = self.connection.session.unsent_bytes(self._stream_id)
+        if unsent or not self.is_open:
+            sent = (self._queue.total_bytes if self._queue else 0) - unsent
             may_wait = self.is_open and not overloaded
-            if self._quiet_for(unsent - self._queued_bytes) > stall_s and not may_wait:
+            if self._quiet_for(sent) > stall_s and not may_wait:
                 self.abort()
         elif not self._is_waiting_for_request():
             self._quiet_s = 0
@@ -195,19 +188,24 @@ class Call(Reply):
             self._unacknowledged_bytes = 0
             self.connection.write_soon()
 
-    def _check_room(self, size: int) -> None:
+    def _reserve(self, size: int) -> bool:
         """When the budget is spent, only small calls on connections that hold little go on."""
-        connection = self.connection
-        is_large = self._held_bytes + size >= SMALL_BYTES
-        holds_much = is_large or connection.request_bytes >= limits.STREAM_BUFFER_BYTES
-        if holds_much and connection.server.memory.requests_overflow:
+        connection, held = self.connection, self._held_bytes + size
+        memory = connection.server.memory
+        holds_much = held >= SMALL_BYTES or connection.request_bytes >= limits.STREAM_BUFFER_BYTES
+        if holds_much and size and memory.requests_overflow:
             why = "too many large requests are in progress on this node"
-            raise GrpcError(Code.UNAVAILABLE, why)
+            self.fail(GrpcError(Code.UNAVAILABLE, why))
+            return False
+        self._held_bytes = held
+        connection.request_bytes += size
+        memory.request_bytes += size
+        return True
 
-    def _charge(self, size: int) -> None:
-        self._held_bytes += size
-        self.connection.request_bytes += size
-        self.connection.server.memory.request_bytes += size
+    def _release(self, size: int) -> None:
+        self._held_bytes -= size
+        self.connection.request_bytes -= size
+        self.connection.server.memory.request_bytes -= size
 
     def _is_waiting_for_request(self) -> bool:
         """Whether the next move is the client's, so that its silence is a stall."""
@@ -225,5 +223,4 @@ class Call(Reply):
         headers = ((b":status", b"415"), (b"content-type", b"text/plain"))
         body = b"" if self.metadata[b":method"] == b"HEAD" else _NOT_GRPC
         self.connection.session.respond(self._stream_id, headers, body)
-        self.metadata, self.path = {}, b""
         self._end(Code.INVALID_ARGUMENT)

@@ -132,8 +132,9 @@ class Http2Protocol(Connection):
         self._calls[stream_id] = call = Call(self, stream_id, dict(fields))
         server.calls += 1
         if call.accept():
-            call.has_handler = True
             server.scheduler.run(self._serve(stream_id, call))
+        else:
+            call.drop_request()
         if ended:
             call.on_data(b"", ended)
 
@@ -170,7 +171,7 @@ class Http2Protocol(Connection):
         except Exception:
             log.exception("internal error in %s", quoted(call.path))
             call.fail(GrpcError(Code.INTERNAL, "internal error; the node's log has the details"))
-        call.on_handler_ended()
+        call.drop_request()
         if not call.has_stream:
             self._forget(stream_id)
 

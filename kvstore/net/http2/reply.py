@@ -1,36 +1,39 @@
-"""The sending side of a gRPC call: its messages, its status, and the memory that they hold."""
+"""The sending side of a gRPC call: its messages and its status."""
 
 from time import monotonic
 
 from kvstore.api import limits
 from kvstore.net.http2 import grpc
 from kvstore.net.http2.connection import Connection
-from kvstore.net.http2.grpc import Code, GrpcError
+from kvstore.net.http2.grpc import HEADERS, HTTP_STATUSES, OK_TRAILERS, Code, GrpcError
+from kvstore.net.http2.send_queue import SendQueue
 from kvstore.net.memory_budget import SMALL_BYTES
 from kvstore.service.futures import Wakeup
 
+_OK = Code.OK.value  # Looking it up is slow.
 _pack_prefix = grpc.PREFIX.pack
 
 
 class Reply:
     """Its subclass, `Call`, adds the receiving side."""
 
-    __slots__ = ("_large", "_queued_bytes", "_small_bytes", "_stream_id", "began_s", "blocked",
-                 "change", "connection", "is_open", "is_stream", "route")  # fmt: skip
+    __slots__ = ("_last_bytes", "_queue", "_stream_id", "began_s", "blocked", "change",
+                 "connection", "is_open", "is_stream", "only_reads", "route")  # fmt: skip
 
     def __init__(self, connection: Connection, stream_id: int) -> None:
         self.connection = connection
         self.is_open = True  # False once the call has a status, or its client has given up.
         self.is_stream = False
-        self.blocked = False  # The client must take what was sent before more is.
+        self.blocked = False  # The client must take some of what was sent before more is.
         # Await this until a message arrives, sending is unblocked, the call ends, or `notify`.
         self.change = Wakeup()
         self.route = ""  # The method's name in the metrics. The handler sets it, if it knows one.
+        self.only_reads = False  # The handler may set this, if the call is safe to repeat.
         self.began_s = monotonic()
         self._stream_id = stream_id
-        # What has been queued since the queue was last empty. Streams share their large pieces.
-        self._queued_bytes = self._small_bytes = 0
-        self._large: tuple[bytes, ...] = ()
+        # A small last message, which is all that most calls send, needs no queue to count it.
+        self._queue: SendQueue | None = None
+        self._last_bytes = 0
 
     # What a handler uses.
 
@@ -48,30 +51,30 @@ class Reply:
         When the node shuts down, the call ends with `UNAVAILABLE`.
         """
         if self.is_open and not self.is_stream:
-            self._count(Code.OK)
-            self.is_stream = True
-            self.connection.session.send(self._stream_id, grpc.HEADERS, b"")
-            self.connection.session.take_turns(self._stream_id)
-            self.connection.write_soon()
+            connection, self.is_stream = self.connection, True
+            self._queue = SendQueue(connection, self._stream_id)
+            connection.server.metrics.count(self.route, b"GRPC", HTTP_STATUSES[_OK], self.began_s)
+            connection.session.send(self._stream_id, HEADERS, b"", None)
+            connection.write_soon()
 
     def send(self, message: bytes, before: bytes = b"") -> bool:
         """Send `before + message` as one message. Returns whether the client is ready for more.
 
-        A large `message` is not copied, so many streams can share it.
+        A large `message` is not copied, so many watches can share it.
         """
         if not self.is_open:
             return False
-        assert self.is_stream
-        connection = self.connection
-        was_behind = self._queued_bytes and self not in connection.senders
-        self._queue(message, before)
-        if not was_behind:
+        connection, queue = self.connection, self._queue
+        assert queue
+        queue.add(message, before)
+        if self not in connection.senders:
             connection.senders[self] = None
-        if self._queued_bytes >= SMALL_BYTES:
+            connection.write_soon()
+        if queue.held_bytes >= SMALL_BYTES:
             overflow = connection.server.memory.replies_overflow
             if overflow and len(message) >= SMALL_BYTES:
                 self.abort()
-            elif overflow or self._queued_bytes >= limits.STREAM_BUFFER_BYTES:
+            elif overflow or queue.held_bytes >= limits.STREAM_BUFFER_BYTES:
                 self.blocked = True
         return self.is_open and not self.blocked
 
@@ -82,13 +85,15 @@ class Reply:
             if self.is_stream:
                 session.send(self._stream_id, None, b"", trailers)
             else:
-                session.respond(self._stream_id, (*grpc.HEADERS, *trailers))
+                session.respond(self._stream_id, (*HEADERS, *trailers))
             self._end(error.code)
 
     def abort(self) -> None:
         """End the call at once, and drop what the client has yet to take."""
         self.connection.session.reset(self._stream_id)
-        self._end(Code.INTERNAL)
+        self.connection.write_soon()
+        if self.is_open:
+            self._end(Code.INTERNAL)
 
     # What the protocol uses.
 
@@ -98,76 +103,47 @@ class Reply:
             return
         connection, stream_id = self.connection, self._stream_id
         session = connection.session
-        headers = None if self.is_stream else grpc.HEADERS
+        headers = None if self.is_stream else HEADERS
         if message is None:
-            session.send(stream_id, headers, b"", grpc.OK_TRAILERS)
+            session.send(stream_id, headers, b"", OK_TRAILERS)
         elif (size := len(message)) < SMALL_BYTES:
-            session.send(stream_id, headers, _pack_prefix(0, size) + message, grpc.OK_TRAILERS)
-            self._hold(size)
+            session.send(stream_id, headers, _pack_prefix(0, size) + message, OK_TRAILERS)
+            self._last_bytes = size
+            connection.reply_bytes += size
+            connection.server.memory.reply_bytes += size
         elif connection.server.memory.replies_overflow:
             why = "too many large replies are waiting for their clients on this node"
-            return self.fail(GrpcError(Code.UNAVAILABLE, f"{why}; a write may have been applied"))
+            if self.only_reads:  # Clients send the call again after this code.
+                return self.fail(GrpcError(Code.UNAVAILABLE, why))
+            return self.fail(GrpcError(Code.RESOURCE_EXHAUSTED, f"{why}; the call did take effect"))
         else:
-            session.send(stream_id, headers, b"")
-            session.take_turns(stream_id)
-            self._queue(message, b"")
-            session.send(stream_id, None, b"", grpc.OK_TRAILERS)
-        self._end(0)
+            session.send(stream_id, headers, b"", None)
+            self._queue = self._queue or SendQueue(connection, stream_id)
+            self._queue.add(message, b"")
+            session.send(stream_id, None, b"", OK_TRAILERS)
+        self._end(_OK)
 
     def on_written(self) -> bool:
-        session = self.connection.session
-        if session.unsent_bytes(self._stream_id):
-            return session.has_window(self._stream_id)  # If not, `on_window` brings it back.
-        self._free_queue()
+        connection, queue = self.connection, self._queue
+        if not queue:
+            return False
+        queue.free(unsent := connection.session.unsent_bytes(self._stream_id))
         if self.blocked:
-            self.blocked = False
-            self.notify()
-        return False
+            overflow = connection.server.memory.replies_overflow
+            if queue.held_bytes < (SMALL_BYTES if overflow else limits.STREAM_BUFFER_BYTES // 2):
+                self.blocked = False
+                self.notify()
+        # One that has no window is brought back by `on_window`.
+        return bool(unsent) and connection.session.has_window(self._stream_id)
 
     def on_window(self) -> None:
-        if self._queued_bytes:
+        if self._queue and self._queue.held_bytes:
             self.connection.senders[self] = None
 
-    def _queue(self, message: bytes, before: bytes) -> None:
-        connection, size = self.connection, len(message)
-        start = _pack_prefix(0, len(before) + size) + before
-        if size < SMALL_BYTES:
-            connection.session.send(self._stream_id, None, start + message)
-            self._hold(len(start) + size)
-        else:
-            connection.session.send(self._stream_id, None, start)
-            connection.session.send(self._stream_id, None, message)
-            self._hold(len(start))
-            self._large += (message,)
-            self._queued_bytes += size
-            connection.reply_bytes += size
-            connection.server.memory.hold_reply(message)
-        connection.write_soon()
-
-    def _hold(self, size: int) -> None:
-        self._queued_bytes += size
-        self._small_bytes += size
-        self.connection.reply_bytes += size
-        self.connection.server.memory.reply_bytes += size
-
-    def _free_queue(self) -> None:
-        memory = self.connection.server.memory
-        memory.reply_bytes -= self._small_bytes
-        self.connection.reply_bytes -= self._queued_bytes
-        self._queued_bytes = self._small_bytes = 0
-        if self._large:
-            for message in self._large:
-                memory.free_reply(message)
-            self._large = ()
-
     def _end(self, code: int) -> None:
-        if self.is_open:
-            self.is_open = self.blocked = False
-            if not self.is_stream:
-                self._count(code)
+        connection, self.is_open, self.blocked = self.connection, False, False
+        if not self.is_stream:
+            connection.server.metrics.count(self.route, b"GRPC", HTTP_STATUSES[code], self.began_s)
+        if self.change.job:
             self.notify()
-        self.connection.write_soon()
-
-    def _count(self, code: int) -> None:
-        status = grpc.HTTP_STATUSES[code]
-        self.connection.server.metrics.count(self.route, b"GRPC", status, self.began_s)
+        connection.write_soon()

@@ -78,9 +78,9 @@ class Session:
         return data
 
     def send(
-        self, stream_id: int, headers: Fields | None, data: bytes, trailers: Fields | None = None
+        self, stream_id: int, headers: Fields | None, data: bytes, trailers: Fields | None
     ) -> None:
-        """Queue the next parts of a reply. `data` is not copied."""
+        """Queue the next parts of a reply."""
         engine = self._engine
         try:
             if headers:
@@ -89,6 +89,14 @@ class Session:
                 engine.send_data(stream_id, data)
             if trailers:
                 engine.send_trailers(stream_id, trailers)
+        except NGH2Error:
+            pass
+
+    def send_data(self, stream_id: int, first: bytes, second: bytes) -> None:
+        """Neither piece is copied until it is sent."""
+        try:
+            self._engine.send_data(stream_id, first)
+            self._engine.send_data(stream_id, second)
         except NGH2Error:
             pass
 

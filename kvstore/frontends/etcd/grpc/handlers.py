@@ -41,6 +41,7 @@ class Handler:
             response = await self._handle(call, decode(data, self._kind))
         finally:
             link.began_s += context.queued_ms / 1000  # A lock's wait is not latency.
+        link.only_reads = self._kind is pb.RangeRequest
         if type(response) is LongRange:
             return await _join_pages(link, response)
         encoded: bytes = response.SerializeToString()
