@@ -13,6 +13,7 @@ import io
 import os
 import sys
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ else:
     import _signal as signal  # The same, without the enums that would slow every start.
 
 _ALLOCATIONS_PER_COLLECTION = 100_000  # More than the imports of an everyday command make.
+_CLEAN_UP_S = 2  # For this long after a signal, another does not cut the clean-up short.
 _IO_FAILED, _BUG = 9, 70
 
 
@@ -30,6 +32,7 @@ class _Signals:
     def __init__(self) -> None:
         self.exit_code: int | None = None
         self.is_finished = False
+        self._clean_up_by = 0.0
 
     def catch(self) -> None:
         for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):  # No system has all four.
@@ -39,7 +42,10 @@ class _Signals:
         sys.unraisablehook = self._on_unraisable
 
     def _on_signal(self, number: int, _: object) -> None:
-        self.exit_code = self.exit_code or 128 + number
+        if not self.exit_code:
+            self.exit_code, self._clean_up_by = 128 + number, monotonic() + _CLEAN_UP_S
+        elif monotonic() < self._clean_up_by:
+            return
         if self.is_finished:
             os._exit(self.exit_code)
         raise SystemExit(self.exit_code)

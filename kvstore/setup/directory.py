@@ -169,9 +169,18 @@ def _check_distinct(addresses: Sequence[Address]) -> None:
 
 
 def _write_new(root: Path, files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        _write(root / name, content)
+    """All or none, so that after a signal or a full disk the command can be run again."""
+    paths = [root / name for name in files]
+    new = {it for path in paths for it in (path, *path.parents) if not os.path.lexists(it)}
+    try:
+        for path, content in zip(paths, files.values(), strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _write(path, content)
+    except BaseException:
+        for path in sorted(new, reverse=True):  # A folder comes after what is in it.
+            with suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
+        raise
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -122,7 +122,8 @@ FAULTS = {
     "line 3: Object contains unknown field `tll`": GOOD + lines({"key": "b", "tll": 1}),
     "line 3: expires is more": GOOD + lines({"key": "b", "value": 1, "expires": 1e14}),
     "line 3: it is not UTF-8": GOOD + b'{"key": "\xe9", "value": 1}',
-    "line 3: it is nested": GOOD + b'{"key": "b", "value": ' + b"[" * 100_000,
+    "nested more than 128 deep": GOOD
+    + b'{"key": "b", "value": %b}' % (b"[" * 100_000 + b"]" * 100_000),
     "line 3: Input data was truncated": GOOD + b'{"key": "b", "val',
     "item 2: 'b' has a lease": etcd(ITEM, {"key": "Yg==", "lease": 7587 << 50}),
     "has 1 of etcd's 5 keys": etcd(ITEM, count=5, more=True),

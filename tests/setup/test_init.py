@@ -1,6 +1,7 @@
 """`kvstore init`, and `serve --settings` on what it makes. Nothing here listens."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from kvstore.api.addresses import Address
 from kvstore.api.secrets import token_hash
 from kvstore.cli import main
 from kvstore.server import serve
+from kvstore.setup import directory
 from kvstore.setup.authority import hosts_of
 
 
@@ -140,3 +142,16 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(root, load, content, wor
     (file := root / "bad.env").write_bytes(content)
     result = kvstore("serve", "--settings", file)
     assert result.exit_code == 2 and words in result.output and "kv_secret" not in result.output
+
+
+def test_an_interrupted_init_leaves_nothing(tmp_path, monkeypatch):
+    syncs = iter(range(4))
+
+    def fsync(_):
+        if next(syncs, None) is None:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("os.fsync", fsync)
+    with pytest.raises(KeyboardInterrupt):
+        directory.create(tmp_path / "new", [Address("db1", 7400)], [], timedelta(days=1))
+    assert not list(tmp_path.iterdir())

@@ -125,7 +125,10 @@ class Sender:
         # Half at most, so that a frozen node leaves time to try another. The microsecond makes up
         # for floating-point error, so that the default timeout gives the node's default exactly.
         node_wait_s = min(self._first_wait_s_max, (deadline - now) / 2 + 1e-6)
-        watchdog = None if long_poll_s else _watchdog(members, deadline, deadline - now)
+        patience_s = _PATIENCE_S_MAX
+        if (share_s := _PATIENCE_SHARE * (deadline - now)) < patience_s:
+            patience_s = max(share_s, _PATIENCE_S_MIN)
+        watchdog = None if long_poll_s else NodeWatchdog(members, patience_s, deadline)
         cluster, in_doubt, failures = None, False, 0
         problem: Exception
         behind = None  # A `BehindToken` is the more useful error, even if later nodes are silent.
@@ -259,13 +262,6 @@ def new_idempotency_key() -> str:
 def pause(failures: int, most_s: float) -> Sleep:
     """Up to a millisecond, doubled for each failure. Random, so that clients spread out."""
     return Sleep(random() * max(0, min(most_s, 0.001 * (1 << min(failures, 16)))))
-
-
-def _watchdog(members: Members, deadline: float, time_s: float) -> NodeWatchdog:
-    patience_s = _PATIENCE_S_MAX
-    if time_s * _PATIENCE_SHARE < patience_s:
-        patience_s = max(time_s * _PATIENCE_SHARE, _PATIENCE_S_MIN)
-    return NodeWatchdog(members, patience_s, deadline)
 
 
 def _target(path: str, is_causal: bool, wait_s: float) -> str:

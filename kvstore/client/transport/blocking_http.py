@@ -178,10 +178,9 @@ class Connection:
         if send.streams and reply.status == 200:
             return Response(200, b"", None, None, _Stream(send.url, self, reply))
         self.is_reusable = sent_whole and reply.keeps_alive and not reply.has_excess
-        token, context = reply.header(b"kv-token"), reply.header(b"kv-context")
-        response = Response(
-            reply.status, reply.take_body(), token, context, None, reply.header(b"kv-time")
-        )
+        response = Response(reply.status, reply.take_body(), reply.header(b"kv-token"))
+        if b"kv-context" in reply.headers or b"kv-time" in reply.headers:
+            response.context, response.time = reply.header(b"kv-context"), reply.header(b"kv-time")
         if reply.status != 200:
             response.retry_after = reply.header(b"retry-after")
             response.is_echoed = b"kv-echo" in reply.headers
@@ -195,7 +194,8 @@ class Connection:
     def _patiently(self, wait: _Wait, call: Callable[[Any], Any], argument: object) -> Any:
         """Repeat a call on the socket until it does not time out, or `wait` gives up."""
         while True:
-            self._set_timeout(wait.slice_s)
+            if wait.slice_s != self._timeout_s:
+                self._set_timeout(wait.slice_s)
             try:
                 return call(argument)
             except TimeoutError as error:
