@@ -59,9 +59,9 @@ class Call(Struct, gc=False):
 class Batch(Struct):
     """A `WatchResponse` with events, which all the watches of a group share."""
 
-    response: Proto  # All but the events. Each watch puts its own id here before it is sent.
+    response: Proto  # All but the events. A codec sets its `watch_id` for each watch.
     events: bytes
-    whole: tuple[int, bytes] | None = None  # A codec may keep its last encoding here, by that id.
+    whole: tuple[int, bytes] | None = None  # A codec may keep its last encoding here, with that id.
 
 
 class Channel(Protocol):
@@ -75,7 +75,7 @@ class Channel(Protocol):
         """Some of the requests that have arrived, or none. It does not wait."""
 
     def send(self, response: Proto) -> None: ...
-    def send_batch(self, batch: Batch) -> None: ...
+    def send_batch(self, batch: Batch, watch_id: int) -> None: ...
 
     @staticmethod
     def encode_event(event: Event) -> bytes:

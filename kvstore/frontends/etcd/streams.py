@@ -1,4 +1,4 @@
-"""Several watches on one stream, which holds one response however slow its reader is.
+"""Several watches on one stream, which holds little however slow its reader is.
 
 While the stream is full, a watch refuses the hub's message and waits its turn. The hub holds it
 back, and replays from that message once it is resumed. A watch with no events to send stays
@@ -8,27 +8,20 @@ Nothing comes between the fragments of a revision, since etcd's client would los
 progress is ahead of an event that is still to come, or behind one that was sent.
 """
 
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed, KVError
 from kvstore.frontends.etcd.calls import Batch, Call, Channel
 from kvstore.frontends.etcd.messages import Proto, pb
+from kvstore.frontends.etcd.outbox import Outbox, held_on
 from kvstore.frontends.etcd.revisions import to_etcd
 from kvstore.service.service import Service
 from kvstore.watches.messages import Event, Message, Subject
 from kvstore.watches.watcher import REFUSED, TAKEN, TAKEN_NOW_FULL, Delivery, Watcher
 
 NO_WATCH = -1
-
-
-class _Unfinished:
-    size_bytes = 0  # Of the responses that a node's watches are still putting together.
-
-
-@cache
-def _unfinished_on(service: Service) -> _Unfinished:
-    return _Unfinished()
 
 
 def oldest_start(service: Service) -> int:
@@ -43,12 +36,13 @@ class Stream:
         self.call = call
         self.channel = channel
         self.link = call.link
+        self.outbox = Outbox(call, channel)
         self.watches: dict[int, Watch] = {}
         self.waiting: dict[Watch, None] = {}  # Those that are paused, in that order.
         self.writer: Watch | None = None  # The one that is part of the way through a revision.
         self.error: KVError | None = None
         self._deferred: list[Proto] = []  # Notices that wait for the writer.
-        self._owes_progress = False
+        self.owes_progress = False
 
     @property
     def is_live(self) -> bool:
@@ -56,27 +50,41 @@ class Stream:
 
     @property
     def is_busy(self) -> bool:
-        return self.writer is not None or self.link.blocked
+        return self.writer is not None or self.link.blocked or bool(self.outbox.entries)
+
+    @property
+    def can_queue(self) -> bool:
+        """Whether whole revisions may wait in the outbox. A lone watch gains nothing by that."""
+        return not (self.writer or self.waiting) and len(self.watches) > 1 and self.outbox.has_room
 
     def give_turn(self) -> None:
         """Resume one watch, or the hub would read a message for all each time that one is sent."""
-        watch = self.writer or next(iter(self.waiting), None)
-        if watch and watch in self.waiting and not self.link.blocked:
+        self.outbox.flush()
+        while self.waiting and not self.link.blocked:
+            if (watch := self.writer or next(iter(self.waiting))) not in self.waiting:
+                return
             del self.waiting[watch]
-            watch.resume()
+            if watch.resume():
+                return
 
     def notify(self, watch_id: int, revision: int, **fields: object) -> None:
         notice = self.call.stamp(pb.WatchResponse(watch_id=watch_id, **fields), revision)
         if self.writer:
             self._deferred.append(notice)
         elif not self.error:
-            self.channel.send(notice)
+            self.outbox.send(notice)
 
-    def request_progress(self) -> None:
-        """Answer once every watch has been sent all that this node has now, and has started."""
-        if self.watches:
-            self._owes_progress = True
-            self._await_progress()
+    @contextmanager
+    def changing_watches(self) -> Iterator[None]:
+        """Report no progress within this block, and afterwards count the watches that it made."""
+        service, watches = self.call.service, self.watches.values()
+        service.watches.cancel_progress(self._report_progress)
+        yield
+        if self.owes_progress:
+            # It comes once each watch has started, and has been sent all that this node has now.
+            revision = max(service.revision, *(watch.after for watch in watches))
+            watchers = {watch.watcher for watch in watches}
+            service.watches.await_progress(watchers, revision, self._report_progress)
 
     def add(self, watch: "Watch") -> None:
         self.watches[watch.id] = watch
@@ -86,7 +94,7 @@ class Stream:
         self.waiting.pop(watch, None)
         self.stop_writing(watch)
         if not self.watches:
-            self._owes_progress = False
+            self.owes_progress = False
             self.call.service.watches.cancel_progress(self._report_progress)
         self.link.notify()
 
@@ -94,7 +102,7 @@ class Stream:
         if self.writer is watch:
             self.writer = None
             while self._deferred:
-                self.channel.send(self._deferred.pop(0))
+                self.outbox.send(self._deferred.pop(0))
             self.link.notify()
 
     def fail(self, error: KVError) -> None:
@@ -103,28 +111,14 @@ class Stream:
 
     def close(self) -> None:
         self._deferred.clear()
+        self.outbox.clear()
         for watch in list(self.watches.values()):
             watch.stop()
         if self.call.service.closing and self.link.blocked:
             self.link.abort()  # Or a reader that has stalled would hold up the shutdown.
 
-    def pause_progress(self) -> None:
-        """Call this before a watch is made, and `resume_progress` once the hub has it."""
-        if self._owes_progress:
-            self.call.service.watches.cancel_progress(self._report_progress)
-
-    def resume_progress(self) -> None:
-        if self._owes_progress:
-            self._await_progress()
-
-    def _await_progress(self) -> None:
-        service, watches = self.call.service, self.watches.values()
-        revision = max(service.revision, *(watch.after for watch in watches))
-        watchers = {watch.watcher for watch in watches}
-        service.watches.await_progress(watchers, revision, self._report_progress)
-
     def _report_progress(self, revision: int) -> None:
-        self._owes_progress = False
+        self.owes_progress = False
         self.notify(NO_WATCH, revision)
 
 
@@ -145,7 +139,7 @@ class Watch:
         self._starts_at_compaction = after + 1 == service.watches.counters.compacted
         self._is_compacted = False
         self._parts: list[bytes] = []
-        self._unfinished = _unfinished_on(service)
+        self._held = held_on(service)
         stream.add(self)
 
     def start(self) -> None:
@@ -155,12 +149,14 @@ class Watch:
         except HistoryTrimmed:
             self.cancel_as_compacted()
 
-    def resume(self) -> None:
+    def resume(self) -> bool:
+        """False means that it was canceled instead."""
         if self._is_compacted:
             self.watcher.revision = self.after
             self.cancel_as_compacted()
         else:
             self._stream.call.service.watches.resume(self.watcher)
+        return not self._is_compacted
 
     def stop(self) -> None:
         self._stream.call.service.watches.close(self.watcher)
@@ -183,7 +179,8 @@ class Watch:
             if not message.events:
                 self._report_progress(message.revision)
                 return TAKEN
-            if stream.is_busy and stream.writer is not self:
+            is_its_turn = stream.writer is self or not stream.is_busy
+            if not (is_its_turn or (message.is_last_part and stream.can_queue)):
                 stream.waiting[self] = None
                 return REFUSED
         if self._starts_at_compaction and self._shows_compacted_version(message):
@@ -195,10 +192,9 @@ class Watch:
         if (batch := message.encoded) is None:
             response = stream.call.stamp(pb.WatchResponse(), message.revision)
             batch = message.encoded = Batch(response, self._encode(message.events))
-        batch.response.watch_id = self.id
         if not (message.is_first_part and message.is_last_part):
             return self._send_part(batch, message.is_last_part)
-        stream.channel.send_batch(batch)
+        stream.outbox.send_batch(batch, self.id)
         if stream.waiting:
             stream.link.notify()
         return TAKEN
@@ -235,9 +231,10 @@ class Watch:
         stream.writer = self
         if self._takes_fragments:
             batch.response.fragment = not is_last
-            stream.channel.send_batch(batch)
+            stream.channel.send_batch(batch, self.id)
         elif is_last:
-            stream.channel.send_batch(Batch(batch.response, self._take_parts() + batch.events))
+            whole = Batch(batch.response, self._take_parts() + batch.events)
+            stream.channel.send_batch(whole, self.id)
         else:
             self._hold(batch.events)
         if is_last:
@@ -249,13 +246,13 @@ class Watch:
 
     def _hold(self, part: bytes) -> None:
         self._parts.append(part)
-        self._unfinished.size_bytes += len(part)
-        if self._unfinished.size_bytes > limits.REPLIES_BYTES_MAX:
+        self._held.unfinished_bytes += len(part)
+        if self._held.unfinished_bytes > limits.REPLIES_BYTES_MAX:
             self._take_parts()
             self._stream.link.abort()
 
     def _take_parts(self) -> bytes:
         held = b"".join(self._parts)
         self._parts.clear()
-        self._unfinished.size_bytes -= len(held)
+        self._held.unfinished_bytes -= len(held)
         return held

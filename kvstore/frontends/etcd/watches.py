@@ -9,6 +9,7 @@ from kvstore.frontends.etcd.messages import Proto
 from kvstore.frontends.etcd.ranges import Pages, span_of
 from kvstore.frontends.etcd.revisions import from_etcd
 from kvstore.frontends.etcd.streams import NO_WATCH, Stream, Watch, oldest_start
+from kvstore.service.futures import pause
 from kvstore.state.results import Scanned
 from kvstore.state.spans import Span
 from kvstore.watches.messages import Event, Filter, Message, Subject
@@ -25,12 +26,14 @@ async def watch(call: Call, channel: Channel) -> None:
     try:
         while stream.is_live:
             # No request is taken from a client that is not reading, so answers cannot pile up.
-            if not stream.is_busy and (requests := channel.take()):
+            is_read = not call.link.blocked
+            stream.give_turn()
+            if is_read and not stream.writer and (requests := channel.take()):
                 await server.handle(requests)
-            elif channel.has_ended and not stream.watches:
+                await pause()
+            elif channel.has_ended and not (stream.watches or stream.outbox.entries):
                 break
             else:
-                stream.give_turn()
                 await call.link.change
     finally:
         stream.close()
@@ -56,20 +59,22 @@ class _WatchServer:
             self._call.renew_deadline()
             await self._service.read_barrier(self._call.context)
             self._cancel_at_ms = self._service.runner.now_ms() + _IDLE_CANCEL_MS
-        for request in requests:
-            if not stream.is_live:
-                return
-            match request.WhichOneof("kind"):
-                case "create_request":
-                    stream.pause_progress()
-                    await self._create(request.create_request)
-                    stream.resume_progress()
-                case "cancel_request":
-                    if watch := stream.watches.get(request.cancel_request.watch_id):
-                        stream.notify(watch.id, self._service.revision, canceled=True)
-                        watch.stop()
-                case "progress_request":
-                    stream.request_progress()
+        with stream.changing_watches():
+            for request in requests:
+                if stream.is_live:
+                    await self._handle_one(request)
+
+    async def _handle_one(self, request: Proto) -> None:
+        stream = self._stream
+        match request.WhichOneof("kind"):
+            case "create_request":
+                await self._create(request.create_request)
+            case "cancel_request":
+                if watch := stream.watches.get(request.cancel_request.watch_id):
+                    stream.notify(watch.id, self._service.revision, canceled=True)
+                    watch.stop()
+            case "progress_request":
+                stream.owes_progress = bool(stream.watches)  # With none, etcd does not answer.
 
     async def _create(self, create: Proto) -> None:
         stream, now = self._stream, self._service.revision
@@ -127,9 +132,10 @@ class _WatchServer:
     async def _send_puts(self, watch: Watch) -> bool:
         """Send the puts of a watch's first revision. False means that some of it is lost."""
         stream, subject, revision = self._stream, watch.watcher.subject, watch.after + 1
+        stream.give_turn()
         while stream.is_live and stream.is_busy:
-            stream.give_turn()
             await stream.link.change
+            stream.give_turn()
         stream.writer = watch
         pages = Pages(self._call, Scan(subject.span, revision=revision, paged=True), revision)
         begun = False

@@ -103,3 +103,15 @@ def test_an_event_whose_previous_version_is_trimmed_is_not_sent_without_it(launc
             assert stream.result().get("compact_revision") == str(at + 1)
             cluster.stop(1)
             assert stream.error()[0] == 14
+
+
+def test_watches_that_share_events_get_them_all_before_the_progress(rpc, p):
+    with rpc.watch(*[under(p)] * 100) as stream:
+        assert all(stream.result()["created"] for _ in range(100))
+        written = [rpc.put(p, "x" * 30_000) for _ in range(4)]  # More than the stream can take.
+        stream.send(PROGRESS)
+        sent = {}
+        while "events" in (result := stream.result()):
+            revisions = [int(event["kv"]["mod_revision"]) for event in result["events"]]
+            sent.setdefault(result.get("watch_id"), []).extend(revisions)
+        assert list(sent.values()) == [written] * 100 and revision_of(result) == written[-1]

@@ -90,9 +90,9 @@ class JsonChannel:
             self._request.open_stream(JSON)
         self._request.connection.send(b'{"result":%s}\n' % encode(shape(response)))
 
-    def send_batch(self, batch: Batch) -> None:
-        watch_id = batch.response.watch_id
+    def send_batch(self, batch: Batch, watch_id: int) -> None:
         if not batch.whole or batch.whole[0] != watch_id:
+            batch.response.watch_id = watch_id
             fields, events = encode(shape(batch.response))[:-1], memoryview(batch.events)[1:]
             batch.whole = watch_id, b'{"result":%s,"events":[%s]}}\n' % (fields, events)
         self._request.connection.send(batch.whole[1])

@@ -76,7 +76,8 @@ class GrpcChannel:
     def send(self, response: Proto) -> None:
         self._link.send(response.SerializeToString())
 
-    def send_batch(self, batch: Batch) -> None:
+    def send_batch(self, batch: Batch, watch_id: int) -> None:
+        batch.response.watch_id = watch_id
         self._link.send(batch.events, before=batch.response.SerializeToString())
 
     @staticmethod
