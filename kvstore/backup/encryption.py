@@ -26,6 +26,10 @@ _HEADER_BYTES = max(map(len, _HEADERS))
 _SECRET = "AGE-SECRET-KEY-"
 
 
+class NoKey(BadBackup):
+    """The file may well be whole."""
+
+
 def parse_recipient(text: str) -> Recipient:
     """Raises `ValueError`."""
     text = text.strip()
@@ -157,7 +161,7 @@ def decrypt(pieces: Iterable[bytes], identities: Sequence[Identity]) -> Iterator
         yield from pieces
         return
     if not identities:
-        raise BadBackup("it is encrypted; give its private key with --identity FILE")
+        raise NoKey("it is encrypted; give its private key with --identity FILE")
     cipher = Cipher(lambda reader, writer: pyrage.decrypt_io(reader, writer, list(identities)))
     with closing(cipher):
         for piece in chain(filter(None, pieces), [b""]):
@@ -165,6 +169,6 @@ def decrypt(pieces: Iterable[bytes], identities: Sequence[Identity]) -> Iterator
                 plain = cipher.update(piece) if piece else cipher.finish()
             except (pyrage.DecryptError, OSError) as error:
                 if "No matching keys" in str(error):
-                    raise BadBackup("it is encrypted to a key that --identity lacks") from None
+                    raise NoKey("it is encrypted to a key that --identity lacks") from None
                 raise BadBackup("it is cut short, or damaged: it cannot be decrypted") from None
             yield plain

@@ -58,7 +58,7 @@ def first_line(version: int) -> bytes:
 
 def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[Kind, bytes]]]:
     """The manifest, and the other frames. The file is whole only if those run out with no error."""
-    manifest, frames = _open(file)
+    manifest, frames = read_packed(file)
     return manifest, map(_decompress, frames)
 
 
@@ -69,13 +69,14 @@ def read_frames(file: IO[bytes], at: int) -> Iterator[tuple[Kind, bytes]]:
 
 def verify(file: IO[bytes]) -> Manifest:
     """Check every byte against the checksums, without unpacking."""
-    manifest, frames = _open(file)
+    manifest, frames = read_packed(file)
     for _ in frames:
         pass
     return manifest
 
 
-def _open(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[bytes, bytes]]]:
+def read_packed(file: IO[bytes]) -> tuple[Manifest, Iterator[tuple[bytes, bytes]]]:
+    """Like `read`, but the frames stay compressed."""
     line = file.readline(64)
     if line not in map(first_line, range(levels.FIRST, levels.NEWEST + 1)):
         version = line.removeprefix(_TITLE).strip()

@@ -31,3 +31,8 @@ def time_text(ms: int) -> str:
     """As `--at` takes it."""
     when = datetime.fromtimestamp(ms / 1000, UTC)
     return when.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def left_out_text(manifest: Manifest) -> str:
+    nodes = ", ".join(f"node {node}" for node in manifest.left_out)
+    return f"{nodes}: not reached, so session writes that no other node had are missing"

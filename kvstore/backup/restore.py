@@ -1,61 +1,41 @@
-"""Make the data directory of a new one-member cluster, from a backup, a stopped node or etcd.
+"""Make the data directory of a new one-member cluster.
 
-It is built in a scratch folder and moved when it is whole, so a failure leaves nothing behind.
+The source is a backup, an archive, a stopped node or etcd. A failure leaves nothing behind.
 """
 
-import os
-import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from enum import Enum, auto
 from pathlib import Path
 from random import SystemRandom
-from typing import IO, Generic, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
-import lmdb
-import msgspec
+from msgspec.structs import replace
 
-from kvstore.api.errors import KVError
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.backup import copied
 from kvstore.backup import file as backup_file
-from kvstore.backup.file import Kind
-from kvstore.backup.manifest import Manifest, time_text
-from kvstore.backup.new_cluster import rewind, start_new_cluster
-from kvstore.backup.replay import At, replay
+from kvstore.backup.archive import recovery
+from kvstore.backup.archive.later_tokens import carry_tokens
+from kvstore.backup.archive.reader import Archive
+from kvstore.backup.building import Editor, RestoreError, building
+from kvstore.backup.new_cluster import start_new_cluster
+from kvstore.backup.replay import At, check_reach, replay, rewind_to
+from kvstore.backup.unpack import audit_rows, unpack
 from kvstore.sessions.apply_loop import Delivered, recover_after
 from kvstore.sessions.state import SessionState
-from kvstore.state import history
 from kvstore.state.access import Access, AccessToken
 from kvstore.state.machine import Machine
-from kvstore.state.steps import Steps
-from kvstore.storage import writer
-from kvstore.storage.database import Database
-from kvstore.storage.directory import CLUSTER, DataDirectory, VolumeDirectory, check_format
-from kvstore.storage.errors import Damaged, StorageError
+from kvstore.storage.directory import DataDirectory, VolumeDirectory
+from kvstore.storage.errors import Damaged
 from kvstore.storage.files import sync_path
-from kvstore.storage.log_files import END, TORN, LogFiles, LostEnd
-from kvstore.storage.lost import LOST
-from kvstore.storage.quarantine import DAMAGED_FOLDER
+from kvstore.storage.log_files import END, LogFiles, LostEnd
 from kvstore.storage.settings import StorageSettings
-from kvstore.storage.tables import Snapshot
 from kvstore.storage.wal import Wal
 from kvstore_cluster.clocks import hybrid
-from kvstore_cluster.messages import Stamped
 from kvstore_cluster.records import Entry, HardState, Record
-from kvstore_cluster.total_order.log import Log, LogGap
-
-S = TypeVar("S", Machine, SessionState)
-
-# The file checksum, `SEAL`, is left out so that every row is audited.
-_NOT_COPIED = "lost+found", "incoming", "SEAL", TORN, CLUSTER, DAMAGED_FOLDER, LOST
-
-
-class RestoreError(Exception):
-    pass
+from kvstore_cluster.total_order.log import Log
 
 
 class Tokens(Enum):
@@ -71,6 +51,7 @@ class Restored(NamedTuple):
     revision: int
     tokens: list[AccessToken]  # Those that work in the new cluster.
     admin_token: str | None  # The secret, if one was made.
+    sessions_ms: int | None = None  # When the backup that the sessions come from was taken.
 
 
 def from_backup(
@@ -78,52 +59,30 @@ def from_backup(
 ) -> Restored:
     """Raises `BadBackup` or `RestoreError`."""
     manifest, frames = backup_file.read(file)
-    _check_reach(at, manifest.revision, manifest.taken_ms)
-    with _building(target) as directory:
-        messages = _unpack_audited(manifest, frames, directory)
-        with _Editor(directory.sessions, SessionState) as sessions:
-            for message in messages:
-                sessions.run(sessions.state.apply(message))
-            sessions.state.saved.index = 0
-        with _Editor(directory.ordered, Machine) as keys:
-            return _bootstrap(keys, directory, node, at, tokens)
+    check_reach(at, manifest.revision, manifest.taken_ms)
+    with building(target) as directory:
+        unpack(manifest, frames, directory)
+        with Editor(directory.ordered, Machine) as keys:
+            restored = _bootstrap(keys, directory, node, at, tokens)
+    return restored._replace(sessions_ms=manifest.taken_ms)
 
 
-def audit(file: IO[bytes], scratch: Path) -> Manifest:
-    """Unpack a backup in an empty directory, and check every row and LMDB's structure."""
-    manifest, frames = backup_file.read(file)
-    with closing(DataDirectory(scratch)) as directory:
-        directory.open_volumes()
-        _unpack_audited(manifest, frames, directory)
-    return manifest
-
-
-def _unpack_audited(
-    manifest: Manifest, frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory
-) -> list[Stamped]:
-    """The file's checksums only show that it has what the node sent, which may be damaged."""
-    messages = _unpack(frames, directory)
-    try:
-        _audit(directory)
-    except StorageError as error:
-        raise backup_file.BadBackup(f"in the data that it holds, {error}") from None
-    with closing(Database(directory.ordered.state)) as database:
-        revision = Machine(database.snapshot()).revision
-    if revision != manifest.revision:
-        raise backup_file.BadBackup(
-            f"it holds revision {revision}, but its manifest says {manifest.revision}"
-        )
-    return messages
-
-
-def _audit(directory: DataDirectory) -> None:
-    """A writer audits a state that has no file checksum when it starts. Raises `Damaged`."""
-
-    def audit_one(volume: VolumeDirectory) -> None:
-        writer.Writer(volume.state, directory.writer_lock).close()
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(audit_one, (directory.ordered, directory.sessions)))
+def from_archive(
+    archive: Archive, target: Path, node: int, at: At | None = None, tokens: Tokens | None = None
+) -> Restored:
+    """Raises `RestoreError`."""
+    with building(target) as directory:
+        full, links = recovery.unpack_full_backup(archive, at, directory)
+        with Editor(directory.ordered, Machine) as keys:
+            machine = keys.state
+            _check_token_choice(machine.access, tokens)  # Now, because the rest may take long.
+            recovery.replay_log(archive, links, keys, at)
+            carry_tokens(archive, machine, directory.path)
+            # The new revisions come from this clock, and must be above those that were left out.
+            hlc = max(machine.position.hlc, hybrid.at(archive.spans[0].end_ms))
+            machine.position = replace(machine.position, hlc=hlc)
+            restored = _bootstrap(keys, directory, node, at, tokens)
+    return restored._replace(sessions_ms=full.ms)
 
 
 def from_directory(
@@ -134,10 +93,10 @@ def from_directory(
         raise RestoreError(f"{source} is not a kvstore data directory")
     if source.resolve() in target.resolve().parents:
         raise RestoreError(f"{target} is inside {source}, which a restore only reads")
-    with _building(target, copy_of=source) as directory:
-        _audit(directory)
+    with building(target, copy_of=source) as directory:
+        audit_rows(directory)
         with (
-            _Editor(directory.sessions, SessionState) as sessions,
+            Editor(directory.sessions, SessionState) as sessions,
             _log_of(directory.sessions, directory.path) as log,
         ):
             wal = Wal(log, 0, Delivered, Delivered)
@@ -145,7 +104,7 @@ def from_directory(
                 for message in record.messages:
                     sessions.run(sessions.state.apply(message))
             sessions.state.saved.index = 0
-        with _Editor(directory.ordered, Machine) as keys:
+        with Editor(directory.ordered, Machine) as keys:
             with _log_of(directory.ordered, directory.path) as log:
                 _replay(Wal(log, 0, Entry, Record), keys, at)
             return _bootstrap(keys, directory, node, at, tokens)
@@ -153,118 +112,11 @@ def from_directory(
 
 def from_copy(source: copied.Source, target: Path, node: int, tokens: Tokens | None) -> Restored:
     """Keeps the source's revision and leases. Raises `RestoreError`."""
-    with _building(target) as directory, _Editor(directory.ordered, Machine) as keys:
+    with building(target) as directory, Editor(directory.ordered, Machine) as keys:
         now_ms, disk = time.time() * 1000, _random_id()
         admin_token = _keep_or_replace_tokens(keys.state.access, tokens, int(now_ms))
         keys.run(copied.fill(keys.state, source, node, disk, now_ms))
         return _begin_log(keys.state, directory, node, disk, source.revision, admin_token)
-
-
-class _Editor(Generic[S]):
-    """A state that no node is running on. It is flushed as it fills, and at the end."""
-
-    def __init__(self, volume: VolumeDirectory, make: Callable[[Snapshot], S]) -> None:
-        self._path = volume.state
-        self._database = Database(volume.state, writable=True)
-        self._snapshot = self._database.snapshot()
-        self.state: S = make(self._snapshot)
-
-    def __enter__(self) -> "_Editor[S]":
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        with closing(self._database):
-            if kind is None:
-                self._flush()
-        if kind is None:
-            writer.store_checksum(self._path)
-
-    def run(self, steps: Steps[object]) -> None:
-        settings = StorageSettings()
-        for _ in steps:
-            fresh_rows, fresh_bytes = self.state.tables.fresh_rows, self.state.fresh_bytes
-            if fresh_rows > settings.flush_rows or fresh_bytes > settings.flush_bytes:
-                self._flush()
-
-    def _flush(self) -> None:
-        changes = self.state.freeze()
-        self._snapshot.close()
-        while True:
-            update = self._database.begin()
-            try:
-                for table, rows in changes.items():
-                    update.write(table, dict(rows.items()))
-                update.commit()
-                break
-            except lmdb.MapFullError:
-                update.abort()
-                self._database.grow_map()
-        self._snapshot = self._database.snapshot()
-        self.state.tables.thaw(self._snapshot)
-
-
-@contextmanager
-def _building(target: Path, copy_of: Path | None = None) -> Iterator[DataDirectory]:
-    """Yield a scratch data directory, whose files are moved to `target` if the block succeeds."""
-    try:
-        if target.exists() and (not target.is_dir() or set(os.listdir(target)) - {"lost+found"}):
-            raise RestoreError(f"{target} is not empty, and a restore never overwrites data")
-        with ExitStack() as stack:
-            new_folders = [it for it in reversed((target, *target.parents)) if not it.exists()]
-            owner = (new_folders[0].parent if new_folders else target).stat()
-            for path in new_folders:
-                stack.callback(_remove_if_empty, path)
-            target.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Inside the target, which may be a mount point. A node refuses it while this is there.
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("-restore", "", target)))
-            if copy_of:
-                with DataDirectory.lock_only(copy_of):
-                    check_format(copy_of)
-                    skipped = shutil.ignore_patterns(*_NOT_COPIED, scratch.name)
-                    shutil.copytree(copy_of, scratch, ignore=skipped, dirs_exist_ok=True)
-            with closing(DataDirectory(scratch)) as directory:
-                directory.open_volumes()
-                yield directory
-            if os.geteuid() == 0 and owner.st_uid != 0:  # The node runs as that user, not as root.
-                for path in (*scratch.rglob("*"), *reversed(new_folders)):
-                    os.lchown(path, owner.st_uid, owner.st_gid)
-            # FORMAT makes it a data directory, so that moves last, once the rest is durable.
-            for name in sorted(os.listdir(scratch), key=lambda name: name == "FORMAT"):
-                sync_path(target)
-                (scratch / name).rename(target / name)
-        sync_path(target)
-    except (OSError, StorageError, KVError, LogGap, lmdb.Error) as error:
-        raise RestoreError(str(error)) from None
-
-
-def _remove_if_empty(directory: Path) -> None:
-    with suppress(OSError):
-        directory.rmdir()
-
-
-def _unpack(frames: Iterable[tuple[Kind, bytes]], directory: DataDirectory) -> list[Stamped]:
-    """Write the two LMDB files. Returns the session messages that are still to be applied."""
-    messages = []
-    with ExitStack() as stack:
-        images = {}
-        for kind, volume in ((Kind.KEYS, directory.ordered), (Kind.SESSIONS, directory.sessions)):
-            volume.state.mkdir(mode=0o700)
-            (image := volume.state / "data.mdb").touch(mode=0o600)
-            images[kind] = stack.enter_context(image.open("wb"))
-        for kind, data in frames:
-            if kind is Kind.MESSAGE:
-                try:
-                    messages.append(msgspec.msgpack.decode(data, type=Stamped))
-                except (ValueError, RecursionError):
-                    raise backup_file.BadBackup("a session message in it cannot be read") from None
-            elif kind in images:
-                images[kind].write(data)
-            else:
-                raise backup_file.BadBackup("it has two manifests")
-        if missing := [kind for kind, image in images.items() if not image.tell()]:
-            # LMDB would take an empty file for an empty store.
-            raise backup_file.BadBackup(f"it lacks its {missing[0].name.lower()}")
-    return messages
 
 
 @contextmanager
@@ -284,7 +136,7 @@ def _log_of(volume: VolumeDirectory, data: Path) -> Iterator[LogFiles]:
     sync_path(volume.log)
 
 
-def _replay(wal: Wal[Entry], keys: "_Editor[Machine]", at: At | None) -> None:
+def _replay(wal: Wal[Entry], keys: Editor[Machine], at: At | None) -> None:
     log, machine = Log(HardState(0, 0), wal.read, cache_bytes_max=0), keys.state
     for record in wal.recover():
         log.replay(record)
@@ -293,31 +145,21 @@ def _replay(wal: Wal[Entry], keys: "_Editor[Machine]", at: At | None) -> None:
     log.rest_on(machine.position)
     for index in range(machine.position.index + 1, log.tip.index + 1):
         keys.run(replay(machine, log.entry(index), at))
-    _check_reach(at, machine.revision, hybrid.wall_ms(machine.position.hlc))
+    check_reach(at, machine.revision, hybrid.wall_ms(machine.position.hlc))
 
 
-def _check_reach(at: At | None, revision: int, newest_ms: int) -> None:
-    """Refuse a point after the newest that the source holds: writes in between may be missing."""
-    if at and at.revision is not None and at.revision > revision:
-        wanted, newest = f"revision {at.revision}", f"revision {revision}"
-    elif at and at.seconds is not None and at.ms > newest_ms:
-        wanted, newest = time_text(at.ms), time_text(newest_ms)
-    else:
-        return
-    raise RestoreError(
-        f"{wanted} is ahead of the source, which holds nothing after {newest}; "
-        "use a later source, or leave out --at to get all of this one"
-    )
-
-
-def _keep_or_replace_tokens(access: Access, choice: Tokens | None, now_ms: int) -> str | None:
-    """Returns the new admin token, if there is one."""
+def _check_token_choice(access: Access, choice: Tokens | None) -> None:
     if choice is None and access.seeded:
         raise RestoreError(
             "the source has access tokens, and any that was revoked since would work again; "
             "give --keep-tokens to keep and list them, or --new-tokens to end them all and get "
             "a new admin token"
         )
+
+
+def _keep_or_replace_tokens(access: Access, choice: Tokens | None, now_ms: int) -> str | None:
+    """Returns the new admin token, if there is one."""
+    _check_token_choice(access, choice)
     if choice is not Tokens.NEW:
         return None
     for token_id in list(access.tokens):  # Revoked, so that no node's setting brings one back.
@@ -328,7 +170,7 @@ def _keep_or_replace_tokens(access: Access, choice: Tokens | None, now_ms: int) 
 
 
 def _bootstrap(
-    keys: "_Editor[Machine]",
+    keys: Editor[Machine],
     directory: DataDirectory,
     node: int,
     at: At | None,
@@ -337,10 +179,7 @@ def _bootstrap(
     """Rewind the keys to `at`, make the state a new cluster's, and begin that cluster's log."""
     machine, now_ms = keys.state, time.time() * 1000
     admin_token = _keep_or_replace_tokens(machine.access, tokens, int(now_ms))
-    if at and at.revision is not None:
-        keys.run(rewind(machine, at.revision))
-    elif at and at.seconds is not None:
-        keys.run(rewind(machine, history.revision_at(machine.keys, at.ms)))
+    keys.run(rewind_to(machine, at))
     old_revision, disk = machine.revision, _random_id()
     keys.run(start_new_cluster(machine, node, disk, time.time() * 1000))
     return _begin_log(machine, directory, node, disk, old_revision, admin_token)

@@ -2,13 +2,18 @@
 
 import signal
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import click
 
 from kvstore.testing import ClusterError, LocalCluster
+
+if TYPE_CHECKING:
+    from kvstore.backup.restore import Restored
 
 _RESTART_S = 10
 
@@ -18,21 +23,15 @@ def supervise(nodes: int, data: Path, port: int) -> None:
     click.echo(f"Stopped. The data stays in {data}.")
 
 
-def open_backup(
-    source: Path,
-    at: int | float | None,
-    keep_tokens: bool,
-    new_tokens: bool,
-    data: Path | None,
-    port: int,
-) -> None:
+def open_backup(restore: "Callable[[Path], Restored]", data: Path | None, port: int) -> None:
     """Run one node on a restored copy, which is deleted afterwards unless it is in `data`."""
-    from kvstore.cli.backup_files import Refused, restore, show_tokens
+    from kvstore.cli.backups.refused import Refused
+    from kvstore.cli.backups.restoring import show_tokens
 
     if data and data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
         raise Refused(f"{data} is not empty, and a restore never overwrites data")
     with nullcontext(str(data)) if data else TemporaryDirectory("-kvstore") as place:
-        restored = restore(source, Path(place, "node1"), 1, at, keep_tokens, new_tokens)
+        restored = restore(Path(place, "node1"))
         click.echo(f"Restored the keys of revision {restored.old_revision}.")
         show_tokens(restored)
         variable = "KVSTORE_TOKEN=... " if restored.tokens else ""

@@ -1,4 +1,4 @@
-"""Work out how to put a prefix back as it was at a revision, and do it in one transaction.
+"""Work out how to put a prefix back as it was, and do it in one transaction.
 
 Keys that expire belong to whoever keeps them alive. Bringing one back would show a dead owner as
 live, and deleting one would hide a live owner, so both are skipped.
@@ -23,12 +23,11 @@ class KeyChange(NamedTuple):
 
 
 class RevertPlan:
-    def __init__(self, db: Client, prefix: bytes, target: int) -> None:
-        self.target = target
+    def __init__(self, db: Client, prefix: bytes, past: list[Entry]) -> None:
         self._db = db
         self._prefix = prefix
         self._compared_at = db.txn().revision
-        self.changes = sorted(self._compare(), key=lambda change: to_bytes(change.key))
+        self.changes = sorted(self._compare(past), key=lambda change: to_bytes(change.key))
         self.operations = [_operation(change) for change in self.changes if change.action != "skip"]
         if len(self.operations) > OPERATIONS_MAX:
             raise TooLarge(
@@ -43,8 +42,8 @@ class RevertPlan:
         except ConditionFailed:
             raise ConditionFailed("the prefix changed meanwhile, so nothing was reverted") from None
 
-    def _compare(self) -> Iterator[KeyChange]:
-        past = {entry.key: entry for entry in self._db.list(self._prefix, revision=self.target)}
+    def _compare(self, entries: list[Entry]) -> Iterator[KeyChange]:
+        past = {entry.key: entry for entry in entries}
         for now in self._db.list(self._prefix, revision=self._compared_at):
             if (then := past.pop(now.key, None)) is None:
                 yield KeyChange("skip" if _expires(now) else "delete", now.key, now, None)

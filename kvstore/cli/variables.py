@@ -24,8 +24,11 @@ _BY_COMMAND = {
     "session get": {"--versions"},
     "session put": {"--type"},
     "init": {"--valid-for"},
-    "restore": {"--data", "--id"},  # It never overwrites data.
-    "dev": {"--nodes", "--data", "--port"},
+    "restore": {"--data", "--id", "--identity"},  # It never overwrites data.
+    "backup": {"--encrypt-to"},
+    "verify": {"--identity"},
+    "revert": {"--identity"},
+    "dev": {"--nodes", "--data", "--port", "--identity"},
 }
 _CONFIGURED_BY_VARIABLES = "serve"  # Its flags are a node's settings.
 

@@ -111,6 +111,22 @@ class Access:
         self._add(token := new_token(create, now_ms))
         return token
 
+    def forbid(self, token_id: int) -> None:
+        """Revoke a token even if it is not known yet. For a restore only."""
+        self.revoke(token_id)
+        self._meta.rows[_REVOKED + token_id.to_bytes(8)] = b"."
+
+    def merge(self, other: "Access") -> None:
+        """Add another state's tokens, except any that either has revoked. For a restore only."""
+        for prefix in (_SEEDED, _REVOKED):
+            for key, row in other._meta.items(Range.of_prefix(prefix)):
+                self._meta.rows[key] = row
+        self.seeded |= other.seeded
+        for token_id, token in other.tokens.items():
+            if token.created_ms >= self.tokens.get(token_id, token).created_ms:
+                self._add(token)
+        self._remove([id for id, token in self.tokens.items() if self._was_revoked(token.hash)])
+
     def _was_revoked(self, token_hash: bytes) -> bool:
         return bool(self._meta.get(_REVOKED + id_of(token_hash).to_bytes(8)))
 

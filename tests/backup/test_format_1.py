@@ -9,9 +9,10 @@ import msgspec
 import pytest
 
 from kvstore.backup import file, restore
+from kvstore.backup.building import RestoreError
 from kvstore.backup.file import BadBackup
 from kvstore.backup.replay import At
-from kvstore.backup.restore import RestoreError
+from kvstore.backup.unpack import audit
 from kvstore.state.state import State
 from kvstore.storage.database import Database
 from kvstore.testing.cluster import ClusterError
@@ -118,6 +119,6 @@ def test_an_audit_finds_damage_that_was_copied_into_a_backup(tmp_path):
     parts = [(file.Kind.MANIFEST, msgspec.json.encode(manifest)), *frames, (file.Kind.END, b"")]
     rotten = [packer.frame(kind, data.replace(b"2.50", b"2.51")) for kind, data in parts]
     backup = file.first_line(1) + b"".join(rotten)
-    assert restore.audit(io.BytesIO(BACKUP), tmp_path / "a") == file.verify(io.BytesIO(backup))
+    assert audit(io.BytesIO(BACKUP), tmp_path) == file.verify(io.BytesIO(backup))
     with pytest.raises(BadBackup, match="checksum"):
-        restore.audit(io.BytesIO(backup), tmp_path / "b")
+        audit(io.BytesIO(backup), tmp_path)

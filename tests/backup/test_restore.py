@@ -14,9 +14,9 @@ import msgspec
 import pytest
 
 from kvstore.backup import file, restore
+from kvstore.backup.building import RestoreError
 from kvstore.backup.file import BadBackup
 from kvstore.backup.replay import At
-from kvstore.backup.restore import RestoreError
 from kvstore.testing import LocalCluster
 from tests.frontends.rest.leases_and_locks import grant, lock_path, post
 from tests.session_wire import Session

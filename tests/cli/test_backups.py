@@ -1,5 +1,6 @@
 """`kvstore backup`, `verify`, `restore` and `dev --restore`."""
 
+import io
 import json
 import os
 import pty
@@ -8,18 +9,22 @@ import socket
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
+from random import Random
 
+import msgspec
 import pytest
 from click.testing import CliRunner
+from pyrage import x25519
 
 from kvstore import Client
+from kvstore.backup.file import Kind, Packer, verify
 from kvstore.cli import main
 from tests.cli.test_commands import KVSTORE, free_ports, running
 from tests.wire import PATIENCE_S, eventually
 
 
-def run(*line, exits=0):
-    result = CliRunner().invoke(main, list(map(str, line)), catch_exceptions=False)
+def run(*line, exits=0, stdin=None):
+    result = CliRunner().invoke(main, list(map(str, line)), stdin, catch_exceptions=False)
     assert result.exit_code == exits, result.output
     return result
 
@@ -95,6 +100,45 @@ def test_backup_refuses_a_place_that_cannot_take_a_file(node, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     assert "regular file" in run("backup", pipe, "--url", node.url(1), exits=2).stderr
     assert "cannot write" in run("backup", tmp_path / "a/b", "--url", node.url(1), exits=6).stderr
+
+
+def test_an_encrypted_backup_goes_through_pipes(saved, node, tmp_path):
+    (key_file := tmp_path / "key").write_text(str(key := x25519.Identity.generate()))
+    sent = run("backup", "-", "--encrypt-to", key.to_public(), "--url", node.url(1)).stdout_bytes
+    assert sent.startswith(b"age-encryption.org/v1\n")
+    assert "--identity" in run("verify", "-", stdin=sent, exits=6).stderr
+    line = "restore", "-", "--identity", key_file, "--data", tmp_path / "data", "--json"
+    assert "cut short" in run(*line, stdin=sent[:-1], exits=6).stderr
+    assert json.loads(run(*line, stdin=sent).stdout)["old_revision"] >= saved[2]
+    for line in (["backup", "-", "--encrypt-to", key], ["verify", "-", "--identity", key]):
+        assert str(key) not in run(*line, exits=2).output
+
+
+def test_a_pipe_that_has_had_part_of_one_backup_gets_no_other(saved, node):
+    whole = saved[0].read_bytes()
+    start = whole[: whole.index(b"\n") + 1]
+    packer = Packer()
+    frames = [packer.frame(Kind.MANIFEST, msgspec.json.encode(verify(io.BytesIO(whole))))]
+    frames += [packer.frame(Kind.KEYS, Random(n).randbytes(1 << 20)) for n in range(4)]
+    with sending(cut := start + b"".join(frames)) as broken:
+        sent = run("backup", "-", "--url", f"{broken},{node.url(1)}", exits=4)
+    assert "of no use" in sent.stderr and cut.startswith(sent.stdout_bytes)
+
+
+def test_revert_takes_the_past_from_a_backup(node, tmp_path):
+    db, file = node.client(), tmp_path / "b"
+    values = {"r/text": "é", "r/json": {"n": 1.5}, b"r/\xff": b"\xfe", "r/same": 1}
+    for key, value in values.items():
+        revision = db.put(key, value)
+    db.put("r/json", "changed before the backup")
+    run("backup", file, "--url", node.url(1))
+    db.txn(then=[{"op": "delete", "key": key} for key in ("r/text", b"r/\xff")])
+    db.put("r/new", 1)
+    line = "revert", "--prefix", "r/", "--url", node.url(1), "--json", "--to"
+    preview = run(*line, revision, "--from", file, "--yes").stdout
+    assert {entry.key: entry.value for entry in db.list("r/")} == values
+    assert [json.loads(row)["action"] for row in preview.splitlines()].count("restore") == 3
+    assert "ahead" in run(*line, revision + 2, "--from", file, "--yes", exits=6).stderr
 
 
 def test_a_damaged_backup_is_refused_in_one_line_and_leaves_nothing(saved, tmp_path):

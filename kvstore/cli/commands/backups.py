@@ -10,13 +10,14 @@ import click
 
 from kvstore.api.addresses import NODE_ID_MAX, Address
 from kvstore.api.addresses import parse as parse_address
+from kvstore.cli.backups.flags import cluster_option, encrypt_to_option, identity_option
 from kvstore.cli.commands.revert import moment
 from kvstore.cli.connecting import administering
 from kvstore.cli.options import F, option
-from kvstore.cli.output import Output, printable
+from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
-    from kvstore.backup.manifest import Manifest
+    from kvstore.backup.encryption import Identity, Recipient
     from kvstore.cli.admin import Admin
     from kvstore.cli.moving.connection import Credentials
 
@@ -50,56 +51,50 @@ and on each other machine, with an id of its own and an empty directory:
   kvstore serve --id ID --data DIR --cluster {cluster} --join URL_OF_THIS_NODE
 Beyond loopback, add each node's --settings. Keep --cluster for every later start."""
 
-_SURVIVORS = (
-    "Note: this is what one node had, committed or not. Another survivor may hold more: "
-    "prefer the one that reached the highest epoch, and then the highest revision."
-)
-
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False, readable=False, path_type=Path))
+@click.argument("file")
+@encrypt_to_option
 @administering
-def backup(db: Admin, out: Output, file: Path) -> None:
+def backup(db: Admin, out: Output, file: str, recipients: list[Recipient]) -> None:
     """Save keys, history and sessions to FILE, while writes go on.
 
-    Each URL is tried in turn. FILE appears, or is replaced, only once the new backup is whole,
-    verified and synced.
+    FILE may be - for standard output, or a URL such as s3://BUCKET/NAME. Each node is tried in
+    turn. FILE appears only once the new backup is whole, verified and synced.
     """
-    from kvstore.cli.backup_files import fetch
+    from kvstore.backup.manifest import left_out_text
+    from kvstore.cli.backups.saving import save
 
-    if file == Path("-") or (file.exists() and not file.is_file()):
-        raise click.UsageError("FILE must be a regular file; for a stream, use GET /v1/backup")
-    manifest = fetch(db, file)
-    if out.as_json:
+    manifest, size = save(db, file, recipients)
+    if file == "-":
+        click.echo(f"Sent revision {manifest.revision}, {size:,} bytes.", err=True)
+    elif out.as_json:
         out.json(manifest)
     else:
-        size = file.stat().st_size
         out.line([f"Saved revision {manifest.revision} to {file}, {size:,} bytes."])
     if manifest.left_out:
-        click.echo(f"Warning: left out {_left_out(manifest)}.", err=True)
+        click.echo(f"Warning: left out {left_out_text(manifest)}.", err=True)
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("source")
+@identity_option
+@cluster_option
 @_json_option
-def verify(file: Path, as_json: bool) -> None:
-    """Check every byte of a backup, and show its manifest and what `restore --at` can reach."""
-    from kvstore.cli.backup_files import check
+def verify(source: str, identities: list[Identity], cluster: str | None, as_json: bool) -> None:
+    """Check every byte of a backup or an archive, and show what `restore --at` can reach.
 
-    manifest = check(file)
-    if as_json:
-        with Output(as_json) as out:
-            out.json(manifest)
-    else:
-        click.echo(f"{printable(str(file))} is whole.")
-        for name, text in _describe(manifest):
-            click.echo(f"{name:<12} {printable(text)}")
+    SOURCE is a file or a directory, a URL such as s3://BUCKET/PATH, or - for standard input.
+    """
+    from kvstore.cli.backups import verifying
+
+    with Output(as_json) as out:
+        verifying.verify(source, cluster, identities, out)
 
 
-def _source(context: click.Context, parameter: click.Parameter, text: str) -> Path | Address:
+def _source(context: click.Context, parameter: click.Parameter, text: str) -> str | Address:
     if not text.startswith(_ETCD):
-        click.Path(exists=True).convert(text, parameter, context)
-        return Path(text)
+        return text
     place = text.removeprefix(_ETCD).removesuffix("/")
     if set(place) & set("@/,"):  # The message must not repeat a password.
         raise click.BadParameter("give one member as etcd://HOST:PORT, and any user with --user")
@@ -121,6 +116,8 @@ def _etcdctl_option(name: str, metavar: str, help: str) -> Callable[[F], F]:
 @at_option
 @keep_tokens_option
 @new_tokens_option
+@identity_option
+@cluster_option
 @_etcdctl_option("cacert", "FILE", "The CA of etcd's certificate. It turns on TLS.")
 @_etcdctl_option("cert", "FILE", "A client certificate for etcd.")
 @_etcdctl_option("key", "FILE", "That certificate's key.")
@@ -128,41 +125,54 @@ def _etcdctl_option(name: str, metavar: str, help: str) -> Callable[[F], F]:
 @_etcdctl_option("password", "PASSWORD", "That user's password. Without one, it is asked for.")
 @_json_option
 def restore(
-    source: Path | Address,
+    source: str | Address,
     data: Path,
     node: int,
     at: int | float | None,
     keep_tokens: bool,
     new_tokens: bool,
+    identities: list[Identity],
+    cluster: str | None,
     as_json: bool,
     **etcdctl: str | None,
 ) -> None:
-    """Found a one-node cluster from a backup, a stopped node's data directory, or etcd://HOST:PORT.
+    """Found a one-node cluster from a backup, an archive, a stopped node's directory, or etcd.
 
+    SOURCE is a path, a URL such as s3://BUCKET/PATH, - for standard input, or etcd://HOST:PORT.
     It never overwrites data, and leaves nothing behind if it fails. Leases and locks end, except
     those of etcd. A source that has access tokens needs --keep-tokens or --new-tokens.
     """
     import shlex
 
-    from kvstore.cli import backup_files
+    from kvstore.backup.manifest import time_text
+    from kvstore.cli.backups import restoring
 
-    if isinstance(source, Path):
-        restored = backup_files.restore(source, data, node, at, keep_tokens, new_tokens)
+    if isinstance(source, str):
+        restored = restoring.restore(
+            source,
+            data,
+            node,
+            at=at,
+            keep_tokens=keep_tokens,
+            new_tokens=new_tokens,
+            cluster=cluster,
+            identities=identities,
+        )
     elif at is not None or keep_tokens:
         raise click.UsageError(
             "etcd is copied as it is now, with no users; leave out --at and --keep-tokens"
         )
     else:
-        restored = backup_files.move_in(source, _credentials(etcdctl), data, node, new_tokens)
+        restored = restoring.move_in(source, _credentials(etcdctl), data, node, new_tokens)
     if as_json:
         with Output(as_json) as out:
             out.json(restored._asdict())
     else:
-        text = (_RESTORED if isinstance(source, Path) else _MOVED) + _NEXT_STEPS
+        text = (_RESTORED if isinstance(source, str) else _MOVED) + _NEXT_STEPS
         click.echo(text.format(**restored._asdict(), node=node, data=shlex.quote(str(data))))
-        backup_files.show_tokens(restored)
-    if isinstance(source, Path) and source.is_dir():
-        click.echo(_SURVIVORS, err=True)
+        if taken_ms := restored.sessions_ms:
+            click.echo(f"Sessions are as in the backup that was taken at {time_text(taken_ms)}.")
+        restoring.show_tokens(restored)
 
 
 def _credentials(flags: dict[str, str | None]) -> Credentials:
@@ -176,28 +186,3 @@ def _credentials(flags: dict[str, str | None]) -> Credentials:
     if not has_password:
         password = click.prompt("Password", hide_input=True, err=True)
     return given._replace(user=user, password=password)
-
-
-def _describe(manifest: Manifest) -> list[tuple[str, str]]:
-    from kvstore.backup.manifest import time_text
-
-    taken = time_text(manifest.taken_ms)
-    since = time_text(manifest.oldest_ms + 1) if manifest.oldest_ms else "the cluster's founding"
-    lines = [
-        ("cluster", manifest.cluster),
-        ("taken", f"{taken} by node {manifest.taken_by}, release {manifest.release}"),
-        ("revision", str(manifest.revision)),
-        ("--at", f"revisions {manifest.oldest_revision} to {manifest.revision}"),
-        ("", f"times from {since} to {taken}"),
-    ]
-    for node in manifest.nodes:
-        state = f"log index {node.index}, digest {node.digest:016x}"
-        lines.append((f"node {node.id}", f"{state}, {node.in_flight} session messages in flight"))
-    if manifest.left_out:
-        lines.append(("left out", _left_out(manifest)))
-    return lines
-
-
-def _left_out(manifest: Manifest) -> str:
-    nodes = ", ".join(f"node {node}" for node in manifest.left_out)
-    return f"{nodes}: not reached, so session writes that no other node had are missing"

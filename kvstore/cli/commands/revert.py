@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 import click
 
 from kvstore.cli import options
+from kvstore.cli.backups.flags import cluster_option, identity_option
 from kvstore.cli.connecting import connected
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
     from kvstore import Client
+    from kvstore.backup.encryption import Identity
 
 _FORMS = "a revision (42), an age (10m), a date and time (2030-01-31T14:05Z) or @UNIX_SECONDS"
 
@@ -47,11 +49,22 @@ def _seconds(text: str) -> float:
 @click.command()
 @option("--prefix", type=os.fsencode, required=True, metavar="PREFIX", help="The keys to revert.")
 @option("--to", type=moment, required=True, metavar="REVISION|TIME", help=f"Either {_FORMS}.")
+@option("--from", "source", metavar="SOURCE", help="Take the past from this backup or archive.")
+@identity_option
+@cluster_option
 @option("--yes", is_flag=True, help="Do not ask.")
 @option("--dry-run", is_flag=True, help="Only show what would change.")
 @connected
 def revert(
-    db: Client, out: Output, prefix: bytes, to: int | float, yes: bool, dry_run: bool
+    db: Client,
+    out: Output,
+    prefix: bytes,
+    to: int | float,
+    source: str | None,
+    identities: list[Identity],
+    cluster: str | None,
+    yes: bool,
+    dry_run: bool,
 ) -> None:
     """Put a prefix back as it was, in one transaction, after showing what that changes.
 
@@ -61,7 +74,16 @@ def revert(
     from kvstore.cli.documents import to_json
     from kvstore.cli.revert_plan import RevertPlan
 
-    plan = RevertPlan(db, prefix, to if isinstance(to, int) else db.revision_at(to))
+    if source is not None:
+        from kvstore.cli.backups.reverting import read_past
+
+        target, past = read_past(db, source, cluster, identities, prefix, to)
+    elif cluster:
+        raise click.UsageError("--cluster is for --from")
+    else:
+        target = to if isinstance(to, int) else db.revision_at(to)
+        past = list(db.list(prefix, revision=target))
+    plan = RevertPlan(db, prefix, past)
     if out.as_json:
         for change in plan.changes:
             out.json(to_json(change._asdict()))
@@ -73,9 +95,9 @@ def revert(
         out.rows(["action", "key", "now", "then"], rows)
     out.flush()
     count = len(plan.operations)
-    summary = f"{count:,} key{'s' * (count != 1)} to revision {plan.target}"
+    summary = f"{count:,} key{'s' * (count != 1)} to revision {target}"
     if not count:
-        click.echo(f"Nothing to revert since revision {plan.target}.", err=True)
+        click.echo(f"Nothing to revert since revision {target}.", err=True)
     elif dry_run:
         click.echo(f"Would revert {summary}.", err=True)
     else:

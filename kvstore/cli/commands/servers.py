@@ -1,7 +1,9 @@
 """`kvstore serve` and `kvstore dev`."""
 
 import re
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
@@ -9,8 +11,12 @@ from click.core import ParameterSource
 from kvstore.api import addresses
 from kvstore.api.addresses import Address
 from kvstore.cli import options
+from kvstore.cli.backups.flags import cluster_option, identity_option
 from kvstore.cli.commands.backups import at_option, keep_tokens_option, new_tokens_option
 from kvstore.cli.options import option
+
+if TYPE_CHECKING:
+    from kvstore.backup.encryption import Identity
 
 _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -156,20 +162,24 @@ def serve(
 @option(
     "--restore",
     "source",
-    type=click.Path(exists=True, path_type=Path),
-    help="Open this backup on one node. The copy is temporary unless --data is given.",
+    metavar="SOURCE",
+    help="Open this backup or archive on one node. The copy is temporary unless --data is given.",
 )
 @at_option
 @keep_tokens_option
 @new_tokens_option
+@identity_option
+@cluster_option
 def dev(
     nodes: int,
     data: Path,
     port: int,
-    source: Path | None,
+    source: str | None,
     at: int | float | None,
     keep_tokens: bool,
     new_tokens: bool,
+    identities: "list[Identity]",
+    cluster: str | None,
 ) -> None:
     """Run a local cluster. Kill a node to see a failover; it is restarted after 10 s."""
     from kvstore.cli.dev_supervisor import open_backup, supervise
@@ -177,9 +187,21 @@ def dev(
     if source:
         if nodes != 1 and _was_given("nodes"):
             raise click.UsageError("--restore runs one node; leave out --nodes")
-        open_backup(source, at, keep_tokens, new_tokens, data if _was_given("data") else None, port)
-    elif at is not None or keep_tokens or new_tokens:
-        raise click.UsageError("--at, --keep-tokens and --new-tokens are for --restore")
+        from kvstore.cli.backups.restoring import restore
+
+        restore_to = partial(
+            restore,
+            source,
+            node=1,
+            at=at,
+            keep_tokens=keep_tokens,
+            new_tokens=new_tokens,
+            cluster=cluster,
+            identities=identities,
+        )
+        open_backup(restore_to, data if _was_given("data") else None, port)
+    elif at is not None or keep_tokens or new_tokens or cluster:
+        raise click.UsageError("--at, --cluster, --keep-tokens and --new-tokens are for --restore")
     else:
         supervise(nodes, data, port)
 

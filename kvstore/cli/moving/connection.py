@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from kvstore.api.addresses import Address
 from kvstore.api.limits import MIB
-from kvstore.backup.restore import RestoreError
+from kvstore.backup.building import RestoreError
 from kvstore.frontends.etcd.messages import Proto, pb
 from kvstore.net.http2.client import GrpcClient
 from kvstore.net.http2.grpc import Code, GrpcError

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from kvstore.api.errors import quoted
 from kvstore.api.limits import MIB, VALUE_BYTES_MAX
+from kvstore.backup.building import RestoreError
 from kvstore.backup.copied import CopiedKey, CopiedLease
-from kvstore.backup.restore import RestoreError
 from kvstore.cli.moving.connection import EtcdConnection, ReplyTooLarge
 from kvstore.frontends.etcd.messages import Proto, pb
 from kvstore.frontends.etcd.revisions import from_etcd

@@ -1,0 +1,1 @@
+"""The work behind `backup`, `verify`, `restore` and `revert --from`."""
