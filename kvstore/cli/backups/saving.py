@@ -25,7 +25,10 @@ def save(db: Admin, target: str, recipients: Sequence[Recipient]) -> tuple[Manif
     for url in db.urls:
         transfer = _Transfer()
         try:
-            with progress("Backing up", None) as advance, closing(transfer.fetch(db, url)) as pieces:
+            with (
+                progress("Backing up", None) as advance,
+                closing(transfer.fetch(db, url)) as pieces,
+            ):
                 write(transfer.counted(encrypt(pieces, recipients), advance))
                 return transfer.manifest, transfer.size
         except NoAnswer as error:
