@@ -58,7 +58,7 @@ IDLE_S = 3600
 STREAMS_MAX, CALLS_MAX = 20_000, 120_000  # gRPC calls on one connection, and on one node.
 METADATA_BYTES_MAX = 16 * 1024  # Of one call's headers, with 32 more for each.
 STREAM_BUFFER_BYTES = MIB  # Of whole messages that wait on one stream, in each direction.
-RESETS_MAX, RESETS_PER_S_MAX = 2 * STREAMS_MAX, 10_000  # Cancelled calls on one connection.
+RESETS_MAX, RESETS_PER_S_MAX = 2 * STREAMS_MAX, 10_000  # Of unanswered calls on one connection.
 
 TIMEOUT_S_DEFAULT = 5
 WRITE_TIMEOUT_S_MAX = 60

@@ -101,8 +101,20 @@ async def test_many_calls_may_be_cancelled_but_a_flood_of_resets_ends_the_connec
     reader, writer = await rig.connect()
     writer.write(PREFACE + cancelled(3000) + wire.call(6001, b"/echo", b"hi"))
     await reader.readuntil(message(b"hi"))
-    flood = cancelled(1) + wire.reset(1) * 10 * limits.RESETS_MAX
-    assert await goaway_code(rig, flood) == ErrorCode.INTERNAL_ERROR
+    with patch.object(limits, "RESETS_MAX", 100):
+        for flood in (cancelled(101), frame(wire.SETTINGS) * 101):
+            assert await goaway_code(rig, flood) == ErrorCode.ENHANCE_YOUR_CALM
+
+
+@with_rig
+async def test_any_number_of_calls_may_be_cancelled_once_they_are_answered(rig):
+    with patch.object(limits, "RESETS_MAX", 5):
+        client = await rig.client()
+        for _ in range(20):
+            client.send(stream := client.open(b"/chat"), message(b"renew"))
+            await client.until(lambda: client.data[stream])
+            client.engine.reset_stream(stream)
+        await client.settle()
 
 
 @with_rig

@@ -26,6 +26,7 @@ Handler = Callable[[Call], Awaitable[bytes | None]]
 _WRITE_BYTES_MAX = 256 * 1024  # In one turn. A new reply waits behind no more than this.
 _WORK_MAX = 1024  # Read between two writes. Each event counts as one,
 _WORK_BYTES = 512  # and so do this many bytes.
+_STREAMS_PER_RESET = 20  # Changing the windows of this many costs about as much as one reset.
 _LINGER_S = 0.5  # For the client to close its side first.
 
 
@@ -35,6 +36,8 @@ class Http2Protocol(Connection):
         self._handle = handle
         self._calls: dict[int, Call] = {}
         self._has_settings = False  # Whether the client has finished its preface.
+        self._has_new_settings = False
+        self._resets_left = limits.RESETS_MAX
         self._goaways = 0
         self._reading = True
         self._work = 0
@@ -61,6 +64,7 @@ class Http2Protocol(Connection):
         """Called each second, to end what has stalled or is idle. Overload shortens the limits."""
         for call in self._calls.values():
             call.check(overloaded)
+        self._resets_left = min(self._resets_left + limits.RESETS_PER_S_MAX, limits.RESETS_MAX)
         self._quiet_s += 1
         stall_s = limits.OVERLOADED_STALL_S if overloaded else limits.STALL_S
         if self._blocked:
@@ -144,6 +148,11 @@ class Http2Protocol(Connection):
         else:
             self.session.acknowledge(stream_id, len(data))
 
+    def on_reset(self, stream_id: int) -> None:
+        """etcd's client resets a stream after each single renewal of a lease, so those are free."""
+        if not ((call := self._calls.get(stream_id)) and call.has_begun):
+            self._count_resets(1)
+
     def on_closed(self, stream_id: int) -> None:
         if (call := self._calls.get(stream_id)) and call.has_stream:
             call.on_closed()
@@ -155,10 +164,9 @@ class Http2Protocol(Connection):
             call.on_window()
 
     def on_settings(self) -> None:
-        self._has_settings = True
-        self._work += len(self._calls)
-        for call in self._calls.values():  # Settings can widen every stream's window.
-            call.on_window()
+        """Settings can change every stream's window, so their cost grows with the streams."""
+        self._has_settings = self._has_new_settings = True
+        self._count_resets(1 + len(self._calls) // _STREAMS_PER_RESET)
 
     # Answering.
 
@@ -175,6 +183,11 @@ class Http2Protocol(Connection):
         if not call.has_stream:
             self._forget(stream_id)
 
+    def _count_resets(self, count: int) -> None:
+        self._resets_left -= count
+        if self._resets_left < 0:
+            self.session.end_as_over_limit("too many calls were cancelled, or settings changed")
+
     def _forget(self, stream_id: int) -> None:
         del self._calls[stream_id]
         self.server.calls -= 1
@@ -183,6 +196,10 @@ class Http2Protocol(Connection):
         self._write_is_due = False
         if self._blocked or self.transport.is_closing():
             return
+        if self._has_new_settings:
+            self._has_new_settings = False
+            for call in self._calls.values():
+                call.on_window()
         if data := self.session.output(_WRITE_BYTES_MAX, self):
             self.transport.write(data)
             if self._blocked:

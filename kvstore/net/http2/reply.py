@@ -97,6 +97,11 @@ class Reply:
 
     # What the protocol uses.
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the client has been sent a message or a status."""
+        return not self.is_open or bool(self._queue and self._queue.total_bytes)
+
     def finish(self, message: bytes | None) -> None:
         """End the call with OK, after one more message if there is one."""
         if not self.is_open:

@@ -23,7 +23,7 @@ _CONFIGURATION = ngh2.Configuration(
     max_inbound_header_list_size=limits.METADATA_BYTES_MAX,
     max_inbound_header_count=limits.HEADERS_MAX,
     max_outbound_ack=8192,  # The protocol stops reading long before, so no client meets this.
-    stream_reset_rate_limit=(limits.RESETS_MAX, limits.RESETS_PER_S_MAX),
+    stream_reset_rate_limit=(1 << 40, 0),  # The protocol counts them, since it knows which matter.
 )
 _SETTINGS = {
     Setting.MAX_CONCURRENT_STREAMS: limits.STREAMS_MAX,
@@ -40,6 +40,7 @@ _GOAWAY, _LAST_STREAM_ID = 0x7, (1 << 31) - 1
 class Listener(Protocol):
     def on_request(self, stream_id: int, fields: Fields, ended: bool) -> None: ...
     def on_data(self, stream_id: int, data: bytes, ended: bool) -> None: ...
+    def on_reset(self, stream_id: int) -> None: ...
     def on_closed(self, stream_id: int) -> None: ...
     def on_window(self, stream_id: int) -> None: ...
     def on_settings(self) -> None: ...
@@ -51,7 +52,7 @@ class Session:
         engine.initiate_connection(_SETTINGS)
         engine.set_local_window_size(_CONNECTION_WINDOW_BYTES)
         self.has_ended = False  # Close the socket after the next `output`.
-        self._last_frame: bytes | None = None  # Set once the engine has failed.
+        self._last_frame: bytes | None = None  # Sent in place of all that the engine has queued.
         self._may_be_mid_frame = False
 
     def receive(self, data: memoryview, listener: Listener) -> int:
@@ -62,8 +63,10 @@ class Session:
                 break
             try:
                 self._engine.receive_data(data[start : start + _SLICE_BYTES])
+            except ngh2.DenialOfServiceError as error:
+                self.end_as_over_limit(str(error))
             except (NGH2Error, ValueError) as error:
-                self._fail(error)
+                self._end(ErrorCode.PROTOCOL_ERROR, str(error))
             else:
                 count += self._report(listener)
         return count
@@ -148,6 +151,9 @@ class Session:
         with suppress(NGH2Error):
             self._engine.send_goaway()
 
+    def end_as_over_limit(self, why: str) -> None:
+        self._end(ErrorCode.ENHANCE_YOUR_CALM, why)
+
     def _report(self, listener: Listener) -> int:
         events = self._engine.events()
         for event in events:
@@ -157,6 +163,8 @@ class Session:
                 listener.on_request(event.stream_id, event.headers, event.end_stream)
             elif type(event) is StreamClosed:
                 listener.on_closed(event.stream_id)
+            elif type(event) is ngh2.StreamReset:
+                listener.on_reset(event.stream_id)
             elif type(event) is ngh2.WindowUpdated:
                 listener.on_window(event.stream_id)
             elif type(event) is ngh2.TrailersReceived:
@@ -167,10 +175,8 @@ class Session:
                 self.has_ended = True
         return len(events)
 
-    def _fail(self, error: Exception) -> None:
-        """After most errors the engine sends a GOAWAY. After these it is dead, so we make one."""
-        over_limit = isinstance(error, ngh2.DenialOfServiceError)
-        code = ErrorCode.ENHANCE_YOUR_CALM if over_limit else ErrorCode.PROTOCOL_ERROR
-        payload = struct.pack(">II", _LAST_STREAM_ID, code) + str(error).encode()
+    def _end(self, code: ErrorCode, why: str) -> None:
+        """After most errors the engine sends a GOAWAY. Once it has raised, it can send nothing."""
+        payload = struct.pack(">II", _LAST_STREAM_ID, code) + why.encode()
         frame = len(payload).to_bytes(3) + struct.pack(">BBI", _GOAWAY, 0, 0) + payload
         self.has_ended, self._last_frame = True, b"" if self._may_be_mid_frame else frame
