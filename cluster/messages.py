@@ -18,6 +18,17 @@ class _Message(Struct, array_like=True, gc=False, tag=True):
     pass
 
 
+class ArchiveInfo(Struct, array_like=True, frozen=True):
+    """What a node that was given an archive knows of it."""
+
+    is_writer: bool
+    archived: int | None  # The index up to which the log is there.
+    restorable: int | None  # Likewise, with a full backup to replay it on.
+    can_continue: bool  # The node's own log reaches back to `archived`.
+    lag_ms: int
+    error: str
+
+
 class NodeInfo(Struct, array_like=True, frozen=True):
     """What the application tells its peers about this node. The protocols only carry it."""
 
@@ -30,6 +41,7 @@ class NodeInfo(Struct, array_like=True, frozen=True):
     tokens_synced: int = 0  # Revocations up to this index hold there, even after a power cut.
     is_shrinking: bool = False  # Or it asks to be next. It is never set below feature level 2.
     peer: str = ""  # Where its flags now put its peer port. The membership's address may be older.
+    archive: ArchiveInfo | None = None
 
 
 class HistorySummary(Struct, array_like=True, gc=False):

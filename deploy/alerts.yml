@@ -143,6 +143,26 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has no scheduled backup from the last three hours."
 
+      - alert: KvstoreArchiveBehind
+        expr: max by (job) (kvstore_archive_lag_seconds) > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.job }} is over a minute behind. `kvstore status` says why."
+
+      - alert: KvstoreArchiveFailing
+        expr: max by (job) (kvstore_archive_failing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.job }} keeps failing. `kvstore status` says why."
+
+      - alert: KvstoreArchiveGap
+        expr: sum by (job) (increase(kvstore_archive_gaps_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.job }} has a new gap. `kvstore verify` shows what can be restored."
+
       - alert: KvstoreCertificateExpires
         expr: kvstore_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels: {severity: warning}

@@ -18,6 +18,7 @@ from kvstore_cluster.causal.holdback import HoldBack
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.clocks.vector import covers
 from kvstore_cluster.messages import Stamped
+from kvstore_cluster.records import Position
 from kvstore_cluster.snapshot import Cut
 from kvstore_cluster.waiting import Waiter
 
@@ -25,6 +26,7 @@ from kvstore_cluster.waiting import Waiter
 class Checkpoint(NamedTuple):
     manifest: Manifest
     messages: list[Stamped]  # To apply to the sessions' snapshot, in this order.
+    position: Position  # Of the keys' snapshot.
 
 
 def flushed(node: Node) -> Callable[[], bool]:
@@ -57,7 +59,7 @@ class Attempt:
             in_order.offer(message)
         if not all(covers(in_order.vector, record.vector) for record in cut.records.values()):
             return None  # A peer has session writes that this node can get only by a merge.
-        return Checkpoint(self._manifest(cut, began_ms), in_order.ready)
+        return Checkpoint(self._manifest(cut, began_ms), in_order.ready, self._state.position)
 
     def _manifest(self, cut: Cut, began_ms: float) -> Manifest:
         member, counters = self._node.member, self._state.keys.counters

@@ -52,12 +52,14 @@ def defaults_from_file(context: click.Context, _: click.Parameter, path: "Path |
             raise click.UsageError(f"{path}: {name[:80]!r} is not a setting of a node{hints}")
         if not text:
             continue
-        text = str(path.parent / text) if isinstance(flag.type, click.Path) else text
+        if isinstance(flag.type, click.Path) and "://" not in text:
+            text = str(path.parent / text)
         try:
             flag.type.convert(text, flag, context)
         except click.BadParameter as error:
             raise click.UsageError(f"{path}: {name}: {error.message}") from None
-        context.default_map[str(flag.name)] = text
+        value = flag.type.split_envvar_value(text) if flag.multiple else text
+        context.default_map[str(flag.name)] = value
 
 
 def duration(text: str) -> float:

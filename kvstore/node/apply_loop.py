@@ -32,6 +32,7 @@ class ApplyLoop:
         host: Host,
     ) -> None:
         self.machine = machine
+        self.last_applied = machine.revision, machine.digest  # After the last whole entry.
         self.revision_waiters = Waitlist()
         self.lock_waiters = LockWaiters()
         self.flusher = Flusher(volume, member.context, storage, machine.position.index)
@@ -45,6 +46,8 @@ class ApplyLoop:
         self._storage = storage
         self._applying: Steps[None] | None = None
         self._index_at_tick = 0
+        self._archive_needs_after: int | None = None
+        self._archive_bytes_max = 0
 
     def sync(self) -> bool:
         """Start making the log durable. Returns whether some of it became so on the spot."""
@@ -92,8 +95,9 @@ class ApplyLoop:
                     self.revision_waiters.reach(machine.revision)
                     return True
             self._applying = None
-            member.on_applied(machine.position.epoch, machine.digest, machine.position.epoch_starts)
-            self.revision_waiters.reach(machine.revision)
+            self.last_applied = revision, digest = machine.revision, machine.digest
+            member.on_applied(machine.position.epoch, digest, machine.position.epoch_starts)
+            self.revision_waiters.reach(revision)
             if machine.locks.settled:
                 self.lock_waiters.wake(machine.locks.settled)
                 machine.locks.settled.clear()
@@ -102,12 +106,20 @@ class ApplyLoop:
                 return True
         return False
 
+    def keep_for_archive(self, after_index: int | None, has_spare_room: bool) -> None:
+        """Keep the later entries, up to a size limit. With None, the archive needs none."""
+        storage = self._storage
+        self._archive_needs_after = after_index
+        self._archive_bytes_max = (
+            storage.log_bytes_max if has_spare_room else storage.log_keep_bytes
+        )
+
     def on_flushed(self, snapshot: Snapshot) -> None:
         """Cut the log behind the flush. What a replica still needs stays, up to a size limit."""
         self.flusher.progress_ms = None
         self.machine.tables.thaw(snapshot)
         wal, flushed, storage = self._wal, self.flusher.index, self._storage
-        unwanted = wal.cut(min(flushed, self._member.needed_by_peers()), storage.log_keep_bytes)
+        unwanted = self._cut(min(flushed, self._member.needed_by_peers()), storage.log_keep_bytes)
         self._member.log.forget(max(unwanted, wal.cut(flushed, storage.log_bytes_max)))
 
     def cut_log(self, keep_bytes: int) -> list[str]:
@@ -119,7 +131,7 @@ class ApplyLoop:
             if applied >= log.base.index or detector.hears(node):
                 needed = min(needed, applied)
         if self.flusher.progress_ms is None:
-            log.forget(self._wal.cut(needed, keep_bytes))
+            log.forget(self._cut(needed, keep_bytes))
         return self._wal.take_obsolete()
 
     def would_advance(self, snapshot: Snapshot) -> bool:
@@ -137,10 +149,18 @@ class ApplyLoop:
         self.machine = machine = Machine(snapshot)
         assert machine.position.index > self._member.applied
         self._applying = None
+        self.last_applied = machine.revision, machine.digest
         self.flusher.index = machine.position.index
         self._member.on_installed(machine.position, machine.digest)
         self.revision_waiters.reach(machine.revision)
         self.lock_waiters.wake()
+
+    def _cut(self, index: int, keep_bytes: int) -> int:
+        """As `Wal.cut`, but it spares what the archive needs."""
+        if (archived := self._archive_needs_after) is None:
+            return self._wal.cut(index, keep_bytes)
+        unwanted = self._wal.cut(min(index, archived), keep_bytes)
+        return max(unwanted, self._wal.cut(index, max(keep_bytes, self._archive_bytes_max)))
 
     @property
     def _may_flush(self) -> bool:

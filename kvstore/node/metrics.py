@@ -70,6 +70,16 @@ def _of_progress(node: Node, view: status.Status) -> list[Metric]:
         ),
         gauge("disk_stalled", "Whether a write to disk is overdue.", member.disk_is_stalled),
         gauge("disk_has_room", "Whether the disk has room for more.", member.node_info.has_room),
+        gauge(
+            "archive_lag_seconds",
+            "The age of the oldest write that a restore from the archive would lack.",
+            view.archive.lag if view.archive else None,
+        ),
+        gauge(
+            "archive_failing",
+            "Whether the archive's log, its full backup or its pruning last failed.",
+            bool(view.archive.error) if view.archive else None,
+        ),
     ]
 
 

@@ -25,6 +25,12 @@ class MemberStatus(Struct):
     lag: int | None
 
 
+class ArchiveStatus(Struct):
+    lag: float  # The age in seconds of the oldest write that a restore from it would lack.
+    writer: int | None
+    error: str | None
+
+
 class Status(Struct):
     id: int
     role: Role
@@ -36,6 +42,7 @@ class Status(Struct):
     feature_level: int
     can_lose: int
     members: list[MemberStatus]
+    archive: ArchiveStatus | None
 
 
 class LogStatus(Struct):
@@ -92,7 +99,19 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Sta
         feature_level=context.level,
         can_lose=max(0, member.detector.spare_voters()),
         members=[describe_member(node) for node in sorted([context.id, *context.peers])],
+        archive=_describe_archive(member),
     )
+
+
+def _describe_archive(member: Member) -> ArchiveStatus | None:
+    """As its writer sees it, or else as the node that finds it furthest behind does."""
+    infos = {node: it.node_info.archive for node, it in member.detector.in_touch().items()}
+    infos[member.id] = member.node_info.archive
+    if not (known := {node: info for node, info in infos.items() if info}):
+        return None
+    node = max(known, key=lambda node: (known[node].is_writer, known[node].lag_ms))
+    info = known[node]
+    return ArchiveStatus(info.lag_ms / 1000, node if info.is_writer else None, info.error or None)
 
 
 def describe_time(member: Member) -> Time:

@@ -1,52 +1,62 @@
-"""Take backups on a running node: for a request, and on a schedule."""
+"""Take backups on a running node: for a request, or into a place."""
 
 import asyncio
-import logging
-import math
 import os
-import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AsyncExitStack, ExitStack, aclosing, closing, suppress
-from pathlib import Path
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 
 import lmdb
 import msgspec
 
-from kvstore.api.errors import KVError, Overloaded, Unavailable
+from kvstore.api.errors import Overloaded, Unavailable
 from kvstore.backup import checkpoint, file
+from kvstore.backup.checkpoint import Checkpoint
+from kvstore.backup.encryption import Recipient
 from kvstore.backup.file import Kind, Packer
+from kvstore.backup.place import Place
 from kvstore.net.clock import now_ms
 from kvstore.node.node import Node
-from kvstore.server.disk.volume import DiskVolume
+from kvstore.server import saving
+from kvstore.server.disk.disk import Disk
 from kvstore.storage.database import Database, LmdbSnapshot
-
-log = logging.getLogger("kvstore")
 
 _AT_ONCE_MAX = 2
 _SILENCE_S_MAX = 0.5  # Then an empty frame is sent. A client waits at least a second for the next.
-_SCHEDULED_TIMEOUT_S, _RETRY_S = 60, 60
-_ABANDONED_S = 600  # A partial file that has not grown for this long was left by a crash.
-_NAME, _NAMES = "kvstore-%Y%m%dT%H%M%SZ.backup", "kvstore-????????T??????Z.backup"
+_SAVE_TIMEOUT_S = 60
 
 
 class Backups:
     def __init__(
-        self, node: Node, ordered: DiskVolume, sessions: DiskVolume, wake: Callable[[], None]
+        self, node: Node, disk: Disk, wake: Callable[[], None], recipients: Sequence[Recipient]
     ) -> None:
+        """`recipients` are for what the node saves itself. A client encrypts what it asks for."""
+        self.are_encrypted = bool(recipients)
         self._node = node
-        self._volumes = ordered, sessions
+        self._disk = disk
+        self._volumes = disk.volumes
+        self._recipients = recipients
         self._wake = wake
         self._running = 0
-        self.newest_s: float | None = None  # When the last scheduled one was written; 0 if none.
 
-    async def stream(self, timeout_s: float) -> AsyncGenerator[bytes, None]:
+    async def save(self, place: Place, name_for: Callable[[Checkpoint], str]) -> None:
+        """Raises `OSError` or `KVError`."""
+        names: list[str] = []
+        source = self.stream(_SAVE_TIMEOUT_S, lambda taken: names.append(name_for(taken)))
+        await saving.save(
+            source, place, names.pop, self._recipients, lambda: self._disk.has_spare_room
+        )
+
+    async def stream(
+        self, timeout_s: float, on_taken: Callable[[Checkpoint], None] = lambda _: None
+    ) -> AsyncGenerator[bytes, None]:
         """The bytes of a backup file. Raises `KVError`."""
         if self._running >= _AT_ONCE_MAX:
             raise Overloaded(f"this node is already taking {_AT_ONCE_MAX} backups")
         self._running += 1
         ordered, sessions = self._volumes
+        source = self._take(timeout_s, on_taken)
         try:
-            async with aclosing(ordered.spool(sessions).drain(self._take(timeout_s))) as pieces:
+            async with aclosing(ordered.spool(sessions).drain(source)) as pieces:
                 async for piece in pieces:
                     yield piece
         except ConnectionAbortedError as error:
@@ -54,15 +64,17 @@ class Backups:
         finally:
             self._running -= 1
 
-    async def _take(self, timeout_s: float) -> AsyncGenerator[bytes, None]:
+    async def _take(
+        self, timeout_s: float, on_taken: Callable[[Checkpoint], None]
+    ) -> AsyncGenerator[bytes, None]:
         images: list[tuple[Database, LmdbSnapshot]] = []
         async with AsyncExitStack() as stack:
             for volume in self._volumes:
                 await stack.enter_async_context(volume.pinned())
             stack.callback(_close, images)
-            manifest, messages = await self._checkpoint(images, now_ms() + 1000 * timeout_s)
+            on_taken(taken := await self._checkpoint(images, now_ms() + 1000 * timeout_s))
             packer, first_line = Packer(), file.first_line(self._node.member.level)
-            yield first_line + packer.frame(Kind.MANIFEST, msgspec.json.encode(manifest))
+            yield first_line + packer.frame(Kind.MANIFEST, msgspec.json.encode(taken.manifest))
             for kind, volume in zip((Kind.KEYS, Kind.SESSIONS), self._volumes, strict=True):
                 database, snapshot = images.pop(0)
                 volume.running_copies += 1
@@ -81,40 +93,14 @@ class Backups:
                 await check
                 if volume.database is not database:
                     raise ConnectionAbortedError("the state was replaced before it was checked")
-            for message in messages:
+            for message in taken.messages:
                 yield packer.frame(Kind.MESSAGE, msgspec.msgpack.encode(message))
                 await asyncio.sleep(0)
             yield packer.frame(Kind.END, b"")
 
-    async def on_schedule(self, directory: Path, every_s: float, keep: int) -> None:
-        """Take one whenever the newest in the directory is old enough, so restarts skip none."""
-        self.newest_s = 0
-        while True:
-            try:
-                age_s = await asyncio.to_thread(_age_of_newest, directory)
-                self.newest_s = max(time.time() - age_s, 0)
-                await asyncio.sleep(min(max(every_s - age_s, 0), every_s))
-                path = await self._save(directory)
-                await asyncio.to_thread(_prune, path, keep)
-                log.info("wrote the backup %s", path)
-                await asyncio.sleep(min(every_s, 1))
-            except (OSError, KVError) as error:
-                log.warning("the scheduled backup failed: %s", error)
-                await asyncio.sleep(min(every_s, _RETRY_S))
-
-    async def _save(self, directory: Path) -> Path:
-        path = directory / time.strftime(_NAME, time.gmtime())
-        with ExitStack() as stack:  # The directory may be slow, so threads do the waiting.
-            out = await asyncio.to_thread(lambda: stack.enter_context(file.write_atomically(path)))
-            async with aclosing(self.stream(_SCHEDULED_TIMEOUT_S)) as pieces:
-                async for piece in pieces:
-                    await asyncio.to_thread(out.write, piece)
-            await asyncio.to_thread(stack.pop_all().close)
-        return path
-
     async def _checkpoint(
         self, images: list[tuple[Database, LmdbSnapshot]], deadline_ms: float
-    ) -> checkpoint.Checkpoint:
+    ) -> Checkpoint:
         """Pass a read barrier, then take a cut. Its snapshots go in `images`, to be closed."""
         node, loop = self._node, asyncio.get_running_loop()
         context = node.member.context
@@ -169,20 +155,3 @@ async def _copy(
             await copying
         raise
     await copying
-
-
-def _age_of_newest(directory: Path) -> float:
-    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return min(map(_age_s, directory.glob(_NAMES)), default=math.inf)
-
-
-def _prune(newest: Path, keep: int) -> None:
-    directory = newest.parent
-    others = sorted(set(directory.glob(_NAMES)) - {newest}, reverse=True)
-    abandoned = [p for p in directory.glob(f".{_NAMES}.*.partial") if _age_s(p) > _ABANDONED_S]
-    for path in others[keep - 1 :] + abandoned:
-        path.unlink(missing_ok=True)
-
-
-def _age_s(path: Path) -> float:
-    return time.time() - path.stat().st_mtime

@@ -14,11 +14,12 @@ from random import SystemRandom
 from typing import Any, NoReturn
 
 from kvstore.api.addresses import Address
-from kvstore.metrics.measures import Metric, gauge, histogram
+from kvstore.metrics.measures import Metric, counter, gauge, histogram
 from kvstore.net.clock import now_ms
 from kvstore.node import metrics
 from kvstore.node.node import Node
 from kvstore.server import ntp, stderr
+from kvstore.server.archiving import Archiving
 from kvstore.server.backups import Backups
 from kvstore.server.disk.disk import Disk
 from kvstore.server.peers.connections import PeerConnections
@@ -26,6 +27,7 @@ from kvstore.server.peers.frames import Greeting
 from kvstore.server.peers.links import PeerLinks
 from kvstore.server.peers.whereabouts import Whereabouts
 from kvstore.server.process_metrics import ProcessMetrics
+from kvstore.server.scheduled_backups import ScheduledBackups
 from kvstore.server.settings import Settings, SettingsError
 from kvstore.server.state_transfer import StateTransfer
 from kvstore.server.trace import Trace
@@ -73,8 +75,10 @@ class Driver:
         self._trace = Trace(settings.trace, node.member, self.peers) if settings.trace else None
         self._state_transfer = StateTransfer(self.dialable, links, node, ordered, sessions)
         self.service = Service(node, self)
-        self._backups = Backups(node, ordered, sessions, self.wake)
-        self.stream_backup = self._backups.stream
+        backups = Backups(node, disk, self.wake, settings.recipients)
+        self.stream_backup = backups.stream
+        self._scheduled = ScheduledBackups(backups, settings) if settings.backup_dir else None
+        self._archiving = Archiving(node, backups, disk, settings) if settings.archive else None
         ordered.attach(node.apply_loop, self, self._state_transfer)
         sessions.attach(node.session_apply_loop, self, self._state_transfer)
 
@@ -107,7 +111,12 @@ class Driver:
             gauge(
                 "last_backup_timestamp_seconds",
                 "When the newest file in --backup-dir was written; 0 if there is none.",
-                self._backups.newest_s,
+                self._scheduled.newest_s if self._scheduled else None,
+            ),
+            counter(
+                "archive_gaps_total",
+                "Gaps in the archive that this node has recorded.",
+                self._archiving.archiver.gaps if self._archiving else None,
             ),
             gauge(
                 "certificate_expiry_timestamp_seconds",
@@ -126,14 +135,17 @@ class Driver:
         member = self.node.member
         if settings.join and not (member.log.membership.index or self._known_cluster):
             self.spawn(self._join())
-        if directory := settings.backup_dir:
-            every_s = settings.backup_every_ms / 1000
-            self.spawn(self._backups.on_schedule(directory, every_s, settings.backup_keep))
+        if self._scheduled:
+            self.spawn(self._scheduled.run())
+        for job in self._archiving.archiver.jobs() if self._archiving else ():
+            self.spawn(job)
         for address in self._settings.ntp:
             assert self._ntp
             self.spawn(ntp.follow(self._ntp, address))
 
     async def stop(self) -> None:
+        if self._archiving:
+            await self._archiving.finish()
         await self._store_progress()
         self._advance_is_scheduled = (
             True  # It stays set, so that `wake` never schedules the node again.

@@ -10,6 +10,9 @@ from urllib.parse import urlsplit
 
 from kvstore.api.addresses import PEER_PORT_OFFSET, Address, site_of
 from kvstore.api.secrets import check_hash
+from kvstore.backup.archive.settings import ArchiveSettings
+from kvstore.backup.encryption import Recipient, parse_recipient
+from kvstore.backup.place import Place, is_url, open_place
 from kvstore.server.certificates import BadCertificate, Certificates
 from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.context import InitialPeers
@@ -49,6 +52,9 @@ class Settings:
     backup_dir: Path | None = None
     backup_every_ms: float = 3_600_000
     backup_keep: int = 24
+    archive: str | None = None  # A directory or a URL.
+    archive_keep_ms: float = ArchiveSettings().keep_ms
+    encrypt_to: tuple[str, ...] = field(default=(), repr=False)  # One may be a secret, by mistake.
     ntp: tuple[Address, ...] = ()
     ntp_poll_ms: float = 64_000
     trace: Path | None = None
@@ -70,6 +76,20 @@ class Settings:
             return Certificates(self.id, self.tls_cert, self.tls_key, self.tls_ca, has_run)
         except BadCertificate as error:
             raise SettingsError(str(error)) from None
+
+    @cached_property
+    def archive_place(self) -> Place | None:
+        try:
+            return open_place(self.archive) if self.archive else None
+        except ValueError as error:
+            raise SettingsError(f"--archive: {error}") from None
+
+    @cached_property
+    def recipients(self) -> list[Recipient]:
+        try:
+            return [parse_recipient(text) for text in self.encrypt_to]
+        except ValueError as error:
+            raise SettingsError(f"--encrypt-to: {error}") from None
 
     @property
     def host_names(self) -> list[str]:
@@ -119,6 +139,7 @@ class Settings:
             except ValueError as error:
                 raise SettingsError(f"--allow-host: {error}") from None
         self._check_tls()
+        self._check_backups()
         if self.insecure or (self.tls_cert and self.admin_token_hash):
             return
         for address in (self.listen, self.peer_address):
@@ -134,6 +155,14 @@ class Settings:
                     "--settings DIR/nodeN/settings.env. Or add --insecure, to accept that "
                     "whoever is on the network may read and change everything"
                 )
+
+    def _check_backups(self) -> None:
+        has_place = self.archive_place or self.backup_dir
+        if self.recipients and not has_place:
+            raise SettingsError("--encrypt-to is for --archive or --backup-dir; give one of them")
+        is_directory = self.archive and not is_url(self.archive)
+        if is_directory and Path(str(self.archive)).resolve().is_relative_to(self.data.resolve()):
+            raise SettingsError("--archive must be outside --data, or it would be lost with it")
 
     def _check_tls(self) -> None:
         files = self.tls_cert, self.tls_key, self.tls_ca

@@ -70,8 +70,9 @@ def node(cluster):
 
 @pytest.fixture(scope="module")
 def full_scrape(tmp_path_factory):
-    """Of a node with TLS and scheduled backups, which has every metric."""
+    """Of a node with TLS, scheduled backups and an archive, which has every metric."""
     flags = ["--backup-dir", str(tmp_path_factory.mktemp("backups"))]
+    flags += ["--archive", str(tmp_path_factory.mktemp("archive"))]
     with LocalCluster(1, direct=True, secure=True, flags=flags) as cluster:
 
         def whole():

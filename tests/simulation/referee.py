@@ -50,10 +50,10 @@ class Referee:
 
     def check_data(self):
         """Call it when all nodes have applied all that is committed."""
-        expected = _contents(self._model)
+        expected = contents(self._model)
         require(not (stale := stale_indexes(self._model, expected)), "true indexes", stale)
         for server in self._sim.servers.values():
-            for table, rows in _contents(server.node.apply_loop.machine).items():
+            for table, rows in contents(server.node.apply_loop.machine).items():
                 require(rows == expected[table], "agreement", f"{server} differs in {table}")
 
     def _check_primary(self, server):
@@ -126,7 +126,7 @@ class Referee:
         return recover_log(wal, state, server.id, server.initial_peers, Random(0), self._sim.timers)
 
 
-def _contents(machine):
+def contents(machine):
     everything = Range(b"", END)
     tables = {
         name: dict(machine.tables.open(name).items(everything))

@@ -5,10 +5,12 @@ from random import Random
 from unittest.mock import patch
 
 from kvstore.api.operations import Command, Put, ValueType
+from kvstore.backup.archive.settings import ArchiveSettings
 from kvstore.state.steps import SLICE
 from kvstore.storage.settings import StorageSettings
 from kvstore_cluster.timers import MIB, Timers
 from kvstore_cluster.waiting import Failure
+from tests.simulation.archive import Archive
 from tests.simulation.client import Client
 from tests.simulation.faults import make_trouble
 from tests.simulation.referee import require
@@ -38,6 +40,8 @@ def run_seed(seed, trace=None):
     for server in sim:
         server.sync_ms_max = random.choice([0, 2, 10])
         server.clock.rate = random.uniform(0.95, 1.05)
+    if seed % 4 == 3:
+        Archive(sim, _archive_settings(Random(f"archive {seed}")))
     try:
         with (
             patch("kvstore.node.apply_loop.SLICE", work := random.choice([1, 8, SLICE])),
@@ -66,7 +70,11 @@ def attempt(seed, trace=None):
 def _run(sim):
     random = sim.random
     workloads = _choose_workloads(random)
+    if sim.archive and sim.archive.random.random() < 0.7:
+        sim.archive.catch_up()  # So that the whole run has to be replayed.
     trouble = sim.spawn(make_trouble(sim, _TROUBLE_MS))
+    if sim.archive:
+        sim.spawn(sim.archive.make_trouble(until=trouble))
 
     async def work(client):
         while not trouble.done:
@@ -79,6 +87,8 @@ def _run(sim):
         sim.wait(sim.spawn(_write_through(server)), f"{server} to take a write")
     for workload in workloads:
         sim.wait(sim.spawn(workload.check(Client(sim, "checker"))), "the final reads")
+    if sim.archive:
+        sim.archive.check()
     sim.settle()
     alarms = sum("so the disk has lost writes" in n for s in sim.machines.values() for n in s.notes)
     require(sim.disks_gone_back or not alarms, "no false alarm", "a sound disk gave up its vote")
@@ -113,6 +123,16 @@ def _timers(random):
         backlog_bytes_max=choice([0, 3000, MIB]),
         queue_bytes_max=choice([100, MIB, MIB]),
         waiters_max=choice([2, 1000, 1000]),
+    )
+
+
+def _archive_settings(random):
+    choice = random.choice
+    return ArchiveSettings(
+        full_every_ms=choice([300, 1000, 1e9]),
+        keep_ms=choice([1, 1000, 1e9, 1e9]),
+        log_every_ms=choice([80, 400]),
+        file_bytes_max=choice([1, 1000, MIB]),
     )
 
 

@@ -134,6 +134,8 @@ class Server(Requests):
         )
         self.service = Service(self.node, self)
         self.sessions.delivered = dict(self.member.causal.vector)
+        if sim.archive:
+            sim.archive.attach(self)
         sim.network.attach(self.id, self)
         self._tick()
 

@@ -26,6 +26,7 @@ class Simulation:
         self.changing = None  # The server that is being added or removed.
         self.disks_lost = 0  # Wiped or removed.
         self.disks_gone_back = set()  # The ids of those that were put back from older copies.
+        self.archive = None  # As with --archive.
         self._trace = trace
         outside = Process(self.scheduler)  # Clients and faults run here.
         self.spawn, self.sleep, self.run_for = outside.spawn, outside.sleep, self.scheduler.run_for

@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kvstore.backup.place import Place
+from kvstore_cluster.records import Position, epoch_id_at
 
 _MARK = r"(\d{16})-([0-9a-f]{16})"
 _POINT = _MARK + r"-(\d{1,20})-(\d{1,15})"
@@ -32,6 +33,10 @@ class Mark(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.index:016d}-{self.epoch_id:016x}"
+
+    @classmethod
+    def of(cls, position: Position) -> "Mark":
+        return cls(position.index, epoch_id_at(position.epoch_starts, position.index))
 
 
 class FullBackup(NamedTuple):
@@ -114,25 +119,29 @@ def list_archive(place: Place, cluster: str, hours: Iterable[str] | None = None)
         else:
             listing.foreign.append(f"{cluster}/starts/{name}")
     for hour in list_hours(place, cluster) if hours is None else hours:
-        logs, foreign = list_hour(place, cluster, hour)
-        listing.logs.extend(logs)
-        listing.foreign.extend(foreign)
+        for name in place.names(folder := f"{cluster}/log/{hour}"):
+            if (file := _log_file(cluster, name)) and hour_of(file.ms) == hour:
+                listing.logs.append(file)
+            else:
+                listing.foreign.append(f"{folder}/{name}")
     listing.logs.sort()
     return listing
 
 
-def list_hour(place: Place, cluster: str, hour: str) -> tuple[list[LogFile], list[str]]:
-    """The log files in one folder, and the names of the foreign files there."""
-    logs, foreign = [], []
-    for name in place.names(folder := f"{cluster}/log/{hour}"):
-        if match := _LOG.fullmatch(name):
-            after = Mark(int(match[5]), int(match[6], 16))
-            file = LogFile(cluster, *_read_point(match), after, bool(match[7]))
-            if after.index < file.last.index and hour_of(file.ms) == hour:
-                logs.append(file)
-                continue
-        foreign.append(f"{folder}/{name}")
-    return logs, foreign
+def list_newest(place: Place, cluster: str) -> Listing:
+    """As `list_archive`, with only the newest folder of the log that has any file."""
+    for hour in reversed(list_hours(place, cluster)):
+        if (listing := list_archive(place, cluster, [hour])).logs:
+            return listing
+    return list_archive(place, cluster, [])
+
+
+def _log_file(cluster: str, name: str) -> LogFile | None:
+    if not (match := _LOG.fullmatch(name)):
+        return None
+    after = Mark(int(match[5]), int(match[6], 16))
+    file = LogFile(cluster, *_read_point(match), after, bool(match[7]))
+    return file if after.index < file.last.index else None
 
 
 def _point(file: FullBackup | LogFile | Start) -> str:

@@ -1,6 +1,6 @@
 """A file of the archive's log. It has the frames of a backup file: a header, entries, an end."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 import msgspec
@@ -19,12 +19,12 @@ class Header(Struct):
     digest: int | None  # The state's, after the last entry. With it, the name's revision is exact.
 
 
-def pack(file: LogFile, digest: int | None, entries: bytes) -> Iterable[bytes]:
-    """`entries` is their list, in MessagePack. One entry may be larger than a frame."""
-    packer = Packer()
+def pack(file: LogFile, digest: int | None, entries: list[Entry]) -> Iterator[bytes]:
+    """The entries are encoded as one list and then split, since one may be larger than a frame."""
+    packer, encoded = Packer(), msgspec.msgpack.encode(entries)
     yield _FIRST_LINE + packer.frame(Kind.MANIFEST, msgspec.json.encode(Header(file.name, digest)))
-    for offset in range(0, len(entries), PIECE_BYTES):
-        yield packer.frame(Kind.ENTRIES, entries[offset : offset + PIECE_BYTES])
+    for offset in range(0, len(encoded), PIECE_BYTES):
+        yield packer.frame(Kind.ENTRIES, encoded[offset : offset + PIECE_BYTES])
     yield packer.frame(Kind.END, b"")
 
 

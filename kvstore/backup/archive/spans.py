@@ -79,7 +79,11 @@ def find_missing(listing: Listing, spans: list[Span]) -> list[tuple[int, int]]:
         begin = span.begins_after
         if not span.links or begin in starts:
             continue
-        earlier = [it.last.index for it in spans if it.fulls and it.last.index < begin.index]
+        earlier = [
+            it.last.index
+            for it in spans
+            if it.fulls and it.last.index < begin.index and it.end_ms <= span.end_ms
+        ]
         if earlier:
             missing.add((max(earlier) + 1, begin.index))
     return sorted(missing)

@@ -22,6 +22,10 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
+class _CommaSeparated(click.types.StringParamType):
+    envvar_list_splitter = ","  # In a variable. An SSH key has spaces in it.
+
+
 def _cluster_id(text: str) -> int:
     if not re.fullmatch(r"[0-9a-fA-F]{16}", text := text.strip()) or not int(text, 16):
         raise ValueError(
@@ -52,9 +56,25 @@ def _cluster_id(text: str) -> int:
 @option("--join", type=options.url, help="The URL of any node of a cluster to join.")
 @option("--token", type=options.token, help="An admin token, for --join. Prefer KVSTORE_TOKEN.")
 @option("--read-only", is_flag=True, help="Join as a member that serves clients and never votes.")
+@option(
+    "--archive",
+    type=click.Path(file_okay=False),
+    metavar="PLACE",
+    help="Keep full backups and the log in this shared directory, or at s3://, gs:// or az://.",
+)
+@option("--archive-keep", type=options.duration, default="7d", help="How far back it can restore.")
+@option(
+    "--encrypt-to",
+    type=_CommaSeparated(),
+    multiple=True,
+    metavar="RECIPIENT",
+    help="Encrypt the archive and --backup-dir to this public key of age. It may be repeated.",
+)
 @option("--backup-dir", type=_DIRECTORY, help="Take backups into this directory, on a schedule.")
-@option("--backup-every", type=options.duration, default="1h", help="How often.")
-@option("--backup-keep", type=click.IntRange(1), default=24, help="How many of them to keep.")
+@option(
+    "--backup-every", type=options.duration, default="1h", help="How often a full one is taken."
+)
+@option("--backup-keep", type=click.IntRange(1), default=24, help="How many --backup-dir keeps.")
 @option("--advertise-url", type=options.url, help="The URL that clients are told for this node.")
 @option("--allow-host", default="", help="More names that clients may call it by, with commas.")
 @option(
@@ -93,6 +113,9 @@ def serve(
     join: str | None,
     token: str | None,
     read_only: bool,
+    archive: str | None,
+    archive_keep: float,
+    encrypt_to: tuple[str, ...],
     backup_dir: Path | None,
     backup_every: float,
     backup_keep: int,
@@ -129,6 +152,9 @@ def serve(
         join=join,
         token=token,
         read_only=read_only,
+        archive=archive,
+        archive_keep_ms=archive_keep,
+        encrypt_to=encrypt_to,
         backup_dir=backup_dir,
         backup_every_ms=backup_every,
         backup_keep=backup_keep,

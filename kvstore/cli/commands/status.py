@@ -31,6 +31,9 @@ def status(db: Client, out: Output) -> None:
         out.rows(["node", "state", "url", "lag", "version", "offset", "uncertainty"], rows)
         if out.on_terminal:
             out.value(_SUMMARY.format_map(view).encode())
+            if archive := view.get("archive"):
+                problem = f": {archive['error']}" if archive["error"] else ""
+                out.value(f"the archive is {archive['lag']:.1f} s behind{problem}".encode())
     if view["primary"] is None:
         raise Unavailable(f"node {view['id']} knows of no primary")
 

@@ -42,6 +42,7 @@ log = logging.getLogger("kvstore")
 
 _WATCH_S, _SCRUB_S = 0.5, 2  # The scrub then takes 0.3% of a core.
 _SHRINK_S = 2
+_SPARE_BYTES = 256 << 20  # Above the reserve. With less, nothing is kept for a backup that is late.
 _WARN_AFTER_S, _WARN_EVERY_S = 1, 60  # While a repair waits for a majority.
 _ALONE = (
     "This node has no other to copy from, and has changed nothing. Restore a backup, or see "
@@ -60,6 +61,7 @@ class Disk:
         self._directory = DataDirectory(settings.data)
         self._disk_space = DiskSpace(settings.data, settings.storage.reserve_bytes)
         self._exit = ExitStack()
+        self.has_spare_room = True
         self.volumes: list[DiskVolume] = []
         self._shrinkers: list[Shrinker] = []
         if (known := self._directory.cluster_info) and known.node != settings.id:
@@ -147,6 +149,9 @@ class Disk:
             refresh_node_info(member, settings.url, has_room)
             await asyncio.sleep(_WATCH_S)
             has_room = await asyncio.to_thread(self._disk_space.check)
+            if settings.archive or settings.backup_dir:
+                has_room_for = self._disk_space.has_room_for
+                self.has_spare_room = await asyncio.to_thread(has_room_for, _SPARE_BYTES)
 
     async def _shrink(self, member: Member) -> None:
         while True:

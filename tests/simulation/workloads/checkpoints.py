@@ -27,6 +27,7 @@ class Opened(NamedTuple):
     manifest: Manifest
     keys: State
     sessions: SessionState
+    snapshot: object  # Of the keys.
 
 
 class Checkpoints:
@@ -112,7 +113,7 @@ async def _attempt(server, began_ms):
         require(covers(state.saved.vector, causes), "causal order", f"{message} comes too soon")
         for _ in state.apply(message):
             pass
-    return Opened(taken.manifest, State(ordered), state)
+    return Opened(taken.manifest, State(ordered), state, ordered)
 
 
 class _Tap:

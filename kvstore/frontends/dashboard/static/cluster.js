@@ -6,6 +6,7 @@ import * as events from "./events.js";
 import { count, counted, duration, offset, timeOfDay } from "./format.js";
 
 const PATIENCE_MS = 3000; // A node answers this at once, whatever the others do.
+const ARCHIVE_LAG_S_MAX = 5;
 const UNKNOWN = "–";
 let last; // The latest status, and when it came.
 
@@ -24,7 +25,16 @@ export async function refresh() {
   update($("#summary"), tiles(status, health));
   update($("#members .body"), members(status));
   notify($("#alarm"), health.tone, ...(health.alarm ?? []));
+  notify($("#archive"), ...archiveLine(status.archive));
   events.observe(status);
+}
+
+function archiveLine(archive) {
+  if (!archive) return [];
+  const { lag, error } = archive;
+  const headline = `The archive is ${lag ? `${count(Math.ceil(lag))} s behind` : "up to date"}.`;
+  const problem = error ? `${error[0].toUpperCase()}${error.slice(1)}.` : "";
+  return [error || lag > ARCHIVE_LAG_S_MAX ? "warn" : "good", headline, problem];
 }
 
 function fail(error) {

@@ -1,0 +1,18 @@
+"""How often the archive is written, and how long it is kept."""
+
+from dataclasses import dataclass
+
+from kvstore.api.limits import MIB
+
+
+@dataclass(frozen=True, slots=True)
+class ArchiveSettings:
+    full_every_ms: float = 3_600_000
+    keep_ms: float = 7 * 24 * 3_600_000
+    is_encrypted: bool = False
+    log_every_ms: float = 2000  # With a failover and an upload, the archive stays within 5 s.
+    file_bytes_max: int = 4 * MIB  # Of entries. One more entry may pass it.
+
+    @property
+    def poll_ms(self) -> float:
+        return self.log_every_ms / 8

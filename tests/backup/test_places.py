@@ -1,0 +1,56 @@
+"""A directory and an object store keep the same promises."""
+
+import os
+
+import pytest
+
+from kvstore.backup.place import open_place
+from tests.backup.flaky_store import FlakyStore
+
+
+@pytest.fixture(params=["directory", "bucket"])
+def place(request, tmp_path, monkeypatch):
+    if request.param == "directory":
+        yield open_place(str(tmp_path / "new"))
+        assert not list(tmp_path.rglob("*.partial"))
+        return
+    monkeypatch.setattr("kvstore.backup.object_store._PART_BYTES", 1000)
+    with FlakyStore() as store:
+        for name, value in store.variables.items():
+            monkeypatch.setenv(name, value)
+        yield open_place(store.url)
+        assert not store.uploads
+
+
+@pytest.mark.parametrize("pieces", [1, 5])
+def test_a_file_is_created_once_and_whole(place, pieces):
+    def failing():
+        yield from [bytes(700)] * pieces
+        raise KeyError("the source failed")
+
+    with pytest.raises(KeyError):
+        place.create("a/b/file", failing())
+    assert place.names("a/b") == []
+    written = [os.urandom(700) for _ in range(pieces)]
+    place.create("a/b/file", written)
+    with pytest.raises(FileExistsError):
+        place.create("a/b/file", [bytes(700)] * pieces)
+    with place.open("a/b/file") as file:
+        assert file.read() == b"".join(written)
+
+
+def test_folders_are_listed_and_go_with_their_last_file(place):
+    for name in "a/b/1", "a/2", "ab/3":
+        place.create(name, [b""])
+    assert (place.names(), place.names("a")) == (["a", "ab"], ["2", "b"])
+    place.delete(["a/b/1", "a/b/never"])
+    assert place.names("a") == ["2"]
+    with pytest.raises(FileNotFoundError):
+        place.open("a/b/1")
+
+
+@pytest.mark.parametrize("url", ["ftp://host/a", "s3://", "s3://key:hunter2@bucket"])
+def test_a_url_that_names_no_store_is_refused(url):
+    with pytest.raises(ValueError) as refusal:
+        open_place(url)
+    assert "hunter2" not in str(refusal.value)
