@@ -4,6 +4,7 @@ The library takes credentials, the region and the endpoint from each cloud's usu
 """
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -16,6 +17,7 @@ from obstore import exceptions
 from obstore.store import from_url
 
 _SCHEMES = "s3", "s3a", "gs", "az", "azure", "abfs", "abfss"
+_REQUEST = re.compile(r".*Error performing [A-Z]+ (https?://[^/ ]+).*? - ")
 _PART_BYTES = 16 << 20  # S3 takes 10,000 parts, so a file can have 156 GiB.
 _READ_BYTES = 8 << 20
 
@@ -32,9 +34,9 @@ class ObjectStore:
                 "az://CONTAINER/PATH. For another store like S3, also set AWS_ENDPOINT_URL"
             )
         try:
+            # Any `client_options` would replace those from variables, such as AWS_ALLOW_HTTP.
             self._store = from_url(
                 self._url,
-                client_options={"connect_timeout": "5s", "timeout": "60s"},
                 retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=15)},
             )
         except (exceptions.BaseError, ValueError) as error:
@@ -66,7 +68,7 @@ class ObjectStore:
             obstore.put(self._store, name, bytes(start), mode="create")
 
     def delete(self, names: list[str]) -> None:
-        for name in names:  # Not every store like S3 can delete many in one request.
+        for name in names:  # One by one, since the library deletes a list in any order.
             with suppress(FileNotFoundError), _as_os_error(f"{self}/{name}"):
                 obstore.delete(self._store, name)
 
@@ -129,5 +131,6 @@ def _as_os_error(url: str) -> Iterator[None]:
 
 
 def _summary(error: Exception) -> str:
-    """The library's message, without the dump of its own structures that follows."""
-    return " ".join(str(error).partition("\n\nDebug source")[0].split())[:400]
+    """The cause in the library's message, without the request or a dump of its own structures."""
+    message = " ".join(str(error).partition("\n\nDebug source")[0].split())
+    return _REQUEST.sub(r"\1: ", message)[:400]

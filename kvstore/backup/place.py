@@ -34,7 +34,7 @@ class Place(Protocol):
         """
 
     def delete(self, names: list[str]) -> None:
-        """Delete those of the files that exist."""
+        """Delete those of the files that exist, in order."""
 
 
 def is_url(text: str) -> bool:

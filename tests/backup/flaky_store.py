@@ -1,5 +1,6 @@
 """As much of S3 as the archive uses, on loopback, which can be made to hang or to fail."""
 
+import os
 import re
 import threading
 from contextlib import suppress
@@ -12,19 +13,24 @@ _DATE = "<LastModified>2030-01-01T00:00:00.000Z</LastModified>"
 class FlakyStore(ThreadingHTTPServer):
     url = "s3://bucket/archive"
 
-    def __init__(self):
+    def __init__(self, monkeypatch):
+        """It points this process, and the nodes that it starts, at itself and nowhere else."""
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.uploads = {}, {}
         self.fails = False
         self.answers = threading.Event()  # Clear it to have every request hang.
         self.answers.set()
-        self.variables = {
+        variables = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}",
             "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy",
         }
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):
@@ -62,6 +68,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, key, query, body):
         files, uploads = self.server.files, self.server.uploads
         match self.command, "uploadId" in query:
+            case "POST", _ if "delete" in query:
+                (key,) = re.findall("<Key>(.*?)</Key>", body.decode())
+                files.pop(key, None)
+                return 200, f"<Result><Deleted><Key>{key}</Key></Deleted></Result>".encode(), {}
             case "POST", False:
                 uploads[key] = {}
                 return 200, b"<Result><UploadId>1</UploadId></Result>", {}
@@ -70,8 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
             case "POST", True:
                 files[key] = b"".join(part for _, part in sorted(uploads.pop(key).items()))
                 return 200, b"<Result><ETag>tag</ETag></Result>", {}
-            case "DELETE", is_upload:
-                (uploads if is_upload else files).pop(key, None)
+            case "DELETE", True:
+                del uploads[key]
             case "PUT", _ if key in files and self.headers["If-None-Match"]:
                 return 412, b"", {}
             case "PUT", _:

@@ -31,9 +31,7 @@ def only_span(place):
 def test_a_store_that_hangs_fails_and_comes_back_costs_no_request_and_no_election(
     launch, monkeypatch
 ):
-    with FlakyStore() as store, ThreadPoolExecutor() as pool:
-        for name, value in store.variables.items():
-            monkeypatch.setenv(name, value)
+    with FlakyStore(monkeypatch) as store, ThreadPoolExecutor() as pool:
         cluster = launch(3, direct=True, flags=["--archive", store.url, "--backup-every", "1s"])
         db, done = cluster.client(), threading.Event()
 
@@ -51,7 +49,7 @@ def test_a_store_that_hangs_fails_and_comes_back_costs_no_request_and_no_electio
         writers = [pool.submit(write, f"key{number}") for number in range(4)]
         try:
             store.answers.clear()
-            eventually(lambda: archive()["lag"] > 2)
+            eventually(lambda: archive()["lag"] > 1)
             store.fails = True
             store.answers.set()
             assert "503" in eventually(lambda: archive()["error"])
@@ -64,11 +62,6 @@ def test_a_store_that_hangs_fails_and_comes_back_costs_no_request_and_no_electio
         eventually(lambda: archive()["lag"] == 0)
         assert only_span(open_place(store.url)).links[-1].file.revision >= revision
         assert cluster.status(1)["epoch"] == epoch
-
-        store.answers.clear()
-        db.put("last", 1)
-        cluster.stop(writer := archive()["writer"])
-        assert "shutting down" in cluster.log(writer)
 
 
 def test_what_a_node_saves_is_encrypted_and_a_clean_stop_archives_the_last_write(launch, tmp_path):

@@ -15,9 +15,7 @@ def place(request, tmp_path, monkeypatch):
         assert not list(tmp_path.rglob("*.partial"))
         return
     monkeypatch.setattr("kvstore.backup.object_store._PART_BYTES", 1000)
-    with FlakyStore() as store:
-        for name, value in store.variables.items():
-            monkeypatch.setenv(name, value)
+    with FlakyStore(monkeypatch) as store:
         yield open_place(store.url)
         assert not store.uploads
 

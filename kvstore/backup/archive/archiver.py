@@ -105,15 +105,17 @@ class Archiver:
 
     async def _find_end(self) -> None:
         """Go on from the archive's end if any node can, and otherwise start again."""
-        if self._resume(await self._list_newest()) is None:
-            return
-        # Give a peer whose log reaches further back the time to take the turn, and a primary that
-        # has been replaced the time to find out.
-        await self._host.sleep(3 * self._settings.poll_ms + 2 * self._member.timers.timeout_ms)
         listing = await self._list_newest()
+        if self._resume(listing) is None:
+            return
+        if is_gap := bool(listing.starts or listing.logs):
+            # Give a peer whose log reaches further back the time to take the turn, and a primary
+            # that has been replaced the time to find out.
+            await self._host.sleep(3 * self._settings.poll_ms + 2 * self._member.timers.timeout_ms)
+            listing = await self._list_newest()
         may_write = self.progress.is_writer and self.progress.is_up_to_date
         if may_write and (reason := self._resume(listing)):
-            await self._start(reason, is_gap=bool(listing.starts or listing.logs))
+            await self._start(reason, is_gap)
 
     async def _list_newest(self) -> Listing:
         return await self._host.call(partial(layout.list_newest, cluster=self._cluster))

@@ -12,7 +12,7 @@ from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.messages import ArchiveInfo
 
-_ERROR_CHARACTERS_MAX = 300  # It goes in every heartbeat.
+_ERROR_CHARACTERS_MAX = 600  # It goes in every heartbeat.
 
 
 class Progress:
@@ -34,6 +34,8 @@ class Progress:
 
     def update(self, has_spare_room: bool) -> None:
         member, apply_loop = self._member, self._node.apply_loop
+        if not member.applied:
+            return
         if self._node.state.level == levels.FIRST:
             error = "it waits for feature level 2, which comes when every member is upgraded"
         else:
