@@ -16,13 +16,15 @@ _ERROR_CHARACTERS_MAX = 600  # It goes in every heartbeat.
 
 
 class Progress:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, poll_ms: float) -> None:
         self.is_writer = False
         self.archived: int | None = None  # The index up to which the log is in the archive.
         self.restorable: int | None = None  # Likewise, with a full backup to replay it on.
         self.errors: dict[str, str] = {}  # By job, while it fails.
         self._node = node
         self._member = node.member
+        self._poll_ms = poll_ms
+        self._chosen_ms: float | None = None  # Since when the turn has been this node's.
         self._behind_since: tuple[int | None, float] | None = None  # At which `restorable`; when.
 
     @property
@@ -47,7 +49,7 @@ class Progress:
             if not self.is_writer:
                 self._learn_from(peers)
             if member.bully.primary is not None:  # With none, the writer finishes what it has.
-                self.is_writer = self._choose_writer(peers) == member.id
+                self._take_or_leave_turn(self._choose_writer(peers) == member.id)
             if not self.is_writer:
                 self.errors.clear()
             apply_loop.keep_for_archive(self._needed_after(), has_spare_room)
@@ -77,6 +79,17 @@ class Progress:
         can_continue[member.id] = self._can_continue
         primary = member.bully.primary
         return max(can_continue, key=lambda node: (can_continue[node], node == primary, node))
+
+    def _take_or_leave_turn(self, is_chosen: bool) -> None:
+        """A replica waits first, as it may not yet have heard that the primary can write."""
+        member = self._member
+        if not is_chosen:
+            self.is_writer, self._chosen_ms = False, None
+            return
+        if self._chosen_ms is None:
+            self._chosen_ms = member.now_ms
+        has_waited = member.now_ms - self._chosen_ms > self._poll_ms + member.timers.timeout_ms
+        self.is_writer = self.is_writer or bool(member.leading) or has_waited
 
     def _needed_after(self) -> int | None:
         if self.archived is None:
