@@ -1,5 +1,6 @@
 """What a node says with no majority. It waits out a timeout, so only `make etcd` runs it."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.frontends.etcd.grpc_wire import Grpc
@@ -18,6 +19,19 @@ def test_an_unknown_outcome_is_not_a_failure(launch):
         assert v3.error("kv/put", form(key="k")) == (504, 4, "request timed out")
         assert read.result() == (503, 14, "request timed out")
     assert v3.get("k", serializable=True)["version"] == "1"
+
+
+def test_a_watch_that_begins_during_a_failover_is_not_told_that_there_is_no_leader(launch):
+    """etcd's client moves its watches to another node the moment that their own has died."""
+    cluster = launch(3, direct=True, flags=["--election-timeout", "1s"])
+    eventually(lambda: cluster.primary() == 3)
+    cluster.pause(2)  # So that the election takes a while.
+    cluster.kill(3)
+    eventually(lambda: cluster.status(1)["primary"] is None)
+    with Grpc(cluster.url(1), hasleader="true") as client, client.watch(form(key="k")) as stream:
+        time.sleep(0.3)
+        cluster.resume(2)
+        assert stream.result()["created"]
 
 
 def test_only_a_client_that_asks_is_told_that_there_is_no_leader(launch):

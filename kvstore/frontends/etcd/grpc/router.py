@@ -41,7 +41,7 @@ class GrpcRouter:
             call.route, caller = method.grpc_path, ANYONE
             credential: Credential = b""
             if b"hasleader" in call.metadata:
-                self._guard.check(call, method.streams)
+                await self._guard.check(call, method.streams)
             if self._tokens.are_required:
                 credential = _credential_of(call)
                 if (rule := method.rule) is not _PUBLIC:
