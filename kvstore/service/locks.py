@@ -38,24 +38,24 @@ class LockService:
         lease_commands.check_limits(acquire, core.state)
         waiting = replace(context, deadline_ms=now_ms() + acquire.wait_ms + _OVERTIME_MS)
         outcome = await core.write(context, Command(acquire, idempotency_key))
-        if not isinstance(claimed := outcome.result, Claimed):
+        if not (isinstance(claimed := outcome.result, Claimed) and claimed.give_up_ms):
             return outcome
         # With no key to repeat the request by, only its reply can name the lease that it made.
-        needs_reply = not (acquire.lease or idempotency_key)
+        needs_reply, queued_ms = not (acquire.lease or idempotency_key), now_ms()
         try:
-            if claimed.give_up_ms:
-                outcome = await self._wait_and_measure(context, waiting, acquire, claimed)
+            granted = await self.wait(waiting, acquire, claimed)
+            if needs_reply and context.is_cancelled():
+                raise Unavailable("the connection was closed, so the lock was released")
+            return Outcome(granted, core.state.revision)
         except KVError:
-            if not acquire.lease and self._is_unused(acquire, claimed):
+            is_orphan = needs_reply and context.is_cancelled()
+            holds_for_nobody = is_orphan and core.state.locks.is_held(acquire.name, claimed.fence)
+            if holds_for_nobody or (not acquire.lease and self._is_unused(acquire, claimed)):
                 await self._submit(Revoke(claimed.lease))
             raise
         finally:
-            is_orphan = needs_reply and context.is_cancelled()
-            if is_orphan and core.state.locks.is_held(acquire.name, claimed.fence):
-                await self._submit(Revoke(claimed.lease))
-        if is_orphan:
-            raise Unavailable("the connection was closed, so the lock was released")
-        return outcome
+            context.queued_ms += (waited_ms := now_ms() - queued_ms)
+            self._waiters.times.add(waited_ms / 1000)
 
     async def acquire_without_limit(
         self, context: RequestContext, acquire: Acquire, grant: Grant | None
@@ -100,17 +100,6 @@ class LockService:
         context.caller.check_admin()
         await core.read_barrier(context)
         return await core.scan(context, listing.locks(lambda: core.state, names, limit))
-
-    async def _wait_and_measure(
-        self, context: RequestContext, waiting: RequestContext, acquire: Acquire, queued: Claimed
-    ) -> Outcome:
-        core = self._core
-        queued_ms = core.runner.now_ms()
-        try:
-            return Outcome(await self.wait(waiting, acquire, queued), core.state.revision)
-        finally:
-            context.queued_ms += (waited_ms := core.runner.now_ms() - queued_ms)
-            self._waiters.times.add(waited_ms / 1000)
 
     def _is_unused(self, acquire: Acquire, queued: Claimed) -> bool:
         """Whether a claim has left the queue without a grant, so that its lease never started."""

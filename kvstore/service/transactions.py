@@ -38,8 +38,9 @@ class TransactionService:
             caller.check_update(span)
         if not step.commit:
             outcome = await self._relay(context, replace(begin, step=step, token=caller.id))
-            if context.is_cancelled() and isinstance(begun := outcome.result, StepDone):
-                # Its client has gone, so nobody will learn its id and end it.
+            # Only the reply has its id, so if the client has gone, nobody would free its locks.
+            is_orphan = context.is_cancelled() and begin.mode is not calls.Mode.OPTIMISTIC
+            if is_orphan and isinstance(begun := outcome.result, StepDone):
                 await self._abort_quietly(context, TransactionId.parse(begun.transaction))
                 raise Unavailable("the connection was closed, so the transaction was aborted")
             return outcome

@@ -81,16 +81,15 @@ class Members:
 
     def others_than(self, url: str) -> list[str]:
         """Starting from the one after `url`, with the avoided ones last."""
-        urls = self._urls
-        after = urls.index(url) + 1 if url in urls else 0
-        return sorted((it for it in urls[after:] + urls[:after] if it != url), key=self._is_avoided)
+        return sorted(self._in_turn_after(url), key=self._is_avoided)
 
     def move_on_from(self, node: Node, silent: bool) -> None:
         """Have the next request go elsewhere, if there is a better place."""
         if silent:
             self._avoid(node.url)
         if node.url == self.current.url:  # Otherwise another call has moved on already.
-            others = self.others_than(node.url)
+            # After a refusal each gets its turn, since those that were silent may be back.
+            others = self.others_than(node.url) if silent else self._in_turn_after(node.url)
             self.current = Node(others[0] if others else node.url, self.current.cluster)
             if self.discover:
                 self.refresh_at = -inf
@@ -139,6 +138,11 @@ class Members:
         self._avoided_until.pop(url, None)
         self._pinged[url] = monotonic(), node
         return node
+
+    def _in_turn_after(self, url: str) -> list[str]:
+        urls = self._urls
+        after = urls.index(url) + 1 if url in urls else 0
+        return [it for it in urls[after:] + urls[:after] if it != url]
 
     def _avoid(self, url: str) -> None:
         self._avoided_until[url] = monotonic() + _AVOID_S
