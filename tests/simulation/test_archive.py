@@ -127,7 +127,7 @@ def test_an_old_directory_that_is_put_back_begins_a_span_of_its_own():
 def test_pruning_keeps_the_stated_age_and_an_idle_clusters_last_state():
     sim, archive, one = archived_cluster(size=1, full_every_ms=500, keep_ms=1500)
     write(one, 50, pause_ms=100)
-    (span,) = archive.spans
+    span = archive.spans[-1]  # A backup that the log has yet to reach is a span of its own.
     assert 1500 <= one.member.clock_ms - span.fulls[0].ms < 2700
     assert span.links[0].file.last.index >= span.fulls[0].last.index
     sim.run_for(5000)
