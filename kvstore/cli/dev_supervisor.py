@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kvstore.backup.restore import Restored
 
 _RESTART_S = 10
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def supervise(nodes: int, data: Path, port: int) -> None:
@@ -41,8 +42,8 @@ def open_backup(restore: "Callable[[Path], Restored]", data: Path | None, port: 
 
 
 def _run(nodes: int, data: Path, port: int, example: str) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _stop_once)
     try:
         with LocalCluster(
             nodes, data=data, first_port=port, direct=True, show_logs=True
@@ -55,6 +56,13 @@ def _run(nodes: int, data: Path, port: int, example: str) -> None:
         raise click.ClickException(str(error)) from None
     except KeyboardInterrupt:
         pass
+
+
+def _stop_once(*_: object) -> None:
+    """A second signal would end this process before its nodes have stopped."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def _announce(cluster: LocalCluster, node: int) -> None:

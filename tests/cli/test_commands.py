@@ -103,8 +103,8 @@ def test_dev_names_its_nodes_survives_a_kill_stops_cleanly_and_keeps_its_data(tm
         os.kill(pids[2], signal.SIGKILL)
         eventually(lambda: "node 3 has stopped; restarting it" in output.read_text())
         assert nodes[0].put("after", "v", timeout=60).ok
-        dev.send_signal(signal.SIGINT)
-        assert dev.wait(PATIENCE_S) == 0
+        eventually(lambda: dev.send_signal(signal.SIGINT) or dev.poll() is not None)
+        assert dev.returncode == 0
     for pid in pids:
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
