@@ -47,3 +47,14 @@ tests:
           - exp_labels: {job: kvstore, severity: critical}
             exp_annotations:
               summary: kvstore has no primary, so writes and linearizable reads fail.
+  - interval: 1m
+    input_series:
+      - {series: 'kvstore_archive_lag_seconds{job="kvstore", instance="a"}', values: "2x4 62+60x9"}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: KvstoreArchiveBehind}
+      - eval_time: 8m
+        alertname: KvstoreArchiveBehind
+        exp_alerts:
+          - exp_labels: {job: kvstore, severity: warning}
+            exp_annotations:
+              summary: The archive of kvstore is over a minute behind. `kvstore status` says why.

@@ -3,7 +3,7 @@
 from bench.compare.drivers.workloads import puts
 from bench.compare.measures import Finding, elections, gap_ms
 from bench.compare.rows.row import Row, on
-from bench.compare.scenarios import backups, overload
+from bench.compare.scenarios import archive_cost, backups, overload
 from bench.compare.scenarios.failover import freeze_gap_s, kill_gap_s
 from bench.compare.setups import Setup
 from bench.compare.targets import AtLeast, AtMost, Never, Over, Target, Under
@@ -57,4 +57,11 @@ def _backups(keys: int, suffix: str) -> list[Row]:
 
 _BACKUPS = _backups(100_000, "100k") + _backups(1_000_000, "1m")
 
-GROUPS = {"faults": _FAULTS, "overload": _OVERLOAD, "backups": _BACKUPS}
+_ARCHIVE = on(
+    Setup(keys=0),
+    Row("archive-put", "put rate kept with --archive, %", archive_cost.put_rate_kept, Over(95)),
+    ours_only=True,
+    once=True,
+)
+
+GROUPS = {"faults": _FAULTS, "overload": _OVERLOAD, "backups": _BACKUPS + _ARCHIVE}

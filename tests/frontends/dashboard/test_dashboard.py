@@ -210,3 +210,14 @@ def test_a_failover_appears_and_so_does_the_loss_of_the_majority_and_the_node(vi
     expect(page.locator("#alarm")).to_contain_text("Node 1 has no majority")
     cluster.kill(1)
     expect(page.locator("#alarm")).to_contain_text("Node 1 is unreachable")
+
+
+def test_the_overview_says_when_the_archive_fails_and_when_it_has_caught_up(
+    visit, launch, tmp_path
+):
+    (blocker := tmp_path / "mount").touch()
+    cluster = launch(1, direct=True, flags=["--archive", str(blocker / "archive")])
+    line = visit(cluster.url(1)).locator("#archive")
+    expect(line).to_contain_text("Not a directory")
+    blocker.unlink()
+    expect(line).to_have_text("The archive is up to date.")
