@@ -31,10 +31,10 @@ class PrefaceDetector(asyncio.BufferedProtocol):
         self._http1.connection_made(transport)
 
     def get_buffer(self, size_hint: int) -> memoryview:
-        return self._server.small_buffer[len(self._start) :]
+        return self._server.tiny_buffer[len(self._start) :]
 
     def buffer_updated(self, size: int) -> None:
-        buffer = self._server.small_buffer  # Both protocols make their first read into this.
+        buffer = self._server.tiny_buffer  # Both protocols look for their first read here.
         buffer[: len(self._start)] = self._start
         size += len(self._start)
         self._start = bytes(buffer[: min(size, len(_PREFACE_START))])

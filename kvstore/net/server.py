@@ -34,9 +34,11 @@ class Server:
         self.date_header = date_header()  # Renewed each second.
         # All connections read into these, and the parser copies what it keeps.
         self.small_buffer = memoryview(bytearray(32 * 1024))
+        self.tiny_buffer = self.small_buffer[:1024]
         self._bulk_buffer = memoryview(bytearray(512 * 1024))
         self.connections: set[Client] = set()
         self.calls = 0  # Of gRPC, on all of them.
+        self.http2_work = 0  # What they have given the node to do in this turn.
         shares = file_shares()
         self.connections_max, self._refusals_max = shares.clients, shares.refusals
         self._loop = asyncio.get_running_loop()

@@ -74,6 +74,19 @@ async def test_every_ping_of_a_flood_is_answered(rig):
 
 
 @with_rig
+async def test_many_connections_that_flood_at_once_let_the_event_loop_turn(rig):
+    clients, most_calls = [await rig.client() for _ in range(40)], 0
+    for client in clients:
+        for _ in range(1000):
+            client.open(b"/wait")
+        client.flush()
+    while (before := rig.server.calls) < 40_000:
+        await asyncio.sleep(0)
+        most_calls = max(most_calls, rig.server.calls - before)
+    assert most_calls < 15_000
+
+
+@with_rig
 async def test_a_client_that_pings_and_never_reads_is_not_read_and_then_dropped(rig):
     with socket.socket() as link:
         link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)

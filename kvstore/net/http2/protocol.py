@@ -24,8 +24,9 @@ log = logging.getLogger("kvstore")
 Handler = Callable[[Call], Awaitable[bytes | None]]
 
 _WRITE_BYTES_MAX = 256 * 1024  # In one turn. A new reply waits behind no more than this.
-_WORK_MAX = 1024  # Read between two writes. Each event counts as one,
-_WORK_BYTES = 512  # and so do this many bytes.
+# What is read from one connection between two writes, and from all of them in one turn. Each event
+# counts as one, and so does each `_WORK_BYTES`.
+_WORK_MAX, _TURN_WORK_MAX, _WORK_BYTES = 1024, 8192, 512
 _STREAMS_PER_RESET = 20  # Changing the windows of this many costs about as much as one reset.
 _LINGER_S = 0.5  # For the client to close its side first.
 
@@ -95,19 +96,23 @@ class Http2Protocol(Connection):
         tcp.probe_when_idle(transport)
         tcp.limit_unsent(transport, _WRITE_BYTES_MAX)
         self.server.connections.add(self)
-        self._write()
+        self.write_soon()
 
     def get_buffer(self, size_hint: int) -> memoryview:
-        return self.server.small_buffer
+        server = self.server
+        return server.tiny_buffer if server.http2_work > _TURN_WORK_MAX else server.small_buffer
 
     def buffer_updated(self, size: int) -> None:
         if self.session.has_ended:
             return
         if self._has_settings and not self._blocked:
             self._quiet_s = 0
-        events = self.session.receive(self.server.small_buffer[:size], self)
-        self._work += events + size // _WORK_BYTES
-        if self._work > _WORK_MAX and self._reading:
+        server = self.server
+        work = self.session.receive(server.small_buffer[:size], self) + size // _WORK_BYTES
+        self._work += work
+        server.http2_work += work
+        must_queue = server.http2_work > _TURN_WORK_MAX and size >= len(server.tiny_buffer)
+        if (must_queue or self._work > _WORK_MAX) and self._reading:
             self._reading = False
             self.transport.pause_reading()
         self.write_soon()
@@ -193,7 +198,7 @@ class Http2Protocol(Connection):
         self.server.calls -= 1
 
     def _write(self) -> None:
-        self._write_is_due = False
+        self._write_is_due, self.server.http2_work = False, 0
         if self._blocked or self.transport.is_closing():
             return
         if self._has_new_settings:
