@@ -6,11 +6,12 @@ BENCH := .venv/bench/bin
 SEEDS ?= 2000
 FUZZ_SECONDS ?= 20
 MINUTES ?= 30
+KUBERNETES ?= .venv/kubernetes
 
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks python windows upgrade hosts etcd patroni bench figures size load lab clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks python windows upgrade hosts etcd patroni kubernetes bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -63,6 +64,12 @@ etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, etcdc
 
 patroni: .venv/.dev  ## Patroni on kvstore, through failovers. Needs Debian's patroni, python3-etcd and postgresql.
 	$(BIN)/pytest --capture=no tests/frontends/etcd/real_patroni.py
+
+kubernetes: .venv/.dev | $(KUBERNETES)/bin/kube-apiserver  ## Kubernetes' storage tests, and real API servers through failovers.
+	PATH="$(abspath $(KUBERNETES))/bin:$$PATH" $(BIN)/pytest --capture=no tests/kubernetes/storage_suite.py tests/kubernetes/api_servers.py
+
+$(KUBERNETES)/bin/kube-apiserver:
+	tests/kubernetes/build.sh $(KUBERNETES)
 
 bench: .venv/bench/.installed  ## Side by side with etcd. ROWS picks rows or groups; docs/performance.md has the rest.
 	$(BENCH)/python -m bench $(ROWS)

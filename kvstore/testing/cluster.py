@@ -135,6 +135,12 @@ class LocalCluster:
         options = {"token": self.token, "ca": self.ca, **options}
         return self._exit.enter_context(Client(self.urls, **options))
 
+    def client_certificate(self, token_id: str) -> tuple[Path, Path]:
+        """The files of a new certificate and key that stand for an access token."""
+        if not self._secrets:
+            raise ClusterError("only a cluster with secure=True takes client certificates")
+        return self._secrets.client_files(token_id)
+
     def pid(self, node: int) -> int:
         return self._processes[node].pid
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.setup.authority import Authority, new_key
 
+_LIFE = timedelta(days=365)
+
 
 class Secrets:
     def __init__(self, directory: Path) -> None:
@@ -20,7 +22,13 @@ class Secrets:
         if not cert.exists():
             key.write_bytes(secret := new_key())
             hosts = ["127.0.0.1", "localhost"]
-            cert.write_bytes(self._authority.issue(node, hosts, secret, timedelta(days=365)))
+            cert.write_bytes(self._authority.issue(node, hosts, secret, _LIFE))
+        return cert, key
+
+    def client_files(self, token_id: str) -> tuple[Path, Path]:
+        cert, key = (self.ca.with_name(f"{token_id}-{kind}.pem") for kind in ("cert", "key"))
+        key.write_bytes(secret := new_key())
+        cert.write_bytes(self._authority.issue_client(int(token_id, 16), secret, _LIFE))
         return cert, key
 
     def flags(self, node: int) -> list[str]:

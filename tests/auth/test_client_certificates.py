@@ -6,11 +6,13 @@ import socket
 import ssl
 from contextlib import closing
 
+import grpc
 import pytest
 from click.testing import CliRunner
 from cryptography import x509
 
 from kvstore.cli import main
+from kvstore.frontends.etcd.messages import pb
 from kvstore.setup.authority import Authority
 from kvstore.testing import LocalCluster
 from tests.auth.holders import FORBIDDEN, UNAUTHENTICATED
@@ -83,6 +85,28 @@ def test_it_ends_with_its_token_on_open_connections_and_streams(site):
         site.db.revoke_token(token["id"])
         assert json.loads(stream.read().splitlines()[-1])["error"]["code"] == "unauthenticated"
         assert ask(link, "GET", "/v1/status").error == UNAUTHENTICATED
+
+
+def test_it_works_over_grpc_until_its_token_ends(site):
+    token = site.db.create_token("go", read="g")
+    assert site.certify("go").exit_code == 0
+    files = (site.root / "clients/go" / f"{name}.pem" for name in ("ca", "key", "cert"))
+    tls = grpc.ssl_channel_credentials(*(path.read_bytes() for path in files))
+    address = site.url.removeprefix("https://")
+    with grpc.secure_channel(address, tls, [("grpc.enable_http_proxy", 0)]) as channel:
+        read = channel.unary_unary("/etcdserverpb.KV/Range", pb.RangeRequest.SerializeToString)
+        watch = channel.stream_stream(
+            "/etcdserverpb.Watch/Watch", pb.WatchRequest.SerializeToString
+        )
+        stream = watch(iter([pb.WatchRequest(create_request={"key": b"g"})]), PATIENCE_S)
+        assert not pb.WatchResponse.FromString(next(stream)).canceled
+        assert read(pb.RangeRequest(key=b"g"))
+        with pytest.raises(grpc.RpcError, match="permission denied"):
+            read(pb.RangeRequest(key=b"other"))
+        site.db.revoke_token(token["id"])
+        for call in lambda: next(stream), lambda: read(pb.RangeRequest(key=b"g")):
+            with pytest.raises(grpc.RpcError, match="invalid auth token"):
+                call()
 
 
 def test_neither_a_nodes_certificate_nor_a_tokens_id_gives_access(site):

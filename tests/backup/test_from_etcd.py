@@ -20,7 +20,7 @@ from tests.wire import Http
 pytestmark = pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")
 
 EVERYTHING = form(key=b"\0", range_end=b"\0")
-LEASES = 1, (1 << 63) - 1
+LEASES = 1, (1 << 63) - 1, -5
 
 
 def restore(address, data, *flags, **variables):
