@@ -58,7 +58,8 @@ def test_each_node_gets_settings_that_it_accepts(root, load):
         assert settings.data == root / f"node{node}" / "data"
         assert settings.admin_token_hash == token_hash(token)
         names = {peers[node - 1].host, "db.example"}
-        assert names <= set(hosts_of(settings.tls_cert.read_bytes())) & set(settings.host_names)
+        assert names <= set(hosts_of(settings.tls_cert.read_bytes()))
+        assert names <= {*settings.host_names, *settings.allowed_hosts}
     assert [name for name, data in files(root).items() if token.encode() in data] == ["admin.token"]
 
 
@@ -80,7 +81,7 @@ def test_nothing_is_overwritten_but_renewed_certificates(root, load):
     assert before.items() < added.items()
     joiner = load(4)
     assert (joiner.join, joiner.own_peer) == ("https://[fd00::3]:7400", "db4:7500")
-    assert "db.example" in joiner.host_names
+    assert "db.example" in joiner.allowed_hosts
 
     assert kvstore("init", root, "--renew", "--valid-for", "1000d").exit_code == 0
     changed = {name for name, data in files(root).items() - added.items()}
