@@ -11,7 +11,7 @@ KUBERNETES ?= .venv/kubernetes
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks python windows upgrade hosts etcd patroni kubernetes bench figures size load lab clean
+.PHONY: run test check simulate fuzz openapi faults disks clocks python windows upgrade hosts proxies etcd patroni kubernetes bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -56,6 +56,11 @@ upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Nee
 
 hosts: .venv/.dev  ## Follows docs/security.md on network namespaces, under load. Needs root.
 	$(BIN)/pytest --capture=no tests/hosts/from_the_docs.py
+
+proxies: .venv/.dev  ## The client tests through the configurations in docs/proxies.md. Needs Debian's nginx and haproxy.
+	$(BIN)/pytest tests/proxies/balancers.py
+	$(BIN)/python -m pytest -rs -p tests.proxies.plugin --behind nginx tests/client
+	$(BIN)/python -m pytest -rs -p tests.proxies.plugin --behind haproxy tests/client
 
 etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, etcdctl's commands, and a long comparison with etcd.
 	@etcd --version | grep -Eq 'Version: 3\.([5-9]|[1-9][0-9])' || { echo 'this needs etcd and etcdctl 3.5.13 or later on PATH'; exit 1; }
