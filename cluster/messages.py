@@ -25,6 +25,7 @@ class ArchiveInfo(Struct, array_like=True, frozen=True):
     archived: int | None  # The index up to which the log is there.
     restorable: int | None  # Likewise, with a full backup to replay it on.
     can_continue: bool  # The node's own log reaches back to `archived`.
+    stalls: int  # How often it has lately got nowhere as the writer.
     lag_ms: int
     error: str
 

@@ -126,11 +126,13 @@ def _as_os_error(url: str) -> Iterator[None]:
         raise FileExistsError(f"{url} exists already") from None
     except (exceptions.NotFoundError, FileNotFoundError) as error:
         raise FileNotFoundError(f"{url}: {_summary(error)}") from None
-    except (exceptions.BaseError, ValueError, NotImplementedError) as error:
+    except (OSError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # The library's panics, as over a bad variable, are such too.
         raise OSError(f"{url}: {_summary(error)}") from None
 
 
-def _summary(error: Exception) -> str:
+def _summary(error: BaseException) -> str:
     """The cause in the library's message, without the request or a dump of its own structures."""
     message = " ".join(str(error).partition("\n\nDebug source")[0].split())
     return _REQUEST.sub(r"\1: ", message)[:400]

@@ -104,14 +104,16 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Sta
 
 
 def _describe_archive(member: Member) -> ArchiveStatus | None:
-    """As its writer sees it, or else as the node that finds it furthest behind does."""
+    """The writer knows best. But it may not have applied all that this node has."""
     infos = {node: it.node_info.archive for node, it in member.detector.in_touch().items()}
     infos[member.id] = member.node_info.archive
     if not (known := {node: info for node, info in infos.items() if info}):
         return None
     node = max(known, key=lambda node: (known[node].is_writer, known[node].lag_ms))
     info = known[node]
-    return ArchiveStatus(info.lag_ms / 1000, node if info.is_writer else None, info.error or None)
+    lag_ms = max(info.lag_ms, known.get(member.id, info).lag_ms)
+    error = next((it.error for it in (info, *known.values()) if it.error), None)
+    return ArchiveStatus(lag_ms / 1000, node if info.is_writer else None, error)
 
 
 def describe_time(member: Member) -> Time:

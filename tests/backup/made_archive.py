@@ -45,9 +45,7 @@ class MadeArchive:
     def log(self):
         entries, self._unwritten = self._unwritten, []
         file = LogFile(*self._point(), Mark(entries[0].index - 1, _EPOCH_ID), False)
-        return self._create(
-            file, log_file.pack(file, self._digest, msgspec.msgpack.encode(entries))
-        )
+        return self._create(file, log_file.pack(file, self._digest, entries))
 
     def full(self):
         file, packer, counters = FullBackup(*self._point(), False), Packer(), self._counters

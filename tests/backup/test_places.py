@@ -47,6 +47,13 @@ def test_folders_are_listed_and_go_with_their_last_file(place):
         place.open("a/b/1")
 
 
+def test_a_credential_that_cannot_be_sent_is_an_error_like_any_other(monkeypatch):
+    with FlakyStore(monkeypatch) as store:
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "with a\nline break")
+        with pytest.raises(OSError, match="s3://bucket"):
+            open_place(store.url).names()
+
+
 @pytest.mark.parametrize("url", ["ftp://host/a", "s3://", "s3://key:hunter2@bucket"])
 def test_a_url_that_names_no_store_is_refused(url):
     with pytest.raises(ValueError) as refusal:

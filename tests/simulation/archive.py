@@ -61,6 +61,7 @@ class Archive:
         self.delay_ms_max = 10
         self.failures = 0  # The share of calls that fail, half of them after taking effect.
         self.hangs = False
+        self.cut_off = set()  # The nodes for which alone it hangs.
         self.has_spare_room = True
         sim.archive = self
 
@@ -177,6 +178,8 @@ class _Host:
         await self._process.sleep(duration_ms)
 
     async def call(self, work):
+        while self._server.id in self._archive.cut_off:
+            await self.sleep(50)
         result = await self._archive.sim.spawn(self._archive.perform(work))
         if isinstance(result, OSError):
             raise result

@@ -67,7 +67,15 @@ def test_an_outage_of_the_store_and_of_every_node_leaves_no_gap():
     archive.check()
     sim.run_for(500)
     assert len(archive.spans) == len(archive.listing.starts) == 1
-    assert archive_status(one) == status.ArchiveStatus(lag=0, writer=3, error=None)
+    assert (archive_status(one).lag, archive_status(one).error) == (0, None)
+
+
+def test_a_writer_that_alone_cannot_reach_the_store_passes_the_turn_on():
+    _, archive, one, _, three = archived_cluster()
+    archive.cut_off.add(three.id)
+    write(one, 5)
+    archive.check()
+    assert len(archive.listing.starts) == 1 and archive_status(three).writer == 2
 
 
 def test_a_replica_writes_what_a_primary_that_was_copied_in_lacks():
@@ -81,8 +89,7 @@ def test_a_replica_writes_what_a_primary_that_was_copied_in_lacks():
     assert three.member.log.base.index > archive.listing.starts[0].last.index + 1
     archive.failures = 0
     archive.check()
-    sim.run_for(500)
-    assert len(archive.listing.starts) == 1 and archive_status(one).writer == 3
+    assert len(archive.listing.starts) == 1
 
 
 @pytest.mark.parametrize("bound", ["size", "room"])

@@ -60,7 +60,7 @@ class _End(NamedTuple):
 
 class Archiver:
     def __init__(self, node: Node, host: Host, settings: ArchiveSettings) -> None:
-        self.progress = Progress(node, settings.poll_ms)
+        self.progress = Progress(node, settings)
         self.gaps = 0  # That this process has recorded.
         self._node = node
         self._member = node.member

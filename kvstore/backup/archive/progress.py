@@ -2,11 +2,13 @@
 
 The writer announces its progress in its heartbeats, and every node keeps its log from there on, so
 that any of them can go on without a gap. The writer is the primary. If the primary's log does not
-reach back far enough, as after a state transfer, it is another node whose log does.
+reach back far enough, as after a state transfer, it is another node whose log does. A writer
+that gets nowhere passes the turn on, in case it alone cannot reach the place.
 
 Only the cost depends on there being one writer. Two write overlapping files, which readers allow.
 """
 
+from kvstore.backup.archive.settings import ArchiveSettings
 from kvstore.node.node import Node
 from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
@@ -16,14 +18,17 @@ _ERROR_CHARACTERS_MAX = 600  # It goes in every heartbeat.
 
 
 class Progress:
-    def __init__(self, node: Node, poll_ms: float) -> None:
+    def __init__(self, node: Node, settings: ArchiveSettings) -> None:
         self.is_writer = False
         self.archived: int | None = None  # The index up to which the log is in the archive.
         self.restorable: int | None = None  # Likewise, with a full backup to replay it on.
         self.errors: dict[str, str] = {}  # By job, while it fails.
         self._node = node
         self._member = node.member
-        self._poll_ms = poll_ms
+        self._settings = settings
+        self._stalls = 0
+        self._stalled_ms = 0.0  # When the last one was counted.
+        self._last_moved: tuple[int | None, float] = None, 0.0  # To which `archived`; when.
         self._chosen_ms: float | None = None  # Since when the turn has been this node's.
         self._behind_since: tuple[int | None, float] | None = None  # At which `restorable`; when.
 
@@ -48,10 +53,11 @@ class Progress:
             }
             if not self.is_writer:
                 self._learn_from(peers)
+            self._count_stalls()
             if member.bully.primary is not None:  # With none, the writer finishes what it has.
                 self._take_or_leave_turn(self._choose_writer(peers) == member.id)
-            if not self.is_writer:
-                self.errors.clear()
+            if not self.is_writer and self._lag_ms() < self._settings.stall_ms:
+                self.errors.clear()  # Another node has got past them.
             apply_loop.keep_for_archive(self._needed_after(), has_spare_room)
             error = next(iter(self.errors.values()), "")[:_ERROR_CHARACTERS_MAX]
         info = ArchiveInfo(
@@ -59,6 +65,7 @@ class Progress:
             self.archived,
             self.restorable,
             self._can_continue,
+            self._stalls,
             self._lag_ms(),
             error,
         )
@@ -75,10 +82,22 @@ class Progress:
 
     def _choose_writer(self, peers: dict[int, ArchiveInfo]) -> int:
         member = self._member
-        can_continue = {node: it.can_continue for node, it in peers.items()}
-        can_continue[member.id] = self._can_continue
-        primary = member.bully.primary
-        return max(can_continue, key=lambda node: (can_continue[node], node == primary, node))
+        fitness = {node: (it.can_continue, -it.stalls) for node, it in peers.items()}
+        fitness[member.id] = self._can_continue, -self._stalls
+        return max(fitness, key=lambda node: (fitness[node], node == member.bully.primary, node))
+
+    def _count_stalls(self) -> None:
+        now_ms, (archived, moved_ms) = self._member.now_ms, self._last_moved
+        has_work = self.is_writer and (self.archived or 0) < self._member.applied
+        # Each stall gives the next try longer, so that a slow store is not for ever begun again.
+        patience_ms = (self._stalls + 1) * self._settings.stall_ms
+        if not has_work or archived != self.archived:
+            self._last_moved = self.archived, now_ms
+        elif now_ms - moved_ms > patience_ms + 2 * self._member.timers.timeout_ms:
+            self._stalls += 1
+            self._stalled_ms, self._last_moved = now_ms, (archived, now_ms)
+        if now_ms - self._stalled_ms > self._settings.forget_stalls_ms:
+            self._stalls = 0
 
     def _take_or_leave_turn(self, is_chosen: bool) -> None:
         """A replica waits first, as it may not yet have heard that the primary can write."""
@@ -88,7 +107,8 @@ class Progress:
             return
         if self._chosen_ms is None:
             self._chosen_ms = member.now_ms
-        has_waited = member.now_ms - self._chosen_ms > self._poll_ms + member.timers.timeout_ms
+        wait_ms = self._settings.poll_ms + member.timers.timeout_ms
+        has_waited = member.now_ms - self._chosen_ms > wait_ms
         self.is_writer = self.is_writer or bool(member.leading) or has_waited
 
     def _needed_after(self) -> int | None:

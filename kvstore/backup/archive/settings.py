@@ -16,3 +16,12 @@ class ArchiveSettings:
     @property
     def poll_ms(self) -> float:
         return self.log_every_ms / 8
+
+    @property
+    def stall_ms(self) -> float:
+        """A writer that gets nowhere for this long lets another node try."""
+        return 5 * self.log_every_ms
+
+    @property
+    def forget_stalls_ms(self) -> float:
+        return 60 * self.stall_ms
