@@ -5,12 +5,11 @@ from kvstore.frontends.etcd import operations, ranges, responses
 from kvstore.frontends.etcd.calls import Call
 from kvstore.frontends.etcd.errors import ON_KEYS, result_of
 from kvstore.frontends.etcd.messages import Proto, pb
-from kvstore.frontends.etcd.pairs import add_pairs, fill_pair
+from kvstore.frontends.etcd.pairs import add_pairs
 from kvstore.frontends.etcd.revisions import from_etcd
 from kvstore.service.futures import in_slices, pause
 from kvstore.state.results import Outcome, Scanned
 
-_GET_FIELDS = {"key", "limit", "serializable"}  # With no others, a request is a plain get.
 _MANY_OPERATIONS = 500
 
 
@@ -42,10 +41,8 @@ async def read_range(call: Call, request: Proto) -> Proto | LongRange:
     context, response = call.context, pb.RangeResponse()
     if request.serializable:
         context.causal_from = 0
-    if _is_plain_get(request) and type(key := ranges.span_of(request.key, b"")) is bytes:
-        if record := await call.service.keys.get(context, key):
-            fill_pair(response.kvs.add(), record)
-            response.count = 1
+    if key := ranges.lone_key(request):
+        ranges.answer_get(response, await call.service.keys.get(context, key))
         return call.stamp(response)
     scan = ranges.scan_of(request)
     scan.paged = ranges.is_in_scan_order(request)
@@ -88,13 +85,6 @@ async def compact(call: Call, request: Proto) -> Proto:
     command = ops.Command(ops.Compact(from_etcd(max(request.revision, 0))))
     result_of(outcome := await call.service.write(call.context, command), ON_KEYS)
     return call.stamp(pb.HeaderResponse(), outcome.revision)
-
-
-def _is_plain_get(request: Proto) -> bool:
-    for field, _ in request.ListFields():  # noqa: SIM110  A generator would take twice as long.
-        if field.name not in _GET_FIELDS:
-            return False
-    return True
 
 
 def _is_serializable(request: Proto) -> bool:

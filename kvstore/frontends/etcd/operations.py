@@ -10,7 +10,7 @@ from kvstore.api.rest import requests
 from kvstore.frontends.etcd.errors import refusal, too_deep, too_large, too_many_operations
 from kvstore.frontends.etcd.messages import Proto
 from kvstore.frontends.etcd.pairs import lease_of
-from kvstore.frontends.etcd.ranges import scan_of, span_of
+from kvstore.frontends.etcd.ranges import lone_key, scan_of, span_of
 from kvstore.frontends.etcd.revisions import compared_with
 from kvstore.state.spans import as_range
 
@@ -18,6 +18,7 @@ from kvstore.state.spans import as_range
 _FIELDS = {field.value: field for field in Field}
 _RELATIONS = {relation.value: relation for relation in Relation}
 _OPERANDS = "version", "create_revision", "mod_revision", "value", "lease"
+_PUTS_AND_READS = {ops.Put, ops.Get, ops.Scan}
 # Looking up a member of an enum is slow.
 _CREATED, _REVISION, _EQUAL = Field.CREATED, Field.REVISION, Relation.EQUAL
 _TEXT, _BYTES = ValueType.TEXT, ValueType.BYTES
@@ -86,7 +87,8 @@ class _TxnReader:
                 case "request_put":
                     branch.append(put(item.request_put))
                 case "request_range":
-                    branch.append(scan_of(item.request_range))
+                    key = lone_key(asked := item.request_range)
+                    branch.append(ops.Get(key) if key else scan_of(asked))
                 case "request_delete_range":
                     branch.append(delete(item.request_delete_range))
                 case "request_txn":
@@ -117,10 +119,12 @@ def _condition(compare: Proto, is_nested: bool) -> ops.Condition:
 
 def _has_duplicate_key(branch: list[ops.Operation]) -> bool:
     """Whether one operation may put a key that another may put or delete, which etcd refuses."""
-    writes = [_writes_of(operation) for operation in branch]
-    all_puts = sorted(key for puts, _ in writes for key in puts)
+    all_puts = [it.key for it in branch if type(it) is ops.Put]
+    writes = [_writes_of(it) for it in branch if type(it) not in _PUTS_AND_READS]
+    all_puts += [key for puts, _ in writes for key in puts]
     if len(set(all_puts)) < len(all_puts):
         return True
+    all_puts.sort()
     return any(
         # Like etcd, we let a branch put a key that a delete with no upper bound covers.
         keys.end != END and _count_in(all_puts, keys) > _count_in(own_puts, keys)

@@ -9,8 +9,8 @@ from kvstore.api.errors import InvalidRequest
 from kvstore.api.operations import END, Range, Scan
 from kvstore.frontends.etcd.calls import Call
 from kvstore.frontends.etcd.errors import ON_KEYS, refusal, result_of
-from kvstore.frontends.etcd.messages import Proto
-from kvstore.frontends.etcd.pairs import add_pairs
+from kvstore.frontends.etcd.messages import Proto, pb
+from kvstore.frontends.etcd.pairs import add_pairs, fill_pair
 from kvstore.frontends.etcd.revisions import from_etcd, named_by
 from kvstore.state.keys import Record
 from kvstore.state.results import Scanned
@@ -19,6 +19,9 @@ from kvstore.state.steps import Steps
 
 _NO_ORDER, _DESCEND = 0, 2
 _BY_VALUE = 4
+_GET_FIELDS = {
+    pb.RangeRequest.DESCRIPTOR.fields_by_name[it] for it in ("key", "limit", "serializable")
+}
 _SORT_KEYS = [attrgetter(name) for name in ("key", "version", "created", "revision", "value")]
 
 
@@ -30,6 +33,15 @@ def span_of(key: bytes, end: bytes) -> Span:
         return key
     start = key[: limits.BOUND_BYTES_MAX]
     return Range(start, END if end == b"\0" else max(start, end[: limits.BOUND_BYTES_MAX]))
+
+
+def lone_key(request: Proto) -> bytes | None:
+    """The key of a plain get, which needs no scan. None if the request is anything else."""
+    for field, _ in request.ListFields():
+        if field not in _GET_FIELDS:
+            return None
+    key: bytes = request.key
+    return key if len(key) <= limits.KEY_BYTES_MAX else None
 
 
 def is_filtered(request: Proto) -> bool:
@@ -63,6 +75,12 @@ def scan_of(request: Proto) -> Scan:
         request.keys_only and target != _BY_VALUE,
         named_by(request.revision),
     )
+
+
+def answer_get(response: Proto, record: Record | None) -> None:
+    if record:
+        fill_pair(response.kvs.add(), record)
+        response.count = 1
 
 
 def answer(response: Proto, request: Proto, scanned: Scanned) -> Steps[None]:

@@ -6,7 +6,7 @@ from kvstore.frontends.etcd import ranges
 from kvstore.frontends.etcd.messages import Proto
 from kvstore.frontends.etcd.pairs import add_pairs, fill_pair
 from kvstore.frontends.etcd.revisions import to_etcd
-from kvstore.state.results import Branch
+from kvstore.state.results import Branch, Done, Got
 from kvstore.state.steps import Steps
 
 
@@ -32,27 +32,36 @@ class TxnWriter:
 
     def txn(self, response: Proto, request: Proto, branch: Branch) -> Steps[None]:
         response.succeeded = succeeded = not branch.failed
-        taken, add = request.success if succeeded else request.failure, response.responses.add
+        add = response.responses.add
         result: Any
         for index, result in enumerate(branch.results):
-            item = taken[index]
-            match item.WhichOneof("kind"):
-                case "request_put":
-                    put(inner := add().response_put, item.request_put, result)
-                    self._set_header(inner, changes=True)
-                case "request_range":
-                    inner = add().response_range
-                    yield from ranges.answer(inner, item.request_range, result)
-                    self._set_header(inner, changes=False)
-                case "request_delete_range":
-                    inner = add().response_delete_range
-                    yield from delete(inner, item.request_delete_range, result)
-                    self._set_header(inner, changes=inner.deleted > 0)
-                case _:
-                    (inner := add().response_txn).header.SetInParent()  # etcd leaves it empty.
-                    yield from self.txn(inner, item.request_txn, result)
+            if type(result) is Done:  # Only a put has so little to tell.
+                self._set_header(add().response_put, changes=True)
+            elif type(result) is Got:
+                ranges.answer_get(inner := add().response_range, result.record)
+                self._set_header(inner, changes=False)
+            else:
+                taken = request.success if succeeded else request.failure
+                yield from self._operation(add(), taken[index], result)
             if index % 64 == 63:
                 yield 64
+
+    def _operation(self, response: Proto, request: Proto, result: Any) -> Steps[None]:
+        match request.WhichOneof("kind"):
+            case "request_range":
+                inner = response.response_range
+                yield from ranges.answer(inner, request.request_range, result)
+                self._set_header(inner, changes=False)
+            case "request_put":
+                put(inner := response.response_put, request.request_put, result)
+                self._set_header(inner, changes=True)
+            case "request_delete_range":
+                inner = response.response_delete_range
+                yield from delete(inner, request.request_delete_range, result)
+                self._set_header(inner, changes=inner.deleted > 0)
+            case _:
+                (inner := response.response_txn).header.SetInParent()  # etcd leaves it empty.
+                yield from self.txn(inner, request.request_txn, result)
 
     def _set_header(self, response: Proto, changes: bool) -> None:
         (header := response.header).revision = self._revision

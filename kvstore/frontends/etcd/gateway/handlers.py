@@ -21,7 +21,7 @@ from kvstore.service.futures import in_slices, pause
 from kvstore.service.service import Service
 from kvstore.watches.messages import Event
 
-_SMALL_BYTES = 16 * 1024  # A response of this size needs no pause while it is written.
+_SMALL_BYTES = 64 * 1024  # A response of this size needs no pause while it is written.
 
 
 class Handler:
@@ -30,6 +30,8 @@ class Handler:
         self._is_public = method.rule is Rule.PUBLIC
         self._bytes_max = PUBLIC_BYTES_MAX if self._is_public else limits.BODY_BYTES_MAX
         self.serve = self._stream if method.streams else self._answer
+        if method.streams and self._kind is pb.Lease:
+            self.serve = self._keep_alive
 
     async def _answer(self, service: Service, request: Request) -> Response | None:
         body = await request.read(self._bytes_max)
@@ -53,8 +55,7 @@ class Handler:
         call, channel = self._call(service, request), JsonChannel(request, messages)
         if self._kind is pb.WatchRequest:
             _check_watches(call, messages)
-        if self._kind is not pb.Lease:  # The others may be quiet for long.
-            tcp.probe_when_idle(request.connection.transport)
+        tcp.probe_when_idle(request.connection.transport)
         try:
             await self._handle(call, channel)
         except KVError as error:
@@ -62,6 +63,12 @@ class Handler:
                 raise
             request.connection.send(encode(failures.in_stream(error)) + b"\n")
         return None if channel.has_begun else Response(200, JSON, b"")
+
+    async def _keep_alive(self, service: Service, request: Request) -> Response | None:
+        """This stream ends at once, and one write costs much less than several."""
+        channel = _GatheringChannel(request, forms.read_stream(await request.read(), self._kind))
+        await self._handle(self._call(service, request), channel)
+        return Response(200, JSON, b"".join(channel.lines))
 
     def _call(self, service: Service, request: Request) -> Call:
         credential = credential_of(request) if self._is_public else b""
@@ -88,7 +95,7 @@ class JsonChannel:
         if not self.has_begun:
             self.has_begun = True
             self._request.open_stream(JSON)
-        self._request.connection.send(b'{"result":%s}\n' % encode(shape(response)))
+        self._request.connection.send(_line(response))
 
     def send_batch(self, batch: Batch, watch_id: int) -> None:
         if not batch.whole or batch.whole[0] != watch_id:
@@ -101,6 +108,19 @@ class JsonChannel:
     def encode_event(event: Event) -> bytes:
         fill_event(shown := pb.Event(), event)
         return b"," + encode(shape(shown))
+
+
+class _GatheringChannel(JsonChannel):
+    def __init__(self, request: Request, messages: list[Proto]) -> None:
+        super().__init__(request, messages)
+        self.lines: list[bytes] = []
+
+    def send(self, response: Proto) -> None:
+        self.lines.append(_line(response))
+
+
+def _line(response: Proto) -> bytes:
+    return b'{"result":%s}\n' % encode(shape(response))
 
 
 def _check_watches(call: Call, messages: list[Proto]) -> None:
