@@ -61,7 +61,7 @@ async def wait_for_turn(call: Call, name: bytes, key: bytes) -> bool:
             keys = [record.key for record in queue]
             if keys[:1] == [key]:
                 return True
-            if key not in keys or not call.link.is_open:
+            if key not in keys or call.context.is_cancelled():
                 return False
             ahead = keys[keys.index(key) - 1]
             del queue, keys  # Or each of many waiters would hold them all.
@@ -77,7 +77,7 @@ async def next_changes(call: Call, span: Span, after: int) -> list[Record]:
     with suppress(HistoryTrimmed):
         call.service.watches.start(call.context, watcher)
         try:
-            while call.link.is_open and not (sink.records or sink.error):
+            while not (sink.records or sink.error or call.context.is_cancelled()):
                 await call.link.change
         finally:
             call.service.watches.close(watcher)

@@ -61,7 +61,7 @@ async def observe(call: Call, channel: Channel) -> None:
             return
         await call.link.change
     name, sent = requests[0].name, None
-    while call.link.is_open:
+    while not call.context.is_cancelled():
         queue, revision = await contenders.queue_of(call, name)
         if not (changes := queue[:1]):
             await contenders.next_changes(call, contenders.keys_of(name), revision)
