@@ -34,7 +34,7 @@ class Server:
         self.date_header = date_header()  # Renewed each second.
         # All connections read into these, and the parser copies what it keeps.
         self.small_buffer = memoryview(bytearray(32 * 1024))
-        self.tiny_buffer = self.small_buffer[:1024]
+        self.tiny_buffer = self.small_buffer[:1024]  # For a first read, and for a crowded turn.
         self._bulk_buffer = memoryview(bytearray(512 * 1024))
         self.connections: set[Client] = set()
         self.calls = 0  # Of gRPC, on all of them.

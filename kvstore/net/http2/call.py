@@ -2,7 +2,6 @@
 
 import asyncio
 from math import inf
-from typing import Any
 
 from kvstore.api import limits
 from kvstore.net.clock import now_ms
@@ -12,7 +11,7 @@ from kvstore.net.http2.grpc import PREFIX_BYTES, Code, GrpcError
 from kvstore.net.http2.reply import Reply
 from kvstore.net.memory_budget import SMALL_BYTES
 
-_MESSAGES_PER_TURN = 64
+_MESSAGES_PER_TURN = 64  # Then the handler must wait, so that one stream cannot hold up the loop.
 _FREE_METADATA_BYTES = 1024  # Less is not charged, or idle watches would use up the budget.
 _NOT_GRPC = b"This port speaks HTTP/2 only for gRPC. Send this request with HTTP/1.1.\n"
 
@@ -21,10 +20,8 @@ class Call(Reply):
     """A handler gets it as soon as its headers have come."""
 
     __slots__ = ("_buffer", "_client_ended", "_held_bytes", "_in_a_row", "_progress", "_quiet_s",
-                 "_taken_bytes", "_unacknowledged_bytes", "caller", "deadline_ms", "has_handler",
+                 "_taken_bytes", "_unacknowledged_bytes", "deadline_ms", "has_handler",
                  "has_stream", "metadata", "path")  # fmt: skip
-
-    caller: Any  # Who made it. The handler may set this, and the server never reads it.
 
     def __init__(self, connection: Connection, stream_id: int, headers: dict[bytes, bytes]) -> None:
         Reply.__init__(self, connection, stream_id)
@@ -66,7 +63,7 @@ class Call(Reply):
                 raise GrpcError(Code.INTERNAL, "grpc: the stream ended within a message")
         except GrpcError as error:
             self.fail(error)
-            asyncio.get_running_loop().call_soon(self.notify)
+            asyncio.get_running_loop().call_soon(self.notify)  # The handler is not waiting yet.
             return None
         if end > len(buffer):
             self._acknowledge()

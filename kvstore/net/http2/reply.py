@@ -67,9 +67,8 @@ class Reply:
         connection, queue = self.connection, self._queue
         assert queue
         queue.add(message, before)
-        if self not in connection.senders:
-            connection.senders[self] = None
-            connection.write_soon()
+        connection.senders[self] = None
+        connection.write_soon()
         if queue.held_bytes >= SMALL_BYTES:
             overflow = connection.server.memory.replies_overflow
             if overflow and len(message) >= SMALL_BYTES:
