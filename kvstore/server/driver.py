@@ -6,6 +6,7 @@ again by itself, to be repaired (see `disk`).
 """
 
 import asyncio
+import errno
 import logging
 import time
 from collections.abc import Callable, Coroutine
@@ -39,6 +40,8 @@ from kvstore_cluster.membership.peers import Evicted
 from kvstore_cluster.messages import Envelope
 
 log = logging.getLogger("kvstore")
+
+_SHORTAGES = errno.EMFILE, errno.ENFILE, errno.ENOMEM
 
 
 class Driver:
@@ -183,6 +186,8 @@ class Driver:
         self._disk.start_again_if_damaged(error, self.node.member.leaving)
         if isinstance(error, Evicted | SettingsError):
             log.error("stopping: %s", error)
+        elif isinstance(error, OSError) and error.errno in _SHORTAGES:
+            log.error("stopping: the machine has run short: %s", error)
         elif isinstance(error, StorageError | OSError):
             log.error("stopping: the disk failed: %s", error)
         else:

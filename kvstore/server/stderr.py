@@ -22,6 +22,7 @@ _DRAIN_S = 1
 
 class _QueuedStream(io.TextIOBase):
     def __init__(self) -> None:
+        self._replaced = sys.stderr  # It may own the descriptor, and would close it when freed.
         self._queue = bytearray()  # Bytes stay here until they have been written.
         self._dropped_lines = 0
         self._changed = threading.Condition()
@@ -71,8 +72,10 @@ def install() -> None:
     """Replace `sys.stderr`, so that warnings and tracebacks are queued like the log's lines."""
     # If a standard stream is closed, a data file would get its number, and then what is printed.
     while (fd := os.open(os.devnull, os.O_RDWR)) <= _FD:
-        os.set_inheritable(fd, True)
+        pass
     os.close(fd)
+    for fd in range(_FD + 1):
+        os.set_inheritable(fd, True)  # The same goes for the writer processes.
     sys.stderr = _QueuedStream()
     atexit.register(drain)
 

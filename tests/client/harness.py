@@ -149,7 +149,9 @@ class Proxy(ThreadingHTTPServer):
         with closing(http.client.HTTPConnection(urlsplit(self.target).netloc)) as connection:
             connection.request(seen.method, seen.path, seen.body, seen.headers)
             reply = connection.getresponse()
-            ours = {name: text for name, text in reply.getheaders() if name.startswith("KV-")}
+            # HAProxy puts the names in lower case.
+            found = [(name.title(), text) for name, text in reply.getheaders()]
+            ours = {"KV" + name[2:]: text for name, text in found if name.startswith("Kv-")}
             return reply.status, ours, reply.read()
 
 
