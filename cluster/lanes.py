@@ -12,16 +12,18 @@ Release 0.2.0 knows no fragments, so at its feature level every message is sent 
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
 from msgspec import msgpack
 
 from kvstore_cluster.messages import AskReceipt, Envelope, Fragment, Message, Receipt
+from kvstore_cluster.timers import Timers
+from kvstore_cluster.total_order.log import Log
 from kvstore_cluster.window import Window
 
-if TYPE_CHECKING:
-    from kvstore_cluster.context import Context
+T = TypeVar("T")
 
 LEVEL = 2
 # These two carry the messages that must stay in order. The other lanes are numbered by size.
@@ -30,6 +32,23 @@ LOG, SESSIONS = -1, -2
 _QUEUED_BYTES_MAX = 256 << 20  # For one peer. Beyond this, messages are dropped.
 _encode = msgpack.Encoder().encode
 _decode = msgpack.Decoder(Envelope).decode
+
+
+class Owner(Protocol):
+    """The `Context`."""
+
+    log: Log
+    timers: Timers
+    run: int
+    now_ms: float
+    outbox: list[tuple[int, Envelope]]
+    notes: list[str]
+
+    @property
+    def level(self) -> int: ...
+    def per_peer(self, name: str, make: Callable[[], T]) -> dict[int, T]: ...
+    def envelope(self, message: Message) -> Envelope: ...
+    def send(self, node: int, message: Message) -> None: ...
 
 
 @dataclass(slots=True)
@@ -76,7 +95,7 @@ class _Link:
 
 
 class Lanes:
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: Owner) -> None:
         self._context = context
         self._small_bytes_max = context.timers.small_bytes_max
         self._links = context.per_peer(

@@ -195,7 +195,7 @@ class Member:
         """The highest index that no replica still waits to be sent."""
         if not self.leading:
             return self.log.tip.index
-        return self.leading.replication.needed_index(self.detector.in_touch())
+        return self.leading.replication.needed_index()
 
     def change_members(
         self,

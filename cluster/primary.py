@@ -27,7 +27,7 @@ class Primary:
         self, context: Context, detector: FailureDetector, causal: CausalMulticast
     ) -> None:
         self._context = context
-        self.replication = Replication(context)
+        self.replication = Replication(context, detector)
         self.sequencer = Sequencer(context, self.replication)
         self.leadership_check = LeadershipCheck(context)
         self.handover = HandOver(context, detector, self.replication)

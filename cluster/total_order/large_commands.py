@@ -24,7 +24,7 @@ class LargeCommands:
         self.size = 0  # Of all that wait.
         self._ready: deque[CommandBatch] = deque()
         self._to_preload: deque[tuple[CommandBatch, Callable[[], None] | None]] = deque()
-        self._preloading: list[Parcel] | None = None  # The first of those, to each voter.
+        self._preloading: dict[int, Parcel] | None = None  # The first of those, to each voter.
         self._gave_way = False
 
     def needs_preload(self, batch: CommandBatch) -> bool:
@@ -63,10 +63,7 @@ class LargeCommands:
             else:
                 self._to_preload.popleft()
                 self.size -= batch.size
-        if self._preloading is None:
-            return []
-        left = sum(not parcel.is_queued for parcel in self._preloading)
-        if left < min(len(self._preloading), self._context.log.membership.majority - 1):
+        if self._preloading is None or not self._replication.is_preloaded(self._preloading):
             return []
         batch, then = self._to_preload.popleft()
         self.size -= batch.size

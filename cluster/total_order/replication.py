@@ -16,10 +16,10 @@ A slow replica is fed from disk through a bounded window, so it holds up nobody.
 """
 
 from collections import deque
-from collections.abc import Container
 from dataclasses import dataclass, field
 
 from kvstore_cluster.context import Context
+from kvstore_cluster.failure_detector import FailureDetector
 from kvstore_cluster.lanes import LEVEL, LOG, Parcel
 from kvstore_cluster.messages import Abridged, Ack, Append, CommandId, CommitIndex, Preload, Reject
 from kvstore_cluster.records import CommandBatch, Entry
@@ -46,8 +46,9 @@ class _Replica:
 
 
 class Replication:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, detector: FailureDetector) -> None:
         self._context = context
+        self._detector = detector
         self._replicas = context.per_peer("replicas", lambda: _Replica(context.log.tip.index))
         self._inherited = context.log.tip.index  # The last entry of earlier epochs.
         self._counted_durable = 0
@@ -70,9 +71,10 @@ class Replication:
     def has(self, node: int, disk: int, index: int) -> bool:
         return self._replicas[node].disk == disk and self._replicas[node].acked >= index
 
-    def needed_index(self, in_touch: Container[int]) -> int:
+    def needed_index(self) -> int:
         """The log must be kept from here on: for those in touch, and for state copies to go on."""
         context, needed = self._context, self._context.log.tip.index
+        in_touch = self._detector.in_touch()
         for node, replica in self._replicas.items():
             is_copying = context.awake_ms < replica.keep_log_until_ms
             if node in in_touch:
@@ -98,17 +100,23 @@ class Replication:
             return min([most, *sorted(windows, reverse=True)[:others]])
         return context.timers.bulk_bytes_min if log.commit == log.tip.index else 0
 
-    def preload(self, batch: CommandBatch) -> list[Parcel]:
+    def preload(self, batch: CommandBatch) -> dict[int, Parcel]:
         """Send it to the replicas that keep up. Returns the parcels for voters."""
-        context, parcels = self._context, []
+        context, parcels = self._context, {}
         for node, replica in self._replicas.items() if context.level >= LEVEL else ():
-            if replica.probing or replica.preloads.is_full:
+            if replica.probing or replica.preloads.is_full or not self._detector.hears(node):
                 continue
             if parcel := context.lanes.send(node, Preload(batch), batch.size):
                 replica.preloads.add(batch, parcel, context.awake_ms)
                 if context.votes(node, replica.disk):
-                    parcels.append(parcel)
+                    parcels[node] = parcel
         return parcels
+
+    def is_preloaded(self, parcels: dict[int, Parcel]) -> bool:
+        """Whether these have left for a majority, or for all who can still be expected to read."""
+        queued = [node for node, parcel in parcels.items() if parcel.is_queued]
+        has_majority = 1 + len(parcels) - len(queued) >= self._context.log.membership.majority
+        return has_majority or not any(map(self._detector.hears, queued))
 
     def hurry(self, node: int, index: int) -> None:
         """Send a node the entries up to `index` without delay: a client there waits for them."""

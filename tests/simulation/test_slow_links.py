@@ -217,3 +217,14 @@ def test_a_state_copy_is_not_followed_by_the_entries_that_it_covers():
     sim.network.sent_bytes.clear()
     sim.start().settle().run_for(500)
     assert "copied the state" in one.notes and sim.network.sent_bytes[3, 1] < 100_000
+
+
+def test_a_large_put_does_not_wait_for_a_voter_that_has_gone_silent():
+    sim, one, two, three = cluster()
+    two.cut_power()
+    with sim.network.drop(lambda packet: packet.kind == "Ack"):  # So only node 2 is sent it early.
+        sim.network.reconnect(one.id, three.id)
+        sim.run_for(20)
+        reply = send_put(three, b"k", b"v" * MIB)
+        sim.run_for(20)
+    assert sim.wait(reply) is not Failure.UNKNOWN and len(get(one, b"k")) == MIB
