@@ -11,7 +11,7 @@ KUBERNETES ?= .venv/kubernetes
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults disks clocks python windows upgrade hosts proxies etcd patroni kubernetes bench figures size load lab clean
+.PHONY: run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts proxies etcd patroni kubernetes bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -28,8 +28,11 @@ check: .venv/.dev  ## Lint, format, types and layers.
 simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
 
-faults: .venv/.dev  ## Real clusters under random faults, with their clients' histories checked.
+faults: .venv/.dev slow-links  ## Real clusters under random faults, with their clients' histories checked.
 	$(BIN)/python -m tests.faults --minutes $(MINUTES)
+
+slow-links: .venv/.dev  ## Real nodes on long, narrow links: latencies, and bytes sent against bytes written.
+	$(BIN)/pytest --capture=no tests/faults/slow_links.py
 
 disks: .venv/.dev  ## Real nodes on slow, hung, full and damaged disks.
 	$(BIN)/pytest tests/faults/bad_disks.py
