@@ -15,6 +15,7 @@ from kvstore.backup.archive import layout, log_file
 from kvstore.backup.archive.spans import find_spans
 from kvstore.backup.encryption import decrypt
 from kvstore.backup.place import Directory, open_place
+from kvstore.cli.commands.servers import serve
 from kvstore.server import saving
 from kvstore.server.settings import Settings, SettingsError
 from tests.backup.flaky_store import FlakyStore
@@ -104,6 +105,16 @@ def test_a_backup_that_a_place_stops_taking_is_let_go(tmp_path, monkeypatch):
     with pytest.raises(TimeoutError, match="nothing could be written"):
         asyncio.run(saving.save(source(), Hung(tmp_path), lambda: "file", [], lambda: False))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("place", ["archive", "s3://bucket/archive"])
+def test_a_settings_file_takes_a_place_and_several_keys(place, tmp_path):
+    (path := tmp_path / "settings.env").write_text(
+        f"KVSTORE_ARCHIVE={place}\nKVSTORE_ENCRYPT_TO='age1a,ssh-ed25519 b'\n"
+    )
+    found = serve.make_context("serve", ["--settings", str(path)]).params
+    assert found["archive"] == (place if "://" in place else str(tmp_path / place))
+    assert found["encrypt_to"] == ("age1a", "ssh-ed25519 b")
 
 
 @pytest.mark.parametrize(

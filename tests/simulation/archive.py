@@ -121,7 +121,8 @@ class Archive:
             return is_own and span.last.index >= last.index
 
         for _ in range(300):
-            if any(map(has_it, self.spans)):
+            known = [self.archivers[node.id].progress.restorable or 0 for node in self.sim]
+            if max(known) >= last.index and any(map(has_it, self.spans)):
                 return
             self.sim.run_for(100)
         require(False, "progress", f"the archive does not reach entry {last.index}")

@@ -142,6 +142,16 @@ def test_pruning_keeps_the_stated_age_and_an_idle_clusters_last_state():
     assert len(archive.place.files) < 10
 
 
+def test_another_clusters_archive_in_the_same_place_is_left_alone():
+    _, old, node = archived_cluster(size=1, full_every_ms=300)
+    write(node, 30)
+    sim = Simulation(seed=1, size=1)
+    new = Archive(sim, replace(QUICK, full_every_ms=300, keep_ms=1))
+    new.place.files.update(old.place.files)
+    write(sim.start().settle().primary, 30, pause_ms=100)
+    assert old.place.files.items() < new.place.files.items()
+
+
 def test_a_lost_log_file_is_told_from_a_gap():
     _, archive, one = archived_cluster(size=1)
     write(one, 40)
