@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -62,15 +62,20 @@ def files(made, place):
     return {key: place / name for key, name in made[1].items()}
 
 
+@contextmanager
+def opened(data):
+    with closing(DataDirectory(data)) as directory:
+        directory.open_volumes()
+        with closing(Database(directory.ordered.state)) as database:
+            yield Machine(database.snapshot())
+
+
 def restore(place, *flags):
     """Returns the key's value, the tokens' hashes, and what was warned of."""
     data = place.with_name("data")
     said = run("restore", place, "--data", data, "--keep-tokens", "--json", *flags)
-    with closing(DataDirectory(data)) as directory:
-        directory.open_volumes()
-        with closing(Database(directory.ordered.state)) as database:
-            machine = Machine(database.snapshot())
-            value = int(machine.keys.newest(b"k").value)
+    with opened(data) as machine:
+        value = int(machine.keys.newest(b"k").value)
     assert json.loads(said.stdout)["old_revision"] == value
     assert hybrid.wall_ms(machine.position.hlc) >= 10_000
     shutil.rmtree(data)
