@@ -108,6 +108,10 @@ class _Download(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def readall(self) -> bytes:
+        """The inherited method would make a request for each 8 KiB."""
+        return b"".join(iter(lambda: self.read(min(_READ_BYTES, self._size)), b""))
+
     def readinto(self, buffer: Any) -> int:
         if not (length := min(len(buffer), self._size - self._offset)):
             return 0

@@ -58,6 +58,7 @@ def replay_log(archive: Archive, links: list[Link], keys: Editor[Machine], at: A
                     keys.run(replay(machine, entry, None if revision is None else at))
                     if revision is not None and machine.revision >= revision:
                         return
+            entries.clear()  # Or they would stay in memory beside those of the next file.
             is_at_its_end = machine.position.index == file.last.index
             if is_at_its_end and header.digest not in (None, machine.digest):
                 raise BadFile(
