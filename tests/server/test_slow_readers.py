@@ -90,7 +90,7 @@ def test_a_backup_keeps_sending_while_its_last_check_is_slow(launch):
     with Http(node.url(1)).connect() as backup:
         writer.suspend()
         try:
-            backup.sendall(b"GET /v1/backup HTTP/1.1\r\n\r\n")
+            backup.sendall(b"GET /v1/backup HTTP/1.1\r\nHost: localhost\r\n\r\n")
             (reply := HTTPResponse(backup)).begin()
             _, frames = file.read(reply)
             assert (file.Kind.SESSIONS, b"") in frames
