@@ -49,7 +49,7 @@ def survey(plain: System, settings: Settings) -> dict[str, Sample]:
 
 def restore_mib(source: Path, data: Path, *flags: str) -> float:
     """The most private memory that a restore and its children have at once."""
-    command = KVSTORE, "restore", source, "--data", data, *flags
+    command: list[str | Path] = [KVSTORE, "restore", source, "--data", data, *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, process_group=0) as process:
         peak_mib = 0.0
         while process.poll() is None:
