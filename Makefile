@@ -11,7 +11,7 @@ KUBERNETES ?= .venv/kubernetes
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts proxies etcd patroni kubernetes bench figures size load lab clean
+.PHONY: run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts archive proxies etcd patroni kubernetes bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -59,6 +59,9 @@ upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Nee
 
 hosts: .venv/.dev  ## Follows docs/security.md on network namespaces, under load. Needs root.
 	$(BIN)/pytest --capture=no tests/hosts/from_the_docs.py
+
+archive: .venv/.dev  ## Restores from a directory and from S3. Needs root, and Debian's ceph-mon, ceph-osd and radosgw.
+	$(BIN)/pytest --capture=no tests/backup/real_stores.py tests/hosts/from_a_bucket.py
 
 proxies: .venv/.dev  ## The client tests through the configurations in docs/proxies.md. Needs Debian's nginx and haproxy.
 	$(BIN)/pytest tests/proxies/balancers.py

@@ -1,4 +1,4 @@
-"""A real S3 server on 127.0.0.1: Ceph's gateway, over one monitor and one store in memory.
+"""A real S3 server: Ceph's gateway, over one monitor and one store in memory.
 
 It needs Debian's ceph-mon, ceph-osd and radosgw.
 """
@@ -27,6 +27,7 @@ ms mon client mode = crc
 run dir = {root}
 crash dir = {root}
 log file = {root}/$name.log
+err to stderr = false
 mon cluster log file = {root}/cluster.log
 mon data = {root}/mon
 mon data avail crit = 0
@@ -39,7 +40,7 @@ osd pool default pg autoscale mode = off
 osd crush chooseleaf type = 0
 paxos propose interval = 0.05
 rgw data = {root}
-rgw frontends = beast endpoint=127.0.0.1:{port}
+rgw frontends = beast endpoint={gateway}
 rgw thread pool size = 16
 """
 
@@ -50,15 +51,14 @@ def _free_port():
 
 
 @contextmanager
-def s3_server(root, prefix=()):
+def s3_server(root, host="127.0.0.1", prefix=()):
     """Yields the variables with which to reach `BUCKET`. Each program is run under `prefix`."""
     root.mkdir()
     (root / "osd").mkdir()
-    port, fsid, settings = _free_port(), str(uuid.uuid4()), root / "ceph.conf"
-    monitor_port = _free_port()
-    settings.write_text(
-        _SETTINGS.format(root=root, fsid=fsid, port=port, monitor_port=monitor_port)
-    )
+    gateway, monitor_port = f"{host}:{_free_port()}", _free_port()
+    fsid, settings = str(uuid.uuid4()), root / "ceph.conf"
+    text = _SETTINGS.format(root=root, fsid=fsid, gateway=gateway, monitor_port=monitor_port)
+    settings.write_text(text)
 
     def line(program, *arguments):
         return [*prefix, program, "--conf", settings, *arguments]
@@ -77,7 +77,7 @@ def s3_server(root, prefix=()):
         command = [*prefix, *curl, *signing, *unsigned_body, f"{endpoint}/{BUCKET}"]
         return subprocess.run(command).returncode == 0
 
-    endpoint = f"http://127.0.0.1:{port}"
+    endpoint = f"http://{gateway}"
     with ExitStack() as stack:
         address, monitors = f"[v2:127.0.0.1:{monitor_port}]", root / "monitors"
         run("monmaptool", "--create", "--fsid", fsid, "--addv", "a", address, monitors)

@@ -8,13 +8,13 @@ import pytest
 from tests.hosts.machines import ADMIN, Machines
 from tests.wire import PATIENCE_S, eventually
 
-PAGE = Path(__file__).parents[2] / "docs" / "security.md"
+DOCS = Path(__file__).parents[2] / "docs"
 LOAD = Path(__file__).with_name("load.py")
 HOSTS = ["db1", "db2", "db3"]
 
 
-def commands(heading):
-    section = PAGE.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+def commands(heading, page="security.md"):
+    section = (DOCS / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 

@@ -48,6 +48,13 @@ class Machines(ExitStack):
         lines = [f"10.74.0.{number} {host}\n" for host, number in self._addresses.items()]
         (self.root / "hosts").write_text("127.0.0.1 localhost\n" + "".join(lines))
 
+    def address(self, name):
+        return f"10.74.0.{self._addresses[name]}"
+
+    def prefix(self, name):
+        """Put this before a command to run it on that machine."""
+        return ["ip", "netns", "exec", self._space(name)]
+
     def run(self, name, script):
         process = self._open(name, script, stdout=subprocess.PIPE)
         output, _ = process.communicate(timeout=120)
@@ -64,7 +71,7 @@ class Machines(ExitStack):
         variables = {key: text for key, text in os.environ.items() if "proxy" not in key.lower()}
         variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         process = subprocess.Popen(
-            ["ip", "netns", "exec", self._space(name), "bash", "-c", _PRELUDE + script],
+            [*self.prefix(name), "bash", "-c", _PRELUDE + script],
             cwd=self.root / name,
             env=variables | {"ROOT": str(self.root)},
             stdout=stdout,
