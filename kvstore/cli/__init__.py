@@ -74,15 +74,14 @@ def main(context: click.Context) -> None:
       7  the lock is busy     8  the lock was lost
       9  input or output failed, perhaps after a write was applied
     """
-    if (command := context.invoked_subcommand) in _UNIX_ONLY and not _is_unix():
-        raise click.UsageError(
-            f"`kvstore {command}` needs Linux or macOS; on Windows, run it in WSL or a container"
-        )
+    if (command := context.invoked_subcommand) in _UNIX_ONLY:
+        require_unix(f"`kvstore {command}`")
 
 
-def _is_unix() -> bool:
+def require_unix(feature: str) -> None:
     try:
         import fcntl  # noqa: F401
     except ImportError:
-        return False
-    return True
+        raise click.UsageError(
+            f"{feature} needs Linux or macOS; on Windows, run it in WSL or a container"
+        ) from None

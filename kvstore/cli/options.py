@@ -26,6 +26,10 @@ _BYTES = {"": 1, "b": 1} | {
 }
 
 
+class CommaSeparated(click.types.StringParamType):
+    envvar_list_splitter = ","  # In a variable. An SSH key has spaces in it.
+
+
 def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     """`click.option`, with a `KVSTORE_*` variable that is refused unless `variables` lists it."""
     variable = "KVSTORE_" + flag.removeprefix("--").replace("-", "_").upper()

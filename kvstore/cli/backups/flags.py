@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kvstore.cli.options import option
+from kvstore.cli.options import CommaSeparated, option
 
 if TYPE_CHECKING:
     from kvstore.backup.encryption import Identity, Recipient
@@ -47,6 +47,7 @@ def _read_identity_file(path: str) -> "list[Identity]":
 encrypt_to_option = option(
     "--encrypt-to",
     "recipients",
+    type=CommaSeparated(),
     multiple=True,
     callback=_recipients,
     metavar="RECIPIENT",

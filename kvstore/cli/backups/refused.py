@@ -10,3 +10,8 @@ class Refused(click.ClickException):
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
+
+
+def cannot(verb: str, name: str, error: OSError) -> Refused:
+    reason = error.strerror or str(error).removeprefix(f"{name}: ")  # A store's error has the URL.
+    return Refused(f"cannot {verb} {name}: {reason}")

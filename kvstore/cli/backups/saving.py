@@ -13,8 +13,9 @@ from kvstore.backup.encryption import Recipient, encrypt
 from kvstore.backup.file import BadBackup
 from kvstore.backup.manifest import Manifest
 from kvstore.backup.pieces import as_file
+from kvstore.cli import require_unix
 from kvstore.cli.admin import Admin
-from kvstore.cli.backups.refused import Refused
+from kvstore.cli.backups.refused import cannot
 from kvstore.cli.progress import progress
 from kvstore.client.core.effects import NoAnswer
 
@@ -42,7 +43,7 @@ def save(db: Admin, target: str, recipients: Sequence[Recipient]) -> tuple[Manif
         except OSError as error:
             if target == "-":
                 raise
-            raise Refused(f"cannot write {target}: {error.strerror or error}") from None
+            raise cannot("write", target, error) from None
         if target == "-" and transfer.size:  # A pipe cannot start again.
             raise Unavailable(f"the backup was cut short, and is of no use ({problems[-1]})")
     raise Unavailable(f"no node gave a backup ({'; '.join(problems)})")
@@ -80,6 +81,7 @@ def _writer_for(target: str) -> Callable[[Iterable[bytes]], None]:
             raise click.UsageError("a backup is not text; pipe it to a program, or name a file")
         return _write_to_stdout
     if "://" in target:
+        require_unix("a backup to a URL")
         from kvstore.cli.backups.sources import split_url
 
         place, name = split_url(target)

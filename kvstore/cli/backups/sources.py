@@ -20,7 +20,7 @@ from kvstore.backup.file import BadBackup
 from kvstore.backup.manifest import time_text
 from kvstore.backup.pieces import as_file, pieces_of
 from kvstore.backup.place import Directory, Place, is_url, open_place
-from kvstore.cli.backups.refused import Refused
+from kvstore.cli.backups.refused import Refused, cannot
 from kvstore.cli.output import printable
 from kvstore.cli.progress import progress
 from kvstore.storage.errors import StorageError
@@ -47,7 +47,7 @@ class BackupFile(NamedTuple):
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            raise Refused(f"cannot read {self}: {error.strerror or error}") from None
+            raise cannot("read", self.name, error) from None
 
 
 class Archives(NamedTuple):

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kvstore.cli import options
+from kvstore.api.errors import HistoryTrimmed
+from kvstore.cli import options, require_unix
 from kvstore.cli.backups.flags import cluster_option, identity_option
 from kvstore.cli.connecting import connected
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
-    from kvstore import Client
+    from kvstore import Client, Entry
     from kvstore.backup.encryption import Identity
 
 _FORMS = "a revision (42), an age (10m), a date and time (2030-01-31T14:05Z) or @UNIX_SECONDS"
@@ -75,14 +76,14 @@ def revert(
     from kvstore.cli.revert_plan import RevertPlan
 
     if source is not None:
+        require_unix("`kvstore revert --from`")
         from kvstore.cli.backups.reverting import read_past
 
         target, past = read_past(db, source, cluster, identities, prefix, to)
     elif cluster:
         raise click.UsageError("--cluster is for --from")
     else:
-        target = to if isinstance(to, int) else db.revision_at(to)
-        past = list(db.list(prefix, revision=target))
+        target, past = _read_history(db, prefix, to)
     plan = RevertPlan(db, prefix, past)
     if out.as_json:
         for change in plan.changes:
@@ -105,6 +106,14 @@ def revert(
             _confirm(f"Revert {summary}?")
         revision = plan.commit()
         click.echo(f"Reverted {summary}. To undo that, use --to {revision - 1}.", err=True)
+
+
+def _read_history(db: Client, prefix: bytes, to: int | float) -> tuple[int, list[Entry]]:
+    try:
+        target = to if isinstance(to, int) else db.revision_at(to)
+        return target, list(db.list(prefix, revision=target))
+    except HistoryTrimmed as error:
+        raise HistoryTrimmed(f"{error.message}; name a backup or an archive with --from") from None
 
 
 def _confirm(question: str) -> None:

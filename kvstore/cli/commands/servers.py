@@ -22,10 +22,6 @@ _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-class _CommaSeparated(click.types.StringParamType):
-    envvar_list_splitter = ","  # In a variable. An SSH key has spaces in it.
-
-
 def _cluster_id(text: str) -> int:
     if not re.fullmatch(r"[0-9a-fA-F]{16}", text := text.strip()) or not int(text, 16):
         raise ValueError(
@@ -65,7 +61,7 @@ def _cluster_id(text: str) -> int:
 @option("--archive-keep", type=options.duration, default="7d", help="How far back it can restore.")
 @option(
     "--encrypt-to",
-    type=_CommaSeparated(),
+    type=options.CommaSeparated(),
     multiple=True,
     metavar="RECIPIENT",
     help="Encrypt the archive and --backup-dir to this public key of age. It may be repeated.",
