@@ -56,7 +56,7 @@ class Call(Struct, gc=False):
             await self.link.change
 
 
-class Batch(Struct):
+class Batch(Struct, eq=False):
     """A `WatchResponse` with events, which all the watches of a group share."""
 
     response: Proto  # All but the events. A codec sets its `watch_id` for each watch.

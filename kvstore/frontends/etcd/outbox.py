@@ -2,9 +2,10 @@
 
 Many watches on a stream may share one batch of events, and a copy for each would fill the link at
 once. Here a shared batch counts only once, so those watches need not fall behind for it.
+The batches that a watch has waited for go out as one response.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from functools import cache
 
 from kvstore.api import limits
@@ -12,7 +13,8 @@ from kvstore.frontends.etcd.calls import Batch, Call, Channel
 from kvstore.frontends.etcd.messages import Proto
 from kvstore.service.service import Service
 
-_ENTRY_BYTES = 64
+_NOTICE_BYTES, _USE_BYTES = 256, 16  # About what each takes in memory.
+_JOINED_BYTES_MAX = 256 * 1024
 _STREAM_BYTES_MAX = 2 * limits.MIB
 _NODE_BYTES_MAX = limits.REPLIES_BYTES_MAX // 4
 
@@ -30,12 +32,16 @@ def held_on(service: Service) -> Held:
 
 
 class Outbox:
+    """A watch's batches keep their order, and none passes a notice or is passed by one."""
+
     def __init__(self, call: Call, channel: Channel) -> None:
         self._link = call.link
         self._channel = channel
         self._held = held_on(call.service)
         self._size_bytes = 0
-        self.entries: deque[tuple[Batch | Proto, int, int]] = deque()  # With a watch's id and size.
+        self._uses: dict[Batch, int] = {}  # How many watches wait for each.
+        # Each is a notice, or the batches between two notices by the id of their watch.
+        self.entries: deque[Proto | OrderedDict[int, list[Batch]]] = deque()
 
     @property
     def has_room(self) -> bool:
@@ -43,35 +49,65 @@ class Outbox:
 
     def send(self, notice: Proto) -> None:
         if self.entries:
-            self._add(notice, 0, _ENTRY_BYTES)
+            self.entries.append(notice)
+            self._count(_NOTICE_BYTES)
         else:
             self._channel.send(notice)
 
     def send_batch(self, batch: Batch, watch_id: int) -> None:
-        if self.entries or self._link.blocked:
-            is_shared = bool(self.entries) and self.entries[-1][0] is batch
-            self._add(batch, watch_id, _ENTRY_BYTES + (0 if is_shared else len(batch.events)))
-        else:
-            self._channel.send_batch(batch, watch_id)
+        entries = self.entries
+        if not (entries or self._link.blocked):
+            return self._channel.send_batch(batch, watch_id)
+        if not entries or type(entries[-1]) is not OrderedDict:
+            entries.append(OrderedDict())
+        entries[-1].setdefault(watch_id, []).append(batch)
+        self._uses[batch] = uses = self._uses.get(batch, 0) + 1
+        self._count(_USE_BYTES + len(batch.events) if uses == 1 else _USE_BYTES)
 
     def flush(self) -> None:
         """Send what the link has room for."""
-        while self.entries and not self._link.blocked:
-            response, watch_id, size = self.entries.popleft()
-            self._count(-size)
-            if type(response) is Batch:
-                self._channel.send_batch(response, watch_id)
-            else:
-                self._channel.send(response)
+        entries = self.entries
+        last: list[Batch] = []
+        while entries and not self._link.blocked:
+            if type(entries[0]) is not OrderedDict:
+                self._channel.send(entries.popleft())
+                self._count(-_NOTICE_BYTES)
+                continue
+            watch_id, batches = entries[0].popitem(last=False)
+            if not entries[0]:
+                entries.popleft()
+            if batches != last:  # Most watches are owed the same as the one before.
+                last, joined = batches, _joined(batches)
+            for batch in joined:
+                self._channel.send_batch(batch, watch_id)
+            self._release(batches)
 
     def clear(self) -> None:
         self.entries.clear()
+        self._uses.clear()
         self._count(-self._size_bytes)
 
-    def _add(self, response: Batch | Proto, watch_id: int, size: int) -> None:
-        self.entries.append((response, watch_id, size))
-        self._count(size)
+    def _release(self, batches: list[Batch]) -> None:
+        uses, size = self._uses, _USE_BYTES * len(batches)
+        for batch in batches:
+            uses[batch] = left = uses[batch] - 1
+            if not left:
+                del uses[batch]
+                size += len(batch.events)
+        self._count(-size)
 
     def _count(self, size: int) -> None:
         self._size_bytes += size
         self._held.waiting_bytes += size
+
+
+def _joined(batches: list[Batch]) -> list[Batch]:
+    """Fewer and larger responses cost both ends less."""
+    runs: list[list[Batch]] = []
+    size = _JOINED_BYTES_MAX
+    for batch in batches:
+        if (size := size + len(batch.events)) > _JOINED_BYTES_MAX:
+            runs.append([])
+            size = len(batch.events)
+        runs[-1].append(batch)
+    return [Batch(run[-1].response, b"".join([it.events for it in run])) for run in runs]

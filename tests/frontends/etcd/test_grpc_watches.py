@@ -5,6 +5,7 @@ from tests.frontends.etcd.wire import b64, form, under
 from tests.wire import eventually, put
 
 PROGRESS = {"progress_request": {}}
+SMALL_WINDOW = [("grpc.http2.bdp_probe", 0)]
 
 
 def revision_of(result):
@@ -105,13 +106,16 @@ def test_an_event_whose_previous_version_is_trimmed_is_not_sent_without_it(launc
             assert stream.error()[0] == 14
 
 
-def test_watches_that_share_events_get_them_all_before_the_progress(rpc, p):
-    with rpc.watch(*[under(p)] * 100) as stream:
+def test_watches_that_share_events_get_them_all_before_the_progress(node, p):
+    with Grpc(node, SMALL_WINDOW) as rpc, rpc.watch(*[under(p)] * 100) as stream:
         assert all(stream.result()["created"] for _ in range(100))
-        written = [rpc.put(p, "x" * 30_000) for _ in range(4)]  # More than the stream can take.
+        # The first ones fill the stream, so the others wait in its outbox and are joined.
+        written = [rpc.put(p, "x" * 400) for _ in range(40)]
         stream.send(PROGRESS)
-        sent = {}
+        sent, responses = {}, 0
         while "events" in (result := stream.result()):
+            responses += 1
             revisions = [int(event["kv"]["mod_revision"]) for event in result["events"]]
             sent.setdefault(result.get("watch_id"), []).extend(revisions)
         assert list(sent.values()) == [written] * 100 and revision_of(result) == written[-1]
+        assert responses < 100 * len(written)
