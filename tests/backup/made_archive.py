@@ -14,18 +14,16 @@ from kvstore_cluster import levels
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import CommandBatch, Entry, Membership
 
-_EPOCH_ID = 7
-
 
 class MadeArchive:
     """`directory` is an empty data directory, to hold the cluster's state."""
 
-    def __init__(self, path, directory, cluster="00000000000000aa"):
+    def __init__(self, path, directory, cluster="00000000000000aa", epoch_id=7):
         self.path, self.cluster, self._directory = path, cluster, directory
-        self._index, self._unwritten = 0, []
+        self._epoch_id, self._index, self._unwritten = epoch_id, 0, []
         with Editor(directory.sessions, SessionState):
             pass
-        self.apply(membership=Membership(1, {1: 1}, level=levels.NEWEST), epoch_id=_EPOCH_ID)
+        self.apply(membership=Membership(1, {1: 1}, level=levels.NEWEST), epoch_id=self._epoch_id)
 
     def apply(self, *commands, **fields):
         self._index += 1
@@ -44,7 +42,7 @@ class MadeArchive:
 
     def log(self):
         entries, self._unwritten = self._unwritten, []
-        file = LogFile(*self._point(), Mark(entries[0].index - 1, _EPOCH_ID), False)
+        file = LogFile(*self._point(), Mark(entries[0].index - 1, self._epoch_id), False)
         return self._create(file, log_file.pack(file, self._digest, entries))
 
     def full(self):
@@ -61,7 +59,7 @@ class MadeArchive:
         return self._create(file, [first_line(levels.NEWEST), *packed])
 
     def _point(self):
-        last = Mark(self._index, _EPOCH_ID)
+        last = Mark(self._index, self._epoch_id)
         return self.cluster, last, self._counters.revision, 1000 * self._index
 
     def _create(self, file, pieces):

@@ -156,6 +156,15 @@ def test_a_damaged_full_backup_is_passed_over_for_the_one_before(tmp_path):
     assert value == 10 and str(damaged) in warned
 
 
+def test_a_revocation_that_the_cluster_lost_in_a_rollback_is_honoured(place, tmp_path):
+    with temporary(tmp_path) as directory:
+        lost = MadeArchive(place, directory, epoch_id=8)
+        lost.start("an old directory was put back")
+        lost.apply(signed(RevokeToken(id_of(NEW_ADMIN)), ADMIN))
+        lost.log()
+    assert restore(place) == (9, {ADMIN}, "")
+
+
 def test_with_several_clusters_it_asks_which_and_another_clusters_file_is_named(place, tmp_path):
     with temporary(tmp_path) as directory:
         other = MadeArchive(place, directory, "00000000000000bb")

@@ -3,7 +3,8 @@
 from bench.compare.drivers.workloads import puts
 from bench.compare.measures import Finding, elections, gap_ms
 from bench.compare.rows.row import Row, on
-from bench.compare.scenarios import archive_cost, archive_restore, backups, overload
+from bench.compare.scenarios import archive_cost, backups, overload
+from bench.compare.scenarios.archive_restore import replay_memory, replay_speed
 from bench.compare.scenarios.failover import freeze_gap_s, kill_gap_s
 from bench.compare.setups import Setup
 from bench.compare.targets import AtLeast, AtMost, Never, Over, Target, Under
@@ -60,19 +61,12 @@ _BACKUPS = _backups(100_000, "100k") + _backups(1_000_000, "1m")
 _ARCHIVE = on(
     Setup(keys=0),
     Row("archive-put", "put rate kept with --archive, %", archive_cost.put_rate_kept, Over(95)),
-    Row(
-        "replay",
-        "restore from an archive, times the put rate",
-        Finding(archive_restore.survey, "speed"),
-        Over(5),
-        length=20,
-    ),
+    Row("replay", "replay of an archive, times the put rate", replay_speed, Over(5), length=10),
     Row(
         "replay-memory",
-        "memory of that restore, against one of a tenth, %",
-        Finding(archive_restore.survey, "memory"),
+        "memory of a replay, 1,000,000 keys against 100,000, %",
+        replay_memory,
         Under(125),
-        length=20,
     ),
     ours_only=True,
     once=True,

@@ -13,41 +13,45 @@ from bench.compare.drivers.workloads import puts
 from bench.compare.errors import BenchError
 from bench.compare.measures import Sample
 from bench.compare.scenarios.archive_cost import CONNECTIONS, archiving, await_archive
+from bench.compare.scenarios.records import records
 from bench.compare.setups import Settings, Setup
 from bench.compare.systems import memory
 from bench.compare.systems.base import System, urls
 from bench.compare.systems.programs import KVSTORE, run
 
+KEYS = 1_000_000
 
-def survey(plain: System, settings: Settings) -> dict[str, Sample]:
-    """A cluster takes puts as fast as it can. The whole `restore` command is timed against that."""
+
+def replay_speed(plain: System, settings: Settings) -> Sample:
+    """The rate of the whole `restore` command, as a multiple of the cluster's rate of puts."""
     load = puts(plain, replace(settings, setup=Setup()))
-    with TemporaryDirectory(prefix="bench-archive-") as directory:
-        place, scratch = Path(directory, "archive"), Path(directory)
-        with archiving(place) as system:
+    with TemporaryDirectory(prefix="bench-archive-") as scratch:
+        with archiving(place := Path(scratch, "archive")) as system:
             results = wrk.run(urls(system), load, connections=CONNECTIONS, seconds=settings.seconds)
             await_archive(system)
-        written = sum(result.requests for result in results)
-        live_rate = sum(result.requests / result.seconds for result in results)
         began = time.monotonic()
-        said = run(KVSTORE, "restore", place, "--data", scratch / "timed", "--json")
+        said = run(KVSTORE, "restore", place, "--data", Path(scratch, "data"), "--json")
         duration_s, revision = time.monotonic() - began, orjson.loads(said)["old_revision"]
-        if revision < written:
-            raise BenchError(f"{written:,} puts were acknowledged, and {revision:,} restored")
-        small_mib = restore_mib(place, scratch / "tenth", "--at", str(revision // 10))
-        large_mib = restore_mib(place, scratch / "whole")
-    replay_rate = revision / duration_s
-    return {
-        "speed": Sample(
-            replay_rate / live_rate, remark=f"{replay_rate:,.0f} against {live_rate:,.0f} puts/s"
-        ),
-        "memory": Sample(
-            100 * large_mib / small_mib, remark=f"{large_mib:.0f} against {small_mib:.0f} MiB"
-        ),
-    }
+    if revision < (written := sum(result.requests for result in results)):
+        raise BenchError(f"{written:,} puts were acknowledged, and {revision:,} restored")
+    rate, live_rate = revision / duration_s, sum(it.requests / it.seconds for it in results)
+    return Sample(rate / live_rate, remark=f"{rate:,.0f} against {live_rate:,.0f} puts/s")
 
 
-def restore_mib(source: Path, data: Path, *flags: str) -> float:
+def replay_memory(_: System, settings: Settings) -> Sample:
+    """Of replaying a million keys, as a percentage of that for the first tenth of them."""
+    with TemporaryDirectory(prefix="bench-archive-") as scratch:
+        with archiving(place := Path(scratch, "archive")) as system:
+            system.import_s(records(settings.scaled(KEYS)), Path(scratch, "input"))
+            await_archive(system)
+        [span] = orjson.loads(run(KVSTORE, "verify", place, "--json"))["spans"]
+        tenth = str(span["newest_revision"] // 10)
+        small_mib = _restore_mib(place, Path(scratch, "tenth"), "--at", tenth)
+        large_mib = _restore_mib(place, Path(scratch, "whole"))
+    return Sample(100 * large_mib / small_mib, remark=f"{large_mib:.0f} and {small_mib:.0f} MiB")
+
+
+def _restore_mib(source: Path, data: Path, *flags: str) -> float:
     """The most private memory that a restore and its children have at once."""
     command: list[str | Path] = [KVSTORE, "restore", source, "--data", data, *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, process_group=0) as process:
