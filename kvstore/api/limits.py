@@ -16,6 +16,7 @@ IDEMPOTENCY_KEY_BYTES_MAX = 255
 PAGE_ENTRIES_DEFAULT = 1000
 PAGE_ENTRIES_MAX = 10_000
 PAGE_BYTES_MAX = 4 * MIB  # A page ends with the entry that reaches this.
+DELIMITER_BYTES_MAX = 64
 READ_BYTES_MAX = 32 * MIB  # Of entries read by one request, as they would be in JSON.
 DELETED_KEYS_MAX = 1_000_000  # By one request. They are all in memory until the next flush.
 DELETED_KEYS_BYTES_MAX = 512 * MIB

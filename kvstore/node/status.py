@@ -23,6 +23,7 @@ class MemberStatus(Struct):
     clock_offset: float | None
     clock_uncertainty: float | None
     lag: int | None
+    disk_full: bool
 
 
 class ArchiveStatus(Struct):
@@ -41,6 +42,7 @@ class Status(Struct):
     cluster: str | None
     feature_level: int
     can_lose: int
+    writes_refused: str | None  # Why, if the cluster takes no more data.
     members: list[MemberStatus]
     archive: ArchiveStatus | None
 
@@ -86,6 +88,7 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Sta
             clock_offset=_seconds(node_info.clock_offset_ms) if node_info else None,
             clock_uncertainty=_seconds(node_info.clock_error_ms) if node_info else None,
             lag=newest - applied[node] if node in applied else None,
+            disk_full=bool(node_info and not node_info.has_room),
         )
 
     return Status(
@@ -98,6 +101,7 @@ def describe(member: Member, machine: Machine, addresses: dict[int, str]) -> Sta
         cluster=f"{hard_state.cluster:016x}" if hard_state.cluster else None,
         feature_level=context.level,
         can_lose=max(0, member.detector.spare_voters()),
+        writes_refused=lack_of_space(full) if (full := full_nodes(member)) else None,
         members=[describe_member(node) for node in sorted([context.id, *context.peers])],
         archive=_describe_archive(member),
     )
@@ -162,3 +166,7 @@ def full_nodes(member: Member) -> list[int]:
     if sum(has_space.values()) >= member.log.membership.majority:
         return []
     return sorted(node for node in has_space if not has_space[node])
+
+
+def lack_of_space(full: list[int]) -> str:
+    return f"the disks of nodes {full} are nearly full; deletes work"

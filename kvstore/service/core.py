@@ -22,6 +22,7 @@ from kvstore.api.errors import (
 )
 from kvstore.api.operations import Action, Command, Put, may_grow
 from kvstore.node.node import Node
+from kvstore.node.status import lack_of_space
 from kvstore.service.context import RequestContext
 from kvstore.service.futures import Future, Semaphore, in_slices
 from kvstore.service.long_keys import SHORT_PREFIX_BYTES_MAX, has_long_key
@@ -177,7 +178,7 @@ class Core:
 
     def check_disk_space(self, action: Action) -> None:
         if (full := self.node.full_nodes) and may_grow(action):
-            raise DiskFull(f"the disks of nodes {full} are nearly full; deletes work")
+            raise DiskFull(lack_of_space(full))
 
     def check_long_keys(self, request: object) -> None:
         """Refuse to send other nodes a key that some member's release cannot hold."""

@@ -1,11 +1,11 @@
 """Read the ordered keys. `Service.write` writes them."""
 
-from kvstore.api.operations import Batch, Command, List, Operation, Scan
+from kvstore.api.operations import Batch, Command, List, Operation, Range, Scan
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.service.futures import in_slices
 from kvstore.service.joined import as_joined
-from kvstore.state import history
+from kvstore.state import folders, history
 from kvstore.state.budget import Budget
 from kvstore.state.evaluation import evaluate
 from kvstore.state.keys import Record
@@ -39,6 +39,16 @@ class KeyService:
             context, action.revision if isinstance(action, List) else None
         )
         return await self._core.scan(context, self._evaluate(action))
+
+    async def list_level(
+        self, context: RequestContext, level: folders.Level, listing: List
+    ) -> folders.LevelPage:
+        def page() -> Steps[folders.LevelPage]:
+            return (yield from folders.list_level(self._core.state, level, listing))
+
+        context.caller.check_read(Range.of_prefix(level.prefix))
+        await self._core.read_barrier(context, listing.revision)
+        return await self._core.scan(context, page())
 
     async def write_joined(
         self, context: RequestContext, batch: Batch, idempotency_key: bytes

@@ -12,7 +12,7 @@ segments, is just one long last segment, and splitting that is its migration.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -35,11 +35,13 @@ class Totals(NamedTuple):
 
 
 class RangeCounts:
-    def __init__(self, meta: Table, heads: Table, size_of: Callable[[bytes], int]) -> None:
-        """`size_of` takes a row of `heads`."""
+    def __init__(
+        self, meta: Table, heads: Table, bytes_in: Callable[[Iterable[bytes]], int]
+    ) -> None:
+        """`bytes_in` takes rows of `heads`."""
         self._meta = meta
         self._heads = heads
-        self._size_of = size_of
+        self._bytes_in = bytes_in
         stored = sorted(map(_decode, meta.values(Range.of_prefix(_ROW)))) or [(b"", 0, 0)]
         self._starts = [start for start, _, _ in stored]
         self._keys = [keys for _, keys, _ in stored]
@@ -81,7 +83,7 @@ class RangeCounts:
                     yield from self._split_up(segment.start, keys.end)
                     break
                 count += len(rows)
-                size += self._bytes_in(rows) if with_bytes else 0
+                size += self._bytes_in(rows.values()) if with_bytes else 0
             else:
                 return Totals(count, size if with_bytes else 0)
         return Totals(0, 0)
@@ -123,7 +125,7 @@ class RangeCounts:
             return segment.start
         keys = size = 0
         for last, row in rows.items():
-            keys, size = keys + 1, size + self._size_of(row)
+            keys, size = keys + 1, size + self._bytes_in([row])
             # A scan that passes deleted rows may return more than it was asked for.
             if (keys == SEGMENT_KEYS or size > _SPLIT_BYTES) and keys < len(rows):
                 rest = segment.beyond(last, reverse=False)
@@ -151,9 +153,6 @@ class RangeCounts:
     def _range_of(self, at: int) -> Range:
         starts = self._starts
         return Range(starts[at], starts[at + 1] if at + 1 < len(starts) else END)
-
-    def _bytes_in(self, rows: Mapping[bytes, bytes]) -> int:
-        return sum(map(self._size_of, rows.values()))
 
 
 def _row_key(start: bytes) -> bytes:

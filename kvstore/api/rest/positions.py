@@ -29,11 +29,13 @@ class CausalPosition(msgspec.Struct, frozen=True, gc=False):
     vector: Vector = {}
 
 
-class Cursor(msgspec.Struct, array_like=True):
+class Cursor(msgspec.Struct, array_like=True, omit_defaults=True):
     cluster: int
     revision: Annotated[int, msgspec.Meta(ge=0, le=INTEGER_MAX)]
     remaining: Range
     reverse: bool
+    prefix: bytes = b""  # These two are for a list of one level.
+    delimiter: bytes = b""
 
 
 def write_position(cluster: int, revision: int, vector: Vector) -> bytes:
@@ -87,6 +89,8 @@ def read_cursor(text: str, cluster: int) -> Cursor:
         start, end = cursor.remaining.start, cursor.remaining.end
         keys = Range(start, end or END)
         if start > keys.end or max(len(start), len(end)) > BOUND_BYTES_MAX:
+            raise ValueError
+        if not start.startswith(cursor.prefix) or keys.end > Range.of_prefix(cursor.prefix).end:
             raise ValueError
     except (ValueError, RecursionError):
         raise InvalidRequest(f"cursor {quoted(text)} is not one that a reply gave") from None

@@ -55,7 +55,7 @@ class Value(Key, kw_only=True):
 
 
 class Entry(Value, kw_only=True):
-    """With `keys_only`, it has no value, type or timestamp."""
+    """With `keys_only`, it has no value, type or timestamp. With `delimiter`, it has `bytes`."""
 
     revision: int
     created: int
@@ -63,6 +63,7 @@ class Entry(Value, kw_only=True):
     timestamp: str | UnsetType = UNSET
     lease: str | UnsetType = UNSET
     expires: float | UnsetType = UNSET
+    bytes: int | UnsetType = UNSET
 
 
 class PutEvent(Entry, kw_only=True, tag_field="event", tag="put"):
@@ -93,12 +94,29 @@ class Sum(Struct, gc=False):
     revision: int
 
 
+class Prefix(Struct, kw_only=True, gc=False):
+    prefix: str | UnsetType = UNSET
+    prefix_base64: bytes | UnsetType = UNSET
+
+
+class Folder(Prefix, kw_only=True):
+    """The keys under a prefix, at any depth. `bytes` counts them and their values."""
+
+    count: int
+    bytes: int
+
+
 class Page(Revision):
-    """It has `count`, or else `entries` and `cursor`."""
+    """It has `count`, or else `entries` and `cursor`.
+
+    With `delimiter` it has `folders` too, and the first page has the whole prefix's `total`.
+    """
 
     entries: list[Entry] | UnsetType = UNSET
     cursor: str | UnsetType | None = UNSET
     count: int | UnsetType = UNSET
+    folders: list[Folder] | UnsetType = UNSET
+    total: Folder | UnsetType = UNSET
 
 
 class Result(Key, kw_only=True):
@@ -269,9 +287,7 @@ class Health(Struct):
     healthy: bool
 
 
-class Permit(Struct, kw_only=True):
-    prefix: str | UnsetType = UNSET
-    prefix_base64: bytes | UnsetType = UNSET
+class Permit(Prefix, kw_only=True):
     access: Literal["read", "write"]
 
 

@@ -34,6 +34,10 @@ def status(db: Client, out: Output) -> None:
             if archive := view.get("archive"):
                 problem = f": {archive['error']}" if archive["error"] else ""
                 out.value(f"the archive is {archive['lag']:.1f} s behind{problem}".encode())
+    if reason := view.get("writes_refused"):
+        click.echo(f"Warning: writes are refused, because {reason}.", err=True)
+    elif full := [member["id"] for member in view["members"] if member.get("disk_full")]:
+        click.echo(f"Warning: the disks of nodes {full} are nearly full.", err=True)
     if view["primary"] is None:
         raise Unavailable(f"node {view['id']} knows of no primary")
 

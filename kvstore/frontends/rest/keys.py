@@ -8,7 +8,7 @@ from kvstore.api.errors import InvalidRequest, KeyNotFound, quoted
 from kvstore.api.rest import large_bodies, positions, replies, requests
 from kvstore.api.rest.positions import Cursor
 from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
-from kvstore.frontends.rest import encoding, exchange, inputs, preconditions
+from kvstore.frontends.rest import encoding, exchange, folders, inputs, preconditions
 from kvstore.frontends.rest.exchange import ONCE, SEEN, VALUE, WRITE_STATUSES, start_read
 from kvstore.frontends.rest.inputs import (
     ReadOptions,
@@ -121,14 +121,17 @@ def add(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
 
 
 @routes.add("GET /v1/kv", Rule.KEYS, "List a range of keys", replies.Page, name="list",
-            query=(requests.List, ReadOptions), headers=SEEN,
+            query=(requests.List, folders.LevelOptions, ReadOptions), headers=SEEN,
             unused=("key", "for_update"))  # fmt: skip
 async def list_keys(service: Service, request: Request, _: bytes) -> Response:
     query = query_of(request)
-    options = take(query, ReadOptions)
-    listing = parse(query, requests.List).to_operation(service.cluster)
-    listing.for_update = False
+    options, level_options = take(query, ReadOptions), take(query, folders.LevelOptions)
+    form = parse(query, requests.List)
+    form.for_update = False
     context, seen = start_read(service, request, options)
+    if level := level_options.to_level(form, service.cluster):
+        return exchange.show(service, seen, await folders.page_of(service, context, level, form))
+    listing = form.to_operation(service.cluster)
     outcome = await service.keys.read(context, listing)
     page = replies.Page(outcome.revision if listing.revision is None else listing.revision)
     match found := outcome.result:

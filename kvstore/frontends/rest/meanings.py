@@ -7,6 +7,7 @@ MEANINGS = {
     "prefix": "The keys that begin with this.",
     "start": "The first key of a range.",
     "end": "The key before which a range ends.",
+    "delimiter": "List one level: keys that have this after the prefix are summed up in `folders`.",
     "timeout": "Seconds to wait at most. A request that writes takes up to 60.",
     "consistency": "`causal` reads this node's own copy, no older than `KV-Token`. For reads only.",
     "revision": "Read as of this revision.",

@@ -117,3 +117,20 @@ def test_an_unbounded_delete_needs_all(a, b, p, keys):
     assert b.get(p + "a").status == 200
     assert a.request("DELETE", "/v1/kv", **keys, all=True).ok["deleted"] >= 1
     assert b.get(p + "a").status == 404
+
+
+def test_a_delimiter_lists_one_level_in_pages_of_one_snapshot(a, b, p):
+    fill(a, p, ["a", "b/1", "b/2/x", "c", *(f"d/{n:02}" for n in range(20))])
+    first = b.list(prefix=p, delimiter="/", limit=2).ok
+    assert [(it["value"], it["bytes"]) for it in first["entries"]] == [("a", len(p) + 2)]
+    assert first["folders"] == [{"prefix": p + "b/", "count": 2, "bytes": 2 * len(p) + 16}]
+    assert first["total"] == {"prefix": p, "count": 24, "bytes": 24 * len(p) + 180}
+    fill(a, p, ["d/later", "e/later"])
+    second = a.list(cursor=first["cursor"]).ok
+    assert second == a.list(prefix=p, delimiter="/", cursor=first["cursor"]).ok
+    assert (names(second["entries"]), second["cursor"], "total" in second) == ("c", None, False)
+    assert second["folders"] == [{"prefix": p + "d/", "count": 20, "bytes": 20 * (len(p) + 8)}]
+    for wrong in {"delimiter": ":"}, {"prefix": ""}:
+        assert a.list(cursor=first["cursor"], **wrong).error == INVALID
+    for wrong in {"delimiter": ""}, {"start": "a"}, {"count_only": True}:
+        assert a.list(**{"delimiter": "/"} | wrong).error == INVALID
