@@ -123,7 +123,8 @@ CASES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "words", "operations"), [(name, *case) for name in ALL for case in CASES[name]]
+    ("name", "words", "operations"),
+    [(name, *case) for name in ALL for case in CASES[name.removeprefix("etcd-")]],
 )
 def test_verdict(name, words, operations):
     workload = workload_with(name, operations)

@@ -47,8 +47,8 @@ class Client:
     async def until(self, holds):
         self.flush()
         while not holds():
-            data = await self.reader.read(1 << 20)
-            assert data, "the server closed the connection"
+            if not (data := await self.reader.read(1 << 20)):
+                raise ConnectionError("the server closed the connection")
             self.engine.receive_data(data)
             for event in self.engine.events():
                 self._note(event)

@@ -14,6 +14,7 @@ writes that were only on those disks.
 
 from tests.faults.workloads.appends import Appends
 from tests.faults.workloads.counters import Counters
+from tests.faults.workloads.etcd import EtcdRegisters, EtcdWatches
 from tests.faults.workloads.locks import Locks
 from tests.faults.workloads.registers import Registers
 from tests.faults.workloads.sessions import DISK_LOST, Sessions
@@ -22,4 +23,5 @@ from tests.faults.workloads.watches import Watches
 
 __all__ = ["ALL", "DISK_LOST"]
 
-ALL = {cls.name: cls for cls in (Registers, Counters, Appends, Transfers, Locks, Watches, Sessions)}
+_OURS = Registers, Counters, Appends, Transfers, Locks, Watches, Sessions
+ALL = {cls.name: cls for cls in (*_OURS, EtcdRegisters, EtcdWatches)}

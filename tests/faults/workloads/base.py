@@ -9,9 +9,10 @@ from itertools import count
 from kvstore import AsyncClient
 from kvstore.api import errors
 from tests.faults.history import Outcome, Violation
+from tests.faults.workloads.etcd_client import EtcdClient
 from tests.faults.workloads.raw import RawClient
 
-ONCE, REPEATING, LIBRARY = "http", "repeating", "library"
+ONCE, REPEATING, LIBRARY, GRPC = "http", "repeating", "library", "grpc"
 FINAL = "final"  # The client of the final reads.
 FINISH_S = 30  # How long a healed cluster gets to answer them.
 
@@ -30,11 +31,15 @@ _SUCCESSES_MIN = 3  # Of each kind. Few, because a round may keep the cluster do
 
 
 class Client:
-    """Makes one call at a time, through `db`: a `RawClient`, or an `AsyncClient`."""
+    """Makes one call at a time, through `db`: a `RawClient`, `EtcdClient` or `AsyncClient`."""
 
     def __init__(self, workload, name, style):
         self.name, self.style, self.raw = name, style, style != LIBRARY
-        self.db = RawClient(workload.urls, workload.rng, style == REPEATING) if self.raw else None
+        self.db = None
+        if style == GRPC:
+            self.db = EtcdClient(workload.urls, workload.rng)
+        elif self.raw:
+            self.db = RawClient(workload.urls, workload.rng, style == REPEATING)
         self._workload, self._numbers, self._renew_at = workload, count(1), 0
 
     def unique(self):

@@ -76,7 +76,6 @@ class Watches(Workload):
 
     async def _watch(self, client, watcher, until=None):
         """Stays for a while. Given `until`, it succeeds only if it gets that far."""
-        follow = self._follow_over_http if client.raw else self._follow_with_library
         with client.call("watch", watcher, self._places.get(watcher)) as op:
             op.result = []
 
@@ -90,7 +89,7 @@ class Watches(Workload):
 
             try:
                 async with asyncio.timeout(self.rng.uniform(*_STAY_S)):
-                    await follow(client.db, op.value, on_line)
+                    await self._follow(client, op.value, on_line)
             except TimeoutError:
                 if until or not op.result:
                     raise OutcomeUnknown("the stream fell silent") from None
@@ -98,6 +97,10 @@ class Watches(Workload):
                 self._places[watcher] = until and until - 1
                 raise
         return op
+
+    async def _follow(self, client, after, on_line):
+        follow = self._follow_over_http if client.raw else self._follow_with_library
+        await follow(client.db, after, on_line)
 
     async def _follow_over_http(self, db, after, on_line):
         query = {"prefix": self.prefix} | ({} if after is None else {"after": after})
