@@ -57,8 +57,10 @@ def _entry_json(entry: Entry | Version) -> dict[str, Any]:
 
 def _change_json(change: Change) -> dict[str, Any]:
     deleted = {"key": change.key, "revision": change.revision, "timestamp": change.timestamp}
+    extras: dict[str, object]
     extras = {"previous": change.previous, "expired": change.expired, "initial": change.initial}
     fields = {"event": change.event, **to_json(change.entry or deleted)}
+    extras["by"] = change.by
     return fields | {name: to_json(item) for name, item in extras.items() if item}
 
 

@@ -43,6 +43,7 @@ class Change(Struct, frozen=True):
 
     `entry` is None for a delete, which is `expired` if expiry made it. `previous` is the entry that
     it replaced, if the watch asked for that. An `initial` one is an entry that was already there.
+    `by` is the name of the access token that made the change, if one did.
     """
 
     event: Literal["put", "delete"]
@@ -53,6 +54,7 @@ class Change(Struct, frozen=True):
     previous: Entry | None = None
     expired: bool = False
     initial: bool = False
+    by: str | None = None
 
     @property
     def value(self) -> Any:
@@ -144,12 +146,13 @@ class WireEvent(WireEntry, gc=False):
     event: Literal["put", "delete"] = "put"
     previous: WireEntry | None = None
     expired: bool = False
+    by: str | None = None
 
     def to_change(self, initial: bool = False) -> Change:
         entry = self.to_entry() if self.event == "put" else None
         previous = self.previous.to_entry() if self.previous else None
         what = self.event, self.key or self.key_base64, self.revision, self.timestamp
-        return Change(*what, entry, previous, self.expired, initial)
+        return Change(*what, entry, previous, self.expired, initial, self.by)
 
 
 class WireVersion(WireEntry, gc=False):

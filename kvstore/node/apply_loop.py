@@ -46,6 +46,7 @@ class ApplyLoop:
         self._storage = storage
         self._applying: Steps[None] | None = None
         self._index_at_tick = 0
+        self._recovered_index = member.log.tip.index  # An earlier run logged what these did.
         self._archive_needs_after: int | None = None
         self._archive_bytes_max = 0
 
@@ -101,6 +102,8 @@ class ApplyLoop:
             if machine.locks.settled:
                 self.lock_waiters.wake(machine.locks.settled)
                 machine.locks.settled.clear()
+            if machine.audit:
+                self._log_audit()
             work += 4
             if work >= SLICE:
                 return True
@@ -154,6 +157,12 @@ class ApplyLoop:
         self._member.on_installed(machine.position, machine.digest)
         self.revision_waiters.reach(machine.revision)
         self.lock_waiters.wake()
+
+    def _log_audit(self) -> None:
+        if self.machine.position.index > self._recovered_index:
+            for line in self.machine.audit:
+                self._host.note(line)
+        self.machine.audit.clear()
 
     def _cut(self, index: int, keep_bytes: int) -> int:
         """As `Wal.cut`, but it spares what the archive needs."""

@@ -26,7 +26,7 @@ from kvstore.node.status import lack_of_space
 from kvstore.service.context import RequestContext
 from kvstore.service.futures import Future, Semaphore, in_slices
 from kvstore.service.long_keys import SHORT_PREFIX_BYTES_MAX, has_long_key
-from kvstore.state import repeats
+from kvstore.state import audit, repeats
 from kvstore.state.access import AuthorizedCommand
 from kvstore.state.machine import Machine, encode_command
 from kvstore.state.results import Outcome, Receipt
@@ -166,6 +166,11 @@ class Core:
             found = await in_slices(steps)
         self.check_token(context)
         return found
+
+    def audit(self, context: RequestContext, deed: str) -> None:
+        """Log what a caller did, if that is not a command. Apply logs those, on every node."""
+        self._member.context.notes.append(audit.line(audit.holder_of(context.caller.token), deed))
+        self.runner.wake()
 
     def check_token(self, context: RequestContext) -> None:
         """Refuse a request whose token has ended since it came, as far as this node knows."""

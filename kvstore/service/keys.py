@@ -5,7 +5,7 @@ from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.service.futures import in_slices
 from kvstore.service.joined import as_joined
-from kvstore.state import folders, history
+from kvstore.state import change_log, folders, history
 from kvstore.state.budget import Budget
 from kvstore.state.evaluation import evaluate
 from kvstore.state.keys import Record
@@ -65,6 +65,14 @@ class KeyService:
         context.caller.check_read(key)
         await self._core.read_barrier(context)
         return await self._core.scan(context, versions())
+
+    async def changes(self, context: RequestContext, query: change_log.Query) -> change_log.Page:
+        def page() -> Steps[change_log.Page]:
+            return (yield from change_log.read(self._core.state.keys, query))
+
+        context.caller.check_read(query.keys)
+        await self._core.read_barrier(context, query.revision)
+        return await self._core.scan(context, page())
 
     async def revision_at(self, context: RequestContext, wall_ms: float) -> int:
         await self._core.read_barrier(context)

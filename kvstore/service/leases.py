@@ -8,7 +8,7 @@ from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.state import lease_commands, listing
 from kvstore.state.budget import Budget
-from kvstore.state.results import LeaseTime, Outcome
+from kvstore.state.results import Outcome
 from kvstore.state.steps import Steps
 
 
@@ -26,18 +26,18 @@ class LeaseService:
 
     async def get(
         self, context: RequestContext, lease: int, with_keys: bool = False
-    ) -> tuple[LeaseTime, list[bytes]]:
+    ) -> tuple[listing.OwnedLease, list[bytes]]:
         core = self._core
         await core.read_barrier(context)
         if not context.caller.admin:
             core.state.leases.check_owner([lease], context.caller.id)
         keys = await core.scan(context, self._keys_of(context, lease)) if with_keys else []
         # The lease comes last, because it may end while its keys are listed.
-        return lease_commands.time_of(core.state.leases.get(lease), self._member.time_ms), keys
+        return listing.lease(core.state, lease, self._member.time_ms), keys
 
     async def list_all(
         self, context: RequestContext, ids: Range, limit: int
-    ) -> listing.Page[LeaseTime]:
+    ) -> listing.Page[listing.OwnedLease]:
         core = self._core
         context.caller.check_admin()
         await core.read_barrier(context)
@@ -49,7 +49,7 @@ class LeaseService:
         rest: Range | None = Range(b"", END)
         while rest:
             page, rest = await self.list_all(context, rest, limits.PAGE_ENTRIES_MAX)
-            found += [lease.id for lease in page]
+            found += [lease.time.id for lease in page]
             context = replace(context, causal_from=0)  # Only the first page needs a read barrier.
         return found
 

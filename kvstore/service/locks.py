@@ -15,7 +15,7 @@ from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.service.leases import LeaseService
 from kvstore.state import lease_commands, listing
-from kvstore.state.locks import Claim, busy
+from kvstore.state.locks import busy
 from kvstore.state.machine import encode_command
 from kvstore.state.results import Claimed, Failed, Outcome
 
@@ -87,11 +87,22 @@ class LockService:
         core.check_token(context)
         return Claimed(queued.fence, queued.lease)
 
-    async def get(self, context: RequestContext, name: bytes) -> list[Claim]:
-        """Its holders, and then its waiters."""
-        context.caller.check_read(name)
+    async def get(
+        self, context: RequestContext, name: bytes, after_fence: int = 0
+    ) -> tuple[list[listing.OwnedClaim], bool]:
+        """Its holders, then its waiters; and whether there are more.
+
+        Only an admin is told of other tokens.
+        """
+        caller = context.caller
+        caller.check_read(name)
         await self._core.read_barrier(context)
-        return list(islice(self._core.state.locks.claims(name), limits.CLAIMS_SHOWN_MAX))
+        claims = listing.claims(self._core.state, name, after_fence)
+        shown = [
+            each if caller.admin or each.owner[0] == caller.id else each._replace(owner=(0, ""))
+            for each in islice(claims, limits.CLAIMS_SHOWN_MAX)
+        ]
+        return shown, next(claims, None) is not None
 
     async def list_all(
         self, context: RequestContext, names: Range, limit: int

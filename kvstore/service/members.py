@@ -85,16 +85,30 @@ class MemberService:
         """Ask the primary for a change. The addresses in the result are those in use here."""
         context.caller.check_admin()
         await self._core.confirm_token(context)
+        before = self._member.log.membership
         answer = await self._core.start(self._member.change_members, change, context.deadline_ms)
         if answer is Failure.UNKNOWN:
+            self._core.audit(context, f"may have {_deed(change)}; that was not confirmed in time")
             raise OutcomeUnknown("the change was not confirmed in time; it is safe to ask again")
         if isinstance(answer, Failure):
             raise error_for(answer)
         outcome = reconfiguration.decode_result(answer)
         if refusal := outcome.refusal:
             raise (WouldLoseMajority if refusal.for_safety else InvalidRequest)(refusal.reason)
+        if _place_of(change.node, outcome.membership) != _place_of(change.node, before):
+            self._core.audit(context, _deed(change))
         known, logged = self._core.runner.peer_addresses(), outcome.membership.addresses
         if isinstance(change, Add):
             known[change.node] = change.address
         addresses = {node: known.get(node) or address for node, address in logged.items()}
         return replace(outcome.membership, addresses=addresses)
+
+
+def _place_of(node: int, membership: Membership) -> tuple[str | None, bool]:
+    return membership.addresses.get(node), node in membership.read_only
+
+
+def _deed(change: Add | Remove) -> str:
+    if isinstance(change, Remove):
+        return f"removed node {change.node}"
+    return f"added {'read-only ' * change.read_only}node {change.node} at {change.address!r}"

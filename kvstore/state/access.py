@@ -78,6 +78,10 @@ class Access:
     def admits(self, token_id: int) -> bool:
         return token_id in self.tokens or not self.seeded
 
+    def name_of(self, token_id: int) -> str:
+        """It is empty if there is no such token, or no longer."""
+        return self.tokens[token_id].name if token_id in self.tokens else ""
+
     def check_transaction(self, token_id: int) -> None:
         if not self.admits(token_id):
             raise Conflict(f"the transaction was aborted: {refusal(token_id).message}")
@@ -89,13 +93,15 @@ class Access:
             self._meta.rows[_REVOKED + token_id.to_bytes(8)] = b"."
         return existed
 
-    def seed(self, token_hash: bytes, now_ms: int) -> None:
+    def seed(self, token_hash: bytes, now_ms: int) -> AccessToken | None:
         """Make the admin token that a node's setting names, unless that was ever done."""
         if token_hash not in self.seeded:
             self.seeded.add(token_hash)
             self._meta.rows[_SEEDED + token_hash] = b"."
             if not (id_of(token_hash) in self.tokens or self._was_revoked(token_hash)):
-                self._add(AccessToken(token_hash, "admin", True, [], now_ms))
+                self._add(token := AccessToken(token_hash, "admin", True, [], now_ms))
+                return token
+        return None
 
     def expire(self, clock_ms: int) -> None:
         if self.next_expiry_ms <= clock_ms:

@@ -1,6 +1,6 @@
 """The history: one key's versions, where a revision or a time falls in it, and compaction."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from kvstore.api import limits
@@ -17,12 +17,18 @@ def serial_at(keys: Keys, revision: int) -> int:
     return kept.start - 1 + bisect_right(kept, revision, key=lambda s: keys.record(s).revision)
 
 
+def serial_before(keys: Keys, hlc: int) -> int:
+    """The serial of the last record before a stamp, or else that of the last one trimmed."""
+    kept = _kept(keys)
+    return kept.start - 1 + bisect_left(kept, hlc, key=lambda serial: keys.peek(serial).hlc)
+
+
 def revision_at(keys: Keys, wall_ms: float) -> int:
     """The revision that the store had at the end of a millisecond."""
     hlc = hybrid.at(wall_ms + 1) - 1
-    kept, counters = _kept(keys), keys.counters
-    if before := bisect_right(kept, hlc, key=lambda serial: keys.record(serial).hlc):
-        revision = keys.record(kept[before - 1]).revision
+    counters = keys.counters
+    if (serial := serial_before(keys, hlc + 1)) > counters.floor_serial:
+        revision = keys.peek(serial).revision
         if revision >= counters.floor:  # A restore leaves records below the floor.
             return min(revision, counters.revision)
     if hlc < counters.floor_hlc:

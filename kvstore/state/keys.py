@@ -66,10 +66,13 @@ class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     lease: int = 0
     expired: bool = False  # A delete that expiry made.
     transaction: str = ""  # The interactive transaction that made it, if one did.
+    # The name of the token that made it. It is kept here, and in no table of names, so that it
+    # outlasts the token and goes when the record does.
+    by: str = ""
 
     @property
     def size(self) -> int:
-        return len(self.key) + len(self.value) + _RECORD_OVERHEAD_BYTES
+        return len(self.key) + len(self.value) + len(self.by) + _RECORD_OVERHEAD_BYTES
 
 
 class Counters(Struct, array_like=True):
@@ -120,6 +123,7 @@ class Keys:
         self._meta = tables.open("meta")
         self._tables = tables
         self.counts: RangeCounts | None = None
+        self.author = ""  # Each change is stored with this as its `by`. The machine sets it.
         # The keys of the newest records, in order. They spare the watches' hub reading those.
         self.latest_keys: deque[bytes] = deque(maxlen=_LATEST_KEYS_MAX)
 
@@ -210,6 +214,11 @@ class Keys:
     def peek(self, serial: int) -> Peek:
         return _decode_peek(self._history.get(serial.to_bytes(8)) or _missing(serial))
 
+    def rows_back_from(self, serial: int, count: int) -> list[bytes]:
+        """Records that are above the floor, newest first, and still encoded."""
+        get = self._history.get
+        return [get(at.to_bytes(8)) or _missing(at) for at in range(serial, serial - count, -1)]
+
     def existed_before(self, change: Peek) -> bool:
         if change.created != change.revision:
             return True
@@ -244,9 +253,10 @@ class Keys:
                 self._tombstones.delete(key)
             if counts is not None and (old is None or old.size != size):
                 counts.add(key, old is None, size - (self.size_of(old) if old else 0))
+        record.by = author = self.author
         self._history.rows[serial.to_bytes(8)] = _encode(record)
         self.latest_keys.append(key)
-        counters.history_bytes += size + _RECORD_OVERHEAD_BYTES
+        counters.history_bytes += size + len(author) + _RECORD_OVERHEAD_BYTES
         counters.digest = xxh3_64_intdigest(value, xxh3_64_intdigest(key, seed))
 
     def delete_sorted(
@@ -261,7 +271,7 @@ class Keys:
         counters, revision = self.counters, self.counters.revision + 1
         serial, digest, history, tombstones = counters.serial, counters.digest, {}, {}
         record = deletion(b"", 0, revision, hlc, expired)
-        record.transaction, seed = transaction, revision + record.type
+        record.transaction, record.by, seed = transaction, self.author, revision + record.type
         for key, old in zip(keys, olds, strict=True):
             if old.expires_ms or old.lease:
                 self._unschedule(old)
@@ -271,7 +281,8 @@ class Keys:
             tombstones[key] = _encode((serial, revision, 0, 0))
             digest = xxh3_64_intdigest(b"", xxh3_64_intdigest(key, digest ^ seed))
         counters.serial, counters.digest, counters.last_delete = serial, digest, revision
-        counters.history_bytes += sum(map(len, keys)) + len(keys) * _RECORD_OVERHEAD_BYTES
+        overhead = len(self.author) + _RECORD_OVERHEAD_BYTES
+        counters.history_bytes += sum(map(len, keys)) + len(keys) * overhead
         self._heads.put_sorted(dict.fromkeys(keys, b""))
         self._tombstones.put_sorted(tombstones)
         self._history.put_sorted(history)

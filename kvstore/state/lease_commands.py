@@ -17,6 +17,7 @@ from kvstore.api.operations import (
     Withdraw,
     mark_of,
 )
+from kvstore.state import audit
 from kvstore.state.budget import Budget
 from kvstore.state.leases import Lease
 from kvstore.state.locks import Claim
@@ -45,18 +46,19 @@ def check_limits(action: Grant | Acquire, state: State) -> None:
 
 
 def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -> Steps[Result]:
-    leases, locks, time_ms = state.leases, state.locks, entry.time_ms
+    leases, locks, time_ms, by = state.leases, state.locks, entry.time_ms, state.keys.author
     match action:
         case Renew():
             return time_of(leases.renew(action.lease, time_ms), time_ms)
         case Grant():
-            return time_of(leases.grant(action.ttl_ms, time_ms, action.id, token), time_ms)
+            return time_of(leases.grant(action.ttl_ms, time_ms, action.id, token, by), time_ms)
         case Revoke():
             lease = leases.get(action.lease)
+            _audit(f"ended lease {lease.id}", lease, token, state)
             yield from _end([lease], [], state, entry, expired=False)
             return LeaseEnded(lease.id, lease.ttl_ms)
         case Acquire():
-            claim = locks.acquire(action, time_ms, token)
+            claim = locks.acquire(action, time_ms, token, by)
             if action.marked:
                 yield from _mark(action.name, claim.lease, state, entry)
             return Claimed(claim.fence, claim.lease, claim.give_up_ms)
@@ -64,6 +66,10 @@ def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -
             name, owner = action.name, action.lease
             found = locks.claim_of(name, owner) if owner else locks.claim(name, action.fence)
             if found:
+                if token:
+                    deed = "ended the wait for" if found.is_waiting else "released"
+                    what = f"{deed} the lock {quoted(name)}, fence {found.fence},"
+                    _audit(what, leases.get(found.lease), token, state)
                 yield from _drop(name, found, state, entry)
             if owner:
                 yield from _unmark(name, owner, state, entry)
@@ -72,6 +78,8 @@ def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -
             # Not if it was granted, or has asked again: its client may be back on another node.
             waiting = locks.claim(action.name, action.fence)
             if waiting and 0 < waiting.give_up_ms == action.give_up_ms:
+                # The node sent this with no token, on behalf of the one that waited.
+                state.keys.author = leases.get(waiting.lease).owner_name
                 yield from _drop(action.name, waiting, state, entry)
             return DONE
 
@@ -95,6 +103,13 @@ def expire(command: Expire, state: State, entry: Entry) -> Steps[None]:
 
 def time_of(lease: Lease, time_ms: int) -> LeaseTime:
     return LeaseTime(lease.id, lease.ttl_ms, min(max(lease.deadline_ms - time_ms, 0), lease.ttl_ms))
+
+
+def _audit(deed: str, lease: Lease, token: int, state: State) -> None:
+    """Note that a token has ended what was held under a lease, unless the lease is its own."""
+    if token and token != lease.owner:
+        actor, owner = state.access.tokens.get(token), audit.token(*state.owner_of(lease))
+        state.audit.append(audit.line(audit.holder_of(actor), f"{deed} of {owner}"))
 
 
 def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:

@@ -21,13 +21,14 @@ from kvstore.storage.tables import Tables
 GRACE_MS = 2000
 
 
-class Lease(Struct, array_like=True, gc=False):
+class Lease(Struct, array_like=True, omit_defaults=True, gc=False):
     id: int
     ttl_ms: int
     deadline_ms: int
     scheduled_ms: int
     renewed_in: int  # An epoch; 0 once it has had its grace.
     owner: int = 0  # The access token that asked for it, if any.
+    owner_name: str = ""  # The lease may outlast its token.
 
 
 class Counters(Struct, array_like=True):
@@ -73,11 +74,13 @@ class Leases:
             if row and (owner := _decode(row).owner) != token and (owner or not only_renews):
                 raise Forbidden(f"lease {lease_id} does not belong to this token")
 
-    def grant(self, ttl_ms: int, from_ms: int, chosen: int = 0, owner: int = 0) -> Lease:
+    def grant(
+        self, ttl_ms: int, from_ms: int, chosen: int = 0, owner: int = 0, owner_name: str = ""
+    ) -> Lease:
         deadline_ms = _deadline(from_ms, ttl_ms)
         counters = self.counters
         lease = Lease(self._new_id(chosen), ttl_ms, deadline_ms, deadline_ms, counters.epoch)
-        lease.owner = owner
+        lease.owner, lease.owner_name = owner, owner_name
         counters.live += 1
         self.deadlines.add(deadline_ms, lease.id, b".")
         self._save(lease)

@@ -4,9 +4,11 @@ The pages are not one snapshot. A lock or lease that lasts from the first page t
 exactly once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
+from kvstore.api.errors import LeaseNotFound
 from kvstore.api.operations import Range
 from kvstore.state.lease_commands import time_of
 from kvstore.state.locks import Claim, Lock
@@ -24,15 +26,37 @@ class Page(NamedTuple, Generic[T]):
     rest: Range | None  # The names that are left, if any.
 
 
+class OwnedLease(NamedTuple):
+    time: LeaseTime
+    owner: tuple[int, str]  # The id and the name of its token.
+
+
+class OwnedClaim(NamedTuple):
+    claim: Claim
+    owner: tuple[int, str]  # That of its lease.
+
+
 class HeldLock(NamedTuple):
     name: bytes
     lock: Lock
-    oldest: Claim
+    oldest: OwnedClaim
+
+
+def lease(state: State, lease_id: int, time_ms: int) -> OwnedLease:
+    found = state.leases.get(lease_id)
+    return OwnedLease(time_of(found, time_ms), state.owner_of(found))
+
+
+def claims(state: State, name: bytes, after_fence: int = 0) -> Iterator[OwnedClaim]:
+    """A lock's holders, and then its waiters."""
+    for claim in state.locks.claims(name, after_fence):
+        with suppress(LeaseNotFound):  # The lease is half way through ending.
+            yield OwnedClaim(claim, state.owner_of(state.leases.get(claim.lease)))
 
 
 def locks(state: Callable[[], State], names: Range, limit: int) -> Steps[Page[HeldLock]]:
     def look_up(name: bytes) -> HeldLock | None:
-        lock, oldest = state().locks.lock(name), next(state().locks.claims(name), None)
+        lock, oldest = state().locks.lock(name), next(claims(state(), name), None)
         # With no holder, it is being passed on or freed.
         return HeldLock(name, lock, oldest) if lock and lock.holders and oldest else None
 
@@ -41,9 +65,9 @@ def locks(state: Callable[[], State], names: Range, limit: int) -> Steps[Page[He
 
 def leases(
     state: Callable[[], State], ids: Range, limit: int, time_ms: int
-) -> Steps[Page[LeaseTime]]:
-    def look_up(lease_id: bytes) -> LeaseTime:
-        return time_of(state().leases.get(int.from_bytes(lease_id)), time_ms)
+) -> Steps[Page[OwnedLease]]:
+    def look_up(lease_id: bytes) -> OwnedLease:
+        return lease(state(), int.from_bytes(lease_id), time_ms)
 
     return _page(state, "leases", look_up, ids, limit)
 

@@ -70,10 +70,10 @@ class Locks:
         claim = self.claim(name, fence)
         return claim is not None and not claim.is_waiting
 
-    def claims(self, name: bytes) -> Iterator[Claim]:
+    def claims(self, name: bytes, after_fence: int = 0) -> Iterator[Claim]:
         """Holders, then waiters."""
         lock = self.lock(name)
-        return self._claims_after(lock, 0) if lock else iter(())
+        return self._claims_after(lock, after_fence) if lock else iter(())
 
     def waiters_ahead(self, acquire: Acquire) -> int:
         """How many it would queue behind. A lease that asks again does not queue anew."""
@@ -82,7 +82,7 @@ class Locks:
             return 0
         return lock.waiters
 
-    def acquire(self, acquire: Acquire, time_ms: int, token: int = 0) -> Claim:
+    def acquire(self, acquire: Acquire, time_ms: int, token: int = 0, by: str = "") -> Claim:
         """Take the lock or join its queue. A lease that asks again keeps its claim."""
         name = acquire.name
         lock = self.lock(name) or Lock(0)
@@ -94,7 +94,7 @@ class Locks:
         free = not lock.holders or (lock.shared and acquire.shared and not lock.waiters)
         if not (free or acquire.wait_ms):
             raise busy(name)
-        lease = acquire.lease or self._leases.grant(acquire.ttl_ms, give_up_ms, owner=token).id
+        lease = acquire.lease or self._leases.grant(acquire.ttl_ms, give_up_ms, 0, token, by).id
         fence = self._leases.counters.next_number()
         lock.id = lock.id or fence
         claim = Claim(fence, lease, acquire.shared, acquire.holder, not acquire.lease)

@@ -24,8 +24,8 @@ from kvstore.api.operations import (
     SeedToken,
     Withdraw,
 )
-from kvstore.state import history, lease_commands, repeats
-from kvstore.state.access import AuthorizedCommand, refusal
+from kvstore.state import audit, history, lease_commands, repeats
+from kvstore.state.access import AccessToken, AuthorizedCommand, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
@@ -78,14 +78,23 @@ def replace_command(payload: bytes, command: Command) -> bytes:
     return encoded
 
 
-def administer(action: _Administration, state: State, now_ms: int) -> Result:
+def administer(action: _Administration, state: State, now_ms: int, token: int = 0) -> Result:
+    access = state.access
+    actor = audit.holder_of(access.tokens.get(token))
     match action:
         case CreateToken():
-            return TokenCreated(state.access.create(action, now_ms))
+            made = access.create(action, now_ms)
+            deed = f"created {audit.holder_of(made)}, which may {audit.grants(made)}"
+            state.audit.append(audit.line(actor, deed))
+            return TokenCreated(made)
         case RevokeToken():
-            return TokenRevoked(state.access.revoke(action.id))
+            if doomed := access.tokens.get(action.id):
+                state.audit.append(audit.line(actor, f"revoked {audit.holder_of(doomed)}"))
+            return TokenRevoked(access.revoke(action.id))
         case SeedToken():
-            state.access.seed(action.hash, now_ms)
+            if seeded := access.seed(action.hash, now_ms):
+                deed = f"created {audit.holder_of(seeded)}, which may {audit.grants(seeded)}"
+                state.audit.append(audit.line("a node's --admin-token-hash", deed))
         case Compact():
             history.compact(state.keys, action.revision)
     return DONE
@@ -130,7 +139,8 @@ class Machine(State):
         self, batch: CommandBatch, entry: Entry, proposer: Proposer | None
     ) -> Steps[None]:
         tokens, seeded, budget = self.access.tokens, self.access.seeded, self._view.budget
-        view, work = self._view, 0
+        view, keys, work = self._view, self.keys, 0
+        authors = self._authors
         for number, payload in zip(batch.numbers, batch.payloads):  # noqa: B905
             command, authorized = _decode(payload), _ANONYMOUS
             if type(command) is AuthorizedCommand:
@@ -140,6 +150,7 @@ class Machine(State):
                 command = range_ends.restored(command, payload)
             budget.restart()
             token, outcome = authorized.token, None
+            keys.author = authors[token].name if token in authors else ""
             if type(command) is not Command:
                 yield from self._run_internal(command, entry)
             elif seeded and not (token in tokens or isinstance(command.action, _NEED_NO_TOKEN)):
@@ -166,7 +177,13 @@ class Machine(State):
             if (work := work + (budget.work() if budget.read_bytes else 1)) >= 64:
                 yield work
                 work = 0
+        keys.author = ""
         yield work
+
+    @property
+    def _authors(self) -> dict[int, AccessToken]:
+        """The tokens whose names are stored with their changes."""
+        return self.access.tokens if self.level > levels.FIRST else {}
 
     def _run(self, command: Command, authorized: AuthorizedCommand, entry: Entry) -> Steps[Outcome]:
         """Run a command that concerns more than keys."""
@@ -177,7 +194,7 @@ class Machine(State):
             if isinstance(action, LeaseOrLockAction):
                 result = yield from lease_commands.run(action, self, entry, token)
             elif isinstance(action, _Administration):
-                result = administer(action, self, hybrid.wall_ms(entry.hlc))
+                result = administer(action, self, hybrid.wall_ms(entry.hlc), token)
             else:
                 return (yield from to_steps(evaluate(action, self._view, command.conditions)))
         except KVError as error:
@@ -198,6 +215,8 @@ class Machine(State):
         key, before = outcome_key(commit.transaction), self.revision
         if self._recall(key, 0, commit.token) is not None:
             return
+        author = self._authors.get(commit.token)
+        self.keys.author = author.name if author else ""
         outcome, earlier = yield from evaluate_commit(commit, self, self._view)
         if not (packed := self._pack_at_once(outcome)):
             in_place: Result | None = None

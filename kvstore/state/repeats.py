@@ -43,13 +43,19 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 def hash_if_large(result: Result) -> Steps[int | None]:
+    digest, size = yield from _hash(result)
+    is_large = size > RESULT_BYTES_MAX or len(_encode(result)) > RESULT_BYTES_MAX
+    return digest if is_large else None
+
+
+def _hash(result: Result) -> Steps[tuple[int, int]]:
+    """Also returns how many bytes were hashed."""
     hasher, size = xxh3_64(), 0
     for part in _parts(result):
         hasher.update(encoded := _encode(part))
         size += len(encoded)
         yield 1 + len(encoded) // 4096
-    is_large = size > RESULT_BYTES_MAX or len(_encode(result)) > RESULT_BYTES_MAX
-    return hasher.intdigest() if is_large else None
+    return hasher.intdigest(), size
 
 
 def receipt_for(
@@ -81,7 +87,7 @@ def answer(stored: Outcome, command: Command, state: State) -> Steps[Outcome]:
         result = yield from _run_again(receipt, stored.revision, command, state)
     except errors.KVError:
         result = None
-    if result is None or (yield from hash_if_large(result)) != receipt.digest:
+    if result is None or (yield from _hash(result))[0] != receipt.digest:
         result = receipt.fallback
     return replace(stored, result=result)
 
@@ -134,8 +140,8 @@ def _parts(result: Result) -> Iterator[object]:
 
 
 def _shown(record: Record) -> Record:
-    """Without the two fields that are set only when it is stored."""
-    return replace(record, previous=0, transaction="")
+    """Without the fields that are set only when it is stored."""
+    return replace(record, previous=0, transaction="", by="")
 
 
 def _fences(action: Action, conditions: Sequence[object] = ()) -> Iterator[FenceCondition]:

@@ -133,6 +133,7 @@ class TransactionInfo(Struct, array_like=True):
     committing: bool
     holds: list[tuple[bytes | Range, str]]  # Each with the kind of lock.
     waits_for: list[tuple[bytes | Range, str | None]]  # Each with its holder, if a transaction.
+    owner: tuple[int, str] = (0, "")  # The id and the name of its token.
 
 
 class TransactionList(_Result, tag=21):

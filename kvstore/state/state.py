@@ -41,6 +41,7 @@ class State:
         self.vanished: list[bytes] = []  # Keys that expiry took. The node takes them from here.
         # Likewise the outcomes of commits that were too large to store, by transaction.
         self.large_commits: dict[str, Outcome] = {}
+        self.audit: list[str] = []  # Likewise the lines for its log.
         self.fresh_bytes = 0  # Roughly what was written since the last freeze.
 
     @property
@@ -55,6 +56,10 @@ class State:
     @property
     def digest(self) -> int:
         return self.keys.counters.digest ^ self.leases.counters.digest
+
+    def owner_of(self, lease: leases.Lease) -> tuple[int, str]:
+        """The id and the name of its token. A lease from the first feature level stores no name."""
+        return lease.owner, lease.owner_name or self.access.name_of(lease.owner)
 
     def freeze(self) -> Changes:
         """Everything that changed since the last freeze. Call it only between entries."""

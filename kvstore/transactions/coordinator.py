@@ -19,6 +19,7 @@ from kvstore.api.errors import (
     Unavailable,
     quoted,
 )
+from kvstore.state import audit
 from kvstore.state.access import refusal
 from kvstore.state.packing import Packed
 from kvstore.state.results import Failed, Outcome
@@ -146,7 +147,8 @@ class Coordinator:
             elif isinstance(call, Continue | Abort):
                 self._on_continue(caller, message, call)
             else:
-                found = inspection.describe(self._open.values(), self._locks, self._context.now_ms)
+                access, now_ms = self._shared.state.access, self._context.now_ms
+                found = inspection.describe(self._open.values(), self._locks, access, now_ms)
                 self._answer(caller, Outcome(found, 0))
         except KVError as error:
             self._answer(caller, Outcome.of_error(error, 0))
@@ -184,14 +186,20 @@ class Coordinator:
         if isinstance(call, Continue):
             self._on_step(caller, message, open_transaction, call.step, None)
         elif not open_transaction.transaction.sequenced:
-            self._abort(
-                open_transaction,
-                Cause.CLIENT,
-                Conflict("the transaction was aborted by its client"),
-            )
+            self._on_abort(open_transaction, call.token)
             self._answer_finished(caller, call)
         else:  # Too late. The answer is whatever the commit's is.
             self.primary.sequencer.after_applied(partial(self._answer_finished, caller, call))
+
+    def _on_abort(self, open_transaction: OpenTransaction, token: int) -> None:
+        transaction, name_of = open_transaction.transaction, self._shared.state.access.name_of
+        who = "its client"
+        if token != transaction.token:
+            who, owner = "another token", audit.token(transaction.token, name_of(transaction.token))
+            deed = f"aborted transaction {transaction.id} of {owner}"
+            self._context.notes.append(audit.line(audit.token(token, name_of(token)), deed))
+        error = Conflict(f"the transaction was aborted by {who}")
+        self._abort(open_transaction, Cause.CLIENT, error)
 
     def _on_step(
         self,

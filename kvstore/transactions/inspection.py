@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 
+from kvstore.state.access import Access
 from kvstore.state.results import TransactionInfo, TransactionList
 from kvstore.transactions.locks import LockTable
 from kvstore.transactions.open_transaction import OpenTransaction
@@ -11,13 +12,15 @@ _SHOWN_MAX = 200  # Transactions, oldest first; likewise the locks and the waits
 
 
 def describe(
-    opened: Collection[OpenTransaction], locks: LockTable, now_ms: float
+    opened: Collection[OpenTransaction], locks: LockTable, access: Access, now_ms: float
 ) -> TransactionList:
-    shown = [_describe(each, locks, now_ms) for each in islice(opened, _SHOWN_MAX)]
+    shown = [_describe(each, locks, access, now_ms) for each in islice(opened, _SHOWN_MAX)]
     return TransactionList(len(opened), shown)
 
 
-def _describe(opened: OpenTransaction, locks: LockTable, now_ms: float) -> TransactionInfo:
+def _describe(
+    opened: OpenTransaction, locks: LockTable, access: Access, now_ms: float
+) -> TransactionInfo:
     transaction = opened.transaction
     owner = transaction.owner
     blockers = dict(islice(locks.blockers(owner.request), _SHOWN_MAX)) if owner.request else {}
@@ -28,4 +31,5 @@ def _describe(opened: OpenTransaction, locks: LockTable, now_ms: float) -> Trans
         committing=transaction.sequenced,
         holds=[(span, hold.name.lower()) for span, hold in islice(owner.holds.items(), _SHOWN_MAX)],
         waits_for=[(span, other.transaction) for other, span in blockers.items()],
+        owner=(transaction.token, access.name_of(transaction.token)),
     )

@@ -67,12 +67,14 @@ class Entry(Value, kw_only=True):
 
 
 class PutEvent(Entry, kw_only=True, tag_field="event", tag="put"):
+    by: str | UnsetType = UNSET
     previous: Entry | UnsetType | None = UNSET
 
 
 class DeleteEvent(Key, kw_only=True, tag_field="event", tag="delete"):
     revision: int
     timestamp: str
+    by: str | UnsetType = UNSET
     expired: bool | UnsetType = UNSET
     previous: Entry | UnsetType | None = UNSET
 
@@ -183,6 +185,8 @@ class OpenTransaction(Struct):
     committing: bool
     holds: list[Hold]
     waits_for: list[Wait]
+    by: str | UnsetType = UNSET
+    token_id: str | UnsetType = UNSET
 
 
 class OpenTransactions(Struct):
@@ -205,6 +209,12 @@ class History(Struct):
     complete: bool
 
 
+class Changes(Struct):
+    changes: list[Event]
+    cursor: str | None
+    complete: bool
+
+
 class Lease(Struct):
     id: str
     ttl: float
@@ -215,8 +225,14 @@ class EndedLease(Lease):
     revision: int
 
 
+class OwnedLease(Lease, kw_only=True):
+    by: str | UnsetType = UNSET
+    token_id: str | UnsetType = UNSET
+    keys: list[Key] | UnsetType = UNSET
+
+
 class LeasePage(Struct):
-    leases: list[Lease]
+    leases: list[OwnedLease]
     cursor: str | None
 
 
@@ -228,11 +244,14 @@ class Granted(Struct):
 class Claim(Granted):
     shared: bool
     holder: str
+    by: str | UnsetType = UNSET
+    token_id: str | UnsetType = UNSET
 
 
 class Claims(Struct):
     holders: list[Claim]
     waiters: list[Claim]
+    more: bool | UnsetType = UNSET
 
 
 class HeldLock(Claim, kw_only=True):

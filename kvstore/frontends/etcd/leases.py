@@ -55,7 +55,9 @@ async def keep_alive(call: Call, channel: Channel) -> None:
 async def time_to_live(call: Call, request: Proto) -> Proto:
     response = pb.LeaseTimeToLiveResponse(ID=request.ID)
     try:
-        time, keys = await call.service.leases.get(call.context, lease_of(request.ID), request.keys)
+        (time, _), keys = await call.service.leases.get(
+            call.context, lease_of(request.ID), request.keys
+        )
     except LeaseNotFound:
         response.TTL = -1
     else:

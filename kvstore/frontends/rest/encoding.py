@@ -3,12 +3,14 @@
 from typing import Any, TypeVar
 
 from msgspec import UNSET, Raw
+from msgspec.structs import astuple
 
 from kvstore.api.operations import END, Range, ValueType
 from kvstore.api.rest import replies
 from kvstore.state import results
 from kvstore.state.access import AccessToken, id_of
 from kvstore.state.keys import Record
+from kvstore.state.listing import OwnedLease
 from kvstore.state.results import Outcome
 from kvstore.state.steps import Steps, finish
 from kvstore_cluster.clocks import hybrid
@@ -42,13 +44,18 @@ def entry(record: Record, key_only: bool = False) -> replies.Entry:
     return _entry(replies.Entry, record, key_only)
 
 
-def event(record: Record) -> replies.Event:
+def event(record: Record, key_only: bool = False) -> replies.Event:
     if record.version:
-        return _entry(replies.PutEvent, record, key_only=False)
+        put = _entry(replies.PutEvent, record, key_only)
+        if key_only:
+            put.timestamp = hybrid.to_text(record.hlc)
+        put.by = record.by or UNSET
+        return put
     return replies.DeleteEvent(
         **named("key", record.key),
         revision=record.revision,
         timestamp=hybrid.to_text(record.hlc),
+        by=record.by or UNSET,
         expired=record.expired or UNSET,
     )
 
@@ -64,6 +71,15 @@ def entries(listed: results.Listed) -> Steps[list[replies.Entry]]:
 
 def lease(time: results.LeaseTime) -> replies.Lease:
     return replies.Lease(str(time.id), _seconds(time.ttl_ms), _seconds(time.remaining_ms))
+
+
+def owned_lease(owned: OwnedLease) -> replies.OwnedLease:
+    return replies.OwnedLease(*astuple(lease(owned.time)), **owner(*owned.owner))
+
+
+def owner(token_id: int, name: str) -> dict[str, Any]:
+    """The arguments that name the token which something belongs to, if any."""
+    return {"by": name or UNSET, "token_id": f"{token_id:016x}"} if token_id else {}
 
 
 def token(stored: AccessToken, secret: str | None = None) -> replies.AccessToken:
@@ -196,7 +212,9 @@ def _transaction(info: results.TransactionInfo) -> replies.OpenTransaction:
     holds = [replies.Hold(**_span(span), lock=lock) for span, lock in info.holds]
     waits = [replies.Wait(**_span(span), transaction=other) for span, other in info.waits_for]
     age = round(info.age_ms / 1000, 3)
-    return replies.OpenTransaction(info.id, info.mode, age, info.committing, holds, waits)
+    return replies.OpenTransaction(
+        info.id, info.mode, age, info.committing, holds, waits, **owner(*info.owner)
+    )
 
 
 def _span(span: bytes | Range) -> dict[str, Any]:

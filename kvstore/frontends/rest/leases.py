@@ -24,6 +24,10 @@ routes = Routes[Service]()
 _WRITE = {"query": (WriteOptions,), "headers": ONCE, "statuses": WRITE_STATUSES}
 
 
+class LeaseOptions(ReadOptions, frozen=True):
+    keys: bool = False
+
+
 @routes.add("GET /v1/leases", Rule.ADMIN, "List the live leases", replies.LeasePage,
             query=(PageOptions,), headers=SEEN)  # fmt: skip
 async def list_leases(service: Service, request: Request, _: bytes) -> Response:
@@ -32,7 +36,7 @@ async def list_leases(service: Service, request: Request, _: bytes) -> Response:
     page = await service.leases.list_all(context, *options.to_page(service.cluster))
     cursor = cursor_for(page.rest, service.cluster)
     return exchange.show(
-        service, seen, replies.LeasePage([*map(encoding.lease, page.items)], cursor)
+        service, seen, replies.LeasePage([*map(encoding.owned_lease, page.items)], cursor)
     )
 
 
@@ -55,13 +59,16 @@ async def renew_lease(service: Service, request: Request, rest: bytes) -> Respon
     return await exchange.write(service, request, renew, _timeout_of(request))
 
 
-@routes.add("GET /v1/leases/{id}", Rule.KEYS, "Show a lease", replies.Lease,
-            query=(ReadOptions,), headers=SEEN)  # fmt: skip
+@routes.add("GET /v1/leases/{id}", Rule.KEYS, "Show a lease", replies.OwnedLease,
+            query=(LeaseOptions,), headers=SEEN)  # fmt: skip
 async def get_lease(service: Service, request: Request, lease: bytes) -> Response:
-    lease_id = requests.lease_id(lease)
-    context, seen = start_read(service, request, parse(query_of(request), ReadOptions))
-    time, _ = await service.leases.get(context, lease_id)
-    return exchange.show(service, seen, encoding.lease(time))
+    lease_id, options = requests.lease_id(lease), parse(query_of(request), LeaseOptions)
+    context, seen = start_read(service, request, options)
+    owned, keys = await service.leases.get(context, lease_id, options.keys)
+    shown = encoding.owned_lease(owned)
+    if options.keys:
+        shown.keys = [replies.Key(**encoding.named("key", key)) for key in keys]
+    return exchange.show(service, seen, shown)
 
 
 @routes.add("DELETE /v1/leases/{id}", Rule.KEYS, "End a lease, with its keys and locks",

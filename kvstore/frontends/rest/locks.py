@@ -1,5 +1,7 @@
 """`/v1/locks`."""
 
+from msgspec import UNSET
+
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.rest import lease_forms, replies, requests
@@ -21,6 +23,10 @@ from kvstore.service.service import Service
 from kvstore.state.listing import HeldLock
 
 routes = Routes[Service]()
+
+
+class ClaimOptions(ReadOptions, frozen=True):
+    after: requests.Natural = 0
 
 
 class ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
@@ -53,13 +59,17 @@ async def acquire_lock(service: Service, request: Request, name: bytes) -> Respo
 
 
 @routes.add("GET /v1/locks/{name}", Rule.KEYS, "Show who holds a lock and who waits",
-            replies.Claims, query=(ReadOptions,), headers=SEEN)  # fmt: skip
+            replies.Claims, query=(ClaimOptions,), headers=SEEN)  # fmt: skip
 async def get_lock(service: Service, request: Request, name: bytes) -> Response:
-    context, seen = start_read(service, request, parse(query_of(request), ReadOptions))
-    shown = replies.Claims([], [])
-    for claim in await service.locks.get(context, requests.check_key(name, "lock's name")):
+    options = parse(query_of(request), ClaimOptions)
+    context, seen = start_read(service, request, options)
+    name = requests.check_key(name, "lock's name")
+    found, more = await service.locks.get(context, name, options.after)
+    shown = replies.Claims([], [], more or UNSET)
+    for claim, owner in found:
         claims = shown.waiters if claim.is_waiting else shown.holders
-        claims.append(replies.Claim(claim.fence, str(claim.lease), claim.shared, claim.holder))
+        held = claim.fence, str(claim.lease), claim.shared, claim.holder
+        claims.append(replies.Claim(*held, **encoding.owner(*owner)))
     return exchange.show(service, seen, shown)
 
 
@@ -72,9 +82,13 @@ async def release_lock(service: Service, request: Request, name: bytes) -> Respo
 
 
 def _held(held: HeldLock) -> replies.HeldLock:
-    name, lock, oldest = held
+    name, lock, (oldest, owner) = held
     return replies.HeldLock(
-        *(oldest.fence, str(oldest.lease), lock.shared, oldest.holder),
+        oldest.fence,
+        str(oldest.lease),
+        lock.shared,
+        oldest.holder,
+        **encoding.owner(*owner),
         **encoding.named("name", name),
         holding=lock.holders,
         waiting=lock.waiters,

@@ -67,6 +67,8 @@ async def backup(host: Host, request: Request, _: bytes) -> None:
     try:
         piece = None if request.method == b"HEAD" else await in_task(_next(pieces))
         host.process.service.check_token(context)  # The first piece comes after a read barrier.
+        if piece is not None:  # Logged first, because a part of a backup has keys in it too.
+            host.process.service.audit(context, "began to download a backup")
         request.open_stream(CONTENT_TYPES[ops.ValueType.BYTES], _STALL_S)
         while piece is not None and connection.is_open:
             host.process.service.check_token(context)

@@ -83,7 +83,7 @@ class Locks:
         if random.random() < 0.5:
             seen = await random.choice(list(sim)).read(lambda s, it: s.locks.get(it, _NAME), 200)
             if not isinstance(seen, Failure):
-                passed = [claim for claim in seen if claim.give_up_ms and claim.fence < hold.fence]
+                passed = [it for it, _ in seen[0] if it.give_up_ms and it.fence < hold.fence]
                 require(not passed, "first come, first served", f"{hold} passed {passed}")
         await sim.sleep(random.choice([0, 10, 100]))
         line = ops.Append(_PREFIX, orjson.dumps([hold.fence, hold.shared]), ValueType.JSON)
