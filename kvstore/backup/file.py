@@ -25,6 +25,9 @@ PIECE_BYTES = 1 << 20
 _TITLE = b"kvstore backup format "
 _HEADER = struct.Struct("<IcQ")
 _FRAME_BYTES_MAX = 32 << 20
+# A small hash table takes 40% less CPU than level 1's own on the benchmark's `backup-1m`. The file
+# is 1% larger there, and about 15% larger for source code.
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(1, hash_log=11)
 
 
 class BadBackup(Exception):
@@ -43,7 +46,7 @@ class Kind(bytes, Enum):
 class Packer:
     def __init__(self) -> None:
         self._checksum = 0
-        self._compress = zstandard.ZstdCompressor(level=1).compress
+        self._compress = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compress
 
     def frame(self, kind: Kind, data: bytes) -> bytes:
         body = self._compress(data)

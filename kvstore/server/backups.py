@@ -1,6 +1,7 @@
 """Take backups on a running node: for a request, or into a place."""
 
 import asyncio
+import fcntl
 import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, closing, suppress
@@ -136,6 +137,8 @@ async def _copy(
 ) -> AsyncGenerator[bytes, None]:
     """One thread copies into a pipe, and another compresses from it. Neither holds the GIL."""
     reading, writing = os.pipe()
+    with suppress(AttributeError, OSError):  # On Linux, the copy can then run a whole piece ahead.
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, file.PIECE_BYTES)
 
     def copy() -> None:
         with closing(snapshot), open(writing, "wb"):

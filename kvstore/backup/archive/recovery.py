@@ -39,8 +39,10 @@ def unpack_full_backup(
 
 
 def replay_log(archive: Archive, links: list[Link], keys: Editor[Machine], at: At | None) -> None:
+    """Stop at `at`. A command that makes several revisions may end just past it."""
     machine = keys.state
-    revision, ms = (at.revision, at.ms if at.revision is None else None) if at else (None, None)
+    revision = at.revision if at else None
+    ms = at.ms if at and revision is None else None
     if revision is not None and machine.revision >= revision:
         return
     with closing(archive.read_logs(link.file for link in links)) as files:
