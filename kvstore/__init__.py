@@ -34,7 +34,7 @@ from kvstore.api.errors import (
     Unavailable,
 )
 from kvstore.api.version import __version__ as __version__
-from kvstore.client.errors import LockLost, UnseenVersions
+from kvstore.client.errors import LockLost, UnseenVersions, WrongType
 
 __all__ = [
     "AsyncClient",
@@ -44,6 +44,7 @@ __all__ = [
     "BehindToken",
     "Change",
     "Client",
+    "Condition",
     "ConditionFailed",
     "Conflict",
     "Deadlock",
@@ -66,8 +67,10 @@ __all__ = [
     "NeedsUpgrade",
     "NoSuchRoute",
     "NotANumber",
+    "Operation",
     "OutcomeUnknown",
     "Overloaded",
+    "Page",
     "ReplyForgotten",
     "Revocation",
     "Session",
@@ -81,7 +84,10 @@ __all__ = [
     "Update",
     "Version",
     "Watch",
+    "WrongType",
     "latest",
+    "pack_key",
+    "unpack_key",
 ]
 
 _HOMES = {
@@ -91,10 +97,13 @@ _HOMES = {
     "AsyncWatch": "asynchronous",
     "Change": "results",
     "Client": "blocking",
+    "Condition": "forms",
     "Entry": "results",
     "Held": "handles",
     "Lease": "handles",
     "Mirror": "mirror",
+    "Operation": "forms",
+    "Page": "results",
     "Revocation": "results",
     "Session": "blocking",
     "Transaction": "blocking",
@@ -103,15 +112,19 @@ _HOMES = {
     "Version": "results",
     "Watch": "blocking",
     "latest": "core.sessions",
+    "pack_key": "tuple_keys",
+    "unpack_key": "tuple_keys",
 }
 
 if TYPE_CHECKING:
     from kvstore.client.asynchronous import AsyncClient, AsyncSession, AsyncTransaction, AsyncWatch
     from kvstore.client.blocking import Client, Session, Transaction, Watch
     from kvstore.client.core.sessions import latest
+    from kvstore.client.forms import Condition, Operation
     from kvstore.client.handles import Held, Lease
     from kvstore.client.mirror import Mirror
-    from kvstore.client.results import Change, Entry, Revocation, TxnResult, Update, Version
+    from kvstore.client.results import Change, Entry, Page, Revocation, TxnResult, Update, Version
+    from kvstore.client.tuple_keys import pack_key, unpack_key
 else:
 
     def __getattr__(name: str) -> object:

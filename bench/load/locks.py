@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from bench.load.checks import expect
 from bench.load.user import CheckingUser
-from kvstore import ConditionFailed, Held
+from kvstore import ConditionFailed, Held, Operation
 
 _WAIT_S = 10
 
@@ -28,7 +28,8 @@ class Locks(CheckingUser):
 
     def _sign(self, key: str, held: Held[bool]) -> object:
         """Returns the last signature, or None if the lock has passed to another."""
-        get, put = {"op": "get", "key": key}, {"op": "put", "key": key, "value": held.fence}
+        get: Operation = {"op": "get", "key": key}
+        put: Operation = {"op": "put", "key": key, "value": held.fence}
         try:
             last = self.db.txn(then=[get, put], fence=held).results[0]["entry"]
         except ConditionFailed:

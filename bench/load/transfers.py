@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from bench.load.dataset import check_balances
 from bench.load.user import CheckingUser
-from kvstore import Transaction
+from kvstore import Operation, Transaction
 from kvstore.client.core.transactions import Mode
 
 _AMOUNT_MAX = 100
@@ -61,6 +61,6 @@ class Timestamp(TransferUser):
 class OneShot(TransferUser):
     def _move(self, payer: str, payee: str, amount: int) -> None:
         changes = {payer: -amount, payee: amount}
-        adds = [{"op": "add", "key": key, "by": by} for key, by in changes.items()]
+        adds: list[Operation] = [{"op": "add", "key": key, "by": by} for key, by in changes.items()]
         done = self.db.txn(if_=[{"key": payer, "at_least": amount}], then=adds, else_=[])
         check_balances([result["value"] for result in done.results])

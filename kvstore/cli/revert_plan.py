@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Raw
 
-from kvstore import Client, Entry
+from kvstore import Client, Condition, Entry, Operation
 from kvstore.api.errors import ConditionFailed, TooLarge
 from kvstore.api.limits import OPERATIONS_MAX
-from kvstore.client.core.encoding import Json, Key, to_bytes
+from kvstore.client.core.encoding import Key, to_bytes
 
 
 class KeyChange(NamedTuple):
@@ -36,7 +36,7 @@ class RevertPlan:
             )
 
     def commit(self) -> int:
-        unchanged = {"prefix": self._prefix, "unchanged_since": self._compared_at}
+        unchanged: Condition = {"prefix": self._prefix, "unchanged_since": self._compared_at}
         try:
             return self._db.txn(if_=[unchanged], then=self.operations).revision
         except ConditionFailed:
@@ -61,7 +61,7 @@ def _content(entry: Entry) -> tuple[object, ...]:
     return entry.raw, entry.type, _expires(entry)
 
 
-def _operation(change: KeyChange) -> Json:
+def _operation(change: KeyChange) -> Operation:
     if (then := change.then) is None:
         return {"op": "delete", "key": change.key}
     value = Raw(then.raw) if then.type == "json" else then.value

@@ -4,11 +4,12 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
 from contextlib import asynccontextmanager
-from functools import wraps
 from inspect import isawaitable
+from types import GenericAlias
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 from weakref import WeakSet
 
+from kvstore.client import signatures
 from kvstore.client.core import transactions
 from kvstore.client.core.attempt import Attempt
 from kvstore.client.core.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
@@ -24,16 +25,18 @@ from kvstore.client.core.effects import (
     Spawn,
     WaitForJob,
 )
-from kvstore.client.core.encoding import Key
+from kvstore.client.core.encoding import Duration, Key
 from kvstore.client.core.leases import LeaseKeeper
 from kvstore.client.core.locks import LockKeeper
 from kvstore.client.core.operations import Operations
 from kvstore.client.core.paging import Paged
 from kvstore.client.core.sessions import Merge, SessionPlans
 from kvstore.client.core.transactions import Locks, Mode
+from kvstore.client.core.typed_values import V
 from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.handles import Held, Lease
 from kvstore.client.results import Change, Update
+from kvstore.client.signatures import like, result_of
 from kvstore.client.transport.async_http import Connections
 from kvstore.client.transport.batching import Batcher
 
@@ -44,7 +47,7 @@ T = TypeVar("T")
 def _awaiting(
     plan: Callable[Concatenate[Any, P], Plan[T]],
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    @wraps(plan)
+    @like(plan, result_of(plan))
     async def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(plan(self._plans, *args, **kwargs))
 
@@ -54,33 +57,35 @@ def _awaiting(
 def _iterating(
     start: Callable[Concatenate[Any, P], Paged[T]],
 ) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
-    @wraps(start)
-    async def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
-        pages = start(self._plans, *args, **kwargs)
+    async def entries(runner: "_Runner", pages: Paged[T]) -> AsyncIterator[T]:
         while pages.more:
-            for entry in await self._run(pages.next()):
+            for entry in await runner._run(pages.next()):
                 yield entry
+
+    @like(start, GenericAlias(AsyncIterator, result_of(start)))
+    def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        return entries(self, start(self._plans, *args, **kwargs))  # Bad arguments raise now.
 
     return method
 
 
 def _watching(
-    start: Callable[Concatenate[Any, P], WatchStream],
-) -> Callable[Concatenate[Any, P], "AsyncWatch"]:
-    @wraps(start)
-    def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncWatch:
+    start: Callable[Concatenate[Any, P], WatchStream[V]],
+) -> Callable[Concatenate[Any, P], "AsyncWatch[V]"]:
+    @like(start, "AsyncWatch")
+    def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncWatch[V]:
         return AsyncWatch(self, start(self._plans, *args, **kwargs))
 
     return method
 
 
-class AsyncWatch(BaseWatch):
+class AsyncWatch(BaseWatch[V]):
     """An iterator of changes. It starts at `async with`, or else when it is first iterated.
 
     Cancelling a wait for the next change loses nothing.
     """
 
-    def __init__(self, client: "AsyncClient", stream: WatchStream) -> None:
+    def __init__(self, client: "AsyncClient", stream: WatchStream[V]) -> None:
         super().__init__(stream)
         self._client = client
         self._has_run = False
@@ -95,12 +100,12 @@ class AsyncWatch(BaseWatch):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Change:
+    async def __anext__(self) -> Change[V]:
         if change := await self._run(self._watch_stream.next_change()):
             return change
         raise StopAsyncIteration
 
-    async def updates(self) -> AsyncIterator[Update]:
+    async def updates(self) -> AsyncIterator[Update[V]]:
         """The same changes, with those of a revision together."""
         while update := await self._run(self._watch_stream.next_update()):
             yield update
@@ -126,7 +131,7 @@ class Buffered:
 def _buffering(
     write: Callable[Concatenate[Any, P], None],
 ) -> Callable[Concatenate[Any, P], Buffered]:
-    @wraps(write)
+    @like(write, None)
     def method(self: "AsyncTransaction", /, *args: P.args, **kwargs: P.kwargs) -> Buffered:
         write(self._plans, *args, **kwargs)
         return Buffered()
@@ -142,13 +147,15 @@ class AsyncTransaction(BaseTransaction):
         self._client = client
         self._one_at_a_time = asyncio.Lock()
 
-    get = _awaiting(Attempt.get)
-    get_many = _awaiting(Attempt.get_many)
+    get = cast("signatures.AsyncTxGet", _awaiting(Attempt.get))
+    get_many = cast("signatures.AsyncTxGetMany", _awaiting(Attempt.get_many))
     entry = _awaiting(Attempt.entry)
     list = _iterating(Attempt.list)
+    page = _awaiting(Attempt.page)
     count = _awaiting(Attempt.count)
     check = _buffering(Attempt.check)
     put = _buffering(Attempt.put)
+    touch = _buffering(Attempt.touch)
     delete = _buffering(Attempt.delete)
     add = _buffering(Attempt.add)
     append = _buffering(Attempt.append)
@@ -197,10 +204,10 @@ class AsyncClient(BaseClient):
 
     def __init__(
         self,
-        urls: str | Iterable[str],
+        urls: str | Iterable[str] | None = None,
         *,
         discover: bool = True,
-        timeout: float = 10,
+        timeout: Duration = 10,
         token: str | None = None,
         ca: File | None = None,
     ) -> None:
@@ -232,13 +239,16 @@ class AsyncClient(BaseClient):
                 del self._loop_states[key]
             await state.connections.close()
 
-    get = _awaiting(Operations.get)
+    get = cast("signatures.AsyncGet", _awaiting(Operations.get))
+    get_many = cast("signatures.AsyncGetMany", _awaiting(Operations.get_many))
     entry = _awaiting(Operations.entry)
     put = _awaiting(Operations.put)
+    touch = _awaiting(Operations.touch)
     delete = _awaiting(Operations.delete)
     add = _awaiting(Operations.add)
     append = _awaiting(Operations.append)
     list = _iterating(Operations.list)
+    page = _awaiting(Operations.page)
     count = _awaiting(Operations.count)
     txn = _awaiting(Operations.txn)
     batch = _awaiting(Operations.batch)
@@ -258,7 +268,7 @@ class AsyncClient(BaseClient):
         return AsyncSession(self, SessionPlans(self._sender, id, token, merge))
 
     @asynccontextmanager
-    async def lease(self, ttl: float = 10) -> AsyncIterator[Lease[Coroutine[Any, Any, bool]]]:
+    async def lease(self, ttl: Duration = 10) -> AsyncIterator[Lease[Coroutine[Any, Any, bool]]]:
         """As `Client.lease`, for `async with`."""
         async with self._holding(keeper := LeaseKeeper(self._sender, ttl)):
             yield Lease(keeper, self._run)
@@ -267,9 +277,9 @@ class AsyncClient(BaseClient):
     async def lock(
         self,
         name: Key,
-        ttl: float = 10,
+        ttl: Duration = 10,
         *,
-        wait: float | None = None,
+        wait: Duration | None = None,
         shared: bool = False,
         holder: str | None = None,
     ) -> AsyncIterator[Held[Coroutine[Any, Any, bool]]]:
@@ -282,11 +292,11 @@ class AsyncClient(BaseClient):
         self,
         function: Callable[[AsyncTransaction], Awaitable[T]],
         mode: Mode | None = None,
-        deadline: float = 30,
+        deadline: Duration = 30,
         *,
         lock: Locks | None = None,
-        timeout: float | None = None,
-        idle_timeout: float | None = None,
+        timeout: Duration | None = None,
+        idle_timeout: Duration | None = None,
     ) -> T:
         """As `Client.transact`, for an async function. Cancelled before its commit, it aborts."""
         begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)
@@ -300,8 +310,8 @@ class AsyncClient(BaseClient):
         mode: Mode | None = None,
         *,
         lock: Locks | None = None,
-        timeout: float | None = None,
-        idle_timeout: float | None = None,
+        timeout: Duration | None = None,
+        idle_timeout: Duration | None = None,
     ) -> AsyncIterator[AsyncTransaction]:
         """As `Client.transaction`, for `async with`."""
         begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)

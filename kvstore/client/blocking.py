@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial, wraps
+from functools import partial
 from inspect import iscoroutine
+from types import GenericAlias
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 from weakref import WeakSet
 
+from kvstore.client import signatures
 from kvstore.client.core import transactions
 from kvstore.client.core.attempt import Attempt
 from kvstore.client.core.base import BaseClient, BaseSession, BaseTransaction, BaseWatch
@@ -23,16 +25,18 @@ from kvstore.client.core.effects import (
     Spawn,
     WaitForJob,
 )
-from kvstore.client.core.encoding import Key
+from kvstore.client.core.encoding import Duration, Key
 from kvstore.client.core.leases import LeaseKeeper
 from kvstore.client.core.locks import LockKeeper
 from kvstore.client.core.operations import Operations
 from kvstore.client.core.paging import Paged
 from kvstore.client.core.sessions import Merge, SessionPlans
 from kvstore.client.core.transactions import Locks, Mode
+from kvstore.client.core.typed_values import V
 from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.handles import Held, Lease
 from kvstore.client.results import Change, Update
+from kvstore.client.signatures import like, result_of
 from kvstore.client.transport.blocking_http import Connections
 from kvstore.client.transport.threads import ThreadJob
 
@@ -41,7 +45,7 @@ T = TypeVar("T")
 
 
 def _blocking(plan: Callable[Concatenate[Any, P], Plan[T]]) -> Callable[Concatenate[Any, P], T]:
-    @wraps(plan)
+    @like(plan, result_of(plan))
     def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._run(plan(self._plans, *args, **kwargs))
 
@@ -51,17 +55,19 @@ def _blocking(plan: Callable[Concatenate[Any, P], Plan[T]]) -> Callable[Concaten
 def _iterating(
     start: Callable[Concatenate[Any, P], Paged[T]],
 ) -> Callable[Concatenate[Any, P], Iterator[T]]:
-    @wraps(start)
-    def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        pages = start(self._plans, *args, **kwargs)
+    def entries(runner: "_Runner", pages: Paged[T]) -> Iterator[T]:
         while pages.more:
-            yield from self._run(pages.next())
+            yield from runner._run(pages.next())
+
+    @like(start, GenericAlias(Iterator, result_of(start)))
+    def method(self: "_Runner", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return entries(self, start(self._plans, *args, **kwargs))  # Bad arguments raise now.
 
     return method
 
 
 def _buffering(write: Callable[Concatenate[Any, P], None]) -> Callable[Concatenate[Any, P], None]:
-    @wraps(write)
+    @like(write, None)
     def method(self: "Transaction", /, *args: P.args, **kwargs: P.kwargs) -> None:
         write(self._plans, *args, **kwargs)
 
@@ -69,10 +75,10 @@ def _buffering(write: Callable[Concatenate[Any, P], None]) -> Callable[Concatena
 
 
 def _watching(
-    start: Callable[Concatenate[Any, P], WatchStream],
-) -> Callable[Concatenate[Any, P], "Watch"]:
-    @wraps(start)
-    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Watch:
+    start: Callable[Concatenate[Any, P], WatchStream[V]],
+) -> Callable[Concatenate[Any, P], "Watch[V]"]:
+    @like(start, "Watch")
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Watch[V]:
         watch = Watch(self, stream := start(self._plans, *args, **kwargs))
         self._watch_streams.add(stream)
         self._run(stream.start())
@@ -81,10 +87,10 @@ def _watching(
     return method
 
 
-class Watch(BaseWatch):
+class Watch(BaseWatch[V]):
     """An iterator of changes, which has started by the time that `watch` returns it."""
 
-    def __init__(self, client: "Client", stream: WatchStream) -> None:
+    def __init__(self, client: "Client", stream: WatchStream[V]) -> None:
         super().__init__(stream)
         self._client = client
 
@@ -97,12 +103,12 @@ class Watch(BaseWatch):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Change:
+    def __next__(self) -> Change[V]:
         if change := self._client._run(self._watch_stream.next_change()):
             return change
         raise StopIteration
 
-    def updates(self) -> Iterator[Update]:
+    def updates(self) -> Iterator[Update[V]]:
         """The same changes, with those of a revision together."""
         while update := self._client._run(self._watch_stream.next_update()):
             yield update
@@ -119,13 +125,15 @@ class Transaction(BaseTransaction):
         super().__init__(attempt)
         self._client = client
 
-    get = _blocking(Attempt.get)
-    get_many = _blocking(Attempt.get_many)
+    get = cast("signatures.TxGet", _blocking(Attempt.get))
+    get_many = cast("signatures.TxGetMany", _blocking(Attempt.get_many))
     entry = _blocking(Attempt.entry)
     list = _iterating(Attempt.list)
+    page = _blocking(Attempt.page)
     count = _blocking(Attempt.count)
     check = _buffering(Attempt.check)
     put = _buffering(Attempt.put)
+    touch = _buffering(Attempt.touch)
     delete = _buffering(Attempt.delete)
     add = _buffering(Attempt.add)
     append = _buffering(Attempt.append)
@@ -165,7 +173,8 @@ class Client(BaseClient):
     nothing was changed; `OutcomeUnknown` means that the write may have been applied.
 
     Args:
-        urls: One or more nodes, as a list or with commas. Nothing is sent until the first call.
+        urls: One or more nodes, as a list or with commas. By default, `KVSTORE_URL`. Nothing is
+            sent until the first call.
         discover: Learn the other members from these, and prefer the primary.
         timeout: The seconds that a call may take, with all its retries.
         token: The access token. By default, `KVSTORE_TOKEN`.
@@ -175,10 +184,10 @@ class Client(BaseClient):
 
     def __init__(
         self,
-        urls: str | Iterable[str],
+        urls: str | Iterable[str] | None = None,
         *,
         discover: bool = True,
-        timeout: float = 10,
+        timeout: Duration = 10,
         token: str | None = None,
         ca: File | None = None,
     ) -> None:
@@ -205,13 +214,16 @@ class Client(BaseClient):
             job.stop()
         self._connections.close()
 
-    get = _blocking(Operations.get)
+    get = cast("signatures.Get", _blocking(Operations.get))
+    get_many = cast("signatures.GetMany", _blocking(Operations.get_many))
     entry = _blocking(Operations.entry)
     put = _blocking(Operations.put)
+    touch = _blocking(Operations.touch)
     delete = _blocking(Operations.delete)
     add = _blocking(Operations.add)
     append = _blocking(Operations.append)
     list = _iterating(Operations.list)
+    page = _blocking(Operations.page)
     count = _blocking(Operations.count)
     txn = _blocking(Operations.txn)
     batch = _blocking(Operations.batch)
@@ -233,7 +245,7 @@ class Client(BaseClient):
         return Session(self, SessionPlans(self._sender, id, token, merge))
 
     @contextmanager
-    def lease(self, ttl: float = 10) -> Iterator[Lease[bool]]:
+    def lease(self, ttl: Duration = 10) -> Iterator[Lease[bool]]:
         """A lease that is renewed in the background, and ends with the block, as do its keys.
 
         Its `lost` is set before it can expire. Leaving the block after that raises `LockLost`.
@@ -245,9 +257,9 @@ class Client(BaseClient):
     def lock(
         self,
         name: Key,
-        ttl: float = 10,
+        ttl: Duration = 10,
         *,
-        wait: float | None = None,
+        wait: Duration | None = None,
         shared: bool = False,
         holder: str | None = None,
     ) -> Iterator[Held[bool]]:
@@ -263,11 +275,11 @@ class Client(BaseClient):
         self,
         function: Callable[[Transaction], T],
         mode: Mode | None = None,
-        deadline: float = 30,
+        deadline: Duration = 30,
         *,
         lock: Locks | None = None,
-        timeout: float | None = None,
-        idle_timeout: float | None = None,
+        timeout: Duration | None = None,
+        idle_timeout: Duration | None = None,
     ) -> T:
         """Call `function` in a transaction, commit, and return what it returned.
 
@@ -287,8 +299,8 @@ class Client(BaseClient):
         mode: Mode | None = None,
         *,
         lock: Locks | None = None,
-        timeout: float | None = None,
-        idle_timeout: float | None = None,
+        timeout: Duration | None = None,
+        idle_timeout: Duration | None = None,
     ) -> Iterator[Transaction]:
         """A transaction that commits when the block ends. It runs once, and may raise `Conflict`.
 

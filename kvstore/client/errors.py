@@ -1,5 +1,7 @@
 """Errors that a client raises by itself. Those that nodes send are in `kvstore.api.errors`."""
 
+from typing import Any
+
 from kvstore.api.errors import KVError
 
 
@@ -16,3 +18,13 @@ class UnseenVersions(KVError):
     """
 
     code = "unseen_versions"
+
+
+class WrongType(KVError):
+    """A value does not fit the `type` that it was read as. The message names the field."""
+
+    code = "wrong_type"
+
+    @property
+    def key(self) -> str | Any:
+        return self.details["key"]

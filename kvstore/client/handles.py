@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from kvstore.client.core.effects import Plan
+from kvstore.client.core.encoding import Duration, seconds_or_none
 from kvstore.client.core.leases import LeaseKeeper
 from kvstore.client.core.locks import LockKeeper
 
@@ -29,9 +30,9 @@ class Lost(Generic[W]):
         """How long until it is set, unless the lease is renewed. Not above 0 once it is set."""
         return self._keeper.seconds_left()
 
-    def wait(self, timeout: float | None = None) -> W:
+    def wait(self, timeout: Duration | None = None) -> W:
         """True once it is set. False after `timeout` seconds, or if the block is left first."""
-        return self._run(self._keeper.wait_until_lost(timeout))
+        return self._run(self._keeper.wait_until_lost(seconds_or_none(timeout)))
 
 
 class Lease(Generic[W]):

@@ -5,41 +5,74 @@ no lock, and never see half of a transaction.
 """
 
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
-from types import MappingProxyType
-from typing import Any, Self
+from copy import copy
+from typing import Self
 
 from kvstore.api.errors import KVError
 from kvstore.client.core.effects import Job, Plan, Sleep, Spawn
-from kvstore.client.core.encoding import Key
-from kvstore.client.core.watch_stream import WatchStream
-from kvstore.client.results import Update
+from kvstore.client.core.encoding import Key, StoredKey
+from kvstore.client.core.typed_values import V
+from kvstore.client.core.watch_stream import Received, WatchStream
+from kvstore.client.errors import WrongType
+from kvstore.client.tuple_keys import pack_key
 
 _RELOAD_PAUSE_S = 0.25
 
 
-class Mirror(Mapping[Key, Any]):
-    """A read-only dict of whole keys and their values. Each call on it sees one revision."""
+class _Snapshot(Mapping[StoredKey, V]):
+    """The contents at one revision. Only a read of a value that does not fit raises its error."""
 
-    def __init__(self, first_watch: WatchStream, new_watch: Callable[[], WatchStream]) -> None:
+    def __init__(self, revision: int, contents: dict[StoredKey, V | WrongType]) -> None:
+        self.revision = revision
+        self.contents = contents
+
+    def __getitem__(self, key: Key) -> V:
+        value = self.contents[pack_key(key) if isinstance(key, tuple) else key]
+        if isinstance(value, WrongType):
+            raise copy(value)  # Each reader gets a traceback of its own.
+        return value
+
+    def __contains__(self, key: object) -> bool:
+        return (pack_key(key) if isinstance(key, tuple) else key) in self.contents
+
+    def __iter__(self) -> Iterator[StoredKey]:
+        return iter(self.contents)
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+    def __repr__(self) -> str:
+        return repr(self.contents)
+
+
+class Mirror(Mapping[StoredKey, V]):
+    """A read-only dict of whole keys and their values. Each call on it sees one revision.
+
+    Reading a value that does not fit its `type` raises `WrongType`.
+    """
+
+    def __init__(
+        self, first_watch: WatchStream[V], new_watch: Callable[[], WatchStream[V]]
+    ) -> None:
         self._new_watch = new_watch
         self._watch_stream = first_watch
         self._job: Job | None = None
         self._loaded = False
-        self._state: tuple[int, dict[Key, Any]] = (0, {})
+        self._snapshot: _Snapshot[V] = _Snapshot(0, {})
 
     @property
     def revision(self) -> int:
         """The revision that it shows."""
-        return self._state[0]
+        return self._snapshot.revision
 
     @property
     def stale(self) -> bool:
         """Whether it is out of touch with the cluster. It keeps showing what it last knew."""
         return not (self._loaded and self._watch_stream.is_live)
 
-    def snapshot(self) -> Mapping[Key, Any]:
+    def snapshot(self) -> Mapping[StoredKey, V]:
         """The present contents, which will not change: for reading several keys together."""
-        return MappingProxyType(self._state[1])
+        return self._snapshot
 
     def close(self) -> None:
         """Stop following. It stays readable, and is stale."""
@@ -53,26 +86,29 @@ class Mirror(Mapping[Key, Any]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __getitem__(self, key: Key) -> Any:
-        return self._state[1][key]
+    def __getitem__(self, key: Key) -> V:
+        return self._snapshot[key]
 
-    def __iter__(self) -> Iterator[Key]:
-        return iter(self._state[1])
+    def __contains__(self, key: object) -> bool:
+        return key in self._snapshot
+
+    def __iter__(self) -> Iterator[StoredKey]:
+        return iter(self._snapshot)
 
     def __len__(self) -> int:
-        return len(self._state[1])
+        return len(self._snapshot)
 
     def __repr__(self) -> str:
         return f"<Mirror of {len(self)} keys at revision {self.revision}{', stale' * self.stale}>"
 
-    def keys(self) -> KeysView[Key]:
-        return self._state[1].keys()
+    def keys(self) -> KeysView[StoredKey]:
+        return self._snapshot.keys()
 
-    def values(self) -> ValuesView[Any]:
-        return self._state[1].values()
+    def values(self) -> ValuesView[V]:
+        return self._snapshot.values()
 
-    def items(self) -> ItemsView[Key, Any]:
-        return self._state[1].items()
+    def items(self) -> ItemsView[StoredKey, V]:
+        return self._snapshot.items()
 
     def _start(self) -> Plan[Self]:
         try:
@@ -96,13 +132,15 @@ class Mirror(Mapping[Key, Any]):
             yield Sleep(_RELOAD_PAUSE_S)
             self._watch_stream = self._new_watch()
 
-    def _apply(self, updates: list[Update]) -> None:
-        contents = {} if updates[0].initial else self._state[1]
+    def _apply(self, updates: list[Received[V]]) -> None:
+        contents = {} if updates[0].initial else self._snapshot.contents
         if changes := [change for update in updates for change in update.changes]:
             contents = contents.copy()
         for change in changes:
-            if change.entry:
-                contents[change.key] = change.value
+            if isinstance(change, WrongType):
+                contents[change.key] = change
+            elif change.entry:
+                contents[change.key] = change.entry.value
             else:
                 contents.pop(change.key, None)
-        self._state, self._loaded = (updates[-1].revision, contents), True
+        self._snapshot, self._loaded = _Snapshot(updates[-1].revision, contents), True

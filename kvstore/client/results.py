@@ -5,20 +5,21 @@ it, and anew every time, so that no two callers share a mutable value.
 """
 
 import json
-from typing import Any, Literal, TypedDict
+from typing import Any, Generic, Literal, TypedDict
 
 import msgspec
 from msgspec import Raw, Struct
 
 from kvstore.api.errors import KVError, error_class
-from kvstore.client.core.encoding import Json, Key
+from kvstore.client.core.encoding import Json, StoredKey
+from kvstore.client.core.typed_values import Reader, V
 
 TypeName = Literal["text", "json", "bytes"]
 
 _decode_value = msgspec.json.Decoder().decode
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, Generic[V], frozen=True):
     """A key, with its value and what the store knows of it.
 
     `key` is `bytes` only if it is not UTF-8. `raw` is the value as it is stored. In a list with
@@ -26,8 +27,8 @@ class Entry(Struct, frozen=True):
     `lease`, or `expires` in Unix seconds.
     """
 
-    key: Key
-    value: Any
+    key: StoredKey
+    value: V
     type: TypeName | None
     revision: int
     created: int
@@ -38,7 +39,17 @@ class Entry(Struct, frozen=True):
     expires: float | None = None
 
 
-class Change(Struct, frozen=True):
+class Page(Struct, Generic[V], frozen=True):
+    """Some entries, and what to pass as `after` for those that follow.
+
+    `next` is None on the last page. Otherwise it is text that fits in a URL, and never expires.
+    """
+
+    entries: list[Entry[V]]
+    next: str | None
+
+
+class Change(Struct, Generic[V], frozen=True):
     """A put or a delete of one key, from a watch or from its history.
 
     `entry` is None for a delete, which is `expired` if expiry made it. `previous` is the entry that
@@ -47,26 +58,26 @@ class Change(Struct, frozen=True):
     """
 
     event: Literal["put", "delete"]
-    key: Key
+    key: StoredKey
     revision: int
     timestamp: str | None
-    entry: Entry | None
-    previous: Entry | None = None
+    entry: Entry[V] | None
+    previous: Entry[V] | None = None
     expired: bool = False
     initial: bool = False
     by: str | None = None
 
     @property
-    def value(self) -> Any:
+    def value(self) -> V | None:
         """The new value, or None for a delete."""
         return self.entry.value if self.entry else None
 
 
-class Update(Struct, frozen=True):
+class Update(Struct, Generic[V], frozen=True):
     """The changes of one revision; or, if it is `initial`, all the entries at that revision."""
 
     revision: int
-    changes: list[Change]
+    changes: list[Change[V]]
     initial: bool
 
 
@@ -90,7 +101,7 @@ class Version(Struct, frozen=True):
     The other fields are as in an `Entry`.
     """
 
-    key: Key
+    key: StoredKey
     value: Any
     type: TypeName | None
     timestamp: str | None
@@ -123,7 +134,9 @@ class WireEntry(Struct, gc=False):
     lease: str | None = None
     expires: float | None = None
 
-    def to_value(self) -> Any:
+    def to_value(self, reader: Reader | None = None) -> Any:
+        if reader and (self.value or self.value_base64 is not None):
+            return reader.read(self.key or self.key_base64, self.value, self.value_base64)
         if not self.value:
             return self.value_base64
         try:
@@ -133,9 +146,12 @@ class WireEntry(Struct, gc=False):
 
             return json.loads(bytes(self.value), parse_float=Decimal, parse_int=Decimal)
 
-    def to_entry(self) -> Entry:
-        value = self.to_value()
-        raw = value.encode() if self.type == "text" else self.value_base64 or bytes(self.value)
+    def to_entry(self, reader: Reader | None = None) -> Entry:
+        value = self.to_value(reader)
+        if self.type == "text":
+            raw = (self.to_value() if reader else value).encode()
+        else:
+            raw = self.value_base64 or bytes(self.value)
         stamps = self.revision, self.created, self.version, self.timestamp
         return Entry(
             self.key or self.key_base64, value, self.type, *stamps, raw, self.lease, self.expires
@@ -148,9 +164,9 @@ class WireEvent(WireEntry, gc=False):
     expired: bool = False
     by: str | None = None
 
-    def to_change(self, initial: bool = False) -> Change:
-        entry = self.to_entry() if self.event == "put" else None
-        previous = self.previous.to_entry() if self.previous else None
+    def to_change(self, initial: bool = False, reader: Reader | None = None) -> Change:
+        entry = self.to_entry(reader) if self.event == "put" else None
+        previous = self.previous.to_entry(reader) if self.previous else None
         what = self.event, self.key or self.key_base64, self.revision, self.timestamp
         return Change(*what, entry, previous, self.expired, initial, self.by)
 
@@ -203,11 +219,11 @@ def checked(result: Result) -> Result:
     return result
 
 
-def key_of(result: Result) -> Key:
+def key_of(result: Result) -> StoredKey:
     return result.get("key") or result["key_base64"]
 
 
-def appended_by(commit: Result) -> list[Key]:
+def appended_by(commit: Result) -> list[StoredKey]:
     earlier = [it if isinstance(it, str) else key_of(it) for it in commit.get("appended", ())]
     return earlier + [key_of(it) for it in commit["results"] if "key" in it or "key_base64" in it]
 

@@ -1,5 +1,9 @@
 """Every plain call, on both clients."""
 
+from datetime import timedelta
+from urllib.parse import quote
+from uuid import uuid4
+
 import pytest
 from msgspec import Raw
 
@@ -131,3 +135,90 @@ def test_a_token_of_another_cluster_is_reported_once(db):
     with pytest.raises(kvstore.ForeignToken):
         db.get("k", consistency="causal")
     assert db.get("k", consistency="causal") is None
+
+
+def test_get_many_takes_more_keys_than_one_request_does(db):
+    first = db.put("a", 1)
+    assert db.get_many([]) == []
+    db.put("a", 2)
+    assert db.get_many(["a", *["none"] * 2500, "a"], 0) == [2, *[0] * 2500, 2]
+    assert db.get_many(["a"], revision=first) == [1]
+    with pytest.raises(InvalidRequest):
+        db.get_many("a")
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_pages_cover_a_prefix_once_and_never_leave_it(db, reverse):
+    keys = sorted([b"p/1", b"p/2 &", b"p/3", b"p/\xff"], reverse=reverse)
+    db.txn(then=[{"op": "put", "key": key, "value": key} for key in [*keys, b"p", b"q/1", b"q/2"]])
+    first = db.page("p/", limit=2, reverse=reverse)
+    assert quote(first.next) == first.next
+    db.delete(keys[1])
+    last = db.page("p/", after=first.next, limit=2, reverse=reverse)
+    assert ([entry.value for entry in first.entries + last.entries], last.next) == (keys, None)
+    for bad in ({"after": db.page("q/", limit=1).next}, {"after": "p/1"}, {"limit": 0}):
+        with pytest.raises(InvalidRequest):
+            db.page("p/", reverse=reverse, **bad)
+
+
+def test_a_write_with_an_idempotency_key_happens_once_from_any_client(db, url):
+    name = uuid4().hex
+    with Client(url) as other:
+        for number, write in enumerate(
+            [
+                lambda db, **key: db.put("big", b"x" * (2 << 20), **key),
+                lambda db, **key: db.put("k", 1, if_revision=0, **key),
+                lambda db, **key: db.touch("k", 60, **key),
+                lambda db, **key: db.add("k", **key),
+                lambda db, **key: db.append("log/", 1, **key),
+                lambda db, **key: db.txn(then=[{"op": "add", "key": "k", "by": 1}], **key),
+                lambda db, **key: db.batch([{"op": "add", "key": "k", "by": 1}], **key),
+                lambda db, **key: db.delete("k", **key),
+            ]
+        ):
+            key = f"{name} {number}"
+            assert write(db, idempotency_key=key) == write(other, idempotency_key=key)
+    with pytest.raises(kvstore.IdempotencyMismatch):
+        db.add("other", idempotency_key=key)
+    for bad in ("", "a\r\nb: c", "é", " a", "a" * 256, 5):
+        with pytest.raises(InvalidRequest, match="idempotency_key"):
+            db.add("other", idempotency_key=bad)
+
+
+def test_touch_changes_only_when_a_key_expires(db):
+    db.put("k", Raw(b"[1.50]"), ttl=timedelta(minutes=1))
+    first = db.entry("k")
+    db.touch("k", timedelta(hours=1))
+    assert db.entry("k").expires >= first.expires + 3540
+    with db.transaction() as tx:
+        assert tx.get("k") == [1.5]
+        tx.touch("k", None)
+        assert tx.entry("k").expires is None
+    assert (db.entry("k").raw, db.entry("k").expires) == (first.raw, None)
+    with pytest.raises(kvstore.KeyNotFound):
+        db.touch("missing", 5)
+    with pytest.raises(kvstore.KeyNotFound), db.transaction() as tx:
+        tx.put("other", tx.get("k"))
+        tx.touch("missing", 5)
+    for forgotten in ({}, {"ttl": float("inf")}):
+        with pytest.raises(InvalidRequest, match="ttl"):
+            db.txn(then=[{"op": "touch", "key": "k", **forgotten}])
+    assert db.count() == 1
+
+
+def test_a_duration_may_be_a_timedelta(connect, url):
+    minute = timedelta(minutes=1)
+    db = connect(url, timeout=minute)
+    with db.lock(("job", 1), minute, wait=minute) as held:
+        assert (held.lease.ttl, held.lost.wait(timedelta(0))) == (60, False)
+        db.txn(then=[{"op": "put", "key": "a", "value": 1, "ttl": minute}], fence=held)
+    db.transact(lambda tx: tx.put("b", tx.get("a"), ttl=minute), deadline=minute, timeout=minute)
+    assert all(entry.expires for entry in db.list())
+
+
+def test_the_urls_default_to_the_environment(connect, url, monkeypatch):
+    monkeypatch.setenv("KVSTORE_URL", url)
+    assert connect().count() == 0
+    monkeypatch.delenv("KVSTORE_URL")
+    with pytest.raises(ValueError, match="KVSTORE_URL"):
+        connect()

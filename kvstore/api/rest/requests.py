@@ -130,6 +130,13 @@ class Put(_Keyed, tag="put", tag_field="op", kw_only=True):
     keep_ttl: bool = False
 
 
+class Touch(_Keyed, tag="touch", tag_field="op", kw_only=True):
+    ttl: Ttl | None
+
+    def to_operation(self) -> ops.Touch:
+        return ops.Touch(self.to_key(), to_expiry(self.ttl, None, False))
+
+
 class Delete(Keys, tag="delete", tag_field="op", kw_only=True):
     all: bool = False
 
@@ -214,7 +221,7 @@ class Txn(TxnBody, tag="txn", tag_field="op", kw_only=True):
     pass
 
 
-Operation = Get | List | Put | Delete | Add | Append | Txn
+Operation = Get | List | Put | Touch | Delete | Add | Append | Txn
 
 
 class BatchBody(Form, kw_only=True):

@@ -13,7 +13,7 @@ from enum import IntEnum
 
 from msgspec import Raw
 
-from kvstore import Client, Entry
+from kvstore import Client, Entry, Operation
 from kvstore.api import errors
 from kvstore.api.errors import ConditionFailed, KVError, TooLarge, quoted
 from kvstore.api.operations import ValueType
@@ -108,16 +108,16 @@ class Loader:
             absent = None if self._overwrite else 0
             self._db.put(key, value.decode(), if_revision=absent, ttl=expires and _ttl(expires))
             return
-        conditions: list[Json | Raw] = []
+        conditions: list[Raw] = []
         if not self._overwrite and is_empty:
-            conditions = [{**_span(rows), "count_at_most": 0}]
+            conditions = [_spliced([{**_span(rows), "count_at_most": 0}])]
         elif not self._overwrite:
             conditions = [_spliced([{"key_base64": row[1], "exists": False} for row in rows])]
         self._db.txn(if_=conditions, then=[_spliced([_operation(row) for row in rows])])
 
     def _fetch(self, rows: list[Row]) -> list[Entry | None]:
         try:
-            gets = [{"op": "get", "key_base64": row[1]} for row in rows]
+            gets: list[Operation] = [{"op": "get", "key": row[1]} for row in rows]
             return [result["entry"] for result in self._db.txn(then=gets).results]
         except TooLarge:  # The store's values are much longer than the file's.
             if not (half := len(rows) // 2):

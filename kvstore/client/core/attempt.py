@@ -16,14 +16,24 @@ from msgspec import Raw
 from kvstore.api.errors import Conflict, InvalidRequest, KVError
 from kvstore.api.operations import Range
 from kvstore.client import results
-from kvstore.client.core import clean_up, encoding
+from kvstore.client.core import clean_up, encoding, paging
 from kvstore.client.core.effects import Job, Kind, Plan, RunOrUndo, WaitForJob
-from kvstore.client.core.encoding import Fence, Json, Key, LeaseRef, encode, to_bytes
+from kvstore.client.core.encoding import (
+    Duration,
+    Fence,
+    Json,
+    Key,
+    LeaseRef,
+    StoredKey,
+    encode,
+    to_bytes,
+)
 from kvstore.client.core.footprint import Footprint
-from kvstore.client.core.paging import Pages
+from kvstore.client.core.paging import Fetch, Paged, Pages
 from kvstore.client.core.sender import Sender
+from kvstore.client.core.typed_values import TypeForm, V, reader_of
 from kvstore.client.core.write_buffer import WriteBuffer
-from kvstore.client.results import Entry, Result, WireEntry
+from kvstore.client.results import Entry, Page, Result, WireEntry
 
 _PATH = "/v1/transactions"
 _STEP_S_MIN = 1  # Even past the deadline, each step gets this long.
@@ -46,7 +56,7 @@ class Attempt:
         self.touched = Footprint()
         self.failure: KVError | None = None
         self.revision: int | None = None
-        self.appended: builtins.list[Key] = []
+        self.appended: builtins.list[StoredKey] = []
         self._sender = sender
         self._deadline = deadline
         self._may_release = _takes_locks(begin)
@@ -63,24 +73,37 @@ class Attempt:
         self._fences: builtins.list[Json] = []
         self._fetched: dict[bytes, WireEntry | None] = {}
 
-    def get(self, key: Key, default: Any = None, *, for_update: bool = False) -> Plan[Any]:
-        """The key's value, or `default`. `for_update` claims it for a write that is to follow."""
+    def get(
+        self, key: Key, default: Any = None, *, type: Any = None, for_update: bool = False
+    ) -> Plan[Any]:
+        """The key's value as a `type`, or `default`.
+
+        `for_update` claims the key for a write that is to follow.
+        """
+        reader = reader_of(type)
         [found] = yield from self._find([to_bytes(key)], for_update)
-        return default if found is None else found.to_value()
+        return default if found is None else found.to_value(reader)
 
     def get_many(
-        self, keys: Iterable[Key], default: Any = None, *, for_update: bool = False
+        self,
+        keys: Iterable[Key],
+        default: Any = None,
+        *,
+        type: Any = None,
+        for_update: bool = False,
     ) -> Plan[builtins.list[Any]]:
         """The values of several keys, in their order and in one round trip."""
-        if isinstance(keys, str | bytes):
-            raise InvalidRequest("get_many takes a list of keys; for one key, use get")
-        found = yield from self._find([to_bytes(key) for key in keys], for_update)
-        return [default if entry is None else entry.to_value() for entry in found]
+        reader = reader_of(type)
+        found = yield from self._find(encoding.key_list(keys), for_update)
+        return [default if entry is None else entry.to_value(reader) for entry in found]
 
-    def entry(self, key: Key, *, for_update: bool = False) -> Plan[Entry | None]:
+    def entry(
+        self, key: Key, *, type: TypeForm[V] | None = None, for_update: bool = False
+    ) -> Plan[Entry[V] | None]:
         """Like `get`, but with the key's revisions, version and timestamp."""
+        reader = reader_of(type)
         [found] = yield from self._find([to_bytes(key)], for_update, with_revisions=True)
-        return None if found is None else found.to_entry()
+        return None if found is None else found.to_entry(reader)
 
     def list(
         self,
@@ -91,11 +114,28 @@ class Attempt:
         limit: int | None = None,
         reverse: bool = False,
         keys_only: bool = False,
+        type: TypeForm[V] | None = None,
         for_update: bool = False,
-    ) -> Pages:
+    ) -> Paged[Entry[V]]:
         """Iterate over a prefix or a range. The gaps between its keys count as read too."""
         keys = encoding.range_of(prefix, start, end)
-        return Pages(lambda it: self._scan(it, keys, for_update), keys, limit, reverse, keys_only)
+        fetch = self._fetch_pages(keys, for_update)
+        return Pages(fetch, keys, limit, reverse, keys_only, reader_of(type))
+
+    def page(
+        self,
+        prefix: Key,
+        *,
+        after: str | None = None,
+        limit: int = 100,
+        reverse: bool = False,
+        type: TypeForm[V] | None = None,
+        for_update: bool = False,
+    ) -> Plan[Page[V]]:
+        """Up to `limit` entries of a prefix. `after` is the `next` of the page before."""
+        keys = encoding.range_of(prefix, None, None)
+        fetch = self._fetch_pages(keys, for_update)
+        return paging.page(fetch, keys, after, limit, reverse, reader_of(type))
 
     def count(
         self, prefix: Key | None = None, *, start: Key | None = None, end: Key | None = None
@@ -116,7 +156,7 @@ class Attempt:
         key: Key,
         value: Any,
         *,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
         lease: LeaseRef | None = None,
         keep_ttl: bool = False,
         fence: Fence | None = None,
@@ -124,6 +164,12 @@ class Attempt:
         """Store a value when the transaction commits."""
         self._check_write(fence)
         self._write_buffer.put(key := to_bytes(key), value, encoding.expiry(ttl, lease, keep_ttl))
+        self.touched.keys[key] = True
+
+    def touch(self, key: Key, ttl: Duration | None, *, fence: Fence | None = None) -> None:
+        """Give a key a new `ttl`. If there is no such key, the transaction raises `KeyNotFound`."""
+        self._check_write(fence)
+        self._write_buffer.modify(key := to_bytes(key), encoding.touch(key, ttl))
         self.touched.keys[key] = True
 
     def delete(
@@ -148,11 +194,11 @@ class Attempt:
             self.touched.ranges[keys] = True
 
     def add(
-        self, key: Key, by: int = 1, *, ttl: float | None = None, fence: Fence | None = None
+        self, key: Key, by: int = 1, *, ttl: Duration | None = None, fence: Fence | None = None
     ) -> None:
         """Add to an integer when the transaction commits. This does not count as a read."""
         self._check_write(fence)
-        self._write_buffer.add(key := to_bytes(key), by, encoding.expiry(ttl))
+        self._write_buffer.modify(key := to_bytes(key), encoding.add(key, by, encoding.expiry(ttl)))
         self.touched.keys[key] = True
 
     def append(
@@ -160,13 +206,13 @@ class Attempt:
         prefix: Key,
         value: Any,
         *,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
         lease: LeaseRef | None = None,
         fence: Fence | None = None,
     ) -> None:
         """Store a value under a new key. After the commit, that key is in `appended`."""
         self._check_write(fence)
-        self._write_buffer.append(to_bytes(prefix), value, encoding.expiry(ttl, lease))
+        self._write_buffer.append(encoding.to_prefix(prefix), value, encoding.expiry(ttl, lease))
 
     def release(self, *keys: Key | Mapping[str, Any]) -> Plan[None]:
         """Unlock keys or ranges that were only read. No further lock can be taken afterwards.
@@ -249,6 +295,9 @@ class Attempt:
         fetched = {key: result["entry"] for key, result in zip(keys, done, strict=True)}
         self._fetched |= fetched
         return fetched
+
+    def _fetch_pages(self, keys: Range, for_update: bool) -> Fetch:
+        return lambda listing: self._scan(listing, keys, for_update)
 
     def _scan(self, listing: Json, keys: Range, for_update: bool) -> Plan[Result]:
         self._check_open()

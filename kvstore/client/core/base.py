@@ -1,23 +1,28 @@
 """What both clients, and their transactions, watches and sessions, have in common."""
 
+import os
 from collections.abc import Iterable
+from typing import Generic
 
 from kvstore.api.rest.positions import parse_position
 from kvstore.client.core.attempt import Attempt
-from kvstore.client.core.encoding import Key
+from kvstore.client.core.encoding import Duration, Key, StoredKey, seconds
 from kvstore.client.core.hot_keys import HotKeys
 from kvstore.client.core.members import Members
 from kvstore.client.core.operations import Operations
 from kvstore.client.core.sender import Sender
 from kvstore.client.core.sessions import SessionPlans
+from kvstore.client.core.typed_values import V
 from kvstore.client.core.watch_stream import WatchStream
 
 
 class BaseClient:
     def __init__(
-        self, urls: str | Iterable[str], discover: bool, timeout_s: float, batches: bool
+        self, urls: str | Iterable[str] | None, discover: bool, timeout: Duration, batches: bool
     ) -> None:
-        self._sender = Sender(Members(urls, discover), timeout_s)
+        if urls is None and not (urls := os.environ.get("KVSTORE_URL")):
+            raise ValueError("give a URL such as http://db1.example:7400, or set KVSTORE_URL")
+        self._sender = Sender(Members(urls, discover), seconds(timeout))
         self._plans = Operations(self._sender, batches)
         self._hot_keys = HotKeys()
 
@@ -53,8 +58,8 @@ class BaseSession:
         return self._plans.seen.text
 
 
-class BaseWatch:
-    def __init__(self, stream: WatchStream) -> None:
+class BaseWatch(Generic[V]):
+    def __init__(self, stream: WatchStream[V]) -> None:
         self._watch_stream = stream
 
     def __del__(self) -> None:
@@ -76,6 +81,6 @@ class BaseTransaction:
         return self._plans.revision
 
     @property
-    def appended(self) -> list[Key]:
+    def appended(self) -> list[StoredKey]:
         """Once it has committed, the keys that its appends were given, in order."""
         return self._plans.appended

@@ -7,6 +7,7 @@ call alone, and a value that is changed afterwards is stored as it was.
 import json
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from math import inf
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
@@ -19,8 +20,12 @@ from kvstore.api.errors import InvalidRequest, TooLarge
 from kvstore.api.limits import JSON_DEPTH_MAX
 from kvstore.api.operations import END, Range
 from kvstore.api.paths import ESCAPED_BYTES_MAX
+from kvstore.client.core.typed_values import to_plain
+from kvstore.client.tuple_keys import Parts, pack_key, pack_prefix
 
-Key = str | bytes
+Key = str | bytes | Parts
+StoredKey = str | Any  # It is `bytes` only if it is not UTF-8, so callers are not made to check.
+Duration = float | timedelta  # A number is seconds.
 Json = dict[str, Any]
 Form = Mapping[str, Any] | Raw  # An operation or a condition, as the HTTP API spells it.
 
@@ -46,8 +51,10 @@ _KEY_FIELDS = ("key", "prefix", "start", "end", "lock")
 _NESTED_FIELDS = ("if", "then", "else")
 
 _encode = msgspec.json.Encoder().encode
-# Unlike msgspec, this refuses what would come back changed: NaN, sets, dates, nested bytes.
-_strict_json = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode
+# Unlike msgspec, this refuses NaN, which would come back as null.
+_strict_json = json.JSONEncoder(
+    allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=to_plain
+).encode
 
 
 def encode(form: object) -> bytes:
@@ -61,17 +68,44 @@ def batch(operations: Iterable[bytes]) -> bytes:
     return b'{"ops":[%b]}' % b",".join(operations)
 
 
-def to_bytes(text: str | bytes) -> bytes:
-    if isinstance(text, bytes):
-        return text
+def to_bytes(key: Key) -> bytes:
+    if isinstance(key, bytes):
+        return key
     try:
-        return text.encode()
+        return (pack_key(key) if isinstance(key, tuple) else key).encode()
     except (AttributeError, UnicodeError):
-        raise InvalidRequest(f"expected Unicode text or bytes, not {text!a:.80}") from None
+        raise InvalidRequest(f"expected Unicode text, bytes or a tuple, not {key!a:.80}") from None
+
+
+def to_prefix(prefix: Key) -> bytes:
+    """A tuple matches whole parts only."""
+    return to_bytes(pack_prefix(prefix) if isinstance(prefix, tuple) else prefix)
+
+
+def seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def seconds_or_none(duration: Duration | None) -> float | None:
+    return None if duration is None else seconds(duration)
 
 
 def key_field(key: Key, name: str = "key") -> Json:
-    return {name: key} if isinstance(key, str) else {f"{name}_base64": to_bytes(key)}
+    if isinstance(key, str):
+        return {name: key}
+    if isinstance(key, tuple):
+        return {name: _packed(key, name)}
+    return {f"{name}_base64": to_bytes(key)}
+
+
+def _packed(parts: Parts, field: str) -> str:
+    return pack_prefix(parts) if field == "prefix" else pack_key(parts)
+
+
+def key_list(keys: Iterable[Key]) -> list[bytes]:
+    if isinstance(keys, str | bytes):
+        raise InvalidRequest("get_many takes a list of keys; for one key, use get")
+    return [to_bytes(key) for key in keys]
 
 
 def value_field(value: object, name: str = "value") -> Json:
@@ -79,13 +113,17 @@ def value_field(value: object, name: str = "value") -> Json:
         return {name: value}
     if isinstance(value, bytes | bytearray | memoryview):
         return {f"{name}_base64": bytes(value)}
-    if isinstance(value, Raw):
-        values.check_json(bytes(value))
-        return {name: value, "type": "json"} if name == "value" else {name: value}
+    text = values.check_json(bytes(value)) if isinstance(value, Raw) else to_json(value)
+    if name == "value" and text.lstrip().startswith(b'"'):  # A string would be stored as text.
+        return {name: Raw(text), "type": "json"}
+    return {name: Raw(text)}
+
+
+def to_json(value: object) -> bytes:
     try:
-        return {name: Raw(_strict_json(value).encode())}
+        return _strict_json(value).encode()
     except (TypeError, ValueError) as error:
-        raise InvalidRequest(f"a value is a str, bytes or JSON: {error}") from None
+        raise InvalidRequest(f"a value is a str, bytes, JSON or a model: {error}") from None
     except RecursionError:
         raise TooLarge(f"the JSON value is nested more than {JSON_DEPTH_MAX} deep") from None
 
@@ -106,7 +144,7 @@ def range_of(prefix: Key | None, start: Key | None, end: Key | None) -> Range:
         return Range(to_bytes(start or b""), END if end is None else to_bytes(end))
     if start is not None or end is not None:
         raise InvalidRequest("give a prefix, or start and end, not both")
-    return Range.of_prefix(to_bytes(prefix))
+    return Range.of_prefix(to_prefix(prefix))
 
 
 def range_fields(keys: Range) -> Json:
@@ -124,17 +162,25 @@ def get(key: Key) -> Json:
     return {"op": "get", **key_field(key)}
 
 
-def expiry(ttl: float | None, lease: LeaseRef | None = None, keep_ttl: bool = False) -> Json:
+def expiry(ttl: Duration | None, lease: LeaseRef | None = None, keep_ttl: bool = False) -> Json:
     """The fields that say when a written key expires."""
     if ttl is None and lease is None and not keep_ttl:
         return {}
-    if isinstance(ttl, float) and not ttl < inf:  # It would be sent as null, which means never.
+    return options(ttl=_ttl(ttl), lease=getattr(lease, "id", lease), keep_ttl=keep_ttl)
+
+
+def _ttl(ttl: Duration | None) -> float | None:
+    if isinstance(ttl, float) and not -inf < ttl < inf:  # It would be sent as null, which is never.
         raise InvalidRequest(f"ttl is a number of seconds, not {ttl}")
-    return options(ttl=ttl, lease=getattr(lease, "id", lease), keep_ttl=keep_ttl)
+    return seconds_or_none(ttl)
 
 
 def put(key: Key, value: object, expiry: Json) -> Json:
     return {"op": "put", **key_field(key), **value_field(value), **expiry}
+
+
+def touch(key: Key, ttl: Duration | None) -> Json:
+    return {"op": "touch", **key_field(key), "ttl": _ttl(ttl)}
 
 
 def add(key: Key, by: int, expiry: Json) -> Json:
@@ -190,6 +236,9 @@ def conditions(
 
 def query(**fields: Any) -> Json:
     """The fields that are set, as a URL's query spells them."""
+    fields = {
+        name: _packed(it, name) if isinstance(it, tuple) else it for name, it in fields.items()
+    }
     spelled = {
         name: "true" if it is True else to_bytes(it) if isinstance(it, str) else it
         for name, it in options(**fields).items()
@@ -215,8 +264,10 @@ def from_form(form: Mapping[str, Any]) -> Json:
             done[name] = getattr(item, "id", item)
         elif name in _NESTED_FIELDS and item is not None:
             done[name] = from_forms(item)
+        elif name == "ttl":
+            done[name] = _ttl(item)
         else:
-            done[name] = item
+            done[name] = seconds(item) if isinstance(item, timedelta) else item
     return done
 
 

@@ -15,7 +15,7 @@ from time import monotonic
 from kvstore.api.errors import InvalidRequest, KVError, LeaseNotFound, Unavailable
 from kvstore.client.core import clean_up
 from kvstore.client.core.effects import Job, Kind, Plan, Sleep, Spawn, WaitForJob
-from kvstore.client.core.encoding import Json, encode
+from kvstore.client.core.encoding import Duration, Json, encode, seconds
 from kvstore.client.core.sender import Sender, new_idempotency_key
 from kvstore.client.errors import LockLost
 from kvstore.client.results import decode_object
@@ -40,8 +40,8 @@ class LeaseKeeper:
     Call `leave` after `enter` has raised too, and again after `leave` itself was interrupted.
     """
 
-    def __init__(self, sender: Sender, ttl_s: float) -> None:
-        if not 0 < ttl_s < inf:
+    def __init__(self, sender: Sender, ttl: Duration) -> None:
+        if not 0 < (ttl_s := seconds(ttl)) < inf:
             raise InvalidRequest(f"ttl is a number of seconds above 0, not {ttl_s!r}")
         self.id = ""
         self.ttl_s = ttl_s
@@ -64,9 +64,9 @@ class LeaseKeeper:
         """Wait for the loss, for at most `timeout_s`. False if the block is left first."""
         deadline = inf if timeout_s is None else monotonic() + timeout_s
         while not (self.is_lost() or self._left) and (left_s := deadline - monotonic()) > 0:
-            seconds = max(0, min(left_s, self._safe_s(), _CLOCK_CHECK_S))
+            wait_s = max(0, min(left_s, self._safe_s(), _CLOCK_CHECK_S))
             renewer = self._renewer
-            yield WaitForJob(renewer, seconds) if renewer and not renewer.done() else Sleep(seconds)
+            yield WaitForJob(renewer, wait_s) if renewer and not renewer.done() else Sleep(wait_s)
         return self._lost
 
     def enter(self) -> Plan[None]:

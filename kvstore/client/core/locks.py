@@ -14,7 +14,7 @@ from kvstore.api.errors import InvalidRequest, LockBusy, Unavailable, quoted
 from kvstore.api.paths import path_of
 from kvstore.client.core import encoding
 from kvstore.client.core.effects import Job, Plan, Sleep, Spawn, WaitForJob
-from kvstore.client.core.encoding import Key
+from kvstore.client.core.encoding import Duration, Key
 from kvstore.client.core.leases import LeaseKeeper
 from kvstore.client.core.sender import Sender
 
@@ -28,12 +28,13 @@ class LockKeeper(LeaseKeeper):
         self,
         sender: Sender,
         name: Key,
-        ttl_s: float,
-        wait_s: float | None,
+        ttl: Duration,
+        wait: Duration | None,
         shared: bool,
         holder: str | None,
     ) -> None:
-        super().__init__(sender, ttl_s)
+        super().__init__(sender, ttl)
+        wait_s = encoding.seconds_or_none(wait)
         if wait_s is not None and not wait_s >= 0:
             raise InvalidRequest(f"wait is a number of seconds, or None, not {wait_s!r}")
         self.name = name
@@ -50,7 +51,7 @@ class LockKeeper(LeaseKeeper):
         self.fence = yield from self._queue(deadline)
 
     def _describe(self) -> str:
-        return f"the lock {quoted(self.name)}"
+        return f"the lock {quoted(encoding.to_bytes(self.name))}"
 
     def _queue(self, deadline: float) -> Plan[int]:
         requests: deque[Job] = deque()

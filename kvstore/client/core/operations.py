@@ -6,26 +6,34 @@ so that a call is encoded and decoded the same way whether it goes alone or in a
 
 import builtins
 from collections.abc import Iterable
-from typing import Any, Literal
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlencode
+
+from msgspec import Raw
 
 from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.api.limits import MIB
 from kvstore.api.paths import path_of
 from kvstore.client import results
-from kvstore.client.core import encoding
+from kvstore.client.core import encoding, paging
 from kvstore.client.core.effects import Kind, Plan, SendInBatch
-from kvstore.client.core.encoding import Fence, Form, Json, Key, LeaseRef, encode
-from kvstore.client.core.paging import HistoryPages, Pages
-from kvstore.client.core.sender import Sender
+from kvstore.client.core.encoding import Duration, Fence, Json, Key, LeaseRef, StoredKey, encode
+from kvstore.client.core.paging import Fetch, HistoryPages, Paged, Pages
+from kvstore.client.core.sender import Sender, idempotency_header
 from kvstore.client.core.tokens import TokenPlans
+from kvstore.client.core.typed_values import TypeForm, V, reader_of
 from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.mirror import Mirror
-from kvstore.client.results import Entry, Result, TxnResult, WireEntry, decode_result
+from kvstore.client.results import Change, Entry, Page, Result, TxnResult, WireEntry, decode_result
+
+if TYPE_CHECKING:
+    from kvstore.client.forms import Condition, Operation
 
 Consistency = Literal["linearizable", "causal"]
 
 _READS = {"linearizable": Kind.READ, "causal": Kind.CAUSAL_READ}
+_GETS_MAX = 2000  # In one request. So many of the longest keys fit in its body.
 _INLINE_VALUE_MAX = MIB  # A longer one goes as a body: escaped, it might not fit in a request.
 
 
@@ -39,22 +47,56 @@ class Operations(TokenPlans):
         key: Key,
         default: Any = None,
         *,
+        type: Any = None,
         revision: int | None = None,
         consistency: Consistency = "linearizable",
     ) -> Plan[Any]:
-        """The key's value, now or at `revision`; or `default` if there is no such key.
+        """The key's value, or `default` if there is no such key.
 
-        A causal read needs no majority, and is no older than anything this client has seen.
+        Args:
+            key: A `str`, `bytes`, or a tuple such as `("orders", 42)`.
+            type: What to make of the value, such as a dataclass or `list[int]`. A value that does
+                not fit raises `WrongType`.
+            revision: Read the key as it was then.
+            consistency: A "causal" read needs no majority, and is no older than anything that
+                this client has seen.
         """
+        reader = reader_of(type)
         found = yield from self._find(key, revision, consistency)
-        return default if found is None else found.to_value()
+        return default if found is None else found.to_value(reader)
+
+    def get_many(
+        self,
+        keys: Iterable[Key],
+        default: Any = None,
+        *,
+        type: Any = None,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> Plan[builtins.list[Any]]:
+        """Like `get` for a list of keys. The values are in their order, and of one snapshot."""
+        reader, kind, wanted = reader_of(type), _read_kind(consistency), encoding.key_list(keys)
+        found: builtins.list[WireEntry | None] = []
+        for start in range(0, len(wanted), _GETS_MAX):
+            at = encoding.options(revision=revision)
+            gets = [encoding.get(key) | at for key in wanted[start : start + _GETS_MAX]]
+            reply = yield from self._run({"op": "txn", "then": gets}, kind, batchable=False)
+            revision = reply["revision"] if revision is None else revision
+            found += [result["entry"] for result in reply["results"]]
+        return [default if entry is None else entry.to_value(reader) for entry in found]
 
     def entry(
-        self, key: Key, *, revision: int | None = None, consistency: Consistency = "linearizable"
-    ) -> Plan[Entry | None]:
+        self,
+        key: Key,
+        *,
+        type: TypeForm[V] | None = None,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> Plan[Entry[V] | None]:
         """Like `get`, but with the key's revisions, version and timestamp."""
+        reader = reader_of(type)
         found = yield from self._find(key, revision, consistency)
-        return None if found is None else found.to_entry()
+        return None if found is None else found.to_entry(reader)
 
     def put(
         self,
@@ -62,24 +104,52 @@ class Operations(TokenPlans):
         value: Any,
         *,
         if_revision: int | None = None,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
         lease: LeaseRef | None = None,
         keep_ttl: bool = False,
         fence: Fence | None = None,
+        idempotency_key: str | None = None,
     ) -> Plan[int]:
-        """Store a `str`, `bytes` or JSON value, and return the new revision.
+        """Store a `str`, `bytes`, JSON value or model, and return the new revision.
 
         With `if_revision`, raises `ConditionFailed` unless that is the revision of the key's last
         change. 0 means that the key must not exist. With `fence`, likewise unless it still holds.
 
         The key ends after `ttl` seconds, or with its `lease`. With neither it is permanent, unless
         `keep_ttl` keeps what it had.
+
+        A repeat of the call with the same `idempotency_key` changes nothing, and gives the first
+        outcome. The key is remembered for ten minutes.
         """
         expiry = encoding.expiry(ttl, lease, keep_ttl)
         if isinstance(value, str | bytes) and len(value) > _INLINE_VALUE_MAX:
-            return (yield from self._put_as_body(key, value, expiry, if_revision, fence))
+            return (
+                yield from self._put_as_body(
+                    key, value, expiry, if_revision, fence, idempotency_key
+                )
+            )
         conditions = encoding.conditions(fence, key, if_revision)
-        return (yield from self._write(encoding.put(key, value, expiry), conditions))["revision"]
+        operation = encoding.put(key, value, expiry)
+        return (yield from self._write(operation, conditions, idempotency_key))["revision"]
+
+    def touch(
+        self,
+        key: Key,
+        ttl: Duration | None,
+        *,
+        if_revision: int | None = None,
+        fence: Fence | None = None,
+        idempotency_key: str | None = None,
+    ) -> Plan[int]:
+        """Make a key end `ttl` from now, or never, and keep its value. Returns the new revision.
+
+        Raises `KeyNotFound` if there is no such key.
+        """
+        operation, conditions = (
+            encoding.touch(key, ttl),
+            encoding.conditions(fence, key, if_revision),
+        )
+        return (yield from self._write(operation, conditions, idempotency_key))["revision"]
 
     def delete(
         self,
@@ -91,6 +161,7 @@ class Operations(TokenPlans):
         all: bool = False,
         if_revision: int | None = None,
         fence: Fence | None = None,
+        idempotency_key: str | None = None,
     ) -> Plan[int]:
         """Delete a key, a prefix or a range, and return how many keys there were.
 
@@ -98,7 +169,8 @@ class Operations(TokenPlans):
         """
         operation = encoding.delete(key, prefix, start, end, all)
         conditions = encoding.conditions(fence, key, if_revision)
-        return (yield from self._write(operation, conditions, batchable=key is not None))["deleted"]
+        result = yield from self._write(operation, conditions, idempotency_key, key is not None)
+        return result["deleted"]
 
     def add(
         self,
@@ -106,26 +178,29 @@ class Operations(TokenPlans):
         by: int = 1,
         *,
         if_revision: int | None = None,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
         fence: Fence | None = None,
+        idempotency_key: str | None = None,
     ) -> Plan[int]:
         """Add to a 64-bit integer, and return the sum. A missing key is 0, and gets the `ttl`."""
         operation = encoding.add(key, by, encoding.expiry(ttl))
         conditions = encoding.conditions(fence, key, if_revision)
-        return (yield from self._write(operation, conditions))["value"]
+        return (yield from self._write(operation, conditions, idempotency_key))["value"]
 
     def append(
         self,
         prefix: Key,
         value: Any,
         *,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
         lease: LeaseRef | None = None,
         fence: Fence | None = None,
-    ) -> Plan[Key]:
+        idempotency_key: str | None = None,
+    ) -> Plan[StoredKey]:
         """Store a value under a new key that sorts after all earlier appends. Returns the key."""
         operation = encoding.append(prefix, value, encoding.expiry(ttl, lease))
-        return results.key_of((yield from self._write(operation, encoding.conditions(fence))))
+        result = yield from self._write(operation, encoding.conditions(fence), idempotency_key)
+        return results.key_of(result)
 
     def list(
         self,
@@ -136,22 +211,40 @@ class Operations(TokenPlans):
         limit: int | None = None,
         reverse: bool = False,
         keys_only: bool = False,
+        type: TypeForm[V] | None = None,
         revision: int | None = None,
         consistency: Consistency = "linearizable",
-    ) -> Pages:
+    ) -> Paged[Entry[V]]:
         """Iterate over the entries of a prefix, or from `start` up to but not including `end`.
 
         Pages are fetched as they are needed, and all show one snapshot.
         """
-        kind = _read_kind(consistency)
+        fetch, keys = (
+            self._fetch_pages(revision, consistency),
+            encoding.range_of(prefix, start, end),
+        )
+        return Pages(fetch, keys, limit, reverse, keys_only, reader_of(type))
 
-        def fetch(listing: Json) -> Plan[Result]:
-            nonlocal revision
-            page = yield from self._run(listing | encoding.options(revision=revision), kind, False)
-            revision = page["revision"] if revision is None else revision
-            return page
+    def page(
+        self,
+        prefix: Key,
+        *,
+        after: str | None = None,
+        limit: int = 100,
+        reverse: bool = False,
+        type: TypeForm[V] | None = None,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> Plan[Page[V]]:
+        """Up to `limit` entries of a prefix. `after` is the `next` of the page before.
 
-        return Pages(fetch, encoding.range_of(prefix, start, end), limit, reverse, keys_only)
+        Each page shows the keys as they are when it is asked for.
+        """
+        fetch, keys = (
+            self._fetch_pages(revision, consistency),
+            encoding.range_of(prefix, None, None),
+        )
+        return paging.page(fetch, keys, after, limit, reverse, reader_of(type))
 
     def count(
         self,
@@ -170,10 +263,11 @@ class Operations(TokenPlans):
     def txn(
         self,
         *,
-        if_: Iterable[Form] = (),
-        then: Iterable[Form] = (),
-        else_: Iterable[Form] | None = None,
+        if_: Iterable["Condition | Raw"] = (),
+        then: Iterable["Operation"] = (),
+        else_: Iterable["Operation"] | None = None,
         fence: Fence | None = None,
+        idempotency_key: str | None = None,
     ) -> Plan[TxnResult]:
         """Run `then` if every condition holds, all at one revision.
 
@@ -185,18 +279,23 @@ class Operations(TokenPlans):
             branches["else"] = encoding.from_forms(else_)
         kind = Kind.WRITE if any(map(encoding.may_write, branches.values())) else Kind.READ
         body = encode({"if": [*encoding.from_forms(if_), *encoding.conditions(fence)], **branches})
-        reply = yield from self.sender.request(kind, "POST", "/v1/txn", body, decode_result)
+        headers = idempotency_header(idempotency_key)
+        reply = yield from self.sender.request(
+            kind, "POST", "/v1/txn", body, decode_result, headers=headers
+        )
         done = [results.to_python(result) for result in reply["results"]]
         return TxnResult(reply["ok"], reply["revision"], done, reply.get("failed", []))
 
-    def batch(self, operations: Iterable[Form]) -> Plan[builtins.list[Json | KVError]]:
+    def batch(
+        self, operations: Iterable["Operation"], *, idempotency_key: str | None = None
+    ) -> Plan[builtins.list[Json | KVError]]:
         """Run independent operations in order, in one round trip.
 
         Each has its own result in the list, or its own error, which is not raised.
         """
         forms = encoding.from_forms(operations)
         kind = Kind.WRITE if encoding.may_write(forms) else Kind.READ
-        done = yield from self._run_batch([encode(form) for form in forms], kind)
+        done = yield from self._run_batch([encode(form) for form in forms], kind, idempotency_key)
         return [
             results.to_error(it["error"]) if "error" in it else results.to_python(it) for it in done
         ]
@@ -205,13 +304,13 @@ class Operations(TokenPlans):
         """The cluster as one node sees it. This needs no majority."""
         return self.sender.status()
 
-    def history(self, key: Key, *, limit: int | None = None) -> HistoryPages:
+    def history(self, key: Key, *, limit: int | None = None) -> Paged[Change]:
         """Iterate over a key's changes, newest first, as far back as they are kept."""
         return HistoryPages(self.sender, key, limit)
 
-    def revision_at(self, time: float) -> Plan[int]:
-        """The revision that the store had at a time, in Unix seconds on the cluster's clock."""
-        path = f"/v1/history?at={time:.6f}"
+    def revision_at(self, time: float | datetime) -> Plan[int]:
+        """The revision that the store had at a time on its clock. A number is Unix seconds."""
+        path = f"/v1/history?at={time.timestamp() if isinstance(time, datetime) else time:.6f}"
         reply = yield from self.sender.request(Kind.READ, "GET", path, None, decode_result)
         return reply["revision"]
 
@@ -225,31 +324,51 @@ class Operations(TokenPlans):
         after: int | None = None,
         initial: bool = False,
         previous: bool = False,
-    ) -> WatchStream:
+        type: TypeForm[V] | None = None,
+    ) -> WatchStream[V]:
         """Iterate over the changes to a key, a prefix, a range or everything, as they happen.
 
         It starts now, or `after` a revision, and with `initial` first gives the entries of that
         moment. It resumes across failures with no gap and no repeat, for as long as that takes,
-        and raises `HistoryTrimmed` if its place is no longer kept.
+        and raises `HistoryTrimmed` if its place is no longer kept. A change that does not fit
+        `type` raises `WrongType` in its turn, and the watch can go on after it.
         """
         subject = encoding.query(key=key, prefix=prefix, start=start, end=end, previous=previous)
-        return WatchStream(self.sender, subject, after, initial)
+        return WatchStream(self.sender, subject, after, initial, reader_of(type))
 
-    def mirror(self, prefix: Key, *, consistency: Consistency = "linearizable") -> Plan[Mirror]:
+    def mirror(
+        self,
+        prefix: Key,
+        *,
+        type: TypeForm[V] | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> Plan[Mirror[V]]:
         """Load a prefix into a read-only dict that follows it, until it or the client is closed.
 
         A causal load needs no majority. Without one, the mirror is `stale` until there is one.
         """
-        subject, is_causal = (
-            encoding.query(prefix=prefix),
-            _read_kind(consistency) is Kind.CAUSAL_READ,
-        )
-        first = WatchStream(self.sender, subject, None, initial=True, starts_causal=is_causal)
-        return Mirror(first, lambda: self.watch(prefix=prefix, initial=True))._start()
+        subject, reader = encoding.query(prefix=prefix), reader_of(type)
+        is_causal = _read_kind(consistency) is Kind.CAUSAL_READ
+        first: WatchStream[V] = WatchStream(self.sender, subject, None, True, reader, is_causal)
+        return Mirror(first, lambda: self.watch(prefix=prefix, initial=True, type=type))._start()
 
-    def _run_batch(self, operations: Iterable[bytes], kind: Kind) -> Plan[builtins.list[Result]]:
-        body = encoding.batch(operations)
-        return self.sender.request(kind, "POST", "/v1/batch", body, results.decode_results)
+    def _fetch_pages(self, revision: int | None, consistency: str) -> Fetch:
+        kind = _read_kind(consistency)
+
+        def fetch(listing: Json) -> Plan[Result]:
+            nonlocal revision
+            page = yield from self._run(listing | encoding.options(revision=revision), kind, False)
+            revision = page["revision"] if revision is None else revision
+            return page
+
+        return fetch
+
+    def _run_batch(
+        self, operations: Iterable[bytes], kind: Kind, idempotency_key: str | None
+    ) -> Plan[builtins.list[Result]]:
+        body, decode = encoding.batch(operations), results.decode_results
+        headers = idempotency_header(idempotency_key)
+        return self.sender.request(kind, "POST", "/v1/batch", body, decode, headers=headers)
 
     def _find(self, key: Key, revision: int | None, consistency: str) -> Plan[WireEntry | None]:
         operation = encoding.get(key)
@@ -258,19 +377,30 @@ class Operations(TokenPlans):
         return (yield from self._run(operation, _read_kind(consistency), revision is None))["entry"]
 
     def _write(
-        self, operation: Json, conditions: builtins.list[Json], batchable: bool = True
+        self,
+        operation: Json,
+        conditions: builtins.list[Json],
+        idempotency_key: str | None,
+        batchable: bool = True,
     ) -> Plan[Result]:
         if not conditions:
-            return (yield from self._run(operation, Kind.WRITE, batchable))
+            return (yield from self._run(operation, Kind.WRITE, batchable, idempotency_key))
         guarded = {"op": "txn", "if": conditions, "then": [operation]}
-        result = yield from self._run(guarded, Kind.WRITE, batchable)
+        result = yield from self._run(guarded, Kind.WRITE, batchable, idempotency_key)
         return result | result["results"][0]
 
-    def _run(self, operation: Json, kind: Kind, batchable: bool = True) -> Plan[Result]:
+    def _run(
+        self,
+        operation: Json,
+        kind: Kind,
+        batchable: bool = True,
+        idempotency_key: str | None = None,
+    ) -> Plan[Result]:
         """An operation that may be slow is not `batchable`: the rest would wait for it."""
-        if batchable and self._batches:
+        if batchable and self._batches and idempotency_key is None:
             return results.checked((yield SendInBatch(encode(operation), kind)))
-        return results.checked((yield from self._run_batch((encode(operation),), kind))[0])
+        [result] = yield from self._run_batch((encode(operation),), kind, idempotency_key)
+        return results.checked(result)
 
     def _put_as_body(
         self,
@@ -279,9 +409,10 @@ class Operations(TokenPlans):
         expiry: Json,
         if_revision: int | None,
         fence: Fence | None,
+        idempotency_key: str | None,
     ) -> Plan[int]:
         content_type, body = encoding.body(value)
-        headers = {"Content-Type": content_type}
+        headers = {"Content-Type": content_type} | idempotency_header(idempotency_key)
         if if_revision is not None:
             headers["If-Match"] = f'"{if_revision:d}"'
         path = path_of("kv", encoding.to_bytes(key))

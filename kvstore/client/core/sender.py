@@ -54,6 +54,7 @@ _EVALUATED = (  # These errors are the write's own outcome, which every copy of 
     errors.ConditionFailed,
     errors.HistoryTrimmed,
     errors.Conflict,
+    errors.KeyNotFound,
     errors.LeaseNotFound,
     errors.ReplyForgotten,
 )
@@ -220,7 +221,7 @@ class Sender:
 
     def _headers(self, kind: Kind, headers: dict[str, str]) -> dict[str, str]:
         if kind is Kind.WRITE:
-            headers["Idempotency-Key"] = new_idempotency_key()
+            headers["Idempotency-Key"] = headers.get("Idempotency-Key") or new_idempotency_key()
         elif kind is Kind.SESSION_WRITE:
             headers[write_ids.HEADER] = self._write_ids.new()
         return headers
@@ -257,6 +258,21 @@ class _AnyNodeSender(Sender):
 def new_idempotency_key() -> str:
     """The time comes first because keys that arrive in order are the cheapest to store."""
     return f"{time_ns() // 1000:014x}{urandom(9).hex()}"
+
+
+def idempotency_header(key: str | None) -> dict[str, str]:
+    """For a key that the program chose. Without one, a write is given a new key."""
+    if key is None:
+        return {}
+    is_printable = isinstance(key, str) and key.isascii() and key.isprintable()
+    if not (
+        is_printable and key == key.strip() and 0 < len(key) <= limits.IDEMPOTENCY_KEY_BYTES_MAX
+    ):
+        raise errors.InvalidRequest(
+            f"idempotency_key is 1 to {limits.IDEMPOTENCY_KEY_BYTES_MAX} printable ASCII "
+            f"characters, with no space at either end, not {key!a:.80}"
+        )
+    return {"Idempotency-Key": key}
 
 
 def pause(failures: int, most_s: float) -> Sleep:

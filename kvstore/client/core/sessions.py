@@ -20,7 +20,8 @@ from kvstore.api.paths import path_of
 from kvstore.api.rest import positions
 from kvstore.client.core import encoding
 from kvstore.client.core.effects import Kind, Plan, Response
-from kvstore.client.core.encoding import Body, Json, Key, to_bytes
+from kvstore.client.core.encoding import Body, Duration, Json, Key, to_bytes
+from kvstore.client.core.paging import Paged
 from kvstore.client.core.sender import Sender
 from kvstore.client.core.session_reads import LastRead, SessionReads
 from kvstore.client.core.session_token import SessionToken
@@ -74,8 +75,8 @@ class SessionPlans:
         self.reads.note(to_bytes(key), LastRead(context))
         return versions
 
-    def put(self, key: Key, value: Any, *, ttl: float | None = None) -> Plan[int]:
-        """Store a `str`, `bytes` or JSON value, and return how many disks have it.
+    def put(self, key: Key, value: Any, *, ttl: Duration | None = None) -> Plan[int]:
+        """Store a `str`, `bytes`, JSON value or model, and return how many disks have it.
 
         After a read of the key it replaces what that read found, and any write since stays as a
         conflict. If the read hid some of what it found, this raises `UnseenVersions`. With no
@@ -94,7 +95,7 @@ class SessionPlans:
         *,
         merge: Merge | None = None,
         default: Any = None,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
     ) -> Plan[Any]:
         """Call `function` once with what `get` would give, then store and return its result.
 
@@ -109,7 +110,7 @@ class SessionPlans:
         yield from self._write(key, context, encoding.body(value), expiry)
         return value
 
-    def list(self) -> "SessionPages":
+    def list(self) -> Paged[Version]:
         """Iterate over the latest version of each key, in order. It is not one snapshot."""
         return SessionPages(self._read_page)
 

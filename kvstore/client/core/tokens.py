@@ -8,7 +8,7 @@ from kvstore.api.paths import path_of
 from kvstore.api.secrets import new_token, token_hash
 from kvstore.api.values import text_or_base64
 from kvstore.client.core.effects import Kind, Plan
-from kvstore.client.core.encoding import Json, Key, to_bytes
+from kvstore.client.core.encoding import Duration, Json, Key, seconds_or_none, to_bytes, to_prefix
 from kvstore.client.core.sender import Sender
 from kvstore.client.results import Revocation, decode_object
 
@@ -20,11 +20,11 @@ class TokenPlans:
         self,
         name: str,
         *,
-        read: Key | Iterable[Key] = (),
-        write: Key | Iterable[Key] = (),
+        read: str | bytes | Iterable[Key] = (),
+        write: str | bytes | Iterable[Key] = (),
         compact: bool = False,
         admin: bool = False,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
     ) -> Plan[Json]:
         """Make a token that may `read` and `write` these prefixes, and ends after `ttl` seconds.
 
@@ -33,7 +33,7 @@ class TokenPlans:
         """
         secret = new_token()  # Made here, so that a retry asks for the very same token.
         grants = _grants(read, "read") + _grants(write, "write")
-        form = {"name": name, "grants": grants, "admin": admin, "ttl": ttl}
+        form = {"name": name, "grants": grants, "admin": admin, "ttl": seconds_or_none(ttl)}
         if compact:  # Release 0.2.0 refuses the field.
             form["compact"] = True
         body = msgspec.json.encode(form | {"hash": token_hash(secret)})
@@ -52,9 +52,8 @@ class TokenPlans:
         return Revocation(reply["revoked"], reply.get("unconfirmed"))
 
 
-def _grants(prefixes: Key | Iterable[Key], access: str) -> list[Json]:
+def _grants(prefixes: str | bytes | Iterable[Key], access: str) -> list[Json]:
     return [
-        text_or_base64("prefix", prefix.encode() if isinstance(prefix, str) else prefix)
-        | {"access": access}
+        text_or_base64("prefix", to_prefix(prefix)) | {"access": access}
         for prefix in ([prefixes] if isinstance(prefixes, str | bytes) else prefixes)
     ]

@@ -12,7 +12,7 @@ from kvstore.api.errors import Conflict, InvalidRequest
 from kvstore.client.core import encoding
 from kvstore.client.core.attempt import Attempt
 from kvstore.client.core.effects import Plan, RunUserFunction
-from kvstore.client.core.encoding import Json, Key
+from kvstore.client.core.encoding import Duration, Json, Key, seconds, seconds_or_none
 from kvstore.client.core.footprint import Footprint
 from kvstore.client.core.hot_keys import HotKeys
 from kvstore.client.core.sender import Sender, pause
@@ -24,12 +24,13 @@ _PAUSE_S_MAX = 0.1
 
 
 def begin_fields(
-    mode: Mode | None, lock: Locks | None, timeout: float | None, idle_timeout: float | None
+    mode: Mode | None, lock: Locks | None, timeout: Duration | None, idle_timeout: Duration | None
 ) -> Json:
     if mode not in (None, "optimistic", "2pl", "timestamp"):
         raise InvalidRequest(f"mode is optimistic, 2pl or timestamp, not {mode!r}")
     locks = None if lock is None else encoding.spans(lock)
-    return encoding.options(mode=mode, lock=locks, timeout=timeout, idle_timeout=idle_timeout)
+    age_s, idle_s = seconds_or_none(timeout), seconds_or_none(idle_timeout)
+    return encoding.options(mode=mode, lock=locks, timeout=age_s, idle_timeout=idle_s)
 
 
 def transact(
@@ -37,9 +38,9 @@ def transact(
     hot_keys: HotKeys,
     function: Callable[[Any], Any],
     begin: Json,
-    deadline_s: float,
+    patience: Duration,
 ) -> Plan[Any]:
-    deadline = monotonic() + deadline_s
+    deadline = monotonic() + seconds(patience)
     adapts = "mode" not in begin and "lock" not in begin  # A retry locks what the last run touched.
     expected: Footprint | None = None
     conflicts = 0

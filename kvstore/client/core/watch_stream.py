@@ -10,6 +10,7 @@ from contextlib import suppress
 from math import inf
 from random import random
 from time import monotonic
+from typing import Generic
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -29,6 +30,8 @@ from kvstore.client.core.effects import (
 from kvstore.client.core.encoding import Json
 from kvstore.client.core.members import Members, Node
 from kvstore.client.core.sender import Sender
+from kvstore.client.core.typed_values import Reader, V
+from kvstore.client.errors import WrongType
 from kvstore.client.results import Change, Update, WireEvent
 
 _PROGRESS_S = 5  # A node writes a line at least this often.
@@ -42,10 +45,18 @@ class _Line(Struct):
     error: Json | None = None
 
 
+class Received(Struct, Generic[V]):
+    """An `Update`, with an error in the place of each change that does not fit the watch's type."""
+
+    revision: int
+    changes: list[Change[V] | WrongType]
+    initial: bool
+
+
 _decode_line = msgspec.json.Decoder(_Line).decode
 
 
-class WatchStream:
+class WatchStream(Generic[V]):
     """`subject` has the query's fields that stay the same from one stream to the next.
 
     With `starts_causal`, it starts on the nearest node, and needs no majority until it has started.
@@ -57,11 +68,13 @@ class WatchStream:
         subject: Json,
         after: int | None,
         initial: bool,
+        reader: Reader | None,
         starts_causal: bool = False,
     ) -> None:
         self.revision = None if initial else after  # All up to here has been handed out.
         self._sender = sender
         self._subject = subject
+        self._reader = reader
         self._received_revision = after
         self._awaits_initial = initial
         self._starts_causal = starts_causal
@@ -72,8 +85,8 @@ class WatchStream:
         self._stream: Stream | None = None
         self._heard_at = -inf
         self._partial_line = bytearray()
-        self._initial: list[Change] = []
-        self._updates: deque[Update] = deque()
+        self._initial: list[Change[V] | WrongType] = []
+        self._updates: deque[Received[V]] = deque()
         self._changes_taken = 0  # Of the first update's changes.
 
     @property
@@ -94,30 +107,38 @@ class WatchStream:
             self._hang_up()
             raise
 
-    def next_change(self) -> Plan[Change | None]:
+    def next_change(self) -> Plan[Change[V] | None]:
         """None once it is closed."""
         while (yield from self._fill()):
             changes = self._updates[0].changes
             index, self._changes_taken = self._changes_taken, self._changes_taken + 1
             if self._changes_taken >= len(changes):
                 self._pop()
-            if changes:
-                return changes[index]
+            if index < len(changes):
+                if isinstance(change := changes[index], WrongType):
+                    raise change
+                return change
         return None
 
-    def next_update(self) -> Plan[Update | None]:
+    def next_update(self) -> Plan[Update[V] | None]:
         """What is left of the next revision that changed something, or of the initial entries."""
         while (yield from self._fill()):
-            taken, update = self._changes_taken, self._pop()
-            if update.changes or update.initial:
-                return Update(update.revision, update.changes[taken:], update.initial)
+            received, changes = self._updates[0].changes, []
+            for index in range(self._changes_taken, len(received)):
+                if isinstance(change := received[index], WrongType):
+                    del received[index]  # The next call gives the others.
+                    raise change
+                changes.append(change)
+            update = self._pop()
+            if changes or update.initial:
+                return Update(update.revision, changes, update.initial)
         return None
 
-    def next_updates(self) -> Plan[list[Update]]:
+    def next_updates(self) -> Plan[list[Received[V]]]:
         """All that has arrived, progress included. Empty once it is closed."""
         return [self._pop() for _ in range(len(self._updates))] if (yield from self._fill()) else []
 
-    def _pop(self) -> Update:
+    def _pop(self) -> Received[V]:
         update = self._updates.popleft()
         self.revision, self._changes_taken = update.revision, 0
         return update
@@ -201,14 +222,20 @@ class WatchStream:
             raise results.to_error(line.error)
         if line.revision is None:
             self._start_by = monotonic() + self._sender.timeout_s  # It is making progress.
-            self._initial += [event.to_change(initial=True) for event in line.events]
+            self._initial += [self._to_change(event, True) for event in line.events]
             return
-        changes = self._initial + [event.to_change() for event in line.events]
-        self._updates.append(Update(line.revision, changes, self._awaits_initial))
+        changes = self._initial + [self._to_change(event, False) for event in line.events]
+        self._updates.append(Received(line.revision, changes, self._awaits_initial))
         if not (self._started or self._awaits_initial or changes):
             self.revision = line.revision
         self._received_revision, self._initial = line.revision, []
         self._started, self._awaits_initial = True, False
+
+    def _to_change(self, event: WireEvent, initial: bool) -> Change[V] | WrongType:
+        try:
+            return event.to_change(initial, self._reader)
+        except WrongType as error:
+            return error
 
     def _hang_up(self) -> None:
         stream, self._stream = self._stream, None

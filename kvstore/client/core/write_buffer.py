@@ -25,8 +25,9 @@ class WriteBuffer:
         self.values[key] = None
         self._keys.add(key)
 
-    def add(self, key: bytes, by: int, expiry: Json) -> None:
-        self._keep(encoding.add(key, by, expiry))
+    def modify(self, key: bytes, operation: Json) -> None:
+        """Keep an operation whose result depends on what the key has."""
+        self._keep(operation)
         self.values.pop(key, None)
         self._keys.add(key)
 
