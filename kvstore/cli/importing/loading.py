@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from enum import IntEnum
+from typing import cast
 
 from msgspec import Raw
 
-from kvstore import Client, Entry, Operation
+from kvstore import Client, Condition, Entry, Operation
 from kvstore.api import errors
 from kvstore.api.errors import ConditionFailed, KVError, TooLarge, quoted
 from kvstore.api.operations import ValueType
@@ -108,9 +109,9 @@ class Loader:
             absent = None if self._overwrite else 0
             self._db.put(key, value.decode(), if_revision=absent, ttl=expires and _ttl(expires))
             return
-        conditions: list[Raw] = []
+        conditions: list[Condition | Raw] = []
         if not self._overwrite and is_empty:
-            conditions = [_spliced([{**_span(rows), "count_at_most": 0}])]
+            conditions = [cast(Condition, {**_span(rows), "count_at_most": 0})]
         elif not self._overwrite:
             conditions = [_spliced([{"key_base64": row[1], "exists": False} for row in rows])]
         self._db.txn(if_=conditions, then=[_spliced([_operation(row) for row in rows])])
