@@ -34,7 +34,14 @@ from kvstore.api.errors import (
     Unavailable,
 )
 from kvstore.api.version import __version__ as __version__
-from kvstore.client.errors import LockLost, UnseenVersions, WrongType
+from kvstore.client.errors import (
+    DefinitionMismatch,
+    IndexNotReady,
+    LockLost,
+    UniqueViolation,
+    UnseenVersions,
+    WrongType,
+)
 
 __all__ = [
     "AsyncClient",
@@ -48,6 +55,7 @@ __all__ = [
     "ConditionFailed",
     "Conflict",
     "Deadlock",
+    "DefinitionMismatch",
     "DiskFull",
     "Entry",
     "Forbidden",
@@ -55,6 +63,7 @@ __all__ = [
     "Held",
     "HistoryTrimmed",
     "IdempotencyMismatch",
+    "IndexNotReady",
     "InvalidRequest",
     "KVError",
     "KeyNotFound",
@@ -74,12 +83,14 @@ __all__ = [
     "ReplyForgotten",
     "Revocation",
     "Session",
+    "Table",
     "TooLarge",
     "Transaction",
     "TransactionLost",
     "TxnResult",
     "Unauthenticated",
     "Unavailable",
+    "UniqueViolation",
     "UnseenVersions",
     "Update",
     "Version",
@@ -106,6 +117,7 @@ _HOMES = {
     "Page": "results",
     "Revocation": "results",
     "Session": "blocking",
+    "Table": "table",
     "Transaction": "blocking",
     "TxnResult": "results",
     "Update": "results",
@@ -124,6 +136,7 @@ if TYPE_CHECKING:
     from kvstore.client.handles import Held, Lease
     from kvstore.client.mirror import Mirror
     from kvstore.client.results import Change, Entry, Page, Revocation, TxnResult, Update, Version
+    from kvstore.client.table import Table
     from kvstore.client.tuple_keys import pack_key, unpack_key
 else:
 

@@ -28,3 +28,25 @@ class WrongType(KVError):
     @property
     def key(self) -> str | Any:
         return self.details["key"]
+
+
+class UniqueViolation(KVError):
+    """Two rows of a table would have the same values in a unique index. Nothing was written."""
+
+    code = "unique_violation"
+
+    @property
+    def index(self) -> str:
+        return str(self.details["index"])
+
+
+class DefinitionMismatch(KVError):
+    """A table is stored with another key or other indexes than the program declares."""
+
+    code = "definition_mismatch"
+
+
+class IndexNotReady(KVError):
+    """An index cannot be read until `Table.migrate` has built it."""
+
+    code = "index_not_ready"

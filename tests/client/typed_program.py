@@ -6,12 +6,15 @@ An `ignore` marks a line that must fail: under `--strict`, one that is not neede
 from dataclasses import dataclass
 from typing import Any, assert_type
 
-from kvstore import AsyncClient, AsyncTransaction, Client, Entry, Page, Transaction
+from kvstore import AsyncClient, AsyncTransaction, Client, Entry, Page, Table, Transaction
 
 
 @dataclass
 class Order:
     id: int
+
+
+orders = Table("orders", Order, key="id")
 
 
 def blocking(db: Client, tx: Transaction) -> None:
@@ -26,6 +29,9 @@ def blocking(db: Client, tx: Transaction) -> None:
         assert_type(reader.entry("k", type=Order), Entry[Order] | None)
         assert_type(reader.page("k", type=Order), Page[Order])
         assert_type(next(reader.list("k", type=Order)).value, Order)
+        assert_type(orders.get(reader, 1), Order | None)
+        assert_type(orders.find(reader, "by_id", 1), list[Order])
+    orders.put(db, "not an order")  # type: ignore[call-overload]
     for entry in db.list("k"):
         entry.key.split("/")
         assert_type(entry.value, Any)
@@ -46,6 +52,7 @@ async def asynchronous(db: AsyncClient, tx: AsyncTransaction) -> None:
         assert_type(await reader.get("k", type=Order), Order | None)
         assert_type(await reader.get_many(["k"], 0, type=int), list[int])
         assert_type(await reader.page("k", type=Order), Page[Order])
+        assert_type(await orders.get(reader, 1), Order | None)
         async for entry in reader.list("k", type=Order):
             assert_type(entry.value, Order)
     async for change in db.watch("k", type=Order):

@@ -39,7 +39,9 @@ def transact(
     function: Callable[[Any], Any],
     begin: Json,
     patience: Duration,
+    is_plan: bool = False,
 ) -> Plan[Any]:
+    """`function` is the user's. With `is_plan` it is ours, and makes a plan from the `Attempt`."""
     deadline = monotonic() + seconds(patience)
     adapts = "mode" not in begin and "lock" not in begin  # A retry locks what the last run touched.
     expected: Footprint | None = None
@@ -48,7 +50,7 @@ def transact(
         hot = hot_keys.of(function) if adapts else ()
         attempt = Attempt(sender, begin, deadline, expected, hot)
         try:
-            return (yield from _run(function, attempt))
+            return (yield from _run(function, attempt, is_plan))
         except Exception:
             # Not `except Conflict`: the function may have wrapped ours, or met another's.
             if not isinstance(attempt.failure, Conflict) or monotonic() >= deadline:
@@ -61,9 +63,12 @@ def transact(
         conflicts += 1
 
 
-def _run(function: Callable[[Any], Any], attempt: Attempt) -> Plan[Any]:
+def _run(function: Callable[[Any], Any], attempt: Attempt, is_plan: bool) -> Plan[Any]:
     try:
-        result = yield RunUserFunction(function, attempt)
+        if is_plan:
+            result = yield from function(attempt)
+        else:
+            result = yield RunUserFunction(function, attempt)
         yield from attempt.commit()
     except GeneratorExit:
         raise

@@ -1,0 +1,1 @@
+"""The plans behind `Table`. Each runs inside a transaction, on ordinary keys."""
