@@ -5,7 +5,8 @@ parts, but changes them only through methods.
 
 Inputs. A driver reports what happens, and then calls `advance` with the time:
   - from peers: `detector.heard`, `receive`, `disconnected`;
-  - from clients: `forwarder.submit`, `read_index.wait`, `primary_calls.call`, `change_members`;
+  - from clients: `forwarder.submit`, `read_index.wait`, `primary_calls.call`, `polls.ask`,
+    `change_members`;
   - from the process: `start_leaving`, `on_soon_timer`, and the `set_` and `update_` methods.
 
 Outputs. After each `advance`, the driver
@@ -57,6 +58,8 @@ from kvstore_cluster.messages import (
     Marker,
     Missing,
     NodeInfo,
+    Poll,
+    PollReply,
     Preload,
     PrimaryReply,
     Probe,
@@ -68,6 +71,7 @@ from kvstore_cluster.messages import (
     TakeOver,
     TellTime,
 )
+from kvstore_cluster.polls import Polls
 from kvstore_cluster.primary import Primary
 from kvstore_cluster.records import EpochStart, Position
 from kvstore_cluster.rollback_guard import RollbackGuard
@@ -113,6 +117,7 @@ class Member:
         self.forwarder = Forwarder(context)
         self.read_index = ReadIndexRequests(context)
         self.primary_calls = PrimaryCalls(context)
+        self.polls = Polls(context, self.detector)
         self.causal = CausalMulticast(context, self.detector)
         self.discipline = Discipline(context, ntp)
         self.snapshots = Snapshots(
@@ -380,6 +385,7 @@ class Member:
         self.bully.on_tick()
         self._update_role()
         self.snapshots.on_tick()
+        self.polls.on_tick()
         self.discipline.on_tick(self.bully.primary, self.detector.in_touch().keys())
         self.causal.on_tick()
         self.context.lanes.on_tick()
@@ -446,6 +452,10 @@ class Member:
                 self.snapshots.on_marker(node, message)
             case Report() as message:
                 self.snapshots.on_report(node, message)
+            case Poll() as message:
+                self.polls.on_poll(node, message)
+            case PollReply() as message:
+                self.polls.on_reply(node, message)
             case LevelNotice() as message:
                 self._peers.on_level_notice(message.level)
 
@@ -535,5 +545,5 @@ class Member:
 
 
 _OF_ANY_HISTORY = frozenset((AskTime, TellTime, LevelNotice, Fragment, AskReceipt, Receipt))
-_OF_ANY_EPOCH = _OF_ANY_HISTORY | {Heartbeat, Gossip, Gap, Marker, Report}
+_OF_ANY_EPOCH = _OF_ANY_HISTORY | {Heartbeat, Gossip, Gap, Marker, Report, Poll, PollReply}
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

@@ -200,6 +200,16 @@ class PrimaryReply(_Message, tag="Return"):
     payload: bytes
 
 
+class Poll(_Message):
+    number: int
+    question: bytes
+
+
+class PollReply(_Message):
+    number: int
+    answer: bytes
+
+
 class Inquiry(_Message):
     """Asks the primary which of these unanswered requests it lacks, in place of repeating them."""
 
@@ -321,6 +331,8 @@ Message = (
     | Confirm
     | PrimaryCall
     | PrimaryReply
+    | Poll
+    | PollReply
     | Inquiry
     | Missing
     | Fragment

@@ -31,7 +31,8 @@ class Reply(NamedTuple):
     def of(cls, outcome: results.Outcome):
         listed = replace(outcome, result=_with_scans_as_lists(outcome.result))
         status, body = legacy_outcomes.encode(listed)
-        if not isinstance(outcome.result, _PARTS):
+        # A list of transactions is never retried, and has gained fields.
+        if not isinstance(outcome.result, (*_PARTS, results.TransactionList)):
             assert orjson.loads(to_json(listed)) == orjson.loads(body)
         return cls(status, outcome.revision, body, outcome.replayed, outcome.result)
 

@@ -153,6 +153,17 @@ class Overloaded(Unavailable):
     code, status = "overloaded", 429
 
 
+class RateLimited(Overloaded):
+    """The access token is past its `max_rate` on the node that was asked."""
+
+    code = "rate_limited"
+
+    @property
+    def retry_after(self) -> float:
+        """The seconds until that node would take a request again."""
+        return float(self.details.get("retry_after", 1))
+
+
 class DiskFull(Unavailable):
     code, status = "disk_full", 507
 

@@ -46,7 +46,10 @@ WATCHERS_MAX = 100_000  # On one node.
 TOKENS_MAX = 10_000
 TOKEN_NAME_CHARACTERS_MAX = 200
 GRANTS_MAX, GRANTS_BYTES_MAX = 200, 8192  # Of one token; and of all its prefixes.
+RATE_MIN, RATE_MAX = 0.01, 1e9  # Of a token's `max_rate`, in operations a second.
 UNKNOWN_TOKENS_MAX = 2000  # Requests on one node that wait to learn whether their token is new.
+
+TOP_SECONDS_MAX, TOP_ROWS_MAX = 60, 100
 
 TARGET_BYTES_MAX = 40 * 1024  # A path and query. Two percent-encoded bounds and a cursor fit.
 HEADER_BYTES_MAX = 8190

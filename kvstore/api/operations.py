@@ -257,6 +257,7 @@ class CreateToken(_Stored, tag=20):
     admin: bool
     permits: list[Permit | Privilege]
     ttl_ms: int = 0
+    max_rate: float = 0  # In operations a second on each node. It needs feature level 2.
 
 
 class RevokeToken(_Stored, tag=21):

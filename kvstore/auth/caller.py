@@ -41,11 +41,13 @@ class Caller:
         self.token = token
         self.id = id_of(token.hash) if token else 0
         self.admin = token is None or token.admin
+        self.max_rate = token.max_rate if token else 0
         permits = [ops.Permit(b"", False), ops.Permit(b"", True)]
         if token and not token.admin:
             permits = token.prefix_permits
         self._writable = _Prefixes((each.prefix for each in permits if each.write), "write")
         readable = _Prefixes((each.prefix for each in permits if not each.write), "read")
+        self.readable_prefixes = readable.prefixes
         self.check_read, self.check_write = readable.check, self._writable.check
 
     def check_admin(self) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from kvstore.api.errors import KVError
@@ -17,14 +16,11 @@ from kvstore.backup.building import RestoreError
 from kvstore.backup.manifest import time_text
 from kvstore.backup.new_cluster import rewind
 from kvstore.state import history
-from kvstore.state.access import AuthorizedCommand
 from kvstore.state.lease_commands import Expire
-from kvstore.state.machine import Machine, administer, decode_command
+from kvstore.state.machine import Machine, administer, decode_command, token_of
 from kvstore.state.steps import Steps
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import Entry
-
-_decode_outer = msgspec.msgpack.Decoder(Command | AuthorizedCommand).decode
 
 
 class At(NamedTuple):
@@ -101,8 +97,7 @@ def apply_token_change(machine: Machine, payload: bytes, hlc: int) -> None:
     if isinstance(command, Expire):
         access.expire(command.clock_ms)
     elif isinstance(command, Command) and isinstance(change := command.action, TokenChange):
-        outer = _decode_outer(payload)
-        sender_token = outer.token if isinstance(outer, AuthorizedCommand) else 0
+        sender_token = token_of(payload)
         if isinstance(change, SeedToken) or access.admits(sender_token):
             with suppress(KVError):  # The cluster refused it too.
                 administer(change, machine, hybrid.wall_ms(hlc))

@@ -1,6 +1,8 @@
 """Build the HTTP responses that hold a stored value, JSON or an error."""
 
-from kvstore.api.errors import KVError, Unauthenticated, Unavailable
+from math import ceil
+
+from kvstore.api.errors import KVError, RateLimited, Unauthenticated, Unavailable
 from kvstore.api.operations import ValueType
 from kvstore.api.rest import replies
 from kvstore.net.http1.response import Response
@@ -18,7 +20,9 @@ def json_response(value: object, status: int = 200) -> Response:
 
 
 def error_response(error: KVError, headers: bytes = b"") -> Response:
-    if isinstance(error, Unavailable):
+    if isinstance(error, RateLimited):
+        headers += b"Retry-After: %d\r\n" % ceil(error.retry_after)
+    elif isinstance(error, Unavailable):
         headers += b"Retry-After: 1\r\n"
     elif isinstance(error, Unauthenticated):
         headers += b"WWW-Authenticate: Bearer\r\n"

@@ -14,12 +14,16 @@ from kvstore.node.maintenance import Maintenance
 from kvstore.node.recovery import recover_log
 from kvstore.sessions.apply_loop import SessionApplyLoop
 from kvstore.sessions.store import SessionStore
+from kvstore.state import audit
 from kvstore.state.machine import Machine
 from kvstore.storage.settings import StorageSettings
 from kvstore.storage.volume import Volume
 from kvstore.storage.wal import Wal
 from kvstore.transactions.coordinator import CoordinatorOwner
 from kvstore.transactions.metrics import TransactionMetrics
+from kvstore.transactions.waits import WaitReporter
+from kvstore.usage.sampler import Sampler
+from kvstore.usage.slow_log import SlowLog
 from kvstore.watches.hub import Hub
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.ntp import NtpClient
@@ -67,9 +71,15 @@ class Node:
         self.session_apply_loop = SessionApplyLoop(self.member, sessions, storage)
         self.sessions = SessionStore(self.member, self.session_apply_loop)
         self.transaction_metrics = TransactionMetrics()
+        self.sampler = Sampler(seed=self.member.context.run)
+        self.member.polls.answer = self.sampler.answer
+        self.slow_log = SlowLog(host.note, self._describe_token)
         self._maintenance = Maintenance(self.member, storage)
         self._transactions = CoordinatorOwner(
-            self.member, self.apply_loop, self.transaction_metrics
+            self.member,
+            self.apply_loop,
+            self.transaction_metrics,
+            WaitReporter(self.sampler, self.slow_log),
         )
         self.full_nodes: list[int] = []  # If any, too many disks are full to take more data.
         self._tick_waiters: list[Waiter] = []
@@ -108,12 +118,16 @@ class Node:
     def on_next_tick(self, waiter: Waiter) -> None:
         self._tick_waiters.append(waiter)
 
+    def _describe_token(self, token_id: int) -> str:
+        return audit.token(token_id, self.state.access.name_of(token_id))
+
     def _tick(self, now_ms: float) -> None:
         self._next_tick_ms = now_ms + self.member.timers.tick_ms * 1.5
         self.apply_loop.on_tick()
         self.session_apply_loop.on_tick()
         self.full_nodes = status.full_nodes(self.member)
         self.authenticator.on_tick()
+        self.sampler.on_tick(now_ms)
         self._keeping_up = self.member.is_keeping_up()
         while self._tick_waiters:
             self._tick_waiters.pop().set_result(None)

@@ -72,6 +72,7 @@ class Driver:
             self._ntp,
             settings.admin_token_hash,
         )
+        node.slow_log.threshold_ms = settings.log_slow_ms
         self._whereabouts = Whereabouts(
             node.member, settings.initial_peers.addresses, initial_peers.addresses
         )
@@ -164,8 +165,7 @@ class Driver:
             self._advance_is_scheduled = True
             self._loop.call_soon(self._advance)
 
-    def now_ms(self) -> float:
-        return now_ms()
+    now_ms = staticmethod(now_ms)
 
     def report(self, call: Callable[..., object], *arguments: object) -> None:
         """Tell the node of something that happened."""

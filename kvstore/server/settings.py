@@ -15,6 +15,7 @@ from kvstore.backup.encryption import Recipient, parse_recipient
 from kvstore.backup.place import Place, is_url, open_place
 from kvstore.server.certificates import BadCertificate, Certificates
 from kvstore.storage.settings import StorageSettings
+from kvstore.usage import slow_log
 from kvstore_cluster.context import InitialPeers
 from kvstore_cluster.timers import Timers
 
@@ -58,6 +59,7 @@ class Settings:
     ntp: tuple[Address, ...] = ()
     ntp_poll_ms: float = 64_000
     trace: Path | None = None
+    log_slow_ms: float = slow_log.THRESHOLD_MS
     timers: Timers = field(default_factory=Timers)
     storage: StorageSettings = field(default_factory=StorageSettings)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from kvstore.auth.caller import Caller
+from kvstore.usage.work import Work
 
 
 def _never() -> bool:
@@ -18,3 +19,4 @@ class RequestContext(Struct, gc=False):
     # A read is linearizable, unless this names the revision that a causal one must have seen.
     causal_from: int | None = None
     queued_ms: float = 0  # Set by the service: how long the request waited for a named lock.
+    work: Work | None = None  # Set by the service, once it has counted the request.

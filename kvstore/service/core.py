@@ -26,10 +26,11 @@ from kvstore.node.status import lack_of_space
 from kvstore.service.context import RequestContext
 from kvstore.service.futures import Future, Semaphore, in_slices
 from kvstore.service.long_keys import SHORT_PREFIX_BYTES_MAX, has_long_key
+from kvstore.service.meter import Meter
 from kvstore.state import audit, repeats
 from kvstore.state.access import AuthorizedCommand
 from kvstore.state.machine import Machine, encode_command
-from kvstore.state.results import Outcome, Receipt
+from kvstore.state.results import Done, Outcome, Receipt
 from kvstore.state.steps import Steps
 from kvstore_cluster import levels
 from kvstore_cluster.waiting import Failure, Waiter
@@ -37,6 +38,7 @@ from kvstore_cluster.waiting import Failure, Waiter
 T = TypeVar("T")
 
 _SCANS_MAX = 4  # At once. Each may gather many megabytes.
+_WRITE_WAITS_FOR = "the primary to order it and a majority to store it"
 
 
 class Runner(Protocol):
@@ -57,6 +59,7 @@ class Core:
         self.node = node
         self.runner = runner
         self.closing = False
+        self.meter = Meter(node, runner.now_ms)
         self._member = node.member
         self._apply_loop = node.apply_loop
         self._authenticator = node.authenticator
@@ -82,6 +85,7 @@ class Core:
         failed has a `Failed` outcome.
         """
         caller, action = context.caller, command.action
+        await self.meter.admit(context, action)
         leases: tuple[int, ...] = ()
         if not caller.admin:
             if type(action) is Put and not (command.conditions or action.expiry):
@@ -100,8 +104,13 @@ class Core:
         applied: Future[Outcome | Failure] = Future()
         self._member.forwarder.submit(payload, context.deadline_ms, applied)
         self.runner.wake()
-        if not isinstance(outcome := await applied, Outcome):
+        began_ms = self.runner.now_ms()
+        outcome = await applied
+        self.meter.on_waited(context, began_ms, _WRITE_WAITS_FOR)
+        if not isinstance(outcome, Outcome):
             raise error_for(outcome)
+        if type(outcome.result) is not Done:
+            self.meter.count_conflicts(outcome.result, action, command.conditions)
         return await self.rebuild(context, outcome, command) if outcome.replayed else outcome
 
     async def rebuild(self, context: RequestContext, stored: Outcome, command: Command) -> Outcome:
@@ -129,11 +138,19 @@ class Core:
 
     async def read_barrier(self, context: RequestContext, wanted: int | None = None) -> None:
         """Wait until this node may answer a read. `wanted` is a revision that the read names."""
+        if context.work is None:
+            await self.meter.admit(context, "a read")
+        began_ms = self.runner.now_ms()
         if context.causal_from is None:
-            if failure := await self.read_index(context.deadline_ms):
+            failure = await self.read_index(context.deadline_ms)
+            self.meter.on_waited(context, began_ms, "a majority to confirm that it is up to date")
+            if failure:
                 raise error_for(failure)
         else:
-            await self.reach(max(context.causal_from, wanted or 0), context.deadline_ms)
+            try:
+                await self.reach(max(context.causal_from, wanted or 0), context.deadline_ms)
+            finally:
+                self.meter.on_waited(context, began_ms, "this node to catch up")
         self._authenticator.check(context.caller)
 
     def read_index(self, deadline_ms: float) -> Future[Failure | None]:
@@ -162,8 +179,12 @@ class Core:
 
     async def scan(self, context: RequestContext, steps: Steps[T]) -> T:
         """Run a read of many keys, and refuse it if its token has ended in the meantime."""
+        began_ms = self.runner.now_ms()
         async with self._scans:
+            self.meter.on_waited(context, began_ms, "other scans to end")
+            began_ms = self.runner.now_ms()
             found = await in_slices(steps)
+        self.meter.on_waited(context, began_ms, "its own scan")
         self.check_token(context)
         return found
 

@@ -24,6 +24,7 @@ class KeyService:
     ) -> Record | None:
         if not context.caller.admin:
             context.caller.check_read(key)
+        await self._core.meter.admit(context, key)
         await self._core.read_barrier(context, revision)
         if revision is None:
             return self._core.state.keys.newest(key)
@@ -34,6 +35,7 @@ class KeyService:
 
     async def read(self, context: RequestContext, action: Operation | Batch) -> Outcome:
         """Evaluate an action that writes nothing."""
+        await self._core.meter.admit(context, action, cost_min=1)
         context.caller.check(action)
         await self._core.read_barrier(
             context, action.revision if isinstance(action, List) else None
@@ -47,12 +49,14 @@ class KeyService:
             return (yield from folders.list_level(self._core.state, level, listing))
 
         context.caller.check_read(Range.of_prefix(level.prefix))
+        await self._core.meter.admit(context, listing)
         await self._core.read_barrier(context, listing.revision)
         return await self._core.scan(context, page())
 
     async def write_joined(
         self, context: RequestContext, batch: Batch, idempotency_key: bytes
     ) -> Outcome:
+        await self._core.meter.admit(context, batch)
         joined = as_joined(self._core, context.caller, batch, idempotency_key)
         return await self._core.write(context, Command(joined, idempotency_key))
 
@@ -63,6 +67,7 @@ class KeyService:
             return (yield from history.versions(self._core.state.keys, key, limit, after_serial))
 
         context.caller.check_read(key)
+        await self._core.meter.admit(context, key)
         await self._core.read_barrier(context)
         return await self._core.scan(context, versions())
 

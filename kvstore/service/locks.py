@@ -18,6 +18,7 @@ from kvstore.state import lease_commands, listing
 from kvstore.state.locks import busy
 from kvstore.state.machine import encode_command
 from kvstore.state.results import Claimed, Failed, Outcome
+from kvstore.usage.sampler import Measure
 
 _CLIENT_CHECK_MS = 250  # How often a waiting request checks that its client is still there.
 _OVERTIME_MS = 3000  # The primary ends a wait through the log. This is how long that may take.
@@ -42,6 +43,7 @@ class LockService:
             return outcome
         # With no key to repeat the request by, only its reply can name the lease that it made.
         needs_reply, queued_ms = not (acquire.lease or idempotency_key), now_ms()
+        core.node.sampler.add(Measure.WAITS, acquire.name)
         try:
             granted = await self.wait(waiting, acquire, claimed)
             if needs_reply and context.is_cancelled():
@@ -56,6 +58,7 @@ class LockService:
         finally:
             context.queued_ms += (waited_ms := now_ms() - queued_ms)
             self._waiters.times.add(waited_ms / 1000)
+            core.node.sampler.add(Measure.WAITED_MS, acquire.name, waited_ms)
 
     async def acquire_without_limit(
         self, context: RequestContext, acquire: Acquire, grant: Grant | None

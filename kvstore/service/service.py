@@ -12,6 +12,7 @@ from kvstore.service.locks import LockService
 from kvstore.service.members import MemberService
 from kvstore.service.sessions import SessionService
 from kvstore.service.tokens import TokenService
+from kvstore.service.top import TopService
 from kvstore.service.transactions import TransactionService
 from kvstore.service.watches import WatchService
 
@@ -27,6 +28,7 @@ class Service(Core):
         self.members = MemberService(self)
         self.sessions = SessionService(self, self.members)
         self.tokens = TokenService(self)
+        self.top = TopService(self)
 
     def close(self) -> None:
         """End the requests that would otherwise last, so that their clients move on."""

@@ -38,7 +38,7 @@ class SessionService:
         self, context: RequestContext, place: bytes, seen: Vector
     ) -> SessionRead[Version]:
         """A key's versions, the winner first."""
-        self._check(context, place, writes=False)
+        await self._admit(context, place, writes=False)
         if not self._store.has(seen):
             await self._reach(context, seen)
         return SessionRead(*self._store.get(place), self._store.shown)
@@ -46,7 +46,7 @@ class SessionService:
     async def list_keys(
         self, context: RequestContext, session: bytes, after: bytes | None, limit: int, seen: Vector
     ) -> SessionRead[Winner]:
-        self._check(context, place := place_of(session), writes=False)
+        await self._admit(context, place := place_of(session), writes=False)
         places = Range.of_prefix(place)
         if after is not None:
             places = places.beyond(place + after, reverse=False)
@@ -56,7 +56,7 @@ class SessionService:
         return SessionRead(winners, applied, self._store.shown, more)
 
     async def write(self, context: RequestContext, write: Write, seen: Vector) -> Written:
-        self._check(context, write.place, writes=True)
+        await self._admit(context, write.place, writes=True)
         if write.id and not self._store.takes_ids:
             self._core.require_level("KV-Write-Id")
         self._core.check_long_keys(write)
@@ -65,7 +65,9 @@ class SessionService:
             await self._reach(context, needed)
         self._core.check_token(context)  # The request may have been slow to come.
         writing = self._core.start(self._store.write, write, context.deadline_ms)
+        began_ms = self._core.runner.now_ms()
         written: Written | Failure = await writing
+        self._core.meter.on_waited(context, began_ms, "this node's disk, or a copy on another")
         if written is Failure.UNKNOWN:
             raise OutcomeUnknown("this node's disk did not take the write in time; it may yet")
         if written is Failure.UNAVAILABLE:
@@ -74,14 +76,17 @@ class SessionService:
             raise error_for(written)
         return written
 
-    def _check(self, context: RequestContext, place: bytes, writes: bool) -> None:
+    async def _admit(self, context: RequestContext, place: bytes, writes: bool) -> None:
         if not (caller := context.caller).admin:
             (caller.check_write if writes else caller.check_read)(session_of(place))
         self._members.require_membership()
+        await self._core.meter.admit(context, "a session's write" if writes else "a session's read")
 
     async def _reach(self, context: RequestContext, vector: Vector) -> None:
         while not self._store.has(vector):  # A merge may land before this coroutine resumes.
+            began_ms = self._core.runner.now_ms()
             failure = await self._core.start(self._store.reach, vector, context.deadline_ms)
+            self._core.meter.on_waited(context, began_ms, "this node to catch up")
             if failure is Failure.UNAVAILABLE:
                 raise BehindToken(
                     "this node lacks session writes that the request has seen; try another"

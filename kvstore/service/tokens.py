@@ -56,6 +56,8 @@ class TokenService:
     ) -> Outcome:
         if Privilege.COMPACT in create.permits:
             self._core.require_level("the grant to compact")
+        if create.max_rate:
+            self._core.require_level("a token's max_rate")
         return await self._change(context, Command(create, idempotency_key))
 
     async def revoke(

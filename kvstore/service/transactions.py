@@ -37,6 +37,7 @@ class TransactionService:
         for span in begin.exclusive:
             caller.check_update(span)
         if not step.commit:
+            await self._core.meter.admit(context, step.work, cost_min=1)
             outcome = await self._relay(context, replace(begin, step=step, token=caller.id))
             # Only the reply has its id, so if the client has gone, nobody would free its locks.
             is_orphan = context.is_cancelled() and begin.mode is not calls.Mode.OPTIMISTIC
@@ -58,6 +59,7 @@ class TransactionService:
         except KVError as error:
             await self.on_refused_step(context, transaction, error)
             raise
+        await self._core.meter.admit(context, step.work)
         outcome = await self._relay(context, Continue(transaction, step, context.caller.id))
         if outcome.replayed:
             return await self._core.rebuild(context, outcome, Command(step.work))
@@ -92,9 +94,13 @@ class TransactionService:
     async def _relay(self, context: RequestContext, call: calls.TransactionCall) -> Outcome:
         self._core.check_long_keys(call)
         start, payload = self._core.start, calls.encode(call)
+        meter, began_ms = self._core.meter, self._core.runner.now_ms()
         answer = await start(self._primary_calls.call, payload, context.deadline_ms)
+        meter.on_waited(context, began_ms, "the primary to run its step")
         if answer is Failure.UNKNOWN:
             raise OutcomeUnknown("the primary did not answer in time; repeat the step to find out")
         if isinstance(answer, Failure):
             raise error_for(answer)
-        return calls.decode_reply(answer).unpack()
+        outcome = calls.decode_reply(answer).unpack()
+        meter.count_conflicts(outcome.result)
+        return outcome

@@ -28,6 +28,7 @@ class AccessToken(Struct, array_like=True, frozen=True):
     permits: list[Permit | Privilege]
     created_ms: int
     expires_ms: int = 0  # In Unix time, like `created_ms`.
+    max_rate: float = 0  # Release 0.2.0 reads past it.
 
     @property
     def prefix_permits(self) -> list[Permit]:
@@ -55,7 +56,9 @@ def id_of(token_hash: bytes) -> int:
 
 def new_token(create: CreateToken, now_ms: int) -> AccessToken:
     expires_ms = create.ttl_ms and now_ms + create.ttl_ms
-    return AccessToken(create.hash, create.name, create.admin, create.permits, now_ms, expires_ms)
+    return AccessToken(
+        create.hash, create.name, create.admin, create.permits, now_ms, expires_ms, create.max_rate
+    )
 
 
 def refusal(token_id: int) -> KVError:

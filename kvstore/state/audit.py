@@ -23,10 +23,11 @@ def holder_of(held: AccessToken | None) -> str:
 
 
 def grants(held: AccessToken) -> str:
+    rate = f", at most {held.max_rate:,.10g} times a second" if held.max_rate else ""
     if held.admin:
-        return "do anything"
+        return "do anything" + rate
     rights = [
         f"{'write' if permit.write else 'read'} {quoted(permit.prefix)}"
         for permit in held.prefix_permits
     ]
-    return ", ".join(rights + ["compact"] * held.may_compact) or "touch no key"
+    return (", ".join(rights + ["compact"] * held.may_compact) or "touch no key") + rate

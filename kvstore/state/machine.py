@@ -70,6 +70,11 @@ def decode_command(payload: bytes) -> _Payload:
     return range_ends.restored(unsigned, payload)
 
 
+def token_of(payload: bytes) -> int:
+    """The id of the access token that a command was sent with, or 0."""
+    return outer.token if isinstance(outer := _decode(payload), AuthorizedCommand) else 0
+
+
 def replace_command(payload: bytes, command: Command) -> bytes:
     """The payload of another command, under the same token."""
     encoded = encode_command(command)

@@ -136,9 +136,16 @@ class TransactionInfo(Struct, array_like=True):
     owner: tuple[int, str] = (0, "")  # The id and the name of its token.
 
 
+class WaitingWrite(Struct, array_like=True):
+    age_ms: float
+    waits_for: list[tuple[bytes | Range, str | None]]
+    owner: tuple[int, str]
+
+
 class TransactionList(_Result, tag=21):
     open: int
     oldest: list[TransactionInfo]
+    waiting_writes: list[WaitingWrite] = []
 
 
 class Verbatim(_Result, tag=22):

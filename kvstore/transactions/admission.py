@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from kvstore.api.errors import Conflict
 from kvstore.api.operations import END, Action, Command, Joined, Range, Refused
-from kvstore.state.machine import decode_command, replace_command
+from kvstore.state.machine import decode_command, replace_command, token_of
 from kvstore.state.spans import Span
 from kvstore.transactions.footprint import Footprint, footprint, merged
 from kvstore.transactions.locks import LockTable, Owner, Request, wants_of
@@ -37,10 +37,9 @@ class WriteAdmission:
         self.held_bytes = 0  # Of the commands that wait for locks.
         sequencer.use_admission(self)
 
-    def new_owner(self, transaction: str | None = None) -> Owner:
-        return Owner(
-            self._timestamps.next(self._context.log.tip.hlc, self._context.clock_ms), transaction
-        )
+    def new_owner(self, transaction: str | None = None, token: int = 0) -> Owner:
+        timestamp = self._timestamps.next(self._context.log.tip.hlc, self._context.clock_ms)
+        return Owner(timestamp, transaction, token)
 
     def add_locking_transaction(self) -> None:
         self._locking_transactions += 1
@@ -73,6 +72,8 @@ class WriteAdmission:
             self.held_bytes += len(payload)
             if self._locks.acquire(Request(owner, wants, True, let_in)):
                 let_in()
+            else:  # Only a write that waits needs its token, which takes another decoding.
+                owner.token = token_of(payload)
 
     def _without_blocked(self, command: Command) -> Command | None:
         """A joined batch never waits: it goes without those operations that would have to."""

@@ -30,7 +30,7 @@ from kvstore.transactions import calls, deadlocks, inspection, readers
 from kvstore.transactions.admission import WriteAdmission
 from kvstore.transactions.calls import Abort, Begin, Continue, TransactionId, TransactionStep
 from kvstore.transactions.finished import FinishedTransactions
-from kvstore.transactions.locks import LockTable, Owner
+from kvstore.transactions.locks import LockTable, Owner, WaitObserver
 from kvstore.transactions.metrics import Cause, TransactionMetrics
 from kvstore.transactions.open_transaction import OpenTransaction, Task
 from kvstore.transactions.timestamp_cache import TimestampCache
@@ -48,10 +48,17 @@ _VANISHED_MAX = 10_000  # Keys that are looked up in one turn.
 class CoordinatorOwner:
     """Starts a coordinator for the first call that a primary gets, and ends it with the primary."""
 
-    def __init__(self, member: Member, apply_loop: StateOwner, metrics: TransactionMetrics) -> None:
+    def __init__(
+        self,
+        member: Member,
+        apply_loop: StateOwner,
+        metrics: TransactionMetrics,
+        waits: WaitObserver,
+    ) -> None:
         self._member = member
         self._apply_loop = apply_loop
         self._metrics = metrics
+        self._waits = waits
         self.coordinator: Coordinator | None = None
 
     def advance(self) -> bool:
@@ -61,7 +68,9 @@ class CoordinatorOwner:
             self.coordinator.on_deposed()
             self.coordinator = None
         if leading and leading.calls and not self.coordinator:
-            self.coordinator = Coordinator(self._member, leading, self._apply_loop, self._metrics)
+            self.coordinator = Coordinator(
+                self._member, leading, self._apply_loop, self._metrics, self._waits
+            )
         if vanished := self._apply_loop.machine.vanished:
             if self.coordinator:
                 self.coordinator.on_vanished(vanished[-_VANISHED_MAX:])
@@ -77,14 +86,19 @@ class CoordinatorOwner:
 
 class Coordinator:
     def __init__(
-        self, member: Member, primary: Primary, apply_loop: StateOwner, metrics: TransactionMetrics
+        self,
+        member: Member,
+        primary: Primary,
+        apply_loop: StateOwner,
+        metrics: TransactionMetrics,
+        waits: WaitObserver,
     ) -> None:
         self.primary = primary
         self._member = member
         self._context = member.context
         self._metrics = metrics
         self._new_waiters: list[Owner] = []
-        self._locks = LockTable(lambda: self._context.now_ms, metrics.lock_waits)
+        self._locks = LockTable(lambda: self._context.now_ms, metrics.lock_waits, waits)
         self._timestamps = TimestampCache()
         admission = WriteAdmission(self._context, primary.sequencer, self._locks, self._timestamps)
         self._shared = Shared(

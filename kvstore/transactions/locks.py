@@ -13,7 +13,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from kvstore.api.operations import Range
 from kvstore.metrics.measures import Histogram
@@ -33,6 +33,7 @@ class Owner:
 
     timestamp: int
     transaction: str | None = None
+    token: int = 0
     holds: dict[Span, Hold] = field(default_factory=dict)
     ranges: SpanIndex[Span] = field(default_factory=SpanIndex)  # Those of `holds` that are ranges.
     range_count: int = 0
@@ -60,6 +61,7 @@ class Request:
     on_grant: Callable[[], None]
     order: int = 0
     queued_ms: float = 0
+    first_blocker: "Blocker | None" = None  # While it is queued.
     # `wants`, with the ranges that overlap joined, so that a search meets each lock only once.
     distinct: dict[Span, Hold] = field(init=False)
 
@@ -89,6 +91,13 @@ class Blocker(NamedTuple):
     wanted: Span  # and of which of the request's spans.
 
 
+class WaitObserver(Protocol):
+    def on_wait(self, blocker: Blocker) -> None: ...
+    def on_wait_over(
+        self, waiter: Owner, blocker: Blocker, waited_ms: float, now_ms: float
+    ) -> None: ...
+
+
 def wants_of(shared: Iterable[Span], *exclusive: Iterable[Span]) -> dict[Span, Hold]:
     wants = dict.fromkeys(shared, Hold.SHARED)
     wants.update(dict.fromkeys(itertools.chain(*exclusive), Hold.EXCLUSIVE))
@@ -96,9 +105,12 @@ def wants_of(shared: Iterable[Span], *exclusive: Iterable[Span]) -> dict[Span, H
 
 
 class LockTable:
-    def __init__(self, now_ms: Callable[[], float], waits: Histogram) -> None:
+    def __init__(
+        self, now_ms: Callable[[], float], waits: Histogram, observer: WaitObserver | None = None
+    ) -> None:
         self._now_ms = now_ms
         self._waits = waits
+        self._observer = observer
         self._held: SpanIndex[tuple[Owner, Span]] = SpanIndex()
         self._sequenced: SpanIndex[tuple[Owner, Span]] = SpanIndex()
         self._queued: SpanIndex[tuple[Request, Span]] = SpanIndex()
@@ -110,9 +122,12 @@ class LockTable:
     def acquire(self, request: Request) -> bool:
         """Grant a request now, or queue it; then `settle` will call its `on_grant`."""
         request.order = next(self._orders)
-        if not self._is_blocked(request):
+        if (blocker := next(self.blockers(request), None)) is None:
             self._grant(request)
             return True
+        if self._observer:
+            request.first_blocker = blocker
+            self._observer.on_wait(blocker)
         request.owner.request, request.queued_ms = request, self._now_ms()
         for span in request.distinct:
             self._queue_of(request).add(span, (request, span))
@@ -232,7 +247,10 @@ class LockTable:
     def _dequeue(self, request: Request) -> None:
         request.owner.request = None
         self.queued_writers.pop(request, None)
-        self._waits.add((self._now_ms() - request.queued_ms) / 1000)
+        waited_ms = (now_ms := self._now_ms()) - request.queued_ms
+        self._waits.add(waited_ms / 1000)
+        if self._observer and request.first_blocker:
+            self._observer.on_wait_over(request.owner, request.first_blocker, waited_ms, now_ms)
         for span in request.distinct:
             self._queue_of(request).remove(span, (request, span))
         if request.final:  # It leaves no locks behind for those who queued after it to wait on.

@@ -100,7 +100,7 @@ class Transaction:
         self.mode = mode
         self.token = token
         self._name = str(id)
-        self.owner = shared.admission.new_owner(self._name)
+        self.owner = shared.admission.new_owner(self._name, token)
         self.sequenced = False  # Its commit is on its way through the log: nothing can abort it.
         self.large_outcome: Outcome | None = None  # Of its commit, if that is too large to store.
         self._shared = shared

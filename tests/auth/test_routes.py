@@ -63,6 +63,7 @@ CASES = {
     "DELETE /v1/tokens/{id}": Case(ADMIN, "/v1/tokens/0123456789abcdef"),
     "GET /v1/backup": Case(ADMIN),
     "GET /v1/time": Case(TOKEN),
+    "GET /v1/top": Case(TOKEN),
     "GET /v1/status": Case(TOKEN),
     "GET /metrics": Case(TOKEN),
     "GET /health": Case(PUBLIC),

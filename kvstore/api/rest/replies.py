@@ -26,6 +26,7 @@ class Problem(Struct, kw_only=True):
     lost_to: str | UnsetType | None = UNSET
     oldest_revision: int | UnsetType = UNSET
     revision: int | UnsetType = UNSET
+    retry_after: float | UnsetType = UNSET
     large: bool | UnsetType = UNSET
     incomplete: bool | UnsetType = UNSET
 
@@ -189,9 +190,19 @@ class OpenTransaction(Struct):
     token_id: str | UnsetType = UNSET
 
 
+class WaitingWrite(Struct):
+    """A write outside any interactive transaction, which waits for the locks of one."""
+
+    age: float
+    waits_for: list[Wait]
+    by: str | UnsetType = UNSET
+    token_id: str | UnsetType = UNSET
+
+
 class OpenTransactions(Struct):
     open: int
     transactions: list[OpenTransaction]
+    waiting_writes: list[WaitingWrite] | UnsetType = UNSET  # It needs feature level 2.
 
 
 class WatchLine(Struct, kw_only=True):
@@ -319,6 +330,7 @@ class AccessToken(Struct, kw_only=True):
     admin: bool
     grants: list[Permit]
     compact: bool
+    max_rate: float | None
     created: float
     expires: float | None
 
@@ -330,3 +342,41 @@ class Tokens(Struct):
 class Revoked(Struct):
     revoked: bool
     unconfirmed: list[int]
+
+
+class BusyKey(Key, kw_only=True):
+    """Per second. A range counts under its start, and a lock or a queue under its name."""
+
+    reads: float
+    writes: float
+
+
+class BusyToken(Struct):
+    """Per second. While access control is off, there is one, with no id."""
+
+    id: str | None
+    name: str | None
+    operations: float
+    refused: float
+
+
+class ContendedKey(Key, kw_only=True):
+    count: int
+
+
+class AwaitedKey(ContendedKey, kw_only=True):
+    """`waited` is the seconds of all the waits that have ended."""
+
+    waited: float
+
+
+class Top(Struct):
+    """Each list has the largest first. The members in `missing` did not answer."""
+
+    seconds: int
+    nodes: list[int]
+    missing: list[int]
+    keys: list[BusyKey]
+    tokens: list[BusyToken]
+    waits: list[AwaitedKey]
+    conflicts: list[ContendedKey]

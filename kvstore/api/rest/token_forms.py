@@ -32,6 +32,7 @@ class NewToken(requests.Form, kw_only=True):
     admin: bool = False
     compact: bool = False
     ttl: requests.Ttl | None = None
+    max_rate: Annotated[float, Meta(ge=limits.RATE_MIN, le=limits.RATE_MAX)] | None = None
     hash: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)] | None = None
 
     def to_operation(self, token_hash: str) -> ops.CreateToken:
@@ -47,7 +48,9 @@ class NewToken(requests.Form, kw_only=True):
         grants: list[ops.Permit | ops.Privilege]
         grants = [*permits, ops.Privilege.COMPACT] if self.compact else [*permits]
         ttl_ms = requests.to_ms(self.ttl or 0)
-        return ops.CreateToken(bytes.fromhex(token_hash), self.name, self.admin, grants, ttl_ms)
+        return ops.CreateToken(
+            bytes.fromhex(token_hash), self.name, self.admin, grants, ttl_ms, self.max_rate or 0
+        )
 
 
 NEW_TOKEN = msgspec.json.Decoder(NewToken)

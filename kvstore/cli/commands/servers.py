@@ -92,6 +92,7 @@ def _cluster_id(text: str) -> int:
     help="Append each change of role to this file, with a vector clock.",
 )
 @option("--log-format", type=click.Choice(["text", "json"]), default="text", help="How it logs.")
+@option("--log-slow", type=options.duration, default="500ms", help="Log requests this slow.")
 @option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
 @option(
     "--election-timeout",
@@ -128,6 +129,7 @@ def serve(
     ntp_poll: float,
     trace: Path | None,
     log_format: str,
+    log_slow: float,
     heartbeat: float,
     election_timeout: float,
 ) -> None:
@@ -164,6 +166,7 @@ def serve(
         ntp=tuple(ntp or ()),
         ntp_poll_ms=ntp_poll,
         trace=trace,
+        log_slow_ms=log_slow,
         timers=Timers(heartbeat_ms=heartbeat, timeout_ms=election_timeout),
         storage=StorageSettings(history_ms=history, history_bytes_max=history_size),
     )

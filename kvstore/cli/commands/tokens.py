@@ -32,6 +32,7 @@ def token() -> None:
 @click.option("--write", help="It may put and append under this prefix.", **_PREFIXES)
 @click.option("--compact", is_flag=True, help="It may hide history from etcd's API.")
 @click.option("--admin", is_flag=True, help="It may do anything.")
+@click.option("--max-rate", type=float, metavar="N", help="Operations a second, on each node.")
 @click.option("--ttl", type=options.duration, help="It expires after this long, such as 30d.")
 @connected
 def create(
@@ -43,6 +44,7 @@ def create(
     write: tuple[str, ...],
     compact: bool,
     admin: bool,
+    max_rate: float | None,
     ttl: float | None,
 ) -> None:
     """Print a new token. It cannot be shown again.
@@ -55,6 +57,7 @@ def create(
         write=map(os.fsencode, write + read_write),
         compact=compact,
         admin=admin,
+        max_rate=max_rate,
         ttl=ttl and ttl / 1000,
     )
     if out.as_json:
@@ -109,6 +112,8 @@ def _row(each: dict[str, Any]) -> list[object]:
     if each.get("compact"):
         grants.append("compact")
     may = "admin" if each["admin"] else ", ".join(grants) or "-"
+    if rate := each.get("max_rate"):
+        may += f", at most {rate:,.10g} a second"
     return [each["id"], each["name"], may, _time(each["created"]), _time(each["expires"])]
 
 

@@ -188,13 +188,16 @@ class Sender:
                 is_throttled = is_proxys and isinstance(error, errors.Overloaded)
                 if is_throttled and response:
                     asked_pause_s = proxy_replies.retry_after_s(response) or _THROTTLED_PAUSE_S
-                # Moving on takes a probe, which would use up what a rate limit lets through.
-                if not is_throttled or len(members.given) > 1:
+                if isinstance(error, errors.RateLimited):  # The token is meant to slow down.
+                    asked_pause_s = error.retry_after
+                # Moving on takes a probe, which would use up what a proxy's limit lets through.
+                elif not is_throttled or len(members.given) > 1:
                     members.move_on_from(node, silent=False)
             suspects_wrong_url = all_refused and not members.ever_answered and not in_doubt
             if suspects_wrong_url or monotonic() >= deadline:
                 raise _give_up(behind or problem, in_doubt)
-            if asked_pause_s and failures + 1 >= len(members.given):
+            stays = isinstance(problem, errors.RateLimited) or failures + 1 >= len(members.given)
+            if asked_pause_s and stays:
                 if monotonic() + asked_pause_s < deadline:
                     yield Sleep(asked_pause_s)
                 elif isinstance(problem, errors.Overloaded) and not in_doubt:
@@ -292,7 +295,7 @@ def _target(path: str, is_causal: bool, wait_s: float) -> str:
 
 def _leaves_doubt(error: KVError, kind: Kind) -> bool:
     """Whether the request may have changed keys, although a node answered with `error`."""
-    if proxy_replies.DETAIL in error.details:
+    if proxy_replies.DETAIL in error.details or isinstance(error, errors.RateLimited):
         return False
     was_refused = isinstance(error, Unavailable | errors.MistimedWrite)
     return kind is Kind.COMMIT or (kind in _CHANGES_KEYS and not was_refused)

@@ -1,6 +1,7 @@
 """The calls on access tokens. They need an admin token."""
 
 from collections.abc import Iterable
+from math import isfinite
 
 import msgspec
 
@@ -24,24 +25,28 @@ class TokenPlans:
         write: str | bytes | Iterable[Key] = (),
         compact: bool = False,
         admin: bool = False,
+        max_rate: float | None = None,
         ttl: Duration | None = None,
     ) -> Plan[Json]:
         """Make a token that may `read` and `write` these prefixes, and ends after `ttl` seconds.
 
         Neither implies the other. The result's `token` is the secret, which only this call shows.
-        With `compact`, it may also call Compact in etcd's API.
+        With `compact`, it may also call Compact in etcd's API. `max_rate` limits its operations a
+        second on each node.
         """
         secret = new_token()  # Made here, so that a retry asks for the very same token.
         grants = _grants(read, "read") + _grants(write, "write")
         form = {"name": name, "grants": grants, "admin": admin, "ttl": seconds_or_none(ttl)}
         if compact:  # Release 0.2.0 refuses the field.
             form["compact"] = True
+        if max_rate is not None:
+            form["max_rate"] = max_rate if isfinite(max_rate) else 0  # JSON would make it null.
         body = msgspec.json.encode(form | {"hash": token_hash(secret)})
         made = yield from self.sender.request(Kind.WRITE, "POST", "/v1/tokens", body, decode_object)
         return {"token": secret} | made
 
     def tokens(self) -> Plan[list[Json]]:
-        """Each token's `id`, `name`, `admin`, `grants`, `compact`, `created` and `expires`."""
+        """Each token's `id`, `name`, `admin`, `grants`, `compact`, `max_rate` and times."""
         reply = yield from self.sender.request(Kind.READ, "GET", "/v1/tokens", None, decode_object)
         return list(reply["tokens"])
 

@@ -1,6 +1,6 @@
 """etcd's Election service. The leader is the first of an election's `contenders`."""
 
-from kvstore.api.operations import Field, mark_of
+from kvstore.api.operations import Field, Release, mark_of
 from kvstore.frontends.etcd import contenders, kv, leases
 from kvstore.frontends.etcd.calls import Call, Channel
 from kvstore.frontends.etcd.errors import EtcdError
@@ -43,6 +43,7 @@ async def proclaim(call: Call, request: Proto) -> Proto:
 
 async def resign(call: Call, request: Proto) -> Proto:
     leader = _leader_in(request)
+    await call.service.meter.admit(call.context, Release(leader.name, 0))  # No rate refuses it.
     delete = pb.RequestOp(request_delete_range={"key": leader.key})
     return pb.HeaderResponse(header=(await _if_created_at(call, leader, delete)).header)
 

@@ -2,6 +2,8 @@
 
 import secrets
 
+from msgspec.structs import replace
+
 from kvstore.api import operations as ops
 from kvstore.api.errors import ConditionFailed, LeaseNotFound
 from kvstore.frontends.etcd.calls import Call, Channel
@@ -77,8 +79,9 @@ async def list_all(call: Call, request: Proto) -> Proto:
 
 async def _renew(call: Call, lease: int) -> Proto:
     response, command = pb.LeaseResponse(ID=lease), ops.Command(ops.Renew(lease_of(lease)))
+    context = replace(call.context)  # Each renewal on the stream counts as a request.
     try:
-        renewed: LeaseTime = result_of(await call.service.write(call.context, command))
+        renewed: LeaseTime = result_of(await call.service.write(context, command))
         response.TTL = max(renewed.ttl_ms // 1000, 1)
     except LeaseNotFound:
         pass  # A response with no TTL says that the lease has ended.

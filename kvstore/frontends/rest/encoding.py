@@ -93,6 +93,7 @@ def token(stored: AccessToken, secret: str | None = None) -> replies.AccessToken
             for each in stored.prefix_permits
         ],
         compact=stored.may_compact,
+        max_rate=stored.max_rate or None,
         created=stored.created_ms / 1000,
         expires=stored.expires_ms / 1000 or None,
     )
@@ -127,7 +128,9 @@ def small_reply(outcome: Outcome) -> object | None:
         case results.Ended():
             return replies.Ending(not result.committed, result.committed)
         case results.TransactionList():
-            return replies.OpenTransactions(result.open, list(map(_transaction, result.oldest)))
+            writes = list(map(_waiting_write, result.waiting_writes))
+            oldest = list(map(_transaction, result.oldest))
+            return replies.OpenTransactions(result.open, oldest, writes)
         case results.Verbatim():
             return Raw(result.body)
     raise AssertionError(f"a {type(result).__name__} is no reply by itself")
@@ -210,11 +213,20 @@ def _entry(shape: type[AnyEntry], record: Record, key_only: bool) -> AnyEntry:
 
 def _transaction(info: results.TransactionInfo) -> replies.OpenTransaction:
     holds = [replies.Hold(**_span(span), lock=lock) for span, lock in info.holds]
-    waits = [replies.Wait(**_span(span), transaction=other) for span, other in info.waits_for]
+    waits = _waits(info.waits_for)
     age = round(info.age_ms / 1000, 3)
     return replies.OpenTransaction(
         info.id, info.mode, age, info.committing, holds, waits, **owner(*info.owner)
     )
+
+
+def _waiting_write(info: results.WaitingWrite) -> replies.WaitingWrite:
+    age = round(info.age_ms / 1000, 3)
+    return replies.WaitingWrite(age, _waits(info.waits_for), **owner(*info.owner))
+
+
+def _waits(waits_for: list[tuple[bytes | Range, str | None]]) -> list[replies.Wait]:
+    return [replies.Wait(**_span(span), transaction=other) for span, other in waits_for]
 
 
 def _span(span: bytes | Range) -> dict[str, Any]:

@@ -28,6 +28,7 @@ MEANINGS = {
     "initial": "First send the entries as they are at the start.",
     "previous": "With each event, send the entry that it replaced.",
     "at": "Unix seconds.",
+    "seconds": "How far back to look.",
     "local": "Ask only whether the node has joined its cluster and is not shutting down.",
     "KV-Token": "Covers all that its client has seen. Send the last one back.",
     "Idempotency-Key": "For ten minutes, a repeat changes nothing and gets the first outcome.",

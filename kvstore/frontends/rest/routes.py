@@ -15,6 +15,7 @@ from kvstore.frontends.rest import (
     process,
     sessions,
     tokens,
+    top,
     transactions,
     watches,
 )
@@ -28,7 +29,7 @@ from kvstore.service.service import Service
 routes = Routes[Service]()
 for _part in keys, transactions, watches, history, leases, locks, sessions, members, tokens:
     routes += _part.routes
-routes += dashboard.routes
+routes += top.routes + dashboard.routes
 
 host_routes = Routes[process.Host](process.routes)
 

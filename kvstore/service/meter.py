@@ -1,0 +1,65 @@
+"""Account for each request: hold it to its token's rate, sample it, and log it if it is slow."""
+
+from collections.abc import Callable, Sequence
+
+from kvstore.api.errors import ConditionFailed, Conflict
+from kvstore.api.operations import Action, Batch, Condition, Txn
+from kvstore.node.node import Node
+from kvstore.service.context import RequestContext
+from kvstore.service.futures import Future
+from kvstore.state.results import BatchDone, Branch, Failed, Result
+from kvstore.usage.rates import RateLimits
+from kvstore.usage.sampler import Measure
+from kvstore.usage.work import Work, cost_of, key_of
+
+
+class Meter:
+    def __init__(self, node: Node, now_ms: Callable[[], float]) -> None:
+        self._node = node
+        self._now_ms = now_ms
+        self._last_advance = node.member.context
+        self._sampler = node.sampler
+        self._slow_log = node.slow_log
+        self._rates = RateLimits()
+
+    async def admit(self, context: RequestContext, work: Work, cost_min: int = 0) -> None:
+        """Only a request's first call counts, so that it is never refused when half done."""
+        if context.work is not None:
+            return
+        caller, context.work = context.caller, work
+        if caller.max_rate and (cost := max(cost_of(work), cost_min)):
+            refusal = self._rates.charge(caller.id, caller.max_rate, cost, self._now_ms())
+            if refusal:
+                self._sampler.add(Measure.REFUSED, caller.id, cost)
+                # A client that ignores refusals would otherwise take the node's time with them.
+                self._node.on_next_tick(tick := Future[None]())
+                await tick
+                raise refusal
+        self._sampler.count(work, caller.id)
+
+    def on_waited(self, context: RequestContext, began_ms: float, cause: str) -> None:
+        now_ms = self._last_advance.now_ms  # That ended the wait. A clock is slower to read.
+        if (waited_ms := now_ms - began_ms) >= self._slow_log.threshold_ms:
+            work = context.work or "a request"
+            self._slow_log.add(work, context.caller.id, waited_ms, cause, now_ms)
+
+    def count_conflicts(
+        self, result: Result, action: Action | None = None, conditions: Sequence[Condition] = ()
+    ) -> None:
+        """A transaction that lost a key is a conflict, and so is a write's false condition."""
+        false: Sequence[int] = ()
+        if type(result) is Branch:
+            false = result.failed
+        elif type(result) is BatchDone and isinstance(action, Batch):
+            for operation, outcome in zip(action.operations, result.outcomes, strict=False):
+                if type(operation) is Txn:
+                    self.count_conflicts(outcome.result, operation)
+        elif type(result) is Failed:
+            if isinstance(error := result.error(), Conflict) and error.key is not None:
+                self._sampler.add(Measure.CONFLICTS, error.key.encode())
+            false = error.failed if isinstance(error, ConditionFailed) else ()
+        if false:
+            conditions = action.conditions if isinstance(action, Txn) else conditions
+            # The index may be that of a nested transaction's condition.
+            if false[0] < len(conditions) and (key := key_of(conditions[false[0]])) is not None:
+                self._sampler.add(Measure.CONFLICTS, key)
