@@ -94,7 +94,7 @@ size: .venv/bench/.installed  ## Ten million keys: rates, restarts, a backup, a 
 
 load: .venv/.bench  ## Checked load on URL, or on a local cluster. WEB=1 serves locust's page.
 	$(BIN)/locust -f bench/locustfile.py --html kvstore-load.html --processes $(or $(WORKERS),2) \
-		--users $(or $(USERS),28) --spawn-rate 100 $(if $(URL),--host '$(URL)') \
+		--users $(or $(USERS),30) --spawn-rate 100 $(if $(URL),--host '$(URL)') \
 		$(if $(WEB),--class-picker,--headless --only-summary --run-time $(or $(TIME),30s)) $(FLAGS)
 
 lab: .venv/.run  ## The classic algorithms beside ours, on the simulator. Writes kvstore-lab.html.

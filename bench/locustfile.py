@@ -7,14 +7,15 @@ from locust import events
 
 from bench.load.lifecycle import attach
 from bench.load.locks import Locks
+from bench.load.queues import Queues
 from bench.load.sessions import Sessions
 from bench.load.settings import add_flags
 from bench.load.transfers import Adaptive, OneShot, Optimistic, Timestamp, TwoPhase, UpFront
 from bench.load.ycsb import YcsbA, YcsbB, YcsbC, YcsbD, YcsbE, YcsbF
 
 __all__ = [
-    "Adaptive", "Locks", "OneShot", "Optimistic", "Sessions", "Timestamp", "TwoPhase", "UpFront",
-    "YcsbA", "YcsbB", "YcsbC", "YcsbD", "YcsbE", "YcsbF",
+    "Adaptive", "Locks", "OneShot", "Optimistic", "Queues", "Sessions", "Timestamp", "TwoPhase",
+    "UpFront", "YcsbA", "YcsbB", "YcsbC", "YcsbD", "YcsbE", "YcsbF",
 ]  # fmt: skip
 
 events.init_command_line_parser.add_listener(add_flags)  # type: ignore[no-untyped-call]

@@ -66,6 +66,7 @@ __all__ = [
     "IdempotencyMismatch",
     "IndexNotReady",
     "InvalidRequest",
+    "Job",
     "KVError",
     "KeyNotFound",
     "Lease",
@@ -81,6 +82,7 @@ __all__ = [
     "OutcomeUnknown",
     "Overloaded",
     "Page",
+    "QueueDepth",
     "RateLimited",
     "ReplyForgotten",
     "Revocation",
@@ -113,10 +115,12 @@ _HOMES = {
     "Condition": "forms",
     "Entry": "results",
     "Held": "handles",
+    "Job": "core.queues",
     "Lease": "handles",
     "Mirror": "mirror",
     "Operation": "forms",
     "Page": "results",
+    "QueueDepth": "core.queues",
     "Revocation": "results",
     "Session": "blocking",
     "Table": "table",
@@ -133,6 +137,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from kvstore.client.asynchronous import AsyncClient, AsyncSession, AsyncTransaction, AsyncWatch
     from kvstore.client.blocking import Client, Session, Transaction, Watch
+    from kvstore.client.core.queues import Job, QueueDepth
     from kvstore.client.core.sessions import latest
     from kvstore.client.forms import Condition, Operation
     from kvstore.client.handles import Held, Lease

@@ -29,6 +29,8 @@ class Reply(NamedTuple):
 
     @classmethod
     def of(cls, outcome: results.Outcome):
+        if isinstance(outcome.result, results.Taken):  # Release 0.2.0 has no form for it.
+            return cls(200, outcome.revision, b"", outcome.replayed, outcome.result)
         listed = replace(outcome, result=_with_scans_as_lists(outcome.result))
         status, body = legacy_outcomes.encode(listed)
         # A list of transactions is never retried, and has gained fields.

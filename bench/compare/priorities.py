@@ -16,7 +16,7 @@ MAIN_ROWS = {
 _FIRST = ["basics", "grpc", "etcd-api", "cpu", "transfers", "commands", "faults"]
 _LAST = [
     *("operations", "modes", "clients", "overload", "tls", "gateway", "leases"),
-    *("values", "clusters", "sessions", "backups", "scale", "level"),
+    *("values", "clusters", "sessions", "backups", "scale", "long-queues", "level"),
 ]
 
 

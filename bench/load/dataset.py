@@ -6,10 +6,11 @@ from itertools import islice
 
 from bench.load.checks import expect, sealed
 from bench.load.table import Table
-from kvstore import Client
+from kvstore import Client, Job, Operation
 from kvstore.api.limits import MIB, PAGE_ENTRIES_MAX
 
 OPENING_BALANCE = 1000
+VISIBILITY_S = 5
 
 
 class Dataset:
@@ -18,6 +19,7 @@ class Dataset:
     def __init__(self, host: str, options: Namespace) -> None:
         self.options = options
         self.prefix: str = options.run_prefix
+        self.queue, self.orders = f"{self.prefix}jobs", f"{self.prefix}orders/"
         self.db = db = Client(host, discover=not options.no_discover)
         urls = [url for url in host.split(",") if url.strip()]
         # Each starts at a different node, and can fail over to the others.
@@ -44,6 +46,21 @@ class Dataset:
         check_balances(balances)
         total, owed = sum(balances), opened * OPENING_BALANCE
         expect(total == owed, "the total changed", got=total, had=owed)
+
+    def finish(self, job: Job) -> bool:
+        """Acknowledge a job, and delete its order. Returns whether that was there."""
+        ack: Operation = {"op": "ack", "queue": job.queue, "receipt": job.receipt}
+        done = self.db.txn(then=[{"op": "delete", "key": job.value["order"]}, ack])
+        return bool(done.results[0]["deleted"])
+
+    def audit_at_end(self) -> None:
+        """Also finish the jobs that are left, with those that stopped users had taken."""
+        self.audit()
+        while (depth := self.db.queue_depth(self.queue)).ready or depth.taken or depth.dead:
+            queue = self.queue + "/dead" if depth.dead else self.queue
+            for job in self.db.jobs(queue, wait=0.1):
+                expect(self.finish(job), "a job was acknowledged twice", job=job)
+        expect(not (left := self.db.count(self.orders)), "a job was lost", orders=left)
 
     def delete(self) -> None:
         """A page at a time, because one request may delete only so many keys."""

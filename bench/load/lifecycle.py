@@ -172,7 +172,7 @@ class Leader:
                 _stop_users(self._environment)
             if not self._runner.stats.total.num_requests:
                 self._give_up("No operation ran")
-            if self._recorder.run("audit", "Final", data.audit):
+            if self._recorder.run("audit", "Final", data.audit_at_end):
                 _logger.info("The accounts add up")
             else:
                 self._give_up("The final audit did not pass")

@@ -43,6 +43,12 @@ HOLDER_CHARACTERS_MAX = 1024
 CLAIMS_SHOWN_MAX = 2000  # Of one lock's holders and waiters.
 WATCHERS_MAX = 100_000  # On one node.
 
+QUEUE_BYTES_MAX = 255  # Of a queue's name, not counting a final "/dead".
+TAKE_JOBS_MAX = 100  # Their receipts must fit in a stored outcome.
+TAKE_WAIT_S_MAX = 3600
+VISIBILITY_S_DEFAULT, VISIBILITY_S_MAX = 30, 86_400
+ATTEMPTS_DEFAULT, ATTEMPTS_MAX = 10, 1_000_000
+
 TOKENS_MAX = 10_000
 TOKEN_NAME_CHARACTERS_MAX = 200
 GRANTS_MAX, GRANTS_BYTES_MAX = 200, 8192  # Of one token; and of all its prefixes.

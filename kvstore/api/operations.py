@@ -15,6 +15,8 @@ from kvstore.api.limits import KEY_BYTES_MAX
 # any bound that a request can give. `kvstore.api.range_ends` says how it is written.
 END = b"\xff" * (2 * KEY_BYTES_MAX)
 
+DEAD_SUFFIX = b"/dead"  # Added to the name of a queue, it names the queue of its dead letters.
+
 
 class ValueType(IntEnum):
     TEXT = 0
@@ -184,7 +186,37 @@ class Touch(_Stored, tag=31):
     expiry: Expiry | None = None
 
 
-Operation = Get | List | Put | Delete | DeleteRange | Add | Append | Txn | Refused | Scan | Touch
+class Enqueue(_Stored, tag=40):
+    queue: bytes
+    value: bytes
+    type: ValueType
+    attempts_max: int
+    delay_ms: int = 0
+
+
+class _OnTakenJob(_Stored):
+    queue: bytes
+    job: int
+    receipt: int
+
+
+class Ack(_OnTakenJob, tag=41):
+    pass
+
+
+class Retry(_OnTakenJob, tag=42):
+    delay_ms: int = 0
+
+
+class Extend(_OnTakenJob, tag=43):
+    visibility_ms: int
+
+
+JobOperation = Enqueue | Ack | Retry | Extend  # These need feature level 2.
+Operation = (
+    Get | List | Put | Delete | DeleteRange | Add | Append | Txn | Refused | Scan | Touch
+    | JobOperation
+)  # fmt: skip
 
 
 class Batch(_Stored, tag=10):
@@ -238,6 +270,19 @@ class Withdraw(_Stored, tag=16):
     give_up_ms: int
 
 
+class Take(_Stored, tag=44):
+    queue: bytes
+    visibility_ms: int
+    limit: int = 1
+
+
+class GiveBack(_Stored, tag=45):
+    """Put back the jobs of a take whose client has gone."""
+
+    queue: bytes
+    receipts: list[tuple[int, int]]  # Each is a job and its receipt.
+
+
 class Permit(Struct, array_like=True, frozen=True, gc=False):
     """To read, or else to write, what begins with a prefix."""
 
@@ -280,7 +325,7 @@ class Compact(_Stored, tag=32):
     revision: int
 
 
-Action = Operation | Batch | Joined | LeaseOrLockAction | TokenChange | Compact
+Action = Operation | Batch | Joined | LeaseOrLockAction | TokenChange | Compact | Take | GiveBack
 
 
 class Command(_Stored, tag=1):
@@ -320,4 +365,4 @@ def may_write(action: Action) -> bool:
 
 
 def may_grow(action: Action) -> bool:
-    return any(isinstance(leaf, Put | Add | Append | Touch) for leaf in leaves(action))
+    return any(isinstance(leaf, Put | Add | Append | Touch | Enqueue) for leaf in leaves(action))

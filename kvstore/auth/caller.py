@@ -70,6 +70,9 @@ class Caller:
             return ()
         if isinstance(action, ops.LeaseOrLockAction):
             return self._check_lease_or_lock(action)
+        if isinstance(action, ops.Take):
+            self.check_update(action.queue)
+            return ()
         if isinstance(action, ops.Compact):
             if not (self.token and self.token.may_compact):
                 raise Forbidden("this token may not compact")
@@ -81,6 +84,10 @@ class Caller:
             self.check_write(span)
         for span in (*touched.reads, *touched.past_reads, *touched.fenced):
             self.check_read(span)
+        for operation in touched.jobs:
+            self.check_write(operation.queue)
+            if not isinstance(operation, ops.Enqueue):
+                self.check_read(operation.queue)
         return tuple(sorted(set(touched.leases) - {0}))
 
     def _check_lease_or_lock(self, action: ops.LeaseOrLockAction) -> tuple[int, ...]:

@@ -3,10 +3,11 @@
 Nothing that clients kept from the old cluster may be misread. Causal tokens, cursors and
 transaction ids name the cluster, and it gets a new id. Revisions, fences and lease ids do not, so
 they jump to the time in microseconds, and history from before is refused. Leases and locks end,
-since their holders are not here to renew them.
+since their holders are not here to renew them. So do the receipts of jobs.
 """
 
 from kvstore.api.operations import END, Range
+from kvstore.backup import jobs
 from kvstore.state import history
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -16,14 +17,16 @@ from kvstore_cluster.records import Membership, Position
 
 _EVERYTHING = Range(b"", END)
 _ENDED = ("leases", "lease_deadlines", "locks", "lock_claims", "lease_locks", "lock_waits")
+_MADE_ANEW = ("job_lines", "job_timers", "queues")
 
 
 def rewind(state: State, revision: int) -> Steps[None]:
-    """Undo every change to a key after a readable revision, and forget the outcomes since."""
+    """Undo every change after a readable revision, and forget the outcomes since."""
     state.keys.check_readable(revision)
     last = history.serial_at(state.keys, revision)
-    while state.keys.counters.serial > last:
-        state.keys.undo()
+    while (serial := state.keys.counters.serial) > last:
+        if not (undone := state.keys.undo()).key:
+            jobs.undo(state.jobs, serial, undone)
         yield 1
     state.keys.counters.revision = revision
     yield from state.outcomes.forget_after(revision)
@@ -34,10 +37,11 @@ def start_new_cluster(state: State, node: int, disk: int, wall_ms: float) -> Ste
     hlc = hybrid.after(old.hlc, wall_ms)
     for lease in keys.leases_in_use():
         yield from keys.delete_leased(lease, hlc, expired=True)
-    for table in map(state.tables.open, _ENDED):
+    for table in map(state.tables.open, _ENDED + _MADE_ANEW):
         for key, _ in table.items(_EVERYTHING):
             table.delete(key)
             yield 1
+    yield from jobs.line_up(state.jobs, old.time_ms)
     counters, leases = keys.counters, state.leases.counters
     # This machine's clock may be slow, so use the old cluster's if that is later. In microseconds
     # it is above every revision of that cluster.

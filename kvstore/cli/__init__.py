@@ -22,6 +22,7 @@ _COMMANDS = {  # The module in `commands`, and the function in it.
     "lock": "lock.lock",
     "member": "members.member",
     "put": "keys.put",
+    "queue": "queue.queue",
     "restore": "backups.restore",
     "revert": "revert.revert",
     "serve": "servers.serve",
@@ -68,7 +69,7 @@ def main(context: click.Context) -> None:
 
     \b
     Exit codes of the commands that talk to a cluster:
-      1  no such key          4  unavailable; nothing was changed
+      1  no such key or job   4  unavailable; nothing was changed
       2  invalid request      5  the write may or may not have been applied
       3  condition false      6  refused for another reason
       7  the lock is busy     8  the lock was lost

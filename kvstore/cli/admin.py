@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -10,6 +11,8 @@ from kvstore.client.blocking import Client
 from kvstore.client.core import proxy_replies
 from kvstore.client.core.effects import Kind, Send
 from kvstore.client.core.encoding import Json
+from kvstore.client.core.queues import QueueDepth
+from kvstore.client.core.worker import WireJob, Worker
 from kvstore.client.results import decode_object
 
 _GRACE_S = 1  # For a node's own "time is up" to arrive.
@@ -26,6 +29,17 @@ class Admin(Client):
 
     def remove_member(self, node: int) -> Json:
         return self._change("DELETE", f"/v1/members/{node}", None)
+
+    def take(self, queue: str, visibility_s: float, wait_s: float) -> WireJob | None:
+        """One job as the node gave it, which is not extended."""
+        return self._run(Worker(self._sender, queue, visibility_s, wait_s).take())
+
+    def queues(self) -> Iterator[QueueDepth]:
+        path: str | None = "/v1/queues"
+        while path:
+            page = self._run(self._sender.request(Kind.READ, "GET", path, None, decode_object))
+            yield from msgspec.convert(page["queues"], list[QueueDepth])
+            path = page["cursor"] and "/v1/queues?" + urlencode({"cursor": page["cursor"]})
 
     @contextmanager
     def backup_from(self, url: str) -> Iterator[Callable[[], bytes]]:

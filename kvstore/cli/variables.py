@@ -21,6 +21,9 @@ _BY_COMMAND = {
     "put": {"--type"},
     "import": {"--format"},
     "lock": {"--ttl", "--wait", "--holder"},  # No data ends with a lock's lease.
+    "queue enqueue": {"--type"},
+    "queue take": {"--wait", "--visibility"},
+    "queue extend": {"--visibility"},
     "session get": {"--versions"},
     "session put": {"--type"},
     "init": {"--valid-for"},

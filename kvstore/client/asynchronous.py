@@ -9,6 +9,7 @@ from types import GenericAlias
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 from weakref import WeakSet
 
+from kvstore.api.limits import VISIBILITY_S_DEFAULT
 from kvstore.client import signatures
 from kvstore.client.core import transactions
 from kvstore.client.core.attempt import Attempt
@@ -30,10 +31,12 @@ from kvstore.client.core.leases import LeaseKeeper
 from kvstore.client.core.locks import LockKeeper
 from kvstore.client.core.operations import Operations
 from kvstore.client.core.paging import Paged
+from kvstore.client.core.queues import Job
 from kvstore.client.core.sessions import Merge, SessionPlans
 from kvstore.client.core.transactions import Locks, Mode
-from kvstore.client.core.typed_values import V
+from kvstore.client.core.typed_values import TypeForm, V, reader_of
 from kvstore.client.core.watch_stream import WatchStream
+from kvstore.client.core.worker import Worker
 from kvstore.client.handles import Held, Lease
 from kvstore.client.results import Change, Update
 from kvstore.client.signatures import like, result_of
@@ -159,6 +162,9 @@ class AsyncTransaction(BaseTransaction):
     delete = _buffering(Attempt.delete)
     add = _buffering(Attempt.add)
     append = _buffering(Attempt.append)
+    enqueue = _buffering(Attempt.enqueue)
+    ack = _buffering(Attempt.ack)
+    retry = _buffering(Attempt.retry)
     release = _awaiting(Attempt.release)
 
     async def _run(self, plan: Plan[T]) -> T:
@@ -247,6 +253,10 @@ class AsyncClient(BaseClient):
     delete = _awaiting(Operations.delete)
     add = _awaiting(Operations.add)
     append = _awaiting(Operations.append)
+    enqueue = _awaiting(Operations.enqueue)
+    ack = _awaiting(Operations.ack)
+    retry = _awaiting(Operations.retry)
+    queue_depth = _awaiting(Operations.queue_depth)
     list = _iterating(Operations.list)
     page = _awaiting(Operations.page)
     count = _awaiting(Operations.count)
@@ -266,6 +276,22 @@ class AsyncClient(BaseClient):
     ) -> AsyncSession:
         """As `Client.session`. It sends nothing, so it is not awaited."""
         return AsyncSession(self, SessionPlans(self._sender, id, token, merge))
+
+    async def jobs(
+        self,
+        queue: str,
+        *,
+        type: TypeForm[V] | None = None,
+        visibility: Duration = VISIBILITY_S_DEFAULT,
+        wait: Duration | None = None,
+    ) -> AsyncIterator[Job[V]]:
+        """As `Client.jobs`, for `async for`."""
+        worker = Worker(self._sender, queue, visibility, wait, reader_of(type))
+        try:
+            while job := await self._run(worker.next_job()):
+                yield job
+        finally:
+            worker.stop()
 
     @asynccontextmanager
     async def lease(self, ttl: Duration = 10) -> AsyncIterator[Lease[Coroutine[Any, Any, bool]]]:

@@ -9,6 +9,7 @@ from types import GenericAlias
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 from weakref import WeakSet
 
+from kvstore.api.limits import VISIBILITY_S_DEFAULT
 from kvstore.client import signatures
 from kvstore.client.core import transactions
 from kvstore.client.core.attempt import Attempt
@@ -30,10 +31,12 @@ from kvstore.client.core.leases import LeaseKeeper
 from kvstore.client.core.locks import LockKeeper
 from kvstore.client.core.operations import Operations
 from kvstore.client.core.paging import Paged
+from kvstore.client.core.queues import Job
 from kvstore.client.core.sessions import Merge, SessionPlans
 from kvstore.client.core.transactions import Locks, Mode
-from kvstore.client.core.typed_values import V
+from kvstore.client.core.typed_values import TypeForm, V, reader_of
 from kvstore.client.core.watch_stream import WatchStream
+from kvstore.client.core.worker import Worker
 from kvstore.client.handles import Held, Lease
 from kvstore.client.results import Change, Update
 from kvstore.client.signatures import like, result_of
@@ -137,6 +140,9 @@ class Transaction(BaseTransaction):
     delete = _buffering(Attempt.delete)
     add = _buffering(Attempt.add)
     append = _buffering(Attempt.append)
+    enqueue = _buffering(Attempt.enqueue)
+    ack = _buffering(Attempt.ack)
+    retry = _buffering(Attempt.retry)
     release = _blocking(Attempt.release)
 
     def _run(self, plan: Plan[T]) -> T:
@@ -203,7 +209,7 @@ class Client(BaseClient):
         self.close()
 
     def close(self) -> None:
-        """End watches, mirrors, renewals and waits for locks, and close the connections.
+        """End watches, mirrors, renewals and waits for locks or jobs, and close the connections.
 
         A later call opens new ones.
         """
@@ -222,6 +228,10 @@ class Client(BaseClient):
     delete = _blocking(Operations.delete)
     add = _blocking(Operations.add)
     append = _blocking(Operations.append)
+    enqueue = _blocking(Operations.enqueue)
+    ack = _blocking(Operations.ack)
+    retry = _blocking(Operations.retry)
+    queue_depth = _blocking(Operations.queue_depth)
     list = _iterating(Operations.list)
     page = _blocking(Operations.page)
     count = _blocking(Operations.count)
@@ -243,6 +253,26 @@ class Client(BaseClient):
         of concurrent ones; without it the latest wins.
         """
         return Session(self, SessionPlans(self._sender, id, token, merge))
+
+    def jobs(
+        self,
+        queue: str,
+        *,
+        type: TypeForm[V] | None = None,
+        visibility: Duration = VISIBILITY_S_DEFAULT,
+        wait: Duration | None = None,
+    ) -> Iterator[Job[V]]:
+        """Take a queue's jobs one at a time, until none comes for `wait` seconds, or for ever.
+
+        Each is extended in the background until the loop moves on or ends. Unless it was passed to
+        `ack` or `retry` by then, it comes back within `visibility` seconds.
+        """
+        worker = Worker(self._sender, queue, visibility, wait, reader_of(type))
+        try:
+            while job := self._run(worker.next_job()):
+                yield job
+        finally:
+            worker.stop()
 
     @contextmanager
     def lease(self, ttl: Duration = 10) -> Iterator[Lease[bool]]:

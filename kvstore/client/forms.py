@@ -82,6 +82,34 @@ class Append(_Value):
     prefix: Key
 
 
+class Enqueue(TypedDict, total=False):
+    op: Required[Literal["enqueue"]]
+    queue: Required[str]
+    value: Required[Any]
+    type: Literal["text", "json", "bytes"]
+    delay: Duration
+    max_attempts: int
+
+
+class _OnTakenJob(TypedDict):
+    queue: str
+    receipt: str
+
+
+class Ack(_OnTakenJob):
+    op: Literal["ack"]
+
+
+class Retry(_OnTakenJob, total=False):
+    op: Required[Literal["retry"]]
+    delay: Duration
+
+
+class Extend(_OnTakenJob, total=False):
+    op: Required[Literal["extend"]]
+    visibility: Duration
+
+
 Txn = TypedDict(
     "Txn",
     {
@@ -93,4 +121,6 @@ Txn = TypedDict(
     total=False,
 )
 
-Operation = Get | List | Put | Touch | Delete | Add | Append | Txn | Raw
+Operation = (
+    Get | List | Put | Touch | Delete | Add | Append | Txn | Enqueue | Ack | Retry | Extend | Raw
+)

@@ -5,8 +5,11 @@ has made durable. So after a crash the state and the rest of the log always meet
 may be ahead of the log's entries, but never of the cluster and epoch that the log has recorded.
 """
 
+from math import inf
+
 from kvstore.node.host import Host
 from kvstore.node.lock_waiters import LockWaiters
+from kvstore.node.take_waiters import TakeWaiters
 from kvstore.state.machine import Machine
 from kvstore.state.steps import SLICE, Steps
 from kvstore.storage.settings import StorageSettings
@@ -35,6 +38,7 @@ class ApplyLoop:
         self.last_applied = machine.revision, machine.digest  # After the last whole entry.
         self.revision_waiters = Waitlist()
         self.lock_waiters = LockWaiters()
+        self.take_waiters = TakeWaiters(lambda: self.machine)
         self.flusher = Flusher(volume, member.context, storage, machine.position.index)
         self._sync_began_ms: float | None = None
         self._member = member
@@ -74,6 +78,7 @@ class ApplyLoop:
         member.set_disk_stalled(any(ms is not None and ms < overdue_ms for ms in last_progress_ms))
         self.revision_waiters.expire(context.now_ms)
         self.lock_waiters.expire(context.now_ms)
+        self.take_waiters.expire(context.now_ms)
         if machine.keys.counts:
             is_idle, self._index_at_tick = member.applied == self._index_at_tick, member.applied
             machine.keys.counts.split_large(_IDLE_SPLITS if is_idle else 1)
@@ -104,6 +109,9 @@ class ApplyLoop:
                 machine.locks.settled.clear()
             if machine.audit:
                 self._log_audit()
+            if machine.jobs.filled:
+                self.take_waiters.wake(machine.jobs.filled)
+                machine.jobs.filled.clear()
             work += 4
             if work >= SLICE:
                 return True
@@ -157,6 +165,7 @@ class ApplyLoop:
         self._member.on_installed(machine.position, machine.digest)
         self.revision_waiters.reach(machine.revision)
         self.lock_waiters.wake()
+        self.take_waiters.expire(inf)
 
     def _log_audit(self) -> None:
         if self.machine.position.index > self._recovered_index:

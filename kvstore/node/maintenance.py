@@ -64,7 +64,8 @@ class Maintenance:
     def _expiry(self, state: State) -> lease_commands.Expire | None:
         member = self._member
         tip = member.log.tip
-        needs_entry = state.leases.counters.live and member.time_ms - tip.time_ms >= _LEASE_ENTRY_MS
+        uses_log_time = state.leases.counters.live or state.jobs.has_timers
+        needs_entry = uses_log_time and member.time_ms - tip.time_ms >= _LEASE_ENTRY_MS
         # A little in the past, so that a steady trickle of expiries shares its commands.
         clock_ms = member.discipline.surely_past_ms()
         due = lease_commands.any_due(

@@ -10,7 +10,7 @@ _ROLES = ("primary", "replica", "electing", "joining")
 
 def measure(node: Node) -> list[Metric]:
     view = status.describe(node.member, node.state, {})
-    return [*_of_cluster(view), *_of_progress(node, view), *_of_clients(node)]
+    return [*_of_cluster(view), *_of_progress(node, view), *_of_clients(node), *_of_queues(node)]
 
 
 def _of_cluster(view: status.Status) -> list[Metric]:
@@ -111,5 +111,23 @@ def _of_clients(node: Node) -> list[Metric]:
                 ("transaction",): transactions.lock_waits,
             },
             "kind",
+        ),
+    ]
+
+
+def _of_queues(node: Node) -> list[Metric]:
+    jobs = node.state.jobs.counters
+    return [
+        gauge(
+            "jobs",
+            "Jobs in all the cluster's queues, with the dead letters.",
+            {("ready",): jobs.ready, ("delayed",): jobs.delayed, ("taken",): jobs.taken},
+            "state",
+        ),
+        gauge("dead_letters", "Jobs in the queues of dead letters.", jobs.dead),
+        gauge(
+            "takes_waiting",
+            "Takes on this node that wait for a job.",
+            len(node.apply_loop.take_waiters),
         ),
     ]

@@ -18,5 +18,5 @@ class RequestContext(Struct, gc=False):
     is_cancelled: Callable[[], bool] = _never  # Whether the client has gone.
     # A read is linearizable, unless this names the revision that a causal one must have seen.
     causal_from: int | None = None
-    queued_ms: float = 0  # Set by the service: how long the request waited for a named lock.
+    queued_ms: float = 0  # Set by the service: how long the request waited for a lock or a job.
     work: Work | None = None  # Set by the service, once it has counted the request.

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
+from kvstore.api import limits
 from kvstore.api.errors import (
     BehindToken,
     DiskFull,
@@ -20,7 +21,7 @@ from kvstore.api.errors import (
     Unauthenticated,
     Unavailable,
 )
-from kvstore.api.operations import Action, Command, Put, may_grow
+from kvstore.api.operations import Action, Command, JobOperation, Put, leaves, may_grow
 from kvstore.node.node import Node
 from kvstore.node.status import lack_of_space
 from kvstore.service.context import RequestContext
@@ -96,6 +97,8 @@ class Core:
             self.check_token(context)
         if self.node.full_nodes:
             self.check_disk_space(action)
+        if type(action) is not Put:
+            self.check_job_operations(action)
         payload = encode_command(command)
         if len(payload) > SHORT_PREFIX_BYTES_MAX:
             self.check_long_keys(command)
@@ -112,6 +115,13 @@ class Core:
         if type(outcome.result) is not Done:
             self.meter.count_conflicts(outcome.result, action, command.conditions)
         return await self.rebuild(context, outcome, command) if outcome.replayed else outcome
+
+    async def submit_own(self, action: Action) -> None:
+        """Clean up after a request. The node sends this for itself, as the token may have ended."""
+        deadline_ms = self.runner.now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
+        await self.start(
+            self._member.forwarder.submit, encode_command(Command(action)), deadline_ms
+        )
 
     async def rebuild(self, context: RequestContext, stored: Outcome, command: Command) -> Outcome:
         """The first outcome of a repeated command, given what was stored of it.
@@ -210,6 +220,12 @@ class Core:
         """Refuse to send other nodes a key that some member's release cannot hold."""
         if self._member.level < levels.NEWEST and has_long_key(request):
             self.require_level("a key or name of this length")
+
+    def check_job_operations(self, action: Action) -> None:
+        if self._member.level < levels.NEWEST and any(
+            isinstance(leaf, JobOperation) for leaf in leaves(action)
+        ):
+            self.require_level("a queue")
 
     def require_level(self, what: str) -> None:
         """Refuse a feature of this release until the whole cluster has it."""

@@ -16,7 +16,6 @@ from kvstore.service.core import Core
 from kvstore.service.leases import LeaseService
 from kvstore.state import lease_commands, listing
 from kvstore.state.locks import busy
-from kvstore.state.machine import encode_command
 from kvstore.state.results import Claimed, Failed, Outcome
 from kvstore.usage.sampler import Measure
 
@@ -53,7 +52,7 @@ class LockService:
             is_orphan = needs_reply and context.is_cancelled()
             holds_for_nobody = is_orphan and core.state.locks.is_held(acquire.name, claimed.fence)
             if holds_for_nobody or (not acquire.lease and self._is_unused(acquire, claimed)):
-                await self._submit(Revoke(claimed.lease))
+                await core.submit_own(Revoke(claimed.lease))
             raise
         finally:
             context.queued_ms += (waited_ms := now_ms() - queued_ms)
@@ -79,7 +78,7 @@ class LockService:
         core, now_ms = self._core, self._core.runner.now_ms
         while not self._is_granted(acquire, queued.fence):
             if context.is_cancelled() or not core.node.authenticator.allows(context.caller):
-                await self._submit(Withdraw(acquire.name, queued.fence, queued.give_up_ms))
+                await core.submit_own(Withdraw(acquire.name, queued.fence, queued.give_up_ms))
                 core.check_token(context)
             if context.is_cancelled() or core.closing or now_ms() > context.deadline_ms:
                 raise OutcomeUnknown(
@@ -134,10 +133,3 @@ class LockService:
         if acquire.lease:  # If the caller's own lease has ended, this raises to say so.
             state.leases.get(acquire.lease)
         raise busy(acquire.name)
-
-    async def _submit(self, action: Withdraw | Revoke) -> None:
-        """The node sends this for itself, since the caller's token may have ended."""
-        core = self._core
-        payload = encode_command(Command(action))
-        deadline_ms = core.runner.now_ms() + 1000 * limits.TIMEOUT_S_DEFAULT
-        await core.start(core.node.member.forwarder.submit, payload, deadline_ms)

@@ -4,12 +4,15 @@ Each call takes a `RequestContext`, checks the caller's access, waits as long as
 returns a typed result or raises a `KVError`.
 """
 
+from math import inf
+
 from kvstore.node.node import Node
 from kvstore.service.core import Core, Runner
 from kvstore.service.keys import KeyService
 from kvstore.service.leases import LeaseService
 from kvstore.service.locks import LockService
 from kvstore.service.members import MemberService
+from kvstore.service.queues import QueueService
 from kvstore.service.sessions import SessionService
 from kvstore.service.tokens import TokenService
 from kvstore.service.top import TopService
@@ -24,6 +27,7 @@ class Service(Core):
         self.transactions = TransactionService(self, self.keys)
         self.leases = LeaseService(self)
         self.locks = LockService(self, self.leases)
+        self.queues = QueueService(self)
         self.watches = WatchService(self)
         self.members = MemberService(self)
         self.sessions = SessionService(self, self.members)
@@ -35,3 +39,4 @@ class Service(Core):
         self.closing = True
         self.watches.end_all()
         self.node.apply_loop.lock_waiters.wake()
+        self.node.apply_loop.take_waiters.expire(inf)

@@ -89,6 +89,7 @@ class TransactionService:
     def _checked(self, context: RequestContext, step: TransactionStep) -> TransactionStep:
         leases = context.caller.check(step.work)
         self._core.check_disk_space(step.work)
+        self._core.check_job_operations(step.work)
         return replace(step, leases=leases) if leases else step
 
     async def _relay(self, context: RequestContext, call: calls.TransactionCall) -> Outcome:

@@ -124,7 +124,7 @@ def _find(keys: Keys, span: Range, low: int, high: int, wanted: int) -> Steps[li
 
 def _in_history(keys: Keys, span: Range, low: int, high: int, wanted: int) -> Steps[list[int]]:
     found: list[int] = []
-    start, end, limit = span.start, span.end, 2
+    start, end, limit = span.start or b"\0", span.end, 2  # The empty key is that of a job's record.
     while high > (low := max(low, keys.counters.floor_serial)) and len(found) < wanted:
         rows = keys.rows_back_from(high, min(limit, high - low))
         records = _decode_all(_RECORDS, rows)

@@ -12,6 +12,7 @@ from kvstore.api.operations import (
     Condition,
     DeleteRange,
     Get,
+    JobOperation,
     List,
     Operation,
     Put,
@@ -80,7 +81,7 @@ def run_all(view: View, operations: list[Operation]) -> Steps[list[Result]]:
         elif (run := _PLAIN.get(type(operation))) is None or _reads_the_past(operation):
             results.append((yield from _run_long(view, operation)))
         else:
-            if view.is_behind() and not isinstance(operation, Refused):
+            if view.is_behind() and not isinstance(operation, Refused | JobOperation):
                 yield from view.seek(operation.key)  # type: ignore[union-attr]
             results.append(run(view, operation))
             if view.budget.is_pause_due():

@@ -9,6 +9,9 @@
 A value is stored once, in the history. Reads name a revision, and see no change above it; so a
 large command can be stored in slices, and appears all at once when `revision` rises.
 
+A record with an empty key is a change to a job (`kvstore.state.queues`). No table of keys points
+to it, but whoever walks the history must pass over it.
+
 Reads at or above the floor always work. Below it, only the version that each key had at the floor
 is kept, and reads fail.
 """
@@ -211,6 +214,10 @@ class Keys:
     def record(self, serial: int) -> Record:
         return _decode_record(self._history.get(serial.to_bytes(8)) or _missing(serial))
 
+    def find_record(self, serial: int) -> Record | None:
+        row = self._history.get(serial.to_bytes(8))
+        return _decode_record(row) if row else None
+
     def peek(self, serial: int) -> Peek:
         return _decode_peek(self._history.get(serial.to_bytes(8)) or _missing(serial))
 
@@ -258,6 +265,20 @@ class Keys:
         self.latest_keys.append(key)
         counters.history_bytes += size + len(author) + _RECORD_OVERHEAD_BYTES
         counters.digest = xxh3_64_intdigest(value, xxh3_64_intdigest(key, seed))
+
+    def store_for_job(
+        self, value: bytes, type: ValueType, version: int, hlc: int, previous: int = 0
+    ) -> int:
+        """Add a record with no key, at the next revision. Returns its serial."""
+        counters = self.counters
+        counters.serial = serial = counters.serial + 1
+        revision = counters.revision + 1
+        record = Record(b"", value, type, revision, 0, version, hlc, previous)
+        self._history.rows[serial.to_bytes(8)] = _encode(record)
+        self.latest_keys.append(b"")
+        counters.history_bytes += len(value) + _RECORD_OVERHEAD_BYTES
+        counters.digest = xxh3_64_intdigest(value, counters.digest ^ (revision + type))
+        return serial
 
     def delete_sorted(
         self,
@@ -322,8 +343,8 @@ class Keys:
         rows = self._leased.items(Range(b"", END))
         return list(dict.fromkeys(int.from_bytes(at[:8]) for at, _ in rows))
 
-    def undo(self) -> None:
-        """Take back the newest change, which must be above the floor. For a restore only."""
+    def undo(self) -> Record:
+        """Take back and return the newest change, which must be above the floor. For a restore."""
         counters = self.counters
         record = self.record(counters.serial)
         key = record.key
@@ -333,6 +354,8 @@ class Keys:
         counters.serial -= 1
         self.latest_keys.clear()
         counters.history_bytes -= record.size
+        if not key:
+            return record
         self._heads.delete(key)
         self._tombstones.delete(key)
         self._count(record, -1)
@@ -353,6 +376,7 @@ class Keys:
             self._count(old, 1)
             if old.expires_ms or old.lease:
                 self._schedule(old, record.previous)
+        return record
 
     def oldest_above_floor(self) -> Record | None:
         counters = self.counters
@@ -410,7 +434,9 @@ class Keys:
 
     def _forget_delete(self, key: bytes, serial: int) -> None:
         """Drop a delete at the floor. If the key came back, its next record does so in turn."""
-        if (tombstone := self._tombstones.get(key)) and decode_head(tombstone).serial == serial:
+        if not key:  # A job's change, which nothing points to.
+            self._history.delete(serial.to_bytes(8))
+        elif (tombstone := self._tombstones.get(key)) and decode_head(tombstone).serial == serial:
             self._tombstones.delete(key)
             self._history.delete(serial.to_bytes(8))
 

@@ -31,7 +31,10 @@ _EXPIRIES_MAX = 5000  # Of each kind in one command, so that writes get their tu
 
 
 class Expire(Struct, array_like=True, tag=4, tag_field="op"):
-    """End what is due: leases and waits by their entry's log time, and keys by the clock."""
+    """End what is due: leases and waits by their entry's log time, and keys by the clock.
+
+    Any entry runs the timers of jobs, so for those this only has to make one.
+    """
 
     clock_ms: int
 
@@ -89,6 +92,7 @@ def any_due(state: State, clock_ms: int, time_ms: int) -> bool:
         state.keys.expiries.any_due(clock_ms)
         or state.leases.deadlines.any_due(time_ms)
         or state.locks.waits.any_due(time_ms)
+        or (state.jobs.has_timers and state.jobs.timers.any_due(time_ms))
         or state.access.next_expiry_ms <= clock_ms
     )
 

@@ -32,15 +32,18 @@ class Lease(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Counters(Struct, array_like=True):
-    last_number: int = 0  # Of lease ids and fences alike.
+    last_number: int = 0  # Of lease ids, fences and jobs' receipts alike.
     live: int = 0
     epoch: int = 0
     grace_until_ms: int = 0
-    digest: int = 0  # Of every change to a lease or a lock. It is 0 at the first feature level.
+    digest: int = 0  # Of every change to a lease, lock or job. It is 0 at feature level 1.
 
     def next_number(self) -> int:
         self.last_number += 1
         return self.last_number
+
+    def is_in_grace(self, renewed_in: int, time_ms: int) -> bool:
+        return time_ms < self.grace_until_ms and 0 < renewed_in < self.epoch
 
     def start_digest(self) -> None:
         self.digest = self.digest or 1
@@ -107,8 +110,7 @@ class Leases:
         ended, counters = [], self.counters
         for _, lease_id, _ in (yield from self.deadlines.due(time_ms, limit)):
             lease = self.get(lease_id)
-            in_grace = time_ms < counters.grace_until_ms and 0 < lease.renewed_in < counters.epoch
-            if in_grace and lease.deadline_ms <= time_ms:
+            if counters.is_in_grace(lease.renewed_in, time_ms) and lease.deadline_ms <= time_ms:
                 lease.deadline_ms, lease.renewed_in = counters.grace_until_ms, 0
             if lease.deadline_ms <= time_ms:
                 ended.append(lease)

@@ -1,6 +1,6 @@
-"""Pages of all the locks and all the leases.
+"""Pages of all the locks, leases and queues.
 
-The pages are not one snapshot. A lock or lease that lasts from the first page to the last is listed
+The pages are not one snapshot. An item that lasts from the first page to the last is listed
 exactly once.
 """
 
@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 from kvstore.api.errors import LeaseNotFound
-from kvstore.api.operations import Range
+from kvstore.api.operations import DEAD_SUFFIX, Range
+from kvstore.state.jobs import Depth
 from kvstore.state.lease_commands import time_of
 from kvstore.state.locks import Claim, Lock
 from kvstore.state.results import LeaseTime
@@ -52,6 +53,20 @@ def claims(state: State, name: bytes, after_fence: int = 0) -> Iterator[OwnedCla
     for claim in state.locks.claims(name, after_fence):
         with suppress(LeaseNotFound):  # The lease is half way through ending.
             yield OwnedClaim(claim, state.owner_of(state.leases.get(claim.lease)))
+
+
+class QueueDepth(NamedTuple):
+    name: bytes
+    depth: Depth
+    dead: int  # How many jobs the queue of its dead letters has.
+
+
+def depth_of(state: State, name: bytes) -> QueueDepth:
+    return QueueDepth(name, state.jobs.queue(name), state.jobs.queue(name + DEAD_SUFFIX).total)
+
+
+def queues(state: Callable[[], State], names: Range, limit: int) -> Steps[Page[QueueDepth]]:
+    return _page(state, "queues", lambda name: depth_of(state(), name), names, limit)
 
 
 def locks(state: Callable[[], State], names: Range, limit: int) -> Steps[Page[HeldLock]]:

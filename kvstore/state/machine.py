@@ -16,12 +16,14 @@ from kvstore.api.operations import (
     Command,
     Compact,
     CreateToken,
+    GiveBack,
     Joined,
     LeaseOrLockAction,
     Operation,
     Renew,
     RevokeToken,
     SeedToken,
+    Take,
     Withdraw,
 )
 from kvstore.state import audit, history, lease_commands, repeats
@@ -30,7 +32,15 @@ from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
 from kvstore.state.evaluation import evaluate
 from kvstore.state.packing import Packed
-from kvstore.state.results import DONE, Outcome, Receipt, Result, TokenCreated, TokenRevoked
+from kvstore.state.results import (
+    DONE,
+    NOTHING_TAKEN,
+    Outcome,
+    Receipt,
+    Result,
+    TokenCreated,
+    TokenRevoked,
+)
 from kvstore.state.state import State
 from kvstore.state.steps import Steps, to_steps
 from kvstore.state.view import View
@@ -59,7 +69,7 @@ _Administration = CreateToken | RevokeToken | SeedToken | Compact
 _ON_KEYS = {*get_args(Operation), Batch, Joined}
 _WRITTEN_END_BYTES = len(range_ends.WRITTEN_END)
 _ANONYMOUS = AuthorizedCommand(0, Raw())
-_NEED_NO_TOKEN = SeedToken, Withdraw  # A node sends them for itself.
+_NEED_NO_TOKEN = SeedToken, Withdraw, GiveBack  # A node sends them for itself.
 
 
 def decode_command(payload: bytes) -> _Payload:
@@ -120,7 +130,10 @@ class Machine(State):
             )
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
-        self._view.hlc = entry.hlc
+        self._view.hlc = self.queues.hlc = entry.hlc
+        self.queues.time_ms = entry.time_ms
+        if self.jobs.has_timers and self.jobs.timers.may_be_due(entry.time_ms):
+            yield from self.queues.run_timers()
         self._view.budget.set_limited(self.level > levels.FIRST)
         for batch in entry.batches:
             waiting = proposer if proposer and batch.boot == proposer.boot else None
@@ -172,7 +185,7 @@ class Machine(State):
                     else:
                         started = self._run(command, authorized, entry)
                     outcome = started if isinstance(started, Outcome) else (yield from started)
-                    if key:
+                    if key and outcome.result is not NOTHING_TAKEN:
                         packed = self._pack_at_once(outcome) or self._pack(
                             outcome, (yield from self._receipt(command, outcome, before))
                         )
@@ -198,6 +211,11 @@ class Machine(State):
                 self.leases.check_owner(authorized.leases, token, isinstance(action, Renew))
             if isinstance(action, LeaseOrLockAction):
                 result = yield from lease_commands.run(action, self, entry, token)
+            elif isinstance(action, Take):
+                result = yield from self.queues.take(action)
+            elif isinstance(action, GiveBack):
+                self.queues.give_back(action)
+                result = DONE
             elif isinstance(action, _Administration):
                 result = administer(action, self, hybrid.wall_ms(entry.hlc), token)
             else:

@@ -1,7 +1,7 @@
-"""The operations and conditions that concern one key. They are plain calls, and never pause."""
+"""The operations and conditions on one key or job. They are plain calls, and never pause."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from kvstore.api import limits, values
 from kvstore.api.errors import KeyNotFound, NotANumber, error_class, quoted
@@ -10,6 +10,7 @@ from kvstore.api.operations import (
     Delete,
     Expiry,
     Get,
+    JobOperation,
     KeyCondition,
     Put,
     Refused,
@@ -59,6 +60,11 @@ def touch(view: View, operation: Touch) -> Result:
     return DONE
 
 
+def change_job(view: View, operation: JobOperation) -> Result:
+    view.stage_job(operation)
+    return DONE
+
+
 def refuse(view: View, operation: Refused) -> Result:
     raise error_class(operation.code)(operation.message)
 
@@ -70,6 +76,7 @@ OPERATIONS: dict[type, Callable[[View, Any], Result]] = {
     Delete: delete,
     Touch: touch,
     Refused: refuse,
+    **dict.fromkeys(get_args(JobOperation), change_job),
 }
 
 

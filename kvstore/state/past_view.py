@@ -1,6 +1,6 @@
 """A view on which a command that was applied runs again, to get its results. It stores nothing."""
 
-from kvstore.api.operations import FenceCondition, Put
+from kvstore.api.operations import FenceCondition, JobOperation, Put
 from kvstore.state.budget import Budget
 from kvstore.state.keys import deletion
 from kvstore.state.reader import STAGED_DELETE, Version, without_value
@@ -55,11 +55,16 @@ class PastView(View):
         self._existed.setdefault(key, True)
         self._staged.rows[key] = STAGED_DELETE
 
+    def stage_job(self, operation: JobOperation) -> None:
+        """An operation whose receipt was stale is among the stored failures, and is not run."""
+        self._job_operations.append(operation)
+
     def commit_at_once(self) -> int:
         return finish(self.commit())
 
     def commit(self) -> Steps[int]:
-        staged, changed = self._staged.rows, False
+        staged, changed = self._staged.rows, bool(self._job_operations)
+        self._job_operations.clear()
         for key, existed in self._existed.items():
             record = staged[key]
             changed |= existed or record is not STAGED_DELETE
@@ -71,6 +76,7 @@ class PastView(View):
         return self.revision
 
     def discard(self) -> None:
+        self._job_operations.clear()
         if self._existed:
             self._existed = {}
             super().discard()

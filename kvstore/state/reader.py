@@ -243,7 +243,7 @@ class Reader:
             if (change := stored.peek(serial)).revision <= self.revision:
                 break
             self.budget.charge(1, len(change.value))
-            if keys.start <= change.key < keys.end:
+            if change.key and keys.start <= change.key < keys.end:
                 added += bool(change.version) - stored.existed_before(change)
             if (effort := effort - change.cost) < 0:
                 return None

@@ -60,5 +60,6 @@ class RecentChanges:
         self._budget.charge(1, len(change.value))
         if change.revision <= self._since:
             return 0
-        self._changed.rows[change.key] = None
+        if change.key:
+            self._changed.rows[change.key] = None
         return change.cost

@@ -37,8 +37,6 @@ RESULT_BYTES_MAX = 4096  # As stored. A larger result gets a receipt.
 
 _EXTRA_BYTES_MAX = 2600  # Of a receipt's `failures`, or its `overwritten`.
 _FAILED_SHOWN_MAX = 1000  # Of the false conditions, in an error that is cut short.
-# Another run fails in these ways exactly where the first did.
-_REPEATABLE = {it.code for it in (errors.ConditionFailed, errors.NotANumber, errors.Forbidden)}
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -161,7 +159,7 @@ def _failures(result: Result) -> list[tuple[Failed, bytes]]:
     """The errors in a batch that depended on their moment, as many as there is room for."""
     places: dict[bytes, tuple[Failed, list[int]]] = {}
     for at, outcome in enumerate(result.outcomes if isinstance(result, results.BatchDone) else ()):
-        if isinstance(failed := outcome.result, Failed) and failed.code not in _REPEATABLE:
+        if isinstance(failed := outcome.result, Failed) and not _is_repeatable(failed):
             places.setdefault(_encode(failed), (failed, []))[1].append(at)
     kept, room = [], _EXTRA_BYTES_MAX
     for encoded, (failed, indexes) in places.items():
@@ -169,6 +167,13 @@ def _failures(result: Result) -> list[tuple[Failed, bytes]]:
             kept.append((failed, _to_bits(indexes)))
             room -= size
     return kept
+
+
+def _is_repeatable(failed: Failed) -> bool:
+    """Whether another run fails in this way exactly where the first did."""
+    if failed.code == errors.ConditionFailed.code:
+        return "failed" in failed.details  # Otherwise a job's receipt was stale.
+    return failed.code in (errors.NotANumber.code, errors.Forbidden.code)
 
 
 def _fallback(outcome: Outcome) -> Failed:

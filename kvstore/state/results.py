@@ -154,6 +154,18 @@ class Verbatim(_Result, tag=22):
     body: bytes
 
 
+class Delivery(Struct, array_like=True, gc=False):
+    """A job that was taken. Its value is left in the history, so that this stays small."""
+
+    job: int
+    receipt: int
+    attempt: int
+
+
+class Taken(_Result, tag=24):
+    jobs: list[Delivery]
+
+
 class EarlierWrites(Struct, array_like=True):
     """Where to find what a transaction wrote before the step that committed it."""
 
@@ -178,10 +190,11 @@ class Receipt(_Result, tag=23):
 Result = (
     Done | Failed | Got | Listed | Counted | Scanned | Deleted | Added | Appended | Branch
     | BatchDone | LeaseTime | LeaseEnded | Claimed | Released | TokenCreated | TokenRevoked
-    | StepDone | Committed | Ended | TransactionList | Verbatim | Receipt
+    | StepDone | Committed | Ended | TransactionList | Verbatim | Receipt | Taken
 )  # fmt: skip
 
 DONE = Done()
+NOTHING_TAKEN = Taken([])  # It is never stored, so the same take may try again.
 
 
 class Outcome(Struct, array_like=True, gc=False):

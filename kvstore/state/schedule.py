@@ -5,6 +5,7 @@ from kvstore.state.steps import Steps
 from kvstore.storage.tables import Rows, Table
 
 _CHUNK = 512
+_LOOK_ROWS = 64
 
 
 def row_key(due_ms: int, number: int) -> bytes:
@@ -28,7 +29,7 @@ class Schedule:
 
     def any_due(self, now_ms: int) -> bool:
         """May say yes wrongly, when there are many removed rows to look past."""
-        rows, rest = self._table.scan(self._until(now_ms), False, 64)
+        rows, rest = self._table.scan(self._until(now_ms), False, _LOOK_ROWS)
         return bool(rows or rest)
 
     def due(self, now_ms: int, limit: int) -> Steps[list[tuple[int, int, bytes]]]:
@@ -46,6 +47,20 @@ class Schedule:
         starts, name = self._starts, self._table.name
         starts[name] = due[-1][0] if len(due) == limit else max(starts[name], now_ms + 1)
         return due
+
+    def may_be_due(self, now_ms: int) -> bool:
+        """Needs no scan. After `look_ahead`, it says no until something may have fallen due."""
+        return self._starts[self._table.name] <= now_ms
+
+    def look_ahead(self, until_ms: int) -> Steps[None]:
+        rest: Range | None = self._until(until_ms)
+        first_ms = until_ms + 1
+        while rest:
+            rows, rest = self._table.scan(rest, False, _LOOK_ROWS)
+            if rows:
+                first_ms, rest = int.from_bytes(next(iter(rows))[:8]), None
+            yield _LOOK_ROWS // 4
+        self._starts[self._table.name] = first_ms
 
     def _until(self, now_ms: int) -> Range:
         return Range(self._starts[self._table.name].to_bytes(8), (now_ms + 1).to_bytes(8))

@@ -5,9 +5,10 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct, field
 
-from kvstore.state import keys, leases, outcomes
+from kvstore.state import jobs, keys, leases, outcomes
 from kvstore.state.access import Access
 from kvstore.state.locks import Locks
+from kvstore.state.queues import Queues
 from kvstore.state.results import Outcome
 from kvstore.storage.tables import Changes, Snapshot, Tables
 from kvstore_cluster import levels
@@ -21,6 +22,7 @@ class _Saved(Struct):
     of_keys: keys.Counters = field(default_factory=keys.Counters)
     of_outcomes: outcomes.Counters = field(default_factory=outcomes.Counters)
     of_leases: leases.Counters = field(default_factory=leases.Counters)
+    of_jobs: jobs.Counters = field(default_factory=jobs.Counters)
     schedule_starts: dict[str, int] = field(default_factory=dict)
 
 
@@ -35,6 +37,8 @@ class State:
         self.outcomes = outcomes.Outcomes(tables, saved.of_outcomes)
         self.leases = leases.Leases(tables, saved.of_leases, saved.schedule_starts)
         self.locks = Locks(tables, self.leases, saved.schedule_starts)
+        self.jobs = jobs.Jobs(tables, saved.of_jobs, self.leases, saved.schedule_starts)
+        self.queues = Queues(self.jobs, self.keys, self.leases)
         self.access = Access(self._meta)
         if self.level > levels.FIRST:
             self.keys.start_counting()

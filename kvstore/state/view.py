@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from kvstore.api import limits
 from kvstore.api.errors import TooLarge, quoted
-from kvstore.api.operations import Append, Expiry, Put, Range
+from kvstore.api.operations import Append, Enqueue, Expiry, Extend, JobOperation, Put, Range
 from kvstore.state.budget import Budget
 from kvstore.state.keys import Head, Record, decode_head, deletion
+from kvstore.state.queues import stale_receipt
 from kvstore.state.reader import SEEK_ROWS, STAGED_DELETE, Observer, Reader, Version
 from kvstore.state.results import Appended, EarlierWrites, Result
 from kvstore.state.state import State
@@ -41,6 +42,8 @@ class View(Reader):
         self._keys = state.keys
         self._appends = 0
         self._replaced: dict[bytes, Head] = {}  # The stored versions of the staged keys.
+        self._job_operations: list[JobOperation] = []
+        self._settled_jobs: set[int] = set()  # Those whose receipts the staged operations end.
 
     def move_to_newest(self) -> None:
         self.revision = self._keys.counters.revision
@@ -89,9 +92,20 @@ class View(Reader):
             self._replaced[key] = found
         self._staged.rows[key] = STAGED_DELETE
 
+    def stage_job(self, operation: JobOperation) -> None:
+        """A receipt is checked against the present, whatever revision the keys are read at."""
+        if not isinstance(operation, Enqueue):
+            queue, job = operation.queue, operation.job
+            is_current = self._state.queues.is_current(queue, job, operation.receipt)
+            if not is_current or job in self._settled_jobs:
+                raise stale_receipt(queue)
+            if not isinstance(operation, Extend):
+                self._settled_jobs.add(job)
+        self._job_operations.append(operation)
+
     @property
     def staged_count(self) -> int:
-        return len(self._staged.rows)
+        return len(self._staged.rows) + len(self._job_operations)
 
     def mark(self) -> tuple[dict[bytes, Record], int]:
         """What has been staged so far, for `writes_before`."""
@@ -110,7 +124,11 @@ class View(Reader):
 
     def commit_at_once(self) -> int:
         """Store the few writes that were staged, and return the store's revision after that."""
-        return self._end_commit(self._store(self._staged.rows.items()))
+        changed = self._store(self._staged.rows.items())
+        for operation in self._job_operations:
+            self._state.queues.store(operation)
+            changed = True
+        return self._end_commit(changed)
 
     def commit(self) -> Steps[int]:
         """Likewise for any number of writes."""
@@ -135,6 +153,10 @@ class View(Reader):
             else:
                 changed |= self._store((key, rows[key]) for key in keys)
             yield len(keys)
+        for operation in self._job_operations:  # Last, because `writes_before` counts on that.
+            self._state.queues.store(operation)
+            changed = True
+            yield 2
         while len(rows) > MANY_DELETES:  # Freeing them all at once would take long.
             for _ in range(MANY_DELETES):
                 rows.popitem()
@@ -178,6 +200,9 @@ class View(Reader):
         self._staged.clear()
         self._replaced.clear()
         self._appends = 0
+        if self._job_operations:
+            self._job_operations.clear()
+            self._settled_jobs.clear()
 
     def _store(self, staged: Iterable[tuple[bytes, Record]]) -> bool:
         changed, replaced, store = False, self._replaced, self._keys.store

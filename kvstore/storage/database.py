@@ -32,12 +32,15 @@ from kvstore.storage.errors import Damaged
 from kvstore.storage.long_keys import COMPANION, LMDB_KEY_BYTES_MAX, Trie
 from kvstore.storage.tables import Rows
 
-TABLES = (
+FORMAT_1_TABLES = (
     *("meta", "keys", "graves", "history", "expiries", "lease_keys", "outcomes", "outcome_ages"),
     *("leases", "lease_deadlines", "locks", "lock_claims", "lease_locks", "lock_waits"),
     "sessions",  # In the sessions' own database, with its own `meta` and `expiries`.
 )
-# By table: the sum of its rows' checksums. The companion is left out while its sum is 0, because
+_JOB_TABLES = ("jobs", "job_lines", "job_timers", "queues")
+TABLES = (*FORMAT_1_TABLES, *_JOB_TABLES)
+_ADDED = (COMPANION, *_JOB_TABLES)  # A file of format 1 lacks these until a writer opens it.
+# By table: the sum of its rows' checksums. An added table is left out while its sum is 0, because
 # release 0.2.0 compares these whole, and opens every table that they name.
 Totals = dict[str, int]
 
@@ -74,10 +77,11 @@ class Database:
             mode=0o700,
             lib_version=0,
         )
-        names = (*TABLES, _TOTALS.decode())
+        names = (*FORMAT_1_TABLES, _TOTALS.decode())
         self._tables = {name: self._env.open_db(name.encode(), create=writable) for name in names}
-        with suppress(lmdb.NotFoundError):  # A file of format 1 lacks it until a writer opens it.
-            self._tables[COMPANION] = self._env.open_db(COMPANION.encode(), create=writable)
+        for name in _ADDED:
+            with suppress(lmdb.NotFoundError):
+                self._tables[name] = self._env.open_db(name.encode(), create=writable)
 
     def snapshot(self) -> "LmdbSnapshot":
         """Pages are not reused while this is open, so close it once there is a newer one."""
@@ -129,6 +133,8 @@ class LmdbSnapshot:
 
     def getter(self, table: str) -> Callable[[bytes], bytes | None]:
         """A function that looks a key up. It remembers the last gap in which it found no row."""
+        if table not in self._tables:
+            return lambda key: None
         get_stored, rows = self._txn.get, self._tables[table]
         cursor = self._txn.cursor(rows)
         below = above = b""  # No row lies between these.
@@ -175,7 +181,7 @@ class LmdbSnapshot:
         if COMPANION in totals:  # A walk of the tries would not notice that a row is lost.
             for _ in _in_chunks(self._checked_rows(COMPANION, totals[COMPANION])):
                 yield TABLES[0], {}  # So that the caller can pause.
-        for table in TABLES:
+        for table in filter(totals.__contains__, TABLES):
             rows = self._checked_rows(table, totals[table])
             if self._holds_long_keys(table):
                 rows = heapq.merge(rows, self.trie(table).items(Range(b"", END), False))
@@ -184,11 +190,11 @@ class LmdbSnapshot:
 
     def totals(self) -> Totals:
         row = self.getter(_TOTALS.decode())(_TOTALS)
-        return dict.fromkeys(TABLES, 0) | (msgspec.msgpack.decode(row) if row else {})
+        return dict.fromkeys(FORMAT_1_TABLES, 0) | (msgspec.msgpack.decode(row) if row else {})
 
     def audit(self) -> None:
         """Check every row and every table's total. Raises `Damaged`."""
-        absent = {COMPANION: 0} if COMPANION in self._tables else {}
+        absent = {name: 0 for name in _ADDED if name in self._tables}
         for table, expected in (absent | self.totals()).items():
             total, rows = 0, self._tables[table]
             for key, stored in self._txn.cursor(rows):
@@ -250,6 +256,8 @@ class LmdbSnapshot:
 
     def _seek(self, table: str, bound: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         """Rows from `bound` on, give or take one: LMDB cannot seek to a key that is too long."""
+        if table not in self._tables:
+            return iter(())
         cursor = self._txn.cursor(self._tables[table])
         bound = bound[:LMDB_KEY_BYTES_MAX]
         # Check the search with another new cursor. A used one may take a different path.
@@ -341,8 +349,9 @@ class Update:
         self._txn.abort()
 
     def commit(self) -> Totals:
-        if self._totals.get(COMPANION) == 0:
-            del self._totals[COMPANION]
+        for name in _ADDED:
+            if self._totals.get(name) == 0:
+                del self._totals[name]
         row = _with_checksum(_TOTALS, msgspec.msgpack.encode(self._totals))
         self._txn.put(_TOTALS, row, db=self._tables[_TOTALS.decode()])
         self._txn.commit()

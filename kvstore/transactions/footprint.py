@@ -16,6 +16,7 @@ class Footprint:
     # These conflict with nothing, and matter only to access control.
     past_reads: list[Span] = field(default_factory=list)
     fenced: list[bytes] = field(default_factory=list)  # The names of locks.
+    jobs: list[ops.JobOperation] = field(default_factory=list)
     leases: list[int] = field(default_factory=list)  # 0 for a key that has only a `ttl`.
 
     def add(self, action: ops.Action) -> "Footprint":
@@ -55,6 +56,8 @@ class Footprint:
             case ops.Batch():
                 for part in action.operations:
                     self.add(part)
+            case ops.Enqueue() | ops.Ack() | ops.Retry() | ops.Extend():
+                self.jobs.append(action)
         return self
 
     def add_conditions(self, conditions: Iterable[ops.Condition]) -> "Footprint":

@@ -124,7 +124,7 @@ class Transaction:
     def step(self, step: TransactionStep) -> Steps[Outcome]:
         if step.commit:
             touched, workspace = Footprint().add(step.work), self._workspace
-            if workspace.writes or touched.writes or touched.appends:
+            if workspace.writes or touched.writes or touched.appends or touched.jobs:
                 return (yield from self._commit(step, touched))
         results = yield from self._work(step)
         fences = self._workspace.fences

@@ -2,7 +2,7 @@
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, TooLarge, quoted
-from kvstore.api.operations import Append, Delete, FenceCondition, Operation, Put
+from kvstore.api.operations import Append, Delete, FenceCondition, JobOperation, Operation, Put
 from kvstore.state.budget import Budget
 from kvstore.state.reader import Version
 from kvstore.state.results import DONE, Result
@@ -52,6 +52,10 @@ class Workspace(View):
         self._append_prefixes.add(keys, append.prefix)
         yield 1
         return DONE  # Its key is named at the commit.
+
+    def stage_job(self, operation: JobOperation) -> None:
+        super().stage_job(operation)
+        self._keep(operation)  # Its receipt is checked again at the commit, so it needs no lock.
 
     def _keep(self, write: Operation) -> None:
         if len(self.writes) >= limits.TRANSACTION_WRITES_MAX:

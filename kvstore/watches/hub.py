@@ -213,7 +213,7 @@ class Hub:
                 last = revision
             serial, work = serial + 1, work + 1
             made: dict[bool, Event] = {}  # This record's event, with and without the previous.
-            for group in find(key):
+            for group in find(key) if key else ():  # A job's record has no key.
                 work += 1
                 if size >= 4 * _ROUND_BYTES:
                     owed[group] = None

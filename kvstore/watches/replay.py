@@ -106,7 +106,7 @@ def _read_events(
     """The events for one message; their serials; the last serial passed; and the work done."""
     span, _, with_previous, wanted = watcher.subject
     watched, read = as_range(span), keys.record
-    low, high = watched.start, watched.end
+    low, high = watched.start or b"\0", watched.end  # The empty key is that of a job's record.
     # The rest of a split revision is sent by itself.
     revision_max = watcher.revision + 1 if watcher.mid_revision else INTEGER_MAX
     events: list[Event] = []

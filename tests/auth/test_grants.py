@@ -369,3 +369,19 @@ def test_the_command_line_gives_and_shows_the_grant_to_compact(admin):
 
     assert json.loads(run("create", "compactor", "--read", "a", "--compact", "--json"))["compact"]
     assert "read 'a', compact" in run("list")
+
+
+def test_an_enqueue_needs_a_write_grant_and_a_worker_needs_both():
+    producer, reader = caller_of(write=[b"mail"]), caller_of(read=[b"mail"])
+    worker, stranger = caller_of([b"mail"], [b"mail"]), caller_of([b"other"], [b"other"])
+    enqueue, job = ops.Enqueue(b"mail", b"", ops.ValueType.TEXT, 1), (b"mail", 1, 1)
+    for action, allowed in [
+        (ops.Txn([], [], [enqueue]), [producer, worker]),
+        (ops.Take(b"mail/dead", 1), [worker]),
+        *(
+            (ops.Batch([it]), [worker])
+            for it in (ops.Ack(*job), ops.Retry(*job), ops.Extend(*job, 1))
+        ),
+    ]:
+        callers = producer, reader, worker, stranger
+        assert [it for it in callers if passes(it.check, action)] == allowed

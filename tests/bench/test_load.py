@@ -59,7 +59,7 @@ def wait_for(process, words):
 
 def test_every_user_runs_on_two_workers_and_leaves_only_the_report(cluster, db, tmp_path):
     db.put("load/mine", "kept")
-    flags = ["--users", "14", "--operations", "20", "--processes", "2", "--accounts", "10"]
+    flags = ["--users", "15", "--operations", "20", "--processes", "2", "--accounts", "10"]
     flags += ["--html", tmp_path / "report.html", "--json-file", tmp_path / "stats"]
     with locust(cluster, *flags) as process:
         log = process.stderr.read()
@@ -78,6 +78,7 @@ def test_every_user_runs_on_two_workers_and_leaves_only_the_report(cluster, db, 
         **{user: {"transfer": 19, "audit": 1} for user in TRANSFER_USERS},
         "Sessions": {"get": 10, "put": 10, "clear": 1},
         "Locks": {"hold": 20},
+        "Queues": {"enqueue": 10, "work": 10},
         "Final": {"audit": 1},
     }
     assert "YcsbE" in (tmp_path / "report.html").read_text()

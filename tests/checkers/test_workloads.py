@@ -59,6 +59,11 @@ def forgotten(copies, *lost, at=2):
     return [op(0, 1, "write", "v", {"copies": copies}), loss, op(4, 5, "read", result=[])]
 
 
+def job(outcome, times_done):
+    done = op(8, 9, "done", result={"k": times_done} if times_done else {})
+    return [op(0, 1, "enqueue", outcome=outcome, key="k"), done]
+
+
 PUT, APPEND = op(0, 1, "write", "v"), op(0, 1, "2pl", *[[["append", "x", 1]]] * 2)
 REFUSED = {"outcome": FAILED, "error": "condition_failed: no"}
 CASES = {
@@ -108,6 +113,14 @@ CASES = {
         ("revision 2 after 4", [change(2, UNKNOWN), stream(3, [4, {}], [2, {}])]),
         ("refused write was applied", [change(2, FAILED), stream(1, line(2))]),
         ("applied 2 times", [change(2), stream(1, line(2), [3, line(2)[1]])]),
+    ],
+    "queues": [
+        ("", job(OK, 1)),
+        ("", job(UNKNOWN, 0)),
+        ("was lost", job(OK, 0)),
+        ("refused write was applied", job(FAILED, 1)),
+        ("applied 2 times", job(OK, 2)),
+        ("acknowledged 2 times", [op(0, 1, "ack", key="k"), op(2, 3, "ack", key="k")]),
     ],
     "sessions": [
         ("", forgotten(1, 1)),

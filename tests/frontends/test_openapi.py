@@ -163,6 +163,12 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
     call("step", {"ops": ops, "commit": True}, status=409, id=loser)
     call("abort", id=loser)
 
+    call("txn", {"then": [{"op": "enqueue", "queue": "q", "value": {"a": 1}}]})
+    assert call("get_queue", queue="q") == call("list_queues")["queues"][0]
+    job = {"queue": "q", "receipt": call("take", {}, queue="q")["jobs"][0]["receipt"]}
+    call("txn", {"then": [{"op": "extend", **job}, {"op": "ack", **job}]})
+    call("txn", {"then": [{"op": "retry", **job}]}, status=412)
+
     fence = call("acquire_lock", {"lease": lease}, name="l")["fence"]
     call("acquire_lock", {"ttl": 1}, status=409, name="l")
     call("get_lock", name="l")

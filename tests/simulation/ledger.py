@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.msgpack import decode
 
+from kvstore.state.jobs import Job, Queue
 from kvstore.state.keys import Head, Record
 from kvstore.state.leases import Lease
 from kvstore.state.locks import Claim, Lock
@@ -41,7 +42,11 @@ def stale_indexes(machine, tables):
         (int.from_bytes(at[:8]), decode(row, type=Claim))
         for at, row in tables["lock_claims"].items()
     ]
+    jobs = [decode(row, type=Job) for row in tables["jobs"].values()]
+    queues = {name: decode(row, type=Queue) for name, row in tables["queues"].items()}
     indexes = {
+        "job_lines": {job.queue + _at(job.place): _at(job.id) for job in jobs if job.place},
+        "job_timers": {_at(job.due_ms, job.id): b"." for job in jobs if not job.place},
         "expiries": {_at(h.expires_ms, h.serial): key for key, h in heads.items() if h.expires_ms},
         "lease_keys": {_at(h.lease, h.serial): key for key, h in heads.items() if h.lease},
         "lease_deadlines": {_at(lease.scheduled_ms, lease.id): b"." for lease in leases},
@@ -54,6 +59,7 @@ def stale_indexes(machine, tables):
     sound = {table: rows == tables[table] for table, rows in indexes.items()} | {
         "locks": counts == Counter((lock, bool(claim.give_up_ms)) for lock, claim in claims),
         "leases": owners - {0} <= {lease.id for lease in leases},
+        "queues": Counter(job.queue for job in jobs) == {q: it.total for q, it in queues.items()},
         "live leases": machine.leases.counters.live == len(leases),
     }
     return [name for name, holds in sound.items() if not holds]

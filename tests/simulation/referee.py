@@ -40,6 +40,10 @@ class Referee:
         self.changes = keep_ledger(self._model, sim.scheduler)
         self._digests = {}  # The model's after each entry, by how many changes it has made.
 
+    @property
+    def jobs_left(self):
+        return self._model.jobs.counters.total
+
     def observe(self, server):
         if server.leading:
             self._check_primary(server)
@@ -134,4 +138,5 @@ def contents(machine):
         if name != "meta"  # It is written only for a flush, from what follows.
     }
     counters = [feature.counters for feature in (machine.keys, machine.outcomes, machine.leases)]
+    counters.append(machine.jobs.counters)
     return tables | {"meta": (machine.position, counters, machine._saved.schedule_starts)}

@@ -45,6 +45,10 @@ class Requests:
 
         return self.ask(start, timeout_ms, token=getattr(call, "token", 0))
 
+    def take(self, take, wait_ms=0, key=b"", **options):
+        """`TakenJobs`, or a `Failure`."""
+        return self.ask(lambda service, it: service.queues.take(it, take, wait_ms, key), **options)
+
     def change_members(self, change, timeout_ms=TIMEOUT_MS):
         """The protocol's own `Outcome`, so that a story can look at its refusal."""
 

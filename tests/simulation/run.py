@@ -23,12 +23,13 @@ from tests.simulation.workloads.counts import SEGMENT_KEYS, Counts
 from tests.simulation.workloads.joined import JoinedCalls
 from tests.simulation.workloads.leases import Leases
 from tests.simulation.workloads.locks import Locks
+from tests.simulation.workloads.queues import Queues
 from tests.simulation.workloads.watches import Watches
 
 _TROUBLE_MS = 3000
 _CLIENTS = 6
 # Slow, so few runs have one.
-_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints, Churn, JoinedCalls, Counts]
+_LONG_WORKLOADS = [Watches, Leases, Locks, Checkpoints, Churn, JoinedCalls, Counts, Queues]
 
 
 def run_seed(seed, trace=None):

@@ -8,7 +8,7 @@ import pytest
 
 from kvstore.api.operations import END, Range
 from kvstore.storage import database as database_module
-from kvstore.storage.database import TABLES, Database
+from kvstore.storage.database import FORMAT_1_TABLES, Database
 from kvstore.storage.errors import Damaged
 from kvstore.storage.long_keys import COMPANION, SEGMENT_BYTES
 
@@ -66,7 +66,7 @@ def test_tables_behave_like_dicts(database, tmp_path, seed):
     with closing(Database(tmp_path / "copy", writable=True)) as copy:
         assert commit(copy, chunks) == totals
     deletes = [(table, dict.fromkeys(rows, b"")) for table, rows in model.items()]
-    assert commit(database, deletes) == dict.fromkeys(TABLES, 0)
+    assert commit(database, deletes) == dict.fromkeys(FORMAT_1_TABLES, 0)
 
 
 def test_a_scan_reads_few_rows_however_many_keys_share_a_long_prefix(database, monkeypatch):

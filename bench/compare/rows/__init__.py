@@ -11,6 +11,7 @@ from bench.compare.rows import (
     growth,
     keys,
     large,
+    queues,
     safety,
     sizes,
     tls,
@@ -19,7 +20,7 @@ from bench.compare.rows.row import Row
 
 GROUPS = keys.GROUPS | clients.GROUPS | sizes.GROUPS | coordination.GROUPS | safety.GROUPS
 GROUPS |= cpu.GROUPS | tls.GROUPS | gateway.GROUPS | growth.GROUPS
-GROUPS |= large.GROUPS
+GROUPS |= large.GROUPS | queues.GROUPS
 GROUPS |= etcd_api.GROUPS
 ROWS = [row for rows in GROUPS.values() for row in rows]
 ON_REQUEST = {"level"}

@@ -1,7 +1,7 @@
 """Costs that must not grow with the size of a range, the history, or the number of watchers."""
 
 from bench.compare.rows.row import Row, on
-from bench.compare.scenarios import catching_up, pages, watches, work_queue
+from bench.compare.scenarios import catching_up, pages, watches
 from bench.compare.setups import Setup
 from bench.compare.targets import Over, Under
 
@@ -12,18 +12,10 @@ _PAGES = "pages/s of 500 with a count of 50,000, through etcd's API"
 _WRITTEN = ", under 1,000 puts/s"
 
 
-def _queue(name: str, workers: int) -> Row:
-    title = f"time for a job after 100,000 against a new queue's, {workers} at once, %"
-    measure = work_queue.time_kept(passed=100_000, workers=workers)
-    return Row(name, title, measure, Under(125), ours_only=True, once=True, length=2)
-
-
 GROUPS = {
     "growth": on(
         Setup(keys=0),
         Row("catch-up", f"{_CAUGHT_UP}, ms", _CATCH_UP, Under(2000)),
-        _queue("queue-1", 1),
-        _queue("queue-4", 4),
     )
     + on(
         Setup(),

@@ -283,6 +283,33 @@ class Released(Struct):
     released: bool
 
 
+class Job(Struct, kw_only=True, gc=False):
+    value: Raw | UnsetType = UNSET
+    value_base64: bytes | UnsetType = UNSET
+    type: Literal["text", "json", "bytes"] | UnsetType = UNSET
+    attempt: int
+    receipt: str
+
+
+class Jobs(Struct):
+    jobs: list[Job]
+
+
+class QueueDepth(Struct):
+    """`dead` counts the jobs of the queue whose name is this one's with `/dead` added."""
+
+    name: str
+    ready: int
+    delayed: int
+    taken: int
+    dead: int
+
+
+class QueuePage(Struct):
+    queues: list[QueueDepth]
+    cursor: str | None
+
+
 class SessionEntry(Value, kw_only=True):
     timestamp: str
     expires: float | UnsetType = UNSET

@@ -4,6 +4,7 @@ Everything that can be refused without looking at the data is refused here, befo
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -20,7 +21,10 @@ T = TypeVar("T")
 Integer = Annotated[int, Meta(ge=limits.INTEGER_MIN, le=limits.INTEGER_MAX)]
 Natural = Annotated[int, Meta(ge=0, le=limits.INTEGER_MAX)]
 Ttl = Annotated[float, Meta(gt=0, le=limits.TTL_S_MAX)]
+Delay = Annotated[float, Meta(ge=0, le=limits.TTL_S_MAX)]
+Visibility = Annotated[float, Meta(gt=0, le=limits.VISIBILITY_S_MAX)]
 
+_RECEIPT = re.compile("([0-9a-f]{1,15})-([1-9a-f][0-9a-f]{0,14})")
 _TEXT = ValueType.TEXT  # Looking up a member of an enum is slow.
 _decode_text = msgspec.json.Decoder(str).decode
 
@@ -177,6 +181,49 @@ class Append(Form, tag="append", tag_field="op", kw_only=True):
         return ops.Append(prefix, *value, to_expiry(self.ttl, self.lease, self.keep_ttl))
 
 
+class Enqueue(Form, tag="enqueue", tag_field="op", kw_only=True):
+    queue: str
+    value: Raw = field(default_factory=Raw)
+    value_base64: bytes | None = None
+    type: Literal["text", "json", "bytes"] | None = None
+    delay: Delay = 0
+    max_attempts: Annotated[int, Meta(ge=1, le=limits.ATTEMPTS_MAX)] = limits.ATTEMPTS_DEFAULT
+
+    def to_operation(self) -> ops.Enqueue:
+        queue, delay_ms = check_queue(self.queue.encode()), to_ms(self.delay) if self.delay else 0
+        value = _value("value", self.value, self.value_base64, self.type)
+        return ops.Enqueue(queue, *value, self.max_attempts, delay_ms)
+
+
+class _OnTakenJob(Form, kw_only=True):
+    queue: str
+    receipt: str
+
+    def to_job(self) -> tuple[bytes, int, int]:
+        if not (match := _RECEIPT.fullmatch(self.receipt)):
+            raise InvalidRequest(f"{quoted(self.receipt)} is not a receipt that a take gave")
+        return check_queue(self.queue.encode()), int(match[1], 16), int(match[2], 16)
+
+
+class Ack(_OnTakenJob, tag="ack", tag_field="op", kw_only=True):
+    def to_operation(self) -> ops.Ack:
+        return ops.Ack(*self.to_job())
+
+
+class Retry(_OnTakenJob, tag="retry", tag_field="op", kw_only=True):
+    delay: Delay = 0
+
+    def to_operation(self) -> ops.Retry:
+        return ops.Retry(*self.to_job(), to_ms(self.delay))
+
+
+class Extend(_OnTakenJob, tag="extend", tag_field="op", kw_only=True):
+    visibility: Visibility = limits.VISIBILITY_S_DEFAULT
+
+    def to_operation(self) -> ops.Extend:
+        return ops.Extend(*self.to_job(), to_ms(self.visibility))
+
+
 class Condition(Keys, kw_only=True):
     exists: bool | None = None
     revision: Natural | None = None
@@ -221,7 +268,7 @@ class Txn(TxnBody, tag="txn", tag_field="op", kw_only=True):
     pass
 
 
-Operation = Get | List | Put | Touch | Delete | Add | Append | Txn
+Operation = Get | List | Put | Touch | Delete | Add | Append | Txn | Enqueue | Ack | Retry | Extend
 
 
 class BatchBody(Form, kw_only=True):
@@ -274,6 +321,22 @@ def check_key(key: bytes, what: str = "key") -> bytes:
     if len(key) > limits.KEY_BYTES_MAX:
         raise TooLarge(f"the {what} is {len(key):,} bytes; the limit is {limits.KEY_BYTES_MAX}")
     return key
+
+
+def check_queue(name: bytes) -> bytes:
+    if not name:
+        raise InvalidRequest("the queue's name is empty")
+    if len(name.removesuffix(ops.DEAD_SUFFIX)) > (most := limits.QUEUE_BYTES_MAX):
+        raise TooLarge(f"the queue's name is {len(name):,} bytes; the limit is {most}")
+    try:
+        name.decode()
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"the queue's name {quoted(name)} is not UTF-8") from None
+    return name
+
+
+def write_receipt(job: int, receipt: int) -> str:
+    return f"{job:x}-{receipt:x}"
 
 
 def lease_id(text: str | bytes) -> int:

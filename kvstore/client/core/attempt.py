@@ -16,7 +16,7 @@ from msgspec import Raw
 from kvstore.api.errors import Conflict, InvalidRequest, KVError
 from kvstore.api.operations import Range
 from kvstore.client import results
-from kvstore.client.core import clean_up, encoding, paging
+from kvstore.client.core import clean_up, encoding, paging, queues
 from kvstore.client.core.effects import Job, Kind, Plan, RunOrUndo, WaitForJob
 from kvstore.client.core.encoding import (
     Duration,
@@ -213,6 +213,28 @@ class Attempt:
         """Store a value under a new key. After the commit, that key is in `appended`."""
         self._check_write(fence)
         self._write_buffer.append(encoding.to_prefix(prefix), value, encoding.expiry(ttl, lease))
+
+    def enqueue(
+        self,
+        queue: str,
+        value: Any,
+        *,
+        delay: Duration | None = None,
+        max_attempts: int | None = None,
+    ) -> None:
+        """Add a job when the transaction commits."""
+        self._check_open()
+        self._write_buffer.on_queue(queues.enqueue(queue, value, delay, max_attempts))
+
+    def ack(self, job: queues.Job) -> None:
+        """Finish a job. If it has passed to another worker, the commit raises `ConditionFailed`."""
+        self._check_open()
+        self._write_buffer.on_queue(queues.on_job("ack", job))
+
+    def retry(self, job: queues.Job, *, delay: Duration | None = None) -> None:
+        """Give a job back, for another attempt after `delay`. It fails as `ack` does."""
+        self._check_open()
+        self._write_buffer.on_queue(queues.retry(job, delay))
 
     def release(self, *keys: Key | Mapping[str, Any]) -> Plan[None]:
         """Unlock keys or ranges that were only read. No further lock can be taken afterwards.

@@ -16,10 +16,11 @@ from kvstore.api.errors import InvalidRequest, KVError
 from kvstore.api.limits import MIB
 from kvstore.api.paths import path_of
 from kvstore.client import results
-from kvstore.client.core import encoding, paging
+from kvstore.client.core import encoding, paging, queues
 from kvstore.client.core.effects import Kind, Plan, SendInBatch
 from kvstore.client.core.encoding import Duration, Fence, Json, Key, LeaseRef, StoredKey, encode
 from kvstore.client.core.paging import Fetch, HistoryPages, Paged, Pages
+from kvstore.client.core.queues import Job, QueueDepth
 from kvstore.client.core.sender import Sender, idempotency_header
 from kvstore.client.core.tokens import TokenPlans
 from kvstore.client.core.typed_values import TypeForm, V, reader_of
@@ -201,6 +202,34 @@ class Operations(TokenPlans):
         operation = encoding.append(prefix, value, encoding.expiry(ttl, lease))
         result = yield from self._write(operation, encoding.conditions(fence), idempotency_key)
         return results.key_of(result)
+
+    def enqueue(
+        self,
+        queue: str,
+        value: Any,
+        *,
+        delay: Duration | None = None,
+        max_attempts: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> Plan[int]:
+        """Add a job, which is due after `delay`, and return the new revision.
+
+        After `max_attempts`, 10 by default, it moves to the queue `QUEUE/dead`.
+        """
+        operation = queues.enqueue(queue, value, delay, max_attempts)
+        return (yield from self._write(operation, [], idempotency_key))["revision"]
+
+    def ack(self, job: Job) -> Plan[None]:
+        """Finish a job. Raises `ConditionFailed` if it has passed to another worker."""
+        yield from self._run(queues.on_job("ack", job), Kind.WRITE)
+
+    def retry(self, job: Job, *, delay: Duration | None = None) -> Plan[None]:
+        """Give a job back, for another attempt after `delay`. It raises as `ack` does."""
+        yield from self._run(queues.retry(job, delay), Kind.WRITE)
+
+    def queue_depth(self, queue: str) -> Plan[QueueDepth]:
+        """How many of a queue's jobs are `ready`, `delayed`, `taken` and `dead`."""
+        return queues.depth(self.sender, queue)
 
     def list(
         self,

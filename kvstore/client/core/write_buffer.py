@@ -40,6 +40,9 @@ class WriteBuffer:
         self._keep(encoding.append(prefix, value, expiry))
         self._append_ranges.append(Range(prefix + b"0", prefix + b":"))  # A digit comes next.
 
+    def on_queue(self, operation: Json) -> None:
+        self._keep(operation)
+
     def entry(self, key: bytes) -> WireEntry | None:
         """For a key in `values`. A put has the same fields as an entry, less the revisions."""
         put = self.values[key]

@@ -31,7 +31,7 @@ def named(field: str, name: bytes) -> dict[str, Any]:
         return {f"{field}_base64": name}
 
 
-def set_value(shown: replies.Value, value: bytes, kind: ValueType) -> None:
+def set_value(shown: replies.Value | replies.Job, value: bytes, kind: ValueType) -> None:
     if kind is _TEXT:
         shown.value, shown.type = value.decode(), "text"  # type: ignore[assignment]  # Encoded alike.
     elif kind is _JSON:

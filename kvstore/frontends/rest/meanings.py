@@ -3,6 +3,7 @@
 MEANINGS = {
     "key": "Any bytes, percent-encoded.",
     "name": "The lock's name, percent-encoded.",
+    "queue": "The queue's name, percent-encoded.",
     "session": "The session's name, percent-encoded.",
     "prefix": "The keys that begin with this.",
     "start": "The first key of a range.",

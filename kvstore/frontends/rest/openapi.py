@@ -105,7 +105,8 @@ def _parameter(name: str, place: str, schema: Json, required: bool = False) -> J
 
 def _in_path(path: str) -> Iterator[Json]:
     for name in re.findall(r"{(\w+)}", path):
-        schema = {"type": "string", "minLength": 1, "maxLength": limits.KEY_BYTES_MAX}
+        most = limits.QUEUE_BYTES_MAX if name == "queue" else limits.KEY_BYTES_MAX
+        schema = {"type": "string", "minLength": 1, "maxLength": most}
         yield _parameter(name, "path", schema, required=True)
 
 

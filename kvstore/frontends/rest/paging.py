@@ -1,4 +1,4 @@
-"""The options and cursors of the lists of all leases and all locks."""
+"""The options and cursors of the lists of all leases, locks and queues."""
 
 from typing import Annotated
 

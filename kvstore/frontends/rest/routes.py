@@ -13,6 +13,7 @@ from kvstore.frontends.rest import (
     locks,
     members,
     process,
+    queues,
     sessions,
     tokens,
     top,
@@ -27,7 +28,7 @@ from kvstore.net.scheduler import in_task
 from kvstore.service.service import Service
 
 routes = Routes[Service]()
-for _part in keys, transactions, watches, history, leases, locks, sessions, members, tokens:
+for _part in keys, transactions, watches, history, leases, locks, queues, sessions, members, tokens:
     routes += _part.routes
 routes += top.routes + dashboard.routes
 

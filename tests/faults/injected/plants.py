@@ -38,8 +38,24 @@ def dropped_event():
     plant("kvstore.frontends.rest.watch_lines.Format.line", lossy_line)
 
 
+def ignored_ack():
+    """The ack of a job's first attempt succeeds, but leaves the job in its queue."""
+    from kvstore.api.operations import Ack, Extend
+    from kvstore.state.queues import Queues
+
+    store = Queues.store
+
+    def forgetful_store(self, operation):
+        if isinstance(operation, Ack) and self._jobs.get(operation.job).attempts == 1:
+            operation = Extend(operation.queue, operation.job, operation.receipt, 1)
+        store(self, operation)
+
+    plant("kvstore.state.queues.Queues.store", forgetful_store)
+
+
 PLANTS = {
     "local-read": local_read,
     "skipped-validation": skipped_validation,
     "dropped-event": dropped_event,
+    "ignored-ack": ignored_ack,
 }

@@ -16,6 +16,7 @@ from tests.faults.workloads.appends import Appends
 from tests.faults.workloads.counters import Counters
 from tests.faults.workloads.etcd import EtcdRegisters, EtcdWatches
 from tests.faults.workloads.locks import Locks
+from tests.faults.workloads.queues import Queues
 from tests.faults.workloads.registers import Registers
 from tests.faults.workloads.sessions import DISK_LOST, Sessions
 from tests.faults.workloads.transfers import Transfers
@@ -23,5 +24,5 @@ from tests.faults.workloads.watches import Watches
 
 __all__ = ["ALL", "DISK_LOST"]
 
-_OURS = Registers, Counters, Appends, Transfers, Locks, Watches, Sessions
+_OURS = Registers, Counters, Appends, Transfers, Locks, Watches, Sessions, Queues
 ALL = {cls.name: cls for cls in (*_OURS, EtcdRegisters, EtcdWatches)}

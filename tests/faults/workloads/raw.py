@@ -58,6 +58,11 @@ class RawClient:
     async def txn(self, then, if_=()):
         return SimpleNamespace(**await self._write("POST", "/v1/txn", {"if": if_, "then": then}))
 
+    async def take(self, queue, visibility, wait):
+        body = {"visibility": visibility, "wait": wait}
+        jobs = (await self._write("POST", f"/v1/queues/{queue}/take", body, held_s=wait))["jobs"]
+        return jobs[0] if jobs else None
+
     async def transact(self, function, mode, deadline, idle_timeout):
         """It runs `function` once, so it has no use for the `deadline`."""
         transaction = _Transaction(self, self._rng, {"mode": mode, "idle_timeout": idle_timeout})
