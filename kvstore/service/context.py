@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from kvstore.auth.caller import Caller
+from kvstore.service.futures import Wakeup
 from kvstore.usage.work import Work
 
 
@@ -20,3 +21,5 @@ class RequestContext(Struct, gc=False):
     causal_from: int | None = None
     queued_ms: float = 0  # Set by the service: how long the request waited for a lock or a job.
     work: Work | None = None  # Set by the service, once it has counted the request.
+    # If it is given, a wait for a named lock notices at once that its client has gone.
+    link_change: Wakeup | None = None

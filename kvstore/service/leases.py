@@ -1,5 +1,8 @@
 """Look at leases. `Service.write` renews and revokes them."""
 
+from collections.abc import Iterator
+from heapq import heappop, heappush
+
 from msgspec.structs import replace
 
 from kvstore.api import limits
@@ -44,14 +47,17 @@ class LeaseService:
         page = listing.leases(lambda: core.state, ids, limit, self._member.time_ms)
         return await core.scan(context, page)
 
-    async def all_ids(self, context: RequestContext) -> list[int]:
-        found: list[int] = []
+    async def ids_by_expiry(self, context: RequestContext) -> Iterator[int]:
+        """They are sorted as they are taken, since one sort of them all would hold up the node."""
+        heap: list[int] = []  # Each lease's end and its id, as one number.
         rest: Range | None = Range(b"", END)
         while rest:
             page, rest = await self.list_all(context, rest, limits.PAGE_ENTRIES_MAX)
-            found += [lease.time.id for lease in page]
+            now_ms = self._member.time_ms
+            for lease, _ in page:
+                heappush(heap, (now_ms + lease.remaining_ms) << 64 | lease.id)
             context = replace(context, causal_from=0)  # Only the first page needs a read barrier.
-        return found
+        return (heappop(heap) % (1 << 64) for _ in range(len(heap)))
 
     def _keys_of(self, context: RequestContext, lease: int) -> Steps[list[bytes]]:
         budget = Budget()

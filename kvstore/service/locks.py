@@ -13,6 +13,7 @@ from kvstore.api.errors import KVError, LeaseNotFound, LockBusy, OutcomeUnknown,
 from kvstore.api.operations import Acquire, Command, Grant, Range, Revoke, Withdraw
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
+from kvstore.service.futures import Future
 from kvstore.service.leases import LeaseService
 from kvstore.state import lease_commands, listing
 from kvstore.state.locks import busy
@@ -85,7 +86,10 @@ class LockService:
                     "this node cannot tell whether the lock will be granted; ask any node again "
                     "with the same lease, which keeps your place"
                 )
-            await core.start(self._waiters.add, queued.fence, now_ms() + _CLIENT_CHECK_MS)
+            woken = context.link_change or Future[None]()
+            self._waiters.add(queued.fence, now_ms() + _CLIENT_CHECK_MS, woken)
+            core.runner.wake()
+            await woken
         core.check_token(context)
         return Claimed(queued.fence, queued.lease)
 

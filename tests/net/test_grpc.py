@@ -1,6 +1,7 @@
 """gRPC's transport, as clients that keep to the rules see it."""
 
 import asyncio
+import gzip
 import ssl
 from unittest.mock import patch
 
@@ -41,11 +42,32 @@ async def test_a_real_client_makes_calls_and_streams(rig):
             assert unknown == ("UNIMPLEMENTED", "there is no such method: 100% süre")
             code, why = refusal(echo, bytes(limits.BODY_BYTES_MAX + 1))
             assert code == "RESOURCE_EXHAUSTED" and "larger than max" in why
-            code, why = refusal(echo, bytes(1000), compression=grpc.Compression.Gzip)
-            assert code == "UNIMPLEMENTED" and "compressed" in why
+            zipped = {"compression": grpc.Compression.Gzip}
+            assert list(chat(iter(sent), **zipped)) == sent
+            code, why = refusal(echo, bytes(limits.BODY_BYTES_MAX + 1), **zipped)
+            assert code == "RESOURCE_EXHAUSTED" and "after decompression" in why
+            code, why = refusal(echo, bytes(1000), compression=grpc.Compression.Deflate)
+            assert code == "UNIMPLEMENTED" and "deflate" in why
             assert echo(b"after all that") == b"after all that"
 
     await asyncio.to_thread(use)
+
+
+@with_rig
+async def test_a_compressed_message_must_be_whole_and_is_charged_at_its_full_size(rig):
+    client, whole = await rig.client(), gzip.compress(bytes(2 * MIB))
+
+    def send(body, encoding=b"gzip"):
+        stream = client.open(b"/chat", (b"grpc-encoding", encoding))
+        client.send(stream, b"\1" + message(body)[1:])
+        return stream
+
+    for body in whole[:-1], whole + b"more", b"not gzip", b"":
+        assert (await client.status(send(body)))[0] == Code.INTERNAL
+    assert (await client.status(send(whole, b"identity")))[0] == Code.INTERNAL
+    client.stalled.add(stream := send(whole))
+    await client.until(lambda: client.data[stream])
+    assert rig.server.memory.request_bytes >= 2 * MIB
 
 
 def test_under_tls_grpc_gets_http2_and_whoever_offers_both_gets_http1(tmp_path):

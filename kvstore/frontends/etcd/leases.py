@@ -5,7 +5,7 @@ import secrets
 from msgspec.structs import replace
 
 from kvstore.api import operations as ops
-from kvstore.api.errors import ConditionFailed, LeaseNotFound
+from kvstore.api.errors import ConditionFailed, LeaseNotFound, OutcomeUnknown
 from kvstore.frontends.etcd.calls import Call, Channel
 from kvstore.frontends.etcd.errors import refusal, result_of
 from kvstore.frontends.etcd.messages import Proto, pb
@@ -70,7 +70,7 @@ async def time_to_live(call: Call, request: Proto) -> Proto:
 
 async def list_all(call: Call, request: Proto) -> Proto:
     response = pb.LeaseLeasesResponse()
-    for count, lease in enumerate(await call.service.leases.all_ids(call.context), 1):
+    for count, lease in enumerate(await call.service.leases.ids_by_expiry(call.context), 1):
         response.leases.add(ID=lease_id(lease))
         if count % _IDS_PER_SLICE == 0:
             await pause()
@@ -81,8 +81,10 @@ async def _renew(call: Call, lease: int) -> Proto:
     response, command = pb.LeaseResponse(ID=lease), ops.Command(ops.Renew(lease_of(lease)))
     context = replace(call.context)  # Each renewal on the stream counts as a request.
     try:
-        renewed: LeaseTime = result_of(await call.service.write(context, command))
-        response.TTL = max(renewed.ttl_ms // 1000, 1)
+        renewed: LeaseTime = result_of(outcome := await call.service.write(context, command))
     except LeaseNotFound:
-        pass  # A response with no TTL says that the lease has ended.
-    return call.stamp(response)
+        return call.stamp(response)  # A response with no TTL says that the lease has ended.
+    except OutcomeUnknown:  # A second renewal does no harm, and clients repeat it on this code.
+        raise refusal("request timed out", Code.UNAVAILABLE) from None
+    response.TTL = max(renewed.ttl_ms // 1000, 1)
+    return call.stamp(response, outcome.revision)  # By the newest revision, it may have ended.

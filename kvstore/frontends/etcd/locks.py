@@ -22,6 +22,8 @@ async def lock(call: Call, request: Proto) -> Proto:
     grant = None if request.lease else new_grant(SESSION_TTL_S)
     lease = grant.id if grant else lease_of(request.lease)
     acquire = ops.Acquire(name, lease, 0, 1000 * limits.LOCK_WAIT_S_MAX, marked=True)
+    # A lock that is granted to a client that has given up is held for as long as its lease lives.
+    call.context.link_change = call.link.change
     with contenders.errors_without_codes():
         result_of(await call.service.locks.acquire_without_limit(call.context, acquire, grant))
     # A client that builds the lock from keys has no claim, so it may still be ahead of this one.

@@ -13,6 +13,7 @@ from kvstore.net.memory_budget import SMALL_BYTES
 
 _MESSAGES_PER_TURN = 64  # Then the handler must wait, so that one stream cannot hold up the loop.
 _FREE_METADATA_BYTES = 1024  # Less is not charged, or idle watches would use up the budget.
+_NO_ROOM = Code.UNAVAILABLE, "too many large requests are in progress on this node"
 _NOT_GRPC = b"This port speaks HTTP/2 only for gRPC. Send this request with HTTP/1.1.\n"
 
 
@@ -44,8 +45,11 @@ class Call(Reply):
         """Whether the client has sent its last message, and that has been taken."""
         return self._client_ended and not self._buffer
 
-    def take(self) -> bytes | None:
-        """The client's next message. After None, await `change`. A bad message fails the call."""
+    def take(self, bytes_max: int = limits.BODY_BYTES_MAX) -> bytes | None:
+        """The client's next message. After None, await `change`. A bad message fails the call.
+
+        One that is compressed may grow to `bytes_max`.
+        """
         if self._taken_bytes:
             self._release(self._taken_bytes)
             self._taken_bytes = 0
@@ -62,22 +66,22 @@ class Call(Reply):
             if end > len(buffer) and self._client_ended:
                 raise GrpcError(Code.INTERNAL, "grpc: the stream ended within a message")
         except GrpcError as error:
-            self.fail(error)
-            asyncio.get_running_loop().call_soon(self.notify)  # The handler is not waiting yet.
-            return None
+            return self._refuse_message(error)
         if end > len(buffer):
             self._acknowledge()
             return None
         self._in_a_row += 1
         self._taken_bytes, self._quiet_s = end, 0
+        if buffer[0]:
+            return self._decompress(self._cut(end), bytes_max)
         if end == len(buffer) and type(buffer) is bytes:
             self._buffer = b""
             return buffer[PREFIX_BYTES:]
         return self._cut(end)
 
-    async def receive(self) -> bytes | None:
+    async def receive(self, bytes_max: int = limits.BODY_BYTES_MAX) -> bytes | None:
         """Wait for the client's next message. None means that there will be none."""
-        while (message := self.take()) is None and self.is_open and not self.has_no_more:
+        while (message := self.take(bytes_max)) is None and self.is_open and not self.has_no_more:
             await self.change
         return message
 
@@ -179,6 +183,22 @@ class Call(Reply):
             self._acknowledge()
         return message
 
+    def _decompress(self, compressed: bytes, bytes_max: int) -> bytes | None:
+        """The message counts against the memory budget at its full size."""
+        try:
+            message = grpc.decompress(compressed, self.metadata, bytes_max)
+        except GrpcError as error:
+            return self._refuse_message(error)
+        if not self._reserve(len(message)):
+            return self._refuse_message(GrpcError(*_NO_ROOM))
+        self._taken_bytes += len(message)
+        return message
+
+    def _refuse_message(self, error: GrpcError) -> bytes | None:
+        self.fail(error)
+        asyncio.get_running_loop().call_soon(self.notify)  # The handler is not waiting yet.
+        return None
+
     def _acknowledge(self) -> None:
         if self._unacknowledged_bytes:
             self.connection.session.acknowledge(self._stream_id, self._unacknowledged_bytes)
@@ -191,8 +211,7 @@ class Call(Reply):
         memory = connection.server.memory
         holds_much = held >= SMALL_BYTES or connection.request_bytes >= limits.STREAM_BUFFER_BYTES
         if holds_much and size and memory.requests_overflow:
-            why = "too many large requests are in progress on this node"
-            self.fail(GrpcError(Code.UNAVAILABLE, why))
+            self.fail(GrpcError(*_NO_ROOM))
             return False
         self._held_bytes = held
         connection.request_bytes += size

@@ -1,6 +1,8 @@
 """What gRPC adds to HTTP/2: status codes, timeouts, and the prefix of each message."""
 
 import struct
+import zlib
+from contextlib import suppress
 from enum import IntEnum
 from urllib.parse import quote
 
@@ -48,6 +50,7 @@ OK_TRAILERS: Fields = ((b"grpc-status", b"0"),)
 
 _UNITS_MS = {b"H": 3_600_000, b"M": 60_000, b"S": 1000, b"m": 1, b"u": 1e-3, b"n": 1e-6}
 _TIMEOUT_DIGITS_MAX = 8
+_GZIP = 16 + zlib.MAX_WBITS
 _UNESCAPED = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 _STATUS_MESSAGE_BYTES_MAX = 2000  # Escaped, it stays under the 8 KiB of trailers that clients take.
 
@@ -74,14 +77,29 @@ def message_end(data: bytes | bytearray) -> int:
         return PREFIX_BYTES
     prefix: tuple[int, int] = PREFIX.unpack_from(data)
     compressed, size = prefix
-    if compressed == 1:
-        raise GrpcError(Code.UNIMPLEMENTED, "grpc: compressed messages are not supported")
-    if compressed:
+    if compressed > 1:
         raise GrpcError(Code.INTERNAL, f"grpc: received unexpected payload format {compressed}")
     if size > limits.BODY_BYTES_MAX:
         why = f"grpc: received message larger than max ({size} vs. {limits.BODY_BYTES_MAX})"
         raise GrpcError(Code.RESOURCE_EXHAUSTED, why)
     return PREFIX_BYTES + size
+
+
+def decompress(message: bytes, headers: dict[bytes, bytes], bytes_max: int) -> bytes:
+    """Like etcd, we take gzip. Replies are never compressed, which every client must allow."""
+    if (encoding := headers.get(b"grpc-encoding", b"identity")) == b"identity":
+        raise GrpcError(Code.INTERNAL, "grpc: compressed flag set with identity or empty encoding")
+    if encoding != b"gzip":
+        why = f"grpc: messages may be compressed with gzip, and not with {quoted(encoding)}"
+        raise GrpcError(Code.UNIMPLEMENTED, why)
+    decompressor = zlib.decompressobj(_GZIP)
+    with suppress(zlib.error):
+        if len(plain := decompressor.decompress(message, bytes_max + 1)) > bytes_max:
+            why = f"grpc: received message after decompression larger than max ({bytes_max})"
+            raise GrpcError(Code.RESOURCE_EXHAUSTED, why)
+        if decompressor.eof and not decompressor.unused_data:
+            return plain
+    raise GrpcError(Code.INTERNAL, "grpc: failed to decompress the received message")
 
 
 def trailers_of(error: GrpcError) -> Fields:
@@ -90,5 +108,5 @@ def trailers_of(error: GrpcError) -> Fields:
     return (
         (b"grpc-status", b"%d" % error.code),
         (b"grpc-message", escaped),
-        (b"grpc-accept-encoding", b"identity"),
+        (b"grpc-accept-encoding", b"identity,gzip"),
     )

@@ -27,15 +27,20 @@ def skipped_validation():
 
 def dropped_event():
     """Now and then, a line of a watch lacks its last event."""
+    from kvstore.frontends.etcd.streams import Watch
     from kvstore.frontends.rest.watch_lines import Format
 
-    line = Format.line
+    line, encode = Format.line, Watch._encode
 
     def lossy_line(self, revision, events):
         drops = events and random() < _DROPPED
         return line(self, revision, events[:-1] if drops else events)
 
+    def lossy_encode(self, events):
+        return encode(self, events[:-1] if random() < _DROPPED else events)
+
     plant("kvstore.frontends.rest.watch_lines.Format.line", lossy_line)
+    plant("kvstore.frontends.etcd.streams.Watch._encode", lossy_encode)
 
 
 def ignored_ack():

@@ -13,12 +13,27 @@ def test_an_unknown_outcome_is_not_a_failure(launch):
     eventually(lambda: cluster.primary() == 2)
     v3 = V3(cluster.url(2))
     v3.put("k")
+    lease = v3.grant()
     cluster.pause(1)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, Grpc(cluster.url(2)) as rpc:
+        renewal = pool.submit(rpc.error, "lease/keepalive", {"ID": lease})
         read = pool.submit(v3.error, "kv/range", form(key="k"))
         assert v3.error("kv/put", form(key="k")) == (504, 4, "request timed out")
-        assert read.result() == (503, 14, "request timed out")
+        assert read.result() == renewal.result() == (503, 14, "request timed out")
     assert v3.get("k", serializable=True)["version"] == "1"
+
+
+def test_a_write_is_not_sent_on_after_its_deadline(launch):
+    cluster = launch(2, direct=True)
+    cluster.pause(2)
+    eventually(lambda: cluster.status(1)["primary"] is None)
+    with Grpc(cluster.url(1)) as hasty:
+        hasty.settings["timeout"] = 0.3
+        assert hasty.error("kv/put", form(key="late"))[1] in (4, 14)
+    time.sleep(0.2)
+    cluster.resume(2)
+    (v3 := V3(cluster.url(1))).put("after")
+    assert v3.get("late") is None
 
 
 def test_a_watch_that_begins_during_a_failover_is_not_told_that_there_is_no_leader(launch):

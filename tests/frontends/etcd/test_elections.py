@@ -45,6 +45,16 @@ def test_a_candidate_whose_lease_has_ended_does_not_win(rpc, p):
         assert waiting.error() == (2, "election: not leader")
 
 
+def test_a_lock_is_not_granted_to_a_call_that_has_just_been_cancelled(rpc, p):
+    """Its client would never unlock it, and goes on renewing the lease."""
+    held, lease = rpc.ok("lock/lock", form(name=p + "lock")), rpc.grant()
+    with rpc.open("lock/lock", form(name=p + "lock", lease=lease)):
+        eventually(lambda: count(rpc, p) == 2)
+    rpc.put("elsewhere")  # By its end, the node has seen the cancellation.
+    rpc.ok("lock/unlock", {"key": held["key"]})
+    assert count(rpc, p) == 0
+
+
 def test_a_lock_waits_for_one_that_was_built_from_keys(rpc, p):
     rpc.put(p + "lock/abc")  # As etcdctl takes a lock.
     with ThreadPoolExecutor() as pool:

@@ -1,7 +1,9 @@
 """What only the gRPC codec does: its errors, its limits, its tokens and its calls of upkeep."""
 
+import asyncio
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -9,7 +11,9 @@ from kvstore.api.limits import MIB
 from kvstore.frontends.etcd.messages import pb
 from tests.auth.holders import Guarded
 from tests.frontends.etcd.grpc_wire import Grpc
-from tests.frontends.etcd.wire import b64, form, under
+from tests.frontends.etcd.wire import V3, b64, form, under
+from tests.net.http2_rig import Client
+from tests.net.http2_wire import message
 
 KV = "/etcdserverpb.KV/"
 TOO_MANY = 3, "etcdserver: too many operations in txn request"
@@ -116,6 +120,31 @@ def test_leases_are_renewed_in_order_on_one_stream(rpc, p):
         stream.stop_sending()
         assert stream.message() is None
     assert renewed == [(lease, None if lease == "12345" else "600") for lease in ids]
+
+
+def test_leases_are_listed_in_order_of_expiry(rpc):
+    ids = [rpc.ok("lease/grant", {"ID": 900 - n, "TTL": 100 * n})["ID"] for n in range(1, 5)]
+    assert [it["ID"] for it in rpc.ok("lease/leases", {})["leases"] if it["ID"] in ids] == ids
+
+
+def test_a_renewal_has_a_revision_at_which_its_lease_was_alive(node, p):
+    async def renew_and_revoke(lease):
+        link = Client(*await asyncio.open_connection(*urlsplit(node).netloc.split(":")))
+        streams = [link.open(b"/etcdserverpb.Lease/Lease" + it) for it in (b"KeepAlive", b"Revoke")]
+        for stream in streams:  # In one write, so that both are applied together.
+            link.engine.send_data(stream, message(lease.SerializeToString()), end_stream=True)
+        await link.until(lambda: len(link.closed) == 2)
+        link.writer.close()
+        return [pb.LeaseResponse.FromString(bytes(link.data[it][5:])) for it in streams]
+
+    (v3 := V3(node)).put(p, lease=(lease := v3.grant()))
+    renewed, revoked = asyncio.run(renew_and_revoke(pb.Lease(ID=int(lease))))
+    assert not renewed.TTL or renewed.header.revision < revoked.header.revision
+
+
+def test_a_stream_that_needs_no_token_takes_only_small_requests(rpc):
+    with rpc.open("/grpc.health.v1.Health/Watch", {"service": "x" * 10_000}) as stream:
+        assert stream.error() == (3, "etcdserver: request is too large")
 
 
 def test_a_token_is_held_to_its_grants_until_it_ends():

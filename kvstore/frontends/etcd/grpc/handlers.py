@@ -31,10 +31,11 @@ class Handler:
         self, service: Service, context: RequestContext, link: Link, credential: Credential
     ) -> bytes | None:
         call = Call(service, context, link, credential)
-        if (data := link.take()) is None:
-            if (data := await link.receive()) is None:
+        if (data := link.take(self._bytes_max)) is None:
+            if (data := await link.receive(self._bytes_max)) is None:
                 raise EtcdError("grpc: the call has no request", Code.INTERNAL)
             call.renew_deadline()
+            context.deadline_ms = min(context.deadline_ms, link.deadline_ms)
         if len(data) > self._bytes_max:
             raise too_large()
         try:
@@ -51,16 +52,18 @@ class Handler:
         self, service: Service, context: RequestContext, link: Link, credential: Credential
     ) -> bytes | None:
         link.open_stream()
-        await self._handle(Call(service, context, link, credential), GrpcChannel(link, self._kind))
+        channel = GrpcChannel(link, self._kind, self._bytes_max)
+        await self._handle(Call(service, context, link, credential), channel)
         return None
 
 
 class GrpcChannel:
     """A `Channel`."""
 
-    def __init__(self, link: Link, kind: Any) -> None:
+    def __init__(self, link: Link, kind: Any, bytes_max: int) -> None:
         self._link = link
         self._kind = kind
+        self._bytes_max = bytes_max
 
     @property
     def has_ended(self) -> bool:
@@ -68,7 +71,9 @@ class GrpcChannel:
 
     def take(self) -> list[Proto]:
         requests, size = [], 0
-        while size < _TAKEN_BYTES_MAX and (data := self._link.take()) is not None:
+        while size < _TAKEN_BYTES_MAX and (data := self._link.take(self._bytes_max)) is not None:
+            if len(data) > self._bytes_max:
+                raise too_large()
             requests.append(decode(data, self._kind))
             size += len(data)
         return requests

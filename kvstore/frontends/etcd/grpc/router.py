@@ -52,7 +52,9 @@ class GrpcRouter:
                     )
                     if rule is _ADMIN:
                         caller.check_admin()
-            context = RequestContext(caller, now_ms() + _TIMEOUT_MS, call.is_closed)
+            if (deadline_ms := now_ms() + _TIMEOUT_MS) > call.deadline_ms:
+                deadline_ms = call.deadline_ms  # No write is sent once its client has given up.
+            context = RequestContext(caller, deadline_ms, call.is_closed)
             return await serve(self._service, context, call, credential)
         except KVError as error:
             raise GrpcError(*translate(error)) from None
