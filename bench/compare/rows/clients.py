@@ -7,6 +7,7 @@ from bench.compare.rows.row import Row, on
 from bench.compare.scenarios import grpc
 from bench.compare.scenarios.libraries import blocking, concurrent
 from bench.compare.scenarios.startup import command_ms
+from bench.compare.scenarios.typed_reads import extra_time
 from bench.compare.setups import Setup
 from bench.compare.targets import AtLeast, AtMost, Both, Under
 
@@ -23,6 +24,20 @@ _CLIENTS = on(
     Row("async-list", f"lists/s of 10, {_ASYNC}", concurrent("list", tasks=64)),
     Row("async-swap", f"one-shot txns/s, {_ASYNC}", concurrent("swap", tasks=64)),
     Row("async-delete", f"deletes/s, {_ASYNC}", concurrent("delete", tasks=64)),
+    Row(
+        "typed-get",
+        "time that type= adds to a get, %",
+        extra_time("get"),
+        Under(10),
+        ours_only=True,
+    ),
+    Row(
+        "typed-list",
+        "time that type= adds to a list of 100, %",
+        extra_time("list"),
+        Under(10),
+        ours_only=True,
+    ),
 )
 
 _COMMANDS = on(
