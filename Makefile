@@ -48,7 +48,7 @@ clocks: .venv/.dev  ## Real nodes on wrong clocks, in real time. Needs faketime 
 
 python:  ## The clients and the command line on another Python, such as PYTHON=python3.14.
 	$(PYTHON) -m venv --clear .venv/other
-	.venv/other/bin/pip install --quiet --editable . gevent pytest
+	.venv/other/bin/pip install --quiet --editable . attrs gevent hypothesis pydantic pytest
 	.venv/other/bin/pytest tests/client tests/cli
 
 windows: .venv/.dev  ## Every dependency has a wheel for Windows. Needs the package index.

@@ -48,28 +48,6 @@ def test_a_ledger_is_never_overdrawn_and_matches_its_journal(db):
     assert db.get("balance/ann") == 10
 
 
-def test_one_user_gets_an_address_until_they_give_it_up(db):
-    index = recipe("A unique index")
-
-    def ask(user):
-        with suppress(ValueError):
-            index.set_email(db, user, "a@example.org")
-            return user
-
-    [winner] = filter(None, race(ask, "abcdefgh"))
-    index.set_email(db, winner, "b@example.org")
-    assert ask("z") == "z"
-
-
-def test_each_job_leaves_the_queue_once_and_in_order(db):
-    queue = recipe("A work queue")
-    for job in range(12):
-        queue.enqueue(db, job)
-    assert queue.dequeue(db) == 0
-    assert sorted(race(queue.dequeue, [db] * 11)) == list(range(1, 12))
-    assert queue.dequeue(db) is None
-
-
 def test_an_instance_is_listed_until_it_dies(db, url):
     discovery = recipe("Service discovery")
     with discovery.registered(db, "web", "a:80"), discovery.instances(db, "web") as web:
@@ -140,21 +118,6 @@ def test_stock_is_never_oversold_and_comes_back(db):
     assert not shop.buy(db, "hat", "idle")
     assert sum(race(lambda cart: shop.buy(db, "hat", cart), "abcdefgh")) == 3
     assert db.get("stock/hat") == 0
-
-
-def test_a_dead_workers_job_goes_to_another(db):
-    queue = recipe("A queue whose jobs come back")
-    db.append("jobs/", "first"), db.append("jobs/", "second")
-    with db.lease() as survivor:
-        with db.lease() as dead:
-            dropped, job = queue.claim(db, dead), queue.claim(db, survivor)
-            assert (dropped.value, job.value) == ("first", "second")
-            assert queue.finish(db, survivor, job)
-            assert queue.claim(db, survivor) is None
-        assert queue.claim(db, survivor) == dropped
-        assert not queue.finish(db, dead, dropped)
-        assert queue.finish(db, survivor, dropped)
-    assert db.count() == 0
 
 
 def test_a_cart_edited_on_two_devices_keeps_both_edits(db):

@@ -1,0 +1,1 @@
+"""Whole programs that are built on kvstore."""
