@@ -27,6 +27,7 @@ from kvstore.api.errors import (
     NotANumber,
     OutcomeUnknown,
     Overloaded,
+    QuotaExceeded,
     RateLimited,
     ReplyForgotten,
     TooLarge,
@@ -59,6 +60,7 @@ __all__ = [
     "DefinitionMismatch",
     "DiskFull",
     "Entry",
+    "Folder",
     "Forbidden",
     "ForeignToken",
     "Held",
@@ -83,6 +85,7 @@ __all__ = [
     "Overloaded",
     "Page",
     "QueueDepth",
+    "QuotaExceeded",
     "RateLimited",
     "ReplyForgotten",
     "Revocation",
@@ -114,6 +117,7 @@ _HOMES = {
     "Client": "blocking",
     "Condition": "forms",
     "Entry": "results",
+    "Folder": "results",
     "Held": "handles",
     "Job": "core.queues",
     "Lease": "handles",
@@ -142,7 +146,16 @@ if TYPE_CHECKING:
     from kvstore.client.forms import Condition, Operation
     from kvstore.client.handles import Held, Lease
     from kvstore.client.mirror import Mirror
-    from kvstore.client.results import Change, Entry, Page, Revocation, TxnResult, Update, Version
+    from kvstore.client.results import (
+        Change,
+        Entry,
+        Folder,
+        Page,
+        Revocation,
+        TxnResult,
+        Update,
+        Version,
+    )
     from kvstore.client.table import Table
     from kvstore.client.tuple_keys import pack_key, unpack_key
 else:

@@ -133,6 +133,12 @@ class ConditionFailed(KVError):
         return list(self.details.get("failed", ()))
 
 
+class QuotaExceeded(KVError):
+    """The write changed nothing. It would have taken a prefix past its quota of bytes."""
+
+    code, status = "quota_exceeded", 507
+
+
 class Unavailable(KVError):
     """This attempt was not applied, and never will be."""
 

@@ -55,6 +55,7 @@ GRANTS_MAX, GRANTS_BYTES_MAX = 200, 8192  # Of one token; and of all its prefixe
 RATE_MIN, RATE_MAX = 0.01, 1e9  # Of a token's `max_rate`, in operations a second.
 UNKNOWN_TOKENS_MAX = 2000  # Requests on one node that wait to learn whether their token is new.
 
+QUOTAS_MAX, QUOTA_PREFIX_BYTES_MAX = 1000, 1024
 TOP_SECONDS_MAX, TOP_ROWS_MAX = 60, 100
 
 TARGET_BYTES_MAX = 40 * 1024  # A path and query. Two percent-encoded bounds and a cursor fit.

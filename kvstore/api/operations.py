@@ -325,7 +325,17 @@ class Compact(_Stored, tag=32):
     revision: int
 
 
-Action = Operation | Batch | Joined | LeaseOrLockAction | TokenChange | Compact | Take | GiveBack
+class SetQuota(_Stored, tag=50):
+    """It needs feature level 2."""
+
+    prefix: bytes
+    bytes_max: int | None  # None removes the quota.
+
+
+Action = (
+    Operation | Batch | Joined | LeaseOrLockAction | TokenChange | Compact | Take | GiveBack
+    | SetQuota
+)  # fmt: skip
 
 
 class Command(_Stored, tag=1):

@@ -48,7 +48,7 @@ class Source(Protocol):
 def fill(state: State, source: Source, node: int, disk: int, wall_ms: float) -> Steps[None]:
     keys, leases, hlc = state.keys, state.leases, hybrid.at(wall_ms)
     state.position = first_position(node, disk, hlc, time_ms=0)
-    keys.start_counting()
+    keys.start_counting(state.quotas)
     for copied in source.read_keys():
         keys.store(record := _record_of(copied, hlc), None)
         state.fresh_bytes += record.size

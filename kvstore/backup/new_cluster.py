@@ -8,7 +8,7 @@ since their holders are not here to renew them. So do the receipts of jobs.
 
 from kvstore.api.operations import END, Range
 from kvstore.backup import jobs
-from kvstore.state import history
+from kvstore.state import history, quota_commands
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore_cluster import levels
@@ -42,6 +42,8 @@ def start_new_cluster(state: State, node: int, disk: int, wall_ms: float) -> Ste
             table.delete(key)
             yield 1
     yield from jobs.line_up(state.jobs, old.time_ms)
+    for quota in state.quotas.all:  # Lining the jobs up again has counted them twice.
+        quota.used = yield from quota_commands.measure(state, quota.prefix)
     counters, leases = keys.counters, state.leases.counters
     # This machine's clock may be slow, so use the old cluster's if that is later. In microseconds
     # it is above every revision of that cluster.

@@ -39,6 +39,14 @@ class Entry(Struct, Generic[V], frozen=True):
     expires: float | None = None
 
 
+class Folder(Struct, frozen=True):
+    """The keys under a prefix, at any depth: how many, and the bytes of them and their values."""
+
+    prefix: StoredKey
+    count: int
+    bytes: int
+
+
 class Page(Struct, Generic[V], frozen=True):
     """Some entries, and what to pass as `after` for those that follow.
 

@@ -33,6 +33,7 @@ class QueueService:
         """Waiting for a job, for up to `wait_ms`, does not count toward the context's deadline."""
         core = self._core
         context.caller.check(take)
+        await core.meter.admit(context, take)
         core.require_level("a queue")
         outcome = await self._take_or_wait(context, Command(take, idempotency_key), take, wait_ms)
         if not isinstance(taken := outcome.result, Taken):

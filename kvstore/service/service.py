@@ -13,6 +13,7 @@ from kvstore.service.leases import LeaseService
 from kvstore.service.locks import LockService
 from kvstore.service.members import MemberService
 from kvstore.service.queues import QueueService
+from kvstore.service.quotas import QuotaService
 from kvstore.service.sessions import SessionService
 from kvstore.service.tokens import TokenService
 from kvstore.service.top import TopService
@@ -32,6 +33,7 @@ class Service(Core):
         self.members = MemberService(self)
         self.sessions = SessionService(self, self.members)
         self.tokens = TokenService(self)
+        self.quotas = QuotaService(self)
         self.top = TopService(self)
 
     def close(self) -> None:

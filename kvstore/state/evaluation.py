@@ -5,7 +5,7 @@ A request about one key is a few plain calls. Any other is a generator, so that 
 
 from collections.abc import Sequence
 
-from kvstore.api.errors import KVError
+from kvstore.api.errors import KVError, QuotaExceeded
 from kvstore.api.operations import (
     Append,
     Batch,
@@ -39,7 +39,11 @@ def evaluate(
     The view is left with nothing staged, so that it can serve the next request.
     """
     if type(action) is Put and action.expiry is None and not conditions:
-        return Outcome(DONE, view.put_and_commit(action))  # Every node pays for every put.
+        try:
+            return Outcome(DONE, view.put_and_commit(action))  # Every node pays for every put.
+        except QuotaExceeded as error:
+            view.move_to_newest()
+            return Outcome.of_error(error, view.revision)
     view.move_to_newest()
     run = _PLAIN.get(type(action))
     if (
@@ -103,12 +107,12 @@ def with_pauses(
             result = yield from run_txn(view, operation)
         else:
             [result] = yield from run_all(view, [operation])
+        if view.staged_count <= _FEW:
+            return Outcome(result, view.commit_at_once())
+        return Outcome(result, (yield from view.commit()))
     except KVError as error:
         view.discard()
         return Outcome.of_error(error, view.revision)
-    if view.staged_count <= _FEW:
-        return Outcome(result, view.commit_at_once())
-    return Outcome(result, (yield from view.commit()))
 
 
 def _delete_alone(delete: DeleteRange, view: View) -> Steps[Outcome]:

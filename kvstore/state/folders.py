@@ -14,12 +14,13 @@ from msgspec import Struct
 
 from kvstore.api import limits
 from kvstore.api.operations import List, Range
-from kvstore.state import history, one_key
+from kvstore.state import history, large_parts, one_key
 from kvstore.state.budget import Budget, escaped_size
 from kvstore.state.keys import Head
 from kvstore.state.range_counts import SEGMENT_KEYS
 from kvstore.state.reader import Reader, Version, without_value
 from kvstore.state.results import Listed
+from kvstore.state.spans import intersection
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 
@@ -29,6 +30,7 @@ _SCANNED_KEYS_MAX = 8  # Of one folder. Measuring it costs about as much as scan
 class Level(NamedTuple):
     prefix: bytes
     delimiter: bytes
+    bytes_min: int = 0  # Smaller keys and folders are left out.
 
     def folder_of(self, key: bytes) -> bytes | None:
         at = key.find(self.delimiter, len(self.prefix))
@@ -68,6 +70,7 @@ class _Lister:
         # prefix counts as one.
         self._serial = history.serial_at(keys, view.revision)
         self._added_keys, self._added_bytes = Counter[bytes](), Counter[bytes]()
+        self._removed_bytes = 0  # By those of the records that made a key smaller.
 
     def run(self) -> Steps[LevelPage]:
         page, listing, prefix = self._page, self._listing, self._level.prefix
@@ -76,23 +79,43 @@ class _Lister:
             self._can_measure = self._keys.counters.serial - self._serial <= present.keys
         if listing.range == Range.of_prefix(prefix):
             page.total = yield from (self._measure if self._can_measure else self._add_up)(prefix)
-        rest, reverse = listing.range, listing.reverse
+        reverse = listing.reverse
+        for part in (yield from self._parts_to_scan())[:: -1 if reverse else 1]:
+            if (stop := (yield from self._scan(intersection(part, listing.range)))) is not None:
+                start, end = listing.range.start, listing.range.end
+                page.rest = Range(start, stop + b"\0") if reverse else Range(stop, end)
+                break
+        self._drop_last_folder_if_small()
+        return page
+
+    def _parts_to_scan(self) -> Steps[list[Range]]:
+        keys, counts, level = self._listing.range, self._keys.counts, self._level
+        if not (counts and level.bytes_min and self._can_measure and keys.start < keys.end):
+            return [keys]
+        segments = counts.segments_in(keys)
+        yield from self._note_changes_up_to(self._keys.counters.serial)
+        least_bytes = level.bytes_min - self._removed_bytes
+        return (yield from large_parts.find(segments, least_bytes, level.folder_of))
+
+    def _scan(self, rest: Range) -> Steps[bytes | None]:
+        """Returns the key at which the page was full, if it was."""
+        page, reverse = self._page, self._listing.reverse
         while rest.start < rest.end:
             stop = yield from self._view.each(rest, self._visit, reverse, _SCANNED_KEYS_MAX + 2)
-            if stop is None:
-                break
-            if page.keys.more:
-                page.rest = Range(rest.start, stop + b"\0") if reverse else Range(stop, rest.end)
-                break
+            if stop is None or page.keys.more:
+                return stop
             page.folders[-1] = yield from self._measure(name := page.folders[-1].prefix)
             passed = Range.of_prefix(name)
             rest = Range(rest.start, passed.start) if reverse else Range(passed.end, rest.end)
-        return page
+        return None
 
     def _visit(self, key: bytes, found: Version) -> bool:
         """Stops when the page is full, or in a folder that should be measured."""
         page, budget, name = self._page, self._view.budget, self._level.folder_of(key)
         if not (page.folders and page.folders[-1].prefix == name):
+            if name is None and self._size_of(found) < self._level.bytes_min:
+                return True
+            self._drop_last_folder_if_small()
             shown = len(page.sizes) + len(page.folders)
             if shown == self._listing.limit or budget.read_bytes >= limits.PAGE_BYTES_MAX:
                 page.keys.more = True
@@ -106,6 +129,10 @@ class _Lister:
         folder.count += 1
         folder.size += self._size_of(found)
         return not (self._can_measure and folder.count > _SCANNED_KEYS_MAX)
+
+    def _drop_last_folder_if_small(self) -> None:
+        if (folders := self._page.folders) and folders[-1].size < self._level.bytes_min:
+            folders.pop()
 
     def _show_key(self, key: bytes, found: Version) -> None:
         if self._listing.keys_only:
@@ -152,6 +179,7 @@ class _Lister:
                     count, size = 1, len(change.key) + len(change.value)
                 if change.previous and (old := keys.record(change.previous)).version:
                     count, size = count - 1, size - len(old.key) - len(old.value)
+                    self._removed_bytes += max(0, -size)
                 for name in level.prefix, level.folder_of(change.key):
                     if name is not None:
                         self._added_keys[name] += count

@@ -12,9 +12,11 @@ A line is read only by looking up its first place, so a queue's length and its p
 import msgspec
 from msgspec import Struct
 
-from kvstore.api.operations import DEAD_SUFFIX
+from kvstore.api.operations import DEAD_SUFFIX, Range
 from kvstore.state.leases import Leases
+from kvstore.state.quotas import Quotas
 from kvstore.state.schedule import Schedule
+from kvstore.state.steps import Steps
 from kvstore.storage.errors import Damaged
 from kvstore.storage.tables import Tables
 
@@ -32,6 +34,11 @@ class Job(Struct, array_like=True, gc=False):
     taken_in: int = 0  # The epoch of its last take or extension; 0 once it has had its grace.
     place: int = 0  # In its queue's line, or 0 while it is on a timer.
 
+    @property
+    def stored_bytes(self) -> int:
+        """What it counts toward a quota. The name of its queue stands for a key."""
+        return len(self.queue) + self.size
+
 
 class Depth(Struct, array_like=True, gc=False):
     ready: int = 0
@@ -48,6 +55,7 @@ class Queue(Depth):
 
     head: int = _FIRST_PLACE
     tail: int = _FIRST_PLACE
+    stored_bytes: int = 0
 
 
 class Counters(Depth):
@@ -65,7 +73,12 @@ class Jobs:
     """A caller gets a `queue`, moves jobs with `lift` and `put`, and then calls `save_queue`."""
 
     def __init__(
-        self, tables: Tables, counters: Counters, leases: Leases, starts: dict[str, int]
+        self,
+        tables: Tables,
+        counters: Counters,
+        leases: Leases,
+        quotas: Quotas,
+        starts: dict[str, int],
     ) -> None:
         self.counters = counters
         self.timers = Schedule(tables.open("job_timers"), starts)
@@ -73,6 +86,7 @@ class Jobs:
         self.filled: dict[bytes, None] = {}  # Queues that got a ready job. The node takes these.
         self._lines = tables.open("job_lines")
         self._queues = tables.open("queues")
+        self._quotas = quotas
         self._digested = leases.counters.digested
 
     @property
@@ -91,6 +105,14 @@ class Jobs:
     def queue(self, name: bytes) -> Queue:
         row = self._queues.get(name)
         return _decode_queue(row) if row else Queue()
+
+    def bytes_in(self, names: Range) -> Steps[int]:
+        """Of the jobs in all the queues of a range."""
+        total = 0
+        for rows in self._queues.chunks(names):
+            total += sum(_decode_queue(row).stored_bytes for row in rows.values())
+            yield 1 + len(rows)
+        return total
 
     def save_queue(self, name: bytes, queue: Queue) -> None:
         self._queues.rows[name] = encode(queue) if queue.total else b""
@@ -129,7 +151,10 @@ class Jobs:
         self.table.delete(job_id.to_bytes(8))
 
     def _count(self, job: Job, queue: Queue, change: int) -> None:
-        counters = self.counters
+        counters, size = self.counters, change * job.stored_bytes
+        queue.stored_bytes += size
+        if self._quotas.all:
+            self._quotas.add(job.queue, size)
         if job.place:
             queue.ready += change
             counters.ready += change

@@ -27,6 +27,7 @@ from xxhash import xxh3_64_intdigest
 
 from kvstore.api.errors import HistoryTrimmed, InvalidRequest
 from kvstore.api.operations import END, Range, ValueType
+from kvstore.state.quotas import Quotas
 from kvstore.state.range_counts import RangeCounts
 from kvstore.state.schedule import Schedule
 from kvstore.state.steps import Steps, sort
@@ -130,11 +131,11 @@ class Keys:
         # The keys of the newest records, in order. They spare the watches' hub reading those.
         self.latest_keys: deque[bytes] = deque(maxlen=_LATEST_KEYS_MAX)
 
-    def start_counting(self) -> None:
+    def start_counting(self, quotas: Quotas) -> None:
         """Write format 2 from now on: heads have sizes, and segments have totals."""
         # A cycle would keep a closed snapshot alive, and with it one of LMDB's 126 reader slots.
         keys = weakref.proxy(self)
-        self.counts = RangeCounts(self._meta, self._heads, lambda rows: keys.bytes_in(rows))
+        self.counts = RangeCounts(self._meta, self._heads, lambda rows: keys.bytes_in(rows), quotas)
 
     def bytes_in(self, head_rows: Iterable[bytes]) -> int:
         return sum([head.size or self.size_of(head) for head in map(decode_head, head_rows)])

@@ -21,6 +21,7 @@ from kvstore.state import audit
 from kvstore.state.budget import Budget
 from kvstore.state.leases import Lease
 from kvstore.state.locks import Claim
+from kvstore.state.quotas import Quotas
 from kvstore.state.results import DONE, Claimed, LeaseEnded, LeaseTime, Released, Result
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
@@ -125,6 +126,7 @@ def _drop(name: bytes, claim: Claim, state: State, entry: Entry) -> Steps[None]:
 
 def _mark(name: bytes, lease: int, state: State, entry: Entry) -> Steps[None]:
     view, key = View(state, Budget(), entry.hlc), mark_of(name, lease)
+    view.quotas = Quotas([])  # The claim has been made, so its mark cannot be refused.
     if not view.find(key):
         view.put(Put(key, b"", ValueType.TEXT, Expiry(lease=lease)))
         yield from view.commit()

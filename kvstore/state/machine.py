@@ -23,10 +23,11 @@ from kvstore.api.operations import (
     Renew,
     RevokeToken,
     SeedToken,
+    SetQuota,
     Take,
     Withdraw,
 )
-from kvstore.state import audit, history, lease_commands, repeats
+from kvstore.state import audit, history, lease_commands, quota_commands, repeats
 from kvstore.state.access import AccessToken, AuthorizedCommand, refusal
 from kvstore.state.budget import Budget
 from kvstore.state.commits import Commit, evaluate_commit, outcome_key
@@ -151,7 +152,7 @@ class Machine(State):
         if membership.level > levels.FIRST:
             self.leases.counters.start_digest()
             if self.keys.counts is None:
-                self.keys.start_counting()
+                self.keys.start_counting(self.quotas)
 
     def _apply_batch(
         self, batch: CommandBatch, entry: Entry, proposer: Proposer | None
@@ -216,6 +217,8 @@ class Machine(State):
             elif isinstance(action, GiveBack):
                 self.queues.give_back(action)
                 result = DONE
+            elif isinstance(action, SetQuota):
+                result = yield from quota_commands.run(action, self, token)
             elif isinstance(action, _Administration):
                 result = administer(action, self, hybrid.wall_ms(entry.hlc), token)
             else:

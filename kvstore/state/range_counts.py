@@ -18,7 +18,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from kvstore.api.limits import INTEGER_MAX
 from kvstore.api.operations import END, Range
+from kvstore.state.quotas import Quotas
 from kvstore.state.steps import Steps
 from kvstore.storage.tables import Table
 
@@ -34,14 +36,20 @@ class Totals(NamedTuple):
     bytes: int  # Of the keys and their values.
 
 
+class Segments(NamedTuple):
+    bounds: list[bytes]  # Where each starts, and then where the last ends.
+    sizes: list[int]  # No less than the bytes of each.
+
+
 class RangeCounts:
     def __init__(
-        self, meta: Table, heads: Table, bytes_in: Callable[[Iterable[bytes]], int]
+        self, meta: Table, heads: Table, bytes_in: Callable[[Iterable[bytes]], int], quotas: Quotas
     ) -> None:
-        """`bytes_in` takes rows of `heads`."""
+        """`bytes_in` takes rows of `heads`. `quotas` is told of each change in size."""
         self._meta = meta
         self._heads = heads
         self._bytes_in = bytes_in
+        self._quotas = quotas
         stored = sorted(map(_decode, meta.values(Range.of_prefix(_ROW)))) or [(b"", 0, 0)]
         self._starts = [start for start, _, _ in stored]
         self._keys = [keys for _, keys, _ in stored]
@@ -53,6 +61,8 @@ class RangeCounts:
 
     def add(self, key: bytes, keys: int, size: int) -> None:
         """Account for a change to one key."""
+        if self._quotas.all:
+            self._quotas.add(key, size)
         at = bisect_right(self._starts, key) - 1
         self._keys[at] += keys
         self._bytes[at] += size
@@ -65,7 +75,7 @@ class RangeCounts:
         first = 0
         while first < len(keys):
             segment = self._range_of(bisect_right(self._starts, keys[first]) - 1)
-            stop = bisect_left(keys, segment.end, first)
+            stop = bisect_left(keys, min(segment.end, self._quotas.next_bound(keys[first])), first)
             self.add(keys[first], first - stop, -sum(sizes[first:stop]))
             first = stop
 
@@ -87,6 +97,15 @@ class RangeCounts:
             else:
                 return Totals(count, size if with_bytes else 0)
         return Totals(0, 0)
+
+    def segments_in(self, keys: Range) -> Segments:
+        """A copy of the segments, cut to a range that is not empty."""
+        starts = self._starts
+        first, stop = bisect_right(starts, keys.start) - 1, bisect_left(starts, keys.end)
+        sizes = self._bytes[first:stop]
+        if stop == len(starts):
+            sizes[-1] = INTEGER_MAX
+        return Segments([keys.start, *starts[first + 1 : stop], keys.end], sizes)
 
     def split_large(self, most: int) -> None:
         """Do a little of the splitting that `measure` would otherwise have to do."""

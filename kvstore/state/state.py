@@ -9,6 +9,7 @@ from kvstore.state import jobs, keys, leases, outcomes
 from kvstore.state.access import Access
 from kvstore.state.locks import Locks
 from kvstore.state.queues import Queues
+from kvstore.state.quotas import Quota, Quotas
 from kvstore.state.results import Outcome
 from kvstore.storage.tables import Changes, Snapshot, Tables
 from kvstore_cluster import levels
@@ -23,6 +24,7 @@ class _Saved(Struct):
     of_outcomes: outcomes.Counters = field(default_factory=outcomes.Counters)
     of_leases: leases.Counters = field(default_factory=leases.Counters)
     of_jobs: jobs.Counters = field(default_factory=jobs.Counters)
+    quotas: list[Quota] = field(default_factory=list)
     schedule_starts: dict[str, int] = field(default_factory=dict)
 
 
@@ -33,15 +35,18 @@ class State:
         row = self._meta.get(b"saved")
         self._saved = saved = msgspec.msgpack.decode(row, type=_Saved) if row else _Saved()
         self.position = saved.position  # Of the last entry that was wholly applied.
+        self.quotas = Quotas(saved.quotas)
         self.keys = keys.Keys(tables, saved.of_keys, saved.schedule_starts)
         self.outcomes = outcomes.Outcomes(tables, saved.of_outcomes)
         self.leases = leases.Leases(tables, saved.of_leases, saved.schedule_starts)
         self.locks = Locks(tables, self.leases, saved.schedule_starts)
-        self.jobs = jobs.Jobs(tables, saved.of_jobs, self.leases, saved.schedule_starts)
+        self.jobs = jobs.Jobs(
+            tables, saved.of_jobs, self.leases, self.quotas, saved.schedule_starts
+        )
         self.queues = Queues(self.jobs, self.keys, self.leases)
         self.access = Access(self._meta)
         if self.level > levels.FIRST:
-            self.keys.start_counting()
+            self.keys.start_counting(self.quotas)
         self.vanished: list[bytes] = []  # Keys that expiry took. The node takes them from here.
         # Likewise the outcomes of commits that were too large to store, by transaction.
         self.large_commits: dict[str, Outcome] = {}

@@ -1,24 +1,26 @@
 """A reader that can also write.
 
-Writes are staged. `commit` stores them at the next revision, and `discard` drops them.
+Writes are staged. `commit` stores them at the next revision, and `discard` drops them. A
+commit that a quota refuses raises before it has stored anything.
 """
 
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from msgspec.structs import replace
 
 from kvstore.api import limits
 from kvstore.api.errors import TooLarge, quoted
-from kvstore.api.operations import Append, Enqueue, Expiry, Extend, JobOperation, Put, Range
+from kvstore.api.operations import Ack, Append, Enqueue, Expiry, Extend, JobOperation, Put, Range
 from kvstore.state.budget import Budget
 from kvstore.state.keys import Head, Record, decode_head, deletion
 from kvstore.state.queues import stale_receipt
+from kvstore.state.quotas import Quota
 from kvstore.state.reader import SEEK_ROWS, STAGED_DELETE, Observer, Reader, Version
 from kvstore.state.results import Appended, EarlierWrites, Result
 from kvstore.state.state import State
-from kvstore.state.steps import Steps
+from kvstore.state.steps import Steps, finish
 from kvstore_cluster.clocks import hybrid
 
 MANY_DELETES = 4096  # From here on they are stored in packed chunks.
@@ -38,6 +40,7 @@ class View(Reader):
         super().__init__(state, state.revision, budget, observer)
         self.hlc = hlc  # These two are stored with its writes.
         self.transaction = ""
+        self.quotas = state.quotas
         self._state = state
         self._keys = state.keys
         self._appends = 0
@@ -70,6 +73,9 @@ class View(Reader):
             created, version, previous = revision, 1, 0
         else:
             created, version, previous = old.created, old.version + 1, old.serial
+        if self.quotas.all:
+            for quota in self.quotas.covering(key):
+                quota.check(len(key) + len(put.value) - (keys.size_of(old) if old else 0))
         keys.store(
             Record(key, put.value, put.type, revision, created, version, self.hlc, previous), old
         )
@@ -124,6 +130,8 @@ class View(Reader):
 
     def commit_at_once(self) -> int:
         """Store the few writes that were staged, and return the store's revision after that."""
+        if self.quotas.all:
+            finish(self._check_quotas())
         changed = self._store(self._staged.rows.items())
         for operation in self._job_operations:
             self._state.queues.store(operation)
@@ -132,6 +140,8 @@ class View(Reader):
 
     def commit(self) -> Steps[int]:
         """Likewise for any number of writes."""
+        if self.quotas.all:
+            yield from self._check_quotas()
         rows, replaced = self._staged.rows, self._replaced
         names, changed = iter(rows), False
         while keys := list(islice(names, _CHUNK_MAX)):
@@ -203,6 +213,27 @@ class View(Reader):
         if self._job_operations:
             self._job_operations.clear()
             self._settled_jobs.clear()
+
+    def _check_quotas(self) -> Steps[None]:
+        growth = defaultdict[Quota, int](int)
+        for name, size in self._changes_in_size():
+            for quota in self.quotas.covering(name):
+                growth[quota] += size
+            yield 1
+        for quota, size in growth.items():
+            quota.check(size)
+
+    def _changes_in_size(self) -> Iterator[tuple[bytes, int]]:
+        """What committing would add to each key and queue."""
+        for key, record in self._staged.rows.items():
+            old = self._replaced.get(key) or self._keys.head(key, self.revision + 1)
+            size = 0 if record is STAGED_DELETE else len(key) + len(record.value)
+            yield key, size - (self._keys.size_of(old) if old else 0)
+        for operation in self._job_operations:
+            if isinstance(operation, Enqueue):
+                yield operation.queue, len(operation.queue) + len(operation.value)
+            elif isinstance(operation, Ack):
+                yield operation.queue, -self._state.jobs.get(operation.job).stored_bytes
 
     def _store(self, staged: Iterable[tuple[bytes, Record]]) -> bool:
         changed, replaced, store = False, self._replaced, self._keys.store

@@ -8,7 +8,7 @@ from kvstore.api.errors import quoted
 Work = ops.Action | bytes | str
 
 # These only keep or give up what a client already has. Refusing one would cost it a lock or a job.
-_EXEMPT = {ops.Renew, ops.Revoke, ops.Release}
+_EXEMPT = {ops.Renew, ops.Revoke, ops.Release, ops.Ack, ops.Retry, ops.Extend}
 _KEY_FIELDS = "key", "span", "range", "prefix", "queue", "name", "lock"
 _NAME_NO_KEY = str, ops.CreateToken
 

@@ -205,6 +205,9 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
     eventually(lambda: call("time")["source"] != "unset")
     for name in "backup", "health", "metrics", "openapi", "dashboard":
         call(name)
+    call("set_quota", query={"prefix": "q/", "max_bytes": 1000})
+    assert call("list_quotas")["quotas"] and call("top", query={"limit": 3})["tokens"]
+    call("remove_quota", query={"prefix": "q/"})
     call("dashboard_file", file="metrics.js")
     assert toured == OPERATIONS.keys()
 

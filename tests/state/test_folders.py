@@ -40,9 +40,12 @@ def expected(rig, level, revision):
 def test_the_pages_show_one_revision_while_keys_change(seed, feature_level, monkeypatch):
     monkeypatch.setattr(range_counts, "SEGMENT_KEYS", 8)
     random, rig = Random(seed), Rig(level=feature_level)
-    for reverse in False, True, False, True:
+    for reverse in [False, True] * 4:
         rig.apply(Command(Batch([random_write(random) for _ in range(400)])))
-        level = Level(random.choice([b"", b"a/", b"\xff"]), random.choice([b"/", b"/\xff", b"//"]))
+        prefix, delimiter = random.choice([b"", b"a/", b"\xff"]), random.choice([b"/", b"/\xff"])
+        level = Level(prefix, delimiter, random.choice([0, 0, 40, 700, 1500]))
+        if rig.machine.keys.counts:
+            rig.machine.keys.counts.split_large(random.choice([0, 100]))
         revision = rig.machine.revision - random.choice([0, 0, 10, 300])
         wanted, found, totals = expected(rig, level, revision), [], []
         listing = List(Range.of_prefix(level.prefix), random.choice([2, 50]), reverse)
@@ -61,7 +64,8 @@ def test_the_pages_show_one_revision_while_keys_change(seed, feature_level, monk
             found += sorted(shown, reverse=reverse)
             totals += [(page.total.count, page.total.size)] if page.total else []
             listing.range = page.rest
-        assert found == sorted(wanted.items(), reverse=reverse)
+        large = [it for it in wanted.items() if it[1][1] >= level.bytes_min]
+        assert found == sorted(large, reverse=reverse)
         assert totals == [tuple(map(sum, zip((0, 0), *wanted.values(), strict=True)))]
 
 
@@ -75,3 +79,16 @@ def test_a_page_costs_no_more_for_larger_folders():
         return sum(list_level(rig.machine, Level(b"", b"/"), List(Range.of_prefix(b""), 10)))
 
     assert work(5000) == work(500) < 500
+
+
+def test_large_keys_and_folders_are_found_without_reading_the_small_ones():
+    rig = Rig()
+    rig.apply(Command(put(b"4000", 30_000)))
+    small = [put(b"%04d/%d" % (n, m), 1) for n in range(5000) for m in range(4)]
+    rig.apply(Command(Batch(small + [put(b"2000/%04d" % n, 1) for n in range(2500)])))
+    rig.machine.keys.counts.split_large(1000)
+    listing = List(Range.of_prefix(b""), 10, revision=rig.machine.revision)
+    assert sum(list_level(rig.machine, Level(b"", b"/", 20_000), listing)) < 2500
+    rig.apply(Command(Batch([Delete(b"2000/%04d" % n) for n in range(2000)] + [Delete(b"4000")])))
+    page = finish(list_level(rig.machine, Level(b"", b"/", 20_000), listing))
+    assert ([it.prefix for it in page.folders], page.sizes) == ([b"2000/"], [30_004])

@@ -371,6 +371,15 @@ class Revoked(Struct):
     unconfirmed: list[int]
 
 
+class Quota(Prefix, kw_only=True):
+    max_bytes: int
+    used_bytes: int
+
+
+class Quotas(Struct):
+    quotas: list[Quota]
+
+
 class BusyKey(Key, kw_only=True):
     """Per second. A range counts under its start, and a lock or a queue under its name."""
 

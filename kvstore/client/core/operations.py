@@ -19,11 +19,13 @@ from kvstore.client import results
 from kvstore.client.core import encoding, paging, queues
 from kvstore.client.core.effects import Kind, Plan, SendInBatch
 from kvstore.client.core.encoding import Duration, Fence, Json, Key, LeaseRef, StoredKey, encode
+from kvstore.client.core.folders import LevelPages
 from kvstore.client.core.paging import Fetch, HistoryPages, Paged, Pages
 from kvstore.client.core.queues import Job, QueueDepth
 from kvstore.client.core.sender import Sender, idempotency_header
 from kvstore.client.core.tokens import TokenPlans
 from kvstore.client.core.typed_values import TypeForm, V, reader_of
+from kvstore.client.core.usage import UsagePlans
 from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.mirror import Mirror
 from kvstore.client.results import Change, Entry, Page, Result, TxnResult, WireEntry, decode_result
@@ -38,7 +40,7 @@ _GETS_MAX = 2000  # In one request. So many of the longest keys fit in its body.
 _INLINE_VALUE_MAX = MIB  # A longer one goes as a body: escaped, it might not fit in a request.
 
 
-class Operations(TokenPlans):
+class Operations(TokenPlans, UsagePlans):
     def __init__(self, sender: Sender, batches: bool) -> None:
         self.sender = sender
         self._batches = batches
@@ -253,6 +255,34 @@ class Operations(TokenPlans):
             encoding.range_of(prefix, start, end),
         )
         return Pages(fetch, keys, limit, reverse, keys_only, reader_of(type))
+
+    def children(
+        self,
+        prefix: Key = "",
+        delimiter: str | bytes = "/",
+        *,
+        limit: int | None = None,
+        reverse: bool = False,
+        keys_only: bool = False,
+        min_bytes: int | None = None,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+    ) -> LevelPages:
+        """Iterate over one level of a prefix, in order and in one snapshot.
+
+        A key with no `delimiter` after the prefix is an `Entry`. The others are summed up in a
+        `Folder` for each name that they have up to that delimiter. `min_bytes` leaves out the
+        smaller ones, and is quick however many those are.
+        """
+        query = encoding.query(
+            prefix=encoding.to_prefix(prefix),
+            delimiter=delimiter,
+            min_bytes=min_bytes,
+            reverse=reverse,
+            keys_only=keys_only,
+            revision=revision,
+        )
+        return LevelPages(self.sender, _read_kind(consistency), query, limit)
 
     def page(
         self,

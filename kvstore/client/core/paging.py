@@ -41,7 +41,7 @@ class Pages:
         keys_only: bool,
         reader: Reader | None,
     ) -> None:
-        self.more = _wants_any(limit)
+        self.more = wants_any(limit)
         self.is_range_done = False  # Unlike `more`, this takes no account of the limit.
         self._reader = reader
         self._fetch = fetch
@@ -100,7 +100,7 @@ _decode_versions = msgspec.json.Decoder(_Versions).decode
 
 class HistoryPages:
     def __init__(self, sender: Sender, key: Key, limit: int | None) -> None:
-        self.more = _wants_any(limit)
+        self.more = wants_any(limit)
         self._sender = sender
         self._path = path_of("history", encoding.to_bytes(key))
         self._left = limit
@@ -117,7 +117,7 @@ class HistoryPages:
         return [event.to_change() for event in page.versions]
 
 
-def _wants_any(limit: int | None) -> bool:
+def wants_any(limit: int | None) -> bool:
     if limit is not None and limit < 0:
         raise InvalidRequest("limit is negative")
     return limit != 0

@@ -56,6 +56,7 @@ _EVALUATED = (  # These errors are the write's own outcome, which every copy of 
     errors.Conflict,
     errors.KeyNotFound,
     errors.LeaseNotFound,
+    errors.QuotaExceeded,
     errors.ReplyForgotten,
 )
 

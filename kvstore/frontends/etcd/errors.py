@@ -28,6 +28,7 @@ _KINDS: list[tuple[type[KVError], Code, str]] = [
     (errors.HistoryTrimmed, Code.OUT_OF_RANGE, "mvcc: required revision has been compacted"),
     (errors.Unauthenticated, Code.UNAUTHENTICATED, "invalid auth token"),
     (errors.DiskFull, Code.RESOURCE_EXHAUSTED, "mvcc: database space exceeded"),
+    (errors.QuotaExceeded, Code.RESOURCE_EXHAUSTED, ""),
     (errors.RateLimited, Code.RESOURCE_EXHAUSTED, ""),
     (errors.Overloaded, Code.RESOURCE_EXHAUSTED, "too many requests"),
     # etcd's code is 14, on which clients send a request again. Here 14 means that nothing changed.

@@ -15,25 +15,26 @@ from kvstore.state.folders import Folder, Level
 
 class LevelOptions(Struct, frozen=True):
     delimiter_base64: bytes | None = None
+    min_bytes: requests.Natural | None = None
 
     def to_level(self, form: requests.List, cluster: int) -> Level | None:
         """None for a plain list. A cursor carries on at the level that it came from."""
-        prefix = form.prefix_base64  # A query's keys always come in this form.
+        prefix, delimiter = form.prefix_base64, self.delimiter_base64  # A query has these forms.
         if form.cursor is not None:
             cursor = positions.read_cursor(form.cursor, cluster)
-            level = Level(cursor.prefix, cursor.delimiter) if cursor.delimiter else None
-            is_other_prefix = level and prefix not in (None, level.prefix)
-            if is_other_prefix or self.delimiter_base64 not in (None, cursor.delimiter):
+            is_other_prefix = cursor.delimiter and prefix not in (None, cursor.prefix)
+            if is_other_prefix or delimiter not in (None, cursor.delimiter):
                 raise InvalidRequest("the cursor is from a list with another prefix or delimiter")
-        elif self.delimiter_base64 is not None:
-            level = Level(prefix or b"", self.delimiter_base64)
-        else:
+            prefix, delimiter = cursor.prefix, cursor.delimiter or None
+        if delimiter is None:
+            if self.min_bytes is not None:
+                raise InvalidRequest("min_bytes needs a delimiter")
             return None
-        if level and not 0 < len(level.delimiter) <= limits.DELIMITER_BYTES_MAX:
+        if not 0 < len(delimiter) <= limits.DELIMITER_BYTES_MAX:
             raise InvalidRequest(f"a delimiter is 1 to {limits.DELIMITER_BYTES_MAX} bytes")
-        if level and (form.count_only or (form.start_base64, form.end_base64) != (None, None)):
+        if form.count_only or (form.start_base64, form.end_base64) != (None, None):
             raise InvalidRequest("a delimiter goes with a prefix, not start, end or count_only")
-        return level
+        return Level(prefix or b"", delimiter, self.min_bytes or 0)
 
 
 async def page_of(
@@ -47,8 +48,8 @@ async def page_of(
     page = replies.Page(found.revision, entries, None, folders=list(map(_folder, found.folders)))
     page.total = _folder(found.total) if found.total else UNSET
     if found.rest:
-        cursor = Cursor(service.cluster, found.revision, found.rest, listing.reverse, *level)
-        page.cursor = positions.write_cursor(cursor)
+        place = service.cluster, found.revision, found.rest, listing.reverse
+        page.cursor = positions.write_cursor(Cursor(*place, level.prefix, level.delimiter))
     return page
 
 

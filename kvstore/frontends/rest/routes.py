@@ -14,6 +14,7 @@ from kvstore.frontends.rest import (
     members,
     process,
     queues,
+    quotas,
     sessions,
     tokens,
     top,
@@ -30,7 +31,7 @@ from kvstore.service.service import Service
 routes = Routes[Service]()
 for _part in keys, transactions, watches, history, leases, locks, queues, sessions, members, tokens:
     routes += _part.routes
-routes += top.routes + dashboard.routes
+routes += top.routes + quotas.routes + dashboard.routes
 
 host_routes = Routes[process.Host](process.routes)
 
