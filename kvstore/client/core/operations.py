@@ -28,7 +28,16 @@ from kvstore.client.core.typed_values import TypeForm, V, reader_of
 from kvstore.client.core.usage import UsagePlans
 from kvstore.client.core.watch_stream import WatchStream
 from kvstore.client.mirror import Mirror
-from kvstore.client.results import Change, Entry, Page, Result, TxnResult, WireEntry, decode_result
+from kvstore.client.results import (
+    Change,
+    Entry,
+    Folder,
+    Page,
+    Result,
+    TxnResult,
+    WireEntry,
+    decode_result,
+)
 
 if TYPE_CHECKING:
     from kvstore.client.forms import Condition, Operation
@@ -267,7 +276,7 @@ class Operations(TokenPlans, UsagePlans):
         min_bytes: int | None = None,
         revision: int | None = None,
         consistency: Consistency = "linearizable",
-    ) -> LevelPages:
+    ) -> Paged[Entry | Folder]:
         """Iterate over one level of a prefix, in order and in one snapshot.
 
         A key with no `delimiter` after the prefix is an `Entry`. The others are summed up in a
