@@ -5,7 +5,6 @@ no lock, and never see half of a transaction.
 """
 
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
-from copy import copy
 from typing import Self
 
 from kvstore.api.errors import KVError
@@ -29,7 +28,7 @@ class _Snapshot(Mapping[StoredKey, V]):
     def __getitem__(self, key: Key) -> V:
         value = self.contents[pack_key(key) if isinstance(key, tuple) else key]
         if isinstance(value, WrongType):
-            raise copy(value)  # Each reader gets a traceback of its own.
+            raise WrongType(value.message, key=value.key)  # With a traceback of its own.
         return value
 
     def __contains__(self, key: object) -> bool:

@@ -12,8 +12,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def result_of(plan: Callable[..., Any]) -> Any:
-    """The `T` of a function that returns `Plan[T]` or `Paged[T]`."""
-    return get_args(plan.__annotations__["return"])[-1]
+    """The `T` of a function that returns `Plan[T]` or `Paged[T]`, and else `Any`."""
+    return (get_args(plan.__annotations__["return"]) or [Any])[-1]
 
 
 def like(plan: Any, returns: object) -> Callable[[F], F]:

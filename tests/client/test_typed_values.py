@@ -77,6 +77,15 @@ def test_a_value_comes_back_as_its_own_type(db):
     assert db.txn(if_=[{"key": "k", "equals": FIELDS["price"]}]).ok
 
 
+def test_a_pydantic_model_with_aliases_reads_what_it_wrote(db):
+    class User(pydantic.BaseModel):
+        first: str = pydantic.Field(alias="First")
+        last: str = pydantic.Field(serialization_alias="Last")
+
+    db.put("k", [user := User(First="a", last="b")])
+    assert db.get("k", type=list[User]) == [user]
+
+
 def test_nothing_is_bent_to_fit(db):
     for value in (Box(float("nan")), [Box(object())], object()):
         with pytest.raises(InvalidRequest):

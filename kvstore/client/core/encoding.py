@@ -113,10 +113,14 @@ def value_field(value: object, name: str = "value") -> Json:
         return {name: value}
     if isinstance(value, bytes | bytearray | memoryview):
         return {f"{name}_base64": bytes(value)}
-    text = values.check_json(bytes(value)) if isinstance(value, Raw) else to_json(value)
-    if name == "value" and text.lstrip().startswith(b'"'):  # A string would be stored as text.
-        return {name: Raw(text), "type": "json"}
-    return {name: Raw(text)}
+    if isinstance(value, Raw):
+        values.check_json(bytes(value))
+    elif isinstance(value, dict | list):
+        return {name: Raw(to_json(value))}
+    else:
+        value = Raw(to_json(value))
+    # Without a type, a JSON string, such as a time's, would be stored as text.
+    return {name: value, "type": "json"} if name == "value" else {name: value}
 
 
 def to_json(value: object) -> bytes:

@@ -31,7 +31,7 @@ class Reader:
         self._type = type
         self._decode: Callable[[Raw], Any]
         if _is_pydantic(type):
-            self._decode = lambda text: type.model_validate_json(bytes(text))
+            self._decode = lambda text: _validate(type, bytes(text))
         else:
             self._decode = msgspec.json.Decoder(type, dec_hook=_to_pydantic).decode
 
@@ -76,9 +76,14 @@ def _is_pydantic(kind: object) -> bool:
 def _from_pydantic(value: Any) -> object:
     if not _is_pydantic(type(value)):
         raise TypeError(f"{type(value).__name__} cannot be written as JSON")
-    return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    return value.model_dump(mode="json", round_trip=True)
+
+
+def _validate(model: Any, text: bytes) -> object:
+    """By default pydantic writes a field's name, but reads only its alias."""
+    return model.model_validate_json(text, by_alias=True, by_name=True)
 
 
 def _to_pydantic(kind: Any, plain: object) -> object:
     """Any other class gets `plain` back, which msgspec then reports as the wrong type."""
-    return kind.model_validate_json(msgspec.json.encode(plain)) if _is_pydantic(kind) else plain
+    return _validate(kind, msgspec.json.encode(plain)) if _is_pydantic(kind) else plain
