@@ -7,19 +7,25 @@ from typing import Any
 import click
 
 from kvstore.api.version import __version__
+from kvstore.cli.command_line import normalized
 
 _COMMANDS = {  # The module in `commands`, and the function in it.
     "add": "keys.add",
     "backup": "backups.backup",
-    "delete": "keys.delete",
+    "completion": "completion.completion",
+    "delete": "delete.delete",
     "dev": "servers.dev",
+    "exec": "exec_.exec_",
     "export": "export.export",
     "get": "keys.get",
     "history": "changes.history",
     "import": "import_.import_",
     "init": "init.init",
+    "leases": "holdings.leases",
     "list": "keys.list_",
     "lock": "lock.lock",
+    "locks": "holdings.locks",
+    "log": "changes.log",
     "member": "members.member",
     "put": "keys.put",
     "queue": "queue.queue",
@@ -29,11 +35,13 @@ _COMMANDS = {  # The module in `commands`, and the function in it.
     "session": "session.session",
     "status": "status.status",
     "token": "tokens.token",
+    "transactions": "holdings.transactions",
     "txn": "keys.txn",
     "verify": "backups.verify",
     "watch": "changes.watch",
 }
-_UNIX_ONLY = ("dev", "lock", "restore", "serve", "verify")
+_UNIX_ONLY = ("dev", "exec", "lock", "restore", "serve", "verify")
+_FOR_A_PREFIX = {"get": "list", "history": "log"}
 
 
 class _LazyCommands(UserDict[str, Any]):
@@ -45,12 +53,19 @@ class _LazyCommands(UserDict[str, Any]):
 
 
 class _Group(click.Group):
-    """For a closed pipe click would exit with 1, which means "no such key"."""
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, normalized(ctx, args))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
+        except click.NoSuchOption as error:
+            other = _FOR_A_PREFIX.get(str(ctx.invoked_subcommand))
+            if other and error.option_name == "--prefix":
+                advice = f"this takes one key; for a prefix, use `kvstore {other} PREFIX`"
+                raise click.UsageError(advice, error.ctx) from None
+            raise
+        except BrokenPipeError:  # click would exit with 1, which means "no such key".
             ctx.exit(141)  # As a shell shows a death by SIGPIPE.
 
 
@@ -64,6 +79,7 @@ class _Group(click.Group):
 def main(context: click.Context) -> None:
     """A replicated, transactional key-value store behind plain HTTP.
 
+    --url, --token, --ca, --timeout and --json may come before the command or after it.
     Most flags are also variables: --url is KVSTORE_URL. A command refuses to run if a variable
     is set that would widen what it changes, or make data expire.
 

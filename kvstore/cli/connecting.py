@@ -47,7 +47,13 @@ def _connected(
 ) -> Callable[..., None]:
     @option("--url", default=DEFAULT_URLS, metavar="URL[,URL]", help="Nodes to try, in order.")
     @option("--json", "as_json", is_flag=True, help="Print JSON.")
-    @option("--timeout", type=options.duration, default="10s", help="How long to keep trying.")
+    @option(
+        "--timeout",
+        type=options.positive_seconds,
+        metavar="DURATION",
+        default="10s",
+        help="How long to keep trying.",
+    )
     @option("--token", help="The access token. Prefer KVSTORE_TOKEN: others can see a flag.")
     @option("--ca", metavar="FILE", help="The CA that signed the nodes' certificates.")
     @wraps(command)
@@ -60,7 +66,7 @@ def _connected(
         **arguments: object,
     ) -> None:
         try:
-            client = load_class()(url, timeout=timeout / 1000, token=token, ca=ca)
+            client = load_class()(url, timeout=timeout, token=token, ca=ca)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         try:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -67,8 +68,14 @@ def defaults_from_file(context: click.Context, _: click.Parameter, path: "Path |
 
 
 def duration(text: str) -> float:
-    """In milliseconds."""
-    return _quantity(text, _MILLISECONDS, "a duration such as 400ms, 30s, 10m, 24h or 7d")
+    """In milliseconds. It may have several parts, the largest unit first."""
+    rest, total, last_unit = text.strip().lower(), 0.0, inf
+    while (part := _QUANTITY.match(rest)) and _MILLISECONDS.get(part[2], inf) < last_unit:
+        last_unit = _MILLISECONDS[part[2]]
+        rest, total = rest[part.end() :].lstrip(), total + float(part[1]) * last_unit
+    if rest or not total:
+        raise ValueError(f"{text!r} is not a duration such as 400ms, 30s, 10m, 1h30m or 7d")
+    return total
 
 
 def seconds(text: str) -> float:
@@ -78,9 +85,18 @@ def seconds(text: str) -> float:
     return duration(text) / 1000
 
 
+def positive_seconds(text: str) -> float:
+    if not (found := seconds(text)):
+        raise ValueError(f"{text!r} is not a duration of more than 0")
+    return found
+
+
 def size(text: str) -> int:
     """In bytes."""
-    return min(int(_quantity(text, _BYTES, "a size such as 500MB or 1GiB")), 1 << 62)
+    match = _QUANTITY.fullmatch(text.strip().lower())
+    if not match or match[2] not in _BYTES or not float(match[1]):
+        raise ValueError(f"{text!r} is not a size such as 500MB or 1GiB")
+    return min(int(float(match[1]) * _BYTES[match[2]]), 1 << 62)
 
 
 def address(text: str) -> Address:
@@ -131,10 +147,3 @@ def token_hash(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{64}", text := text.strip().lower()):  # It may be the token.
         raise ValueError("give the token's SHA-256, as 64 hex digits, and not the token")
     return text
-
-
-def _quantity(text: str, units: dict[str, int], example: str) -> float:
-    match = _QUANTITY.fullmatch(text.strip().lower())
-    if not match or match[2] not in units or not float(match[1]):
-        raise ValueError(f"{text!r} is not {example}")
-    return float(match[1]) * units[match[2]]

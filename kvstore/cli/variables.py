@@ -15,8 +15,10 @@ _READS = {"--start", "--end", "--limit", "--revision", "--consistency"}
 _BY_COMMAND = {
     "get": _READS,
     "list": _READS | {"--reverse", "--keys-only", "--count"},
-    "watch": _READS | {"--prefix", "--after", "--initial", "--previous"},
-    "history": _READS,
+    "watch": _READS | {"--prefix", "--after", "--initial", "--previous", "--long"},
+    "history": _READS | {"--long"},
+    "log": _READS | {"--since", "--until", "--values"},
+    "exec": {"--prefix", "--restart", "--grace"},
     "export": {"--prefix"},
     "put": {"--type"},
     "import": {"--format"},

@@ -29,3 +29,13 @@ def kv(node, db):
         return result.stderr if exits else result.stdout_bytes
 
     return kv
+
+
+@pytest.fixture
+def said(node, db):
+    """Runs a command in a pipe, and returns its standard error, whatever its exit code."""
+
+    def said(line):
+        return CliRunner().invoke(main, ["--url", node.url(1), *line.split()]).stderr
+
+    return said

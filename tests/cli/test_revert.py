@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import Raw
 
-from kvstore.cli.commands.revert import moment
+from kvstore.cli.moments import moment
 from tests.client.harness import PATIENCE_S
 
 
@@ -90,3 +90,30 @@ def test_a_moment_has_one_meaning_or_is_refused(central_europe):
     for text in ("2020-10-25 02:30", "2020-03-29 02:30", "2999-01-01", "14:05", "@nan", "-1", ""):
         with pytest.raises(ValueError):
             moment(text)
+
+
+def test_one_key_goes_back_by_itself(kv, db):
+    first = db.put("k", "first")
+    db.put("k", "second"), db.put("k2", "stays"), db.delete("k")
+    assert kv("revert k --yes") == b"restore\tk\t\tsecond\n"
+    kv(f"revert k --yes --to {first}")
+    assert (db.get("k"), db.get("k2")) == ("first", "stays")
+    kv("revert never-written --yes", exits=1)
+    for line in "", "k --prefix k --to 1", "--prefix k", "k --to 1 --only 1", "--only 1 --from f":
+        kv(f"revert --yes {line}", exits=2)
+
+
+def test_one_transaction_is_undone_unless_its_own_keys_have_changed(kv, db):
+    db.put("changed", "old"), db.put("deleted", "old")
+    writes = [{"op": "put", "key": key, "value": "bad"} for key in ("changed", "created")]
+    bad = db.txn(then=[*writes, {"op": "delete", "key": "deleted"}]).revision
+    db.put("other", "later")
+    kv(f"revert --yes --only {bad}")
+    good = {"changed": "old", "deleted": "old", "other": "later"}
+    assert {entry.key: entry.value for entry in db.list()} == good
+
+    db.delete("other")
+    deleted = db.txn().revision
+    db.put("other", "again"), db.delete("other")
+    assert "'other' changed again" in kv(f"revert --dry-run --only {deleted}", exits=3)
+    assert "ahead" in kv(f"revert --yes --only {deleted + 100}", exits=2)

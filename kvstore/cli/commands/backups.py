@@ -11,8 +11,8 @@ import click
 from kvstore.api.addresses import NODE_ID_MAX, Address
 from kvstore.api.addresses import parse as parse_address
 from kvstore.cli.backups.flags import cluster_option, encrypt_to_option, identity_option
-from kvstore.cli.commands.revert import moment
 from kvstore.cli.connecting import administering
+from kvstore.cli.moments import moment
 from kvstore.cli.options import F, option
 from kvstore.cli.output import Output
 

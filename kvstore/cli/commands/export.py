@@ -10,8 +10,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from kvstore.api.errors import KVError, quoted
+from kvstore.cli import dialogue, selection
 from kvstore.cli.connecting import connected
-from kvstore.cli.options import option
 from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
@@ -20,9 +21,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
-@option("--prefix", type=os.fsencode, default="", metavar="PREFIX", help="Only these keys.")
+@selection.prefix("Only the keys that start with this.")
+@dialogue.yes
 @connected
-def export(db: Client, out: Output, file: str, prefix: bytes) -> None:
+def export(db: Client, out: Output, file: str, prefix: bytes | None, yes: bool) -> None:
     """Write the entries of one snapshot as JSON Lines, to FILE or to standard output.
 
     FILE appears only when it is whole. History and sessions are left out: `backup` has those.
@@ -30,11 +32,13 @@ def export(db: Client, out: Output, file: str, prefix: bytes) -> None:
     from msgspec import Raw
     from msgspec.json import encode
 
-    from kvstore.api.errors import KVError
     from kvstore.cli.documents import to_json
     from kvstore.cli.importing.dumps import one_line
     from kvstore.cli.progress import progress
 
+    if prefix is None and file != "-":
+        _check_is_not_a_prefix(db, file, yes)
+    dialogue.note_if_wildcard(prefix)
     revision = db.txn().revision
 
     def lines() -> Iterator[dict[str, Any]]:
@@ -63,7 +67,20 @@ def export(db: Client, out: Output, file: str, prefix: bytes) -> None:
     if file != "-" and out.as_json:
         out.json({"keys": count, "revision": revision})
     elif file != "-":
-        click.echo(f"Exported {count:,} key{'s' * (count != 1)} at revision {revision}.", err=True)
+        scope = f"from under {quoted(prefix)}" if prefix else "from the whole store"
+        keys = dialogue.counted(count, "key")
+        dialogue.say(f"Exported {keys} at revision {revision}, {scope}, to the file {file!r}.")
+
+
+def _check_is_not_a_prefix(db: Client, file: str, yes: bool) -> None:
+    """The argument of `list` is a prefix. Here it has always been a file, so a script goes on."""
+    advice = f"To export the keys that start with it, use --prefix {quoted(file)}."
+    if file.endswith("/"):
+        raise click.UsageError(f"FILE cannot end with a slash. {advice}")
+    if not yes and dialogue.has_keys_under(db, os.fsencode(file)):
+        dialogue.say(f"Note: {quoted(file)} is taken as a file, not as a prefix. {advice}")
+        if dialogue.is_interactive():
+            dialogue.confirm(f"Write the whole store to the file {quoted(file)}?")
 
 
 def _opened(file: str) -> AbstractContextManager[IO[bytes]]:

@@ -1,4 +1,4 @@
-"""`kvstore get`, `put`, `delete`, `list`, `add` and `txn`."""
+"""`kvstore get`, `put`, `list`, `add` and `txn`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import click
 
 from kvstore.api.errors import ConditionFailed, KeyNotFound, quoted
 from kvstore.api.limits import BODY_BYTES_MAX
-from kvstore.cli import inputs
+from kvstore.cli import inputs, selection
 from kvstore.cli.connecting import connected
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 
 _NATURAL = click.IntRange(0)
 
-# Arguments are taken as the bytes that were typed, whether or not they are UTF-8.
-_key = click.argument("key", type=os.fsencode)
-_start = option("--start", type=os.fsencode, metavar="KEY", help="The first key of a range.")
-_end = option("--end", type=os.fsencode, metavar="KEY", help="The first key past the range.")
 _revision = option("--revision", type=_NATURAL, metavar="N", help="Read the past.")
 _consistency = option(
     "--consistency",
@@ -32,7 +28,7 @@ _consistency = option(
     default="linearizable",
     help="A causal read needs no majority, but may be stale.",
 )
-_if_revision = option(
+if_revision_option = option(
     "--if-revision",
     type=_NATURAL,
     metavar="N",
@@ -40,7 +36,7 @@ _if_revision = option(
 )
 
 
-def _fenced(command: Callable[..., None]) -> Callable[..., None]:
+def fenced(command: Callable[..., None]) -> Callable[..., None]:
     """`kvstore lock` exports both flags, so the writes of its command are fenced by default."""
 
     @option("--lock", type=os.fsencode, metavar="NAME", help="Only while this lock is held...")
@@ -55,7 +51,7 @@ def _fenced(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@_key
+@selection.key
 @_revision
 @_consistency
 @connected
@@ -64,7 +60,9 @@ def get(db: Client, out: Output, key: bytes, **options: Any) -> None:
     from kvstore.cli.documents import to_json
 
     if (entry := db.entry(key, **options)) is None:
-        raise KeyNotFound(f"there is no key {quoted(key)}")
+        from kvstore.cli.dialogue import prefix_hint
+
+        raise KeyNotFound(f"there is no key {quoted(key)}{prefix_hint(db, key, 'list')}")
     if out.as_json:
         out.json(to_json(entry))
     else:
@@ -72,15 +70,15 @@ def get(db: Client, out: Output, key: bytes, **options: Any) -> None:
 
 
 @click.command()
-@_key
+@selection.key
 @inputs.value
 @inputs.kind
 @inputs.ttl
 @option("--lease", metavar="ID", help="Delete it when this lease ends.")
 @option("--keep-ttl", is_flag=True, help="Keep the expiry or lease that it has.")
-@_if_revision
+@if_revision_option
 @connected
-@_fenced
+@fenced
 def put(
     db: Client, out: Output, key: bytes, value: bytes, kind: str | None, **options: Any
 ) -> None:
@@ -88,26 +86,10 @@ def put(
     out.number("revision", db.put(key, inputs.value_of(value, kind), **options))
 
 
-@click.command()
-@click.argument("key", type=os.fsencode, required=False)
-@option("--prefix", type=os.fsencode, metavar="PREFIX", help="Every key that starts with this.")
-@_start
-@_end
-@option("--all", is_flag=True, help="Allow an empty prefix, or a range without both ends.")
-@_if_revision
-@connected
-@_fenced
-def delete(db: Client, out: Output, key: bytes | None, fence: Any, **options: Any) -> None:
-    """Delete a key, a prefix or a range, and print how many keys there were."""
-    if key is None and all(it is None or it is False for it in options.values()):
-        raise click.UsageError("give a KEY, --prefix, or --start and --end")
-    out.number("deleted", db.delete(key, fence=fence, **options))
-
-
 @click.command("list")
-@click.argument("prefix", type=os.fsencode, required=False)
-@_start
-@_end
+@selection.prefix_argument
+@selection.start
+@selection.end
 @option("--limit", type=_NATURAL, metavar="N", help="Stop after this many.")
 @option("--reverse", is_flag=True, help="Last key first.")
 @option("--keys-only", is_flag=True, help="Leave out the values.")
@@ -125,8 +107,10 @@ def list_(
     **keys: Any,
 ) -> None:
     """List the keys of a prefix or a range, or all keys, with their values."""
+    from kvstore.cli.dialogue import note_if_wildcard
     from kvstore.cli.documents import to_json
 
+    note_if_wildcard(keys["prefix"])
     if count:
         out.number("count", db.count(**keys))
         return
@@ -141,12 +125,23 @@ def list_(
         out.rows(columns, ((e.key, e.raw, e.type, e.revision)[: len(columns)] for e in entries))
 
 
-@click.command(context_settings={"ignore_unknown_options": True})  # So that -5 is a number.
-@_key
+class _TakesNegativeNumbers(click.Command):
+    """click must let unknown flags through for -5 to be a number. None may pass for the key."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.ignore_unknown_options, has_separator = True, "--" in args
+        rest = super().parse_args(ctx, args)
+        if not (has_separator or ctx.resilient_parsing) and ctx.params["key"].startswith(b"-"):
+            raise click.NoSuchOption(os.fsdecode(ctx.params["key"]), ctx=ctx)
+        return rest
+
+
+@click.command(cls=_TakesNegativeNumbers)
+@selection.key
 @click.argument("by", type=int, default=1)
-@_if_revision
+@if_revision_option
 @connected
-@_fenced
+@fenced
 def add(db: Client, out: Output, key: bytes, by: int, **options: Any) -> None:
     """Add BY, or 1, to an integer, and print the sum. A missing key is 0."""
     out.number("value", db.add(key, by, **options))
@@ -155,7 +150,7 @@ def add(db: Client, out: Output, key: bytes, by: int, **options: Any) -> None:
 @click.command()
 @click.argument("file", type=click.File("rb"), default="-")
 @connected
-@_fenced
+@fenced
 def txn(db: Client, out: Output, file: BinaryIO, fence: Any) -> None:
     """Run the transaction in FILE, or else standard input, and print its results as JSON.
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("name", type=os.fsencode)
-@click.argument("command", nargs=-1, required=True)
+@click.argument("command", nargs=-1)
 @option("--ttl", type=options.seconds, default="10s", help="How long it outlives a dead holder.")
 @option(
     "--wait", type=options.seconds, metavar="DURATION", help="Give up after this; 0 for at once."
@@ -44,7 +44,10 @@ def lock(
     """
     from kvstore.cli.jobs.child import JobRunner
     from kvstore.client.core.leases import MARGIN
+    from kvstore.client.errors import LockLost
 
+    if not command:
+        raise click.UsageError("give a COMMAND to run; to list or end locks, use `kvstore locks`")
     holder = holder or f"{os.uname().nodename}:{os.getpid()}"
     with (
         JobRunner() as runner,
@@ -57,5 +60,7 @@ def lock(
             **{f"KVSTORE_{f.upper()}": flags[f] for f in ("url", "token", "ca") if flags[f]},
         }
         # Half the margin, so that even a command which must be killed is gone in time.
-        code = runner.run(command, variables, held.lost.seconds_left, grace_s=MARGIN / 2 * ttl)
+        code, was_stopped = runner.run(command, variables, held.lost.seconds_left, MARGIN / 2 * ttl)
+        if was_stopped:
+            raise LockLost("the lock was lost, so the job was stopped")
     raise click.exceptions.Exit(code)

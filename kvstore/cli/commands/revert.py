@@ -2,89 +2,170 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import time
-from datetime import datetime
-from typing import TYPE_CHECKING
+from collections import Counter
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from kvstore.api.errors import HistoryTrimmed
-from kvstore.cli import options, require_unix
+from kvstore.api.errors import Forbidden, HistoryTrimmed, KeyNotFound, KVError, quoted
+from kvstore.cli import dialogue, moments, require_unix, selection
 from kvstore.cli.backups.flags import cluster_option, identity_option
-from kvstore.cli.connecting import connected
+from kvstore.cli.connecting import administering
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
-    from kvstore import Client, Entry
+    from kvstore import Entry
     from kvstore.backup.encryption import Identity
+    from kvstore.cli.admin import Admin
+    from kvstore.cli.revert_plan import RevertPlan
 
-_FORMS = "a revision (42), an age (10m), a date and time (2030-01-31T14:05Z) or @UNIX_SECONDS"
-
-
-def moment(text: str) -> int | float:
-    """A revision as an `int`, or a time in Unix seconds as a `float`."""
-    if (text := text.strip()).isascii() and text.isdigit():
-        return int(text)
-    if not 0 <= (seconds := _seconds(text)) <= time.time():
-        raise ValueError(f"{text!r} is not in the past, since 1970")
-    return seconds
-
-
-def _seconds(text: str) -> float:
-    try:
-        if text.startswith("@"):
-            return float(text[1:])
-        if text[-1:].islower():
-            return time.time() - options.duration(text) / 1000
-        when = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not {_FORMS}") from None
-    if when.timestamp() != when.replace(fold=1).timestamp():
-        raise ValueError(f"the local clocks changed around {text}; add an offset such as +01:00")
-    return when.timestamp()
+_MOMENT = "REVISION|TIME"
 
 
 @click.command()
-@option("--prefix", type=os.fsencode, required=True, metavar="PREFIX", help="The keys to revert.")
-@option("--to", type=moment, required=True, metavar="REVISION|TIME", help=f"Either {_FORMS}.")
+@selection.optional_key
+@selection.prefix()
+@option("--to", type=moments.moment, metavar=_MOMENT, help=f"Either {moments.FORMS}.")
+@option("--only", type=click.IntRange(1), metavar="REVISION", help="Undo just this transaction.")
 @option("--from", "source", metavar="SOURCE", help="Take the past from this backup or archive.")
 @identity_option
 @cluster_option
-@option("--yes", is_flag=True, help="Do not ask.")
-@option("--dry-run", is_flag=True, help="Only show what would change.")
-@connected
+@dialogue.yes
+@dialogue.dry_run
+@administering
 def revert(
-    db: Client,
+    db: Admin,
     out: Output,
-    prefix: bytes,
-    to: int | float,
+    key: bytes | None,
+    prefix: bytes | None,
+    to: int | float | None,
+    only: int | None,
     source: str | None,
     identities: list[Identity],
     cluster: str | None,
     yes: bool,
     dry_run: bool,
 ) -> None:
-    """Put a prefix back as it was, in one transaction, after showing what that changes.
+    """Put keys back as they were, in one transaction, after showing what that changes.
 
-    Exits with 3, and changes nothing, if the prefix changes in between. A key that then had a ttl
+    \b
+    kvstore revert KEY                     undo the last change to one key
+    kvstore revert --prefix app/ --to 10m  go back to a time, for a prefix or a KEY
+    kvstore revert --only 42               undo one transaction, and keep later ones
+
+    Exits with 3, and changes nothing, if those keys change in between. A key that then had a ttl
     or a lease is skipped, as is a new key that has one.
     """
-    from kvstore.cli.documents import to_json
-    from kvstore.cli.revert_plan import RevertPlan
+    from kvstore.cli import revert_plan
+    from kvstore.client.core.encoding import to_bytes
 
-    if source is not None:
-        require_unix("`kvstore revert --from`")
-        from kvstore.cli.backups.reverting import read_past
-
-        target, past = read_past(db, source, cluster, identities, prefix, to)
-    elif cluster:
-        raise click.UsageError("--cluster is for --from")
+    _check(key, prefix, to, only, source, cluster)
+    keys = {"prefix": prefix or b""} if key is None else revert_plan.only_key(key)
+    if only is not None:
+        plan, aim = _undoing(db, keys, only), f"changed by revision {only}"
     else:
-        target, past = _read_history(db, prefix, to)
-    plan = RevertPlan(db, prefix, past)
+        if source is not None:
+            require_unix("`kvstore revert --from`")
+            from kvstore.cli.backups.reverting import read_past
+
+            assert to is not None
+            target, past = read_past(db, source, cluster, identities, key or prefix or b"", to)
+            past = [entry for entry in past if key in (None, to_bytes(entry.key))]
+        else:
+            point = _before_last_change(db, key or b"") if to is None else to
+            target, past = _read_history(db, keys, point)
+        plan, aim = revert_plan.back_to(db, keys, past), f"to revision {target}"
+    _show(out, plan)
+    if not (count := len(plan.operations)):
+        hint = dialogue.prefix_hint(db, key, "revert --prefix") if key else ""
+        since = f"since revision {target}" if only is None else f"of revision {only}"
+        dialogue.say(f"Nothing to revert {since}{hint}.")
+        dialogue.note_if_wildcard(prefix)
+        return
+    if isinstance(to, int):
+        _explain_revision(db, to, is_ours=source is None, had_keys=bool(past))
+    actions = Counter(change.action for change in plan.changes)
+    parts = ", ".join(f"{action} {number:,}" for action, number in sorted(actions.items()))
+    summary = f"{dialogue.counted(count, 'key')} {aim} ({parts})"
+    if dry_run:
+        dialogue.say(f"Would revert {summary}.")
+        return
+    if not yes:
+        if not sys.stdin.isatty():
+            raise click.UsageError("there is no terminal to ask on; add --yes or --dry-run")
+        dialogue.confirm(f"Revert {summary}?")
+    revision = plan.commit(db)
+    undo = f"--to {revision - 1}" if only is None else f"--only {revision}"
+    dialogue.say(f"Reverted {summary}. To undo that, use {undo}.")
+
+
+def _check(
+    key: bytes | None,
+    prefix: bytes | None,
+    to: float | None,
+    only: int | None,
+    source: str | None,
+    cluster: str | None,
+) -> None:
+    faults = {
+        "the KEY is empty": key == b"",
+        "give a KEY or --prefix, not both": key is not None and prefix is not None,
+        "give a KEY, --prefix or --only": key is None and prefix is None and only is None,
+        "give --to or --only, not both": to is not None and only is not None,
+        "--prefix needs --to or --only": key is None and to is None and only is None,
+        "--from needs --to": source is not None and to is None,
+        "--cluster is for --from": bool(cluster) and source is None,
+    }
+    if fault := next((text for text, is_made in faults.items() if is_made), None):
+        raise click.UsageError(fault)
+
+
+def _undoing(db: Admin, keys: dict[str, Any], revision: int) -> RevertPlan:
+    from kvstore.cli.revert_plan import undoing
+
+    try:
+        return undoing(db, keys, revision)
+    except Forbidden as error:
+        raise Forbidden(f"{error.message}; name the keys that it may with --prefix") from None
+
+
+def _before_last_change(db: Admin, key: bytes) -> int:
+    if (last := next(db.history(key, limit=1), None)) is None:
+        hint = dialogue.prefix_hint(db, key, "revert --prefix")
+        raise KeyNotFound(f"there is no history of {quoted(key)}{hint}")
+    return last.revision - 1
+
+
+def _read_history(db: Admin, keys: dict[str, Any], to: int | float) -> tuple[int, list[Entry]]:
+    try:
+        target = to if isinstance(to, int) else db.revision_at(to)
+        return target, list(db.list(revision=target, **keys))
+    except HistoryTrimmed as error:
+        raise HistoryTrimmed(f"{error.message}; name a backup or an archive with --from") from None
+
+
+def _explain_revision(db: Admin, revision: int, is_ours: bool, had_keys: bool) -> None:
+    """A number that has lost its unit is still a revision, and most likely a very early one."""
+    from kvstore.cli.change_pages import ChangePages
+
+    age = ""
+    with suppress(KVError):  # The token may not be allowed to look at every key.
+        query = {"after": max(revision - 1, 0), "revision": revision, "keys_only": True}
+        for change in ChangePages(db, "/v1/changes", 1, **query) if is_ours else ():
+            age = f", from {moments.age_of(change.timestamp or '')}"
+    loss = " None of these keys existed then, so all are deleted." * (not had_keys)
+    dialogue.say(
+        f"Note: --to {revision} is revision {revision}{age}.{loss} "
+        f"For {revision} minutes ago, write --to {revision}m."
+    )
+
+
+def _show(out: Output, plan: RevertPlan) -> None:
+    from kvstore.cli.documents import to_json
+
     if out.as_json:
         for change in plan.changes:
             out.json(to_json(change._asdict()))
@@ -95,28 +176,3 @@ def revert(
         )
         out.rows(["action", "key", "now", "then"], rows)
     out.flush()
-    count = len(plan.operations)
-    summary = f"{count:,} key{'s' * (count != 1)} to revision {target}"
-    if not count:
-        click.echo(f"Nothing to revert since revision {target}.", err=True)
-    elif dry_run:
-        click.echo(f"Would revert {summary}.", err=True)
-    else:
-        if not yes:
-            _confirm(f"Revert {summary}?")
-        revision = plan.commit()
-        click.echo(f"Reverted {summary}. To undo that, use --to {revision - 1}.", err=True)
-
-
-def _read_history(db: Client, prefix: bytes, to: int | float) -> tuple[int, list[Entry]]:
-    try:
-        target = to if isinstance(to, int) else db.revision_at(to)
-        return target, list(db.list(prefix, revision=target))
-    except HistoryTrimmed as error:
-        raise HistoryTrimmed(f"{error.message}; name a backup or an archive with --from") from None
-
-
-def _confirm(question: str) -> None:
-    if not sys.stdin.isatty():
-        raise click.UsageError("there is no terminal to ask on; add --yes or --dry-run")
-    click.confirm(question, abort=True, err=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kvstore.api.errors import KeyNotFound, quoted
-from kvstore.cli import inputs
+from kvstore.cli import dialogue, inputs
 from kvstore.cli.connecting import connected
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
@@ -102,12 +102,15 @@ def put(
 @_id
 @click.argument("key", type=os.fsencode, required=False)
 @option("--all", is_flag=True, help="Every key of the session.")
+@dialogue.yes
 @connected
 @_in_session
-def delete(session: Session, out: Output, key: bytes | None, all: bool) -> None:
+def delete(session: Session, out: Output, key: bytes | None, all: bool, yes: bool) -> None:
     """Delete a key or the whole session, and print how many disks know of it."""
     if all == (key is not None):
         raise click.UsageError("give a KEY, or --all")
+    if all and not yes and dialogue.is_interactive():
+        dialogue.confirm("Delete every key of the session? Sessions have no history to revert to.")
     out.number("copies", session.clear() if key is None else session.delete(key))
 
 

@@ -33,7 +33,12 @@ def token() -> None:
 @click.option("--compact", is_flag=True, help="It may hide history from etcd's API.")
 @click.option("--admin", is_flag=True, help="It may do anything.")
 @click.option("--max-rate", type=float, metavar="N", help="Operations a second, on each node.")
-@click.option("--ttl", type=options.duration, help="It expires after this long, such as 30d.")
+@click.option(
+    "--ttl",
+    type=options.positive_seconds,
+    metavar="DURATION",
+    help="It expires after this long, such as 30d.",
+)
 @connected
 def create(
     db: Client,
@@ -58,7 +63,7 @@ def create(
         compact=compact,
         admin=admin,
         max_rate=max_rate,
-        ttl=ttl and ttl / 1000,
+        ttl=ttl,
     )
     if out.as_json:
         out.json(made)

@@ -1,6 +1,5 @@
 """Run a job under a `reaper`, and forward signals to it until its last process has ended."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import click
 
 from kvstore.cli.jobs import reaper
 from kvstore.cli.output import printable
-from kvstore.client.errors import LockLost
 
 
 class JobRunner:
@@ -23,6 +21,7 @@ class JobRunner:
     def __init__(self) -> None:
         self._handlers: dict[int, Any] = {}
         self._signals: list[int] | None = None  # Those to pass on, once there is a job.
+        self.was_told_to_end = False
 
     def __enter__(self) -> Self:
         for number in reaper.FORWARDED:
@@ -40,10 +39,10 @@ class JobRunner:
         variables: Mapping[str, str],
         safe_s: Callable[[], float],
         grace_s: float,
-    ) -> int:
-        """Returns the command's exit code, as a shell would.
+    ) -> tuple[int, bool]:
+        """Returns the command's exit code, as a shell would, and whether the job was stopped.
 
-        When `safe_s` runs out the job gets TERM, and KILL after `grace_s`; that raises `LockLost`.
+        That happens when `safe_s` runs out: the job gets TERM, and KILL after `grace_s`.
         """
         self._signals = []
         # Ctrl-Z would suspend only this process, which would cost the job its lock.
@@ -53,7 +52,6 @@ class JobRunner:
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", reaper.__file__, str(theirs.fileno())],
-                env={**os.environ, **variables},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -62,23 +60,19 @@ class JobRunner:
         )  # The job's processes become our children if the reaper is killed.
         try:
             with process, ours:
-                ours.send((list(command), reaper.now() + safe_s(), grace_s))
+                ours.send((list(command), dict(variables), reaper.now() + safe_s(), grace_s))
                 answer = self._await_answer(ours, safe_s)
         except (EOFError, ConnectionError):
             while orphans := reaper.groups_below() - unrelated:
                 reaper.signal_groups(orphans, signal.SIGKILL)
                 time.sleep(reaper.POLL_S)
             click.echo("Error: the job was killed, because its reaper process died", err=True)
-            return 128 + signal.SIGKILL
+            return 128 + signal.SIGKILL, False
         finally:
             reaper.adopt_orphans(False)
         if isinstance(answer, OSError):
-            click.echo(f"Error: cannot run {printable(command[0])}: {answer.strerror}", err=True)
-            return 127 if isinstance(answer, FileNotFoundError) else 126
-        code, stopped = answer
-        if stopped:
-            raise LockLost("the lock was lost, so the job was stopped")
-        return code
+            return report_failed_start(command[0], answer), False
+        return answer
 
     def _await_answer(
         self, link: Connection, safe_s: Callable[[], float]
@@ -91,7 +85,14 @@ class JobRunner:
         return answer
 
     def _on_signal(self, number: int, _: object) -> None:
+        self.was_told_to_end |= number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
         if self._signals is not None:
             self._signals.append(number)
         elif number != signal.SIGWINCH:
             raise SystemExit(128 + number)
+
+
+def report_failed_start(program: str, error: OSError) -> int:
+    """Returns the exit code that a shell would give."""
+    click.echo(f"Error: cannot run {printable(program)}: {error.strerror}", err=True)
+    return 127 if isinstance(error, FileNotFoundError) else 126

@@ -1,4 +1,4 @@
-"""The process between `kvstore lock` and its job, which ends only when the whole job has.
+"""The process between `kvstore lock` or `exec` and its job. It ends only when the whole job has.
 
 A job is a command and every process that descends from it. This process is their subreaper, so one
 that is orphaned becomes its child, even after `setsid`, and it has no children only when the job is
@@ -63,10 +63,12 @@ def signal_groups(groups: set[int], number: int) -> bool:
 
 
 class _Job:
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
         adopt_orphans(True)
         # In a session of its own it can still read a terminal, which a background group cannot.
-        self._command = subprocess.Popen(command, start_new_session=True)
+        self._command = subprocess.Popen(
+            command, env=os.environ | variables, start_new_session=True
+        )
 
     @property
     def code(self) -> int | None:
@@ -100,9 +102,9 @@ class _Job:
 
 
 def _follow(job: _Job, holder: Connection, safe_until: float, grace_s: float) -> bool:
-    """Wait for the job's end, and return whether it was stopped because the lock was lost.
+    """Wait for the job's end, and return whether it was stopped because its time ran out.
 
-    The holder keeps sending the time until which the lock is safe, and any signals to pass on.
+    The holder keeps sending the time until which the job may run, and any signals to pass on.
     """
     terminate_at = inf
     while job.is_running():
@@ -137,9 +139,9 @@ def _main(holder: Connection) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, there are no exit codes.
-    command, safe_until, grace_s = holder.recv()
+    command, variables, safe_until, grace_s = holder.recv()
     try:
-        job = _Job(command)
+        job = _Job(command, variables)
     except OSError as error:
         holder.send(error)
     else:
