@@ -296,13 +296,17 @@ class Privilege(Enum):
     COMPACT = "compact"
 
 
+# In operations a second on each node. It needs feature level 2. It goes among a token's permits,
+# because a field of its own would change how every token is written.
+MaxRate = float
+
+
 class CreateToken(_Stored, tag=20):
     hash: bytes
     name: str
     admin: bool
-    permits: list[Permit | Privilege]
+    permits: list[Permit | Privilege | MaxRate]
     ttl_ms: int = 0
-    max_rate: float = 0  # In operations a second on each node. It needs feature level 2.
 
 
 class RevokeToken(_Stored, tag=21):

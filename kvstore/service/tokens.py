@@ -2,7 +2,7 @@
 
 from kvstore.api import limits
 from kvstore.api.errors import InvalidRequest, Overloaded, Unauthenticated, Unavailable
-from kvstore.api.operations import Command, CreateToken, Privilege, RevokeToken
+from kvstore.api.operations import Command, CreateToken, MaxRate, Privilege, RevokeToken
 from kvstore.auth.authenticator import Credential
 from kvstore.auth.caller import Caller
 from kvstore.service.context import RequestContext
@@ -56,7 +56,7 @@ class TokenService:
     ) -> Outcome:
         if Privilege.COMPACT in create.permits:
             self._core.require_level("the grant to compact")
-        if create.max_rate:
+        if any(isinstance(permit, MaxRate) for permit in create.permits):
             self._core.require_level("a token's max_rate")
         return await self._change(context, Command(create, idempotency_key))
 

@@ -15,7 +15,7 @@ from msgspec import Raw, Struct
 
 from kvstore.api import limits
 from kvstore.api.errors import Conflict, InvalidRequest, KVError, Unauthenticated, Unavailable
-from kvstore.api.operations import CreateToken, Permit, Privilege, Range
+from kvstore.api.operations import CreateToken, MaxRate, Permit, Privilege, Range
 from kvstore.storage.tables import Table
 
 _TOKEN, _SEEDED, _REVOKED = b"token/", b"seeded/", b"revoked/"
@@ -25,10 +25,9 @@ class AccessToken(Struct, array_like=True, frozen=True):
     hash: bytes
     name: str
     admin: bool
-    permits: list[Permit | Privilege]
+    permits: list[Permit | Privilege | MaxRate]
     created_ms: int
     expires_ms: int = 0  # In Unix time, like `created_ms`.
-    max_rate: float = 0  # Release 0.2.0 reads past it.
 
     @property
     def prefix_permits(self) -> list[Permit]:
@@ -37,6 +36,11 @@ class AccessToken(Struct, array_like=True, frozen=True):
     @property
     def may_compact(self) -> bool:
         return Privilege.COMPACT in self.permits
+
+    @property
+    def max_rate(self) -> float:
+        """0 if it has none."""
+        return next((it for it in self.permits if isinstance(it, MaxRate)), 0)
 
     def has_expired(self, clock_ms: float) -> bool:
         return 0 < self.expires_ms <= clock_ms
@@ -56,9 +60,7 @@ def id_of(token_hash: bytes) -> int:
 
 def new_token(create: CreateToken, now_ms: int) -> AccessToken:
     expires_ms = create.ttl_ms and now_ms + create.ttl_ms
-    return AccessToken(
-        create.hash, create.name, create.admin, create.permits, now_ms, expires_ms, create.max_rate
-    )
+    return AccessToken(create.hash, create.name, create.admin, create.permits, now_ms, expires_ms)
 
 
 def refusal(token_id: int) -> KVError:

@@ -14,7 +14,7 @@ from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import Tx, ask, read, write
 from tests.simulation.story import cluster, old_cluster, said
 
-RATES = {"admin": 0, "shop": 0, "batch": 100}
+RATES = {"admin": [], "shop": [], "batch": [100.0]}
 HASHES = {name: sha256(name.encode()).digest() for name in RATES}
 ADMIN, SHOP, BATCH = map(id_of, HASHES.values())
 
@@ -25,7 +25,7 @@ def nodes():
     sim.wait(nodes[0].write(Command(SeedToken(HASHES["admin"]))))
     for name in "shop", "batch":
         permits = [Permit(f"{name}/".encode(), writes) for writes in (False, True)]
-        send(nodes[0], CreateToken(HASHES[name], name, False, permits, 0, RATES[name]), ADMIN)
+        send(nodes[0], CreateToken(HASHES[name], name, False, permits + RATES[name]), ADMIN)
     sim.settle()
     return nodes
 
@@ -141,12 +141,17 @@ def test_slow_requests_cannot_flood_the_log(nodes):
     assert lines[-1].endswith("(40 earlier slow requests were not logged)")
 
 
-def test_top_waits_for_the_whole_cluster_to_be_upgraded():
+def test_top_rates_and_quotas_wait_for_the_whole_cluster_to_be_upgraded():
     sim, node, *_ = old_cluster()
 
     async def refused(service, context):
-        with pytest.raises(NeedsUpgrade):
-            await service.top.gather(context, 10)
+        for call in (
+            service.top.gather(context, 10),
+            service.tokens.create(context, CreateToken(HASHES["batch"], "batch", False, [1.0])),
+            service.quotas.set(context, ops.SetQuota(b"", 1)),
+        ):
+            with pytest.raises(NeedsUpgrade):
+                await call
         return True
 
     assert sim.wait(node.ask(refused)) is True

@@ -29,7 +29,7 @@ class CausalPosition(msgspec.Struct, frozen=True, gc=False):
     vector: Vector = {}
 
 
-class Cursor(msgspec.Struct, array_like=True, omit_defaults=True):
+class Cursor(msgspec.Struct, array_like=True):
     cluster: int
     revision: Annotated[int, msgspec.Meta(ge=0, le=INTEGER_MAX)]
     remaining: Range

@@ -45,12 +45,13 @@ class NewToken(requests.Form, kw_only=True):
         permits = list(dict.fromkeys(grant.to_permit() for grant in self.grants))
         if sum(len(permit.prefix) for permit in permits) > limits.GRANTS_BYTES_MAX:
             raise TooLarge(f"a token's prefixes are at most {limits.GRANTS_BYTES_MAX:,} bytes")
-        grants: list[ops.Permit | ops.Privilege]
-        grants = [*permits, ops.Privilege.COMPACT] if self.compact else [*permits]
+        grants: list[ops.Permit | ops.Privilege | ops.MaxRate] = [*permits]
+        if self.compact:
+            grants.append(ops.Privilege.COMPACT)
+        if self.max_rate:
+            grants.append(self.max_rate)
         ttl_ms = requests.to_ms(self.ttl or 0)
-        return ops.CreateToken(
-            bytes.fromhex(token_hash), self.name, self.admin, grants, ttl_ms, self.max_rate or 0
-        )
+        return ops.CreateToken(bytes.fromhex(token_hash), self.name, self.admin, grants, ttl_ms)
 
 
 NEW_TOKEN = msgspec.json.Decoder(NewToken)
