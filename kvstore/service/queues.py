@@ -32,6 +32,7 @@ class QueueService:
     ) -> TakenJobs:
         """Waiting for a job, for up to `wait_ms`, does not count toward the context's deadline."""
         core = self._core
+        await core.meter.admit(context, take)
         context.caller.check(take)
         await core.meter.admit(context, take)
         core.require_level("a queue")
