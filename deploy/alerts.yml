@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps writes that its cluster has lost. See its log."
 
+      - alert: KvstoreDeadLetters
+        expr: max by (job) (kvstore_dead_letters) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has jobs that failed every attempt. See `kvstore queue list`."
+
       - alert: KvstoreCannotLoseANode
         expr: max by (job) (kvstore_can_lose) == 0 and max by (job) (kvstore_voters) > 2
         for: 5m

@@ -29,9 +29,9 @@ def kvstore_cluster() -> Iterator["LocalCluster"]:
 
 @pytest.fixture
 def kvstore_client(kvstore_cluster: "LocalCluster") -> Iterator["Client"]:
-    """A `kvstore.Client` of `kvstore_cluster`, which has no keys, sessions, leases or locks."""
+    """A `kvstore.Client` of `kvstore_cluster`, with no keys, sessions, leases, locks or jobs."""
     cluster = kvstore_cluster
-    if _has_lost_a_node(cluster) or _has_leases(cluster) or _has_had_sessions(cluster):
+    if _has_lost_a_node(cluster) or _has_leases_or_jobs(cluster) or _has_had_sessions(cluster):
         _wipe_and_restart(cluster)
     with cluster.client() as client:
         client.delete(all=True)
@@ -42,10 +42,13 @@ def _has_lost_a_node(cluster: "LocalCluster") -> bool:
     return not all(map(cluster.is_running, cluster.ids))
 
 
-def _has_leases(cluster: "LocalCluster") -> bool:
+def _has_leases_or_jobs(cluster: "LocalCluster") -> bool:
     """Every lock is held under a lease."""
-    page = cluster._get(cluster.ids[0], "/v1/leases?limit=1")
-    return page is None or bool(page["leases"])
+    for listed in "leases", "queues":
+        page = cluster._get(cluster.ids[0], f"/v1/{listed}?limit=1")
+        if page is None or page[listed]:
+            return True
+    return False
 
 
 def _has_had_sessions(cluster: "LocalCluster") -> bool:

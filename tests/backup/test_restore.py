@@ -35,6 +35,14 @@ def acquire(node):
     return post(node, lock_path("door"), {"ttl": 600}).ok["fence"]
 
 
+def take(node):
+    return post(node, "/v1/queues/q/take", {"limit": 9, "visibility": 600}).ok["jobs"]
+
+
+def ack(receipt):
+    return {"op": "ack", "queue": "q", "receipt": receipt}
+
+
 @pytest.fixture
 def serve(launch, tmp_path):
     """Restore a backup or a directory, and start a cluster of one on it."""
@@ -57,12 +65,15 @@ def old(tmp_path_factory):
         node = Http(cluster.url(1))
         old = SimpleNamespace(directory=cluster.data(1), lease=grant(node))
         assert node.put("leased", "1", lease=old.lease).ok and node.put("gone", "1").ok
+        assert node.run(*({"op": "enqueue", "queue": "q", "value": it} for it in "ab")).ok
+        old.receipts = [job["receipt"] for job in take(node)]
         old.early = node.put("k", "1", ttl=3600).ok["revision"]
         time.sleep(0.05)
         old.early_s = time.time()
         time.sleep(0.05)
         assert node.put("k", "2").ok and node.delete("gone").ok and node.put("leased", "2").ok
         assert node.put("new", "1").ok and Session(node, "s").put("a", "1").ok
+        assert node.run(ack(old.receipts[0]), {"op": "enqueue", "queue": "q", "value": "c"}).ok
         old.backup = backup_of(node)
         old.fence, late = acquire(node), node.put("k", "3")
         old.revision, old.token = late.ok["revision"], late.token
@@ -251,3 +262,11 @@ def test_a_part_that_passes_its_checksum_and_makes_no_sense_is_refused(old, tmp_
     data = file.first_line(1) + b"".join(packer.frame(*part) for part in parts)
     with pytest.raises(BadBackup):
         restore.from_backup(io.BytesIO(data), tmp_path / "node1", 1, None)
+
+
+def test_a_restore_has_the_jobs_of_its_point_and_ends_their_receipts(old, serve):
+    _, node = serve(old.backup, At(seconds=old.early_s))
+    assert [node.run(ack(receipt)).status for receipt in old.receipts] == [412, 412]
+    jobs = take(node)
+    assert [(job["value"], job["attempt"]) for job in jobs] == [("a", 2), ("b", 2)]
+    assert node.run(ack(old.receipts[1])).status == 412 and node.run(ack(jobs[1]["receipt"])).ok

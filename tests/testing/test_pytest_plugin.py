@@ -33,6 +33,10 @@ def test_sessions_are_gone(kvstore_client, kvstore_cluster):
 
 def test_locks_are_gone(kvstore_client, kvstore_cluster):
     assert json.load(urlopen(kvstore_cluster.url(1) + "/v1/locks"))["locks"] == []
+    kvstore_client.enqueue("mail", 1)
+
+def test_jobs_are_gone(kvstore_client):
+    assert kvstore_client.queue_depth("mail").ready == 0
 """
 
 
@@ -44,7 +48,7 @@ def test_each_test_gets_an_empty_store(pytester, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("KVSTORE_READ_ONLY", "1")  # A node that read this would refuse to start.
-    pytester.runpytest_subprocess("-p", PLUGIN).assert_outcomes(passed=5)
+    pytester.runpytest_subprocess("-p", PLUGIN).assert_outcomes(passed=6)
 
 
 def test_loading_it_imports_no_client_server_or_library():
