@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from kvstore import Client, Folder
 from kvstore.api.errors import KVError
-from kvstore.cli.admin import Admin
 from kvstore.cli.connecting import DEFAULT_URLS
 
 _TIMEOUT_S = 1
@@ -16,7 +16,7 @@ def keys_starting_with(typed: str, flags: Mapping[str, Any]) -> list[str]:
     given = {name: it for name in ("url", "token", "ca") if isinstance(it := flags.get(name), str)}
     urls, token, ca = given.get("url", DEFAULT_URLS), given.get("token"), given.get("ca")
     try:
-        with Admin(urls, timeout=_TIMEOUT_S, token=token, ca=ca) as db:
+        with Client(urls, timeout=_TIMEOUT_S, token=token, ca=ca) as db:
             names = _level(db, typed)
             # A shell would put a space after a lone folder, so offer what is in it.
             while len(names) == 1 and names[0].endswith("/") and names[0] != typed:
@@ -26,10 +26,9 @@ def keys_starting_with(typed: str, flags: Mapping[str, Any]) -> list[str]:
         return []
 
 
-def _level(db: Admin, typed: str) -> list[str]:
-    prefix = os.fsencode(typed)
-    page = db.read("/v1/kv", prefix=prefix, delimiter="/", keys_only=True, limit=_NAMES_MAX)
-    names = [it.get("key") for it in page["entries"]] + [it.get("prefix") for it in page["folders"]]
-    found = sorted(name for name in names if name and name.isprintable())
+def _level(db: Client, typed: str) -> list[str]:
+    level = db.children(os.fsencode(typed), limit=_NAMES_MAX, keys_only=True, consistency="causal")
+    names = [it.prefix if isinstance(it, Folder) else it.key for it in level]
+    found = [name for name in names if isinstance(name, str) and name.isprintable()]
     # Of a part of the names, a shell might insert a common start that the rest do not have.
-    return [typed, *found] if page["cursor"] and typed else found
+    return [typed, *found] if len(names) == _NAMES_MAX and typed else found

@@ -108,9 +108,12 @@ class Access:
                 return token
         return None
 
-    def expire(self, clock_ms: int) -> None:
-        if self.next_expiry_ms <= clock_ms:
-            self._remove([id for id, token in self.tokens.items() if token.has_expired(clock_ms)])
+    def expire(self, clock_ms: int) -> list[AccessToken]:
+        if self.next_expiry_ms > clock_ms:
+            return []
+        expired = [token for token in self.tokens.values() if token.has_expired(clock_ms)]
+        self._remove([id_of(token.hash) for token in expired])
+        return expired
 
     def create(self, create: CreateToken, now_ms: int) -> AccessToken:
         if id_of(create.hash) in self.tokens:

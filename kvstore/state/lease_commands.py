@@ -99,7 +99,8 @@ def any_due(state: State, clock_ms: int, time_ms: int) -> bool:
 
 
 def expire(command: Expire, state: State, entry: Entry) -> Steps[None]:
-    state.access.expire(command.clock_ms)
+    for token in state.access.expire(command.clock_ms):
+        state.audit.append(audit.line(audit.holder_of(token), "expired"))
     state.vanished += yield from state.keys.expire(command.clock_ms, entry.hlc, _EXPIRIES_MAX)
     stirred = yield from state.locks.drop_overdue(entry.time_ms, _EXPIRIES_MAX)
     ended = yield from state.leases.due(entry.time_ms, _EXPIRIES_MAX)

@@ -59,7 +59,9 @@ def test_every_way_of_writing_records_its_token_which_outlasts_it(guarded, admin
         assert next(watch).by == "shop"
 
 
-def test_expiry_has_no_author_and_says_so(admin, p):
+def test_expiry_has_no_author_and_says_so(guarded, admin, p):
+    brief = admin.issue(name="brief", ttl=0.01)
+    eventually(lambda: audit(guarded, f"token 'brief' ({brief.id}) expired"))
     assert admin.put(p + "k", "v", ttl=0.01).ok
     eventually(lambda: len(authors(admin, p)) == 2)
     newest = changes(admin, p).ok["changes"][0]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bench.compare.rows import (
+    authors,
     clients,
     coordination,
     cpu,
@@ -21,7 +22,7 @@ from bench.compare.rows.row import Row
 GROUPS = keys.GROUPS | clients.GROUPS | sizes.GROUPS | coordination.GROUPS | safety.GROUPS
 GROUPS |= cpu.GROUPS | tls.GROUPS | gateway.GROUPS | growth.GROUPS
 GROUPS |= large.GROUPS | queues.GROUPS
-GROUPS |= etcd_api.GROUPS
+GROUPS |= etcd_api.GROUPS | authors.GROUPS
 ROWS = [row for rows in GROUPS.values() for row in rows]
 ON_REQUEST = {"level"}
 
