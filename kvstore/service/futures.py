@@ -94,6 +94,8 @@ def together(calls: list[Coroutine[Any, None, T]]) -> Generator[Any, None, list[
 
     That wait must be for a `Future`, which may be awaited again. An error abandons the later calls.
     """
+    if len(calls) == 1:
+        return [(yield from calls[0].__await__())]
     results: dict[int, T] = {}
     started = [call.__await__() for call in calls]
     try:

@@ -23,15 +23,12 @@ class MemberService:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._member = core.node.member
+        self._apply_loop = core.node.apply_loop
 
-    @property
-    def node_id(self) -> int:
-        return self._member.id
-
-    @property
-    def applied_epoch(self) -> int:
-        """The epoch of the last applied entry. A later one that was promised may never begin."""
-        return self._core.state.position.epoch
+    def identify(self) -> tuple[int, int, int]:
+        """The cluster, this node, and the epoch of the last entry that it has applied."""
+        member = self._member
+        return member.log.hard_state.cluster, member.id, self._apply_loop.machine.position.epoch
 
     @property
     def has_primary(self) -> bool:

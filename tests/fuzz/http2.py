@@ -107,4 +107,5 @@ def grpc_messages(data):
             break
         good = end
     assert b"".join(payload for kind, _, payload in found if kind == wire.DATA) == stream[:good]
-    assert [kind for kind, _, _ in found].count(wire.HEADERS) == 2
+    fails_at_once = stream and not good  # Then the status is in the headers, with no trailers.
+    assert [kind for kind, _, _ in found].count(wire.HEADERS) == (1 if fails_at_once else 2)

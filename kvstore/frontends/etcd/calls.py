@@ -40,10 +40,8 @@ class Call(Struct, gc=False):
     def stamp(self, response: Proto, revision: int | None = None) -> Proto:
         """Fill in a response's header. The revision is by default this node's newest."""
         service, header = self.service, response.header
-        header.cluster_id = service.cluster
-        header.member_id = service.members.node_id
+        header.cluster_id, header.member_id, header.raft_term = service.members.identify()
         header.revision = to_etcd(service.revision if revision is None else revision)
-        header.raft_term = service.members.applied_epoch
         return response
 
     def renew_deadline(self) -> None:

@@ -39,12 +39,12 @@ async def status(call: Call, request: Proto) -> Proto:
         dbSizeInUse=size,
         leader=known.primary,
         raftIndex=progress.committed,
-        raftTerm=service.applied_epoch,
         raftAppliedIndex=progress.applied,
         errors=[NO_LEADER] if known.primary is None else [],
         isLearner=any(it.id == known.id and not it.voting for it in known.members),
     )
-    return call.stamp(response)
+    response.raftTerm = call.stamp(response).header.raft_term
+    return response
 
 
 async def alarm(call: Call, request: Proto) -> Proto:

@@ -42,16 +42,16 @@ async def revoke(call: Call, request: Proto) -> Proto:
 
 async def keep_alive(call: Call, channel: Channel) -> None:
     """A client renews all its leases on one stream, so those that wait go to the log together."""
-    while call.link.is_open:
-        if requests := channel.take():
+    link = call.link
+    while link.is_open:
+        if not link.blocked and (requests := channel.take()):
             call.renew_deadline()
             for response in await together([_renew(call, request.ID) for request in requests]):
                 channel.send(response)
-            await call.drain()
-        elif channel.has_ended:
+        elif channel.has_ended and not link.blocked:
             return
         else:
-            await call.link.change
+            await link.change
 
 
 async def time_to_live(call: Call, request: Proto) -> Proto:

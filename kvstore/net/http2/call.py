@@ -98,7 +98,7 @@ class Call(Reply):
             except GrpcError as error:
                 self.fail(error)
         is_behind = connection.reply_bytes >= limits.STREAM_BUFFER_BYTES
-        if is_behind and connection.server.memory.replies_overflow:
+        if is_behind and connection.memory.replies_overflow:
             why = "too many replies are waiting for their clients on this node"
             self.fail(GrpcError(Code.UNAVAILABLE, why))
         if (size := len(b"".join([*headers, *headers.values()]))) > _FREE_METADATA_BYTES:
@@ -120,9 +120,10 @@ class Call(Reply):
         self.has_stream = False
         if self.is_open:
             self._end(Code.CANCELLED)
-        self.connection.reply_bytes -= self._last_bytes
-        self.connection.server.memory.reply_bytes -= self._last_bytes
-        if self._queue:
+        if size := self._last_bytes:
+            self.connection.reply_bytes -= size
+            self.connection.memory.reply_bytes -= size
+        if self._queue and self._queue.held_bytes:
             self._queue.free(0)
         if self._unacknowledged_bytes:
             self._acknowledge()
@@ -130,8 +131,10 @@ class Call(Reply):
     def drop_request(self) -> None:
         """Its handler has returned, or it was refused and gets none."""
         self.has_handler = False
-        self._buffer, self.metadata, self.path = b"", {}, b""
-        self._release(self._held_bytes)
+        self._buffer = self.path = b""
+        self.metadata.clear()
+        if self._held_bytes:
+            self._release(self._held_bytes)
         self._quiet_s = 0
 
     def check(self, overloaded: bool) -> None:
@@ -208,7 +211,7 @@ class Call(Reply):
     def _reserve(self, size: int) -> bool:
         """When the budget is spent, only small calls on connections that hold little go on."""
         connection, held = self.connection, self._held_bytes + size
-        memory = connection.server.memory
+        memory = connection.memory
         holds_much = held >= SMALL_BYTES or connection.request_bytes >= limits.STREAM_BUFFER_BYTES
         if holds_much and size and memory.requests_overflow:
             self.fail(GrpcError(*_NO_ROOM))
@@ -221,7 +224,7 @@ class Call(Reply):
     def _release(self, size: int) -> None:
         self._held_bytes -= size
         self.connection.request_bytes -= size
-        self.connection.server.memory.request_bytes -= size
+        self.connection.memory.request_bytes -= size
 
     def _is_waiting_for_request(self) -> bool:
         """Whether the next move is the client's, so that its silence is a stall."""

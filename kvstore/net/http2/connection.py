@@ -20,6 +20,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def __init__(self, server: Server) -> None:
         self.server = server
+        self.memory = server.memory
         self.session = Session()
         self.request_bytes = 0  # What its calls hold of the memory budget,
         self.reply_bytes = 0  # and what they have queued.

@@ -122,7 +122,7 @@ class Http2Protocol(Connection):
 
     def resume_writing(self) -> None:
         self._blocked, self._quiet_s = False, 0
-        self.server.memory.reply_bytes -= self._held_bytes
+        self.memory.reply_bytes -= self._held_bytes
         self._held_bytes = 0
         self.write_soon()
 
@@ -209,7 +209,7 @@ class Http2Protocol(Connection):
             self.transport.write(data)
             if self._blocked:
                 self._held_bytes = len(data)
-                self.server.memory.reply_bytes += len(data)
+                self.memory.reply_bytes += len(data)
             if self.senders:
                 self.senders = {each: None for each in self.senders if each.on_written()}
         self._work = 0

@@ -51,11 +51,8 @@ class Reply:
         When the node shuts down, the call ends with `UNAVAILABLE`.
         """
         if self.is_open and not self.is_stream:
-            connection, self.is_stream = self.connection, True
-            self._queue = SendQueue(connection, self._stream_id)
-            connection.server.metrics.count(self.route, b"GRPC", HTTP_STATUSES[_OK], self.began_s)
-            connection.session.send(self._stream_id, HEADERS, b"", None)
-            connection.write_soon()
+            self.is_stream, metrics = True, self.connection.server.metrics
+            metrics.count(self.route, b"GRPC", HTTP_STATUSES[_OK], self.began_s)
 
     def send(self, message: bytes, before: bytes = b"") -> bool:
         """Send `before + message` as one message. Returns whether the client is ready for more.
@@ -64,13 +61,12 @@ class Reply:
         """
         if not self.is_open:
             return False
-        connection, queue = self.connection, self._queue
-        assert queue
+        connection, queue = self.connection, self._queue or self._begin()
         queue.add(message, before)
         connection.senders[self] = None
         connection.write_soon()
         if queue.held_bytes >= SMALL_BYTES:
-            overflow = connection.server.memory.replies_overflow
+            overflow = connection.memory.replies_overflow
             if overflow and len(message) >= SMALL_BYTES:
                 self.abort()
             elif overflow or queue.held_bytes >= limits.STREAM_BUFFER_BYTES:
@@ -81,7 +77,7 @@ class Reply:
         """End the call with that status, after the messages that have been sent."""
         if self.is_open:
             session, trailers = self.connection.session, grpc.trailers_of(error)
-            if self.is_stream:
+            if self._queue:
                 session.send(self._stream_id, None, b"", trailers)
             else:
                 session.respond(self._stream_id, (*HEADERS, *trailers))
@@ -99,7 +95,7 @@ class Reply:
     @property
     def has_begun(self) -> bool:
         """Whether the client has been sent a message or a status."""
-        return not self.is_open or bool(self._queue and self._queue.total_bytes)
+        return not self.is_open or self._queue is not None
 
     def finish(self, message: bytes | None) -> None:
         """End the call with OK, after one more message if there is one."""
@@ -107,23 +103,21 @@ class Reply:
             return
         connection, stream_id = self.connection, self._stream_id
         session = connection.session
-        headers = None if self.is_stream else HEADERS
+        headers = None if self._queue else HEADERS
         if message is None:
             session.send(stream_id, headers, b"", OK_TRAILERS)
         elif (size := len(message)) < SMALL_BYTES:
             session.send(stream_id, headers, _pack_prefix(0, size) + message, OK_TRAILERS)
             self._last_bytes = size
             connection.reply_bytes += size
-            connection.server.memory.reply_bytes += size
-        elif connection.server.memory.replies_overflow:
+            connection.memory.reply_bytes += size
+        elif connection.memory.replies_overflow:
             why = "too many large replies are waiting for their clients on this node"
             if self.only_reads:  # Clients send the call again after this code.
                 return self.fail(GrpcError(Code.UNAVAILABLE, why))
             return self.fail(GrpcError(Code.RESOURCE_EXHAUSTED, f"{why}; the call did take effect"))
         else:
-            session.send(stream_id, headers, b"", None)
-            self._queue = self._queue or SendQueue(connection, stream_id)
-            self._queue.add(message, b"")
+            (self._queue or self._begin()).add(message, b"")
             session.send(stream_id, None, b"", OK_TRAILERS)
         self._end(_OK)
 
@@ -133,7 +127,7 @@ class Reply:
             return False
         queue.free(unsent := connection.session.unsent_bytes(self._stream_id))
         if self.blocked:
-            overflow = connection.server.memory.replies_overflow
+            overflow = connection.memory.replies_overflow
             if queue.held_bytes < (SMALL_BYTES if overflow else limits.STREAM_BUFFER_BYTES // 2):
                 self.blocked = False
                 self.notify()
@@ -143,6 +137,12 @@ class Reply:
     def on_window(self) -> None:
         if self._queue and self._queue.held_bytes:
             self.connection.senders[self] = None
+
+    def _begin(self) -> SendQueue:
+        """As in etcd, the headers wait for the first message. That saves a write to the socket."""
+        self.connection.session.send(self._stream_id, HEADERS, b"", None)
+        self._queue = queue = SendQueue(self.connection, self._stream_id)
+        return queue
 
     def _end(self, code: int) -> None:
         connection, self.is_open, self.blocked = self.connection, False, False

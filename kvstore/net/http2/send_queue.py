@@ -35,7 +35,7 @@ class SendQueue:
 
     def add(self, message: bytes, before: bytes) -> None:
         connection, runs = self._connection, self._runs
-        memory = connection.server.memory
+        memory = connection.memory
         own, shared = _pack_prefix(0, len(before) + len(message)) + before, message
         if len(message) < _SHARED_BYTES_MIN:
             own, shared = own + message, b""
@@ -57,10 +57,10 @@ class SendQueue:
 
     def free(self, unsent_bytes: int) -> None:
         """Give back the memory of all but that many of the last bytes."""
-        connection, count = self._connection, 0
-        memory = connection.server.memory
+        connection, count, sent_bytes = self._connection, 0, self.total_bytes - unsent_bytes
+        memory = connection.memory
         for run in self._runs:
-            if run.end > self.total_bytes - unsent_bytes:
+            if run.end > sent_bytes:
                 break
             count += 1
             self.held_bytes -= (size := run.own_bytes + len(run.shared))

@@ -94,7 +94,7 @@ class GrpcChannel:
 
 async def _join_pages(link: Link, pages: LongRange) -> bytes:
     """A gRPC message begins with its size, so all of it is in memory before any is sent."""
-    memory, pieces = link.connection.server.memory, []
+    memory, pieces = link.connection.memory, []
     try:
         while link.is_open and (piece := await pages.next_keys()) is not None:
             pieces.append(piece.SerializeToString())
