@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, field
 
 from kvstore.api import values
 from kvstore.api.errors import InvalidRequest
-from kvstore.client.results import Change, Entry, Version
+from kvstore.client.results import Change, Entry, Folder, Version
 
 
 class TxnFile(Struct, forbid_unknown_fields=True):
@@ -40,6 +40,8 @@ def to_json(item: Any) -> Any:
         return _entry_json(item)
     if isinstance(item, Change):
         return _change_json(item)
+    if isinstance(item, Folder):
+        return {_name("prefix", item.prefix): item.prefix, "count": item.count, "bytes": item.bytes}
     if isinstance(item, list):
         return [to_json(inner) for inner in item]
     if isinstance(item, dict):

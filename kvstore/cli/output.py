@@ -51,6 +51,20 @@ class Output:
         else:
             self._write(f"{name} {number}\n".encode() if self.on_terminal else b"%d\n" % number)
 
+    def size(self, size: int) -> str:
+        """A number of bytes, for a row. A pipe gets it exactly."""
+        if not self.on_terminal:
+            return str(size)
+        from rich.filesize import decimal
+
+        return decimal(size)
+
+    def figure(self, number: float) -> str:
+        """A count or a rate, for a row."""
+        if not self.on_terminal:
+            return str(number)
+        return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
     def value(self, value: bytes) -> None:
         if self.on_terminal:
             value = printable(value.removesuffix(b"\n"), keep="\n\t").encode() + b"\n"

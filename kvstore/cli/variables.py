@@ -14,7 +14,9 @@ _READS = {"--start", "--end", "--limit", "--revision", "--consistency"}
 
 _BY_COMMAND = {
     "get": _READS,
-    "list": _READS | {"--reverse", "--keys-only", "--count"},
+    "list": _READS | {"--reverse", "--keys-only", "--count", "--delimiter"},
+    "du": {"--delimiter", "--limit"},
+    "top": {"--limit"},
     "watch": _READS | {"--prefix", "--after", "--initial", "--previous", "--long"},
     "history": _READS | {"--long"},
     "log": _READS | {"--since", "--until", "--values"},

@@ -34,7 +34,6 @@ class QueueService:
         core = self._core
         await core.meter.admit(context, take)
         context.caller.check(take)
-        await core.meter.admit(context, take)
         core.require_level("a queue")
         outcome = await self._take_or_wait(context, Command(take, idempotency_key), take, wait_ms)
         if not isinstance(taken := outcome.result, Taken):

@@ -222,3 +222,15 @@ def test_the_urls_default_to_the_environment(connect, url, monkeypatch):
     monkeypatch.delenv("KVSTORE_URL")
     with pytest.raises(ValueError, match="KVSTORE_URL"):
         connect()
+
+
+def test_children_gives_one_level_in_order_across_pages(db, monkeypatch):
+    monkeypatch.setattr("kvstore.client.core.folders.PAGE_ENTRIES_DEFAULT", 2)
+    for key in "p/a", "p/b/1", "p/b/2/x", "p/c", b"p/\xff/1", "q":
+        db.put(key, "v")
+    a, b, c, last = found = list(db.children("p/"))
+    assert (a.key, a.value, c.key) == ("p/a", "v", "p/c")
+    assert (b, last) == (kvstore.Folder("p/b/", 2, 14), kvstore.Folder(b"p/\xff/", 1, 6))
+    assert list(db.children(("p",), reverse=True, limit=3)) == found[:0:-1]
+    assert list(db.children("p/", min_bytes=5, limit=None)) == [b, last]
+    assert list(db.children(delimiter="b"))[1] == kvstore.Folder("p/b", 2, 14)

@@ -33,6 +33,16 @@ def test_a_full_disk_refuses_only_the_calls_that_add_data():
     assert (added["error"]["code"], deleted["deleted"]) == ("disk_full", 1)
 
 
+def test_the_status_says_when_a_full_disk_refuses_writes():
+    sim, node, *_ = cluster()
+    node.has_room = False
+    sim.run_for(3000)
+    status = node.service.members.status()
+    assert ([it.disk_full for it in status.members], status.writes_refused) == ([1, 0, 0], None)
+    fill_disks(sim)
+    assert "nodes [1, 2, 3] are nearly full" in node.service.members.status().writes_refused
+
+
 def test_a_repeat_gets_the_first_results_though_the_disks_have_filled():
     sim, node, *_ = cluster()
     _, first = send(node, Add(b"n", 1), Delete(b"old"))

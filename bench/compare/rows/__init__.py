@@ -14,6 +14,7 @@ from bench.compare.rows import (
     large,
     queues,
     safety,
+    sharing,
     sizes,
     tls,
 )
@@ -23,6 +24,7 @@ GROUPS = keys.GROUPS | clients.GROUPS | sizes.GROUPS | coordination.GROUPS | saf
 GROUPS |= cpu.GROUPS | tls.GROUPS | gateway.GROUPS | growth.GROUPS
 GROUPS |= large.GROUPS | queues.GROUPS
 GROUPS |= etcd_api.GROUPS | authors.GROUPS
+GROUPS |= sharing.GROUPS
 ROWS = [row for rows in GROUPS.values() for row in rows]
 ON_REQUEST = {"level"}
 

@@ -112,7 +112,11 @@ def list_transactions(db: Admin, out: Output) -> None:
     """Show what the oldest hold and wait for, with ages in seconds. This needs an admin token."""
     found = db.read("/v1/transactions")
     columns = ["id", "mode", "age", "by", "holds", "waits for"]
-    _print(out, shown := found["transactions"], columns, _transaction_row)
+    shown = found["transactions"]
+    writes = [
+        {"id": None, "mode": "write", "holds": []} | it for it in found.get("waiting_writes", ())
+    ]
+    _print(out, shown + writes, columns, _transaction_row)
     if found["open"] > len(shown):
         dialogue.say(f"Note: these are the oldest {len(shown)} of {found['open']:,}.")
 
@@ -171,7 +175,7 @@ def _transaction_row(open: Json) -> list[object]:
     holds = [f"{_span(it)} ({it['lock']})" for it in open["holds"]]
     waits = [f"{_span(it)} ({it['transaction'] or 'a plain write'})" for it in open["waits_for"]]
     cells = [", ".join(_first_few(spans)) or "-" for spans in (holds, waits)]
-    return [open["id"], open["mode"], open["age"], open.get("by", "-"), *cells]
+    return [open["id"] or "-", open["mode"], open["age"], open.get("by", "-"), *cells]
 
 
 def _first_few(spans: list[str]) -> Iterator[str]:

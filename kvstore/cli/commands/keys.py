@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+import kvstore
 from kvstore.api.errors import ConditionFailed, KeyNotFound, quoted
 from kvstore.api.limits import BODY_BYTES_MAX
 from kvstore.cli import inputs, selection
 from kvstore.cli.connecting import connected
+from kvstore.cli.dialogue import counted, note_if_wildcard, prefix_hint
 from kvstore.cli.options import option
 from kvstore.cli.output import Output
 
 if TYPE_CHECKING:
-    from kvstore import Client
+    from kvstore import Client, Entry, Folder
 
 _NATURAL = click.IntRange(0)
 
@@ -60,8 +62,6 @@ def get(db: Client, out: Output, key: bytes, **options: Any) -> None:
     from kvstore.cli.documents import to_json
 
     if (entry := db.entry(key, **options)) is None:
-        from kvstore.cli.dialogue import prefix_hint
-
         raise KeyNotFound(f"there is no key {quoted(key)}{prefix_hint(db, key, 'list')}")
     if out.as_json:
         out.json(to_json(entry))
@@ -93,6 +93,7 @@ def put(
 @option("--limit", type=_NATURAL, metavar="N", help="Stop after this many.")
 @option("--reverse", is_flag=True, help="Last key first.")
 @option("--keys-only", is_flag=True, help="Leave out the values.")
+@option("--delimiter", type=os.fsencode, metavar="TEXT", help="List one level, as with /.")
 @option("--count", is_flag=True, help="Print only how many keys there are.")
 @_revision
 @_consistency
@@ -104,25 +105,36 @@ def list_(
     reverse: bool,
     keys_only: bool,
     count: bool,
+    delimiter: bytes | None,
     **keys: Any,
 ) -> None:
     """List the keys of a prefix or a range, or all keys, with their values."""
-    from kvstore.cli.dialogue import note_if_wildcard
     from kvstore.cli.documents import to_json
 
     note_if_wildcard(keys["prefix"])
+    if delimiter is not None:
+        if count or (keys.pop("start"), keys.pop("end")) != (None, None):
+            raise click.UsageError("--delimiter goes with a prefix, not --start, --end or --count")
+        keys |= {"prefix": keys["prefix"] or b"", "delimiter": delimiter}
     if count:
         out.number("count", db.count(**keys))
         return
-    entries = db.list(limit=limit, reverse=reverse, keys_only=keys_only, **keys)
+    list_keys = db.list if delimiter is None else db.children
+    found = list_keys(limit=limit, reverse=reverse, keys_only=keys_only, **keys)
     if out.as_json:
-        for entry in entries:
-            out.json(to_json(entry))
-    elif keys_only:
-        out.rows(["key"], ([entry.key] for entry in entries))
+        for each in found:
+            out.json(to_json(each))
     else:
         columns = ["key", "value", "type", "revision"] if out.on_terminal else ["key", "value"]
-        out.rows(columns, ((e.key, e.raw, e.type, e.revision)[: len(columns)] for e in entries))
+        shown = 1 if keys_only else len(columns)
+        out.rows(columns[:shown], (_row_of(each, out)[:shown] for each in found))
+
+
+def _row_of(listed: Entry | Folder, out: Output) -> tuple[object, ...]:
+    if isinstance(listed, kvstore.Entry):
+        return listed.key, listed.raw, listed.type, listed.revision
+    size = f"{counted(listed.count, 'key')}, {out.size(listed.bytes)}" if out.on_terminal else ""
+    return listed.prefix, size, "folder", ""
 
 
 class _TakesNegativeNumbers(click.Command):

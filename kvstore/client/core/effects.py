@@ -130,6 +130,7 @@ class SendInBatch(Struct, gc=False):
 
     operation: bytes
     kind: Kind
+    settles_job: bool = False
 
 
 class RunUserFunction(Struct):

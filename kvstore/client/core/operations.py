@@ -466,7 +466,8 @@ class Operations(TokenPlans, UsagePlans):
     ) -> Plan[Result]:
         """An operation that may be slow is not `batchable`: the rest would wait for it."""
         if batchable and self._batches and idempotency_key is None:
-            return results.checked((yield SendInBatch(encode(operation), kind)))
+            settles_job = "receipt" in operation
+            return results.checked((yield SendInBatch(encode(operation), kind, settles_job)))
         [result] = yield from self._run_batch((encode(operation),), kind, idempotency_key)
         return results.checked(result)
 

@@ -1,7 +1,8 @@
 """Send the calls that are made in one turn of the event loop as batches.
 
 There is no timer: a batch is sent as soon as the tasks that are ready have run. Reads and writes go
-in separate batches, so that reads stay out of the log.
+in separate batches, so that reads stay out of the log. So do the calls that settle jobs, which a
+token's rate must not hold up.
 
 Invariant: each call ends as it would have alone, by the same deadline. `KV-Joined` tells a node to
 skip the calls that would wait for a transaction's lock, and each of these is resent alone. Calls
@@ -46,7 +47,7 @@ class Batcher:
         self._sender = sender
         self._run = run
         self._loop = asyncio.get_running_loop()
-        self._waiting: dict[Kind, list[_PendingCall]] = {}
+        self._waiting: dict[tuple[Kind, bool], list[_PendingCall]] = {}
         self._tasks: dict[asyncio.Task[None], list[_PendingCall]] = {}
 
     @property
@@ -54,9 +55,9 @@ class Batcher:
         return bool(self._tasks)
 
     def submit(self, join: SendInBatch) -> asyncio.Future[Result]:
-        if (calls := self._waiting.get(join.kind)) is None:
-            calls = self._waiting[join.kind] = []
-            self._start(self._flush(join.kind), calls)
+        if (calls := self._waiting.get(group := (join.kind, join.settles_job))) is None:
+            calls = self._waiting[group] = []
+            self._start(self._flush(*group), calls)
         future = self._loop.create_future()
         calls.append((join.operation, future))
         return future
@@ -76,9 +77,9 @@ class Batcher:
         self._tasks[task] = calls
         task.add_done_callback(self._tasks.pop)
 
-    async def _flush(self, kind: Kind) -> None:
+    async def _flush(self, kind: Kind, settles_jobs: bool) -> None:
         deadline = monotonic() + self._sender.timeout_s
-        *others, last = _batches(self._waiting.pop(kind))
+        *others, last = _batches(self._waiting.pop((kind, settles_jobs)))
         for calls in others:
             self._start(self._send(calls, kind, deadline), calls)
         await self._send(last, kind, deadline)
