@@ -9,10 +9,11 @@ from statistics import mean, median
 import orjson
 
 from bench.compare.drivers.http_client import Connection
-from bench.compare.measures import Measure, Sample, await_quiet
+from bench.compare.measures import Measure, Sample, await_quiet, cpu_us
 from bench.compare.setups import Settings
 from bench.compare.systems.base import Request, System, urls
 from kvstore.api.limits import TAKE_JOBS_MAX
+from kvstore.storage.settings import StorageSettings
 
 _JOBS_PER_SECOND = {1: 300, 200: 2000}  # By workers. Each job is timed in four requests.
 _WAKES_PER_SECOND = 40  # Through each node.
@@ -76,11 +77,13 @@ def _cost(system: System, settings: Settings, queue: str, workers: int) -> Sampl
     """The CPU time of the dearest of enqueue, take and ack, as a percentage of an add's."""
     count = settings.scaled(_JOBS_PER_SECOND[workers] * settings.seconds)
     costs_us: dict[str, float] = {}
+    before_us = _after_flush(system)
+    idle_us = _after_flush(system) - before_us
 
     def timed(name: str, requests: Sequence[Request]) -> list[bytes]:
-        before_us = await_quiet(system)
+        before_us = cpu_us(system)
         replies = _send_all(links, requests)
-        costs_us[name] = (await_quiet(system) - before_us) / count
+        costs_us[name] = (_after_flush(system) - before_us - idle_us) / count
         return replies
 
     with _connections(system, workers) as links:
@@ -91,6 +94,12 @@ def _cost(system: System, settings: Settings, queue: str, workers: int) -> Sampl
     remark = ", ".join(f"{name} {cost_us:.0f} µs" for name, cost_us in costs_us.items())
     add_us = costs_us.pop("add")
     return Sample(100 * max(costs_us.values()) / add_us, max(costs_us.values()), remark)
+
+
+def _after_flush(system: System) -> float:
+    """The nodes' CPU time once they have flushed, so that no operation pays for another's rows."""
+    time.sleep(StorageSettings().flush_ms / 1000)
+    return await_quiet(system)
 
 
 @contextmanager
