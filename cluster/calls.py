@@ -5,6 +5,7 @@ times, and at several primaries: what it asks must be safe to repeat. A large on
 only if the primary says that it lacks it, and no call is heard again while its reply is on its way.
 """
 
+import math
 from dataclasses import dataclass
 
 from kvstore_cluster import lanes
@@ -92,6 +93,8 @@ class PrimaryCalls:
                 message = PrimaryCall(number, wait_ms, call.payload, call.about_members)
                 call.parcel = context.lanes.send(primary, message, len(call.payload))
                 call.epoch = context.log.hard_state.epoch
+                if call.parcel:
+                    call.parcel.deadline_ms = call.deadline_ms
 
     def _finish(self, number: int, result: bytes | Failure) -> None:
         if call := self._pending.pop(number, None):
@@ -106,15 +109,13 @@ class IncomingCalls:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.waiting: list[tuple[int, PrimaryCall]] = []
-        self._large: dict[CallId, float] = {}  # Those that are not yet answered, with deadlines.
+        self._unanswered: dict[CallId, float] = {}  # With their deadlines.
         self._replies: dict[CallId, Parcel] = {}  # Large ones.
 
     def on_call(self, node: int, call: PrimaryCall) -> None:
-        context = self._context
         if not is_on_its_way(self._replies.get((node, call.number))):
             self.waiting.append((node, call))
-            if len(call.payload) > context.timers.small_bytes_max:
-                self._large[node, call.number] = context.now_ms + call.wait_ms
+            self._unanswered[node, call.number] = self._context.now_ms + call.wait_ms
 
     def take(self) -> list[tuple[int, PrimaryCall]]:
         calls, self.waiting = self.waiting, []
@@ -122,25 +123,27 @@ class IncomingCalls:
 
     def answer(self, call: CallId, payload: bytes) -> None:
         node, number = call
-        self.ignore(call)
+        deadline_ms = self._unanswered.pop(call, math.inf)
         if parcel := self._context.lanes.send(node, PrimaryReply(number, payload), len(payload)):
-            self._replies[call] = parcel
+            self._replies[call], parcel.deadline_ms = parcel, deadline_ms
 
     def ignore(self, call: CallId) -> None:
         """No more will be said about this call, unless it is sent again."""
-        self._large.pop(call, None)
+        self._unanswered.pop(call, None)
 
     def lacking(self, node: int, numbers: list[int]) -> list[int]:
         return [
             number
             for number in numbers
-            if (node, number) not in self._large
+            if (node, number) not in self._unanswered
             and not is_on_its_way(self._replies.get((node, number)))
         ]
 
     def on_tick(self) -> None:
         context = self._context
-        self._large = {call: at_ms for call, at_ms in self._large.items() if at_ms > context.now_ms}
+        self._unanswered = {
+            call: at_ms for call, at_ms in self._unanswered.items() if at_ms > context.now_ms
+        }
         self._replies = {
             call: parcel
             for call, parcel in self._replies.items()

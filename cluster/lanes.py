@@ -26,8 +26,9 @@ from kvstore_cluster.window import Window
 T = TypeVar("T")
 
 LEVEL = 2
-# These two carry the messages that must stay in order. The other lanes are numbered by size.
-LOG, SESSIONS = -1, -2
+# These carry the messages that must stay in order. The other lanes are numbered by size.
+LOG, SESSIONS, SESSION_PRELOADS = -1, -2, -3
+OF_SESSIONS = SESSIONS, SESSION_PRELOADS
 
 _QUEUED_BYTES_MAX = 256 << 20  # For one peer. Beyond this, messages are dropped.
 _encode = msgpack.Encoder().encode
@@ -57,6 +58,7 @@ class Parcel:
 
     window: Window
     end: float = math.inf  # The window's count at its last byte; 0 if it was dropped.
+    deadline_ms: float = math.inf  # Its sender may set this. What is still queued then is dropped.
 
     @property
     def is_queued(self) -> bool:
@@ -73,6 +75,7 @@ class _Queued:
     envelope: Envelope
     size: int
     parcel: Parcel
+    after: Parcel | None
     encoded: bytes = b""  # Only if it has to be cut.
     number: int = 0
     offset: int = 0
@@ -104,21 +107,23 @@ class Lanes:
         self._number = context.run >> 1  # Of the last message that was cut.
         self.receipts: list[tuple[int, Receipt]] = []  # Read by `advance`, which knows the time.
 
-    def send(self, node: int, message: Message, size: int, lane: int = 0) -> Parcel | None:
+    def send(
+        self, node: int, message: Message, size: int, lane: int = 0, after: Parcel | None = None
+    ) -> Parcel | None:
         """Without a lane, it waits only behind messages of about its own size.
 
+        `after` is a parcel in another lane to that node, which must leave first.
         Returns None if the message has simply been sent.
         """
         context, link = self._context, self._links.get(node)
-        if not link or (
-            lane not in link.lanes and (size <= self._small_bytes_max or context.level < LEVEL)
-        ):
+        is_bulk = size > self._small_bytes_max and context.level >= LEVEL
+        if not (link and (is_bulk or after or lane in link.lanes)):
             context.send(node, message)
             return None
         if link.queued_bytes > _QUEUED_BYTES_MAX:
             return Parcel(link.window, 0)
-        queued = _Queued(context.envelope(message), size, Parcel(link.window))
-        link.lanes.setdefault(lane or 1 + size.bit_length() // 4, deque()).append(queued)
+        queued = _Queued(context.envelope(message), size, Parcel(link.window), after)
+        link.lanes.setdefault(lane or lane_for(size), deque()).append(queued)
         link.queued_bytes += size
         link.window.restart_if_idle(context.now_ms)
         self._fill_window(node, link)
@@ -128,7 +133,9 @@ class Lanes:
         return lane in self._links[node].lanes
 
     def window_bytes(self, node: int) -> int:
-        return self._links[node].window.size
+        window = self._links[node].window
+        window.restart_if_idle(self._context.now_ms)
+        return window.size
 
     def reassemble(self, node: int, fragment: Fragment) -> Envelope | None:
         """Returns the message that this fragment completes."""
@@ -178,7 +185,10 @@ class Lanes:
             lane = next(iter(link.lanes))
             link.lanes[lane] = link.lanes.pop(lane)  # Its next turn comes after the others'.
             first = link.lanes[lane][0]
-            if lane != SESSIONS and first.envelope.epoch < context.log.hard_state.epoch:
+            if first.after and first.after.is_queued:
+                continue
+            is_old = first.envelope.epoch < context.log.hard_state.epoch
+            if (is_old and lane not in OF_SESSIONS) or first.parcel.deadline_ms <= context.now_ms:
                 self._remove_first(link, lane, end=0)  # The receiver would ignore it.
             elif first.encoded or first.size > window.step:
                 self._send_fragment(node, link, lane, first)
@@ -213,6 +223,10 @@ class Lanes:
         link.queued_bytes -= first.size
         if not link.lanes[lane]:
             del link.lanes[lane]
+
+
+def lane_for(size: int) -> int:
+    return 1 + size.bit_length() // 4
 
 
 def is_on_its_way(parcel: Parcel | None) -> bool:

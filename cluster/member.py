@@ -68,6 +68,7 @@ from kvstore_cluster.messages import (
     ReadIndexReply,
     Receipt,
     Report,
+    SessionPreload,
     TakeOver,
     TellTime,
 )
@@ -431,12 +432,13 @@ class Member:
     def _on_message_of_any_epoch(self, node: int, envelope: Envelope) -> None:
         match envelope.message:
             case Gossip() as message:
-                self.snapshots.on_gossip(node, message)
-                self.causal.on_gossip(node, envelope.disk, message)
+                if self.causal.preloads.restore(node, message):
+                    self.snapshots.on_gossip(node, message)
+                    self.causal.on_gossip(node, envelope.disk, message)
             case Heartbeat() as message:
                 self._on_heartbeat(node, envelope, message)
             case Fragment() as message:
-                if message.lane == lanes.SESSIONS:
+                if message.lane in lanes.OF_SESSIONS:
                     self.causal.suppliers.heard(node)
                 if whole := self.context.lanes.reassemble(node, message):
                     self.receive(node, whole)
@@ -446,6 +448,9 @@ class Member:
                 self.context.lanes.receipts.append((node, message))
             case AskTime() | TellTime() as message:
                 self.discipline.inbox.append((node, message))
+            case SessionPreload() as message:
+                self.causal.suppliers.heard(node)
+                self.causal.preloads.on_preload(node, message)
             case Gap() as message:
                 self.causal.on_gap(node, message)
             case Marker() as message:
@@ -545,5 +550,6 @@ class Member:
 
 
 _OF_ANY_HISTORY = frozenset((AskTime, TellTime, LevelNotice, Fragment, AskReceipt, Receipt))
-_OF_ANY_EPOCH = _OF_ANY_HISTORY | {Heartbeat, Gossip, Gap, Marker, Report, Poll, PollReply}
+_OF_SESSIONS = {Gossip, SessionPreload, Gap, Marker, Report}
+_OF_ANY_EPOCH = _OF_ANY_HISTORY | _OF_SESSIONS | {Heartbeat, Poll, PollReply}
 _ELECTION_MESSAGES = (Election, Answer, PromiseRequest, Promise, Coordinator, TakeOver)

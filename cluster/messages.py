@@ -262,6 +262,15 @@ class Gossip(_Message):
     number: int  # One more than the last on this channel.
     vector: Vector
     messages: list[Stamped]
+    # Of each message whose end was preloaded: its position here, and the preload's number.
+    ends: tuple[tuple[int, int], ...] = ()
+
+
+class SessionPreload(_Message):
+    """The end of a payload, which a later `Gossip` will only name. See `causal.preloads`."""
+
+    number: int
+    end: bytes
 
 
 class Gap(_Message):
@@ -339,6 +348,7 @@ Message = (
     | AskReceipt
     | Receipt
     | Gossip
+    | SessionPreload
     | Gap
     | Marker
     | Report

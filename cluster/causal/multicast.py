@@ -15,6 +15,7 @@ from itertools import accumulate
 
 from kvstore_cluster.causal.backlog import Backlog, size_of
 from kvstore_cluster.causal.holdback import HoldBack
+from kvstore_cluster.causal.preloads import Preloads
 from kvstore_cluster.causal.suppliers import Suppliers
 from kvstore_cluster.clocks.vector import Vector, covers, join
 from kvstore_cluster.context import Context
@@ -61,6 +62,7 @@ class CausalMulticast:
         self.suppliers = Suppliers(
             context, detector, lambda: self.hold_back.next_after(self.vector)
         )
+        self.preloads = Preloads(context)
         self._flushed: Vector = {}  # Covered by the flushed state. The backlog must keep the rest.
         self.has_work = False  # Whether `advance` has anything to do.
         self._gap: tuple[int, Vector] | None = None
@@ -106,6 +108,21 @@ class CausalMulticast:
 
     def can_copy(self) -> bool:
         return any(not self._peers[node].needs_merge for node in self._detector.in_touch())
+
+    def room_bytes(self) -> float:
+        """How much the link to each peer takes at once."""
+        window_bytes = self._context.lanes.window_bytes
+        return min(map(window_bytes, self._detector.in_touch()), default=math.inf)
+
+    def preload(self, end: bytes) -> dict[int, Parcel]:
+        """Send ahead the end of a payload that this node means to stamp."""
+        nodes = [node for node in self._detector.in_touch() if not self._peers[node].needs_merge]
+        return self.preloads.send(nodes, end)
+
+    def is_preloaded(self, parcels: dict[int, Parcel]) -> bool:
+        """Whether these have left for one peer, or no peer can still be expected to read."""
+        queued = [node for node, parcel in parcels.items() if parcel.is_queued]
+        return len(queued) < len(parcels) or not any(map(self._detector.hears, queued))
 
     def on_durable(self, messages: list[Stamped]) -> None:
         vector = dict(self.vector)
@@ -159,6 +176,7 @@ class CausalMulticast:
 
     def disconnected(self, node: int) -> None:
         self._peers[node].streams.clear()
+        self.preloads.disconnected(node)
 
     def on_tick(self) -> None:
         """Send again what a peer is slow to get, or tell it to merge if the backlog lacks that."""
@@ -166,6 +184,7 @@ class CausalMulticast:
         if self._last_peers - self._peers.keys():
             self.hold_back.drop_held()  # One that left may have had the only copy of their causes.
         self._last_peers = set(self._peers)
+        self.preloads.on_tick()
         self.backlog.drop_covered([self._flushed, *(peer.vector for peer in self._peers.values())])
         for node, peer in self._peers.items():
             peer.needs_merge = False
@@ -274,8 +293,9 @@ class CausalMulticast:
     def _gossip(self, node: int, messages: list[Stamped], streams: list[_Stream]) -> None:
         self._gossiped[node] += 1
         gossip = Gossip(self._gossiped[node], self.vector, messages)
-        size = sum([len(message.payload) for message in messages])
-        if parcel := self._context.lanes.send(node, gossip, size, SESSIONS):
+        preload = self.preloads.abridge(node, gossip)
+        size = sum([len(message.payload) for message in gossip.messages])
+        if parcel := self._context.lanes.send(node, gossip, size, SESSIONS, after=preload):
             for stream in streams:
                 stream.parcel = parcel
 

@@ -1,73 +1,46 @@
-"""Keep large commands out of the log until the links can take them, so that small ones go ahead.
+"""Keep large commands out of the log until they are preloaded, so that small ones go ahead.
 
-Nothing can pass an entry once it is in the log. So an entry gets only as much bulk data as a
-majority's links take at once, and a batch that is larger than a slow link takes is preloaded.
-To the rest of the primary, a command that waits here has simply not arrived yet.
+Nothing can pass an entry once it is in the log. To the rest of the primary, a command that waits
+here has simply not arrived yet. Batches of about one size go one at a time, in order.
 """
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from kvstore_cluster.context import Context
-from kvstore_cluster.lanes import Parcel
+from kvstore_cluster.lanes import Parcel, lane_for
 from kvstore_cluster.records import CommandBatch
 from kvstore_cluster.total_order.replication import Replication
 
 
+@dataclass(slots=True)
+class _Waiting:
+    batch: CommandBatch
+    then: Callable[[], None]
+    parcels: dict[int, Parcel] | None = None  # To each voter, once its turn has come.
+
+
 class LargeCommands:
-    def __init__(
-        self, context: Context, replication: Replication, is_wanted: Callable[[CommandBatch], bool]
-    ) -> None:
-        self._context = context
+    def __init__(self, replication: Replication, is_wanted: Callable[[CommandBatch], bool]) -> None:
         self._replication = replication
         self._is_wanted = is_wanted
+        self._lanes: dict[int, deque[_Waiting]] = {}
         self.size = 0  # Of all that wait.
-        self._ready: deque[CommandBatch] = deque()
-        self._to_preload: deque[tuple[CommandBatch, Callable[[], None] | None]] = deque()
-        self._preloading: dict[int, Parcel] | None = None  # The first of those, to each voter.
-        self._gave_way = False
-
-    def needs_preload(self, batch: CommandBatch) -> bool:
-        return batch.size > 4 * self._context.timers.bulk_bytes_min
-
-    def add(self, batch: CommandBatch) -> None:
-        self.size += batch.size
-        if self.needs_preload(batch):
-            self._to_preload.append((batch, None))
-        else:
-            self._ready.append(batch)
 
     def preload(self, batch: CommandBatch, then: Callable[[], None]) -> None:
-        """Make that call in place of returning the batch from `take`."""
-        self.size += batch.size
-        self._to_preload.append((batch, then))
+        """`advance` makes that call once the batch has left for a majority."""
+        self.size += (size := batch.size)
+        self._lanes.setdefault(lane_for(size), deque()).append(_Waiting(batch, then))
 
-    def take(self, others_wait: bool) -> list[CommandBatch]:
-        """Those for the next entry. Small commands that have waited get one to themselves first."""
-        taken = self._take_preloaded()
-        if self._ready and (room_bytes := self._replication.room_bytes()):
-            self._gave_way = others_wait and not self._gave_way
-            while self._ready and room_bytes > 0 and not self._gave_way:
-                batch = self._ready.popleft()
-                self.size -= batch.size
-                if self._is_wanted(batch):
-                    room_bytes -= batch.size
-                    taken.append(batch)
-        return taken
-
-    def _take_preloaded(self) -> list[CommandBatch]:
-        """One at most, once it has left for a majority."""
-        while self._to_preload and self._preloading is None:
-            if self._is_wanted(batch := self._to_preload[0][0]):
-                self._preloading = self._replication.preload(batch)
-            else:
-                self._to_preload.popleft()
-                self.size -= batch.size
-        if self._preloading is None or not self._replication.is_preloaded(self._preloading):
-            return []
-        batch, then = self._to_preload.popleft()
-        self.size -= batch.size
-        self._preloading = None
-        if then:
-            then()
-        return [] if then else [batch]
+    def advance(self) -> None:
+        for lane in self._lanes.values():
+            while lane:
+                first = lane[0]
+                if first.parcels is None and self._is_wanted(first.batch):
+                    first.parcels = self._replication.preload(first.batch)
+                if first.parcels is not None:
+                    if not self._replication.is_preloaded(first.parcels):
+                        break
+                    first.then()
+                lane.popleft()
+                self.size -= first.batch.size

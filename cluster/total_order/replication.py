@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 
 from kvstore_cluster.context import Context
 from kvstore_cluster.failure_detector import FailureDetector
-from kvstore_cluster.lanes import LEVEL, LOG, Parcel
+from kvstore_cluster.lanes import LOG, Parcel
 from kvstore_cluster.messages import Abridged, Ack, Append, CommandId, CommitIndex, Preload, Reject
 from kvstore_cluster.records import CommandBatch, Entry
 from kvstore_cluster.total_order.preloads import SentPreloads
@@ -85,25 +85,10 @@ class Replication:
                 needed = min(needed, replica.acked)
         return needed
 
-    def room_bytes(self) -> int:
-        """How much a majority's links take at once; 0 while earlier entries still wait for them."""
-        context, log, lanes = self._context, self._context.log, self._context.lanes
-        windows = [
-            lanes.window_bytes(node)
-            for node, replica in self._replicas.items()
-            if log.membership.disks.get(node) == replica.disk
-            and replica.sent >= log.tip.index
-            and not (replica.probing or lanes.is_in_use(node, LOG))
-        ]
-        most, others = context.timers.batch_bytes_max, log.membership.majority - 1
-        if len(windows) >= others:
-            return min([most, *sorted(windows, reverse=True)[:others]])
-        return context.timers.bulk_bytes_min if log.commit == log.tip.index else 0
-
     def preload(self, batch: CommandBatch) -> dict[int, Parcel]:
         """Send it to the replicas that keep up. Returns the parcels for voters."""
         context, parcels = self._context, {}
-        for node, replica in self._replicas.items() if context.level >= LEVEL else ():
+        for node, replica in self._replicas.items():
             if replica.probing or replica.preloads.is_full or not self._detector.hears(node):
                 continue
             if parcel := context.lanes.send(node, Preload(batch), batch.size):
@@ -136,7 +121,7 @@ class Replication:
 
     def on_tick(self, time_ms: int) -> None:
         for node, replica in self._replicas.items():
-            replica.preloads.expire(self._context.awake_ms)
+            replica.preloads.commands.trim(self._context.awake_ms)
             if not self._context.lanes.is_in_use(node, LOG):
                 self._send_append(node, replica, [], time_ms)
 
@@ -241,23 +226,22 @@ class Replication:
         replica.probing |= replica.sent < log.base.index
         if replica.probing or replica.in_flight_bytes >= timers.window_bytes_max:
             return
-        entries, size = [], 0
+        entries, size, wire_size = [], 0, 0
         omitted: list[CommandId] = []
         for index in range(replica.sent + 1, min(log.tip.index, replica.sent + 1024) + 1):
             entry = log.entry(index)
-            if not replica.preloads.commands:
-                entries.append(entry)
-                size += entry.size
-            elif abridged := replica.preloads.abridge(entry, omitted):
-                entries.append(abridged[0])
-                size += abridged[1]
-            elif entries:
+            if (abridged := replica.preloads.abridge(entry, omitted)) is None:
                 break
-            else:
-                return
+            entries.append(abridged[0])
+            wire_size += abridged[1]
+            # What was preloaded takes the replica's memory too. But if it could fill the window,
+            # the next small entry would wait a round trip.
+            size += min(entry.size, abridged[1] + timers.batch_bytes_max)
             if size >= timers.batch_bytes_max:
                 break
-        self._send_append(node, replica, entries, time_ms, size, omitted)
+        if not entries:
+            return
+        self._send_append(node, replica, entries, time_ms, wire_size, omitted)
         replica.due_ms = self._context.now_ms + timers.soon_ms
         replica.in_flight.append((replica.sent, size))
         replica.in_flight_bytes += size

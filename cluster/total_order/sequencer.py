@@ -7,6 +7,7 @@ No timer fills an entry: it holds whatever arrived while the last ones were bein
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -63,7 +64,7 @@ class Sequencer:
         self._origins: dict[tuple[int, int], _Origin] = {}
         self._queue: deque[CommandBatch] = deque()
         self._queue_bytes = 0
-        self._large = LargeCommands(context, replication, self._is_wanted)
+        self._large = LargeCommands(replication, self._is_wanted)
         self._epoch = context.log.hard_state.epoch
         self._admission: Admission | None = None
         self._enqueued = 0
@@ -86,8 +87,10 @@ class Sequencer:
         batch = origin.take(batch)
         if not batch.numbers:
             return
-        if len(batch.payloads[0]) > context.timers.small_bytes_max:  # An origin does not mix them.
-            self._large.add(batch)
+        is_large = len(batch.payloads[0]) > context.timers.small_bytes_max  # Then all are.
+        # A lock can hold many back, and then let them all into the log at once.
+        if is_large and self._needs_preload(batch, bool(admission and admission.is_checking)):
+            self._large.preload(batch, partial(self._admit, batch))
         else:
             self._admit(batch)
 
@@ -100,7 +103,8 @@ class Sequencer:
 
     def preload_own(self, batch: CommandBatch, then: Callable[[], None]) -> bool:
         """Returns True if it is so large that the caller should enqueue it only at that call."""
-        if is_needed := self._large.needs_preload(batch) and self._context.level >= lanes.LEVEL:
+        is_large = batch.size > self._context.timers.small_bytes_max
+        if is_needed := is_large and self._needs_preload(batch, may_be_held=False):
             batch.numbers = [self._context.new_id()]  # The replicas know it by that.
             self._large.preload(batch, then)
         return is_needed
@@ -132,17 +136,12 @@ class Sequencer:
             return None
         if log.tip.epoch != log.hard_state.epoch:
             return self._append([], 0, time_ms)  # Commits what earlier primaries left.
-        if draining or not (self._queue or self._large.size) or not log.idle:
+        if self._large.size and not draining:
+            self._large.advance()
+        if draining or not self._queue or not log.idle:
             return None
-        # Entries of large and of small commands alternate, and each kind must keep the links busy.
-        kinds = 2 if self._large.size else 1
-        if log.tip.index - log.commit >= kinds * timers.uncommitted_entries_max:
+        if log.tip.index - log.commit >= timers.uncommitted_entries_max:
             return None
-        if self._large.size:
-            for batch in self._large.take(others_wait=bool(self._queue)):
-                self._admit(batch)
-            if not self._queue:
-                return None
         batches, size = [], 0
         while self._queue and size < timers.batch_bytes_max:
             batches.append(batch := self._queue.popleft())
@@ -156,6 +155,13 @@ class Sequencer:
         return self._append(
             [], 0, time_ms, replace(membership, index=self._context.log.tip.index + 1)
         )
+
+    def _needs_preload(self, batch: CommandBatch, may_be_held: bool) -> bool:
+        """An entry takes a little bulk data as it is, which saves a message to each replica."""
+        context = self._context
+        waiting_bytes = self._large.size + self._queue_bytes + batch.size
+        is_little = waiting_bytes <= context.timers.bulk_bytes_min
+        return context.level >= lanes.LEVEL and (may_be_held or not is_little)
 
     def _admit(self, batch: CommandBatch) -> None:
         if self._admission and self._admission.is_checking:

@@ -118,8 +118,17 @@ def time_of(id: bytes) -> int:
 
 
 def encode_writes(hlc: int, writes: list[Write], promise: Promise | None) -> bytes:
-    fields = [write if write.id else astuple(write)[:_PLAIN_WRITE_FIELDS] for write in writes]
+    fields = _fields_of(writes)
     return encode((hlc, fields, promise) if promise else (hlc, fields))
+
+
+def payload_end(writes: list[Write]) -> bytes:
+    """What `encode_writes` ends with for any `hlc`, if there is no promise."""
+    return encode(_fields_of(writes))
+
+
+def _fields_of(writes: list[Write]) -> list[object]:
+    return [write if write.id else astuple(write)[:_PLAIN_WRITE_FIELDS] for write in writes]
 
 
 def encode_versions(versions: list[Version]) -> bytes:

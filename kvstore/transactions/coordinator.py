@@ -67,7 +67,7 @@ class CoordinatorOwner:
         if self.coordinator and self.coordinator.primary is not leading:
             self.coordinator.on_deposed()
             self.coordinator = None
-        if leading and leading.calls and not self.coordinator:
+        if leading and leading.calls.waiting and not self.coordinator:
             self.coordinator = Coordinator(
                 self._member, leading, self._apply_loop, self._metrics, self._waits
             )

@@ -83,6 +83,24 @@ def test_it_goes_on_where_its_connection_broke():
     run(story())
 
 
+def test_it_goes_on_after_a_connection_was_refused():
+    async def story():
+        async with source() as one:
+            dial, refuses = one.dial, iter([False, True, False])
+
+            async def dial_through_a_firewall():
+                if next(refuses, False):
+                    raise ConnectionRefusedError
+                return await dial()
+
+            one.dial = dial_through_a_firewall
+            one.links.limit_only({(1, 2): 10_000_000})
+            assert await fetch(one, lambda: one.links.reset({(1, 2), (2, 1)})) == DATA
+            assert one.starts == 1
+
+    run(story())
+
+
 def test_a_receiver_that_starts_again_ends_the_stream_that_was_held_for_it():
     async def story():
         async with source() as one:

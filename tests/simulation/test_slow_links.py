@@ -1,13 +1,15 @@
 """On a slow link nothing is sent twice, and bulk data holds up little else."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from kvstore.api.limits import MIB
-from kvstore.api.operations import Command, Joined, Put, ValueType
+from kvstore.api.operations import Command, Joined, Put, Txn, ValueType
 from kvstore.sessions.state import Write
 from kvstore.sessions.writers import Written
+from kvstore.transactions.calls import Begin, Mode, TransactionStep
 from kvstore_cluster.waiting import Failure
 from tests.simulation.scripting import Tx, read, write
 from tests.simulation.story import FORGETFUL, cluster, get, put, send_get, send_put
@@ -99,12 +101,36 @@ def test_large_session_puts_are_sent_once_and_hold_up_no_put_or_get(origin):
     assert most_sent(sim) < 1.1 * 3 * len(LARGEST)
 
 
-def test_a_small_session_put_waits_for_one_large_one_at_most():
-    sim, one, *_ = far_apart()
-    bulk = session_puts(one, [LARGEST] * 3)
-    slowest_ms = slowest_meanwhile(sim, bulk, lambda: one.write_session(Write(CART + b"k", b"v")))
-    assert slowest_ms < 1.2 * len(LARGEST) / BYTES_PER_MS
+@pytest.mark.parametrize("values", [[LARGEST] * 2, [b"v" * 100_000] * 40], ids=["large", "medium"])
+def test_small_session_puts_pass_large_ones(values):
+    sim, one, two, _ = far_apart()
+    bulk = session_puts(one, values)
+    small = [partial(node.write_session, Write(CART + b"k", b"v")) for node in (one, two)]
+    assert slowest_meanwhile(sim, bulk, *small) < 300
     assert all(each.result.copies > 1 for each in bulk)
+    settle(sim)
+    assert most_sent(sim) < 1.1 * sum(map(len, values))
+
+
+def test_a_large_session_put_waits_only_for_the_quickest_peer():
+    sim, one, *_ = far_apart()
+    sim.network.bytes_per_ms = lambda *link: BYTES_PER_MS / (8 if link == (1, 3) else 1)
+    began_ms = sim.scheduler.now_ms
+    assert sim.wait(*session_puts(one, [b"v" * MIB])).copies == 2
+    assert sim.scheduler.now_ms - began_ms < 2 * MIB / BYTES_PER_MS
+    settle(sim)
+    assert most_sent(sim) < 1.1 * MIB
+
+
+def test_a_session_put_whose_preload_is_lost_arrives_whole():
+    sim, one, two, _ = cluster()
+    with sim.network.drop(lambda packet: packet.kind == "Fragment"):
+        [written] = session_puts(one, [value := b"v" * 200_000])
+        sim.run_for(100)
+    assert not written.done and sim.wait(written).copies > 1
+    settle(sim)
+    [version] = two.node.session_apply_loop.state.versions(CART + b"0")
+    assert version.value == value
 
 
 def test_session_puts_that_wait_for_their_causes_are_not_sent_again():
@@ -129,14 +155,12 @@ def test_one_node_relays_what_a_dead_one_wrote():
 
 def test_a_backup_waits_for_session_puts_and_does_not_repeat_them():
     sim, one, two, _ = far_apart()
-    session_puts(one, [b"v" * 900_000])
-    sim.run_for(10)
-    session_puts(one, [LARGEST])
-    sim.run_for(100)
+    sim.network.bytes_per_ms = lambda *link: BYTES_PER_MS / (8 if link == (1, 2) else 1)
+    assert sim.wait(*session_puts(one, [b"v" * MIB])).copies == 2
     assert sim.wait(take(two)).sessions.versions(CART + b"0")
     settle(sim)
     assert sim.network.sent["Marker"] == 6
-    assert most_sent(sim) < 1.1 * (900_000 + len(LARGEST))
+    assert most_sent(sim) < 1.1 * MIB
 
 
 def test_a_large_step_and_a_large_reply_each_cross_once():
@@ -158,6 +182,71 @@ def test_small_requests_pass_a_large_commit():
     commit = transaction.commit()
     assert slowest_meanwhile(sim, [commit._future], *puts_and_gets(one, three)) < 700
     assert commit.ok and get(one, b"k") == LARGEST and most_sent(sim) < 1.1 * len(LARGEST)
+
+
+def begin(node, operation, timeout_ms):
+    step = TransactionStep(0, Txn([], [operation]))
+    return node.call(Begin(node.sim.random.getrandbits(63), Mode.OPTIMISTIC, step), timeout_ms)
+
+
+def test_small_requests_pass_many_medium_commits():
+    sim, one, _, three = far_apart()
+    puts = [Put(b"%d" % n, b"v" * 200_000, ValueType.TEXT) for n in range(20)]
+    transactions = [Tx(three, "optimistic", each) for each in puts]
+    for each in transactions:
+        each.began.in_the_end()
+    commits = [each.commit() for each in transactions]
+    futures = [each._future for each in commits]
+    assert slowest_meanwhile(sim, futures, *puts_and_gets(one, three)) < 700
+    assert all(each.ok for each in commits)
+
+
+def test_small_requests_pass_the_medium_puts_that_a_lock_had_held_back():
+    sim, one, _, three = far_apart()
+    holder = Tx(three, "2pl", write("k"))
+    holder.began.in_the_end()
+    bulk = []
+    for _ in range(60):
+        bulk.append(send_put(three, b"k", b"v" * 50_000, timeout_ms=LONG_MS))
+        sim.run_for(30)
+    holder.abort()
+    assert slowest_meanwhile(sim, bulk, *puts_and_gets(one, three)) < 700
+
+
+def test_a_medium_put_gets_through_while_small_ones_fill_the_link():
+    sim, _, _, three = far_apart()
+
+    async def client(number):
+        while True:
+            await send_put(three, b"%d" % number, b"v" * 4000)
+
+    for number in range(400):
+        sim.spawn(client(number))
+    sim.run_for(800)
+    assert not isinstance(sim.wait(send_put(three, b"k", b"v" * 20_000)), Failure)
+
+
+@pytest.mark.parametrize(
+    "operation", [Put(b"k", b"v" * MIB, ValueType.TEXT), read("large")], ids=["steps", "replies"]
+)
+def test_large_steps_and_replies_that_nobody_waits_for_leave_the_link_free(operation):
+    sim, one, _, three = cluster()
+    put(three, b"large", b"v" * MIB)
+    slow_down(sim)
+    given_up = [begin(one, operation, timeout_ms=1000) for _ in range(10)]
+    assert sim.wait(given_up[-1]) is Failure.UNKNOWN
+    assert sim.wait(begin(one, operation, timeout_ms=1000)).status < 300
+
+
+def test_a_replica_that_acknowledges_nothing_is_sent_one_window_of_preloaded_entries():
+    sim, one, _, three = cluster()
+    first = one.member.log.tip.index
+    with sim.network.hold(lambda packet: (packet.sender, packet.kind) == (one.id, "Ack")):
+        for _ in range(8):
+            put(three, b"k", b"v" * MIB)
+        sim.run_for(100)
+        assert one.member.log.tip.index - first == sim.timers.window_bytes_max // MIB
+    assert len(get(one, b"k")) == MIB
 
 
 def test_a_preloaded_command_that_the_primary_then_rewrites_is_sent_as_rewritten():

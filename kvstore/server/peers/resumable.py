@@ -180,8 +180,9 @@ async def receive(dial: Dial, has_rival: Callable[[], bool]) -> AsyncGenerator[b
                     moved_ms = now_ms()
                 raise EOFError
         except (OSError, EOFError) as error:
-            patience_ms = _RIVAL_AFTER_MS if has_rival() else COPY_PATIENCE_MS
-            has_ended = isinstance(error, ConnectionRefusedError)
-            if not count or has_ended or now_ms() - moved_ms > patience_ms:
+            # A refusal may mean that the sender has ended, but a firewall or a tunnel refuses too.
+            rival_after_ms = 0 if isinstance(error, ConnectionRefusedError) else _RIVAL_AFTER_MS
+            patience_ms = rival_after_ms if has_rival() else COPY_PATIENCE_MS
+            if not count or now_ms() - moved_ms >= patience_ms:
                 raise
         await asyncio.sleep(_REDIAL_S)
