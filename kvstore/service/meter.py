@@ -8,7 +8,7 @@ from kvstore.node.node import Node
 from kvstore.service.context import RequestContext
 from kvstore.service.futures import Future
 from kvstore.state.results import BatchDone, Branch, Failed, Result
-from kvstore.usage.rates import RateLimits
+from kvstore.usage.rates import Rates, refusal
 from kvstore.usage.sampler import Measure
 from kvstore.usage.work import Work, cost_of, key_of
 
@@ -20,7 +20,7 @@ class Meter:
         self._last_advance = node.member.context
         self._sampler = node.sampler
         self._slow_log = node.slow_log
-        self._rates = RateLimits()
+        self._rates = Rates()
 
     async def admit(self, context: RequestContext, work: Work, cost_min: int = 0) -> None:
         """Only a request's first call counts, so that it is never refused when half done."""
@@ -28,13 +28,11 @@ class Meter:
             return
         caller, context.work = context.caller, work
         if caller.max_rate and (cost := max(cost_of(work), cost_min)):
-            refusal = self._rates.charge(caller.id, caller.max_rate, cost, self._now_ms())
-            if refusal:
+            rate, now_ms = self._rates.of(caller.id, caller.max_rate), self._now_ms()
+            if wait_ms := rate.operations.spend(cost, now_ms):
                 self._sampler.add(Measure.REFUSED, caller.id, cost)
-                # A client that ignores refusals would otherwise take the node's time with them.
-                self._node.on_next_tick(tick := Future[None]())
-                await tick
-                raise refusal
+                await self._wait_until(min(now_ms + rate.hold_ms(now_ms), context.deadline_ms))
+                raise refusal(caller.max_rate, wait_ms)
         self._sampler.count(work, caller.id)
 
     def on_waited(self, context: RequestContext, began_ms: float, cause: str) -> None:
@@ -63,3 +61,9 @@ class Meter:
             # The index may be that of a nested transaction's condition.
             if false[0] < len(conditions) and (key := key_of(conditions[false[0]])) is not None:
                 self._sampler.add(Measure.CONFLICTS, key)
+
+    async def _wait_until(self, time_ms: float) -> None:
+        while self._now_ms() < time_ms:
+            tick: Future[None] = Future()
+            self._node.on_next_tick(tick)
+            await tick

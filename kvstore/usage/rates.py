@@ -1,7 +1,12 @@
 """Hold each access token to its rate. Each node counts by itself, and forgets at a restart."""
 
+from math import ceil
+
 from kvstore.api import limits
 from kvstore.api.errors import RateLimited
+
+_QUICK_REFUSALS_PER_SECOND = 100
+_HOLD_MS = 500  # Less than the second that a token can save up, so that it still gets its rate.
 
 
 class Allowance:
@@ -22,19 +27,33 @@ class Allowance:
         return 0
 
 
-class RateLimits:
-    def __init__(self) -> None:
-        self._allowances: dict[int, Allowance] = {}
+class Rate:
+    """Of one token."""
 
-    def charge(self, token: int, max_rate: float, cost: int, now_ms: float) -> RateLimited | None:
-        """Returns the refusal, if the token is past its rate."""
-        if (allowance := self._allowances.get(token)) is None:
-            if len(self._allowances) >= 2 * limits.TOKENS_MAX:  # Half of these tokens have ended.
-                self._allowances.clear()
-            allowance = self._allowances[token] = Allowance(max_rate, burst=max(max_rate, 1))
-        if not (wait_ms := allowance.spend(cost, now_ms)):
-            return None
-        return RateLimited(
-            f"this token is past its max_rate of {max_rate:,.10g} operations a second on this node",
-            retry_after=round(wait_ms / 1000 + 0.0005, 3),
-        )
+    def __init__(self, max_rate: float) -> None:
+        self.operations = Allowance(max_rate, burst=max(max_rate, 1))
+        self._quick_refusals = Allowance(_QUICK_REFUSALS_PER_SECOND, _QUICK_REFUSALS_PER_SECOND)
+
+    def hold_ms(self, now_ms: float) -> float:
+        """How long to keep a refusal back. Each costs about as much as a put, so a client that
+        ignores them must not be able to ask again at once."""
+        return _HOLD_MS if self._quick_refusals.spend(1, now_ms) else 0
+
+
+class Rates:
+    def __init__(self) -> None:
+        self._by_token: dict[int, Rate] = {}
+
+    def of(self, token: int, max_rate: float) -> Rate:
+        if (rate := self._by_token.get(token)) is None:
+            if len(self._by_token) >= 2 * limits.TOKENS_MAX:  # Half of these tokens have ended.
+                self._by_token.clear()
+            rate = self._by_token[token] = Rate(max_rate)
+        return rate
+
+
+def refusal(max_rate: float, wait_ms: float) -> RateLimited:
+    return RateLimited(
+        f"this token is past its max_rate of {max_rate:,.10g} operations a second on this node",
+        retry_after=ceil(wait_ms) / 1000,
+    )

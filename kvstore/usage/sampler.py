@@ -35,6 +35,7 @@ class Measure(IntEnum):
     WAITS = 4
     WAITED_MS = 5
     CONFLICTS = 6
+    SAMPLES = 7  # How many the key's reads and writes were estimated from. It is not reported.
 
 
 Name = bytes | int  # A key, or a token's id.
@@ -100,11 +101,17 @@ class Sampler:
         question = _decode_question(encoded_question)
         recent = list(self._seconds)[-question.seconds - 1 :]
         report = Report((self._now_ms - recent[0][0]) / 1000 if recent else 0, {})
-        for measure in Measure:
-            totals = Counter[Name]()
-            for _, tables in recent:
-                totals.update(tables.get(measure))
-            shown = [it for it in totals.most_common() if _may_see(question, it[0])]
+        totals = {measure: Counter[Name]() for measure in Measure}
+        for _, tables in recent:
+            for measure, table in tables.items():
+                totals[measure].update(table)
+        samples = totals.pop(Measure.SAMPLES)
+        for counts in totals[Measure.READS], totals[Measure.WRITES]:
+            for key in counts:
+                if samples[key] <= 1:  # Any key can be drawn once, so that proves one operation.
+                    counts[key] = 1
+        for measure, counts in totals.items():
+            shown = [it for it in counts.most_common() if _may_see(question, it[0])]
             report.tables[measure] = dict(shown[:_REPORTED_MAX])
         return msgspec.msgpack.encode(report)
 
@@ -112,6 +119,7 @@ class Sampler:
         self.add(Measure.OPERATIONS, token, self._gap)
         if not isinstance(part, str) and (key := key_of(part)) is not None:
             writes = not isinstance(part, bytes) and ops.may_write(part)
+            self.add(Measure.SAMPLES, key)
             self.add(Measure.WRITES if writes else Measure.READS, key, self._gap)
         self._samples += 1
         if self._samples % _SAMPLES_AT_ONE_GAP == 0:  # The load has risen within this second.

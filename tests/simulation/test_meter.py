@@ -155,3 +155,24 @@ def test_top_rates_and_quotas_wait_for_the_whole_cluster_to_be_upgraded():
         return True
 
     assert sim.wait(node.ask(refused)) is True
+
+
+def test_a_burst_on_distinct_keys_makes_none_of_them_look_busy(nodes):
+    send(nodes[0], Batch([write(f"shop/{n}") for n in range(5000)]), SHOP)
+    figures = top(nodes[0], SHOP).figures
+    assert len(set(figures[Measure.WRITES].values())) == 1
+    seconds = 1 / max(figures[Measure.WRITES].values())  # Each key was written once.
+    assert figures[Measure.OPERATIONS][SHOP] * seconds == pytest.approx(5000, rel=0.25)
+
+
+def test_a_client_that_ignores_refusals_is_slowed_down_and_still_gets_its_rate(nodes):
+    node, replies = nodes[0], []
+    asked = [node.write(Command(put), token=BATCH) for put in puts(20)]
+    for _ in range(3000):  # For three seconds, 20 connections each ask again at once.
+        node.sim.run_for(1)
+        for at, future in enumerate(asked):
+            if future.done:
+                replies.append(future.result)
+                asked[at] = node.write(Command(puts(1)[0]), token=BATCH)
+    refused = replies.count(Failure.OVERLOADED)
+    assert refused < 550 and 340 < len(replies) - refused <= 400

@@ -1,6 +1,6 @@
 -- Send ready-made requests round and round, and check every reply. wrk.py is the other half.
--- Arguments: a file of requests, each ended by NUL; the status of every reply; text that it must
--- hold; text, or none, that it may not; "once", to send no request twice; and, to put an
+-- Arguments: a file of requests, each ended by NUL; the status of every reply, or 0 for any; text
+-- that it must hold; text, or none, that it may not; "once", to send no request twice; and, to put an
 -- Idempotency-Key on each request, a nonce that no other wrk process has.
 
 local ffi = require("ffi")
@@ -55,7 +55,7 @@ end
 function response(status, headers, body)
   local fits = body:find(expect, 1, true) and (shun == "" or not body:find(shun, 1, true))
   -- A replay is a success that wrote nothing.
-  if status ~= success or not fits or headers["Idempotent-Replayed"] then
+  if (status ~= success and success ~= 0) or not fits or headers["Idempotent-Replayed"] then
     rejected = rejected + 1
     if rejected == 1 then
       first_rejected = status .. " " .. body:sub(1, 200):gsub("[^ -~]", " ")

@@ -17,7 +17,7 @@ _COMMANDS = on(
         command_ms("du", "--delimiter", ":", expect=b"large:"),
         _SECOND,
     ),
-    Row("top", f"`kvstore top` {_LOADED}", command_ms("top", expect=b"keys\tload/"), _SECOND),
+    Row("top", f"`kvstore top` {_LOADED}", command_ms("top", expect=b"tokens\t"), _SECOND),
     ours_only=True,
 )
 _SAMPLING = on(
@@ -26,8 +26,14 @@ _SAMPLING = on(
     ours_only=True,
 )
 _RATES = on(
-    Setup(scheme="https"),
-    Row("fair-share", "put rate kept beside a token at ten times its rate, %", rate_kept, Over(80)),
+    Setup(nodes=1, keys=1000),
+    Row(
+        "fair-share",
+        "put rate kept beside a token at ten times its rate of 100, %",
+        rate_kept,
+        Over(80),
+        length=2,
+    ),
     ours_only=True,
 )
 

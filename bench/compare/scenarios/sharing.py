@@ -1,37 +1,37 @@
 """What it costs to see who uses a cluster, and to hold each to its share."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from statistics import median
-from threading import Event
-from time import monotonic, process_time
+from contextlib import suppress
+from dataclasses import replace
+from statistics import mean, median
+from time import monotonic, process_time, sleep
 from types import SimpleNamespace
 from typing import Any
 
 from bench.compare.drivers import workloads, wrk
 from bench.compare.drivers.background import steady_puts
-from bench.compare.drivers.http_client import Connection
-from bench.compare.drivers.open_loop import delays_s
+from bench.compare.drivers.workloads import Load
 from bench.compare.errors import BenchError
 from bench.compare.measures import Measure, Sample, await_quiet, throughput
 from bench.compare.setups import Settings
-from bench.compare.systems.base import TOKENS, Request, System, urls
+from bench.compare.systems.base import Request, System, settle, urls
 from bench.compare.systems.ours import Kvstore
 from bench.compare.systems.programs import KVSTORE, run
+from kvstore.api.secrets import new_token, token_hash
 from kvstore.auth.caller import ANYONE
 from kvstore.net.clock import now_ms
 from kvstore.service.context import RequestContext
 from kvstore.service.meter import Meter
+from kvstore.testing import LocalCluster
 from kvstore.usage.sampler import Sampler
 from kvstore.usage.slow_log import SlowLog
 
 TEAMS, KEYS = 100, 1_000_000
 PUTS_PER_SECOND = 1000
-MAX_RATE = 200
+MAX_RATE = 100
 CONNECTIONS = 64
-FLOOD_CONNECTIONS = 160  # Enough for ten times the rate, though each refusal waits for a tick.
+FLOOD_CONNECTIONS = 500  # Most refusals are held for 0.5 s, so these send ten times the rate.
+TURNS = 2
 
 
 def command_ms(*arguments: str, expect: bytes) -> Measure:
@@ -87,54 +87,39 @@ def sampling_share(system: System, settings: Settings) -> Sample:
     return Sample(100 * cost_us / gets.cpu_us_per_operation, remark=remark)
 
 
-def rate_kept(system: System, settings: Settings) -> Sample:
-    """One token's peak rate of puts on a node, while another sends it ten times its `max_rate`."""
-    assert isinstance(system, Kvstore)
-    url, load = urls(system)[-1], workloads.puts(system, settings)
-    with system.nodes.client() as admin:
-        token = admin.create_token("flood", write="flood", max_rate=MAX_RATE)["token"]
+def rate_kept(_: System, settings: Settings) -> Sample:
+    """One token's peak rate of puts on a node, while another sends it ten times its `max_rate`.
 
-    def rate() -> float:
-        [result] = wrk.run([url], load, connections=CONNECTIONS, seconds=settings.seconds)
-        return result.requests / result.seconds
+    It has a cluster of its own, with tokens and no TLS, or it would mostly time handshakes.
+    """
+    admin_token = new_token()
+    flags = ["--admin-token-hash", token_hash(admin_token)]
+    with LocalCluster(3, direct=True, flags=flags) as nodes, ThreadPoolExecutor(1) as pool:
+        nodes.token = admin_token
+        url = nodes.url(settle(Kvstore(nodes)))
+        with nodes.client() as admin:
+            steady = _puts(admin.create_token("steady", write="")["token"], settings)
+            limited = _puts(
+                admin.create_token("flood", write="", max_rate=MAX_RATE)["token"], settings
+            )
+        flood = [replace(it, status=0, shun=b'"retryable":false') for it in limited]
 
-    alone = rate()
-    with _flood(url, token) as sent_rates:
-        beside = rate() + rate()
-    alone += rate()
-    remark = f"{beside / 2:,.0f} of {alone / 2:,.0f} puts/s, beside {median(sent_rates):,.0f}"
-    return Sample(100 * beside / alone, remark=remark)
+        def rate(puts: list[Request], connections: int, seconds: int) -> float:
+            [result] = wrk.run([url], Load(puts), connections=connections, seconds=seconds)
+            return result.requests / result.seconds
+
+        alone, beside, flooded = [], [], []
+        for _turn in range(TURNS):
+            alone.append(rate(steady, CONNECTIONS, settings.seconds))
+            flooding = pool.submit(rate, flood, FLOOD_CONNECTIONS, settings.seconds + 1)
+            sleep(0.8)  # It has connected, and used the second's worth that it starts with.
+            beside.append(rate(steady, CONNECTIONS, settings.seconds))
+            flooded.append(flooding.result())
+            sleep(0.5)  # Its last refusals go out.
+    remark = f"{mean(beside):,.0f} of {mean(alone):,.0f} puts/s, beside {mean(flooded):,.0f}"
+    return Sample(100 * mean(beside) / mean(alone), remark=remark)
 
 
-@dataclass(frozen=True)
-class _MayBeRefused(Request):
-    token: str = ""
-
-    def check(self, status: int, body: bytes) -> None:
-        if status != 200 and b"rate_limited" not in body:
-            raise BenchError(f"the flood got {status} {body[:200]!r}")
-
-    def encode(self, host: str) -> bytes:
-        return super().encode(host).replace(TOKENS[host].encode(), self.token.encode())
-
-
-@contextmanager
-def _flood(url: str, token: str) -> Iterator[list[float]]:
-    """Gives a list, to which it adds the rate that it has sent at in each second."""
-    stop, rate, sent_rates = Event(), 10 * MAX_RATE, list[float]()
-    puts = [_MayBeRefused("PUT", "/v1/kv/flood", workloads.VALUE.encode(), token=token)] * rate
-
-    def send() -> None:
-        while not stop.is_set():
-            began = monotonic()
-            delays_s(connections, puts, 1.06 * rate)  # It then waits for the last refusals.
-            sent_rates.append(rate / (monotonic() - began))
-
-    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
-        connections = [stack.enter_context(Connection(url)) for _ in range(FLOOD_CONNECTIONS)]
-        sending = pool.submit(send)
-        try:
-            yield sent_rates
-        finally:
-            stop.set()
-        sending.result()
+def _puts(token: str, settings: Settings) -> list[Request]:
+    header, value = f"Authorization: Bearer {token}\r\n", settings.value.encode()
+    return [Request("PUT", f"/v1/kv/{key}", value, headers=header) for key in settings.keys]
