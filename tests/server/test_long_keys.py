@@ -89,7 +89,7 @@ def test_the_clients_reach_them_through_a_proxy_or_fail_clearly(node, db):
                 assert next(changes).key == name
             far.session(name).put("k", 1), far.session("s").put(name, 2)
             assert (far.session(name).get("k"), far.session("s").get(name)) == (1, 2)
-        with pytest.raises(TooLarge, match="longer URL than the proxy"):
+        with pytest.raises(TooLarge, match="414: it takes no URL as long as these names"):
             far.session(LAST).put(LAST, 1)
 
 
