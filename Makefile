@@ -57,13 +57,13 @@ windows: .venv/.dev  ## Every dependency has a wheel for Windows. Needs the pack
 upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Needs the git history.
 	$(BIN)/pytest --capture=no tests/upgrade/from_last_release.py
 
-hosts: .venv/.dev  ## Follows docs/security.md on network namespaces, under load. Needs root.
+hosts: .venv/.dev  ## Follows docs/guides/security.md on network namespaces, under load. Needs root.
 	$(BIN)/pytest --capture=no tests/hosts/from_the_docs.py
 
 archive: .venv/.dev  ## Restores from a directory and from S3. Needs root, and Debian's ceph-mon, ceph-osd and radosgw.
 	$(BIN)/pytest --capture=no tests/backup/real_stores.py tests/hosts/from_a_bucket.py
 
-proxies: .venv/.dev  ## The client tests through the configurations in docs/proxies.md. Needs Debian's nginx and haproxy.
+proxies: .venv/.dev  ## The client tests through the configurations in docs/guides/proxies.md. Needs Debian's nginx and haproxy.
 	$(BIN)/pytest tests/proxies/balancers.py
 	$(BIN)/python -m pytest -rs -p tests.proxies.plugin --behind nginx tests/client
 	$(BIN)/python -m pytest -rs -p tests.proxies.plugin --behind haproxy tests/client
@@ -82,7 +82,7 @@ kubernetes: .venv/.dev | $(KUBERNETES)/bin/kube-apiserver  ## Kubernetes' storag
 $(KUBERNETES)/bin/kube-apiserver:
 	tests/kubernetes/build.sh $(KUBERNETES)
 
-bench: .venv/bench/.installed  ## Side by side with etcd. ROWS picks rows or groups; docs/performance.md has the rest.
+bench: .venv/bench/.installed  ## Side by side with etcd. ROWS picks rows or groups; docs/reference/performance.md has the rest.
 	$(BENCH)/python -m bench $(ROWS)
 
 figures: .venv/bench/.installed  ## Twelve minutes of `bench`, written into the docs even if a row fails.

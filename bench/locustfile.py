@@ -1,6 +1,6 @@
 """Load that checks what it reads. Run `locust -f bench/locustfile.py` from the project's root.
 
-Locust finds the users by their names here. docs/load.md describes them.
+Locust finds the users by their names here. docs/internals/load.md describes them.
 """
 
 from locust import events

@@ -19,7 +19,10 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.command(context_settings={"show_default": True})
 @click.option("--results", "file", default=results.DEFAULT_FILE, type=FILE)
 @click.option(
-    "--page", default=ROOT / "docs/performance.md", type=FILE, help="The chart goes beside it."
+    "--page",
+    default=ROOT / "docs/reference/performance.md",
+    type=FILE,
+    help="The chart goes beside it.",
 )
 @click.option("--readme", default=ROOT / "README.md", type=FILE)
 def main(file: Path, page: Path, readme: Path) -> None:

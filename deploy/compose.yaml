@@ -1,4 +1,4 @@
-# Three nodes on one machine, from `kvstore init secrets kv1 kv2 kv3`. See docs/deploying.md.
+# Three nodes on one machine, from `kvstore init secrets kv1 kv2 kv3`. See docs/guides/deploying.md.
 
 x-node: &node
   image: kvstore

@@ -1,4 +1,4 @@
-# Three nodes, for Kubernetes 1.31 or later. docs/deploying.md says how to make their Secrets.
+# Three nodes, for Kubernetes 1.31 or later. docs/guides/deploying.md says how to make their Secrets.
 
 apiVersion: v1
 kind: Namespace

@@ -11,7 +11,7 @@ from kvstore.cli import main
 
 ROOT = Path(__file__).parent.parent
 FILES = ["Dockerfile", "compose.yaml", "kubernetes.yaml", "kvstore.service"]
-PAGE = (ROOT / "docs/deploying.md").read_text()
+PAGE = (ROOT / "docs/guides/deploying.md").read_text()
 
 
 def code_of(name):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCE_PATH = re.compile(r"(?<![\w/.-])(?:cluster|kvstore|bench|tests)/[\w/]*(?:\.py|/)(?![\w.])")
 
 

@@ -66,7 +66,7 @@ def audit(db, delivered):
 
 def test_the_guide_runs_from_top_to_bottom(cluster, db, monkeypatch):
     monkeypatch.setenv("KVSTORE_URL", cluster.url(1))
-    guide = (ROOT / "docs/applications.md").read_text()
+    guide = (ROOT / "docs/guides/applications.md").read_text()
     exec(
         "".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)),
         names := {"__name__": __name__},

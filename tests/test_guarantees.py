@@ -1,10 +1,10 @@
-"""Each promise in `docs/guarantees.md` names a test, and each test that it names exists."""
+"""Each promise in the guarantees names a test, and each test that it names exists."""
 
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-PAGE = (ROOT / "docs/guarantees.md").read_text()
+PAGE = (ROOT / "docs/reference/guarantees.md").read_text()
 
 
 def is_defined(path, name):

@@ -2,7 +2,7 @@
 
 After a first line that names the format, it is a run of frames. Each has a length, a kind, and a
 checksum that is seeded with the one before; so a frame that is changed, missing or out of place is
-caught. docs/storage.md says what each `Kind` of frame holds, and why.
+caught. docs/internals/storage.md says what each `Kind` of frame holds, and why.
 """
 
 import os

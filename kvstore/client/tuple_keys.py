@@ -1,4 +1,4 @@
-"""Tuples as keys. docs/applications.md gives the encoding for other languages.
+"""Tuples as keys. docs/guides/applications.md gives the encoding for other languages.
 
 Invariants: a tuple has one key, and no two tuples share one. A part never holds a `/`, nor anything
 that a URL or a shell would have to quote. Integers, times, dates, UUIDs and bytes keep their order.

@@ -118,7 +118,7 @@ class Certificates:
         except ssl.SSLError as error:
             return (
                 f"strict clients, such as Python 3.13's, would refuse {self._cert} or its CA in "
-                f'{self._ca}: {reason_of(error)}. See "Your own CA" in docs/security.md'
+                f'{self._ca}: {reason_of(error)}. See "Your own CA" in docs/guides/security.md'
             )
         return ""
 

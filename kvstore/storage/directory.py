@@ -1,4 +1,4 @@
-"""A node's data directory. docs/storage.md lists what it holds.
+"""A node's data directory. docs/internals/storage.md lists what it holds.
 
 `FORMAT` is also the lock that keeps a second node out. A state that is fetched from a peer is built
 in `incoming/`, and then renamed to the next `state-N/`.

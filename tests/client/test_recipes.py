@@ -1,4 +1,4 @@
-"""Run the code of docs/recipes.md."""
+"""Run the code of docs/guides/recipes.md."""
 
 import re
 import threading
@@ -13,7 +13,7 @@ import pytest
 from kvstore import Client, ConditionFailed, LockLost
 from tests.client.harness import PATIENCE_S, eventually
 
-PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/recipes.md"
 
 
 def recipe(title):

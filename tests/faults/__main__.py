@@ -1,4 +1,4 @@
-"""`make faults`: real clusters under random faults, round after round. See docs/testing.md."""
+"""`make faults`: real clusters under random faults, round after round."""
 
 import math
 import os

@@ -22,7 +22,7 @@ from tests.fuzz.inputs import CONDITIONS, OPERATIONS
 from tests.wire import PATIENCE_S, Http, Reply, eventually, get
 
 MORE = int(os.environ.get("FUZZ_REQUESTS", 0))
-API = (Path(__file__).parents[2] / "docs/api.md").read_text()
+API = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
 DOCUMENTED = {
     (int(status), code)
     for statuses, codes in re.findall(r"^\| ([45][\d, ]+) \|(.*)\|.*\|$", API, re.MULTILINE)

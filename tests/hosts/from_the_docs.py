@@ -1,4 +1,4 @@
-"""`make hosts`: follow docs/security.md on separate machines, and disturb them under load."""
+"""`make hosts`: follow docs/guides/security.md on separate machines, under load and faults."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from tests.hosts.machines import ADMIN, Machines
 from tests.wire import PATIENCE_S, eventually
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/guides"
 LOAD = Path(__file__).with_name("load.py")
 HOSTS = ["db1", "db2", "db3"]
 

@@ -1,4 +1,4 @@
-"""nginx and HAProxy as docs/proxies.md sets them up, and with nothing but their defaults."""
+"""nginx and HAProxy as docs/guides/proxies.md sets them up, and with nothing but their defaults."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""Real nginx and HAProxy on loopback: Debian's default files, plus what docs/proxies.md adds."""
+"""Real nginx and HAProxy: Debian's default files, plus what docs/guides/proxies.md adds."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from tests.client.harness import eventually
 
-PAGE = (Path(__file__).parents[2] / "docs/proxies.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/proxies.md").read_text()
 
 _TLS = {
     "nginx": r"(?m)^ *(proxy_)?ssl_.*\n| ssl(?=;)|(?<=http)s(?=://)",

@@ -42,7 +42,7 @@ def test_jobs_are_gone(kvstore_client):
 
 def test_each_test_gets_an_empty_store(pytester, monkeypatch):
     [example] = re.findall(
-        r"```python\n(def test_.*?)```", (ROOT / "docs/client.md").read_text(), re.DOTALL
+        r"```python\n(def test_.*?)```", (ROOT / "docs/reference/client.md").read_text(), re.DOTALL
     )
     pytester.makepyfile(example + MORE_TESTS)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")

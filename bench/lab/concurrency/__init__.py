@@ -6,7 +6,7 @@ client makes six attempts, each on random keys. The node's disk takes no time, s
 request spends there is spent waiting for another transaction. All six run the store's code.
 
 A loser does not retry its keys, and wasted work costs nothing here. Both flatter the modes that
-abort: `docs/performance.md` has real rates. The diagrams are of runs on just six keys.
+abort: `docs/reference/performance.md` has real rates. The diagrams are of runs on just six keys.
 """
 
 from bench.lab.algorithm import Family, Plot

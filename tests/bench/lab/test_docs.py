@@ -1,4 +1,4 @@
-"""The figures in `docs/algorithms.md` are what the lab measures, and its paths exist."""
+"""The figures in `docs/internals/algorithms.md` are what the lab measures, and its paths exist."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from bench.lab.algorithm import shown
 from bench.lab.catalog import ALGORITHMS
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/algorithms.md").read_text("utf-8")
+PAGE = (ROOT / "docs/internals/algorithms.md").read_text("utf-8")
 N = 16
 
 

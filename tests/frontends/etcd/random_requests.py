@@ -1,4 +1,4 @@
-"""Seeded requests, valid and not. They keep clear of the differences that docs/etcd.md lists."""
+"""Seeded requests, valid and not. They avoid the differences that docs/reference/etcd.md lists."""
 
 import json
 import re
