@@ -11,7 +11,7 @@ KUBERNETES ?= .venv/kubernetes
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts archive proxies etcd patroni kubernetes bench figures size load lab clean
+.PHONY: run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts archive proxies dashboard etcd patroni kubernetes bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -67,6 +67,9 @@ proxies: .venv/.dev  ## The client tests through the configurations in docs/guid
 	$(BIN)/pytest tests/proxies/balancers.py
 	$(BIN)/python -m pytest -rs -p tests.proxies.plugin --behind nginx tests/client
 	$(BIN)/python -m pytest -rs -p tests.proxies.plugin --behind haproxy tests/client
+
+dashboard: .venv/.dev  ## Every browser test, with those that `make test` has no time for. Needs Debian's chromium and nginx.
+	$(BIN)/pytest -o 'python_files=*.py' tests/frontends/dashboard
 
 etcd: .venv/.dev .venv/etcd/.installed  ## The suites of etcd3gw and tooz, etcdctl's commands, and a long comparison with etcd.
 	@etcd --version | grep -Eq 'Version: 3\.([5-9]|[1-9][0-9])' || { echo 'this needs etcd and etcdctl 3.5.13 or later on PATH'; exit 1; }
