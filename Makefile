@@ -11,7 +11,7 @@ KUBERNETES ?= .venv/kubernetes
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts archive proxies dashboard etcd patroni kubernetes bench figures size load lab clean
+.PHONY: help run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts archive proxies dashboard etcd patroni kubernetes bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
@@ -24,6 +24,9 @@ check: .venv/.dev  ## Lint, format, types and layers.
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+help:
+	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 {printf "%-12s%s\n", $$1, $$2}' Makefile
 
 simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)

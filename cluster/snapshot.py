@@ -9,6 +9,9 @@ The paper assumes channels that lose and reorder nothing. Ours number their mess
 meets a gap fails; the caller then starts another. A node also relays what the initiator lacks just
 ahead of its marker, so that the initiator's record alone covers everyone's. A member that is left
 out gets no marker, and may relay a message from after the cut into it; that cut fails too.
+
+A backup from such a cut holds every write that was acknowledged before it began, but for a session
+write that only a member that is down has. The backup's manifest names such members.
 """
 
 from collections.abc import Callable

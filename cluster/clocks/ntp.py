@@ -3,6 +3,9 @@
 The driver sends what `request` returns, passes in whatever comes back, and waits `pause_ms` before
 the next; an answer can change that pause. Servers that disagree with the majority are outvoted, and
 are not followed even if the others fall silent.
+
+An answer's origin, stratum and leap alarm are checked, and a server that says to slow down or stay
+away is obeyed. A wrong server that is the only one to have answered is believed.
 """
 
 import struct

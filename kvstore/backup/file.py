@@ -2,7 +2,19 @@
 
 After a first line that names the format, it is a run of frames. Each has a length, a kind, and a
 checksum that is seeded with the one before; so a frame that is changed, missing or out of place is
-caught. docs/internals/storage.md says what each `Kind` of frame holds, and why.
+caught. The first line is `kvstore backup format N`, the length has 4 bytes, the checksum is 8 bytes
+of XXH3, and each body is compressed with Zstandard. The kinds come in this order:
+
+    M   the manifest, as JSON
+    K   the ordered state's LMDB file, compacted, 1 MiB to a frame
+    S   likewise for the sessions
+    T   a session message to apply to that
+    E   the end
+
+The states are LMDB images and not rows, so copying them runs no Python for each key, and memory
+does not grow with the data. A file of the archive's log starts with `kvstore log format 2`, and has
+the same frames. Its M holds the file's own name and the state's digest after its last entry, and L
+frames hold the entries.
 """
 
 import os

@@ -2,6 +2,9 @@
 
 A take goes through the log only when it has a *turn*, and a node gives out no more turns than the
 queue has ready jobs. So a new job wakes one take on each node, however many wait.
+
+Replicated waiters, as locks have, would save the take's own commit. But the waiters of a dead node
+would go on taking jobs.
 """
 
 from collections import deque

@@ -3,6 +3,13 @@
 The vector counts only those lines, and rides on every message to a peer. A line reaches the kernel
 before any message that counts it leaves, so a kill loses nothing that another trace refers to. A
 node that starts again carries on from its last line. `kvstore_cluster.predicates` reads it.
+
+Give each node a file of its own, outside its data directory. To ask whether two primaries were
+possible:
+
+    lines = {node: read(Path(f"node{node}.trace")) for node in (1, 2, 3)}
+    traces = {node: [Event(line.vector, line.role) for line in lines[node]] for node in lines}
+    possibly(traces, lambda roles: list(roles.values()).count("primary") > 1)
 """
 
 import logging

@@ -1,6 +1,9 @@
 """Run requests on a view. Reads and writes, on every node, all come through here.
 
 A request about one key is a few plain calls. Any other is a generator, so that it can pause.
+
+A lone put with no condition or expiry is not staged, and neither is a lone delete of a range. Tests
+compare both shortcuts with the general path.
 """
 
 from collections.abc import Sequence

@@ -7,6 +7,10 @@
 
 A line is read only by looking up its first place, so a queue's length and its past cost nothing.
 `kvstore.state.queues` has the rules by which jobs move.
+
+Jobs have tables of their own, so that no list, count or range delete has to hide them. Timers run
+at the start of each entry, before its commands, so jobs join a line in the order that they fell
+due.
 """
 
 import msgspec

@@ -7,6 +7,10 @@ a time, is trimmed like any other, and can be undone by a restore.
     any other    has version 0 and the `Job` as it was before. An ack's `previous` is the enqueue
 
 A timer that only moves a job into its line needs no record, since a restore makes the lines anew.
+
+Whoever walks the history must pass over these records. In a transaction, an enqueue reads nothing
+and a receipt is checked again at the commit, so neither needs a lock or a place in the validation
+of reads.
 """
 
 from kvstore.api import limits

@@ -1,4 +1,13 @@
-"""`make faults`: real clusters under random faults, round after round."""
+"""`make faults`: real clusters under random faults, round after round.
+
+`kinds` has the faults, and `workloads/` the clients and what they may expect. A round also fails on
+a 500, a traceback, a node that exits by itself, a trace in which one epoch could have two
+primaries, or a slow recovery. A seed fixes the random choices but not the timing, so a rerun is
+similar and not the same.
+
+A failed round's folder stays under `--out`. Start with `timeline.txt`, which has the violations,
+faults and changes of role in order of time. `history.jsonl` has every operation.
+"""
 
 import math
 import os

@@ -2,6 +2,11 @@
 
 A bout starts only on a whole cluster, and has at most one wipe or change of members. So no more
 disks are ever lost than the cluster can lose.
+
+After a heal, a write and a linearizable read must succeed at every member within 2 s. That counts
+from when the last restarted node answers its status, so it leaves out Python's start. A wiped or
+joining node has 60 s. These limits are on real time, so a machine with no core to spare can fail
+them.
 """
 
 import time

@@ -5,6 +5,9 @@ file follows one that the place has acknowledged, or a `Start`. The archiver kee
 node's disk: whoever gets the turn asks the place where to go on.
 
 It does no I/O itself, so the simulator runs it too. Nothing in the node waits for it.
+
+The writer says in its heartbeats how far it has got, and every node keeps its log from there on.
+Two writers at once only make files that overlap, so the role needs no lock.
 """
 
 from collections.abc import Callable, Coroutine, Iterable

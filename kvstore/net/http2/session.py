@@ -3,6 +3,8 @@
 libnghttp2 validates frames, answers pings and settings, and keeps to the client's windows. It reads
 all that it is given before we hear of any of it, so a stream may be gone by the time that we answer
 it. What is sent to such a stream is dropped, and `Listener.on_closed` follows.
+
+The binding is young, so its version is pinned.
 """
 
 import struct

@@ -3,6 +3,15 @@
 Members shrink one at a time, so that only one is slowed. Each says in its heartbeats when it wants
 to or does, and only those in touch count, so one that is down keeps nobody waiting. Nothing but
 speed depends on this: members that cannot hear each other may shrink at once.
+
+A second writer process makes the copy between flushes, and each flush goes to both files, so no
+snapshot is held open. The switch is one rename, once the tables' sums are equal and nothing reads
+the old file.
+
+The promise is that a quiet node takes under twice its live data plus 64 MiB. That counts both
+states, both logs and the 32 MiB held for a full disk. It leaves out the files that were set aside,
+a backup or transfer in progress, and the log that is kept for a member that is down or for the
+archive.
 """
 
 import asyncio
