@@ -28,6 +28,9 @@ check: .venv/.dev  ## Lint, format, types and layers.
 help:
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 {printf "%-12s%s\n", $$1, $$2}' Makefile
 
+docs: .venv/.dev  ## Write the generated pages of docs/reference.
+	$(BIN)/python -m docgen
+
 simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
 

@@ -8,7 +8,10 @@ from typing import Any, ClassVar, Self
 
 
 class KVError(Exception):
-    """The base of all errors. Itself it stands for `internal`: a write may have been applied."""
+    """The base of all errors. Its own code, `internal`, means that the node failed unexpectedly.
+
+    A write may have been applied. To find out, repeat it with the same idempotency key.
+    """
 
     code: ClassVar[str] = "internal"
     status: ClassVar[int] = 500
@@ -21,14 +24,20 @@ class KVError(Exception):
 
 
 class InvalidRequest(KVError):
+    """The request is malformed, or has an unknown field or parameter. The message names it."""
+
     code, status = "invalid_request", 400
 
 
 class NotANumber(InvalidRequest):
+    """An `add` met a value that is not a 64-bit integer, or the sum would overflow."""
+
     code = "not_a_number"
 
 
 class TooLarge(InvalidRequest):
+    """The request is past a limit. The status is 414 for its URL, and 431 for its headers."""
+
     code, status = "too_large", 413
 
 
@@ -41,6 +50,8 @@ class HeadTooLarge(TooLarge):
 
 
 class IdempotencyMismatch(InvalidRequest):
+    """The idempotency key was used for another request, or by another access token."""
+
     code, status = "idempotency_mismatch", 422
 
 
@@ -57,26 +68,42 @@ class Unauthenticated(KVError):
 
 
 class Forbidden(KVError):
+    """The access token may not do this, or the request has a foreign `Origin` or `Host`."""
+
     code, status = "forbidden", 403
 
 
 class KeyNotFound(KVError):
+    """There is no such key."""
+
     code, status = "key_not_found", 404
 
 
 class LeaseNotFound(KVError):
+    """The lease has ended, or never existed."""
+
     code, status = "lease_not_found", 404
 
 
 class LockBusy(KVError):
+    """The lock was not granted within the request's `wait`."""
+
     code, status, retryable = "lock_busy", 409, True
 
 
 class WouldLoseMajority(KVError):
+    """Without that member, the voters that are up would not be a majority of those left."""
+
     code, status = "would_lose_majority", 409
 
 
 class NoSuchRoute(KVError):
+    """There is no such path.
+
+    The status is 405 if the path lacks the method, and `Allow` then lists those that it has. It is
+    501 if HTTP has no such method.
+    """
+
     code, status = "no_such_route", 404
 
 
@@ -109,22 +136,32 @@ class Conflict(KVError):
 
 
 class Deadlock(Conflict):
+    """The transaction was aborted, because it and others were waiting for each other."""
+
     code = "deadlock"
 
 
 class TransactionLost(Conflict):
+    """The transaction is no longer open, as after a timeout or a change of primary."""
+
     code = "transaction_lost"
 
 
 class HistoryTrimmed(KVError):
+    """The revision is older than the history that is kept, which starts at `oldest_revision`."""
+
     code, status = "history_trimmed", 410
 
 
 class ForeignToken(KVError):
+    """A position or a cursor is from another cluster. Start again without it."""
+
     code, status = "foreign_token", 410
 
 
 class ConditionFailed(KVError):
+    """A condition was false, so nothing was written."""
+
     code, status = "condition_failed", 412
 
     @property
@@ -134,18 +171,27 @@ class ConditionFailed(KVError):
 
 
 class QuotaExceeded(KVError):
-    """The write changed nothing. It would have taken a prefix past its quota of bytes."""
+    """The write changed nothing. It would have taken a prefix past its quota of bytes.
+
+    This is the write's stored outcome, so use a new idempotency key when you try again.
+    """
 
     code, status = "quota_exceeded", 507
 
 
 class Unavailable(KVError):
-    """This attempt was not applied, and never will be."""
+    """This attempt was not applied, and never will be. Try again after `Retry-After` seconds.
+
+    Over HTTP, it says nothing about an earlier attempt whose reply was lost. The Python client
+    raises it only if no attempt of the call can have been applied.
+    """
 
     code, status, retryable = "unavailable", 503, True
 
 
 class BehindToken(Unavailable):
+    """The node lacks some of what the request's position covers. Try later, or try another node."""
+
     code = "behind_token"
 
 
@@ -156,6 +202,13 @@ class NeedsUpgrade(Unavailable):
 
 
 class Overloaded(Unavailable):
+    """The node has no room for the request now.
+
+    Besides the limits on connections and memory, a node holds up to 20,000 waiting reads, and
+    20,000 waiting writes or 128 MiB of them. It takes fewer writes while it lags. Writes with an
+    idempotency key are also refused while the stored outcomes take 4 GiB.
+    """
+
     code, status = "overloaded", 429
 
 
@@ -171,6 +224,8 @@ class RateLimited(Overloaded):
 
 
 class DiskFull(Unavailable):
+    """Too many disks are too full for more data. Delete some, or give the nodes more space."""
+
     code, status = "disk_full", 507
 
 

@@ -1,78 +1,195 @@
-"""The limits on a request. Some are checked at apply, so changing those changes the protocol."""
+"""The limits on a request. Some are checked at apply, so changing those changes the protocol.
+
+docs/reference/limits.md is made from the headings and the `#:` comments in this file.
+"""
 
 MIB = 1 << 20
+INTEGER_MIN, INTEGER_MAX = -(1 << 63), (1 << 63) - 1
 
-KEY_BYTES_MAX = 4096  # Likewise the name of a lock or a session, and a key in a session.
-BOUND_BYTES_MAX = KEY_BYTES_MAX + 1  # Of a range's start or end, which may lie just after a key.
+# Keys and values
+
+#: A key, the name of a lock or a session, or a key in a session.
+KEY_BYTES_MAX = 4096
+#: A range's `start` or `end`, which may lie just after the longest key.
+BOUND_BYTES_MAX = KEY_BYTES_MAX + 1
 APPEND_SUFFIX_BYTES = 22
+#: The prefix of an `append`.
 APPEND_PREFIX_BYTES_MAX = KEY_BYTES_MAX - APPEND_SUFFIX_BYTES
+#: A value.
 VALUE_BYTES_MAX = 4 * MIB
+#: The levels of nesting in a JSON value.
 JSON_DEPTH_MAX = 128  # Far below where a parser's answer starts to depend on its caller's stack.
-BODY_BYTES_MAX = 16 * MIB
-OPERATIONS_MAX = 10_000  # Likewise conditions. Nested ones count.
-TXN_DEPTH_MAX = 16
-IDEMPOTENCY_KEY_BYTES_MAX = 255
-
-PAGE_ENTRIES_DEFAULT = 1000
-PAGE_ENTRIES_MAX = 10_000
-PAGE_BYTES_MAX = 4 * MIB  # A page ends with the entry that reaches this.
-DELIMITER_BYTES_MAX = 64
-READ_BYTES_MAX = 32 * MIB  # Of entries read by one request, as they would be in JSON.
-DELETED_KEYS_MAX = 1_000_000  # By one request. They are all in memory until the next flush.
-DELETED_KEYS_BYTES_MAX = 512 * MIB
-# What one request may touch, whether it returns it or skips it. Each is a few seconds' work.
-WORK_ROWS_MAX, WORK_BYTES_MAX = 2_000_000, 1024 * MIB
-
-TRANSACTIONS_MAX = 10_000  # Interactive ones that are open at once.
-OPEN_BYTES_MAX = 256 * MIB  # Of all their steps and replies; then no more begin.
-TRANSACTION_BYTES_MAX = 32 * MIB  # Of one's steps and replies.
-TRANSACTION_WRITES_MAX = 100_000
-TRANSACTION_RANGES_MAX = 1000  # That it locks.
-TRANSACTION_AGE_S, TRANSACTION_AGE_S_MAX = 60, 240  # Well within the time that outcomes are kept.
-TRANSACTION_IDLE_S, TRANSACTION_BLOCKING_IDLE_S = 10, 2
-WRITER_WAIT_S = 2  # In all, for transactions whose tokens may not write what they have locked.
-
-SESSION_VERSIONS_MAX, SESSION_VERSIONS_BYTES_MAX = 100, 16 * MIB  # Concurrent ones, of one key.
-WRITE_ID_S = 600  # How far the time in a session write's id may be from the cluster's, either way.
-
+#: A `ttl`.
 TTL_S_MAX = 10 * 366 * 86_400
-LEASES_MAX = 1_000_000
-LOCK_WAITERS_MAX = 10_000  # For one lock.
-LOCK_WAIT_S_MAX = 86_400
-HOLDER_CHARACTERS_MAX = 1024
-CLAIMS_SHOWN_MAX = 2000  # Of one lock's holders and waiters.
-WATCHERS_MAX = 100_000  # On one node.
 
-QUEUE_BYTES_MAX = 255  # Of a queue's name, not counting a final "/dead".
-TAKE_JOBS_MAX = 100  # Their receipts must fit in a stored outcome.
-TAKE_WAIT_S_MAX = 3600
-VISIBILITY_S_DEFAULT, VISIBILITY_S_MAX = 30, 86_400
-ATTEMPTS_DEFAULT, ATTEMPTS_MAX = 10, 1_000_000
+# One request
 
-TOKENS_MAX = 10_000
-TOKEN_NAME_CHARACTERS_MAX = 200
-GRANTS_MAX, GRANTS_BYTES_MAX = 200, 8192  # Of one token; and of all its prefixes.
-RATE_MIN, RATE_MAX = 0.01, 1e9  # Of a token's `max_rate`, in operations a second.
-UNKNOWN_TOKENS_MAX = 2000  # Requests on one node that wait to learn whether their token is new.
-
-QUOTAS_MAX, QUOTA_PREFIX_BYTES_MAX = 1000, 1024
-TOP_SECONDS_MAX, TOP_ROWS_MAX = 60, 100
-
-TARGET_BYTES_MAX = 40 * 1024  # A path and query. Two percent-encoded bounds and a cursor fit.
+#: The body.
+BODY_BYTES_MAX = 16 * MIB
+#: The path and the query together.
+TARGET_BYTES_MAX = 40 * 1024  # Two percent-encoded bounds and a cursor fit.
+#: The number of headers.
+HEADERS_MAX = 128
+#: One header.
 HEADER_BYTES_MAX = 8190
-HEADERS_MAX, HEAD_BYTES_MAX = 128, 64 * 1024
-CONNECTIONS_MAX = 120_000  # To one node, if it may open that many files.
-REQUESTS_BYTES_MAX, REPLIES_BYTES_MAX = 64 * MIB, 128 * MIB  # Of all in progress on one node.
-STALL_S, OVERLOADED_STALL_S = 10, 2  # To send 16 KiB more of a request, or take any of a reply.
-IDLE_S = 3600
-
-STREAMS_MAX, CALLS_MAX = 20_000, 120_000  # gRPC calls on one connection, and on one node.
-METADATA_BYTES_MAX = 16 * 1024  # Of one call's headers, with 32 more for each.
-STREAM_BUFFER_BYTES = MIB  # Of whole messages that wait on one stream, in each direction.
-RESETS_MAX, RESETS_PER_S_MAX = 2 * STREAMS_MAX, 10_000  # Of unanswered calls on one connection.
-
+#: All the headers together.
+HEAD_BYTES_MAX = 64 * 1024
+#: An `Idempotency-Key`.
+IDEMPOTENCY_KEY_BYTES_MAX = 255
+#: The number of operations, and likewise of conditions. Nested ones count.
+OPERATIONS_MAX = 10_000
+#: The levels of nested `txn` operations.
+TXN_DEPTH_MAX = 16
+#: The entries that it reads, as they would be in JSON.
+READ_BYTES_MAX = 32 * MIB
+#: The number of keys that it deletes.
+DELETED_KEYS_MAX = 1_000_000  # They are all in memory until the next flush.
+#: The keys that it deletes, without their values.
+DELETED_KEYS_BYTES_MAX = 512 * MIB
+#: The work of a transaction or a batch, in keys and versions. Those that it skips count too: its
+#: own deletes, and changes after a revision that it reads. Counting a range costs at most 260, plus
+#: the changes since its revision. Comparing JSON values that differ costs one for each 16 bytes.
+#: A lone list, count or get has no such limit.
+WORK_ROWS_MAX = 2_000_000  # This and the next are each a few seconds' work.
+#: The size of those keys and versions.
+WORK_BYTES_MAX = 1024 * MIB
+#: The `timeout` of a request that gives none.
 TIMEOUT_S_DEFAULT = 5
+#: The `timeout` of a write.
 WRITE_TIMEOUT_S_MAX = 60
+#: The `timeout` of a read.
 READ_TIMEOUT_S_MAX = 3600
 
-INTEGER_MIN, INTEGER_MAX = -(1 << 63), (1 << 63) - 1
+# Lists
+
+#: The entries in a page, if the request gives no `limit`.
+PAGE_ENTRIES_DEFAULT = 1000
+#: The entries in a page.
+PAGE_ENTRIES_MAX = 10_000
+#: A page ends with the entry that reaches this size.
+PAGE_BYTES_MAX = 4 * MIB
+#: A `delimiter`.
+DELIMITER_BYTES_MAX = 64
+
+# Interactive transactions
+
+#: The transactions that are open at once.
+TRANSACTIONS_MAX = 10_000
+#: The steps and replies of all open transactions. Past this, no more begin.
+OPEN_BYTES_MAX = 256 * MIB
+#: The steps and replies of one transaction.
+TRANSACTION_BYTES_MAX = 32 * MIB
+#: The writes of one transaction.
+TRANSACTION_WRITES_MAX = 100_000
+#: The ranges that one transaction locks.
+TRANSACTION_RANGES_MAX = 1000
+#: The age of a transaction that gives no `timeout`.
+TRANSACTION_AGE_S = 60
+#: A transaction's `timeout`.
+TRANSACTION_AGE_S_MAX = 240  # Well within the time that outcomes are kept.
+#: The pause between the steps of a transaction that gives no `idle_timeout`.
+TRANSACTION_IDLE_S = 10
+#: That pause, while another request waits for the transaction's locks.
+TRANSACTION_BLOCKING_IDLE_S = 2
+#: A writer's whole wait for transactions whose access tokens may not write what they have locked.
+WRITER_WAIT_S = 2
+
+# Leases, locks and watches
+
+#: The leases in a cluster.
+LEASES_MAX = 1_000_000
+#: The waiters for one lock.
+LOCK_WAITERS_MAX = 10_000
+#: The `wait` for a lock.
+LOCK_WAIT_S_MAX = 86_400
+#: The characters in a lock's `holder`.
+HOLDER_CHARACTERS_MAX = 1024
+#: The holders and waiters that are shown for one lock.
+CLAIMS_SHOWN_MAX = 2000
+#: The watches on one node.
+WATCHERS_MAX = 100_000
+
+# Queues
+
+#: A queue's name, not counting a final `/dead`.
+QUEUE_BYTES_MAX = 255
+#: The jobs in one take.
+TAKE_JOBS_MAX = 100  # Their receipts must fit in a stored outcome.
+#: The `wait` for a job.
+TAKE_WAIT_S_MAX = 3600
+#: The `visibility` of a take that gives none.
+VISIBILITY_S_DEFAULT = 30
+#: A job's `visibility`.
+VISIBILITY_S_MAX = 86_400
+#: The attempts at a job that has no `max_attempts`.
+ATTEMPTS_DEFAULT = 10
+#: A job's `max_attempts`.
+ATTEMPTS_MAX = 1_000_000
+
+# Sessions
+
+#: The concurrent versions of one key.
+SESSION_VERSIONS_MAX = 100
+#: The size of those versions.
+SESSION_VERSIONS_BYTES_MAX = 16 * MIB
+#: How far the time in a write's id may be from the cluster's, either way.
+WRITE_ID_S = 600
+
+# Access tokens and quotas
+
+#: The access tokens in a cluster.
+TOKENS_MAX = 10_000
+#: The characters in an access token's name.
+TOKEN_NAME_CHARACTERS_MAX = 200
+#: The grants of one access token.
+GRANTS_MAX = 200
+#: The prefixes of those grants together.
+GRANTS_BYTES_MAX = 8192
+#: The lowest `max_rate`, in operations a second.
+RATE_MIN = 0.01
+#: The highest `max_rate`.
+RATE_MAX = 1e9
+#: The quotas in a cluster.
+QUOTAS_MAX = 1000
+#: A quota's prefix.
+QUOTA_PREFIX_BYTES_MAX = 1024
+#: The seconds that `top` looks back.
+TOP_SECONDS_MAX = 60
+#: The rows in each of its tables.
+TOP_ROWS_MAX = 100
+
+# One node
+
+#: Connections, if the node may open that many files. The next gets 429, which a gRPC client reports
+#: as a failure to connect.
+CONNECTIONS_MAX = 120_000
+#: The requests in memory. Past this, those over 16 KiB get 429, or `UNAVAILABLE` in gRPC.
+REQUESTS_BYTES_MAX = 64 * MIB
+#: The unsent replies in memory. Past this, those over 16 KiB become a 429, or a 504 for a POST. In
+#: gRPC, a call other than `Range` then ends with `RESOURCE_EXHAUSTED`, and has taken effect.
+REPLIES_BYTES_MAX = 128 * MIB
+#: The requests that wait for the node to learn whether their access token is new. More get 429.
+UNKNOWN_TOKENS_MAX = 2000
+#: The time that a client has to send the next 16 KiB of a request, or to take any of a reply.
+STALL_S = 10
+#: That time, while the node is refusing other requests.
+OVERLOADED_STALL_S = 2
+#: The time between two requests on a connection.
+IDLE_S = 3600
+
+# Limits of gRPC
+
+#: The calls in progress on one connection. A cancelled call counts until its work ends.
+STREAMS_MAX = 20_000
+#: The calls in progress on one node. The next is refused before it starts.
+CALLS_MAX = 120_000
+#: One call's headers, with 32 bytes more for each. Past this, the connection is closed.
+METADATA_BYTES_MAX = 16 * 1024
+#: The whole messages that wait on one stream, in each direction. Past this, the sender waits. A
+#: stream that is not read is reset only when its memory is needed.
+STREAM_BUFFER_BYTES = MIB
+#: The calls on one connection that are cancelled before any reply, in one burst. Past this, the
+#: connection is closed.
+RESETS_MAX = 2 * STREAMS_MAX
+#: Such calls in each second after the burst.
+RESETS_PER_S_MAX = 10_000

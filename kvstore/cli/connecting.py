@@ -24,6 +24,23 @@ EXIT_CODES: dict[type[errors.KVError], int] = {
     kvstore.LockLost: 8,
     errors.KVError: 6,
 }
+EXIT_MEANINGS = {
+    "0": "It is done. Deleting a missing key and listing nothing count as done.",
+    "1": "There is no such key, job, lock or lease, or the answer to a question was no.",
+    "2": "The arguments or the request are invalid.",
+    "3": "A condition was false.",
+    "4": "The cluster is unavailable, and nothing was changed.",
+    "5": "The write may or may not have been applied.",
+    "6": "It was refused for another reason, such as a wrong access token, trimmed history, a "
+    "damaged backup or a file that cannot be written.",
+    "7": "`lock` gave up waiting.",
+    "8": "`lock` lost the lock.",
+    "9": "Reading or printing failed, as on a full disk. A write may have been applied.",
+    "70": "kvstore has a bug, and printed its traceback.",
+    "129, 130, 143": "HUP, INT or TERM ended the command, which first removed what it had half "
+    "made. A write may have been applied.",
+    "141": "The reader of the output closed the pipe.",
+}
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,18 +1,19 @@
-"""Which flags may be given as `KVSTORE_*` variables.
+"""Many flags may be given as variables: `--url` is `KVSTORE_URL`. A flag wins over its variable.
 
-A variable outlives the command that it was set for. So none may widen what a command changes, or
-make data expire. A flag's variable is refused unless it is listed here, so a new flag is safe.
+A variable outlives the command that it was set for, so none may widen what a command changes, or
+make data expire. If such a variable is set, as `KVSTORE_PREFIX` for `delete` or `KVSTORE_TTL` for
+`put`, the command names it and exits with 2.
 """
 
 from typing import Any
 
 import click
 
-_CONNECTION = {"--url", "--token", "--ca", "--timeout", "--json"}
+CONNECTION = {"--url", "--token", "--ca", "--timeout", "--json"}
 _GUARDS = {"--dry-run", "--if-revision", "--lock", "--fence", "--session-token-file"}
 _READS = {"--start", "--end", "--limit", "--revision", "--consistency"}
 
-_BY_COMMAND = {
+_BY_COMMAND = {  # A flag's variable is refused unless it is listed, so a new flag is safe.
     "get": _READS,
     "list": _READS | {"--reverse", "--keys-only", "--count", "--delimiter"},
     "du": {"--delimiter", "--limit"},
@@ -40,12 +41,16 @@ _BY_COMMAND = {
 _CONFIGURED_BY_VARIABLES = "serve"  # Its flags are a node's settings.
 
 
+def is_allowed(command: str, flag: str) -> bool:
+    allowed = CONNECTION | _GUARDS | _BY_COMMAND.get(command, set())
+    return flag in allowed or command == _CONFIGURED_BY_VARIABLES
+
+
 class Flag(click.Option):
     def value_from_envvar(self, ctx: click.Context) -> Any:
         """click asks only if the flag is not on the command line, where it always wins."""
         value, command, flag = super().value_from_envvar(ctx), _command_of(ctx), self.opts[0]
-        allowed = _CONNECTION | _GUARDS | _BY_COMMAND.get(command, set())
-        if value is None or flag in allowed or command == _CONFIGURED_BY_VARIABLES:
+        if value is None or is_allowed(command, flag):
             return value
         if ctx.resilient_parsing or (self.is_flag and not self.type.convert(value, self, ctx)):
             return None  # A shell is completing a word, or the variable only says "off".

@@ -18,6 +18,17 @@ encode = msgspec.json.Encoder().encode
 
 
 class Problem(Struct, kw_only=True):
+    """An error reply has a code that programs can rely on, and a message for people.
+
+        {"error": {"code": "unavailable", "message": "...", "retryable": true}}
+
+    The request was not applied, unless the code is `internal`, `outcome_unknown` or
+    `reply_forgotten`.
+
+    A 400 with `"incomplete": true` means that the request did not arrive whole. A 429 or 504 with
+    `"large": true` is due to the size of the request or its reply, and a smaller one may succeed.
+    """
+
     code: Annotated[str, Meta(extra_json_schema={"enum": _CODES})]
     message: str
     retryable: bool

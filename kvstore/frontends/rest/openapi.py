@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from inspect import getdoc
 from itertools import groupby
 from typing import Any
 
@@ -24,10 +25,10 @@ _ABOUT = (
     "to the segment before them: `/v1/kv_base64/YS8vYg` is the key `a//b`."
 )
 _NEEDS = {
-    Rule.PUBLIC: "Needs no token.",
-    Rule.TOKEN: "Any valid token may ask.",
-    Rule.KEYS: "The token must cover what the request touches.",
-    Rule.ADMIN: "Needs an admin token.",
+    Rule.PUBLIC: "It needs no access token.",
+    Rule.TOKEN: "Any valid access token may ask.",
+    Rule.KEYS: "The access token must cover what the request touches.",
+    Rule.ADMIN: "It needs an admin token.",
 }
 _BEARER = {
     "type": "http",
@@ -87,7 +88,7 @@ def _operation(route: Route, schemas: _Schemas) -> Json:
         "operationId": route.name,
         "tags": [path.split("/")[2] if path.startswith("/v1/") else "node"],
         "summary": route.summary,
-        "description": _NEEDS[route.rule],
+        "description": f"{getdoc(route.handler) or ''}\n\n{_NEEDS[route.rule]}".lstrip(),
         "security": [] if route.rule is Rule.PUBLIC else [{"bearer": []}, {}],
         "parameters": [*_in_path(path), *_in_query(route), *headers],
         "responses": _responses(route, schemas),
