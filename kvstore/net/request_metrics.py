@@ -25,7 +25,16 @@ class RequestMetrics:
             counts[*labels, status] += sum(each.counts)
             times[labels] += each
         return [
-            counter("requests_total", "Requests answered.", counts, "route", "method", "status"),
+            counter(
+                "requests_total",
+                "Requests answered. The route is a pattern such as /v1/kv/{key}, or `other` if "
+                "none matched. For gRPC the method is GRPC, and the status is the HTTP status "
+                "that matches the code. A stream counts once, when it opens.",
+                counts,
+                "route",
+                "method",
+                "status",
+            ),
             histogram(
                 "request_seconds",
                 "Time until a reply begins, less any wait for a named lock.",

@@ -31,7 +31,7 @@ def _of_cluster(view: status.Status) -> list[Metric]:
         ),
         counter(
             "elections_total",
-            "Elections that the cluster has begun: its epoch.",
+            "Elections that the cluster has begun, hand-overs included. This is its epoch.",
             view.epoch or None,  # Or a node that joins would seem to have seen them all at once.
         ),
         gauge("can_lose", "How many more voters may fail before writes stop.", view.can_lose),
@@ -48,7 +48,11 @@ def _of_cluster(view: status.Status) -> list[Metric]:
             {(member.id,): member.lag for member in members if member.lag is not None},
             "member",
         ),
-        gauge("clock_offset_seconds", "The cluster's time less this machine's.", me.clock_offset),
+        gauge(
+            "clock_offset_seconds",
+            "The cluster's time less this machine's. Absent until the clock is set.",
+            me.clock_offset,
+        ),
         gauge(
             "clock_uncertainty_seconds",
             "How far this node's idea of the cluster's time may be off.",
@@ -61,18 +65,25 @@ def _of_progress(node: Node, view: status.Status) -> list[Metric]:
     member, history_bytes = node.member, node.state.keys.counters.history_bytes
     return [
         gauge("revision", "The revision that this node has applied.", view.revision),
-        gauge("oldest_revision", "The oldest that can still be read.", view.oldest_revision),
+        gauge(
+            "oldest_revision", "The oldest revision that can still be read.", view.oldest_revision
+        ),
         gauge("history_bytes", "The size of the history that is kept.", history_bytes),
         gauge(
             "rival_founders",
             "Members whose flags would found a second cluster if they lost their disks.",
             len(member.bootstrap.rivals),
         ),
-        gauge("disk_stalled", "Whether a write to disk is overdue.", member.disk_is_stalled),
+        gauge(
+            "disk_stalled",
+            "Whether a write to disk is overdue by ten election timeouts.",
+            member.disk_is_stalled,
+        ),
         gauge("disk_has_room", "Whether the disk has room for more.", member.node_info.has_room),
         gauge(
             "archive_lag_seconds",
-            "The age of the oldest write that a restore from the archive would lack.",
+            "The age of the oldest write that a restore from the archive would lack. Absent "
+            "without --archive.",
             view.archive.lag if view.archive else None,
         ),
         gauge(
@@ -93,13 +104,17 @@ def _of_clients(node: Node) -> list[Metric]:
         ),
         counter(
             "transaction_commits_total",
-            "Interactive transactions that committed while this node was primary.",
+            "Interactive transactions that committed while this node was primary. One that "
+            "begins and commits in a single request is not counted.",
             {(mode,): count for mode, count in transactions.commits.items()},
             "mode",
         ),
         counter(
             "transaction_aborts_total",
-            "Interactive transactions that were aborted while this node was primary.",
+            "Interactive transactions that were aborted while this node was primary. The cause "
+            "is conflict, deadlock, timeout (a step ran out of time), abandoned (idle or open "
+            "for too long), condition (a false `if`), client (it aborted, or sent a malformed "
+            "step), limit (too large, or short of memory), failover, or error.",
             {(mode, cause): count for (mode, cause), count in transactions.aborts.items()},
             *("mode", "cause"),
         ),

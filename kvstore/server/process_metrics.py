@@ -33,7 +33,10 @@ class ProcessMetrics:
             await asyncio.sleep(_MEASURE_DISK_EVERY_S)
 
     def measure(self) -> list[Metric]:
-        about = "How late the event loop was for each tick."
+        about = (
+            "How late the event loop was for each tick. A stall as long as --election-timeout "
+            "costs a primary its role."
+        )
         return [histogram("loop_stall_seconds", about, {(): self._stalls}), *self._disk_metrics]
 
 

@@ -47,7 +47,12 @@ def _place(text: str) -> Address:
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("hosts", nargs=-1, type=_place, metavar="[HOST[:PORT]]...")
 @click.option("--add", type=_place, metavar="HOST[:PORT]", help="Add a node that will join.")
-@click.option("--client", metavar="NAME", help="Make a certificate for a token, by name or id.")
+@click.option(
+    "--client",
+    metavar="NAME",
+    help="Make a certificate for an access token, given by name or id. A name is looked up in "
+    "the cluster, with KVSTORE_URL and KVSTORE_TOKEN if they are set.",
+)
 @click.option("--renew", is_flag=True, help="Replace every node's and client's certificate.")
 @click.option(
     "--name",
@@ -70,6 +75,11 @@ def init(
     valid_for: float,
 ) -> None:
     """Make a CA, an admin token, and each node's certificate and settings.
+
+    DIRECTORY must be new or empty. It gets ca.pem, which lasts 20 years, ca-key.pem, admin.token,
+    and a folder for each node. A node serves clients on PORT, by default 7400, and its peers on
+    PORT + 100. It listens on all its interfaces, unless HOST is loopback. Only their owner can read
+    the keys and the token, and only --renew overwrites a file.
 
     \b
       kvstore init cluster db1.example db2.example db3.example

@@ -37,19 +37,50 @@ def _cluster_id(text: str) -> int:
     is_eager=True,
     expose_value=False,
     callback=options.defaults_from_file,
-    help="A file of KVSTORE_*=value lines, as `kvstore init` makes. Flags and variables win.",
+    help="A file of KVSTORE_*=value lines, as `kvstore init` makes. Flags and variables win over "
+    "it. A # starts a comment, an unknown name is an error, and paths start from the file's "
+    "directory.",
 )
-@option("--id", "node", type=click.IntRange(0, addresses.NODE_ID_MAX), default=1, help="This node.")
+@option(
+    "--id",
+    "node",
+    type=click.IntRange(0, addresses.NODE_ID_MAX),
+    default=1,
+    help="This node's id. The voter with the highest id that is up becomes the primary.",
+)
 @option("--data", type=_DIRECTORY, default="kvstore-data", help="Where it keeps its data.")
-@option("--listen", type=options.address, default="127.0.0.1:7400", help="HOST:PORT for clients.")
+@option(
+    "--listen",
+    type=options.address,
+    default="127.0.0.1:7400",
+    help="HOST:PORT for clients. [::] is every interface, on IPv4 and IPv6. 0.0.0.0 is IPv4 "
+    "alone, unless the node's own name has only IPv6 addresses.",
+)
 @option(
     "--peer-listen",
     type=options.address,
     help="HOST:PORT for other nodes.  [default: its entry in --peers, or --listen + 100]",
 )
-@option("--peers", type=options.members, help="Every member, as 1=HOST:PORT,2=HOST:PORT,...")
-@option("--cluster", type=_cluster_id, help="The id of this node's cluster. It then never founds.")
-@option("--join", type=options.url, help="The URL of any node of a cluster to join.")
+@option(
+    "--peers",
+    type=options.members,
+    help="The nodes that found the cluster, as 1=HOST:PORT,2=HOST:PORT,... After that, it only "
+    "says where this node dials them, and a member that is not listed is dialed at the "
+    "address that it gives. Names are looked up at each dial.",
+)
+@option(
+    "--cluster",
+    type=_cluster_id,
+    help="The id of this node's cluster, as `kvstore status` shows it. The node then never "
+    "founds a cluster, joins no other, and refuses another's directory. A lone node needs "
+    "this before it can grow.",
+)
+@option(
+    "--join",
+    type=options.url,
+    help="The URL of any node of a cluster to join. Once this node is a member, the flag only "
+    "keeps it from founding a cluster.",
+)
 @option("--token", type=options.token, help="An admin token, for --join. Prefer KVSTORE_TOKEN.")
 @option("--read-only", is_flag=True, help="Join as a member that serves clients and never votes.")
 @option(
@@ -58,47 +89,112 @@ def _cluster_id(text: str) -> int:
     metavar="PLACE",
     help="Keep full backups and the log in this shared directory, or at s3://, gs:// or az://.",
 )
-@option("--archive-keep", type=options.duration, default="7d", help="How far back it can restore.")
+@option(
+    "--archive-keep",
+    type=options.duration,
+    default="7d",
+    help="How far back the archive can restore.",
+)
 @option(
     "--encrypt-to",
     type=options.CommaSeparated(),
     multiple=True,
     metavar="RECIPIENT",
-    help="Encrypt the archive and --backup-dir to this public key of age. It may be repeated.",
+    help="Encrypt the archive and --backup-dir to this public key of age or SSH. Repeat the flag "
+    "for more keys, or put commas between them.",
 )
-@option("--backup-dir", type=_DIRECTORY, help="Take backups into this directory, on a schedule.")
 @option(
-    "--backup-every", type=options.duration, default="1h", help="How often a full one is taken."
+    "--backup-dir",
+    type=_DIRECTORY,
+    help="Take backups into this directory on a schedule, with names such as "
+    "kvstore-20300131T140500Z.backup. One that fails is logged, and tried again within a "
+    "minute.",
 )
-@option("--backup-keep", type=click.IntRange(1), default=24, help="How many --backup-dir keeps.")
-@option("--advertise-url", type=options.url, help="The URL that clients are told for this node.")
-@option("--allow-host", default="", help="More names that clients may call it by, with commas.")
+@option(
+    "--backup-every",
+    type=options.duration,
+    default="1h",
+    help="How often --archive and --backup-dir take a full backup.",
+)
+@option(
+    "--backup-keep", type=click.IntRange(1), default=24, help="How many backups --backup-dir keeps."
+)
+@option(
+    "--advertise-url",
+    type=options.url,
+    help="The URL that clients are told for this node. By default it follows from --listen.",
+)
+@option(
+    "--allow-host",
+    default="",
+    help="More names that clients may call this node by, with commas. Without access tokens it "
+    "refuses any other name. Web pages from these hosts count as its own, and NAME:PORT "
+    "limits that to one port.",
+)
 @option(
     "--admin-token-hash",
     type=options.token_hash,
     help="The SHA-256 of the first admin token, in hex. It turns access control on.",
 )
-@option("--tls-cert", type=_FILE, help="This node's certificate. It turns TLS on, on both ports.")
+@option(
+    "--tls-cert",
+    type=_FILE,
+    help="This node's certificate. It turns TLS on, on both ports. The three TLS files are "
+    "reloaded when they change.",
+)
 @option("--tls-key", type=_FILE, help="The key of that certificate.")
 @option("--tls-ca", type=_FILE, help="The CA that signs the nodes' certificates.")
-@option("--insecure", is_flag=True, help="Listen beyond loopback without TLS or access tokens.")
-@option("--history", type=options.duration, default="24h", help="How long the past is kept.")
-@option("--history-size", type=options.size, default="1GiB", help="How much of it is kept.")
-@option("--ntp", type=options.ntp_servers, help="NTP servers to follow, as HOST[:PORT],...")
-@option("--ntp-poll", type=options.duration, default="64s", help="How often each is asked.")
+@option(
+    "--insecure",
+    is_flag=True,
+    help="Allow listening beyond loopback without TLS or access tokens. Whoever is on the "
+    "network may then read and change everything. It turns neither of them off.",
+)
+@option(
+    "--history",
+    type=options.duration,
+    default="24h",
+    help="How long the history is kept. The primary's value applies.",
+)
+@option(
+    "--history-size",
+    type=options.size,
+    default="1GiB",
+    help="The most history that is kept, however recent. The primary's value applies.",
+)
+@option(
+    "--ntp",
+    type=options.ntp_servers,
+    help="NTP servers for the cluster's clock to follow, as HOST[:PORT],...",
+)
+@option(
+    "--ntp-poll", type=options.duration, default="64s", help="How often each NTP server is asked."
+)
 @option(
     "--trace",
     type=_FILE,
     help="Append each change of role to this file, with a vector clock.",
 )
 @option("--log-format", type=click.Choice(["text", "json"]), default="text", help="How it logs.")
-@option("--log-slow", type=options.duration, default="500ms", help="Log requests this slow.")
-@option("--heartbeat", type=options.duration, default="50ms", help="How often nodes say hello.")
+@option(
+    "--log-slow",
+    type=options.duration,
+    default="500ms",
+    help="Log requests that wait this long. After ten lines at once, the node writes one every 5 "
+    "s, and says how many it left out.",
+)
+@option(
+    "--heartbeat",
+    type=options.duration,
+    default="50ms",
+    help="How often nodes send each other a heartbeat.",
+)
 @option(
     "--election-timeout",
     type=options.duration,
     default="400ms",
-    help="How long the primary may be silent.",
+    help="How long the primary may be silent before the others elect another. It must be at "
+    "least four times --heartbeat. Raise both if a round trip can take over 100 ms.",
 )
 def serve(
     node: int,
@@ -133,7 +229,12 @@ def serve(
     heartbeat: float,
     election_timeout: float,
 ) -> None:
-    """Run one node, alone or as a member of a cluster."""
+    """Run one node, alone or as a member of a cluster.
+
+    On SIGTERM a primary hands its role over, and the node then has 6 s to finish its requests.
+    SIGHUP, SIGUSR1 and SIGUSR2 do nothing. If a lone node's port for peers is taken, it warns and
+    runs without one.
+    """
     from kvstore.server import logs
     from kvstore.server import serve as server
     from kvstore.server.settings import Settings, SettingsError
@@ -206,7 +307,10 @@ def dev(
     identities: "list[Identity]",
     cluster: str | None,
 ) -> None:
-    """Run a local cluster. Kill a node to see a failover; it is restarted after 10 s."""
+    """Run a local cluster. Kill a node to see a failover; it is restarted after 10 s.
+
+    The nodes listen on 127.0.0.1, on consecutive ports, and each uses its port + 100 for its peers.
+    """
     from kvstore.cli.dev_supervisor import open_backup, supervise
 
     if source:

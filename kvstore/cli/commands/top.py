@@ -42,6 +42,11 @@ def top(db: Client, out: Output, since: float, limit: int) -> None:
 
     It covers the whole cluster. The rates are estimates, from samples. A token that is not an
     admin's sees only itself, and the keys that it may read.
+
+    Each node takes about 250 samples a second, so the figure for a key with under a thousandth of
+    the traffic is rough. A wait is for a transaction's lock or a named lock. A conflict is a
+    transaction that was aborted over a key, or a write whose condition on it was false. A range
+    counts under its first key, a queue under its name, and a session only toward its token.
     """
     if not 1 <= since <= limits.TOP_SECONDS_MAX:
         raise click.UsageError(f"--since is 1 to {limits.TOP_SECONDS_MAX} seconds")
