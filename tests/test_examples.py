@@ -1,24 +1,21 @@
-"""The guide to building an application, and the order service in examples/, on a real cluster."""
+"""The order service in examples/, on a real cluster."""
 
 import os
 import random
-import re
 import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from datetime import date
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
-from uuid import UUID
 
 import pytest
 
 from examples.orders import shop
 from examples.orders.model import ORDERS, PAYMENTS, Order, Product
-from kvstore import QueueDepth, pack_key
+from kvstore import QueueDepth
 from kvstore.testing import LocalCluster
 from tests.client.harness import PATIENCE_S, eventually
 
@@ -62,21 +59,6 @@ def audit(db, delivered):
         assert ORDERS.find(db, index) == sorted(orders, key=fields)
     assert db.count(("orders", "index")) == 3 * len(orders)
     return orders
-
-
-def test_the_guide_runs_from_top_to_bottom(cluster, db, monkeypatch):
-    monkeypatch.setenv("KVSTORE_URL", cluster.url(1))
-    guide = (ROOT / "docs/guides/applications.md").read_text()
-    exec(
-        "".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)),
-        names := {"__name__": __name__},
-    )
-    names["db"].close()
-    names |= {"date": date, "UUID": UUID}
-    table = guide.split("### The encoding")[1].split("\n## ")[0]
-    examples = re.findall(r"^\|[^|]*\| `(.*?)` \| `(.*?)` \|", table, re.MULTILINE)
-    assert len(examples) == 12
-    assert [(part, pack_key((eval(part, names),))) for part, _ in examples] == examples
 
 
 def test_the_demonstration_runs(cluster, db):

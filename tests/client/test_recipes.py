@@ -1,10 +1,8 @@
-"""Run the code of docs/guides/recipes.md."""
+"""The recipes keep their promises when callers race, stall or die."""
 
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 from urllib.request import Request, urlopen
 
@@ -12,13 +10,13 @@ import pytest
 
 from kvstore import Client, ConditionFailed, LockLost
 from tests.client.harness import PATIENCE_S, eventually
+from tests.manual import pages
 
-PAGE = Path(__file__).parents[2] / "docs/guides/recipes.md"
+PAGE = pages.read("docs/guides/recipes.md")
 
 
 def recipe(title):
-    section = PAGE.read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
-    exec("".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL)), names := {})
+    exec("".join(PAGE.code(title, "python")), names := {})
     return SimpleNamespace(**names)
 
 

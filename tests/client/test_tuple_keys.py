@@ -2,15 +2,17 @@
 
 import re
 from contextlib import closing
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from enum import Enum
 from urllib.request import urlopen
+from uuid import UUID
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvstore import InvalidRequest, pack_key, unpack_key
+from tests.manual.pages import ROOT
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
@@ -26,6 +28,14 @@ ORDERED = [INTEGERS, TIMES, st.dates(), st.uuids(), st.binary(max_size=4), st.bo
 LOOKALIKES = st.sampled_from(["", ".", "..", ",", "/", "~2F", "%2F", "42", "i:b42", ":null"])
 PARTS = st.one_of(*ORDERED, st.none(), st.text(max_size=6), LOOKALIKES)
 TUPLES = st.lists(PARTS, max_size=4).map(tuple)
+
+
+def test_the_guide_gives_the_true_encoding():
+    guide = (ROOT / "docs/guides/applications.md").read_text("utf-8")
+    examples = re.findall(r"^\|[^|]*\| `(.*?)` \| `(.*?)` \|", guide, re.MULTILINE)
+    names = {"UTC": UTC, "UUID": UUID, "date": date, "datetime": datetime}
+    assert len(examples) == 12
+    assert [(part, pack_key((eval(part, names),))) for part, _ in examples] == examples
 
 
 @seeded

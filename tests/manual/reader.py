@@ -20,7 +20,7 @@ from tests.client.harness import PATIENCE_S
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*\n(?:>(?: .*)?\n)*)((?:(?!\$ ).*\n)*)", re.MULTILINE)
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\]8;.*?\x1b\\|\r")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z(-\d+)?")
-_SERIAL = re.compile(r"""\b((?:revision|created|fence|lease|id|pid)["']?[:= ] ?)\d+\b""")
+_SERIAL = re.compile(r"""\b((?:revision|created|fence|lease|id|pid)["']?[:= ] ?"?)\d+\b""")
 _OTHER_HOST = re.compile(r"\w+://(?!127\.0\.0\.1\b)[\w\[]\S*")
 
 

@@ -44,6 +44,9 @@ def empty(cluster):
 def follow(page, folder, shared_cluster):
     if not (blocks := blocks_to_run(page)):
         return
+    for program in "curl", "jq":
+        if not shutil.which(program) and any(f"{program} " in block.code for block in blocks):
+            pytest.skip(f"its examples use {program}")
     first = free_ports(4)
     addresses = {"7411": str(first + 3)}  # Where pages open a backup.
     if page.cluster == "own":
@@ -65,8 +68,7 @@ def follow(page, folder, shared_cluster):
             reader.run(block)
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="the examples use curl")
-@pytest.mark.parametrize("name", ["README.md", *GUIDES])
+@pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", *GUIDES])
 def test_the_page_runs_from_top_to_bottom(name, tmp_path, shared_cluster):
     if not (page := pages.read(name)).cluster and "run by" not in {it.mark for it in page.blocks}:
         pytest.skip("its examples are not marked yet")

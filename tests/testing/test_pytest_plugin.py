@@ -1,10 +1,11 @@
 """The fixtures for users' own tests, run as a user's project would run them."""
 
-import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+
+from tests.manual import pages
 
 pytest_plugins = ["pytester"]
 
@@ -41,9 +42,7 @@ def test_jobs_are_gone(kvstore_client):
 
 
 def test_each_test_gets_an_empty_store(pytester, monkeypatch):
-    [example] = re.findall(
-        r"```python\n(def test_.*?)```", (ROOT / "docs/reference/client.md").read_text(), re.DOTALL
-    )
+    [example] = pages.read("docs/guides/testing.md").code("", "python")
     pytester.makepyfile(example + MORE_TESTS)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("no_proxy", "*")
