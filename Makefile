@@ -91,7 +91,7 @@ kubernetes: .venv/.dev | $(KUBERNETES)/bin/kube-apiserver  ## Kubernetes' storag
 $(KUBERNETES)/bin/kube-apiserver:
 	tests/kubernetes/build.sh $(KUBERNETES)
 
-bench: .venv/bench/.installed  ## Side by side with etcd. ROWS picks rows or groups; docs/reference/performance.md has the rest.
+bench: .venv/bench/.installed  ## Side by side with etcd. ROWS picks rows or groups; docs/reference/benchmarks.md has the rest.
 	$(BENCH)/python -m bench $(ROWS)
 
 figures: .venv/bench/.installed  ## Twelve minutes of `bench`, written into the docs even if a row fails.

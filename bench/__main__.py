@@ -139,7 +139,7 @@ def require_programs(rows: Sequence[Row], systems: Sequence[str]) -> None:
         ("strace", any(row.setup.sync_ms for row in rows)),
     ]:
         if needed and shutil.which(program) is None:
-            raise BenchError(f"{program} is not on PATH; see docs/reference/performance.md.")
+            raise BenchError(f"{program} is not on PATH; see docs/reference/benchmarks.md.")
 
 
 def describe(settings: Settings, rounds: int, other_rounds: int, systems: Sequence[str]) -> str:

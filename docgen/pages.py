@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from docgen import ROOT, commands, errors, http_api, limits, metrics, python_api
+from docgen import ROOT, commands, errors, http_api, limits, metrics, promises, python_api
 
 PAGES = {
     "commands": (commands.blocks, "the help texts in kvstore/cli/"),
@@ -11,6 +11,7 @@ PAGES = {
     "limits": (limits.blocks, "kvstore/api/limits.py"),
     "metrics": (metrics.blocks, "the metrics' help texts"),
     "python": (python_api.blocks, "the docstrings in kvstore/client/"),
+    "tests": (promises.blocks, "tests/promises.toml"),
 }
 
 

@@ -5,6 +5,7 @@ Signatures have no annotations, because each version of Python prints those in i
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -41,7 +42,7 @@ def blocks() -> Iterator[str]:
         elif inspect.isfunction(thing):
             yield from (_signature(name, thing), prose(thing.__doc__))
         else:
-            yield "This is a type for type checkers. It describes the dicts that `txn` takes."
+            yield "For type checkers: a dict with one of the [operations](http.md#txnbody-object)."
 
 
 def _is_exception(thing: object) -> bool:
@@ -91,6 +92,6 @@ def _signature(name: str, function: Any) -> str:
         for it in inspect.signature(function).parameters.values()
         if it.name != "self"
     ]
-    line = f"{name}{inspect.Signature(parameters)}"
+    line = re.sub(r"<class '[\w.]*?(\w+)'>", r"\1", f"{name}{inspect.Signature(parameters)}")
     indent = " " * (len(name) + 1)
     return code_block(textwrap.fill(line, _LINE_MAX, subsequent_indent=indent))

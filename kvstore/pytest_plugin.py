@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def kvstore_cluster() -> Iterator["LocalCluster"]:
-    """A kvstore cluster of one node, shared by all tests. Define your own to have another."""
+    """A kvstore cluster of one node, shared by all tests. Define your own to have another.
+
+    Each xdist worker has its own. A test that pauses or partitions nodes must undo that.
+    """
     from kvstore.testing import LocalCluster
 
     # These may describe a real cluster. An empty variable counts as not set.
@@ -29,7 +32,12 @@ def kvstore_cluster() -> Iterator["LocalCluster"]:
 
 @pytest.fixture
 def kvstore_client(kvstore_cluster: "LocalCluster") -> Iterator["Client"]:
-    """A `kvstore.Client` of `kvstore_cluster`, with no keys, sessions, leases, locks or jobs."""
+    """A `kvstore.Client` of `kvstore_cluster`, with no keys, sessions, leases, locks or jobs.
+
+    Keys are emptied with one delete, so revisions go on rising. After a test that wrote to a
+    session, left a lease or a job behind, or stopped a node, the cluster is founded anew at the
+    same URLs. So do not keep a client from one test to the next.
+    """
     cluster = kvstore_cluster
     if _has_lost_a_node(cluster) or _has_leases_or_jobs(cluster) or _has_had_sessions(cluster):
         _wipe_and_restart(cluster)

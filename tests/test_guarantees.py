@@ -1,24 +1,21 @@
-"""Each promise in the guarantees names a test, and each test that it names exists."""
+"""Each promise in promises.toml names a test, and each test that it names exists."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
-PAGE = (ROOT / "docs/reference/guarantees.md").read_text()
+from docgen import ROOT, promises
+
+PROMISES = [promise for topic in promises.by_topic().values() for promise in topic]
 
 
-def is_defined(path, name):
+def is_defined(test):
+    path, name = test.split("::")
     file = ROOT / path
     return file.is_file() and re.search(rf"^(async )?def {name}\(", file.read_text(), re.MULTILINE)
 
 
 def test_every_test_that_is_named_exists():
-    named = re.findall(r"`(tests/[\w/]+\.py)::(test_\w+)`", PAGE)
-    assert 0 < len(named) == PAGE.count("::")
-    assert [test for test in named if not is_defined(*test)] == []
+    assert [test for it in PROMISES for test in it["tests"] if not is_defined(test)] == []
 
 
 def test_every_promise_names_a_test():
-    tables = re.findall(r"\| test \|\n.*\n((?:\|.*\n)+)", PAGE)
-    rows = "".join(tables).splitlines()
-    assert rows and [row for row in rows if "::" not in row] == []
+    assert PROMISES and [it for it in PROMISES if not it["tests"]] == []

@@ -36,7 +36,12 @@ class NotANumber(InvalidRequest):
 
 
 class TooLarge(InvalidRequest):
-    """The request is past a limit. The status is 414 for its URL, and 431 for its headers."""
+    """The request is past a limit. The status is 414 for its URL, and 431 for its headers.
+
+    A proxy may have lower limits. nginx's default for a URL is 8 KiB, which holds any one name. A
+    watch with two long bounds, or a long session name with a long key, needs
+    `large_client_header_buffers 4 48k` from about 6,000 bytes.
+    """
 
     code, status = "too_large", 413
 
@@ -224,19 +229,42 @@ class RateLimited(Overloaded):
 
 
 class DiskFull(Unavailable):
-    """Too many disks are too full for more data. Delete some, or give the nodes more space."""
+    """Too many disks are too full for more data. Delete some, or give the nodes more space.
+
+    The Python client raises it at once, without trying again.
+    """
 
     code, status = "disk_full", 507
 
 
 class OutcomeUnknown(KVError):
-    """The write may have been applied. Only a repeat with the same idempotency key can tell."""
+    """The write may have been applied. Only a repeat with the same idempotency key can tell.
+
+    The Python client resends a write in doubt until its timeout, but for three minutes at most, so
+    that no copy outlives the memory of its key. Then it raises this. Repeat the call if it had an
+    `idempotency_key`, or else read to find out.
+    """
 
     code, status, retryable = "outcome_unknown", 504, True
 
 
 class ReplyForgotten(OutcomeUnknown):
-    """The write was applied, at `revision`. Only its results are unknown."""
+    """The write was applied, at `revision`. Only its results are unknown.
+
+    About 4 KiB are stored for a request with an idempotency key. Larger results are rebuilt for a
+    repeat, by running the request again on the history without writing. This error means that they
+    could not be, for one of these reasons:
+
+    - The history no longer reaches the revisions that the request read, or searching it would take
+      ten times the limit on work.
+    - A batch had many different passing errors, such as missing leases, or is sent with
+      `KV-Joined` while the disks are full.
+    - The request's access token ended meanwhile.
+    - A commit was repeated with other operations, or its last step read and then overwrote more
+      than 2 KiB of the transaction's earlier writes.
+
+    A first `condition_failed` is given again instead, with its first 1,000 `failed`.
+    """
 
     code, retryable = "reply_forgotten", False
 

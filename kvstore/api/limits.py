@@ -15,16 +15,16 @@ BOUND_BYTES_MAX = KEY_BYTES_MAX + 1
 APPEND_SUFFIX_BYTES = 22
 #: The prefix of an `append`.
 APPEND_PREFIX_BYTES_MAX = KEY_BYTES_MAX - APPEND_SUFFIX_BYTES
-#: A value.
+#: The value of a key or a job.
 VALUE_BYTES_MAX = 4 * MIB
 #: The levels of nesting in a JSON value.
 JSON_DEPTH_MAX = 128  # Far below where a parser's answer starts to depend on its caller's stack.
-#: A `ttl`.
+#: A `ttl`, or a job's `delay`.
 TTL_S_MAX = 10 * 366 * 86_400
 
 # One request
 
-#: The body.
+#: The body. Likewise a gRPC message, both before and after gzip, which is the only compression.
 BODY_BYTES_MAX = 16 * MIB
 #: The path and the query together.
 TARGET_BYTES_MAX = 40 * 1024  # Two percent-encoded bounds and a cursor fit.
@@ -186,7 +186,8 @@ CALLS_MAX = 120_000
 #: One call's headers, with 32 bytes more for each. Past this, the connection is closed.
 METADATA_BYTES_MAX = 16 * 1024
 #: The whole messages that wait on one stream, in each direction. Past this, the sender waits. A
-#: stream that is not read is reset only when its memory is needed.
+#: stream that is not read is reset only when its memory is needed. While the node's memory is full,
+#: a connection that holds this much gets `UNAVAILABLE` for its new calls, however small they are.
 STREAM_BUFFER_BYTES = MIB
 #: The calls on one connection that are cancelled before any reply, in one burst. Past this, the
 #: connection is closed.

@@ -86,6 +86,11 @@ def main(context: click.Context) -> None:
     Most flags are also variables: --url is KVSTORE_URL. A command refuses to run if a variable
     is set that would widen what it changes, or make data expire.
 
+    A duration is written as 400ms, 30s, 1h30m or 7d, and a bare number is seconds. A prefix is
+    plain bytes, with no wildcards. Put `--` before a key or a value that starts with a dash.
+
+    On Windows, the commands that run a node or a program, or that read a backup, exit with 2.
+
     \b
     Exit codes of the commands that talk to a cluster:
       1  no such key or job   4  unavailable; nothing was changed

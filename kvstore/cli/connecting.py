@@ -69,10 +69,10 @@ def _connected(
         type=options.positive_seconds,
         metavar="DURATION",
         default="10s",
-        help="How long to keep trying.",
+        help="How long to keep trying. If every URL refuses, the command fails at once.",
     )
     @option("--token", help="The access token. Prefer KVSTORE_TOKEN: others can see a flag.")
-    @option("--ca", metavar="FILE", help="The CA that signed the nodes' certificates.")
+    @option("--ca", metavar="FILE", help="The nodes' CA, if the system does not trust it.")
     @wraps(command)
     def run(
         url: str,

@@ -1,7 +1,14 @@
-"""Print for a person on a terminal, for a program in a pipe, or as JSON.
+"""Commands print for a person on a terminal, for a program in a pipe, or as JSON with --json.
 
-Keys and values are someone's input. A terminal is never sent their control characters, and they
-are never read as markup.
+In a pipe, each row is a line with tabs between its fields. A backslash, tab, line feed or carriage
+return within a field is written as in a Python string. A write prints only its number. With --json,
+a command that lists things prints one object on each line. Errors and notes go to standard error.
+
+Keys and values are someone's input. So a terminal is shown their control characters as escapes, and
+they are never read as markup.
+
+A command asks before it deletes or ends many things only if its input and output are both a
+terminal. Otherwise it goes ahead, except for `revert`, which then needs --yes.
 """
 
 import sys

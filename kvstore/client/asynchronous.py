@@ -206,6 +206,13 @@ class AsyncClient(BaseClient):
 
     Calls on single keys that are made together share one request. A write that is cancelled may
     still be applied. Close the client, or use `async with`, before its event loop ends.
+
+    Use `async for` with `list`, `history` and `watch`, and `async with` with `transaction`, `lease`
+    and `lock`. A task may be cancelled at any point: its lease is still revoked and its transaction
+    aborted, but a write that was already sent may be applied.
+
+    In a shared request, each call ends as it would have alone, within its own timeout. One that
+    must wait for a transaction's lock is sent again by itself, unless a member still runs 0.2.0.
     """
 
     def __init__(

@@ -91,7 +91,11 @@ def _watching(
 
 
 class Watch(BaseWatch[V]):
-    """An iterator of changes, which has started by the time that `watch` returns it."""
+    """An iterator of changes, which has started by the time that `watch` returns it.
+
+    One thread at a time may read it. It ends with a `with` block, with `close`, or when it is
+    dropped.
+    """
 
     def __init__(self, client: "Client", stream: WatchStream[V]) -> None:
         super().__init__(stream)
@@ -122,7 +126,17 @@ class Watch(BaseWatch[V]):
 
 
 class Transaction(BaseTransaction):
-    """Reads see one consistent state, and the transaction's own writes. It is for one thread."""
+    """Reads see one consistent state, and the transaction's own writes. It is for one thread.
+
+    It begins with its first read, and one that only writes is a single request. Each new key that
+    it reads is a round trip, so fetch keys together with `get_many`. Writes are buffered until the
+    commit, and return nothing. After an error from the server the transaction is over, and catching
+    the error commits nothing.
+
+    An interrupted transaction is aborted. If the interrupt comes during the first read, the client
+    does not know its id yet. The node then ends it when it sees the connection close, or at its
+    `idle_timeout`.
+    """
 
     def __init__(self, client: "Client", attempt: Attempt) -> None:
         super().__init__(attempt)
@@ -154,6 +168,15 @@ class Session(BaseSession):
 
     A call raises `BehindToken` if no node that answers has all that it has seen. A write is resent
     after a lost reply, and all its copies count as one write.
+
+    That promise belongs to the object and its `token`, so keep the one or pass on the other. After
+    `ForeignToken` the session has dropped its position, and the call may be made again. After
+    `OutcomeUnknown` the write may still appear later.
+
+    The object remembers its reads of 100,000 keys, and `token` does not carry them. Once it has had
+    to forget one, a `put` or `delete` of an existing key raises `UnseenVersions` unless a read of
+    that key is remembered. Threads that share the object share its reads, so they should use
+    `update`.
     """
 
     def __init__(self, client: "Client", plans: SessionPlans) -> None:
@@ -178,14 +201,25 @@ class Client(BaseClient):
     Every call fails over by itself, and a write is applied at most once. `Unavailable` means that
     nothing was changed; `OutcomeUnknown` means that the write may have been applied.
 
+    A key is a `str`, `bytes` or a tuple. It comes back as `str`, or as `bytes` if it is not UTF-8.
+    A duration is seconds or a `timedelta`.
+
+    Calls go to the primary. Causal reads and sessions go to the quickest node. A call fails at once
+    if every URL refuses a client that has never reached a node.
+
+    A proxy's own reply is read by its status. 400, 401, 403, 407, 413, 414 and 431 raise the
+    matching error. 408, 421, 425, 429, 460, 499 and any 5xx are tried again, and any other status
+    raises `NoSuchRoute`.
+
     Args:
         urls: One or more nodes, as a list or with commas. By default, `KVSTORE_URL`. Nothing is
             sent until the first call.
-        discover: Learn the other members from these, and prefer the primary.
-        timeout: The seconds that a call may take, with all its retries.
-        token: The access token. By default, `KVSTORE_TOKEN`.
+        discover: Learn the other members from these, and prefer the primary. Turn it off behind a
+            proxy. A client of an `https` URL ignores members that advertise `http`.
+        timeout: The seconds that a call may take, with all its retries. It is at most 300.
+        token: The access token. By default it is `KVSTORE_TOKEN`, and `""` means none.
         ca: The file of the CA that signed the nodes' certificates. By default `KVSTORE_CA`, or
-            else the system's CAs.
+            else the system's CAs. It is read again when it changes.
     """
 
     def __init__(
@@ -211,7 +245,8 @@ class Client(BaseClient):
     def close(self) -> None:
         """End watches, mirrors, renewals and waits for locks or jobs, and close the connections.
 
-        A later call opens new ones.
+        It waits for clean-ups that are under way. A wait for a lock raises `Unavailable`, and a
+        lock whose block is still running is soon `lost`. A later call opens new connections.
         """
         while self._watch_streams:
             with suppress(KeyError):  # Another thread has taken the last.
@@ -254,8 +289,12 @@ class Client(BaseClient):
     def session(self, id: Key, *, token: str | None = None, merge: Merge | None = None) -> Session:
         """A session's keys, which stay writable on any one node. Nothing is sent until a call.
 
-        `token` resumes from where another `Session` left off. `merge` makes one value from a list
-        of concurrent ones; without it the latest wins.
+        `token` is the position at which another `Session` left off. Text that is not a position
+        raises `InvalidRequest`.
+
+        `merge` makes one value from a list of different concurrent ones, the latest first. It may
+        meet a value that it has merged before, so a union or a maximum is right, and a sum is not.
+        It is the default for `get` and `update`. To let the latest win, pass `kvstore.latest`.
         """
         return Session(self, SessionPlans(self._sender, id, token, merge))
 
@@ -284,6 +323,10 @@ class Client(BaseClient):
         """A lease that is renewed in the background, and ends with the block, as do its keys.
 
         Its `lost` is set before it can expire. Leaving the block after that raises `LockLost`.
+
+        It is renewed every quarter of its `ttl`. To ride out an election, use a `ttl` of 5 s or
+        more. Renewals stay with the parent after a fork, so a child must not leave its parent's
+        block.
         """
         with self._holding(keeper := LeaseKeeper(self._sender, ttl)):
             yield Lease(keeper, self._run)
@@ -302,6 +345,10 @@ class Client(BaseClient):
 
         It queues for as long as it takes, or raises `LockBusy` after `wait` seconds. `holder` is a
         label for whoever looks at the lock.
+
+        A waiter keeps its place across a failover, and leaves the queue when it gives up or is
+        interrupted. If its lease ends while it waits, it gets `LeaseNotFound`. Locks are not
+        re-entrant.
         """
         with self._holding(keeper := LockKeeper(self._sender, name, ttl, wait, shared, holder)):
             yield Held(keeper, self._run)
@@ -316,12 +363,17 @@ class Client(BaseClient):
         timeout: Duration | None = None,
         idle_timeout: Duration | None = None,
     ) -> T:
-        """Call `function` in a transaction, commit, and return what it returned.
+        """Call `function(tx)` in a transaction, commit, and return what it returned.
 
-        After a conflict it is called again, for `deadline` seconds, so it should have no other
-        effects. With no `mode` or `lock` the first run is optimistic, and later ones lock up front
-        what the last one touched. So does the first, on keys that `function` has just lost a
-        conflict over. If it raises, nothing is written.
+        After a conflict it is called again, so it should have no other effects. After `deadline`
+        seconds the last `Conflict` is raised. If the function raises, nothing is written. It is
+        never called again while a commit is in doubt.
+
+        With no `mode` or `lock`, the first run is optimistic. A run after a conflict locks up front
+        what the last one touched, so a busy key starves nobody. For ten seconds, a new call whose
+        first read has a key that `function` lost a conflict over takes locks from the start.
+
+        The other arguments are those of `transaction`.
         """
         begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)
         plan = transactions.transact(self._sender, self._hot_keys, function, begin, deadline)
@@ -341,6 +393,8 @@ class Client(BaseClient):
 
         `lock` has keys, or dicts such as `{"prefix": "p/", "shared": True}`. They are taken all at
         once, with the first read. `timeout` and `idle_timeout` replace the server's limits.
+
+        `mode` is "optimistic", "2pl" or "timestamp". Giving `lock` implies "2pl".
         """
         begin = transactions.begin_fields(mode, lock, timeout, idle_timeout)
         attempt = Attempt(self._sender, begin)

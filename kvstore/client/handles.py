@@ -15,13 +15,21 @@ W = TypeVar("W")
 
 
 class Lost(Generic[W]):
-    """Like an `Event`, that is set before the lease can end, and stays set."""
+    """Like an `Event`, that is set before the lease can end, and stays set.
+
+    It is set when the lease is found to have ended, or 80% of `ttl` after the last successful
+    renewal was sent. A renewal that hangs or a blocked event loop cannot delay that.
+
+    A process can be paused between a look at this and a write, and someone else can release the
+    lock by its fence. Only `fence=` on the write covers those cases.
+    """
 
     def __init__(self, keeper: LeaseKeeper, run: Callable[[Plan[bool]], W]) -> None:
         self._keeper = keeper
         self._run = run
 
     def is_set(self) -> bool:
+        """Whether the lease has ended, or may soon."""
         return self._keeper.is_lost()
 
     __bool__ = is_set
@@ -36,7 +44,10 @@ class Lost(Generic[W]):
 
 
 class Lease(Generic[W]):
-    """Pass it as `lease=`, to make a key end with it."""
+    """Pass it as `lease=`, to make a key end with it.
+
+    It has its `id`, its `ttl` in seconds, and `lost`, which is a `Lost`.
+    """
 
     def __init__(self, keeper: LeaseKeeper, run: Callable[[Plan[bool]], W]) -> None:
         self.id = keeper.id
@@ -45,7 +56,10 @@ class Lease(Generic[W]):
 
 
 class Held(Generic[W]):
-    """A lock that was granted. Pass it as `fence=`, to make a write depend on still holding it."""
+    """A lock that was granted. Pass it as `fence=`, to make a write depend on still holding it.
+
+    It has its `name`, its `fence`, its own `lease`, and that lease's `lost`.
+    """
 
     def __init__(self, keeper: LockKeeper, run: Callable[[Plan[bool]], W]) -> None:
         self.name = keeper.name

@@ -48,6 +48,11 @@ class Mirror(Mapping[StoredKey, V]):
     """A read-only dict of whole keys and their values. Each call on it sees one revision.
 
     Reading a value that does not fit its `type` raises `WrongType`.
+
+    A thread or task keeps it up to date, and reloads it after a trim. It lags a little, even behind
+    your own writes, and it does not follow in a forked child. Its values are shared, so do not
+    change them. Each batch of changes copies the dict, so it suits configuration better than a
+    large, busy prefix.
     """
 
     def __init__(
@@ -66,7 +71,11 @@ class Mirror(Mapping[StoredKey, V]):
 
     @property
     def stale(self) -> bool:
-        """Whether it is out of touch with the cluster. It keeps showing what it last knew."""
+        """Whether it is out of touch with the cluster. It keeps showing what it last knew.
+
+        It is true while the mirror is disconnected, reloading or closed, or has heard nothing for
+        7.5 s.
+        """
         return not (self._loaded and self._watch_stream.is_live)
 
     def snapshot(self) -> Mapping[StoredKey, V]:

@@ -99,6 +99,10 @@ def test_no_earlier_figure_outlives_its_results(tmp_path) -> None:
         assert "98,765" not in text
 
 
+def test_every_group_has_one_place_on_the_page() -> None:
+    assert sorted(name for it in page.SECTIONS for name in it.groups) == sorted(page.GROUPS)
+
+
 def test_the_chart_puts_half_the_time_where_it_puts_twice_the_rate() -> None:
     rows = [
         outcome("put-64", [200], [100]),

@@ -22,12 +22,11 @@ from tests.fuzz.inputs import CONDITIONS, OPERATIONS
 from tests.wire import PATIENCE_S, Http, Reply, eventually, get
 
 MORE = int(os.environ.get("FUZZ_REQUESTS", 0))
-API = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
+ERRORS = (Path(__file__).parents[2] / "docs/reference/errors.md").read_text()
 DOCUMENTED = {
     (int(status), code)
-    for statuses, codes in re.findall(r"^\| ([45][\d, ]+) \|(.*)\|.*\|$", API, re.MULTILINE)
+    for statuses, code in re.findall(r"^\| ([45][\d, ]+) \| \[`(\w+)`", ERRORS, re.MULTILINE)
     for status in statuses.split(",")
-    for code in re.findall(r"`([a-z_]+)`", codes)
 }
 
 # `LEASE`, `TXN`, `CLUSTER` and `CURSOR` stand for real ones.

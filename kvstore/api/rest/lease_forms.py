@@ -16,6 +16,12 @@ class Grant(requests.Form, kw_only=True):
 
 
 class Acquire(requests.Form, kw_only=True):
+    """A request for a lock, under a `lease` or under a new one with this `ttl`.
+
+    A new lease starts at the grant. `wait` is the seconds to queue for. `shared` lets other shared
+    holders in, and `holder` is a label for whoever looks at the lock.
+    """
+
     lease: str | None = None
     ttl: requests.Ttl | None = None
     wait: Annotated[float, Meta(ge=0, le=limits.LOCK_WAIT_S_MAX)] = 0

@@ -67,7 +67,14 @@ class Value(Key, kw_only=True):
 
 
 class Entry(Value, kw_only=True):
-    """With `keys_only`, it has no value, type or timestamp. With `delimiter`, it has `bytes`."""
+    """A key with its value. A value of the type `bytes` is in `value_base64`.
+
+    `revision` and `created` are the revisions of its last change and of its creation. `version`
+    counts its writes since then. `timestamp` is the hybrid clock at its last change, such as
+    `2027-01-01T12:00:00.250Z-0001`, and timestamps sort as text.
+
+    With `keys_only`, it has no value, type or timestamp. With `delimiter`, it has `bytes`.
+    """
 
     revision: int
     created: int

@@ -90,11 +90,15 @@ class _Keyed(Form, kw_only=True):
 
 
 class Get(_Keyed, tag="get", tag_field="op", kw_only=True):
+    """An operation that reads a key. Its result has `entry`, which is null for a missing key."""
+
     revision: Natural | None = None
     for_update: bool = False
 
 
 class List(Keys, tag="list", tag_field="op", kw_only=True):
+    """An operation that reads a range. Its result has `entries` and `more`, or `count`."""
+
     limit: Annotated[int, Meta(ge=1)] = limits.PAGE_ENTRIES_DEFAULT
     cursor: str | None = None
     reverse: bool | None = None
@@ -126,6 +130,8 @@ class List(Keys, tag="list", tag_field="op", kw_only=True):
 
 
 class Put(_Keyed, tag="put", tag_field="op", kw_only=True):
+    """An operation that writes a key. To store a string as JSON, add `"type": "json"`."""
+
     value: Raw = field(default_factory=Raw)
     value_base64: bytes | None = None
     type: Literal["text", "json", "bytes"] | None = None
@@ -135,6 +141,8 @@ class Put(_Keyed, tag="put", tag_field="op", kw_only=True):
 
 
 class Touch(_Keyed, tag="touch", tag_field="op", kw_only=True):
+    """An operation that gives a key a new `ttl`, and keeps its value."""
+
     ttl: Ttl | None
 
     def to_operation(self) -> ops.Touch:
@@ -142,6 +150,8 @@ class Touch(_Keyed, tag="touch", tag_field="op", kw_only=True):
 
 
 class Delete(Keys, tag="delete", tag_field="op", kw_only=True):
+    """An operation that deletes a key or a range. Its result has `deleted`."""
+
     all: bool = False
 
     def to_operation(self) -> ops.Delete | ops.DeleteRange:
@@ -158,11 +168,18 @@ class Delete(Keys, tag="delete", tag_field="op", kw_only=True):
 
 
 class Add(_Keyed, tag="add", tag_field="op", kw_only=True):
+    """An operation that adds to an integer. Its result has the sum as `value`."""
+
     by: Integer
     ttl: Ttl | None = None
 
 
 class Append(Form, tag="append", tag_field="op", kw_only=True):
+    """An operation that writes a new key, which sorts after all earlier appends.
+
+    Its result has the `key`.
+    """
+
     prefix: str | None = None
     prefix_base64: bytes | None = None
     value: Raw = field(default_factory=Raw)
@@ -182,6 +199,8 @@ class Append(Form, tag="append", tag_field="op", kw_only=True):
 
 
 class Enqueue(Form, tag="enqueue", tag_field="op", kw_only=True):
+    """An operation that adds a job, which is due after `delay` seconds."""
+
     queue: str
     value: Raw = field(default_factory=Raw)
     value_base64: bytes | None = None
@@ -206,11 +225,15 @@ class _OnTakenJob(Form, kw_only=True):
 
 
 class Ack(_OnTakenJob, tag="ack", tag_field="op", kw_only=True):
+    """An operation that finishes a job."""
+
     def to_operation(self) -> ops.Ack:
         return ops.Ack(*self.to_job())
 
 
 class Retry(_OnTakenJob, tag="retry", tag_field="op", kw_only=True):
+    """An operation that gives a job back, to be due after `delay` seconds."""
+
     delay: Delay = 0
 
     def to_operation(self) -> ops.Retry:
@@ -218,6 +241,8 @@ class Retry(_OnTakenJob, tag="retry", tag_field="op", kw_only=True):
 
 
 class Extend(_OnTakenJob, tag="extend", tag_field="op", kw_only=True):
+    """An operation that hides a job for `visibility` seconds from now."""
+
     visibility: Visibility = limits.VISIBILITY_S_DEFAULT
 
     def to_operation(self) -> ops.Extend:
@@ -225,6 +250,17 @@ class Extend(_OnTakenJob, tag="extend", tag_field="op", kw_only=True):
 
 
 class Condition(Keys, kw_only=True):
+    """A test of a key, a range or a lock.
+
+    - `key` with `exists`: the key exists or, with false, does not.
+    - `key` with `revision`: the key last changed then. 0 means that it is absent.
+    - `key` with `equals`: it has the same bytes, or the same JSON value.
+    - `key` with `at_least` or `at_most`: it is a number within the bound. A missing key is 0.
+    - A range with `unchanged_since`: nothing in it was written or deleted after that revision.
+    - A range with `count_at_most`: it has at most that many keys.
+    - `lock` with `fence`: the lock is still held with that fence.
+    """
+
     exists: bool | None = None
     revision: Natural | None = None
     equals: Raw = field(default_factory=Raw)
@@ -259,19 +295,23 @@ class Condition(Keys, kw_only=True):
 
 
 class TxnBody(Form, kw_only=True):
+    """`then` runs if every condition in `if` holds. Otherwise `else` runs."""
+
     conditions: list[Condition] = field(name="if", default_factory=list)
     then: list["Operation"] = []
     otherwise: list["Operation"] | None = field(name="else", default=None)
 
 
 class Txn(TxnBody, tag="txn", tag_field="op", kw_only=True):
-    pass
+    """An operation that is a nested transaction. Its result has `ok` and `results`."""
 
 
 Operation = Get | List | Put | Touch | Delete | Add | Append | Txn | Enqueue | Ack | Retry | Extend
 
 
 class BatchBody(Form, kw_only=True):
+    """The operations of a batch."""
+
     ops: list[Raw]
 
 

@@ -25,6 +25,12 @@ class TokenGrant(requests.Form, kw_only=True):
 
 
 class NewToken(requests.Form, kw_only=True):
+    """An access token to make, with `grants` or as an `admin`.
+
+    To let it both read and write a prefix, list the prefix twice. `compact` lets it call Compact in
+    etcd's API. `max_rate` is in operations a second, and `ttl` in seconds.
+    """
+
     name: Annotated[str, Meta(min_length=1, max_length=limits.TOKEN_NAME_CHARACTERS_MAX)]
     grants: Annotated[list[TokenGrant], Meta(max_length=limits.GRANTS_MAX)] = field(
         default_factory=list

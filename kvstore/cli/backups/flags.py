@@ -64,5 +64,5 @@ identity_option = option(
 )
 # It has no variable, because KVSTORE_CLUSTER is the cluster that a node belongs to.
 cluster_option = click.option(
-    "--cluster", metavar="ID", help="Whose archive, if there are several."
+    "--cluster", metavar="ID", help="The cluster whose archive to use, if there are several."
 )

@@ -52,7 +52,19 @@ and on each other machine, with an id of its own and an empty directory:
 Beyond loopback, add each node's --settings. Keep --cluster for every later start."""
 
 
-@click.command()
+_BACKUP_DETAILS = """
+Only its owner can read FILE. A local file is replaced, and one in an object store never is. It
+warns of members that were left out, and with --json it prints the manifest.
+
+--timeout is how long each node may be silent. A pipe cannot start again, so `backup -` exits with 4
+if a node fails part of the way through. Every reader refuses that part.
+
+--encrypt-to takes a public key of age or SSH, and `age -d` can decrypt the result too. Plugins and
+post-quantum keys are refused.
+"""
+
+
+@click.command(epilog=_BACKUP_DETAILS)
 @click.argument("file")
 @encrypt_to_option
 @administering
@@ -76,7 +88,15 @@ def backup(db: Admin, out: Output, file: str, recipients: list[Recipient]) -> No
         click.echo(f"Warning: left out {left_out_text(manifest)}.", err=True)
 
 
-@click.command()
+_VERIFY_DETAILS = """
+It also checks every row, on a copy in TMPDIR or else beside the file.
+
+--identity takes a file from age-keygen, and asks for its passphrase if it has one. It also takes an
+SSH private key that has no passphrase.
+"""
+
+
+@click.command(epilog=_VERIFY_DETAILS)
 @click.argument("source")
 @identity_option
 @cluster_option
@@ -109,7 +129,18 @@ def _etcdctl_option(name: str, metavar: str, help: str) -> Callable[[F], F]:
     return click.option(f"--{name}", metavar=metavar, help=help, envvar=variable, show_envvar=True)
 
 
-@click.command()
+_RESTORE_DETAILS = """
+It checks what it reads as `verify` does, and prints the commands that start and join the new
+cluster. With --json it prints `cluster`, `old_revision`, `revision`, `tokens`, `admin_token` and
+`sessions_ms`.
+
+--at takes the forms of `revert --to`. It is refused if it is after what the source holds, because
+later writes may be missing. A backup reaches to the time that `verify` prints. A directory reaches
+to its last log entry, and no entry after --at is run.
+"""
+
+
+@click.command(epilog=_RESTORE_DETAILS)
 @click.argument("source", callback=_source)
 @option("--data", type=click.Path(path_type=Path), required=True, help="A new or empty directory.")
 @option("--id", "node", type=click.IntRange(0, NODE_ID_MAX), default=1, help="The new node.")

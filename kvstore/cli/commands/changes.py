@@ -40,6 +40,9 @@ def watch(db: Client, out: Output, long: bool, limit: int | None, **options: Any
     """Print the changes to a key, a prefix, a range or everything, as they happen.
 
     It carries on across failures, with no gap and no repeat.
+
+    In a pipe, each line has the revision, the event, the key and the value. The event is put,
+    delete or expire.
     """
     from kvstore.cli.documents import to_json
 
@@ -62,7 +65,11 @@ def watch(db: Client, out: Output, long: bool, limit: int | None, **options: Any
 @_limit
 @administering
 def history(db: Admin, out: Output, key: bytes, long: bool, limit: int | None) -> None:
-    """Print a key's changes, newest first. Exits with 1 if none is kept."""
+    """Print a key's changes, newest first. Exits with 1 if none is kept.
+
+    In a pipe, each line has the revision, the event and the value. A note on standard error says if
+    older changes were trimmed.
+    """
     from kvstore.api.paths import path_of
     from kvstore.cli.change_pages import ChangePages
 
@@ -80,7 +87,7 @@ def history(db: Admin, out: Output, key: bytes, long: bool, limit: int | None) -
 @click.command()
 @selection.prefix_argument
 @option("--since", help=f"From {moments.FORMS}.", **_MOMENT)
-@option("--until", help="Up to this, likewise.", **_MOMENT)
+@option("--until", help="Up to and including this, in the same forms.", **_MOMENT)
 @option("--values", is_flag=True, help="Show what was written too.")
 @_limit
 @administering
@@ -96,6 +103,10 @@ def log(
     """List who changed the keys of a prefix, or any key, and when. The newest come first.
 
     A terminal is shown the newest 100, unless there is a --limit.
+
+    In a pipe, each line has the time, the author, the event, the key and the revision. The author
+    is the name of the access token, or - if there was none. Your access token must be able to read
+    the whole prefix. A note on standard error says if older changes were trimmed.
     """
     from kvstore.cli.change_pages import ChangePages
 

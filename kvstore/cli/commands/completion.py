@@ -35,6 +35,9 @@ def completion(context: click.Context, shell: str) -> None:
     ~/.bashrc                   eval "$(kvstore completion bash)"
     ~/.zshrc, after compinit    eval "$(kvstore completion zsh)"
     ~/.config/fish/config.fish  kvstore completion fish | source
+
+    To complete a key, it asks the cluster that the line or the variables name. It waits a second at
+    most, and offers up to 500 names. Type a prefix that your access token may read first.
     """
     completer = get_completion_class(shell)
     assert completer

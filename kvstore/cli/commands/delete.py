@@ -42,6 +42,8 @@ def delete(
     """Delete a key, a prefix or a range, and print how many keys there were.
 
     On a terminal, it asks before it deletes a prefix or a range.
+
+    With --dry-run, it prints each key that it would delete.
     """
     _check(key, all, if_revision, **keys)
     if dry_run:

@@ -39,6 +39,8 @@ def du(
 
     A size is the bytes of the keys and their values, without their history. If there are more than
     1,000 names, those with under 0.5% of the bytes are only added up.
+
+    In a pipe, each line has the bytes, the number of keys and the name.
     """
     from kvstore.cli.admin import name_in
 

@@ -19,11 +19,30 @@ if TYPE_CHECKING:
     from kvstore.cli.jobs.environment import Follower, Variables
 
 
-@click.command("exec", context_settings={"allow_interspersed_args": False})
+_EXEC_DETAILS = """
+A variable's name is the key without the prefix or a / after it, in capitals, with _ for each slash,
+hyphen and dot. Keys replace inherited variables, even PATH, so whoever may write the prefix
+controls the program.
+
+It exits with 2 if a name would have any other character or start with a digit, if two keys would
+have one name, or if a value has a NUL byte or reaches 128 KiB.
+
+With --restart, changes that are less than 0.2 s apart cause one restart, within 2 s. If the new
+keys cannot be read or cannot be variables, it prints the error and leaves the program running. It
+ends when the program ends by itself, and passes signals on as `kvstore lock` does.
+"""
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False}, epilog=_EXEC_DETAILS)
 @click.argument("command", nargs=-1, required=True)
 @selection.prefix("The keys that become variables.", required=True)
 @option("--restart", is_flag=True, help="Stop the program and run it again when they change.")
-@option("--grace", type=options.seconds, default="10s", help="From TERM to KILL, at a restart.")
+@option(
+    "--grace",
+    type=options.seconds,
+    default="10s",
+    help="The time between TERM and KILL at a restart.",
+)
 @connected
 def exec_(
     db: Client, out: Output, command: tuple[str, ...], prefix: bytes, restart: bool, grace: float

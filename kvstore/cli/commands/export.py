@@ -28,6 +28,13 @@ def export(db: Client, out: Output, file: str, prefix: bytes | None, yes: bool) 
     """Write the entries of one snapshot as JSON Lines, to FILE or to standard output.
 
     FILE appears only when it is whole. History and sessions are left out: `backup` has those.
+
+    Only its owner can read FILE. Values are exact, less any whitespace around JSON. A JSON value
+    that spans lines is put on one line in `value`, and as it was in `value_text`, which `import`
+    uses unless `value` was edited.
+
+    If FILE's name is also the start of some key, and there is no --prefix, a terminal is asked
+    first.
     """
     from msgspec import Raw
     from msgspec.json import encode

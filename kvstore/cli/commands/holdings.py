@@ -88,7 +88,10 @@ def list_leases(db: Admin, out: Output) -> None:
 @dialogue.dry_run
 @administering
 def end_lease(db: Admin, out: Output, lease: int, yes: bool, dry_run: bool) -> None:
-    """End a lease, which deletes its keys and releases its locks."""
+    """End a lease, which deletes its keys and releases its locks.
+
+    Its holder notices at its next renewal.
+    """
     what = f"lease {lease}"
     try:
         if dry_run or (not yes and dialogue.is_interactive()):
@@ -109,7 +112,10 @@ def transactions() -> None:
 @transactions.command("list")
 @administering
 def list_transactions(db: Admin, out: Output) -> None:
-    """Show what the oldest hold and wait for, with ages in seconds. This needs an admin token."""
+    """Show what the oldest hold and wait for, with ages in seconds. This needs an admin token.
+
+    It lists up to 200, and then the plain writes that they block, with the mode `write`.
+    """
     found = db.read("/v1/transactions")
     columns = ["id", "mode", "age", "by", "holds", "waits for"]
     shown = found["transactions"]

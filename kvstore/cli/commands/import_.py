@@ -20,12 +20,31 @@ T = TypeVar("T")
 _PROGRESS_STEP = 1000
 
 
-@click.command("import")
+_IMPORT_DETAILS = """
+In JSON Lines, `{"key": K, "value": V}` on each line is enough. Such a file may have any length,
+because it is copied to TMPDIR. The other two formats are read into memory, and their values become
+text, or bytes if they are not UTF-8. etcd's output is refused if it is partial, as from --limit,
+--count-only or --keys-only. Consul's flags are dropped, with a warning.
+
+A malformed, repeated or overlong key gives exit code 2, and nothing is written. So does a key with
+a lease, because its owner could not renew it, unless you give --skip-leased.
+
+A key that is already there with the same bytes and type is left unchanged. One that expires on only
+one side counts as different. A key with an `expires` gets the time that is left by this machine's
+clock, and is left out if that has passed.
+
+Keys are written in transactions of up to 1 MiB, so readers can see an import half done. Without
+--overwrite, a different value that another client stores meanwhile stays, and the import stops with
+3. If the cluster becomes unavailable after some keys were written, the exit code is 5.
+"""
+
+
+@click.command("import", epilog=_IMPORT_DETAILS)
 @click.argument("file", type=click.File("rb"))
 @option(
     "--format",
     type=click.Choice(["jsonl", "etcd", "consul"]),
-    help="[default: told from how the file starts]",
+    help="Without this, the start of the file tells which it is.",
 )
 @option("--dry-run", is_flag=True, help="Check the file and compare it, but write nothing.")
 @option("--overwrite", is_flag=True, help="Replace values that differ.")

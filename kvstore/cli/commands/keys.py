@@ -41,8 +41,13 @@ if_revision_option = option(
 def fenced(command: Callable[..., None]) -> Callable[..., None]:
     """`kvstore lock` exports both flags, so the writes of its command are fenced by default."""
 
-    @option("--lock", type=os.fsencode, metavar="NAME", help="Only while this lock is held...")
-    @option("--fence", type=_NATURAL, metavar="N", help="...with this fence.")
+    @option(
+        "--lock",
+        type=os.fsencode,
+        metavar="NAME",
+        help="Write only while this lock is held with --fence.",
+    )
+    @option("--fence", type=_NATURAL, metavar="N", help="The number that came with the lock.")
     @wraps(command)
     def run(*arguments: Any, lock: bytes | None, fence: int | None, **options: Any) -> None:
         if (lock is None) != (fence is None):
@@ -58,7 +63,10 @@ def fenced(command: Callable[..., None]) -> Callable[..., None]:
 @_consistency
 @connected
 def get(db: Client, out: Output, key: bytes, **options: Any) -> None:
-    """Print a key's value. Exits with 1 if there is no such key."""
+    """Print a key's value. Exits with 1 if there is no such key.
+
+    In a pipe it prints the value's bytes with nothing added, and with --json the whole entry.
+    """
     from kvstore.cli.documents import to_json
 
     if (entry := db.entry(key, **options)) is None:
@@ -82,7 +90,11 @@ def get(db: Client, out: Output, key: bytes, **options: Any) -> None:
 def put(
     db: Client, out: Output, key: bytes, value: bytes, kind: str | None, **options: Any
 ) -> None:
-    """Store VALUE, or else standard input, and print the new revision."""
+    """Store VALUE, or else standard input, and print the new revision.
+
+    The value is stored byte for byte, with any final newline. `--type json` checks it, and drops
+    the whitespace around it.
+    """
     out.number("revision", db.put(key, inputs.value_of(value, kind), **options))
 
 
@@ -108,7 +120,11 @@ def list_(
     delimiter: bytes | None,
     **keys: Any,
 ) -> None:
-    """List the keys of a prefix or a range, or all keys, with their values."""
+    """List the keys of a prefix or a range, or all keys, with their values.
+
+    They are all from one snapshot. A terminal is shown a table, in which long values are cut. In a
+    pipe, each line has the key and the value.
+    """
     from kvstore.cli.documents import to_json
 
     note_if_wildcard(keys["prefix"])
@@ -171,6 +187,8 @@ def txn(db: Client, out: Output, file: BinaryIO, fence: Any) -> None:
      "then": [{"op": "add", "key": "a", "by": -10}, {"op": "add", "key": "b", "by": 10}]}
 
     Exits with 3 if a condition is false, even when there is an "else".
+
+    The input is the body of `POST /v1/txn`. It may have a byte order mark, or be UTF-16.
     """
     from kvstore.cli.documents import read_txn, to_json
 

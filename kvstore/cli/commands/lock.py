@@ -16,15 +16,40 @@ if TYPE_CHECKING:
     from kvstore import Client
 
 
-@click.command()
+_LOCK_DETAILS = """
+The command's own `kvstore` writes are fenced, with no flags. The exit code is 128 plus the signal
+if one ended the command, and 126 or 127 if it could not be run.
+
+If the lock is lost, or `kvstore lock` is killed or frozen, all the processes get TERM. They get
+KILL a tenth of --ttl later, which is still before the lease can expire.
+
+TERM is passed on to all the processes, and the lock is held until they end. HUP, INT, QUIT, USR1,
+USR2 and WINCH go to the command's process group. After HUP, INT or QUIT, what is left gets TERM
+once the command has ended and 3 s have passed. Before the command starts, any of these but WINCH
+ends the wait.
+
+The command has a session of its own. It can read a terminal on standard input, and Ctrl-C reaches
+it. It cannot open /dev/tty, and Ctrl-Z does nothing.
+
+Only the fence protects you from work that cannot be stopped. That includes another user's process,
+one that a service such as Docker started, and any process if both of kvstore's own are killed or
+frozen together. Outside Linux, it includes an orphan that has left the process group.
+"""
+
+
+@click.command(epilog=_LOCK_DETAILS)
 @click.argument("name", type=os.fsencode)
 @click.argument("command", nargs=-1)
-@option("--ttl", type=options.seconds, default="10s", help="How long it outlives a dead holder.")
+@option(
+    "--ttl", type=options.seconds, default="10s", help="How long the lock outlives a dead holder."
+)
 @option(
     "--wait", type=options.seconds, metavar="DURATION", help="Give up after this; 0 for at once."
 )
 @option("--shared", is_flag=True, help="Let other shared holders in.")
-@option("--holder", metavar="LABEL", help="For whoever looks.  [default: HOST:PID]")
+@option(
+    "--holder", metavar="LABEL", help="A label for `kvstore locks` to show.  [default: HOST:PID]"
+)
 @connected
 def lock(
     db: Client,

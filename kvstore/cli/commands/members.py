@@ -27,7 +27,10 @@ def member() -> None:
 @member.command("list")
 @administering
 def list_(db: Admin, out: Output) -> None:
-    """Show the members, as one node sees them. This needs no majority."""
+    """Show the members, as one node sees them. This needs no majority.
+
+    Each is a voter, joining or read-only, and is up or unreachable.
+    """
     members = db.status()["members"]
     if out.as_json:
         for each in members:
@@ -58,7 +61,10 @@ def add(db: Admin, out: Output, node: int, peer: Address, read_only: bool) -> No
 @_id_argument
 @administering
 def remove(db: Admin, out: Output, node: int) -> None:
-    """Remove a node, which stops if it is running. Refused if that would lose the majority."""
+    """Remove a node, which stops if it is running. Refused if that would lose the majority.
+
+    A primary first hands its role over, and a node that is up first passes on its session writes.
+    """
     known = any(each["id"] == node for each in db.status()["members"])
     reply = db.remove_member(node)
     if out.as_json:

@@ -25,7 +25,28 @@ if TYPE_CHECKING:
 _MOMENT = "REVISION|TIME"
 
 
-@click.command()
+_REVERT_DETAILS = """
+A revert is a new write, so watchers see it and it can be reverted in turn. It takes up to 10,000
+changed keys and 16 MiB. Without a terminal, it needs --yes or --dry-run.
+
+In --to, digits alone are always a revision. A time means the last revision at or before it on the
+cluster's clock, and must be in the past. A time with no zone is local, and is refused if a change
+of the clocks repeats or skips it. A date alone is local midnight.
+
+--only keeps later changes to other keys, and leaves queues as they are. If one of the transaction's
+own keys has changed since, it names that key and exits with 3. With a KEY or --prefix it undoes
+only that part, and an access token that may not read every key must give one.
+
+Use --from if the cluster's own history no longer reaches far enough. The past is then rebuilt in
+TMPDIR, which needs room for all the data. Of several clusters' archives it takes the live
+cluster's, unless you give --cluster.
+
+Keys with a ttl or a lease are skipped because they have an owner, whom a revert must neither rob
+nor outlast. A key that was permanent is restored as permanent.
+"""
+
+
+@click.command(epilog=_REVERT_DETAILS)
 @selection.optional_key
 @selection.prefix()
 @option("--to", type=moments.moment, metavar=_MOMENT, help=f"Either {moments.FORMS}.")

@@ -53,7 +53,17 @@ def _in_session(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def session() -> None:
-    """Read and write sessions, which need only one node."""
+    """Read and write sessions, which need only one node.
+
+    Each command starts afresh, so after a change of node it may see older data than the last one
+    did. With --session-token-file PATH it keeps its position in that file, and exits with 4 rather
+    than go back. The file is for one command at a time. Delete it to start again.
+
+    Use that flag to read a value, change it and write it back. The reads are then kept in
+    PATH.reads, and a write replaces only the versions that the last read of its key found. If that
+    read showed only the latest of several, the write exits with 6. Run `get` with --versions to see
+    them all, or with --latest-wins to give the others up.
+    """
 
 
 @session.command()

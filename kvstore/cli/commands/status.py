@@ -22,7 +22,11 @@ _SUMMARY = (
 @click.command()
 @connected
 def status(db: Client, out: Output) -> None:
-    """Show the members and their clocks. Exits with 4 if there is no primary."""
+    """Show the members and their clocks. Exits with 4 if there is no primary.
+
+    Each member has its id, state, URL, lag and version, and its clock's offset and uncertainty in
+    milliseconds, or - if unknown. It warns if writes are refused for lack of disk.
+    """
     view = db.status()
     if out.as_json:
         out.json(view)

@@ -27,7 +27,11 @@ _TABLES = {
 @click.command()
 # It has no variable, because one that was set for `kvstore log` would reach too far back.
 @click.option(
-    "--since", type=options.seconds, default="10s", metavar="DURATION", help="10s, or up to 1m."
+    "--since",
+    type=options.seconds,
+    default="10s",
+    metavar="DURATION",
+    help="How far back to look, up to 1m.",
 )
 @option(
     "--limit",
@@ -47,6 +51,8 @@ def top(db: Client, out: Output, since: float, limit: int) -> None:
     the traffic is rough. A wait is for a transaction's lock or a named lock. A conflict is a
     transaction that was aborted over a key, or a write whose condition on it was false. A range
     counts under its first key, a queue under its name, and a session only toward its token.
+
+    In a pipe, each row begins with its table's name: keys, tokens, waits or conflicts.
     """
     if not 1 <= since <= limits.TOP_SECONDS_MAX:
         raise click.UsageError(f"--since is 1 to {limits.TOP_SECONDS_MAX} seconds")

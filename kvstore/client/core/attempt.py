@@ -210,7 +210,10 @@ class Attempt:
         lease: LeaseRef | None = None,
         fence: Fence | None = None,
     ) -> None:
-        """Store a value under a new key. After the commit, that key is in `appended`."""
+        """Store a value under a new key. After the commit, that key is in `appended`.
+
+        The key is chosen at the commit, so list a prefix before you append to it, not after.
+        """
         self._check_write(fence)
         self._write_buffer.append(encoding.to_prefix(prefix), value, encoding.expiry(ttl, lease))
 

@@ -31,7 +31,10 @@ class BaseClient:
 
     @property
     def token(self) -> str | None:
-        """Covers all that this client has seen or written. Another client can `observe` it."""
+        """The position that covers all that this client has seen or written.
+
+        Another client can `observe` it. It is not the access token.
+        """
         return self._sender.token
 
     def observe(self, token: str | None) -> None:
@@ -50,11 +53,15 @@ class BaseSession:
 
     @property
     def id(self) -> Key:
+        """The session's name."""
         return self._plans.id
 
     @property
     def token(self) -> str | None:
-        """Covers all that this object has read or written. It fits in a cookie as it is."""
+        """The position that covers all that this object has read or written, or None at first.
+
+        It fits in a cookie as it is.
+        """
         return self._plans.seen.text
 
 

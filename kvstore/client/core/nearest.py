@@ -2,6 +2,9 @@
 
 It starts with the first URL that answers. Round trips are measured in the background, so no call
 waits for a node that is far away or hung.
+
+They are measured every 30 s. The choice moves to a node that is at least 5 ms and a quarter
+quicker. It leaves one that has lost its primary, or stays behind the client's position for 1 s.
 """
 
 from contextlib import suppress

@@ -86,7 +86,10 @@ class Operations(TokenPlans, UsagePlans):
         revision: int | None = None,
         consistency: Consistency = "linearizable",
     ) -> Plan[builtins.list[Any]]:
-        """Like `get` for a list of keys. The values are in their order, and of one snapshot."""
+        """Like `get` for a list of keys. The values are in their order, and of one snapshot.
+
+        The values of each 2,000 keys may take up to 32 MiB.
+        """
         reader, kind, wanted = reader_of(type), _read_kind(consistency), encoding.key_list(keys)
         found: builtins.list[WireEntry | None] = []
         for start in range(0, len(wanted), _GETS_MAX):
@@ -131,7 +134,11 @@ class Operations(TokenPlans, UsagePlans):
         `keep_ttl` keeps what it had.
 
         A repeat of the call with the same `idempotency_key` changes nothing, and gives the first
-        outcome. The key is remembered for ten minutes.
+        outcome. It has 1 to 255 printable ASCII characters, and is remembered for ten minutes.
+
+        A `str` is stored as text and `bytes` as bytes. Anything else is stored as JSON, so a tuple
+        comes back as a list, and a dict's keys as strings. `msgspec.Raw` is stored as it is. NaN,
+        infinities, unknown types, and sets or nested bytes outside a model raise `InvalidRequest`.
         """
         expiry = encoding.expiry(ttl, lease, keep_ttl)
         if isinstance(value, str | bytes) and len(value) > _INLINE_VALUE_MAX:
@@ -400,6 +407,11 @@ class Operations(TokenPlans, UsagePlans):
         moment. It resumes across failures with no gap and no repeat, for as long as that takes,
         and raises `HistoryTrimmed` if its place is no longer kept. A change that does not fit
         `type` raises `WrongType` in its turn, and the watch can go on after it.
+
+        A watch that cannot start raises `Unavailable`. If another cluster comes to answer at its
+        URLs, it raises `ForeignToken`. After that or a trim, start again with `initial=True`.
+        Initial entries are held in memory until they are complete. A connection that is silent for
+        15 s counts as dead.
         """
         subject = encoding.query(key=key, prefix=prefix, start=start, end=end, previous=previous)
         return WatchStream(self.sender, subject, after, initial, reader_of(type))

@@ -3,6 +3,9 @@
 Silence alone decides nothing, because a request may be slow for good reasons, and a copy of it
 would only add to the node's load. It is given up when there is a sign that another try would do
 better: its node does not answer a probe while another does, or its connection seems to be dead.
+
+The probe goes out after 1 s, or an eighth of a shorter timeout. Without such a sign, the request
+waits for 5 s or half the timeout, and for longer while its bytes are moving.
 """
 
 from msgspec import Struct

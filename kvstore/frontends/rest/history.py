@@ -54,6 +54,7 @@ async def revision_at(service: Service, request: Request, _: bytes) -> Response:
 @routes.add("GET /v1/history/{key}", Rule.KEYS, "List a key's changes, newest first",
             replies.History, query=(HistoryOptions,), headers=SEEN)  # fmt: skip
 async def history(service: Service, request: Request, key: bytes) -> Response:
+    """`complete` is true on a page that reaches the key's creation."""
     options, cluster = parse(query_of(request), HistoryOptions), service.cluster
     context, seen = start_read(service, request, options)
     after = (
@@ -72,6 +73,10 @@ async def history(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("GET /v1/changes", Rule.KEYS, "List the changes to many keys, newest first",
             replies.Changes, query=(ChangeOptions, HistoryOptions), headers=SEEN)  # fmt: skip
 async def list_changes(service: Service, request: Request, _: bytes) -> Response:
+    """Give a `key`, a `prefix`, or `start` and `end`. By default it covers every key.
+
+    `after` and `revision` bound the changes by revision, and `since` and `until` by time.
+    """
     parameters, cluster = query_of(request), service.cluster
     options, form = take(parameters, HistoryOptions), parse(parameters, ChangeOptions)
     context, seen = start_read(service, request, options)

@@ -67,6 +67,9 @@ class AddOptions(FencedOptions, frozen=True, kw_only=True):
             query=(GetOptions,), headers=SEEN + _CONDITIONAL, reply_headers=("ETag",),
             statuses=(304, 412))  # fmt: skip
 async def get(service: Service, request: Request, key: bytes) -> Response:
+    """The reply is the raw value, with its revision as `ETag`, or 404. A matching `If-None-Match`
+    gives 304. A read at a `revision` takes time in proportion to the key's writes since then.
+    """
     options = options_of(request.query, GetOptions)
     context, seen = start_read(service, request, options)
     record = await service.keys.get(context, requests.check_key(key), options.revision)
@@ -86,6 +89,13 @@ async def get(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("PUT /v1/kv/{key}", Rule.KEYS, "Write a value", replies.Revision,
             query=(PutOptions,), body=VALUE, reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
 async def put(service: Service, request: Request, key: bytes) -> Response:
+    """The body is the value, and it comes back byte for byte.
+
+    Its type is `json` if the `Content-Type` is `application/json`, and then it must parse. It is
+    `bytes` for `application/octet-stream` or a body that is not UTF-8, and otherwise `text`.
+
+    `If-Match: "7"` or `If-None-Match: *` makes the write conditional, and gives 412 if it is false.
+    """
     options = options_of(request.query, PutOptions)
     requests.check_key(key)
     value = await request.read(limits.VALUE_BYTES_MAX)
@@ -101,6 +111,7 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("DELETE /v1/kv/{key}", Rule.KEYS, "Delete a key", replies.Deleted,
             query=(FencedOptions,), **_KEY_WRITE)  # fmt: skip
 def delete(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
+    """`deleted` is 0 if the key was not there."""
     options = options_of(request.query, FencedOptions)
     delete, conditions = (
         ops.Delete(requests.check_key(key)),
@@ -112,6 +123,10 @@ def delete(service: Service, request: Request, key: bytes) -> Awaitable[Response
 @routes.add("POST /v1/kv/{key}", Rule.KEYS, "Add to a counter", replies.Sum,
             query=(AddOptions,), reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
 def add(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
+    """The key must hold a decimal 64-bit integer, as text or JSON. A missing key is 0.
+
+    The sum is stored as `json`. A `ttl` applies only if this creates the key.
+    """
     options = options_of(request.query, AddOptions)
     if (by := values.to_integer(options.add.encode())) is None:
         raise InvalidRequest(f"add takes a decimal 64-bit integer, not {quoted(options.add)}")
@@ -124,6 +139,15 @@ def add(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
             query=(requests.List, folders.LevelOptions, ReadOptions), headers=SEEN,
             unused=("key", "for_update"))  # fmt: skip
 async def list_keys(service: Service, request: Request, _: bytes) -> Response:
+    """Keys sort by their bytes. Repeat the request with `cursor` until that is null.
+
+    All the pages show one snapshot.
+
+    With `delimiter`, `limit` counts entries and folders together, and `min_bytes` must be repeated
+    with each cursor. A page takes time in proportion to its length and to the changes since its
+    revision, however many keys its folders hold, once every member runs 0.3.0 or later. A delimiter
+    does not go with `start`, `end` or `count_only`.
+    """
     query = query_of(request)
     options, level_options = take(query, ReadOptions), take(query, folders.LevelOptions)
     form = parse(query, requests.List)
@@ -152,6 +176,7 @@ async def list_keys(service: Service, request: Request, _: bytes) -> Response:
             query=(requests.Delete, WriteOptions), headers=ONCE,
             statuses=WRITE_STATUSES)  # fmt: skip
 async def delete_range(service: Service, request: Request, _: bytes) -> Response:
+    """With an empty prefix, or without both `start` and `end`, it needs `all=true`."""
     preconditions.refuse(request)
     query = query_of(request)
     options = take(query, WriteOptions)
@@ -163,6 +188,12 @@ async def delete_range(service: Service, request: Request, _: bytes) -> Response
             replies.TxnResults, body=requests.TxnBody, statuses=(404, 412, *WRITE_STATUSES),
             **_MAY_WRITE)  # fmt: skip
 async def txn(service: Service, request: Request, _: bytes) -> Response:
+    """Operations run in order, and see the earlier ones. All happen at one revision, or none does.
+
+    If a condition is false, the `else` list runs and the reply has `"ok": false`. Without an `else`
+    the request fails with 412, so that a refusal cannot pass for a success. Both replies have
+    `failed`, the indexes of the false conditions.
+    """
     if len(body := await request.read()) < large_bodies.BYTES_MIN:
         return await _run(service, request, requests.read_txn(body, service.cluster))
     form = await inputs.decode(requests.TXN, body)
@@ -176,6 +207,15 @@ async def txn(service: Service, request: Request, _: bytes) -> Response:
             body=requests.BatchBody, statuses=WRITE_STATUSES,
             **_MAY_WRITE | {"headers": (*ONCE, "KV-Joined")})  # fmt: skip
 async def batch(service: Service, request: Request, _: bytes) -> Response:
+    """They run in order, in one round trip.
+
+    A batch that writes waits whole for a transaction's lock, and is refused whole for a forbidden
+    operation or a full disk. With `KV-Joined: true`, only the operations concerned fail. One that
+    would have to wait then gets `conflict`, and can be sent alone. That header is ignored until
+    every member runs 0.3.0 or later.
+
+    A very large batch is refused whole if its operations are not even objects.
+    """
     if len(body := await request.read()) < large_bodies.BYTES_MIN:
         return await _run(service, request, requests.read_batch(body, service.cluster))
     action = await in_slices(large_bodies.read_batch(body, service.cluster))

@@ -62,6 +62,7 @@ async def renew_lease(service: Service, request: Request, rest: bytes) -> Respon
 @routes.add("GET /v1/leases/{id}", Rule.KEYS, "Show a lease", replies.OwnedLease,
             query=(LeaseOptions,), headers=SEEN)  # fmt: skip
 async def get_lease(service: Service, request: Request, lease: bytes) -> Response:
+    """With `keys=true` it lists the lease's keys, if the access token may read them all."""
     lease_id, options = requests.lease_id(lease), parse(query_of(request), LeaseOptions)
     context, seen = start_read(service, request, options)
     owned, keys = await service.leases.get(context, lease_id, options.keys)

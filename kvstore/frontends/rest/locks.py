@@ -47,6 +47,7 @@ async def list_locks(service: Service, request: Request, _: bytes) -> Response:
             query=(WriteOptions,), body=lease_forms.Acquire, headers=ONCE,
             statuses=(409, *WRITE_STATUSES))  # fmt: skip
 async def acquire_lock(service: Service, request: Request, name: bytes) -> Response:
+    """The reply is 409 `lock_busy` if the lock is not granted within `wait`."""
     options = parse(query_of(request), WriteOptions)
     form = requests.decode(lease_forms.ACQUIRE, await request.read())
     acquire, seen = form.to_operation(name), seen_by(service, request)
@@ -61,6 +62,7 @@ async def acquire_lock(service: Service, request: Request, name: bytes) -> Respo
 @routes.add("GET /v1/locks/{name}", Rule.KEYS, "Show who holds a lock and who waits",
             replies.Claims, query=(ClaimOptions,), headers=SEEN)  # fmt: skip
 async def get_lock(service: Service, request: Request, name: bytes) -> Response:
+    """While the reply has `more`, ask again with `after` set to the last fence."""
     options = parse(query_of(request), ClaimOptions)
     context, seen = start_read(service, request, options)
     name = requests.check_key(name, "lock's name")
@@ -76,6 +78,7 @@ async def get_lock(service: Service, request: Request, name: bytes) -> Response:
 @routes.add("DELETE /v1/locks/{name}", Rule.KEYS, "Release a lock", replies.Released,
             query=(ReleaseOptions,), headers=ONCE, statuses=WRITE_STATUSES)  # fmt: skip
 async def release_lock(service: Service, request: Request, name: bytes) -> Response:
+    """`released` is false if the lock was no longer held with this fence."""
     options = parse(query_of(request), ReleaseOptions)
     release = ops.Release(requests.check_key(name, "lock's name"), options.fence)
     return await exchange.write(service, request, release, options.timeout)

@@ -59,6 +59,11 @@ async def metrics(host: Host, request: Request, _: bytes) -> Response:
             {"application/octet-stream": None}, query=(ReadOptions,), unused=("consistency",),
             defaults=(("timeout", _BACKUP_TIMEOUT_S),))  # fmt: skip
 async def backup(host: Host, request: Request, _: bytes) -> None:
+    """It needs a majority. `timeout` bounds the wait for the first byte.
+
+    A node sends two backups at once, and then answers 429. It drops a reader that stalls for 60 s.
+    A stream can break after its 200, so check what you saved with `kvstore verify`.
+    """
     options = parse({"timeout": str(_BACKUP_TIMEOUT_S)} | query_of(request), ReadOptions)
     if options.consistency != "linearizable":
         raise InvalidRequest("a backup is always linearizable")

@@ -47,6 +47,11 @@ async def get_queue(service: Service, request: Request, name: bytes) -> Response
             query=(WriteOptions,), body=queue_forms.Take, headers=ONCE,
             statuses=(422, 504))  # fmt: skip
 async def take(service: Service, request: Request, rest: bytes) -> Response:
+    """The jobs that fell due first come first. A reply ends with the job that reaches 4 MiB.
+
+    Up to 5,000 jobs fall due in one log entry. The rest follow at once, but a new job may get in
+    front of them.
+    """
     name, _, verb = rest.rpartition(b"/")
     if verb != b"take":
         raise NoSuchRoute(

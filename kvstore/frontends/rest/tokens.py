@@ -28,6 +28,11 @@ _WRITE = {"query": (WriteOptions,), "headers": ONCE, "statuses": WRITE_STATUSES}
 @routes.add("POST /v1/tokens", Rule.ADMIN, "Make an access token", replies.AccessToken,
             body=token_forms.NewToken, **_WRITE)  # fmt: skip
 async def create_token(service: Service, request: Request, _: bytes) -> Response:
+    """Only this reply has the token itself. `created` and `expires` are Unix seconds.
+
+    A token is never stored, so a repeat could not show it. To use `Idempotency-Key`, make the token
+    yourself from 256 random bits, and send its SHA-256 in hex as `hash`.
+    """
     form = requests.decode(token_forms.NEW_TOKEN, await request.read())
     if not form.hash and b"idempotency-key" in request.headers:
         raise InvalidRequest(
@@ -54,6 +59,10 @@ async def list_tokens(service: Service, request: Request, _: bytes) -> Response:
 @routes.add("DELETE /v1/tokens/{id}", Rule.ADMIN, "Revoke an access token", replies.Revoked,
             **_WRITE)  # fmt: skip
 async def revoke_token(service: Service, request: Request, token_id: bytes) -> Response:
+    """`revoked` is false if there was no such token.
+
+    `unconfirmed` has the ids of the members that have not yet said that they know.
+    """
     if not re.fullmatch(b"[0-9a-f]{16}", token_id):  # Not quoted: it may be the token itself.
         raise InvalidRequest("a token's id is 16 hex digits, as the list of tokens shows it")
     context, seen = exchange.start_run(service, request, writes=True)

@@ -28,6 +28,7 @@ class TopOptions(WriteOptions, frozen=True):
 @routes.add("GET /v1/top", Rule.TOKEN, "Show the busiest keys and tokens of the whole cluster",
             replies.Top, query=(TopOptions,))  # fmt: skip
 async def top(service: Service, request: Request, _: bytes) -> Response:
+    """An access token sees only what its grants allow."""
     options = parse(query_of(request), TopOptions)
     found = await service.top.gather(context_of(request, options.timeout), options.seconds)
 

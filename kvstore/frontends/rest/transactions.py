@@ -26,6 +26,14 @@ _random_bits = SystemRandom().getrandbits
 @routes.add("POST /v1/transactions", Rule.KEYS, "Begin an interactive transaction",
             replies.StepResults, body=forms.Begin, headers=ONCE, **_STEP)  # fmt: skip
 async def begin(service: Service, request: Request, _: bytes) -> Response:
+    """The body may hold the first step.
+
+    `idle_timeout` replaces both limits on the pause between steps. A transaction that takes locks
+    is aborted at once if its connection closes before its first reply.
+
+    One that grows is aborted while all open transactions hold 512 MiB. A `timestamp` transaction is
+    aborted once others have touched 200,000 keys, where each counts once more for each KiB.
+    """
     form = await inputs.decode(forms.BEGIN, await request.read())
     mode, step, locks = calls.Mode(form.to_mode()), _to_step(service, form), form.lock or []
     spans = list(zip(forms.to_spans(locks), locks, strict=True))
@@ -48,6 +56,7 @@ async def begin(service: Service, request: Request, _: bytes) -> Response:
 @routes.add("GET /v1/transactions", Rule.ADMIN, "Show what open transactions hold and wait for",
             replies.OpenTransactions, **_ASKS_PRIMARY)  # fmt: skip
 async def list_transactions(service: Service, request: Request, _: bytes) -> Response:
+    """It lists the oldest 200, and the plain writes that they block."""
     context, seen = exchange.start_run(service, request, writes=True)
     return await exchange.respond(service, seen, await service.transactions.inspect(context))
 
@@ -55,6 +64,7 @@ async def list_transactions(service: Service, request: Request, _: bytes) -> Res
 @routes.add("POST /v1/transactions/{id}", Rule.KEYS, "Take a step, or commit",
             replies.StepResults, body=forms.StepForm, headers=SEEN, **_STEP)  # fmt: skip
 async def step(service: Service, request: Request, name: bytes) -> Response:
+    """The `timeout` parameter bounds this step's wait for locks."""
     transaction = _to_id(service, name)
     try:
         step = _to_step(service, await inputs.decode(forms.STEP, await request.read()))

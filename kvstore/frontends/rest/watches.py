@@ -58,6 +58,10 @@ class LineSink:
             {"application/x-ndjson": replies.WatchLine, "text/event-stream": str},
             query=(WatchOptions, ReadOptions), headers=(*SEEN, "Last-Event-ID"))  # fmt: skip
 async def watch(service: Service, request: Request, _: bytes) -> Response | None:
+    """Give a `key`, a `prefix`, or `start` and `end`. By default it watches every key.
+
+    The lines with the `initial` entries have no revision.
+    """
     query = query_of(request)
     options, form = take(query, ReadOptions), parse(query, WatchOptions)
     if last := request.header(b"last-event-id"):
