@@ -141,7 +141,11 @@ class Put(_Keyed, tag="put", tag_field="op", kw_only=True):
 
 
 class Touch(_Keyed, tag="touch", tag_field="op", kw_only=True):
-    """An operation that gives a key a new `ttl`, and keeps its value."""
+    """An operation that gives a key a new `ttl`, and keeps its value.
+
+    With a null `ttl` the key becomes permanent. It gets a new revision, so watches see a put. A
+    missing key is `key_not_found`, and the access token must both read and write the key.
+    """
 
     ttl: Ttl | None
 

@@ -31,6 +31,9 @@ class LeaseOptions(ReadOptions, frozen=True):
 @routes.add("GET /v1/leases", Rule.ADMIN, "List the live leases", replies.LeasePage,
             query=(PageOptions,), headers=SEEN)  # fmt: skip
 async def list_leases(service: Service, request: Request, _: bytes) -> Response:
+    """The oldest come first. The pages are not a snapshot, but a lease that lasts from the first
+    page to the last appears exactly once.
+    """
     options = parse(query_of(request), PageOptions)
     context, seen = start_read(service, request, options)
     page = await service.leases.list_all(context, *options.to_page(service.cluster))

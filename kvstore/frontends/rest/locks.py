@@ -36,6 +36,9 @@ class ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
 @routes.add("GET /v1/locks", Rule.ADMIN, "List the locks that are held", replies.LockPage,
             query=(PageOptions,), headers=SEEN)  # fmt: skip
 async def list_locks(service: Service, request: Request, _: bytes) -> Response:
+    """They come in order of name, each with its oldest holder. The pages are not a snapshot, but a
+    lock that is held from the first page to the last appears exactly once.
+    """
     options = parse(query_of(request), PageOptions)
     context, seen = start_read(service, request, options)
     page = await service.locks.list_all(context, *options.to_page(service.cluster))
@@ -47,7 +50,12 @@ async def list_locks(service: Service, request: Request, _: bytes) -> Response:
             query=(WriteOptions,), body=lease_forms.Acquire, headers=ONCE,
             statuses=(409, *WRITE_STATUSES))  # fmt: skip
 async def acquire_lock(service: Service, request: Request, name: bytes) -> Response:
-    """The reply is 409 `lock_busy` if the lock is not granted within `wait`."""
+    """The reply is 409 `lock_busy` if the lock is not granted within `wait`.
+
+    A lease that was made for a waiter ends when the waiter leaves the queue. If a waiter with a
+    `ttl` and no `Idempotency-Key` has disconnected by the time of its grant, the lock is
+    released at once.
+    """
     options = parse(query_of(request), WriteOptions)
     form = requests.decode(lease_forms.ACQUIRE, await request.read())
     acquire, seen = form.to_operation(name), seen_by(service, request)
@@ -62,7 +70,10 @@ async def acquire_lock(service: Service, request: Request, name: bytes) -> Respo
 @routes.add("GET /v1/locks/{name}", Rule.KEYS, "Show who holds a lock and who waits",
             replies.Claims, query=(ClaimOptions,), headers=SEEN)  # fmt: skip
 async def get_lock(service: Service, request: Request, name: bytes) -> Response:
-    """While the reply has `more`, ask again with `after` set to the last fence."""
+    """While the reply has `more`, ask again with `after` set to the last fence.
+
+    Only an admin sees `by` and `token_id` on the claims of other access tokens.
+    """
     options = parse(query_of(request), ClaimOptions)
     context, seen = start_read(service, request, options)
     name = requests.check_key(name, "lock's name")
@@ -78,7 +89,10 @@ async def get_lock(service: Service, request: Request, name: bytes) -> Response:
 @routes.add("DELETE /v1/locks/{name}", Rule.KEYS, "Release a lock", replies.Released,
             query=(ReleaseOptions,), headers=ONCE, statuses=WRITE_STATUSES)  # fmt: skip
 async def release_lock(service: Service, request: Request, name: bytes) -> Response:
-    """`released` is false if the lock was no longer held with this fence."""
+    """`released` is false if the lock was no longer held with this fence.
+
+    Given a waiter's fence, this ends its wait.
+    """
     options = parse(query_of(request), ReleaseOptions)
     release = ops.Release(requests.check_key(name, "lock's name"), options.fence)
     return await exchange.write(service, request, release, options.timeout)

@@ -26,7 +26,7 @@ MEANINGS = {
     "keys_only": "Leave the values out.",
     "count_only": "Give only how many keys there are.",
     "all": "On a delete, allow a range with no bound. On a read, give each concurrent version.",
-    "after": "Start after this revision. By default, now.",
+    "after": "Start after this revision, or in a lock's claims after this fence.",
     "initial": "First send the entries as they are at the start.",
     "previous": "With each event, send the entry that it replaced.",
     "since": "Only changes from this time on, in Unix seconds.",

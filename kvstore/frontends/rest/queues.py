@@ -51,6 +51,19 @@ async def take(service: Service, request: Request, rest: bytes) -> Response:
 
     Up to 5,000 jobs fall due in one log entry. The rest follow at once, but a new job may get in
     front of them.
+
+    It answers as soon as one job is ready, or with no jobs after `wait` seconds. Its jobs are
+    hidden for `visibility` seconds. After an election, one whose time is up gets 2 seconds to
+    be extended.
+
+    A receipt is valid until its job is acknowledged, retried, taken again or moved to the dead
+    letters. After that it fails its whole transaction with 412, even one with an `else`.
+
+    If the client disconnects just as a job is taken, the job is put back and the attempt does
+    not count. With an `Idempotency-Key` it stays taken, for the repeat. A take that got no job
+    is not remembered, so its repeat tries again.
+
+    In the `_base64` form of the path, the queue's name and `/take` are encoded together.
     """
     name, _, verb = rest.rpartition(b"/")
     if verb != b"take":

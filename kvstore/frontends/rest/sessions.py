@@ -61,6 +61,9 @@ _PLAIN_PUT, _PLAIN_GET = PutOptions(), GetOptions()
             query=(GetOptions,), headers=SEEN, reply_headers=(*_READ_HEADERS, "KV-Conflicts"),
             **_ANY)  # fmt: skip
 async def get_session_key(service: Service, request: Request, _: bytes) -> Response:
+    """Of several concurrent versions, it gives the one with the latest timestamp. Escape any slash
+    in the session's name. The 404 for a missing key has a `KV-Context` too.
+    """
     if not (key := key_of(place := _place(request))):
         return await _list(service, request, place)
     options = parse(query_of(request), GetOptions) if request.query else _PLAIN_GET
@@ -79,6 +82,20 @@ async def get_session_key(service: Service, request: Request, _: bytes) -> Respo
 @routes.add(f"PUT {_KEY}", Rule.KEYS, "Write a value", replies.Copies, query=(PutOptions,),
             body=VALUE, statuses=(504, 507), **_WRITE)  # fmt: skip
 async def put_session_key(service: Service, request: Request, _: bytes) -> Response:
+    """Without `KV-Context`, this replaces all the versions that the node has.
+
+    A write that would pass the limits on a key's versions is `too_large`, or `overloaded` if
+    that takes counting writes that are not yet answered. Each node counts its own versions, so
+    a key can have more once a partition heals.
+
+    The copies of a write with a `KV-Write-Id` become one version, with the timestamp and expiry
+    of the earliest. The same id with another key, value or `ttl` makes another write. A node
+    answers 503 to a write with an id while its disk is new or an old copy, until it has learnt
+    the cluster's time. So does one that has just started, until it has met its peers or an
+    election timeout has passed.
+
+    Nodes keep an id on disk for about eleven minutes, and for as long as any member is away.
+    """
     place = _place(request)
     options = parse(query_of(request), PutOptions) if request.query else _PLAIN_PUT
     if not key_of(place):
@@ -96,6 +113,7 @@ async def put_session_key(service: Service, request: Request, _: bytes) -> Respo
             name="delete_session", **_DELETE)  # fmt: skip
 @routes.add(f"DELETE {_KEY}", Rule.KEYS, "Delete a key", replies.Copies, **_DELETE)
 async def delete_session_key(service: Service, request: Request, _: bytes) -> Response:
+    """With a `KV-Write-Id`, the delete of a whole session needs the `KV-Context` of a list."""
     options = parse(query_of(request), WriteOptions)
     return await _write(service, request, Write(_place(request)), options.timeout)
 

@@ -64,7 +64,16 @@ async def list_transactions(service: Service, request: Request, _: bytes) -> Res
 @routes.add("POST /v1/transactions/{id}", Rule.KEYS, "Take a step, or commit",
             replies.StepResults, body=forms.StepForm, headers=SEEN, **_STEP)  # fmt: skip
 async def step(service: Service, request: Request, name: bytes) -> Response:
-    """The `timeout` parameter bounds this step's wait for locks."""
+    """The `timeout` parameter bounds this step's wait for locks.
+
+    Any error, or a false `if`, aborts the transaction. The operations of the committing step
+    run at the commit, on the newest data. An `append` in an earlier step has an empty result,
+    and its key is in the commit's `appended`.
+
+    A repeated `step` number gets the earlier results. Repeat a commit with the same operations,
+    because large results are rebuilt from them. A repeated commit that wrote nothing may be
+    told `transaction_lost`.
+    """
     transaction = _to_id(service, name)
     try:
         step = _to_step(service, await inputs.decode(forms.STEP, await request.read()))
