@@ -106,6 +106,8 @@ LOCK_WAIT_S_MAX = 86_400
 HOLDER_CHARACTERS_MAX = 1024
 #: The holders and waiters that are shown for one lock.
 CLAIMS_SHOWN_MAX = 2000
+#: Those that a list of locks gives for each lock.
+CLAIMS_LISTED_MAX = 50
 #: The watches on one node.
 WATCHERS_MAX = 100_000
 
@@ -160,6 +162,10 @@ TOP_ROWS_MAX = 100
 
 # One node
 
+#: The seconds of its traffic that it remembers, for `/v1/activity`.
+ACTIVITY_SECONDS_MAX = 300
+#: The events in the cluster that it remembers.
+ACTIVITY_EVENTS_MAX = 50
 #: Connections, if the node may open that many files. The next gets 429, which a gRPC client reports
 #: as a failure to connect.
 CONNECTIONS_MAX = 120_000

@@ -27,6 +27,7 @@ from kvstore.frontends.rest import routes as rest
 from kvstore.frontends.route import Route, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
+from kvstore.net.request_metrics import DASHBOARD
 from kvstore.storage.errors import Damaged
 
 log = logging.getLogger("kvstore")
@@ -65,7 +66,8 @@ class Router:
                     return await self.handle(request)
                 return await self._answer_other_method(request, methods)
             route, handler = found
-            request.route = route.label or route.path
+            is_dashboards = b"kv-dashboard" in request.headers
+            request.route = DASHBOARD if is_dashboards else route.label or route.path
             if needs_token and route.rule is not _PUBLIC:
                 if not (credential := credential_of(request)):
                     raise _no_token()

@@ -36,5 +36,5 @@ def _family(metric: Metric) -> metrics_core.Metric:
         for bound, count in zip(_BOUNDS, accumulate(sample.counts), strict=True):
             family.add_sample(f"{name}_bucket", labels | {"le": bound}, count)
         family.add_sample(f"{name}_count", labels, sum(sample.counts))
-        family.add_sample(f"{name}_sum", labels, sample.sum_s)
+        family.add_sample(f"{name}_sum", labels, sum(sample.sums_s))
     return family

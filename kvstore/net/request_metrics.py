@@ -8,6 +8,15 @@ from collections import defaultdict
 from time import monotonic
 
 from kvstore.metrics.measures import Histogram, Labels, Metric, counter, histogram
+from kvstore.usage.traffic import Tally
+
+DASHBOARD = "dashboard"  # Stands for the route of every request that the dashboard's page makes.
+
+# What monitors ask for, which would drown out the real traffic of a quiet cluster.
+_MONITORING = {
+    *(DASHBOARD, "/", "/dashboard/{file}"),
+    *("/health", "/metrics", "/v1/status", "/v1/activity", "/v1/top"),
+}
 
 
 class RequestMetrics:
@@ -16,6 +25,16 @@ class RequestMetrics:
 
     def count(self, route: str, method: bytes, status: int, began_s: float) -> None:
         self._times[route, method, status].add(monotonic() - began_s)
+
+    def traffic(self) -> Tally:
+        """All requests so far but those of monitors. A 429 or a 5xx has failed."""
+        times, failed = Histogram(), 0
+        for (route, _, status), each in self._times.items():
+            if route not in _MONITORING:
+                times += each
+                if status == 429 or status >= 500:
+                    failed += sum(each.counts)
+        return Tally(times, failed)
 
     def measure(self) -> list[Metric]:
         counts: defaultdict[Labels, int] = defaultdict(int)

@@ -6,9 +6,13 @@ simulator drive it alike: report what happened, then call `advance`.
 
 from random import Random
 
+import msgspec
+
 from kvstore.auth.authenticator import Authenticator
 from kvstore.node import status
+from kvstore.node.activity import ActivityQuestion, ActivityReport
 from kvstore.node.apply_loop import ApplyLoop
+from kvstore.node.events import EventLog
 from kvstore.node.host import Host
 from kvstore.node.maintenance import Maintenance
 from kvstore.node.recovery import recover_log
@@ -22,8 +26,9 @@ from kvstore.storage.wal import Wal
 from kvstore.transactions.coordinator import CoordinatorOwner
 from kvstore.transactions.metrics import TransactionMetrics
 from kvstore.transactions.waits import WaitReporter
-from kvstore.usage.sampler import Sampler
+from kvstore.usage.sampler import Question, Sampler
 from kvstore.usage.slow_log import SlowLog
+from kvstore.usage.traffic import TrafficLog
 from kvstore.watches.hub import Hub
 from kvstore_cluster import levels
 from kvstore_cluster.clocks.ntp import NtpClient
@@ -32,6 +37,8 @@ from kvstore_cluster.member import Member
 from kvstore_cluster.records import Entry, Record
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Waiter
+
+_decode_question = msgspec.msgpack.Decoder(Question | ActivityQuestion).decode
 
 
 class Node:
@@ -72,7 +79,9 @@ class Node:
         self.sessions = SessionStore(self.member, self.session_apply_loop)
         self.transaction_metrics = TransactionMetrics()
         self.sampler = Sampler(seed=self.member.context.run)
-        self.member.polls.answer = self.sampler.answer
+        self.traffic = TrafficLog()
+        self._event_log = EventLog(self.member)
+        self.member.polls.answer = self._answer_poll
         self.slow_log = SlowLog(host.note, self._describe_token)
         self._maintenance = Maintenance(self.member, storage)
         self._transactions = CoordinatorOwner(
@@ -118,6 +127,13 @@ class Node:
     def on_next_tick(self, waiter: Waiter) -> None:
         self._tick_waiters.append(waiter)
 
+    def _answer_poll(self, encoded_question: bytes) -> bytes:
+        question = _decode_question(encoded_question)
+        if isinstance(question, Question):
+            return msgspec.msgpack.encode(self.sampler.answer(question))
+        traffic = self.traffic.between(question.start, question.end)
+        return msgspec.msgpack.encode(ActivityReport(traffic, list(self._event_log.events)))
+
     def _describe_token(self, token_id: int) -> str:
         return audit.token(token_id, self.state.access.name_of(token_id))
 
@@ -128,6 +144,8 @@ class Node:
         self.full_nodes = status.full_nodes(self.member)
         self.authenticator.on_tick()
         self.sampler.on_tick(now_ms)
+        self.traffic.on_tick(self.member.context.clock_ms)
+        self._event_log.on_tick()
         self._keeping_up = self.member.is_keeping_up()
         while self._tick_waiters:
             self._tick_waiters.pop().set_result(None)

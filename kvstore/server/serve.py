@@ -76,6 +76,7 @@ async def _run(settings: Settings, make_driver: Callable[[], Driver]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     driver = make_driver()
     http, router = Server(), Router(driver, settings.host_names, settings.allowed_hosts)
+    driver.node.traffic.read_totals = http.metrics.traffic
     http2 = partial(Http2Protocol, http, GrpcRouter(driver).handle)
 
     def new_connection() -> PrefaceDetector:

@@ -39,12 +39,12 @@ class LeaseService:
         return listing.lease(core.state, lease, self._member.time_ms), keys
 
     async def list_all(
-        self, context: RequestContext, ids: Range, limit: int
+        self, context: RequestContext, ids: Range, limit: int, search: str = ""
     ) -> listing.Page[listing.OwnedLease]:
         core = self._core
         context.caller.check_admin()
         await core.read_barrier(context)
-        page = listing.leases(lambda: core.state, ids, limit, self._member.time_ms)
+        page = listing.leases(lambda: core.state, ids, limit, self._member.time_ms, search)
         return await core.scan(context, page)
 
     async def ids_by_expiry(self, context: RequestContext) -> Iterator[int]:

@@ -111,12 +111,13 @@ class LockService:
         return shown, next(claims, None) is not None
 
     async def list_all(
-        self, context: RequestContext, names: Range, limit: int
+        self, context: RequestContext, names: Range, limit: int, search: str, with_claims: bool
     ) -> listing.Page[listing.HeldLock]:
         core = self._core
         context.caller.check_admin()
         await core.read_barrier(context)
-        return await core.scan(context, listing.locks(lambda: core.state, names, limit))
+        page = listing.locks(lambda: core.state, names, limit, search, with_claims)
+        return await core.scan(context, page)
 
     def _is_unused(self, acquire: Acquire, queued: Claimed) -> bool:
         """Whether a claim has left the queue without a grant, so that its lease never started."""

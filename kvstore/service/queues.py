@@ -53,12 +53,12 @@ class QueueService:
         return listing.depth_of(self._core.state, name)
 
     async def list_all(
-        self, context: RequestContext, names: Range, limit: int
+        self, context: RequestContext, names: Range, limit: int, search: str
     ) -> listing.Page[listing.QueueDepth]:
         core = self._core
         context.caller.check_admin()
         await core.read_barrier(context)
-        return await core.scan(context, listing.queues(lambda: core.state, names, limit))
+        return await core.scan(context, listing.queues(lambda: core.state, names, limit, search))
 
     async def _take_or_wait(
         self, context: RequestContext, command: Command, take: Take, wait_ms: int

@@ -7,6 +7,7 @@ returns a typed result or raises a `KVError`.
 from math import inf
 
 from kvstore.node.node import Node
+from kvstore.service.activity import ActivityService
 from kvstore.service.core import Core, Runner
 from kvstore.service.keys import KeyService
 from kvstore.service.leases import LeaseService
@@ -35,6 +36,7 @@ class Service(Core):
         self.tokens = TokenService(self)
         self.quotas = QuotaService(self)
         self.top = TopService(self)
+        self.activity = ActivityService(self)
 
     def close(self) -> None:
         """End the requests that would otherwise last, so that their clients move on."""

@@ -42,7 +42,7 @@ Name = bytes | int  # A key, or a token's id.
 Tables = dict[Measure, dict[Name, float]]
 
 
-class Question(Struct, array_like=True):
+class Question(Struct, array_like=True, tag="top"):
     seconds: int
     prefixes: tuple[bytes, ...]  # Of the keys that the asker may see.
     token: int | None  # The only one that it may see, if it may not see all.
@@ -54,7 +54,6 @@ class Report(Struct, array_like=True):
 
 
 decode_report = msgspec.msgpack.Decoder(Report).decode
-_decode_question = msgspec.msgpack.Decoder(Question).decode
 
 
 class Sampler:
@@ -96,9 +95,8 @@ class Sampler:
         self._tables = defaultdict(dict)
         self._seconds.append((now_ms, self._tables))
 
-    def answer(self, encoded_question: bytes) -> bytes:
-        """The largest figures that the asker may see, as an encoded `Report`."""
-        question = _decode_question(encoded_question)
+    def answer(self, question: Question) -> Report:
+        """The largest figures that the asker may see."""
         recent = list(self._seconds)[-question.seconds - 1 :]
         report = Report((self._now_ms - recent[0][0]) / 1000 if recent else 0, {})
         totals = {measure: Counter[Name]() for measure in Measure}
@@ -113,7 +111,7 @@ class Sampler:
         for measure, counts in totals.items():
             shown = [it for it in counts.most_common() if _may_see(question, it[0])]
             report.tables[measure] = dict(shown[:_REPORTED_MAX])
-        return msgspec.msgpack.encode(report)
+        return report
 
     def _sample(self, part: Work, token: int) -> None:
         self.add(Measure.OPERATIONS, token, self._gap)

@@ -70,6 +70,7 @@ CASES = {
     "PUT /v1/quotas": Case(ADMIN, "/v1/quotas?prefix=unused/&max_bytes=1"),
     "DELETE /v1/quotas": Case(ADMIN, "/v1/quotas?prefix=unused/"),
     "GET /v1/top": Case(TOKEN),
+    "GET /v1/activity": Case(TOKEN),
     "GET /v1/status": Case(TOKEN),
     "GET /metrics": Case(TOKEN),
     "GET /health": Case(PUBLIC),

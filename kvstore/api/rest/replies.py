@@ -284,12 +284,14 @@ class Claims(Struct):
 
 
 class HeldLock(Claim, kw_only=True):
-    """With the claim of its oldest holder."""
+    """With the claim of its oldest holder. `holders` and `waiters` come with `claims=true`."""
 
     name: str | UnsetType = UNSET
     name_base64: bytes | UnsetType = UNSET
     holding: int
     waiting: int
+    holders: list[Claim] | UnsetType = UNSET
+    waiters: list[Claim] | UnsetType = UNSET
 
 
 class LockPage(Struct):
@@ -434,3 +436,43 @@ class Top(Struct):
     tokens: list[BusyToken]
     waits: list[AwaitedKey]
     conflicts: list[ContendedKey]
+
+
+class NodeLoad(Struct):
+    id: int
+    requests: int
+
+
+class TrafficSecond(Struct):
+    """The requests that were answered in one second, but not those of monitors or the dashboard.
+
+    A 429 or a 5xx has failed. `median` and `p99` are the seconds that requests took.
+    """
+
+    time: int
+    requests: int
+    failed: int
+    median: float | None
+    p99: float | None
+    nodes: list[NodeLoad]
+
+
+class ClusterEvent(Struct):
+    """`event` is `started`, `primary`, `no_primary`, `added`, `removed`, `unreachable`,
+    `reachable`, `disk_full` or `disk_has_room`. `time` is when a node in `seen_by` first saw it."""
+
+    time: float
+    event: str
+    node: int | None
+    epoch: int | None
+    seen_by: list[int]
+
+
+class Activity(Struct):
+    """Each list has the oldest first. It lacks what the members in `missing` saw, as they did not
+    answer, and what a node saw before it last started."""
+
+    nodes: list[int]
+    missing: list[int]
+    traffic: list[TrafficSecond]
+    events: list[ClusterEvent]

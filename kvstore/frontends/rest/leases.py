@@ -36,7 +36,7 @@ async def list_leases(service: Service, request: Request, _: bytes) -> Response:
     """
     options = parse(query_of(request), PageOptions)
     context, seen = start_read(service, request, options)
-    page = await service.leases.list_all(context, *options.to_page(service.cluster))
+    page = await service.leases.list_all(context, *options.to_page(service.cluster), options.search)
     cursor = cursor_for(page.rest, service.cluster)
     return exchange.show(
         service, seen, replies.LeasePage([*map(encoding.owned_lease, page.items)], cursor)

@@ -20,9 +20,13 @@ from kvstore.frontends.route import Routes, Rule
 from kvstore.net.http1.request import Request
 from kvstore.net.http1.response import Response
 from kvstore.service.service import Service
-from kvstore.state.listing import HeldLock
+from kvstore.state.listing import HeldLock, OwnedClaim
 
 routes = Routes[Service]()
+
+
+class LockPageOptions(PageOptions, frozen=True):
+    claims: bool = False
 
 
 class ClaimOptions(ReadOptions, frozen=True):
@@ -34,14 +38,15 @@ class ReleaseOptions(WriteOptions, frozen=True, kw_only=True):
 
 
 @routes.add("GET /v1/locks", Rule.ADMIN, "List the locks that are held", replies.LockPage,
-            query=(PageOptions,), headers=SEEN)  # fmt: skip
+            query=(LockPageOptions,), headers=SEEN)  # fmt: skip
 async def list_locks(service: Service, request: Request, _: bytes) -> Response:
     """They come in order of name, each with its oldest holder. The pages are not a snapshot, but a
     lock that is held from the first page to the last appears exactly once.
     """
-    options = parse(query_of(request), PageOptions)
+    options = parse(query_of(request), LockPageOptions)
     context, seen = start_read(service, request, options)
-    page = await service.locks.list_all(context, *options.to_page(service.cluster))
+    names, limit = options.to_page(service.cluster)
+    page = await service.locks.list_all(context, names, limit, options.search, options.claims)
     cursor = cursor_for(page.rest, service.cluster)
     return exchange.show(service, seen, replies.LockPage([*map(_held, page.items)], cursor))
 
@@ -78,12 +83,7 @@ async def get_lock(service: Service, request: Request, name: bytes) -> Response:
     context, seen = start_read(service, request, options)
     name = requests.check_key(name, "lock's name")
     found, more = await service.locks.get(context, name, options.after)
-    shown = replies.Claims([], [], more or UNSET)
-    for claim, owner in found:
-        claims = shown.waiters if claim.is_waiting else shown.holders
-        held = claim.fence, str(claim.lease), claim.shared, claim.holder
-        claims.append(replies.Claim(*held, **encoding.owner(*owner)))
-    return exchange.show(service, seen, shown)
+    return exchange.show(service, seen, replies.Claims(*_holders_and_waiters(found), more or UNSET))
 
 
 @routes.add("DELETE /v1/locks/{name}", Rule.KEYS, "Release a lock", replies.Released,
@@ -98,9 +98,21 @@ async def release_lock(service: Service, request: Request, name: bytes) -> Respo
     return await exchange.write(service, request, release, options.timeout)
 
 
+def _holders_and_waiters(
+    claims: list[OwnedClaim],
+) -> tuple[list[replies.Claim], list[replies.Claim]]:
+    holders: list[replies.Claim] = []
+    waiters: list[replies.Claim] = []
+    for claim, owner in claims:
+        held = claim.fence, str(claim.lease), claim.shared, claim.holder
+        shown = replies.Claim(*held, **encoding.owner(*owner))
+        (waiters if claim.is_waiting else holders).append(shown)
+    return holders, waiters
+
+
 def _held(held: HeldLock) -> replies.HeldLock:
-    name, lock, (oldest, owner) = held
-    return replies.HeldLock(
+    name, lock, (oldest, owner), claims = held
+    shown = replies.HeldLock(
         oldest.fence,
         str(oldest.lease),
         lock.shared,
@@ -110,3 +122,6 @@ def _held(held: HeldLock) -> replies.HeldLock:
         holding=lock.holders,
         waiting=lock.waiters,
     )
+    if claims:
+        shown.holders, shown.waiters = _holders_and_waiters(claims)
+    return shown

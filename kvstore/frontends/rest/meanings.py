@@ -22,6 +22,8 @@ MEANINGS = {
     "add": "A decimal 64-bit integer.",
     "limit": "How many to give in a page.",
     "cursor": "The last page's cursor.",
+    "search": "Give only those with this in their name, label, lease or token's name, in any case.",
+    "claims": "With each lock, give its first holders and waiters, or those that match `search`.",
     "reverse": "Last key first.",
     "keys_only": "Leave the values out.",
     "count_only": "Give only how many keys there are.",

@@ -14,6 +14,7 @@ _PAGE_MAX = 1000
 class PageOptions(ReadOptions, frozen=True):
     limit: Annotated[int, Meta(ge=1)] = _PAGE_MAX
     cursor: str | None = None
+    search: str = ""
 
     def to_page(self, cluster: int) -> tuple[Range, int]:
         """Which names are wanted, and how many of them."""

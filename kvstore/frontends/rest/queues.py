@@ -30,7 +30,7 @@ routes = Routes[Service]()
 async def list_queues(service: Service, request: Request, _: bytes) -> Response:
     options = parse(query_of(request), PageOptions)
     context, seen = start_read(service, request, options)
-    page = await service.queues.list_all(context, *options.to_page(service.cluster))
+    page = await service.queues.list_all(context, *options.to_page(service.cluster), options.search)
     cursor = cursor_for(page.rest, service.cluster)
     return exchange.show(service, seen, replies.QueuePage([*map(_depth, page.items)], cursor))
 

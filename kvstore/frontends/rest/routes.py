@@ -7,6 +7,7 @@ from kvstore.api.rest import replies
 from kvstore.frontends import dashboard
 from kvstore.frontends.responses import JSON
 from kvstore.frontends.rest import (
+    activity,
     history,
     keys,
     leases,
@@ -31,7 +32,7 @@ from kvstore.service.service import Service
 routes = Routes[Service]()
 for _part in keys, transactions, watches, history, leases, locks, queues, sessions, members, tokens:
     routes += _part.routes
-routes += top.routes + quotas.routes + dashboard.routes
+routes += top.routes + activity.routes + quotas.routes + dashboard.routes
 
 host_routes = Routes[process.Host](process.routes)
 

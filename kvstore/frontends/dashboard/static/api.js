@@ -41,7 +41,9 @@ export async function request(path, options = {}) {
   if (token.isAwaited()) throw new Failure(401);
   const sent = token.current();
   const headers = { ...rest.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
-  const signal = patienceMs ? AbortSignal.timeout(patienceMs) : undefined;
+  headers["KV-Dashboard"] = "true"; // So that the node does not count this as its clients' traffic.
+  const timeout = patienceMs && AbortSignal.timeout(patienceMs);
+  const signal = AbortSignal.any([rest.signal, timeout].filter(Boolean));
   let reply;
   try {
     reply = await fetch(urlOf(path, query), { ...rest, headers, signal });

@@ -17,19 +17,27 @@ function collect(reply) {
   return new Response(reply.body.pipeThrough(new TransformStream({ transform }))).blob();
 }
 
+const offer = (text, action) =>
+  notice.prepend(h("span", { class: "actions" }, button(text, action)));
+
 function report(...content) {
   const dismiss = () => {
     notify(notice);
     control.focus();
   };
   notify(notice, ...content);
-  notice.prepend(h("span", { class: "actions" }, button("Dismiss", dismiss)));
+  offer("Dismiss", dismiss);
 }
 
 async function backUp() {
+  const canceller = new AbortController();
+  const { signal } = canceller;
   notify(notice, "accent", "Taking a backup…");
+  offer("Cancel", () => canceller.abort());
   try {
-    const file = await request("v1/backup", { read: collect, patienceMs: 0 });
+    // A backup would wait a minute for a majority. This says at once that there is none.
+    await request("health", { signal });
+    const file = await request("v1/backup", { read: collect, patienceMs: 0, signal });
     const name = `kvstore-${new Date().toISOString().replace(/[-:]|\.\d+/g, "")}.backup`;
     const href = URL.createObjectURL(file);
     h("a", { href, download: name }).click();
@@ -37,6 +45,7 @@ async function backUp() {
     const check = code(`kvstore verify ${name}`);
     report("good", `Downloaded a backup of ${size(file.size)}.`, "To check it: ", check);
   } catch (error) {
+    if (signal.aborted) return report("plain", "The backup was cancelled.", "No file was saved.");
     if (!(error instanceof Failure)) throw error;
     const cause = error.status === 401 ? "Sign in first." : "The download did not finish.";
     report("bad", "No backup was saved.", error.message || cause);

@@ -4,6 +4,7 @@ import { svg } from "./dom.js";
 import { duration } from "./format.js";
 
 const [HEIGHT, TOP, RIGHT, BOTTOM, LEFT] = [176, 18, 16, 30, 62];
+const GAP_S = 5; // Points further apart than this are not joined.
 
 /** The least of 2, 4, 6, 8 or 10, times a power of ten, that is at least `most`. */
 function ceiling(most) {
@@ -15,13 +16,14 @@ function ceiling(most) {
 function runs(points) {
   const found = [[]];
   for (const point of points) {
-    if (point.value === undefined) found.push([]);
-    else found.at(-1).push(point);
+    const isGap = found.at(-1).at(-1)?.age - point.age > GAP_S;
+    if (point.value === null || isGap) found.push([]);
+    if (point.value !== null) found.at(-1).push(point);
   }
   return found.filter((run) => run.length);
 }
 
-/** Each of `lines` has a `tone`, and `points` with an `age` in seconds and perhaps a `value`. */
+/** Each of `lines` has a `tone`, and `points` with an `age` in seconds and a `value` or null. */
 export function chart({ label, width, span, least, format, lines }) {
   const values = lines.flatMap(({ points }) => points.map(({ value }) => value ?? 0));
   const top = ceiling(Math.max(least, ...values));

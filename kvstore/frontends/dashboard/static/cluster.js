@@ -2,39 +2,55 @@
 
 import { NO_ANSWER, explain, json } from "./api.js";
 import { $, code, dot, h, notify, pill, quiet, table, update } from "./dom.js";
-import * as events from "./events.js";
-import { count, counted, duration, offset, timeOfDay } from "./format.js";
+import { count, counted, duration, offset, rate, sentence, timeOfDay } from "./format.js";
+import { healthOf } from "./health.js";
+import { loadOf } from "./traffic.js";
 
 const PATIENCE_MS = 3000; // A node answers this at once, whatever the others do.
 const ARCHIVE_LAG_S_MAX = 5;
 const UNKNOWN = "–";
+const answerers = new Set(); // The nodes that have answered at this address.
 let last; // The latest status, and when it came.
+
+const isBehindBalancer = () => answerers.size > 1;
+
+/** A balancer fails one request when a node dies, and sends the next to another. So ask twice. */
+function fetchStatus() {
+  const ask = () => json("v1/status", { patienceMs: PATIENCE_MS });
+  return ask().catch((error) =>
+    error.status === NO_ANSWER && isBehindBalancer() ? ask() : Promise.reject(error),
+  );
+}
 
 export async function refresh() {
   try {
-    last = { status: await json("v1/status", { patienceMs: PATIENCE_MS }), at: new Date() };
+    last = { status: await fetchStatus(), at: new Date() };
   } catch (error) {
     return fail(error);
   }
   const { status } = last;
   const health = healthOf(status);
-  document.title = `Node ${status.id} · kvstore`;
+  answerers.add(status.id);
+  document.title = isBehindBalancer() ? "kvstore" : `Node ${status.id} · kvstore`;
   document.body.classList.remove("stale");
-  update($("#node"), `node ${status.id}`);
+  update($("#node"), isBehindBalancer() ? "through a balancer" : `node ${status.id}`);
   update($("#cluster"), status.cluster && ["cluster ", code(status.cluster)]);
   update($("#summary"), tiles(status, health));
-  update($("#members .body"), members(status));
+  drawMembers();
   notify($("#alarm"), health.tone, ...(health.alarm ?? []));
   notify($("#archive"), ...archiveLine(status.archive));
-  events.observe(status);
+}
+
+export function drawMembers() {
+  if (last) update($("#members .body"), members(last.status));
 }
 
 function archiveLine(archive) {
   if (!archive) return [];
   const { lag, error } = archive;
-  const headline = `The archive is ${lag ? `${count(Math.ceil(lag))} s behind` : "up to date"}.`;
-  const problem = error ? `${error[0].toUpperCase()}${error.slice(1)}.` : "";
-  return [error || lag > ARCHIVE_LAG_S_MAX ? "warn" : "good", headline, problem];
+  const headline = `The archive is ${lag ? `${duration(Math.ceil(lag))} behind` : "up to date"}.`;
+  if (error) return ["warn", lag ? headline : "The archive cannot be written.", sentence(error)];
+  return [lag > ARCHIVE_LAG_S_MAX ? "warn" : "good", headline];
 }
 
 function fail(error) {
@@ -42,46 +58,28 @@ function fail(error) {
   document.body.classList.toggle("stale", silent);
   if (silent && last) {
     const { status, at } = last;
-    const health = { tone: "bad", name: "Unknown", detail: "this node does not answer" };
-    const links = status.members.filter(({ id, url }) => id !== status.id && /^https?:/.test(url));
+    const health = { tone: "bad", name: "Unknown", detail: "this address does not answer" };
+    const links = status.members.filter(({ id, url }) => !isThisOne(id) && /^https?:/.test(url));
     update($("#summary"), tiles(status, health));
     notify(
       $("#alarm"),
       "bad",
-      `Node ${status.id} is unreachable.`,
-      `It last answered at ${timeOfDay(at)}, and what you see is from then. Still trying.`,
+      isBehindBalancer() ? "No node answers at this address." : `Node ${status.id} is unreachable.`,
+      `The last answer was at ${timeOfDay(at)}, and what you see is from then. Still trying.`,
       links.map(({ id, url }) => h("a", { href: url }, `Open node ${id}`)),
     );
-    events.lose(status.id);
   } else {
+    last = undefined;
     update($("#summary"));
     update($("#members .body"), explain(error));
+    notify($("#archive"));
     notify($("#alarm"), "bad", silent && "This node is unreachable.", "Still trying.");
   }
 }
 
-function healthOf({ id, role, primary, members, can_lose }) {
-  const voters = members.filter((member) => member.voting);
-  const up = voters.filter((member) => member.reachable).length;
-  const detail = `${up} of ${counted(voters.length, "voter")} in touch`;
-  if (role === "joining") {
-    const alarm = [`Node ${id} is joining.`, "It votes once it has met the others and caught up."];
-    return { tone: "warn", name: "Joining", detail, alarm };
-  }
-  if (primary === null && 2 * up <= voters.length) {
-    const effect = "Writes and linearizable reads fail here until more are back.";
-    const alarm = [`Node ${id} has no majority.`, `It has ${detail}. ${effect}`];
-    return { tone: "bad", name: "No majority", detail, alarm };
-  }
-  if (primary === null) {
-    const alarm = ["There is no primary.", "Requests wait while one is elected."];
-    return { tone: "warn", name: "Electing", detail, alarm };
-  }
-  const whole = members.every((member) => member.reachable);
-  return { tone: whole ? "good" : "warn", name: whole ? "Healthy" : "Degraded", detail, can_lose };
-}
+const isThisOne = (id) => !isBehindBalancer() && answerers.has(id);
 
-function tiles(status, { tone, name, detail, can_lose }) {
+function tiles(status, { tone, name, detail, canLose }) {
   const tile = (title, figure, note) =>
     h(
       "div",
@@ -91,7 +89,7 @@ function tiles(status, { tone, name, detail, can_lose }) {
       h("dd", { class: "quiet" }, note),
     );
   const spare =
-    can_lose === undefined ? [UNKNOWN] : [counted(can_lose, "node"), "and still take writes"];
+    canLose === undefined ? [UNKNOWN] : [counted(canLose, "node"), "and still take writes"];
   return [
     tile("Cluster", dot(tone, name), detail),
     tile(
@@ -107,7 +105,7 @@ function tiles(status, { tone, name, detail, can_lose }) {
 function members(status) {
   const name = ({ id, reachable }) => [
     dot(reachable ? "good" : "bad", `Node ${id} `),
-    id === status.id && quiet("(this one)"),
+    isThisOne(id) && quiet("(this one)"),
   ];
   const role = (member) => {
     if (!member.reachable) return pill("bad", "unreachable");
@@ -116,6 +114,9 @@ function members(status) {
     if (!member.voting) return pill("warn", "joining");
     return status.primary === null ? pill("warn", "electing") : pill("plain", "replica");
   };
+  const disk = ({ reachable, disk_full }) => reachable && disk_full && pill("bad", "disk full");
+  const load = ({ id, reachable }) =>
+    reachable && loadOf(id) !== undefined ? rate(loadOf(id)) : UNKNOWN;
   const lag = ({ lag }) => (lag === null ? UNKNOWN : counted(lag, "entry", "entries"));
   const clock = ({ reachable, clock_offset, clock_uncertainty }) =>
     reachable && clock_offset !== null
@@ -127,9 +128,10 @@ function members(status) {
   return table(
     [
       ["Member", name],
-      ["Role", role],
+      ["Role", (member) => [role(member), disk(member)]],
       ["Address", ({ url }) => (url ? code(url) : UNKNOWN)],
       ["Version", ({ version }) => version ?? UNKNOWN],
+      ["Requests", load, "number"],
       ["Lag", lag, "number"],
       ["Clock offset", clock, "number"],
     ],

@@ -1,43 +1,39 @@
-// A log of what changed from one status to the next, newest first.
+// The changes that the nodes have seen in the cluster, and when they saw them, newest first.
 
-import { $, dot, h } from "./dom.js";
-import { timeOfDay } from "./format.js";
+import { recent } from "./activity.js";
+import { $, dot, h, quiet, update } from "./dom.js";
+import { moment, nodes, timeOfDay } from "./format.js";
 
-const KEPT = 50;
-let before;
-let lost = false;
+const KINDS = {
+  started: ["plain", "started"],
+  added: ["good", "was added"],
+  removed: ["plain", "was removed"],
+  unreachable: ["bad", "went out of touch"],
+  reachable: ["good", "is back in touch"],
+  disk_full: ["bad", "ran out of disk space"],
+  disk_has_room: ["good", "has disk space again"],
+};
 
-function add(tone, text) {
-  const list = $("#events ol");
-  list.prepend(h("li", {}, h("time", {}, timeOfDay(new Date())), dot(tone, text)));
-  list.children[KEPT]?.remove();
+// A node that is cut off sees the others go, so for these it matters who saw them.
+const POINTS_OF_VIEW = new Set(["unreachable", "reachable", "no_primary"]);
+
+function describe({ event, node, epoch }) {
+  if (event === "primary") return dot("accent", `Node ${node} became primary in epoch ${epoch}`);
+  if (event === "no_primary") return dot("warn", "There was no primary");
+  const [tone, deed] = KINDS[event] ?? ["plain", event]; // A newer node may know more kinds.
+  return dot(tone, `Node ${node} ${deed}`);
 }
 
-export function lose(id) {
-  if (!lost) add("bad", `Node ${id} stopped answering this page`);
-  lost = true;
+function line(event) {
+  const date = new Date(1000 * event.time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  const text = describe(event);
+  if (POINTS_OF_VIEW.has(event.event)) text.append(quiet(` (seen by ${nodes(event.seen_by)})`));
+  const when = h("time", { datetime: date.toISOString() }, (isToday ? timeOfDay : moment)(date));
+  return h("li", {}, when, text);
 }
 
-export function observe(status) {
-  const { id, primary, epoch } = status;
-  if (lost) add("good", `Node ${id} answers this page again`);
-  if (before) compareMembers(before.members, status.members);
-  if (primary === null) {
-    if (before?.primary !== null) add("warn", "There is no primary");
-  } else if (primary !== before?.primary || epoch !== before.epoch) {
-    add("accent", `Node ${primary} ${before ? "became" : "is"} primary in epoch ${epoch}`);
-  }
-  [before, lost] = [status, false];
-}
-
-function compareMembers(earlier, later) {
-  const gone = new Map(earlier.map((member) => [member.id, member]));
-  for (const { id, reachable } of later) {
-    const was = gone.get(id);
-    if (!was) add("good", `Node ${id} was added`);
-    else if (reachable && !was.reachable) add("good", `Node ${id} is in touch`);
-    else if (!reachable && was.reachable) add("bad", `Node ${id} is out of touch`);
-    gone.delete(id);
-  }
-  for (const id of gone.keys()) add("plain", `Node ${id} was removed`);
+export function draw() {
+  const refusal = recent.refusal && h("li", {}, recent.refusal.cloneNode(true));
+  update($("#events ol"), refusal ?? recent.events.map(line).reverse());
 }

@@ -8,6 +8,9 @@ export const counted = (number, one, many = `${one}s`) =>
   `${count(number)} ${number === 1 ? one : many}`;
 export const rate = (perSecond) => `${compact.format(perSecond)}/s`;
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1).replace(/\.$/, "")}.`;
+export const shortened = (text, most = 80) => (text[most] ? `${text.slice(0, most)}…` : text);
+export const nodes = (ids) =>
+  `${ids.length === 1 ? "node" : "nodes"} ${new Intl.ListFormat("en").format(ids.map(String))}`;
 
 const TIMES = [
   ["d", 86400],

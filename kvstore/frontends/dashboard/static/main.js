@@ -1,19 +1,26 @@
 // Switch between the views, and keep the one on show up to date.
 
 import "./backup.js";
+import * as busiest from "./busiest.js";
 import * as cluster from "./cluster.js";
+import "./filters.js";
 import * as keys from "./keys.js";
+import * as overview from "./overview.js";
+import * as queues from "./queues.js";
 import * as tenure from "./tenure.js";
-import * as traffic from "./traffic.js";
 import * as transactions from "./transactions.js";
 
 const PERIOD_MS = 1000;
-const ALWAYS = [cluster.refresh, traffic.refresh];
+const ALWAYS = [cluster.refresh];
 const VIEWS = {
-  overview: { live: [], once: [traffic.draw] },
+  overview: {
+    live: [overview.refresh, busiest.refreshIfDue],
+    once: [overview.draw, busiest.refresh],
+  },
   keys: { live: [], once: [keys.refresh] },
   transactions: { live: [transactions.refresh], once: [] },
   locks: { live: [tenure.refreshLocks, tenure.refreshLeases], once: [] },
+  queues: { live: [queues.refresh], once: [] },
 };
 
 const running = new Set();
@@ -29,7 +36,8 @@ function tick() {
 }
 
 function show() {
-  const name = Object.keys(VIEWS).find((each) => `#${each}` === location.hash) ?? "overview";
+  const [wanted] = location.hash.split("?");
+  const name = Object.keys(VIEWS).find((each) => `#${each}` === wanted) ?? "overview";
   view = VIEWS[name];
   for (const part of document.querySelectorAll("[data-view]")) {
     part.hidden = part.dataset.view !== name;
@@ -43,7 +51,8 @@ function show() {
 
 addEventListener("hashchange", show);
 addEventListener("signed-in", show);
-addEventListener("resize", traffic.draw);
+addEventListener("resize", overview.draw);
+addEventListener("cluster-changed", tick);
 document.addEventListener("visibilitychange", tick);
 setInterval(tick, PERIOD_MS);
 show();

@@ -40,6 +40,13 @@ export class Pager {
     this.#foot.hidden = true;
   }
 
+  /** Go back from a page that has become empty. Returns false on the first page. */
+  retreat() {
+    if (this.#starts.length === 1) return false;
+    this.#starts.pop();
+    return true;
+  }
+
   /** Say where the next page starts, if there is one. */
   offer(next) {
     const first = this.#starts.length === 1;

@@ -1,19 +1,24 @@
-// The charts of this node's request rate and latency, from readings of `/metrics`.
+// The charts of the whole cluster's request rate and latency.
 
-import { NO_ANSWER, explain, request } from "./api.js";
+import { KEPT_S, ageOf, lastSeconds, recent } from "./activity.js";
 import { chart } from "./chart.js";
-import { $, dot, h, update } from "./dom.js";
-import { duration, rate } from "./format.js";
-import { between, totalsOf } from "./metrics.js";
+import { $, dot, h, quiet, update } from "./dom.js";
+import { duration, nodes, rate } from "./format.js";
 
-const SPANS_S = [60, 120, 300]; // The charts widen as readings gather.
-const GAP_S = 5; // Readings further apart than this are not joined.
+const SPANS_S = [60, 120, KEPT_S]; // The charts widen as points gather.
+const MEAN_OF_S = 3; // A rate in figures is the mean of this many seconds.
+
+const mean = (numbers) =>
+  numbers.length ? numbers.reduce((a, b) => a + b) / numbers.length : undefined;
+const latest = (numbers) => numbers.at(-1);
+
 const CHARTS = [
   {
     card: "#rate",
     label: "Requests a second",
     format: rate,
     least: 10,
+    summarize: mean,
     series: [
       ["requests", "all", "accent"],
       ["failed", "failed", "bad"],
@@ -24,6 +29,7 @@ const CHARTS = [
     label: "Latency",
     format: duration,
     least: 0.001,
+    summarize: latest,
     series: [
       ["p99", "99th percentile", "warn"],
       ["median", "median", "accent"],
@@ -31,45 +37,35 @@ const CHARTS = [
   },
 ];
 
-const now = () => performance.now() / 1000;
-let points = [];
-let last; // The latest reading.
-let failure;
+const present = (valueOf) =>
+  lastSeconds(MEAN_OF_S)
+    .map(valueOf)
+    .filter((value) => typeof value === "number");
 
-export async function refresh() {
-  let point = {};
-  try {
-    const reading = { totals: totalsOf(await request("metrics")), at: now() };
-    const seconds = last && reading.at - last.at;
-    if (seconds < 0.5) return; // Too short to tell a rate.
-    if (seconds < GAP_S) point = between(last.totals, reading.totals, seconds);
-    [last, failure] = [reading, undefined];
-  } catch (error) {
-    [last, failure] = [undefined, error.status === NO_ANSWER ? undefined : explain(error)];
-  }
-  points = [...points.filter(({ at }) => now() - at < SPANS_S.at(-1)), { ...point, at: now() }];
-  draw();
-}
+/** The requests a second that one member answers, if that is known. */
+export const loadOf = (member) =>
+  mean(present((point) => point.nodes.find(({ id }) => id === member)?.requests));
 
 export function draw() {
-  const end = points.at(-1)?.at;
-  const span =
-    SPANS_S.find((each) => !points.length || end - points[0].at <= each) ?? SPANS_S.at(-1);
-  for (const { card, series, ...options } of CHARTS) {
+  const points = lastSeconds(KEPT_S);
+  const span = SPANS_S.find((each) => !points.length || ageOf(points[0]) <= each);
+  const lacking = recent.missing.length > 0 && quiet(`without ${nodes(recent.missing)}`);
+  for (const { card, series, summarize, ...options } of CHARTS) {
     const body = $(`${card} .body`);
     if (!body.clientWidth) continue; // Another view is on show.
     const lines = series.map(([name, , tone]) => ({
       tone,
-      points: points.map((point) => ({ age: end - point.at, value: point[name] })),
+      points: points.map((point) => ({ age: ageOf(point), value: point[name] })),
     }));
     const legend = series.map(([name, text, tone]) => {
-      const value = points.at(-1)?.[name];
+      const value = summarize(present((point) => point[name]));
       return dot(tone, `${text} `, h("b", {}, value === undefined ? "–" : options.format(value)));
     });
-    update($(`${card} .legend`), failure ? [] : legend);
+    update($(`${card} .legend`), recent.refusal ? [] : [lacking, ...legend]);
     update(
       body,
-      failure?.cloneNode(true) ?? chart({ ...options, width: body.clientWidth, span, lines }),
+      recent.refusal?.cloneNode(true) ??
+        chart({ ...options, width: body.clientWidth, span, lines }),
     );
   }
 }
