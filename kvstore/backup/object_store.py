@@ -18,6 +18,9 @@ from obstore.store import from_url
 
 _SCHEMES = "s3", "s3a", "gs", "az", "azure", "abfs", "abfss"
 _REQUEST = re.compile(r".*Error performing [A-Z]+ (https?://[^/ ]+).*? - ")
+_URL = re.compile(r"(https?://)(?:[^/ ]*@)?([^? ]*)(?:\?[^ )]*)?")  # Less its user and query.
+_REPLY = re.compile(r"<(?:\?xml|Error>).*")
+_REPLY_FIELD = re.compile(r"<(?:Code|Message)>([^<]*)")
 _PART_BYTES = 16 << 20  # S3 takes 10,000 parts, so a file can have 156 GiB.
 _READ_BYTES = 8 << 20
 
@@ -26,12 +29,16 @@ class ObjectStore:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
         parts = urlsplit(url)
-        if parts.password or parts.query:
-            raise ValueError("a store's URL takes no password or options; set them in variables")
+        # These messages must not repeat the URL. A secret key may have a slash in it, and is then
+        # not parsed as a password.
         if parts.scheme not in _SCHEMES or not parts.netloc:
             raise ValueError(
-                f"{url} names no object store: use s3://BUCKET/PATH, gs://BUCKET/PATH or "
+                "the URL names no object store: use s3://BUCKET/PATH, gs://BUCKET/PATH or "
                 "az://CONTAINER/PATH. For another store like S3, also set AWS_ENDPOINT_URL"
+            )
+        if ":" in parts.netloc or parts.query:
+            raise ValueError(
+                "a store's URL takes no password, port or options; set them in variables"
             )
         try:
             # Any `client_options` would replace those from variables, such as AWS_ALLOW_HTTP.
@@ -65,7 +72,12 @@ class ObjectStore:
                 self._create_in_parts(name, chain([bytes(start)], rest))
                 return
         with _as_os_error(f"{self}/{name}"):
-            obstore.put(self._store, name, bytes(start), mode="create")
+            try:
+                obstore.put(self._store, name, bytes(start), mode="create")
+            except exceptions.AlreadyExistsError:
+                # The library takes any 409 for this, even one that only means "try again".
+                obstore.head(self._store, name)
+                raise
 
     def delete(self, names: list[str]) -> None:
         for name in names:  # One by one, since the library deletes a list in any order.
@@ -137,6 +149,11 @@ def _as_os_error(url: str) -> Iterator[None]:
 
 
 def _summary(error: BaseException) -> str:
-    """The cause in the library's message, without the request or a dump of its own structures."""
+    """The cause in the library's message, without the request or a dump of its own structures.
+
+    It goes into the log and the status, so it must have no secret. An endpoint's URL may have one,
+    and so may a store's reply: S3 repeats a session token that it refuses.
+    """
     message = " ".join(str(error).partition("\n\nDebug source")[0].split())
-    return _REQUEST.sub(r"\1: ", message)[:400]
+    message = _REPLY.sub(lambda reply: ": ".join(_REPLY_FIELD.findall(reply[0])), message)
+    return _URL.sub(r"\1\2", _REQUEST.sub(r"\1: ", message))[:400]

@@ -18,6 +18,7 @@ class FlakyStore(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.uploads = {}, {}
         self.fails = False
+        self.put_refusal = None  # A status and a body.
         self.answers = threading.Event()  # Clear it to have every request hang.
         self.answers.set()
         variables = {
@@ -82,6 +83,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return 200, b"<Result><ETag>tag</ETag></Result>", {}
             case "DELETE", True:
                 del uploads[key]
+            case "PUT", _ if self.server.put_refusal:
+                return *self.server.put_refusal, {}
             case "PUT", _ if key in files and self.headers["If-None-Match"]:
                 return 412, b"", {}
             case "PUT", _:

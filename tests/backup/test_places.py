@@ -59,3 +59,28 @@ def test_a_url_that_names_no_store_is_refused(url):
     with pytest.raises(ValueError) as refusal:
         open_place(url)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["s3://id:SECRET/key@bucket/a", "https://id:SECRET/key@host/a"])
+def test_a_secret_key_in_a_url_is_refused_and_not_repeated(url, monkeypatch):
+    with FlakyStore(monkeypatch), pytest.raises(ValueError, match="URL") as refusal:
+        open_place(url)
+    assert "SECRET" not in str(refusal.value)
+
+
+def test_an_error_repeats_no_secret_of_the_endpoint_or_of_the_reply(monkeypatch):
+    with FlakyStore(monkeypatch) as store:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://user:SECRET@127.0.0.1:{store.server_port}")
+        fields = "<Code>ExpiredToken</Code><Message>Too old.</Message><Token-0>SECRET</Token-0>"
+        store.put_refusal = 400, f'<?xml version="1.0"?>\n<Error>{fields}</Error>'.encode()
+        with pytest.raises(OSError, match="ExpiredToken") as failure:
+            open_place(store.url).create("file", [b"1"])
+    assert "SECRET" not in str(failure.value) and "Too old." in str(failure.value)
+
+
+def test_a_conflict_that_left_no_file_is_not_taken_for_one_that_exists(monkeypatch):
+    with FlakyStore(monkeypatch) as store:
+        store.put_refusal = 409, b"<Error><Code>OperationAborted</Code></Error>"
+        with pytest.raises(OSError, match="file") as failure:
+            open_place(store.url).create("file", [b"1"])
+    assert not isinstance(failure.value, FileExistsError)
