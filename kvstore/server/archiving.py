@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from kvstore.backup.archive.archiver import Archiver
 from kvstore.backup.archive.settings import ArchiveSettings
 from kvstore.backup.checkpoint import Checkpoint
 from kvstore.backup.encryption import encrypt
-from kvstore.backup.place import Place
+from kvstore.backup.place import Directory, Place
 from kvstore.node.node import Node
 from kvstore.server.backups import Backups
 from kvstore.server.disk.disk import Disk
@@ -24,6 +25,26 @@ T = TypeVar("T")
 _FINISH_S = 2  # How long a node that is stopping waits for its last entries to be archived.
 
 
+class SparingDirectory(Directory):
+    """It never fills the node's own disk, where it lies if a shared one is not mounted."""
+
+    def __init__(self, path: Path, data: Path, has_spare_room: Callable[[], bool]) -> None:
+        super().__init__(path)
+        self._data = data
+        self._has_spare_room = has_spare_room
+
+    def create(self, name: str, pieces: Iterable[bytes]) -> None:
+        """The line that records a gap is always written, since pruning waits for that."""
+        super().create(name, pieces if "/starts/" in name else self._while_there_is_room(pieces))
+
+    def _while_there_is_room(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        is_on_own_disk = self.path.stat().st_dev == self._data.stat().st_dev
+        for piece in pieces:
+            if is_on_own_disk and not self._has_spare_room():
+                raise OSError(f"{self} is on the same disk as --data, which is short of room")
+            yield piece
+
+
 class Archiving:
     def __init__(self, node: Node, backups: Backups, disk: Disk, settings: Settings) -> None:
         assert settings.archive_place
@@ -32,6 +53,9 @@ class Archiving:
         )
         self.archiver = Archiver(node, self, rules)
         self._place: Place = settings.archive_place
+        if isinstance(self._place, Directory):
+            path = self._place.path
+            self._place = SparingDirectory(path, settings.data, lambda: disk.has_spare_room)
         self._recipients = settings.recipients
         self._backups = backups
         self._disk = disk

@@ -17,6 +17,7 @@ from kvstore.backup.encryption import decrypt
 from kvstore.backup.place import Directory, open_place
 from kvstore.cli.commands.servers import serve
 from kvstore.server import saving
+from kvstore.server.archiving import SparingDirectory
 from kvstore.server.settings import Settings, SettingsError
 from tests.backup.flaky_store import FlakyStore
 from tests.wire import eventually
@@ -105,6 +106,15 @@ def test_a_backup_that_a_place_stops_taking_is_let_go(tmp_path, monkeypatch):
     with pytest.raises(TimeoutError, match="nothing could be written"):
         asyncio.run(saving.save(source(), Hung(tmp_path), lambda: "file", [], lambda: False))
     assert not list(tmp_path.iterdir())
+
+
+def test_an_archive_on_the_nodes_own_disk_stops_before_it_fills_that(tmp_path):
+    has_room = iter([True, True, False])
+    place = SparingDirectory(tmp_path / "archive", tmp_path, has_room.__next__)
+    place.create("full/small", [b"1"])
+    with pytest.raises(OSError, match="same disk as --data"):
+        place.create("full/large", [b"1", b"2"])
+    assert [path.name for path in (place.path / "full").iterdir()] == ["small"]
 
 
 @pytest.mark.parametrize("place", ["archive", "s3://bucket/archive"])

@@ -10,7 +10,7 @@ from kvstore.backup.archive.spans import find_missing, find_spans
 from kvstore.node import status
 from kvstore.storage.settings import StorageSettings
 from kvstore_cluster import levels
-from tests.simulation.archive import QUICK, Archive
+from tests.simulation.archive import QUICK, Archive, MemoryPlace
 from tests.simulation.old_copies import put_back, take_copy
 from tests.simulation.referee import Violation
 from tests.simulation.simulation import Simulation
@@ -52,6 +52,39 @@ def test_it_is_written_once_and_goes_on_through_failovers_with_no_gap():
         sim.start().settle()
     archive.check()
     assert len(archive.spans) == len(archive.listing.starts) == len(archive.listing.fulls) == 1
+
+
+def test_an_idle_clusters_archive_is_complete_up_to_five_seconds_ago():
+    sim, archive, one, *_ = archived_cluster(log_every_ms=2000)
+    write(one, 1)
+    revision, files = one.node.state.revision, len(archive.listing.logs)
+    for _ in range(100):
+        sim.run_for(200)
+        assert one.member.clock_ms - archive.spans[0].end_ms < 5000
+    assert one.node.state.revision == revision and len(archive.listing.logs) <= files + 6
+    archive.check()
+
+
+def test_a_node_without_the_key_adds_no_plain_text_to_an_encrypted_archive():
+    sim = Simulation(storage=SHORT_LOG)
+    archive = Archive(sim, replace(QUICK, is_encrypted=True))
+    one, _, three = sim.start()
+    archive.catch_up()
+    three.kill()
+    archive.settings = QUICK
+    sim.start().settle().run_until(lambda: sim.primary is three)
+    write(one, 20)
+    archive.check()
+    assert all(file.is_encrypted for file in archive.listing.logs)
+    assert said(three, "node 3 has no --encrypt-to") and len(archive.listing.starts) == 1
+
+
+def test_a_new_writer_that_finds_the_place_empty_reports_a_gap():
+    sim, archive, _, two, three = archived_cluster()
+    three.kill()
+    archive.place = MemoryPlace()
+    sim.run_until(lambda: archive.listing.fulls)
+    assert said(two, "not shared by all") and archive.archivers[2].gaps == 1
 
 
 def test_an_outage_of_the_store_and_of_every_node_leaves_no_gap():

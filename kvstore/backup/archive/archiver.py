@@ -4,6 +4,9 @@ Invariants: only applied entries are written, so nothing in the archive is ever 
 file follows one that the place has acknowledged, or a `Start`. The archiver keeps nothing on the
 node's disk: whoever gets the turn asks the place where to go on.
 
+A restore can trust the archive only up to the time of its last entry, since later writes may have
+been lost. So on an idle cluster the writer proposes an empty entry every few seconds.
+
 It does no I/O itself, so the simulator runs it too. Nothing in the node waits for it.
 
 The writer says in its heartbeats how far it has got, and every node keeps its log from there on.
@@ -24,6 +27,8 @@ from kvstore.backup.archive.settings import ArchiveSettings
 from kvstore.backup.checkpoint import Checkpoint
 from kvstore.backup.place import Place
 from kvstore.node.node import Node
+from kvstore.state.lease_commands import Expire
+from kvstore.state.machine import encode_command
 from kvstore_cluster.clocks import hybrid
 from kvstore_cluster.records import Entry
 
@@ -31,6 +36,7 @@ T = TypeVar("T")
 
 _SLICE_ENTRIES, _SLICE_BYTES = 256, 256 << 10  # Read between turns of the event loop.
 _CHECK_MS = 60_000  # How often the writer looks that its full backup is still there.
+_NOTHING = encode_command(Expire(clock_ms=0))
 
 
 class Host(Protocol):
@@ -61,6 +67,11 @@ class _End(NamedTuple):
     start_index: int
 
 
+class _Unwatched:
+    def set_result(self, result: object) -> None:
+        pass
+
+
 class Archiver:
     def __init__(self, node: Node, host: Host, settings: ArchiveSettings) -> None:
         self.progress = Progress(node, settings)
@@ -71,7 +82,7 @@ class Archiver:
         self._settings = settings
         self._end: _End | None = None  # Known only to the writer.
         self._full_index = -1  # Of the newest full backup of this history.
-        self._full_due_ms = self._check_due_ms = 0.0
+        self._full_due_ms = self._check_due_ms = self._proposal_due_ms = 0.0
         self._full_failures = 0
 
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
@@ -104,14 +115,23 @@ class Archiver:
             elif self.has_unwritten and (member.now_ms >= due_ms or member.leaving):
                 due_ms = member.now_ms + settings.log_every_ms
                 await self._write_applied()
+            elif not self.has_unwritten:
+                self._propose_entry_if_idle()
             await self._host.sleep(settings.poll_ms)
+
+    def _propose_entry_if_idle(self) -> None:
+        member, settings = self._member, self._settings
+        idle_ms = member.clock_ms - hybrid.wall_ms(self._node.state.position.hlc)
+        if idle_ms >= settings.idle_ms and member.now_ms >= self._proposal_due_ms:
+            self._proposal_due_ms = member.now_ms + settings.log_every_ms
+            member.forwarder.submit(_NOTHING, self._proposal_due_ms, _Unwatched())
 
     async def _find_end(self) -> None:
         """Go on from the archive's end if any node can, and otherwise start again."""
         listing = await self._list_newest()
         if self._resume(listing) is None:
             return
-        if is_gap := bool(listing.starts or listing.logs):
+        if is_gap := bool(listing.starts or listing.logs or self.progress.restorable):
             # Give a peer whose log reaches further back the time to take the turn, and a primary
             # that has been replaced the time to find out.
             await self._host.sleep(3 * self._settings.poll_ms + 2 * self._member.timers.timeout_ms)
@@ -121,11 +141,21 @@ class Archiver:
             await self._start(reason, is_gap)
 
     async def _list_newest(self) -> Listing:
-        return await self._host.call(partial(layout.list_newest, cluster=self._cluster))
+        listing = await self._host.call(partial(layout.list_newest, cluster=self._cluster))
+        files: list[FullBackup | LogFile] = [*listing.fulls, *listing.logs]
+        newest = max(files, key=lambda file: file.ms, default=None)
+        if newest and newest.is_encrypted and not self._settings.is_encrypted:
+            raise PermissionError(
+                f"the archive is encrypted, and node {self._member.id} has no --encrypt-to; "
+                "give it one, or give every node a new place"
+            )
+        return listing
 
     def _resume(self, listing: Listing) -> str | None:
         """Take the listing's end as the place to go on from, or else return why not."""
         ends: list[LogFile | Start] = [*listing.logs, *listing.starts]
+        if not ends and self.progress.restorable:
+            return "the place lacks what was archived; it is new, emptied, or not shared by all"
         if not ends:
             return "the archive begins here"
         files: list[FullBackup | LogFile | Start] = [*ends, *listing.fulls]

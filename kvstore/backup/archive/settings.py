@@ -11,6 +11,7 @@ class ArchiveSettings:
     keep_ms: float = 7 * 24 * 3_600_000
     is_encrypted: bool = False
     log_every_ms: float = 2000  # With a failover and an upload, the archive stays within 5 s.
+    idle_ms: float = 4000  # An idle cluster writes an entry this often, to stay within 5 s too.
     file_bytes_max: int = 4 * MIB  # Of entries. One more entry may pass it.
 
     @property
