@@ -76,6 +76,7 @@ def replay(machine: Machine, entry: Entry, at: At | None) -> Steps[None]:
     machine.large_commits.clear()
     machine.locks.settled.clear()
     machine.jobs.filled.clear()
+    machine.audit.clear()
 
 
 def _up_to(at: At, payloads: list[bytes], machine: Machine, entry: Entry) -> Iterator[bytes]:

@@ -42,6 +42,7 @@ class Tokens(Enum):
     """What becomes of the access tokens, any of which may have been revoked since."""
 
     KEEP = auto()
+    KEEP_UNCHECKED = auto()  # Even if a part of the archive that may revoke some cannot be read.
     NEW = auto()
 
 
@@ -77,7 +78,13 @@ def from_archive(
             machine = keys.state
             _check_token_choice(machine.access, tokens)  # Now, because the rest may take long.
             recovery.replay_log(archive, links, keys, at)
-            carry_tokens(archive, machine, directory.path)
+            for problem in carry_tokens(archive, machine, directory.path):
+                if tokens is Tokens.KEEP and machine.access.tokens:
+                    raise RestoreError(
+                        f"{problem}. A token that was revoked there would work again; give "
+                        "--new-tokens in place of --keep-tokens, or add --allow-missed-revocations"
+                    )
+                archive.warn(f"{problem}. Any change to tokens that was made there is missed")
             # The new revisions come from this clock, and must be above those that were left out.
             hlc = max(machine.position.hlc, hybrid.at(archive.spans[0].end_ms))
             machine.position = replace(machine.position, hlc=hlc)

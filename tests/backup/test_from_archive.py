@@ -3,10 +3,11 @@
 import json
 import shutil
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 
-from kvstore.api.operations import Command, Put, RevokeToken, SeedToken, ValueType
+from kvstore.api.operations import Ack, Command, Put, RevokeToken, SeedToken, Take, Txn, ValueType
 from kvstore.backup.building import temporary
 from kvstore.state.access import id_of
 from kvstore.state.machine import Machine, Trim
@@ -16,6 +17,7 @@ from kvstore_cluster.clocks import hybrid
 from tests.backup.made_archive import MadeArchive
 from tests.backup.test_replay import create, signed
 from tests.cli.test_backups import run
+from tests.state.test_queues import Q, contents, enqueue
 
 ADMIN, IN_LOG, IN_GAP, AT_END, NEW_ADMIN = (bytes([n]) * 32 for n in range(1, 6))
 
@@ -131,9 +133,54 @@ def test_restoring_across_a_bad_file_is_refused_and_stopping_before_it_is_not(pl
     said = refusal(place, "--at", 5, "--keep-tokens")
     assert f"{files['log 4']}: it is damaged" in said and "before it is revision 3," in said
     flip(files["full 8"])
-    value, tokens, warned = restore(place, "--at", "@4")
+    value, tokens, warned = restore(place, "--at", "@4", "--allow-missed-revocations")
     assert value == 3 and AT_END not in tokens  # Its revoker was made in the gap.
     assert str(files["log 4"]) in warned and str(files["full 8"]) in warned
+
+
+@pytest.mark.parametrize(
+    ("name", "harm", "words"),
+    [
+        ("log 9", flip, "{path}: it is damaged"),
+        ("full 8", flip, "{path}: it is damaged"),
+        ("full 8", Path.unlink, "no good full backup after it"),
+    ],
+)
+def test_tokens_are_not_kept_if_a_later_revocation_may_be_missed(place, files, name, harm, words):
+    harm(files[name])
+    said = refusal(place, "--at", 1, "--keep-tokens")
+    assert words.format(path=files[name]) in said and "--allow-missed-revocations" in said
+    run("restore", place, "--data", place.with_name("data"), "--at", 1, "--new-tokens")
+
+
+def test_a_bad_file_whose_revocations_are_in_a_good_one_stops_nothing(place, files):
+    flip(files["log 4"])
+    assert restore(place, "--at", 1) == (1, {ADMIN, NEW_ADMIN}, "")
+
+
+@pytest.mark.parametrize(
+    ("at", "jobs"),
+    [
+        (1, [(b"a", 0)]),
+        ("@3.5", [(b"a", 1), (b"b", 0)]),
+        (4, [(b"b", 0)]),
+        ("@5", [(b"b", 0), (b"c", 0)]),
+    ],
+)
+def test_the_jobs_are_those_of_the_point_and_their_receipts_have_ended(tmp_path, at, jobs):
+    with temporary(tmp_path) as directory:
+        archive = MadeArchive(tmp_path / "place", directory)
+        archive.start("the first")
+        archive.full()
+        archive.apply(*(Command(Txn([], [enqueue(it)])) for it in (b"a", b"b")))
+        archive.apply(Command(Take(Q, 60_000, 1)))
+        archive.apply(Command(Txn([], [Ack(Q, 1, 1)])), Trim(1 << 62, 0))
+        archive.apply(Command(Txn([], [enqueue(b"c")])))
+        archive.log()
+    run("restore", archive.path, "--data", tmp_path / "data", "--at", at)
+    with opened(tmp_path / "data") as machine:
+        assert contents(machine) == [(Q, *job) for job in jobs]
+        assert machine.jobs.queue(Q).ready == len(jobs) and not machine.queues.is_current(Q, 1, 1)
 
 
 def test_a_missing_file_is_named_and_never_taken_for_the_end(place, files):
@@ -141,6 +188,12 @@ def test_a_missing_file_is_named_and_never_taken_for_the_end(place, files):
         files[name].unlink()
     for flags in ([], ["--at", 5], ["--at", "@5"]):
         assert f"{files['log 4'].name[:16]}-*: it is missing" in refusal(place, *flags)
+
+
+def test_the_beginning_of_a_gap_is_never_taken_for_the_end(place, files):
+    files["full 8"].unlink()
+    files["log 9"].unlink()
+    assert "gap" in (said := refusal(place, "--new-tokens")) and "before it is revision 5," in said
 
 
 def test_a_damaged_full_backup_is_passed_over_for_the_one_before(tmp_path):

@@ -13,6 +13,7 @@ from kvstore.backup.archive.layout import FullBackup, Mark
 from kvstore.backup.archive.reader import Archive, BadFile
 from kvstore.backup.archive.spans import Link, Span, find_missing
 from kvstore.backup.building import temporary
+from kvstore.backup.manifest import time_text
 from kvstore.backup.replay import apply_token_change
 from kvstore.state.machine import Machine, decode_command
 from kvstore.storage.database import Database
@@ -20,30 +21,47 @@ from kvstore_cluster.records import Entry, epoch_id_at
 from kvstore_cluster.total_order.forwarder import takes_effect
 
 
-def carry_tokens(archive: Archive, machine: Machine, scratch: Path) -> None:
+def carry_tokens(archive: Archive, machine: Machine, scratch: Path) -> list[str]:
+    """Returns what may hide a revocation: each bad file or gap that nothing else makes up for."""
     carrier = _Carrier(archive, machine, scratch)
     for span in archive.spans:
         carrier.take_span(span)
-    for first, last in find_missing(archive.listing, archive.spans):
-        if last > max(position.index for position in carrier.seen):
-            carrier.warn(archive.describe_missing(first, last))
+    seen_index = max(position.index for position in carrier.seen)
+    missing = [
+        archive.describe_missing(first, last)
+        for first, last in find_missing(archive.listing, archive.spans)
+        if last > seen_index
+    ]
+    gaps = [
+        f"the archive has a gap up to {time_text(start.ms)}, and no good full backup after it"
+        for start in archive.listing.starts
+        if start.last.index > seen_index
+    ]
+    return carrier.problems + missing + gaps
 
 
 class _Carrier:
     def __init__(self, archive: Archive, machine: Machine, scratch: Path) -> None:
         self.seen = [machine.position]  # Of the states whose tokens have been taken.
+        self.problems: list[str] = []
         self._archive = archive
         self._machine = machine
         self._scratch = scratch
 
     def take_span(self, span: Span) -> None:
+        bad_fulls = []
         for full in reversed(span.fulls):
-            if self._has_seen(full.last) or self._take_full_backup(full):
-                return self._take_log(span.links_after(full))
+            try:
+                if not self._has_seen(full.last):
+                    self._take_full_backup(full)
+            except BadFile as error:
+                bad_fulls.append(str(error))
+                continue
+            for problem in bad_fulls:
+                self._archive.warn(f"{problem}. Its tokens are read from the log instead")
+            return self._take_log(span.links_after(full))
+        self.problems += bad_fulls
         return self._take_log(span.links)
-
-    def warn(self, problem: object) -> None:
-        self._archive.warn(f"{problem}. A revocation that only this file had is not honoured")
 
     def _has_seen(self, mark: Mark) -> bool:
         return any(
@@ -51,18 +69,13 @@ class _Carrier:
             for it in self.seen
         )
 
-    def _take_full_backup(self, full: FullBackup) -> bool:
+    def _take_full_backup(self, full: FullBackup) -> None:
         with temporary(self._scratch) as directory:
-            try:
-                self._archive.unpack(full, directory)
-            except BadFile as error:
-                self.warn(error)
-                return False
+            self._archive.unpack(full, directory)
             with closing(Database(directory.ordered.state)) as database:
                 later = Machine(database.snapshot())
                 self._machine.access.merge(later.access)
         self.seen.append(later.position)
-        return True
 
     def _take_log(self, links: list[Link]) -> None:
         links = [
@@ -71,7 +84,7 @@ class _Carrier:
         with closing(self._archive.read_logs(link.file for link in links)) as files:
             for (file, last_index), contents in zip(links, files, strict=True):
                 if isinstance(contents, BadFile):
-                    self.warn(contents)
+                    self.problems.append(str(contents))
                     continue
                 for entry in contents[1]:
                     mark = Mark(entry.index, file.last.epoch_id)

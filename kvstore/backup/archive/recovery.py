@@ -77,9 +77,14 @@ def _choose_span(archive: Archive, at: At | None) -> Span:
     if not usable:
         raise RestoreError(f"{archive.place}/{archive.cluster}/full has no full backup")
     if at is None:
-        if not archive.spans[0].fulls:
-            raise _break_after(archive, usable[0])
-        return usable[0]
+        newest = usable[0]
+        ends_in_gap = any(
+            start.ms > newest.end_ms and start.last.index > newest.last.index
+            for start in archive.listing.starts
+        )
+        if ends_in_gap or not archive.spans[0].fulls:
+            raise _break_after(archive, newest)
+        return newest
     later = {full for full in archive.listing.fulls if at.minus(full.revision, full.ms) < 0}
     begun = [span for span in usable if span.fulls[0] not in later]
     for span in begun:

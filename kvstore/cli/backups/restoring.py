@@ -41,12 +41,14 @@ def restore(
     at: int | float | None,
     keep_tokens: bool,
     new_tokens: bool,
+    allow_missed_revocations: bool,
     cluster: str | None,
     identities: Sequence[Identity],
 ) -> Restored:
     if keep_tokens and new_tokens:
         raise click.UsageError("give --keep-tokens or --new-tokens, not both")
-    tokens = Tokens.KEEP if keep_tokens else Tokens.NEW if new_tokens else None
+    keep = Tokens.KEEP_UNCHECKED if allow_missed_revocations else Tokens.KEEP
+    tokens = keep if keep_tokens else Tokens.NEW if new_tokens else None
     point = None if at is None else At.of(at)
     with refusing("restore"):
         source = find_source(text, cluster)

@@ -33,6 +33,12 @@ keep_tokens_option = option(
 new_tokens_option = option(
     "--new-tokens", is_flag=True, help="End all access tokens, and print a new admin token."
 )
+missed_revocations_option = option(
+    "--allow-missed-revocations",
+    is_flag=True,
+    help="With --keep-tokens, go on though a later file of the archive, which may revoke some, "
+    "is missing or bad.",
+)
 _json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _ETCD, _ETCD_PORT = "etcd://", 2379
@@ -147,6 +153,7 @@ to its last log entry, and no entry after --at is run.
 @at_option
 @keep_tokens_option
 @new_tokens_option
+@missed_revocations_option
 @identity_option
 @cluster_option
 @_etcdctl_option("cacert", "FILE", "The CA of etcd's certificate. It turns on TLS.")
@@ -162,6 +169,7 @@ def restore(
     at: int | float | None,
     keep_tokens: bool,
     new_tokens: bool,
+    allow_missed_revocations: bool,
     identities: list[Identity],
     cluster: str | None,
     as_json: bool,
@@ -186,6 +194,7 @@ def restore(
             at=at,
             keep_tokens=keep_tokens,
             new_tokens=new_tokens,
+            allow_missed_revocations=allow_missed_revocations,
             cluster=cluster,
             identities=identities,
         )

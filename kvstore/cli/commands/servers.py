@@ -12,7 +12,12 @@ from kvstore.api import addresses
 from kvstore.api.addresses import Address
 from kvstore.cli import options
 from kvstore.cli.backups.flags import cluster_option, identity_option
-from kvstore.cli.commands.backups import at_option, keep_tokens_option, new_tokens_option
+from kvstore.cli.commands.backups import (
+    at_option,
+    keep_tokens_option,
+    missed_revocations_option,
+    new_tokens_option,
+)
 from kvstore.cli.options import option
 
 if TYPE_CHECKING:
@@ -294,6 +299,7 @@ def serve(
 @at_option
 @keep_tokens_option
 @new_tokens_option
+@missed_revocations_option
 @identity_option
 @cluster_option
 def dev(
@@ -304,6 +310,7 @@ def dev(
     at: int | float | None,
     keep_tokens: bool,
     new_tokens: bool,
+    allow_missed_revocations: bool,
     identities: "list[Identity]",
     cluster: str | None,
 ) -> None:
@@ -325,6 +332,7 @@ def dev(
             at=at,
             keep_tokens=keep_tokens,
             new_tokens=new_tokens,
+            allow_missed_revocations=allow_missed_revocations,
             cluster=cluster,
             identities=identities,
         )
