@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 
 import pytest
 
@@ -6,6 +8,22 @@ from kvstore.testing import LocalCluster
 from tests.issuer import Issuer
 
 pytest.register_assert_rewrite("tests.wire")
+pytest_plugins = ["tests.workers"]
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking all that was imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_signals_ignored():
+    """Under `nohup` or a shell's `&`, the commands that tests start would ignore these too."""
+    for name in "SIGHUP", "SIGINT", "SIGQUIT":
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # A child does not inherit a handler.
 
 
 @pytest.fixture(autouse=True, scope="session")
