@@ -11,13 +11,16 @@ KUBERNETES ?= .venv/kubernetes
 # Or each of the many nodes that the tests start would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test check simulate fuzz openapi faults slow-links disks clocks python windows upgrade hosts archive proxies dashboard etcd patroni kubernetes bench figures size load lab clean
+.PHONY: help run test thorough check simulate known-seeds fuzz openapi faults slow-links disks clocks python windows upgrade hosts archive proxies dashboard etcd patroni kubernetes bench figures size load lab clean
 
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+test: .venv/.dev  ## Three workers suit two cores: tests/workers.py says why.
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+thorough:  ## The same tests, with more seeds, crash points and data.
+	THOROUGH=1 $(MAKE) test
 
 check: .venv/.dev  ## Lint, format, types and layers.
 	$(BIN)/ruff check .
@@ -33,6 +36,9 @@ docs: .venv/.dev  ## Write the generated pages of docs/reference.
 
 simulate: .venv/.dev  ## More simulator seeds than `make test` has time for.
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
+
+known-seeds: .venv/.dev  ## Finds the planted bugs' seeds again, after a change has moved them.
+	$(BIN)/python -m tests.simulation.refresh_seeds
 
 faults: .venv/.dev slow-links  ## Real clusters under random faults, with their clients' histories checked.
 	$(BIN)/python -m tests.faults --minutes $(MINUTES)

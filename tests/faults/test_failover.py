@@ -4,8 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.effort import amount
 from tests.faults.load import Load
 from tests.wire import Http, eventually, get, put
+
+MISSED = amount(quick=20_000, thorough=200_000)
 
 
 def others(cluster, *nodes):
@@ -56,24 +59,25 @@ def test_five_nodes_can_lose_two_but_not_three(launch):
     assert_refuses(Http(cluster.url(1)))
 
 
-def miss_200000_writes(cluster, node, value):
+def miss_many_writes(cluster, node, value):
     cluster.kill(node)
     writer = Http(cluster.url(others(cluster, node)[0]))
-    for start in range(0, 200_000, 10_000):
-        puts = [put(f"bulk/{n:06d}", value) for n in range(start, start + 10_000)]
+    batch = MISSED // 20
+    for start in range(0, MISSED, batch):
+        puts = [put(f"bulk/{n:06d}", value) for n in range(start, start + batch)]
         revision = writer.batch(puts, timeout=60).ok["results"][-1]["revision"]
-    assert revision == 200_000
+    assert revision == MISSED
 
 
 def assert_has_them_all(node, value):
-    assert node.get("bulk/199999", timeout=60).body.decode() == value
+    assert node.get(f"bulk/{MISSED - 1:06d}", timeout=60).body.decode() == value
     assert node.get("bulk/000000", revision=1, timeout=60).body.decode() == value
-    assert node.list(prefix="bulk/", count_only=True, timeout=60).ok["count"] == 200_000
+    assert node.list(prefix="bulk/", count_only=True, timeout=60).ok["count"] == MISSED
 
 
-def test_a_node_that_missed_200000_small_writes_catches_up_from_the_log(launch):
+def test_a_node_that_missed_many_small_writes_catches_up_from_the_log(launch):
     cluster = launch(direct=True)
-    miss_200000_writes(cluster, 1, "v")
+    miss_many_writes(cluster, 1, "v")
     with Load(cluster, [2, 3]) as load:
         cluster.start(1)
         assert_has_them_all(Http(cluster.url(1)), "v")
@@ -85,7 +89,8 @@ def test_a_node_that_missed_200000_small_writes_catches_up_from_the_log(launch):
 
 def test_the_highest_id_copies_the_state_that_it_missed_and_takes_the_role_back(launch):
     cluster = launch(direct=True)
-    miss_200000_writes(cluster, 3, "x" * 256)
+    value = "x" * (51_200_000 // MISSED)  # Together, more than the log keeps for a node.
+    miss_many_writes(cluster, 3, value)
 
     def log_is_cut(node):
         assert Http(cluster.url(node)).put("nudge", "", timeout=60).ok  # Segments go with a write.
@@ -101,7 +106,7 @@ def test_the_highest_id_copies_the_state_that_it_missed_and_takes_the_role_back(
 
     cluster.kill(3, 2)
     cluster.start(3)
-    assert_has_them_all(Http(cluster.url(3)), "x" * 256)
+    assert_has_them_all(Http(cluster.url(3)), value)
     load.check(cluster.url(1), cluster.url(3))
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Failure
+from tests.effort import amount
 from tests.simulation.simulation import Simulation
 from tests.simulation.story import add, cluster, get, put, said, send_add
 
@@ -51,10 +52,11 @@ def test_writes_from_a_node_that_lags_through_two_elections_are_applied_once():
 
 @pytest.mark.parametrize("victim", [1, 2, 3])
 def test_a_crash_at_any_step_of_bootstrap_leaves_exactly_one_cluster(victim):
-    steps, founded = 0, False
+    stride = amount(quick=3, thorough=1)  # With 3, the victims take turns at the steps.
+    steps, founded = victim % stride, False
     while not founded:
         sim = Simulation().start()
-        sim.scheduler.run_events(steps := steps + 1)
+        sim.scheduler.run_events(steps := steps + stride)
         founded = bool(sim.referee.entries)
         sim.servers[victim].cut_power()
         sim.start()

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.effort import amount
 from tests.simulation.run import run_seed
 
-SEEDS = 120
+SEEDS_MAX = 120  # The search for a rare event stops at the first run that has it.
+SEEDS = amount(quick=60, thorough=SEEDS_MAX)
 RARE_EVENTS = [
     "copied the state",
     "merged the sessions",
@@ -36,7 +38,7 @@ def test_a_random_run_breaks_no_promise(seed):
 
 @pytest.mark.parametrize("event", RARE_EVENTS)
 def test_some_random_run_reaches(event):
-    assert any(event in run_and_keep_notes(seed) for seed in range(SEEDS))
+    assert any(event in run_and_keep_notes(seed) for seed in range(SEEDS_MAX))
 
 
 def test_a_seed_replays_exactly_in_another_process():
