@@ -37,7 +37,8 @@ def _statuses(error: type[KVError]) -> str:
 
 
 def _name(error: type[KVError]) -> str:
-    return f"`{error.__name__}`"
+    """Empty for an error that no call of the client can get."""
+    return f"`{error.__name__}`" if error.__name__ in kvstore.__all__ else ""
 
 
 def _section(heading: str, error: type[KVError]) -> Iterator[str]:

@@ -35,6 +35,6 @@ def _amount(name: str) -> str:
 
 def _in_units(value: int, units: dict[str, int], smallest: str) -> str:
     for unit, size in units.items():
-        if value > size and value % size == 0:
-            return f"{value // size:,} {unit}"
+        if value % size == 0:
+            return f"{value // size:,} {unit.removesuffix('s') if value == size else unit}"
     return f"{value:,} {smallest}"

@@ -20,7 +20,7 @@ def blocks() -> Iterator[str]:
         "Each node serves these at `/metrics`, with Prometheus's usual `process_*` metrics. "
         "[Monitoring](../guides/monitoring.md) says how to collect them, and which to alert on."
     )
-    rows = sorted(row for module in modules for row in _rows(module))
+    rows = sorted((row for it in modules for row in _rows(it)), key=lambda row: row[0].strip("`"))
     yield table(["metric", "type", "labels", "meaning"], rows)
 
 

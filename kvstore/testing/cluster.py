@@ -116,6 +116,7 @@ class LocalCluster:
 
     @property
     def urls(self) -> list[str]:
+        """The URL of each node, for clients."""
         return [self.url(node) for node in self.ids]
 
     @property
@@ -126,6 +127,7 @@ class LocalCluster:
         return self._links
 
     def url(self, node: int) -> str:
+        """One node's URL, for clients."""
         return f"{'https' if self.ca else 'http'}://127.0.0.1:{self._ports[node]}"
 
     def client(self, **options: Any) -> "Client":
@@ -142,9 +144,11 @@ class LocalCluster:
         return self._secrets.client_files(token_id)
 
     def pid(self, node: int) -> int:
+        """The id of the node's process."""
         return self._processes[node].pid
 
     def data(self, node: int) -> Path:
+        """The node's data directory."""
         return self._data / f"node{node}"
 
     def log(self, node: int) -> str:
@@ -152,6 +156,7 @@ class LocalCluster:
         return "" if self._show_logs else self._log_file(node).read_text(errors="replace")
 
     def is_running(self, node: int) -> bool:
+        """Whether the node's process is running."""
         return node in self._processes and self._processes[node].poll() is None
 
     def exit_code(self, node: int) -> int | None:
@@ -159,6 +164,7 @@ class LocalCluster:
         return self._processes[node].poll()
 
     def status(self, node: int) -> dict[str, Any]:
+        """The node's reply to `/v1/status`."""
         if (status := self._get(node, "/v1/status")) is None:
             raise ClusterError(f"node {node} does not answer")
         return status
@@ -234,10 +240,12 @@ class LocalCluster:
         self._reap(nodes)
 
     def pause(self, node: int) -> None:
+        """Freeze a node with SIGSTOP."""
         self._paused.add(node)
         self._processes[node].send_signal(signal.SIGSTOP)
 
     def resume(self, node: int) -> None:
+        """Let a paused node go on."""
         self._paused.discard(node)
         self._processes[node].send_signal(signal.SIGCONT)
 
@@ -249,6 +257,7 @@ class LocalCluster:
         self.links.cut_only({pair for pair in pairs if not any(s >= set(pair) for s in sets)})
 
     def heal(self) -> None:
+        """End every partition."""
         self.partition()
 
     def _responsive(self) -> list[int]:

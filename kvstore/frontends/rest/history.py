@@ -73,12 +73,11 @@ async def history(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("GET /v1/changes", Rule.KEYS, "List the changes to many keys, newest first",
             replies.Changes, query=(ChangeOptions, HistoryOptions), headers=SEEN)  # fmt: skip
 async def list_changes(service: Service, request: Request, _: bytes) -> Response:
-    """Give a `key`, a `prefix`, or `start` and `end`. By default it covers every key.
+    """Give a `key`, a `prefix`, or `start` and `end`. By default it covers every key. `after` and
+    `revision` bound the changes by revision, and `since` and `until` by time.
 
-    `after` and `revision` bound the changes by revision, and `since` and `until` by time.
-
-    `complete` is false if the history has been trimmed within those bounds. A page is slow only
-    if the range has very many keys, and very many other keys changed in that time.
+    `complete` is false if the history has been trimmed within those bounds. A page is slow only if
+    the range has very many keys, and very many other keys changed in that time.
     """
     parameters, cluster = query_of(request), service.cluster
     options, form = take(parameters, HistoryOptions), parse(parameters, ChangeOptions)

@@ -89,10 +89,9 @@ async def get(service: Service, request: Request, key: bytes) -> Response:
 @routes.add("PUT /v1/kv/{key}", Rule.KEYS, "Write a value", replies.Revision,
             query=(PutOptions,), body=VALUE, reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
 async def put(service: Service, request: Request, key: bytes) -> Response:
-    """The body is the value, and it comes back byte for byte.
-
-    Its type is `json` if the `Content-Type` is `application/json`, and then it must parse. It is
-    `bytes` for `application/octet-stream` or a body that is not UTF-8, and otherwise `text`.
+    """The body is the value, and it comes back byte for byte. Its type is `json` if the
+    `Content-Type` is `application/json`, and then it must parse. It is `bytes` for
+    `application/octet-stream` or a body that is not UTF-8, and otherwise `text`.
 
     `If-Match: "7"` or `If-None-Match: *` makes the write conditional, and gives 412 if it is false.
     """
@@ -123,9 +122,8 @@ def delete(service: Service, request: Request, key: bytes) -> Awaitable[Response
 @routes.add("POST /v1/kv/{key}", Rule.KEYS, "Add to a counter", replies.Sum,
             query=(AddOptions,), reply_headers=("ETag",), **_KEY_WRITE)  # fmt: skip
 def add(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
-    """The key must hold a decimal 64-bit integer, as text or JSON. A missing key is 0.
-
-    The sum is stored as `json`. A `ttl` applies only if this creates the key.
+    """The key must hold a decimal 64-bit integer, as text or JSON. A missing key is 0. The sum is
+    stored as `json`. A `ttl` applies only if this creates the key.
     """
     options = options_of(request.query, AddOptions)
     if (by := values.to_integer(options.add.encode())) is None:
@@ -139,9 +137,8 @@ def add(service: Service, request: Request, key: bytes) -> Awaitable[Response]:
             query=(requests.List, folders.LevelOptions, ReadOptions), headers=SEEN,
             unused=("key", "for_update"))  # fmt: skip
 async def list_keys(service: Service, request: Request, _: bytes) -> Response:
-    """Keys sort by their bytes. Repeat the request with `cursor` until that is null.
-
-    All the pages show one snapshot.
+    """Keys sort by their bytes. Repeat the request with `cursor` until that is null. All the pages
+    show one snapshot.
 
     With `delimiter`, `limit` counts entries and folders together, and `min_bytes` must be repeated
     with each cursor. A page takes time in proportion to its length and to the changes since its

@@ -1,7 +1,7 @@
 """What the parameters and headers mean, for the OpenAPI document."""
 
 MEANINGS = {
-    "key": "Any bytes, percent-encoded.",
+    "key": "The key, which may be any bytes, percent-encoded.",
     "name": "The lock's name, percent-encoded.",
     "queue": "The queue's name, percent-encoded.",
     "session": "The session's name, percent-encoded.",

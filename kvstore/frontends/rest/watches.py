@@ -58,19 +58,8 @@ class LineSink:
             {"application/x-ndjson": replies.WatchLine, "text/event-stream": str},
             query=(WatchOptions, ReadOptions), headers=(*SEEN, "Last-Event-ID"))  # fmt: skip
 async def watch(service: Service, request: Request, _: bytes) -> Response | None:
-    """Give a `key`, a `prefix`, or `start` and `end`. By default it watches every key, from now.
-
+    """Give a `key`, a `prefix`, or `start` and `end`. By default it watches every key, from now on.
     The lines with the `initial` entries have no revision.
-
-    The first line that has a revision names where the stream starts. The stream ends with
-    `unavailable` when its node shuts down, or has been out of touch with the primary for 5
-    seconds.
-
-    With `Accept: text/event-stream` the lines are server-sent events, and `Last-Event-ID`
-    overrides `after` and `initial`. Since a browser never retries after a 503 or a 429, those
-    come as a 200 with an error line.
-
-    Toward the limit on watches, one counts once more for each KiB of its key or bounds.
     """
     query = query_of(request)
     options, form = take(query, ReadOptions), parse(query, WatchOptions)
