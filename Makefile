@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/.run  ## A three-node cluster on 127.0.0.1:7401-7403.
 	$(BIN)/kvstore dev
 
-test: .venv/.dev  ## Three workers suit two cores: tests/workers.py says why.
+test: .venv/.dev  ## Everything that is quick. tests/workers.py says why it has three workers.
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 thorough:  ## The same tests, with more seeds, crash points and data.
