@@ -20,6 +20,7 @@ from kvstore.net.browsers import is_browser
 _PIECE_BYTES = 64 * 1024  # OpenSSL's buffers never shrink, so each is given this much at a time.
 _RECORD_BYTES = 16 * 1024
 _HANDSHAKES_S_MIN, _HANDSHAKES_S_MAX = 0.002, 0.02  # In one turn of the event loop.
+_EXPIRY_CHECK_S = 60  # A timer does not follow the wall clock, which may be stepped.
 _HANDSHAKE = 0x16  # The first byte of every TLS connection.
 
 Bytes = bytes | bytearray | memoryview
@@ -35,9 +36,13 @@ def reason_of(error: ssl.SSLError) -> str:
     return str(getattr(error, "verify_message", None) or words).rstrip(".")
 
 
+def _expiry_of(certificate: dict[str, Any]) -> float:
+    return ssl.cert_time_to_seconds(certificate["notAfter"])
+
+
 def _names_in(certificate: dict[str, Any] | None) -> tuple[str, ...]:
     """A resumed session has the certificate of an earlier one, which may have expired since."""
-    if not certificate or ssl.cert_time_to_seconds(certificate["notAfter"]) < time.time():
+    if not certificate or _expiry_of(certificate) < time.time():
         return ()
     return tuple(name for kind, name in certificate.get("subjectAltName", ()) if kind == "DNS")
 
@@ -50,7 +55,10 @@ class TlsEndpoint:
         context: Callable[[], ssl.SSLContext],
         plain_reply: Callable[[], bytes] | None = None,
         browser_context: Callable[[], ssl.SSLContext] | None = None,
+        ends_at_expiry: bool = False,
     ) -> None:
+        """With `ends_at_expiry`, a connection lasts no longer than the other side's certificate."""
+        self.ends_at_expiry = ends_at_expiry
         self.context = context
         self.browser_context = browser_context
         self.plain_reply = plain_reply  # For whoever does not speak TLS.
@@ -99,6 +107,7 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         self._secure = False  # Whether the handshake has succeeded.
         self._handshake_begun = bool(expected)
         self._peer_names: tuple[str, ...] = ()
+        self._expiry_check: asyncio.TimerHandle | None = None
         self._reading = True
         self._blocked = False  # The socket's transport has asked for a pause.
         self._unsent: deque[memoryview] = deque()  # Encrypted only as the socket takes it.
@@ -224,6 +233,8 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
         self._unsent.clear()
         self._unsent_bytes, self._ending = 0, None
         self.handshake_ended.set()
+        if self._expiry_check:
+            self._expiry_check.cancel()
         # Break the reference cycle with the protocol, because the garbage collector runs rarely.
         protocol, self._protocol = self._protocol, asyncio.Protocol()
         protocol.connection_lost(self._error or error)
@@ -247,10 +258,21 @@ class TlsTransport(asyncio.BufferedProtocol, asyncio.Transport):
             return
         self._raw.write(self._outgoing.read())
         if self._secure:
-            self._peer_names = _names_in(self._ssl.getpeercert())
+            self._peer_names = _names_in(certificate := self._ssl.getpeercert())
+            if certificate and self._peer_names and self._endpoint.ends_at_expiry:
+                self._end_at(_expiry_of(certificate))
             self.handshake_ended.set()
             self._flush()
         self._continue_reading()
+
+    def _end_at(self, unix_s: float) -> None:
+        """A refusal of each request would leave watches running, and would not make a client that
+        has a new certificate present it."""
+        if (left_s := unix_s - time.time()) < 0:
+            self.abort()
+        else:
+            wait_s = min(left_s, _EXPIRY_CHECK_S)
+            self._expiry_check = asyncio.get_running_loop().call_later(wait_s, self._end_at, unix_s)
 
     def _continue_reading(self) -> None:
         if self._secure:

@@ -125,6 +125,7 @@ def _for_clients(http: Factory, settings: Settings) -> Factory:
         lambda: certificates.current.for_clients,
         lambda: start + date_header() + rest,
         lambda: certificates.current.for_browsers,
+        ends_at_expiry=True,
     )
     return lambda: TlsTransport(port, http())
 

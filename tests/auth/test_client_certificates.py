@@ -4,7 +4,8 @@ import http.client
 import json
 import socket
 import ssl
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 
 import grpc
 import pytest
@@ -125,6 +126,22 @@ def test_one_that_is_expired_or_of_another_ca_fails_the_handshake(site, issuer):
         cert.replace(cert.with_name("cert.pem")), key.replace(key.with_name("key.pem"))
         with site.connect(cert.parent) as link, pytest.raises((ssl.SSLError, ConnectionError)):
             ask(link, "GET", "/v1/status")
+
+
+def test_its_connections_end_when_it_expires(site, issuer):
+    token_id = site.db.create_token("ageing", read="w")["id"]
+    ours = Authority(*((site.root / name).read_bytes() for name in ("ca.pem", "ca-key.pem")))
+    cert, key = issuer.client_files(int(token_id, 16), by=ours, days=3 / 86_400)
+    pem = cert.read_bytes()
+    cert.replace(cert.with_name("cert.pem")), key.replace(key.with_name("key.pem"))
+    with site.connect(cert.parent) as link:
+        link.request("GET", "/v1/watch?prefix=w")
+        stream, give_up_at = link.getresponse(), time.monotonic() + PATIENCE_S
+        assert stream.status == 200
+        with suppress(ssl.SSLError, ConnectionError, http.client.IncompleteRead):
+            while stream.readline():
+                assert time.monotonic() < give_up_at
+    assert time.time() >= x509.load_pem_x509_certificate(pem).not_valid_after_utc.timestamp()
 
 
 def test_init_takes_a_name_only_if_one_token_has_it(site):
