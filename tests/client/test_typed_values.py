@@ -86,6 +86,36 @@ def test_a_pydantic_model_with_aliases_reads_what_it_wrote(db):
     assert db.get("k", type=list[User]) == [user]
 
 
+def test_a_field_that_would_be_dropped_or_masked_is_refused_wherever_it_is(db):
+    @attrs.define
+    class Account:
+        _balance: int
+
+    lossy = [(Account(5), "_balance of Account")]
+    for kind in pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret[str]:
+        login = pydantic.create_model("Login", password=kind, __config__={"extra": "allow"})
+        secret = login(password="a").password
+        for fields in {"password": secret}, {"other": [secret]}:
+            lossy.append((login.model_construct(**fields), "stored as its mask"))
+    for model, problem in lossy:
+        for value in model, {"a": [model]}, Box(1, inner=model), Struct({"a": (model,)}, 0, 0):
+            with pytest.raises(InvalidRequest, match=problem):
+                db.put("lossy", value)
+    assert db.get("lossy") is None
+
+
+def test_a_secret_is_stored_if_its_model_writes_it(db):
+    class Login(pydantic.BaseModel):
+        password: pydantic.SecretStr
+
+        @pydantic.field_serializer("password")
+        def reveal(self, password):
+            return password.get_secret_value()
+
+    db.put("k", login := Login(password="hunter2"))
+    assert db.get("k", type=Login) == login
+
+
 def test_nothing_is_bent_to_fit(db):
     for value in (Box(float("nan")), [Box(object())], object()):
         with pytest.raises(InvalidRequest):

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from kvstore.api.errors import quoted
+from kvstore.client.core import losses
 from kvstore.client.errors import WrongType
 
 if TYPE_CHECKING:  # Python 3.11 has neither of these, and only a type checker needs them.
@@ -66,7 +67,9 @@ def to_plain(value: object) -> object:
     """
     if isinstance(value, (set, frozenset, *_BINARY)):
         raise TypeError(f"outside a model, {type(value).__name__} would come back changed")
-    return msgspec.to_builtins(value, enc_hook=_from_pydantic)
+    plain = msgspec.to_builtins(value, enc_hook=_from_pydantic)
+    losses.refuse(value, plain)
+    return plain
 
 
 def _is_pydantic(kind: object) -> bool:
