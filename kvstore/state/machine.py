@@ -132,7 +132,7 @@ class Machine(State):
         if entry.epoch != self.position.epoch:
             self.leases.on_new_epoch(entry.epoch, entry.time_ms)
         self._view.hlc = self.queues.hlc = entry.hlc
-        self.queues.time_ms = entry.time_ms
+        self.queues.time_ms, self.queues.is_behind = entry.time_ms, False
         if self.jobs.has_timers and self.jobs.timers.may_be_due(entry.time_ms):
             yield from self.queues.run_timers()
         self._view.budget.set_limited(self.level > levels.FIRST)

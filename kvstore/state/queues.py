@@ -40,6 +40,7 @@ _BYTES = ValueType.BYTES
 class Queues:
     def __init__(self, jobs: Jobs, keys: Keys, leases: Leases) -> None:
         self.hlc = self.time_ms = 0  # Of the entry that is being applied.
+        self.is_behind = False  # Whether that entry had more timers due than it could run.
         self._jobs = jobs
         self._keys = keys
         self._leases = leases
@@ -56,7 +57,7 @@ class Queues:
             value, due_ms = operation.value, self._after(operation.delay_ms)
             job_id = self._keys.store_for_job(value, operation.type, 1, self.hlc)
             job = Job(job_id, name, len(value), operation.attempts_max, due_ms)
-            jobs.put(job, queue, self.time_ms)
+            self._put_last(job, queue)
         elif isinstance(operation, Ack):
             self._lift(jobs.get(operation.job), queue, is_end=True)
             jobs.delete(operation.job)
@@ -120,6 +121,7 @@ class Queues:
             yield 2
         self._keys.counters.revision += self._keys.counters.serial > serial
         yield from jobs.timers.look_ahead(time_ms + _LOOK_AHEAD_MS)
+        self.is_behind = jobs.timers.may_be_due(time_ms)
 
     def _retry(self, job: Job, retry: Retry, queue: Queue) -> None:
         if _is_spent(job):
@@ -127,7 +129,12 @@ class Queues:
         else:
             self._lift(job, queue)
             job.receipt, job.due_ms = 0, self._after(retry.delay_ms)
-            self._jobs.put(job, queue, self.time_ms)
+            self._put_last(job, queue)
+
+    def _put_last(self, job: Job, queue: Queue) -> None:
+        """If overdue jobs of its queue may still be on timers, it waits on one behind them."""
+        may_overtake = self.is_behind and (queue.delayed or queue.taken)
+        self._jobs.put(job, queue, self.time_ms - 1 if may_overtake else self.time_ms)
 
     def _move_to_dead_letters(self, job: Job, queue: Queue) -> None:
         self._lift(job, queue)

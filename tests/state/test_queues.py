@@ -67,6 +67,20 @@ def test_jobs_come_in_the_order_that_they_fell_due_and_never_early():
     assert [value for value, _ in drain(rig)] == [b"now", b"soon", b"after soon", b"late"]
 
 
+def test_no_job_overtakes_those_that_one_entry_had_no_time_to_line_up(monkeypatch):
+    monkeypatch.setattr("kvstore.state.queues._TIMERS_MAX", 2)
+    run(rig := Rig(), enqueue(b"retried"), *(enqueue(b"%d" % n, 50) for n in range(5)))
+    [job] = take(rig, visibility_ms=1000)
+    rig.time_ms += 60
+    elsewhere = Enqueue(b"other", b"", ValueType.TEXT, 1)
+    run(rig, enqueue(b"new"), Retry(Q, job.job, job.receipt), elsewhere)
+    assert rig.machine.jobs.queue(b"other").ready == 1  # A queue with no timers does not wait.
+    for _ in range(3):
+        wait(rig, 0)
+    values = [value for value, _ in drain(rig)]
+    assert values[:5] == [b"0", b"1", b"2", b"3", b"4"] and len(values) == 7
+
+
 def test_a_receipt_holds_until_the_job_is_taken_again():
     run(rig := Rig(), enqueue(b"a"), enqueue(b"b"))
     a, b = take(rig, limit=2)
