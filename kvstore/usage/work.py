@@ -18,7 +18,8 @@ def cost_of(work: Work) -> int:
     if isinstance(work, ops.Batch):
         return sum(map(cost_of, work.operations))
     if isinstance(work, ops.Txn):
-        return max(sum(map(cost_of, work.then)), sum(map(cost_of, work.otherwise or ())))
+        least = 1 if work.conditions else 0  # They read keys, whatever the branches hold.
+        return max(least, sum(map(cost_of, work.then)), sum(map(cost_of, work.otherwise or ())))
     return 0 if type(work) in _EXEMPT else 1
 
 

@@ -3,15 +3,17 @@
 import asyncio
 import json
 from contextlib import aclosing
+from queue import SimpleQueue
 
 import pytest
 
 from kvstore import AsyncClient, Client, QuotaExceeded, RateLimited
+from kvstore.frontends.etcd.messages import pb
 from tests.auth.holders import FORBIDDEN
 from tests.frontends.etcd.grpc_wire import Grpc
 from tests.frontends.etcd.wire import V3, form
 from tests.frontends.rest.leases_and_locks import grant, post
-from tests.wire import put
+from tests.wire import PATIENCE_S, put
 
 LIMITED, FULL = (429, "rate_limited"), (507, "quota_exceeded")
 
@@ -77,6 +79,25 @@ def test_a_rate_holds_in_every_interface(admin, p):
     assert next(it for it in admin.tokens() if it["id"] == holder.id)["max_rate"] == 5
     for wrong in 0, -1, "5", 1e300:
         assert post(admin, "/v1/tokens", {"name": "n", "max_rate": wrong}).status == 400
+
+
+def test_each_watch_on_one_of_etcds_streams_counts_toward_the_rate(admin, p):
+    holder, requests = admin.issue(p, max_rate=0.01), SimpleQueue()
+    create = pb.WatchRequest(create_request={"key": f"{p}k".encode()})
+    with Grpc(holder.url, token=holder.token) as link:
+        watch = link.channel.stream_stream(
+            "/etcdserverpb.Watch/Watch",
+            pb.WatchRequest.SerializeToString,
+            pb.WatchResponse.FromString,
+        )
+        stream = watch(iter(requests.get, None), PATIENCE_S, [("token", holder.token)])
+        requests.put(create)
+        assert not next(stream).canceled
+        requests.put(create)
+        assert "max_rate of 0.01 " in next(stream).cancel_reason
+        admin.put(p + "k", "v")
+        assert len(next(stream).events) == 1  # The first watch goes on.
+        requests.put(None)
 
 
 def test_a_client_slows_down_to_its_rate_and_its_acks_do_not_wait(admin, p):

@@ -76,6 +76,14 @@ def test_renewals_releases_and_aborts_pass_the_rate(nodes):
     assert ask(node, Abort(TransactionId.parse(open_.id), BATCH)).ok["aborted"]
 
 
+def test_conditions_are_not_free_beside_an_ack(nodes):
+    send(nodes[0], Batch(puts(5000)), BATCH)
+    ack = ops.Ack(b"batch/jobs", 1, 1)
+    assert send(nodes[0], Txn([], [ack]), BATCH).status == 412
+    probe = Txn([ops.KeyCondition(b"batch/1", exists=False)], [ack], [])
+    assert send(nodes[0], probe, BATCH) is Failure.OVERLOADED
+
+
 def test_top_adds_up_the_nodes_and_finds_a_hot_key_in_a_repeating_pattern(nodes):
     sim = nodes[0].sim
     sim.run_for(3000)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from kvstore.api.errors import Forbidden, HistoryTrimmed, Unavailable
+from kvstore.api.errors import Forbidden, HistoryTrimmed, RateLimited, Unavailable
 from kvstore.api.operations import Scan
 from kvstore.frontends.etcd.calls import Call, Channel
 from kvstore.frontends.etcd.messages import Proto
@@ -52,17 +52,29 @@ class _WatchServer:
         self._service = stream.call.service
         self._next_id = 0
         self._cancel_at_ms = 0.0
+        self._past_rate: str | None = None  # Why the watches now being created are refused.
 
     async def handle(self, requests: list[Proto]) -> None:
         stream = self._stream
-        if any(request.HasField("create_request") for request in requests):
+        if creations := sum(request.HasField("create_request") for request in requests):
             self._call.renew_deadline()
+            self._past_rate = await self._admit(creations)
             await self._service.read_barrier(self._call.context)
             self._cancel_at_ms = self._service.runner.now_ms() + _IDLE_CANCEL_MS
         with stream.changing_watches():
             for request in requests:
                 if stream.is_live:
                     await self._handle_one(request)
+
+    async def _admit(self, creations: int) -> str | None:
+        """Each new watch counts toward the token's rate. A refusal spares the stream's others."""
+        context = self._call.context
+        context.work = None
+        try:
+            await self._service.meter.admit(context, "a watch", cost_min=creations)
+        except RateLimited as error:
+            return error.message
+        return None
 
     async def _handle_one(self, request: Proto) -> None:
         stream = self._stream
@@ -78,7 +90,7 @@ class _WatchServer:
 
     async def _create(self, create: Proto) -> None:
         stream, now = self._stream, self._service.revision
-        if reason := self._reason_to_refuse(create):
+        if reason := self._past_rate or self._reason_to_refuse(create):
             stream.notify(NO_WATCH, now, created=True, canceled=True, cancel_reason=reason)
             return
         watch_id = create.watch_id or self._new_id()
