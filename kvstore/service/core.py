@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 _SCANS_MAX = 4  # At once. Each may gather many megabytes.
 _WRITE_WAITS_FOR = "the primary to order it and a majority to store it"
+_READ_WAITS_FOR = "a majority to confirm that it is up to date"
 
 
 class Runner(Protocol):
@@ -62,6 +63,9 @@ class Core:
         self.closing = False
         self.meter = Meter(node, runner.now_ms)
         self._member = node.member
+        self._last_advance = node.member.context
+        self._sampler = node.sampler
+        self._slow_log = node.slow_log
         self._apply_loop = node.apply_loop
         self._authenticator = node.authenticator
         self._scans = Semaphore(_SCANS_MAX)
@@ -86,7 +90,11 @@ class Core:
         failed has a `Failed` outcome.
         """
         caller, action = context.caller, command.action
-        await self.meter.admit(context, action)
+        if type(action) is Put and self._sampler.to_skip and not caller.max_rate:
+            self._sampler.to_skip -= 1  # This is all that `admit` would do; `Meter` says why.
+            context.work = action
+        else:
+            await self.meter.admit(context, action)
         leases: tuple[int, ...] = ()
         if not caller.admin:
             if type(action) is Put and not (command.conditions or action.expiry):
@@ -109,7 +117,8 @@ class Core:
         self.runner.wake()
         began_ms = self.runner.now_ms()
         outcome = await applied
-        self.meter.on_waited(context, began_ms, _WRITE_WAITS_FOR)
+        if self._last_advance.now_ms - began_ms >= self._slow_log.threshold_ms:
+            self.meter.on_waited(context, began_ms, _WRITE_WAITS_FOR)
         if not isinstance(outcome, Outcome):
             raise error_for(outcome)
         if type(outcome.result) is not Done:
@@ -153,7 +162,8 @@ class Core:
         began_ms = self.runner.now_ms()
         if context.causal_from is None:
             failure = await self.read_index(context.deadline_ms)
-            self.meter.on_waited(context, began_ms, "a majority to confirm that it is up to date")
+            if self._last_advance.now_ms - began_ms >= self._slow_log.threshold_ms:
+                self.meter.on_waited(context, began_ms, _READ_WAITS_FOR)
             if failure:
                 raise error_for(failure)
         else:

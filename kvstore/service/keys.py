@@ -18,13 +18,19 @@ from kvstore.state.view import View
 class KeyService:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._sampler = core.node.sampler
 
     async def get(
         self, context: RequestContext, key: bytes, revision: int | None = None
     ) -> Record | None:
-        if not context.caller.admin:
-            context.caller.check_read(key)
-        await self._core.meter.admit(context, key)
+        caller, sampler = context.caller, self._sampler
+        if not caller.admin:
+            caller.check_read(key)
+        if sampler.to_skip and not caller.max_rate:
+            sampler.to_skip -= 1  # This is all that `admit` would do; `Meter` says why.
+            context.work = key
+        else:
+            await self._core.meter.admit(context, key)
         await self._core.read_barrier(context, revision)
         if revision is None:
             return self._core.state.keys.newest(key)

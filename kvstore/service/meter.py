@@ -14,6 +14,9 @@ from kvstore.usage.work import Work, cost_of, key_of
 
 
 class Meter:
+    """Calling it for every plain get and put would add about 5% to their bytecodes. So they call it
+    only if they are sampled, have a rate, or were slow."""
+
     def __init__(self, node: Node, now_ms: Callable[[], float]) -> None:
         self._node = node
         self._now_ms = now_ms

@@ -64,21 +64,21 @@ class Sampler:
         # Each second's start and tables. The last is the present one.
         self._seconds: deque[tuple[float, Tables]] = deque(maxlen=limits.TOP_SECONDS_MAX + 1)
         self._gap = 1  # On average, in operations.
-        self._to_skip = 0
+        self.to_skip = 0  # While it is above 0, to `count` one operation is only to lower it.
         self._samples = 0  # In the present second.
 
     def count(self, work: Work, token: int) -> None:
-        if self._to_skip and type(work) not in _HOLD_OTHERS:  # Most requests pay only for this.
-            self._to_skip -= 1
+        if self.to_skip and type(work) not in _HOLD_OTHERS:
+            self.to_skip -= 1
             return
         parts: Sequence[Work] = (work,)
         if isinstance(work, ops.Batch):
             parts = work.operations
         elif isinstance(work, ops.Txn) and work.then:
             parts = work.then
-        self._to_skip -= len(parts)
-        while self._to_skip < 0:
-            self._sample(parts[self._to_skip], token)
+        self.to_skip -= len(parts)
+        while self.to_skip < 0:
+            self._sample(parts[self.to_skip], token)
 
     def add(self, measure: Measure, name: Name, amount: float = 1) -> None:
         table = self._tables[measure]
@@ -91,7 +91,7 @@ class Sampler:
             return
         operations = sum(self._tables[Measure.OPERATIONS].values())
         self._gap, self._samples = 1 + int(operations // _SAMPLES_PER_SECOND), 0
-        self._to_skip = int(self._random() * self._gap)
+        self.to_skip = int(self._random() * self._gap)
         self._tables = defaultdict(dict)
         self._seconds.append((now_ms, self._tables))
 
@@ -122,7 +122,7 @@ class Sampler:
         self._samples += 1
         if self._samples % _SAMPLES_AT_ONE_GAP == 0:  # The load has risen within this second.
             self._gap *= 8
-        self._to_skip += 1 + int(self._random() * (2 * self._gap - 1))
+        self.to_skip += 1 + int(self._random() * (2 * self._gap - 1))
 
 
 def _may_see(question: Question, name: Name) -> bool:

@@ -62,6 +62,7 @@ def sampling_share(system: System, settings: Settings) -> Sample:
 
     Sampling cannot be turned off, and two clusters would differ by more than it costs. So the
     meter is timed by itself, in this process, at the rate that one node has just been asked at.
+    That is an upper bound, since most plain gets and puts do not call it.
     """
     gets = throughput(workloads.gets, 4 * CONNECTIONS)(system, settings)
     if not gets.cpu_us_per_operation:
