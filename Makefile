@@ -69,7 +69,7 @@ windows: .venv/.dev  ## Every dependency has a wheel for Windows. Needs the pack
 upgrade: .venv/.dev  ## A rolling upgrade from the last release, under load. Needs the git history.
 	$(BIN)/pytest --capture=no tests/upgrade/from_last_release.py
 
-hosts: .venv/.dev  ## Follows docs/guides/security.md on network namespaces, under load. Needs root.
+hosts: .venv/.dev  ## Follows the guides to setting up, restoring and moving in, on network namespaces. Needs root, etcd and etcdctl.
 	$(BIN)/pytest --capture=no tests/hosts/from_the_docs.py
 
 archive: .venv/.dev  ## Restores from a directory and from S3. Needs root, and Debian's ceph-mon, ceph-osd and radosgw.

@@ -1,5 +1,5 @@
 # Example rules for Prometheus. They take each cluster to be one job, whose name begins with
-# "kvstore". docs/guides/monitoring.md describes the metrics.
+# "kvstore". docs/guides/monitoring.md says what to do for each alert.
 groups:
   - name: kvstore
     rules:

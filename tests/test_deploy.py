@@ -1,6 +1,7 @@
 """The files in `deploy/`, and their page, use only flags, variables and paths that exist."""
 
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from kvstore.api.limits import CONNECTIONS_MAX
 from kvstore.cli import main
+from tests.manual import pages
 
 ROOT = Path(__file__).parent.parent
 FILES = ["Dockerfile", "compose.yaml", "kubernetes.yaml", "kvstore.service"]
@@ -37,6 +39,13 @@ def test_the_commands_on_the_page_have_their_flags():
     assert len(commands) >= 3
     for command, rest in commands:
         assert flags_in(rest) <= flags_of(command)
+
+
+def test_the_scripts_on_the_page_parse_and_name_files_that_exist():
+    for block in pages.parse("deploying.md", PAGE).blocks:
+        subprocess.run(["bash", "-n"], input=block.code, text=True, check=True)
+    for path in re.findall(r"deploy/[\w.]*\w", PAGE):
+        assert (ROOT / path).exists(), path
 
 
 def test_every_variable_exists():

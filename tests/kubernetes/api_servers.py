@@ -1,4 +1,4 @@
-"""`make kubernetes`: real API servers on three nodes, set up as docs/guides/kubernetes.md says."""
+"""`make kubernetes`: real API servers on three nodes, set up as docs/guides/from-etcd.md says."""
 
 import subprocess
 import sys

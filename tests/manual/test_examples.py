@@ -70,9 +70,7 @@ def follow(page, folder, shared_cluster):
 
 @pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", *GUIDES])
 def test_the_page_runs_from_top_to_bottom(name, tmp_path, shared_cluster):
-    if not (page := pages.read(name)).cluster and "run by" not in {it.mark for it in page.blocks}:
-        pytest.skip("its examples are not marked yet")
-    follow(page, tmp_path, shared_cluster)
+    follow(pages.read(name), tmp_path, shared_cluster)
 
 
 @pytest.mark.parametrize(

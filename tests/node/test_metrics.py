@@ -164,7 +164,7 @@ def test_the_alerts_and_the_docs_name_what_exists(full_scrape):
     assert set(re.findall(r"kvstore_\w+", rules)) <= {sample.name for sample in scrape.samples}
     for name, label, value in re.findall(r'(kvstore_\w+){(\w+)="(.*?)"', rules):
         assert any(s.name == name and s.labels[label] == value for s in scrape.samples), name
-    documented = re.findall(r"`(kvstore_\w+)", (ROOT / "docs/guides/monitoring.md").read_text())
+    documented = re.findall(r"`(kvstore_\w+)", (ROOT / "docs/reference/metrics.md").read_text())
     assert set(documented) == set(re.findall(r"# TYPE (kvstore_\w+)", scrape.text))
     assert 0 < scrape("data_bytes") < scrape("disk_size_bytes") > scrape("disk_free_bytes") > 0
     assert 0 < time.time() - scrape("last_backup_timestamp_seconds") < 3600
