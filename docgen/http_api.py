@@ -7,7 +7,7 @@ from kvstore.frontends.rest.meanings import MEANINGS
 from kvstore.frontends.rest.openapi import JSON, Json, build
 from kvstore.frontends.rest.routes import DESCRIBED
 
-_GROUPS = {  # The tags under each heading.
+_GROUPS = {  # The tags under each heading. A route with a new tag needs a place here.
     "Keys": ("kv", "txn", "batch"),
     "Transactions": ("transactions",),
     "Watches": ("watch",),
@@ -18,7 +18,7 @@ _GROUPS = {  # The tags under each heading.
     "Sessions": ("sessions",),
     "Members": ("members", "status", "time", "backup"),
     "Access tokens": ("tokens",),
-    "Usage and quotas": ("top", "quotas"),
+    "Usage and quotas": ("top", "activity", "quotas"),
     "The node": ("node",),
 }
 
