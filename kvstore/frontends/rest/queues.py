@@ -49,9 +49,6 @@ async def get_queue(service: Service, request: Request, name: bytes) -> Response
 async def take(service: Service, request: Request, rest: bytes) -> Response:
     """The jobs that fell due first come first. A reply ends with the job that reaches 4 MiB.
 
-    Up to 5,000 jobs fall due in one log entry. The rest follow at once, but a new job may get in
-    front of them.
-
     It answers as soon as one job is ready, or with no jobs after `wait` seconds. Its jobs are
     hidden for `visibility` seconds. After an election, one whose time is up gets 2 seconds to
     be extended.
