@@ -13,20 +13,23 @@ _BACKGROUND_WORKER = "gw0"
 _NICENESS = 5
 
 
-def _has_background_worker(workers):
-    return workers > 2
+def _has_background_worker(config):
+    return config.option.dist == "loadfile" and len(config.option.tx) > 2
 
 
 def _is_simulated(file):
     return file.startswith("tests/simulation/")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    if _has_background_worker(node.config) and node.gateway.id == _BACKGROUND_WORKER:
+        node.workerinput["niceness"] = _NICENESS
+
+
 def pytest_collection_finish(session):
-    worker = getattr(session.config, "workerinput", None)
-    if not worker or not _has_background_worker(worker["workercount"]):
-        return
-    if worker["workerid"] == _BACKGROUND_WORKER:
-        os.nice(_NICENESS)
+    if niceness := getattr(session.config, "workerinput", {}).get("niceness"):
+        os.nice(niceness)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -44,6 +47,4 @@ def pytest_xdist_make_scheduler(config, log):
             self.workqueue.move_to_end(files[0], last=False)
             super()._assign_work_unit(node)
 
-    if config.option.dist == "loadfile" and _has_background_worker(len(config.option.tx)):
-        return Scheduling(config, log)
-    return None
+    return Scheduling(config, log) if _has_background_worker(config) else None
