@@ -64,6 +64,7 @@ CASES = {
     "POST /v1/tokens": Case(ADMIN, body={"name": "n"}),
     "GET /v1/tokens": Case(ADMIN),
     "DELETE /v1/tokens/{id}": Case(ADMIN, "/v1/tokens/0123456789abcdef"),
+    "GET /v1/whoami": Case(TOKEN),
     "GET /v1/backup": Case(ADMIN),
     "GET /v1/time": Case(TOKEN),
     "GET /v1/quotas": Case(TOKEN),

@@ -189,6 +189,7 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
 
     made = call("create_token", {"name": "n", "grants": [{"prefix": "", "access": "read"}]})
     call("list_tokens")
+    assert call("whoami")["token"]["admin"]
     call("revoke_token", id=made["id"])
     check("Error", Http(node.url).request("GET", "/v1/status").json)
 

@@ -386,6 +386,12 @@ class Tokens(Struct):
     tokens: list[AccessToken]
 
 
+class Identity(Struct):
+    """`token` is null while access control is off."""
+
+    token: AccessToken | None
+
+
 class Revoked(Struct):
     revoked: bool
     unconfirmed: list[int]

@@ -1,10 +1,11 @@
-"""`/v1/tokens`."""
+"""`/v1/tokens` and `/v1/whoami`."""
 
 import re
 
 from kvstore.api.errors import InvalidRequest
 from kvstore.api.rest import replies, requests, token_forms
 from kvstore.api.secrets import new_token, token_hash
+from kvstore.frontends.responses import JSON
 from kvstore.frontends.rest import encoding, exchange
 from kvstore.frontends.rest.exchange import ONCE, SEEN, WRITE_STATUSES, start_read
 from kvstore.frontends.rest.inputs import (
@@ -73,3 +74,10 @@ async def revoke_token(service: Service, request: Request, token_id: bytes) -> R
     return exchange.response_to(
         service, seen, outcome, replies.Revoked(revoked.existed, unconfirmed)
     )
+
+
+@routes.add("GET /v1/whoami", Rule.TOKEN, "Show the name and grants of the request's own token",
+            replies.Identity)  # fmt: skip
+async def whoami(_service: Service, request: Request, _: bytes) -> Response:
+    token = request.caller.token
+    return Response(200, JSON, replies.encode(replies.Identity(token and encoding.token(token))))

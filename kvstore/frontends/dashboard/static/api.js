@@ -8,6 +8,7 @@ import * as token from "./token.js";
 
 const PATIENCE_MS = 8000; // Longer than the node's own, which ends in a better message.
 export const NO_ANSWER = 0;
+const PLACE_IN_REQUEST = /^(then|if)\[\d+\]: | \(byte \d+\)$/g; // The user never saw the request.
 
 const HEADLINES = {
   [NO_ANSWER]: "This node does not answer.",
@@ -44,17 +45,19 @@ export async function request(path, options = {}) {
   headers["KV-Dashboard"] = "true"; // So that the node does not count this as its clients' traffic.
   const timeout = patienceMs && AbortSignal.timeout(patienceMs);
   const signal = AbortSignal.any([rest.signal, timeout].filter(Boolean));
-  let reply;
+  let reply, result;
   try {
     reply = await fetch(urlOf(path, query), { ...rest, headers, signal });
-    if (reply.ok) return await read(reply);
+    if (reply.ok) result = await read(reply);
   } catch {
     throw new Failure(NO_ANSWER);
   }
+  if (sent !== token.current()) throw new Failure(401); // The token ended while this was on its way.
+  if (reply.ok) return result;
   const { error } = await reply.json().catch(() => ({}));
   if (!error?.message) throw new Failure(NO_ANSWER, `a proxy answered ${reply.status}`);
   if (reply.status === 401) token.refused(sent, sentence(error.message));
-  throw new Failure(reply.status, error.message);
+  throw new Failure(reply.status, error.message.replace(PLACE_IN_REQUEST, ""));
 }
 
 export const json = async (path, options) => parseKeepingValues(await request(path, options));
