@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from kvstore.cli import main
 from kvstore.testing import LocalCluster
+from tests.frontends.dashboard.keys_page import expect_notice, open_key, press, sign_in
 from tests.frontends.rest.leases_and_locks import grant, lock_path, post
 from tests.wire import Http, eventually
 
@@ -22,27 +23,13 @@ def node(tab):
         yield Http(cluster.url(1))
 
 
-def press(page, name, within="body"):
-    page.locator(within).get_by_role("button", name=name, exact=True).press("Enter")
-
-
-def open_key(page, name):
-    page.locator(".key").filter(has=page.get_by_text(name, exact=True)).press("Enter")
-    expect(page.locator("#editor-title")).to_have_text(name)
-    expect(page.locator("#editor-title")).to_be_focused()
-
-
-def expect_notice(page, text):
-    expect(page.locator("#editor-notice")).to_contain_text(text)
-
-
 def entry_of(node, key):
     return node.run({"op": "get", "key_base64": b64encode(key).decode()}).ok["results"][0]["entry"]
 
 
 def test_a_key_is_created_edited_deleted_and_reverted_from_the_keyboard(visit, node):
     page = visit(node.url, "keys")
-    value = page.get_by_label("Value")
+    value = page.locator("#value")
     press(page, "New key")
     page.keyboard.type("..")  # Which no browser would send in a path.
     value.fill("dots")
@@ -83,15 +70,15 @@ def test_an_edit_changes_only_what_was_edited(visit, node):
     exact = b' {"value": 9007199254740993, "2": 1.10, "1": "}\\"", "1": 77}\n'
     cases = [  # A key, its name on the page, its value, how it is stored, and how 77 is written.
         (b"e/json", "e/json", exact, {"headers": JSON, "ttl": 600}, "77"),
-        (b"e/\xff\x00\xc3\xa9", "e/\\xff\\x00é", b"\x00\xff77", {"lease": grant(node)}, "37 37"),
-        (b"e/\\x41", "e/\\x5cx41", b"\xef\xbb\xbf77\r\nb\r\n", {"ttl": 600}, "77"),
+        (b"e/\xff\x00\xc3\xa9", "e/\\x{ff}\\x{00}é", b"\x00\xff77", {"lease": grant(node)}, "37 37"),
+        (b"e/\\x{41}", "e/\\x{5c}x{41}", b"\xef\xbb\xbf77\r\nb\r\n", {"ttl": 600}, "77"),
         (b"e/".ljust(4096, b"k"), "e/".ljust(4096, "k"), b"77", {"headers": JSON}, "77"),
-        (b"e/mixed", "e/mixed", b"77\r\n\x00\\x41\n\r", {}, "77"),
+        (b"e/mixed", "e/mixed", b"77\r\n\x00\\x{41}\n\r", {}, "77"),
     ]
     for key, _, stored, options, _ in cases:
         assert node.put(key, stored, **options).ok
-    page = visit(node.url, "keys")
-    value = page.get_by_label("Value")
+    page = visit(node.url, "keys?prefix=e/")
+    value = page.locator("#value")
     for key, name, stored, _, spelled in cases:
         before = entry_of(node, key)
         open_key(page, name)
@@ -103,24 +90,14 @@ def test_an_edit_changes_only_what_was_edited(visit, node):
         assert all(after.get(kept) == before.get(kept) for kept in ("type", "expires", "lease"))
 
 
-def test_keys_come_a_page_at_a_time_and_part_of_a_value_cannot_be_saved(visit, node):
-    node.run(*({"op": "put", "key": f"p/{n:02}", "value": ""} for n in range(17)))
-    revision = node.put("p/16", "\n" * 5000 + "end").ok["revision"]
-    node.put("p0", "just past the prefix")
+def test_keys_come_a_page_at_a_time(visit, node):
+    names = [f"p/{n:02}" for n in range(52)]
+    node.run(*({"op": "put", "key": name, "value": ""} for name in [*names, "p0"]))
     page = visit(node.url, "keys")
     page.get_by_label("Key prefix").fill("p/")
-    expect(page.locator(".key code")).to_have_text([f"p/{n:02}" for n in range(15)])
-    press(page, "Next")
-    expect(page.locator(".key code")).to_have_text(["p/15", "p/16"])
-
-    open_key(page, "p/16")
-    value = page.get_by_label("Value")
-    assert not value.is_editable() and "end" not in value.input_value()
-    value.press("Control+Enter")
-    press(page, "Show all and edit")
-    press(page, "Save")
-    expect_notice(page, f"Saved at revision {revision + 2}.")
-    assert node.get("p/16").body == b"\n" * 5000 + b"end"
+    expect(page.locator(".key code")).to_have_text(names[:50])
+    press(page, "Show more")
+    expect(page.locator(".key code")).to_have_text(names)
 
 
 def test_html_stays_text_in_every_view_and_fits_a_phone(visit, node):
@@ -128,7 +105,7 @@ def test_html_stays_text_in_every_view_and_fits_a_phone(visit, node):
     post(node, lock_path(HTML), {"ttl": 600, "holder": HTML})
     begin = {"lock": [{"key": HTML}], "idle_timeout": 200, "timeout": 200}
     holder = post(node, "/v1/transactions", begin).ok["id"]
-    page = visit(node.url, "keys", width=360)
+    page = visit(node.url, "keys?delimiter=", width=360)
 
     def expect_text(selector, count):
         expect(page.locator(selector).get_by_text(HTML, exact=True)).to_have_count(count)
@@ -136,7 +113,7 @@ def test_html_stays_text_in_every_view_and_fits_a_phone(visit, node):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
     open_key(page, HTML)
-    expect(page.get_by_label("Value")).to_have_value(HTML)
+    expect(page.locator("#value")).to_have_value(HTML)
     expect_text("#key-list", 2)
     expect_text("#history", 1)
     with node.connect() as waiter:
@@ -174,24 +151,19 @@ def test_it_asks_for_a_token_and_says_what_that_may_not_see(visit, launch):
     cluster = launch(1, direct=True, secure=True)
     page = visit(cluster.url(1), failures="status of 40[13]")
 
-    def sign_in(token):
-        expect(page.get_by_label("Token")).to_be_focused()
-        page.keyboard.insert_text(token)
-        page.keyboard.press("Enter")
-
-    sign_in("wrong")
+    sign_in(page, "wrong")
     expect(page.get_by_role("dialog")).to_contain_text("That token was refused")
     reader = {"name": "reader", "grants": [{"prefix": "r/", "access": "read"}]}
     admin = {"Authorization": f"Bearer {cluster.token}"}
     made = page.request.post(f"{cluster.url(1)}/v1/tokens", data=reader, headers=admin)
-    sign_in(made.json()["token"])
+    sign_in(page, made.json()["token"])
     expect(page.locator("#summary")).to_contain_text("Healthy")
     page.get_by_role("link", name="Locks").press("Enter")
     expect(page.locator("#held")).to_contain_text("Your token may not see this")
     assert page.evaluate("[sessionStorage.length, localStorage.length]") == [1, 0]
 
     press(page, "Sign out")
-    sign_in(cluster.token)
+    sign_in(page, cluster.token)
     expect(page.locator("#held")).to_contain_text("No lock is held")
 
 

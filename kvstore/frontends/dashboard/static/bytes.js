@@ -12,8 +12,21 @@ const latin1 = (bytes) => eachByte(bytes, (byte) => String.fromCharCode(byte));
 const fromLatin1 = (text) => Uint8Array.from(text, (character) => character.charCodeAt(0));
 
 export const toBase64 = (bytes) => btoa(latin1(bytes));
-export const toUrl = (bytes) => eachByte(bytes, (byte) => `%${hex(byte)}`);
+export const toUrl = (bytes) =>
+  latin1(bytes).replace(/[^\w-]/g, (character) => `%${hex(character.charCodeAt(0))}`);
 export const same = (a, b) => a.length === b.length && a.every((byte, at) => byte === b[at]);
+export const startsWith = (bytes, prefix) => same(bytes.subarray(0, prefix.length), prefix);
+export const isUtf8 = (bytes) => same(utf8(textOf(bytes)), bytes);
+
+/** A test of whether a name contains `part`. In text, case does not matter. */
+export function matcher(part) {
+  const spell = isUtf8(part) ? (bytes) => textOf(bytes).toLowerCase() : latin1;
+  const wanted = spell(part);
+  return (name) => !wanted || spell(name).includes(wanted);
+}
+
+/** An error in what was typed, at this index of the text. */
+export const mistake = (message, at) => Object.assign(new SyntaxError(message), { at });
 
 /** A field that the API sends under `name`, or under `name_base64` if it is not UTF-8. */
 export function field(object, name) {
@@ -26,8 +39,8 @@ export const toHex = (bytes) => eachByte(bytes, hex, " ").replace(/(.{47}) /g, "
 
 export function fromHex(text) {
   const digits = text.replace(/\s/g, "");
-  const wrong = digits.match(/[^0-9a-f]/iu);
-  if (wrong) throw new SyntaxError(`“${wrong[0]}” is not a hexadecimal digit`);
+  const wrong = text.match(/[^0-9a-f\s]/iu);
+  if (wrong) throw mistake(`“${wrong[0]}” is not a hexadecimal digit`, wrong.index);
   if (digits.length % 2) throw new SyntaxError("each byte needs two hexadecimal digits");
   return Uint8Array.from(digits.match(/../g) ?? [], (pair) => parseInt(pair, 16));
 }
@@ -39,20 +52,38 @@ const BEYOND_ASCII = new RegExp(
     String.raw`[\x80-\xff]`,
   "g",
 );
-const INVISIBLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
-const asEscapes = (bytes) => eachByte(bytes, (byte) => `\\x${hex(byte)}`);
 
-/** Text in which `\xNN` is a byte that is invisible or not UTF-8. Those in `kept` stay as is. */
-export function toEscaped(bytes, kept = "") {
+// Characters that are invisible alone, where they shape an emoji or a word.
+const PICTURE = String.raw`\p{Extended_Pictographic}`;
+const JOINING_SCRIPTS = "Arab Syrc Mong Deva Beng Guru Gujr Orya Taml Telu Knda Mlym Sinh Mymr Khmr";
+const JOINING = `[${JOINING_SCRIPTS.replace(/(\w+) ?/g, String.raw`\p{scx=$1}`)}]`;
+const SHAPING = [
+  String.raw`(?<=${PICTURE}[\p{Emoji_Modifier}\ufe0f]?)\u200d(?=${PICTURE})`,
+  String.raw`(?<=${PICTURE})\ufe0f|\ufe0f\u20e3`,
+  String.raw`\u{1f3f4}[\u{e0061}-\u{e007a}]{5}\u{e007f}`,
+  String.raw`(?<=${JOINING})[\u200c\u200d](?=${JOINING})`,
+].join("|");
+const INVISIBLE = new RegExp(String.raw`(${SHAPING})|(?! )[\p{Cc}\p{Cf}\p{Z}\p{DI}]`, "gu");
+const ESCAPE = /\\x\{([0-9a-f]{2})\}/gi; // The braces keep a path such as C:\xdebug as it is.
+const asEscapes = (bytes) => eachByte(bytes, (byte) => `\\x{${hex(byte)}}`);
+
+/** Text in which `\x{NN}` is a byte that is invisible or not UTF-8. Those in `kept` stay as is. */
+export function toEscapedText(bytes, kept) {
+  const reveal = (found, shaping) =>
+    shaping || kept.includes(found) ? found : asEscapes(utf8(found));
   return latin1(bytes)
-    .replace(/\\(?=x[0-9a-fA-F]{2})/g, "\\x5c")
+    .replace(ESCAPE, (found) => `\\x{5c}${found.slice(1)}`)
     .replace(BEYOND_ASCII, (found, valid) => (valid ? textOf : asEscapes)(fromLatin1(found)))
-    .replace(INVISIBLE, (found) => (kept.includes(found) ? found : asEscapes(utf8(found))));
+    .replace(INVISIBLE, reveal);
 }
+
+/** A name. A space at either end is escaped too, since it could not be seen. */
+export const toEscaped = (bytes) =>
+  toEscapedText(bytes, "").replace(/^ +| +$/g, (spaces) => asEscapes(utf8(spaces)));
 
 export function fromEscaped(text) {
   const toByte = (_, pair) => String.fromCharCode(parseInt(pair, 16));
-  return fromLatin1(latin1(utf8(text)).replace(/\\x([0-9a-fA-F]{2})/g, toByte));
+  return fromLatin1(latin1(utf8(text)).replace(ESCAPE, toByte));
 }
 
 /** The first key after all that have this prefix, if there is one. */

@@ -2,12 +2,16 @@
 
 import { $ } from "./dom.js";
 
-/** Resolves to whether the answer was yes. */
+const answers = new Map(); // For each dialog, what takes the answer to its latest question.
+
+/** Resolves to whether the answer was yes. A question that another replaces is answered no. */
 export function ask(dialog) {
+  answers.get(dialog)?.(false);
   dialog.returnValue = "";
-  dialog.showModal();
+  if (!dialog.open) dialog.showModal();
   return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+    answers.set(dialog, resolve);
+    dialog.onclose = () => dialog.open || resolve(dialog.returnValue === "yes");
   });
 }
 
@@ -17,3 +21,13 @@ export function confirm(title, verb, ...text) {
   $("#confirm-text").replaceChildren(...text);
   return ask($("#confirm"));
 }
+
+/** The question was about something that is no longer on show. */
+function withdraw() {
+  $("#confirm").close();
+  $("#confirm-title").replaceChildren();
+  $("#confirm-text").replaceChildren();
+}
+
+addEventListener("hashchange", withdraw);
+addEventListener("signed-out", withdraw);

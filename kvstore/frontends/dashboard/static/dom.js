@@ -71,6 +71,22 @@ export function notify(element, tone, headline, ...rest) {
   else patch(element, content);
 }
 
+const waits = new WeakMap();
+
+/** Mark `element` as busy until `promise`, and any other that it waits for, has settled. */
+export async function whileBusy(element, promise) {
+  const count = (change) => {
+    waits.set(element, (waits.get(element) ?? 0) + change);
+    element.setAttribute("aria-busy", waits.get(element) > 0);
+  };
+  count(1);
+  try {
+    return await promise;
+  } finally {
+    count(-1);
+  }
+}
+
 /** A listener that ignores events while it runs. Disabling the control would drop the focus. */
 export function oneAtATime(action) {
   let busy = false;

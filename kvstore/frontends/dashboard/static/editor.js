@@ -1,192 +1,292 @@
 // One key: show it, create it, change it, delete it. A write succeeds only against the revision
-// that is on show, and what was typed is never dropped without asking.
+// that is on show. What was typed is never dropped without asking, so the question is put at the
+// moment of dropping it, after any wait. A key stays on show until its write has an outcome.
 
 import { Failure, NO_ANSWER, explain } from "./api.js";
 import { fromEscaped, toEscaped } from "./bytes.js";
 import { confirm } from "./dialogs.js";
-import { $, button, code, h, notify, oneAtATime } from "./dom.js";
-import { count, moment, sentence, size, timestamp } from "./format.js";
+import { diff } from "./diff.js";
+import { $, button, code, h, notify, oneAtATime, whileBusy } from "./dom.js";
+import * as form from "./form.js";
+import { count, sentence } from "./format.js";
+import * as grants from "./grants.js";
 import * as history from "./history.js";
-import { latestOnly } from "./pager.js";
+import * as place from "./place.js";
 import * as store from "./store.js";
-import { excerpt, preview, spellingOf } from "./values.js";
+import { preview } from "./values.js";
 
-const NOTHING = new Uint8Array();
-const [box, notice, title] = [$("#value"), $("#editor-notice"), $("#editor-title")];
+const [notice, title, detail] = [$("#editor-notice"), $("#editor-title"), $(".detail")];
+const INVITATION = $("#no-key").textContent;
 let entry; // On show. It has no `key` while it is new, and no `value` while it is absent.
-let unedited = "";
+let writing; // While a write is under way, a promise of whether it succeeds.
+let departures = 0; // Each attempt to leave the key overtakes the earlier ones.
+let shelved; // An edit whose token has ended, with its entry.
 
-export const openKey = () => entry?.key && toEscaped(entry.key);
-const isEdited = () => box.value !== unedited;
-const isPartial = () => $("#save").hidden;
-const typeOf = () => entry.type ?? $("#type").value;
-const spelling = () => spellingOf({ type: typeOf(), value: entry.value ?? NOTHING });
+export const openKey = () => (entry?.key ? toEscaped(entry.key) : "");
 
-async function mayLeave() {
-  return !isEdited() || confirm("Discard your edit?", "Discard", "It has not been saved.");
+/** Say something where it will be seen, even if it answers a button far down the history. */
+function say(...content) {
+  notify(notice, ...content);
+  notice.scrollIntoView({ block: "nearest" });
 }
 
-export async function open(key) {
-  if (await mayLeave()) await load(key);
-}
-
-export async function create(name) {
-  if (!(await mayLeave())) return;
-  show({ revision: 0 });
-  $("#key").value = name;
-  $("#key").focus();
-}
-
-const load = latestOnly(
-  store.get,
-  (found) => {
-    show(found);
-    title.focus();
-  },
-  (error) => {
-    [entry, unedited] = [undefined, box.value];
-    $("#editor").hidden = $("#history").hidden = true;
-    $("#no-key").hidden = false;
-    $("#no-key").replaceChildren(...explain(error).childNodes);
-  },
-);
-
-function show(found) {
+function show(found, newName) {
   entry = found;
-  $("#editor").reset();
-  $("#editor").hidden = false;
-  $("#no-key").hidden = true;
-  $("#new-fields").hidden = Boolean(entry.value);
-  $("#delete").hidden = !entry.value;
-  $("#key").parentElement.hidden = Boolean(entry.key);
-  $("#save").textContent = entry.value ? "Save" : "Create";
-  title.textContent = openKey() ?? "New key";
-  title.className = entry.key ? "code" : "";
-  $("#facts").replaceChildren(...facts());
-  fill(entry.value ? excerpt(entry) : NOTHING);
+  form.fill(entry ?? {}, newName);
+  $("#editor").hidden = !entry;
+  $("#no-key").hidden = Boolean(entry);
+  $("#no-key").textContent = INVITATION;
+  $("#delete").hidden = !entry?.value;
+  $("#save").textContent = entry?.value ? "Save" : "Create";
+  title.textContent = openKey() || "New key";
+  title.className = entry?.key ? "code" : "";
   notify(notice);
   history.show(entry, revert);
   dispatchEvent(new Event("key-shown"));
 }
 
-/** Part of a value can be read, but neither edited nor saved. */
-function fill(bytes) {
-  const partial = bytes.length < entry.value?.length;
-  box.value = spelling().write(bytes);
-  unedited = box.value;
-  box.readOnly = $("#save").hidden = partial;
-  $("#show-all").hidden = !partial;
-  showHint();
+function showFailure(error) {
+  show(undefined);
+  $("#no-key").replaceChildren(...explain(error).childNodes);
 }
 
-function showHint() {
-  const partial = "This is only its start. Showing several megabytes can keep this tab very busy.";
-  $("#spelling").textContent = isPartial() ? partial : spelling().hint;
-}
-
-function facts() {
-  const fact = (name, text) => h("div", {}, h("dt", {}, name), h("dd", {}, text));
-  if (!entry.value) return entry.key ? [fact("State", "This key does not exist now.")] : [];
-  return [
-    fact("Type", entry.type),
-    fact("Size", size(entry.value.length)),
-    fact("Revision", count(entry.revision)),
-    fact("Changed", timestamp(entry.timestamp)),
-    entry.lease && fact("Lease", entry.lease),
-    entry.expires && fact("Expires", moment(new Date(1000 * entry.expires))),
-  ].filter(Boolean);
-}
-
-/** Run `change` on `target`, and say how it went. `words.again` is the verb for insisting. */
-async function write(target, change, words) {
-  const from = entry;
-  box.readOnly = true; // What was typed now would be replaced by what was saved.
+/** Call `arrive` with what `load` gives, if the user may leave. Resolves to whether they did. */
+async function leave(load, arrive) {
+  const departure = ++departures;
+  const mayGoOn = async () => (await (writing ?? true)) && departure === departures;
+  const mayDiscard = () =>
+    !form.isEdited() || confirm("Discard your edit?", "Discard", "It has not been saved.");
   try {
-    const revision = await change(target);
-    dispatchEvent(new Event("key-written"));
-    const now = await store.get(target.key).catch(() => null); // A token may write and not read.
-    if (entry !== from) {
-      const text = [code(toEscaped(target.key)), " had changed since you opened it."];
-      if (!revision) notify(notice, "warn", "Nothing was written.", text);
-    } else if (revision) {
-      succeed(now, `${words.done} at revision ${count(revision)}.`);
-    } else {
-      conflict(target, now, () => write(now, change, words), words.again);
+    if (await mayGoOn()) {
+      const loaded = await whileBusy(detail, load());
+      if ((await mayGoOn()) && (await mayDiscard()) && departure === departures) {
+        arrive(loaded);
+        return true;
+      }
     }
   } catch (error) {
-    complain(error);
-  } finally {
-    box.readOnly = isPartial();
+    if (!(error instanceof Failure)) throw error;
+    if (departure !== departures) return false;
+    if (!form.isEdited() && !writing) return showFailure(error);
+    say("bad", "That key could not be loaded.", error.message || "This node does not answer.");
+  }
+  if (departure === departures) place.amend({ key: openKey() });
+  return false;
+}
+
+function open(key) {
+  const arrive = (found) => {
+    show(found);
+    place.amend({ key: openKey() });
+    title.focus();
+  };
+  return leave(() => store.get(key), arrive);
+}
+
+export function create(name) {
+  const arrive = () => {
+    place.push({ key: "" });
+    show({ revision: 0 }, name);
+    $("#key").focus();
+  };
+  return leave(() => undefined, arrive);
+}
+
+/** Show the key that the URL names, as it is now. */
+export async function follow() {
+  if (shelved) await unshelve();
+  if (shelved) return;
+  const { key } = place.current();
+  if (key !== openKey()) return key ? open(fromEscaped(key)) : leave(() => undefined, show);
+  departures++;
+  if (entry?.key) await recheck();
+}
+
+/** Like `follow`, for a click on a key. */
+export function visit() {
+  if (place.current().key === openKey()) title.focus();
+  return follow();
+}
+
+async function recheck() {
+  const from = entry;
+  const now = await whileBusy(detail, store.get(from.key)).catch((error) => error);
+  if (entry !== from || writing) return;
+  if (now instanceof Error) {
+    notify(notice, "warn", "This may be out of date.", now.message || "This node does not answer.");
+  } else if (now.revision === from.revision) {
+    if (notice.textContent.startsWith("This may be out of date.")) notify(notice);
+    history.refresh();
+  } else if (form.isEdited()) {
+    offerNewer("This key has changed since you opened it.", now, form.contentSoFar());
+  } else {
+    show(now);
+    notify(notice, "accent", "This key had changed.", "You now see it as it is.");
   }
 }
 
-function succeed(now, headline) {
-  const focused = document.activeElement;
-  if (now) show(now);
-  else unedited = box.value;
-  if (focused === document.body || !focused.checkVisibility()) title.focus();
-  notify(notice, "good", headline);
+/**
+ * Make a change to `target`, and say how it went. A change has its words, and the `content` that it
+ * puts, unless it is a delete. It has `again` if insisting after a conflict is more than a repeat.
+ */
+async function write(target, change) {
+  if (writing) return;
+  form.lock(true); // What was typed now would be replaced by what was saved.
+  say("accent", change.doing);
+  writing = whileBusy(detail, attempt(target, change));
+  await writing;
+  writing = undefined;
+  form.lock(false);
 }
 
-function conflict(target, now, insist, verb) {
+async function attempt(target, change) {
+  const [from, { content }] = [entry, change];
+  try {
+    const request = content ? store.put(target, content, form.life()) : store.remove(target);
+    const revision = await request;
+    dispatchEvent(new Event("key-written"));
+    const now = await store.get(target.key).catch(() => null); // A token may write and not read.
+    if (entry !== from) return false; // The token has ended.
+    const written = { ...content, key: target.key, revision: content ? revision : 0 };
+    if (revision) succeed(now, written, `${change.done} at revision ${count(revision)}.`);
+    else conflict(target, now, change);
+    return Boolean(revision);
+  } catch (error) {
+    if (entry === from) complain(error);
+    return false;
+  }
+}
+
+function succeed(now, written, headline) {
+  const focused = document.activeElement;
+  const overtaken = now && now.revision !== written.revision;
+  if (place.current().key === openKey()) place.amend({ key: toEscaped(written.key) });
+  show(now ?? written);
+  if (focused === document.body || !focused.checkVisibility()) title.focus();
+  const since = overtaken && "It has changed again since, and you see it as it is now.";
+  say("good", headline, since);
+}
+
+function conflict(target, now, change) {
   const cause = target.revision ? "this key changed after you opened it" : "that key exists";
   const headline = `Nothing was written: ${cause}.`;
-  if (!now) return notify(notice, "warn", headline);
-  const state = now.value
-    ? [`At revision ${count(now.revision)} it holds `, code(preview(now))]
-    : ["It was deleted or has expired. If you write it anyway, it has no ttl or lease."];
-  const choices = [
-    button(isEdited() ? "Discard mine and load it" : "Load it", () => load(now.key)),
-    (now.value || verb !== "Delete") && button(`${verb} anyway`, oneAtATime(insist)),
-  ];
-  notify(notice, "warn", headline, state, h("div", { class: "actions" }, choices));
+  if (!now) return say("warn", headline);
+  const insist = oneAtATime(() => (change.again ?? write)(now, change));
+  const anyway = (now.value || change.content) && button(`${change.verb} anyway`, insist);
+  offerNewer(headline, now, change.content, anyway);
+}
+
+function offerNewer(headline, now, mine, otherChoice) {
+  const load = button("Load it", () => open(now.key));
+  const choices = h("div", { class: "actions" }, load, otherChoice);
+  say("warn", headline, comparison(now, mine), choices);
   if (entry.key) history.show(now, revert);
+}
+
+function comparison(now, mine) {
+  if (!now.value) return "It was deleted or has expired, and its ttl or lease went with it.";
+  const revision = `revision ${count(now.revision)}`;
+  if (!mine) {
+    return entry.value
+      ? [`This is what changed, up to ${revision}:`, diff(entry, now)]
+      : [`At ${revision} it holds `, code(preview(now))];
+  }
+  return [`Yours (+) differs from ${revision} (−) like this:`, diff(now, mine)];
 }
 
 function complain(error) {
   if (!(error instanceof Failure || error instanceof SyntaxError)) throw error;
   if ([NO_ANSWER, 500, 504].includes(error.status)) {
     const advice = "It is safe to try again: if it was, you will see a conflict.";
-    return notify(notice, "warn", "It is not known whether that was written.", advice);
+    return say("warn", "It is not known whether that was written.", advice);
   }
-  notify(notice, "bad", "Nothing was written.", sentence(error.message || "sign in first"));
+  say("bad", "Nothing was written.", sentence(error.message || "sign in first"));
 }
 
-function save() {
-  if (isPartial()) return;
-  const target = { key: entry.key ?? fromEscaped($("#key").value), revision: entry.revision };
-  if (!target.key.length) return notify(notice, "bad", "Give the key a name.");
-  const put = (at) =>
-    store.put(at, { type: typeOf(), value: spelling().read(box.value) }, Number($("#ttl").value));
-  return write(target, put, { done: "Saved", again: "Save mine" });
+/** Write what the fields hold now, over `target` if that is given. */
+async function save(target = { key: entry.key ?? form.key(), revision: entry.revision }) {
+  if (writing) return;
+  if (!target.key.length) return say("bad", "Give the key a name.");
+  try {
+    form.life();
+    if (entry.value && target.revision === entry.revision && !form.isEdited()) {
+      return say("plain", "There is nothing to save.", "You have changed nothing.");
+    }
+    const words = { doing: "Saving…", done: "Saved", verb: "Save mine" };
+    await write(target, { ...words, content: form.content(), again: save });
+  } catch (error) {
+    complain(error);
+  }
 }
+
+const editWarning = () => (form.isTextEdited() ? " Your unsaved edit is discarded." : "");
 
 async function remove() {
+  const target = entry;
   const text = [code(openKey()), " can be brought back from its history, while that is kept."];
-  if (await confirm("Delete this key?", "Delete", ...text)) {
-    await write(entry, store.remove, { done: "Deleted", again: "Delete" });
+  if (await confirm("Delete this key?", "Delete", ...text, editWarning())) {
+    await write(target, { doing: "Deleting…", done: "Deleted", verb: "Delete" });
   }
 }
 
-async function revert(version) {
-  const question = `Revert to revision ${count(version.revision)}?`;
-  const text = [code(openKey()), " gets that value again, as a new revision."];
-  if (isEdited()) text.push(" Your unsaved edit is discarded.");
-  if (await confirm(question, "Revert", ...text)) {
-    await write(entry, (at) => store.put(at, version), { done: "Reverted", again: "Revert" });
+async function revert(now, { revision, type, value }) {
+  if (writing) return;
+  const content = { type, value };
+  const text = [
+    code(openKey()),
+    ` gets that value again, as a new revision. ${form.lifeInWords()}${editWarning()}`,
+    diff(now.value ? now : { type, value: new Uint8Array() }, content),
+  ];
+  if (await confirm(`Revert to revision ${count(revision)}?`, "Revert", ...text)) {
+    await write(now, { doing: "Reverting…", done: "Reverted", verb: "Revert", content });
   }
+}
+
+export async function undoDelete(key) {
+  place.push({ key: toEscaped(key) });
+  if (!(await open(key))) return;
+  const from = entry;
+  if (from.value) return say("warn", "This key exists again.", "Its history has the older values.");
+  try {
+    const { versions } = await whileBusy(detail, store.history(key, undefined, 2));
+    if (entry !== from) return;
+    if (versions[1]?.value) await revert(from, versions[1]);
+    else say("bad", "This delete cannot be undone.", "The history no longer has the value.");
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    say("bad", "Nothing was written.", error.message || "This node does not answer.");
+  }
+}
+
+function shelve() {
+  if (form.isEdited()) shelved = { entry, draft: form.draft(), key: entry.key ?? form.key() };
+  departures++;
+  showFailure(new Failure(401));
+}
+
+/** The edit comes back only for a token that may read its key. */
+async function unshelve() {
+  const readable = await grants.readable().catch(showFailure);
+  if (!readable || !shelved) return;
+  show(undefined);
+  if (grants.covers(readable, shelved.key)) {
+    show(shelved.entry);
+    form.restore(shelved.draft);
+  }
+  shelved = undefined;
 }
 
 $("#editor").addEventListener("submit", oneAtATime(save));
 $("#delete").addEventListener("click", oneAtATime(remove));
-$("#key").addEventListener("input", () => notify(notice)); // A conflict was about the old name.
-$("#show-all").addEventListener("click", () => {
-  fill(entry.value);
-  box.focus();
+$("#editor").addEventListener("input", ({ target }) => {
+  // "Saved" is no longer so, and a conflict over a new key was about its old name.
+  const isOutdated = target.id === "key" || !notice.matches(".warn, .bad");
+  if (isOutdated && !writing) notify(notice);
 });
-$("#type").addEventListener("change", showHint);
-box.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey))
-    $("#editor").requestSubmit($("#save"));
+addEventListener("signed-out", shelve);
+addEventListener("beforeunload", (event) => {
+  if (form.isEdited() || writing || shelved) event.preventDefault();
 });
-addEventListener("beforeunload", (event) => isEdited() && event.preventDefault());
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden && entry?.key) recheck();
+});

@@ -1,80 +1,152 @@
-// The list of keys, by prefix and a page at a time.
+// The key browser: its filters, and the list that they choose, which grows on request.
 
-import { explain } from "./api.js";
-import { fromEscaped, same, toEscaped } from "./bytes.js";
-import { $, button, code, empty, h, quiet } from "./dom.js";
+import { Failure, explain } from "./api.js";
+import { fromEscaped, startsWith } from "./bytes.js";
+import { $, button, empty, h, quiet, whileBusy } from "./dom.js";
 import * as editor from "./editor.js";
-import { size } from "./format.js";
-import { Pager, latestOnly } from "./pager.js";
-import * as store from "./store.js";
-import { preview } from "./values.js";
+import { counted } from "./format.js";
+import * as grants from "./grants.js";
+import { folderRow, listingOf } from "./listings.js";
+import * as place from "./place.js";
 
-const PAGE = 15;
+const PAGE = 50;
+const SIFTED_MAX = 200_000; // For one press of a button, so that a search always ends soon.
 const TYPING_MS = 200;
-const body = $("#key-list .body");
-const prefix = () => fromEscaped($("#prefix").value);
+const LISTS = { keys: "Keys", changes: "Changes", deleted: "Deleted" };
+const FILTERS = ["prefix", "find", "delimiter"];
+const [card, body, foot] = [$("#key-list"), $("#key-list .body"), $("#key-list .foot")];
+let run; // The list that is being read. A newer one stops it.
 let typing;
 
-export const refresh = latestOnly(
-  () => store.list(prefix(), pager.start, PAGE),
-  ({ entries, next }) => {
-    const focused = body.contains(document.activeElement) && document.activeElement.dataset.key;
-    const list = entries.length ? h("ul", {}, entries.map(row)) : none();
-    body.replaceChildren(list, ...formerKey(entries));
-    rows()
-      .find(({ dataset }) => dataset.key === focused)
-      ?.focus();
-    markOpenKey();
-    pager.offer(next);
-  },
-  (error) => body.replaceChildren(explain(error)),
-);
-const pager = new Pager($("#key-list .foot"), refresh);
-
-const rows = () => [...body.querySelectorAll(".key")];
-
-function row(entry) {
-  const name = toEscaped(entry.key);
-  const content = [
-    code(name),
-    quiet(`${entry.type} · ${size(entry.value.length)}`),
-    h("span", { class: "preview quiet" }, preview(entry)),
-  ];
-  return h(
-    "li",
-    {},
-    button(content, () => editor.open(entry.key), { class: "key", "data-key": name }),
-  );
+/** Show what the URL names, as it is now. */
+export function refresh() {
+  place.readUrl();
+  reload();
+  editor.follow();
 }
 
-function none() {
-  if (pager.start) return empty("There are no more keys.");
-  return empty(prefix().length ? "No key starts with that." : "There are no keys yet.");
+function reload() {
+  clearTimeout(typing);
+  const where = { ...place.current(), key: "" };
+  const id = JSON.stringify(where);
+  const wanted = run?.id === id ? run.wanted : PAGE;
+  if (run?.id !== id) clear(empty("Loading…"));
+  showFilters(where);
+  run = { id, where, wanted, rows: [], sifted: 0, more: true, ...listingOf(where, wanted) };
+  read(run);
 }
 
-/** The way to a key that was deleted: type all of its name. */
-function formerKey(entries) {
-  const key = prefix();
-  if (!key.length || pager.start || (entries.length && same(entries[0].key, key))) return [];
-  const look = button("See its history", () => editor.open(key));
-  return [h("div", { class: "foot" }, quiet("Was this a key that was deleted?"), look)];
+function clear(...content) {
+  body.replaceChildren(...content);
+  foot.replaceChildren();
+  $("#total").textContent = "";
+}
+
+async function read(mine) {
+  mine.reading = true;
+  try {
+    await whileBusy(card, gather(mine));
+  } catch (error) {
+    if (mine === run) clear(explain(error));
+  }
+}
+
+async function gather(mine) {
+  const [prefix, readable] = [fromEscaped(mine.where.prefix), await grants.readable()];
+  if (mine !== run) return;
+  if (!grants.covers(readable, prefix)) return offerPrefixes(readable, prefix);
+  const siftedMax = mine.sifted + SIFTED_MAX;
+  const isShort = () => mine.more && mine.rows.length < mine.wanted;
+  mine.reading = isShort();
+  while (mine.reading) {
+    const { value: batch } = await mine.batches.next();
+    if (mine !== run) return;
+    mine.rows.push(...batch.rows);
+    mine.more = batch.more;
+    mine.total ??= batch.total;
+    mine.sifted += batch.sifted ?? 0;
+    mine.reading = isShort() && batch.sifted > 0 && mine.sifted < siftedMax;
+    if (mine.reading) draw();
+  }
+  draw();
+}
+
+function offerPrefixes(readable, prefix) {
+  const below = readable.filter((each) => startsWith(each, prefix));
+  if (!below.length) throw new Failure(403, "it may read no key that starts with that");
+  clear(h("ul", {}, below.map((each) => folderRow(each))));
+  foot.append(quiet("Choose one of the prefixes that your token may read."));
+}
+
+function draw() {
+  const { rows, wanted, more, sifted, unit, reading, total } = run;
+  const controls = () => [...body.querySelectorAll("a, button")];
+  const focusedRow = controls().indexOf(document.activeElement);
+  const footHadFocus = foot.contains(document.activeElement);
+  const built = rows.slice(0, wanted).map((row) => row());
+  const none = more ? "Nothing has been found so far." : run.none;
+  body.replaceChildren(built.length ? h("ul", {}, built) : empty(none));
+  $("#total").textContent = total ?? "";
+  markOpenKey();
+
+  const extent = `${more ? "the first" : "all"} ${counted(sifted, unit ?? "")}`;
+  const isSifted = sifted > rows.length;
+  const label = isSifted && rows.length < wanted ? "Keep looking" : "Show more";
+  const next = (more || rows.length > wanted) && button(label, extend, { "aria-disabled": reading });
+  foot.replaceChildren(...[isSifted && quiet(`Looked at ${extent}.`), next].filter(Boolean));
+  if (footHadFocus) (next || controls().at(-1))?.focus();
+  else controls()[focusedRow]?.focus({ preventScroll: true });
+}
+
+function extend() {
+  if (run.reading) return;
+  run.wanted = Math.min(run.wanted, run.rows.length) + PAGE;
+  read(run);
+}
+
+function showFilters(where) {
+  for (const name of FILTERS) {
+    if ($(`#${name}`).value !== where[name]) $(`#${name}`).value = where[name];
+  }
+  $("#delimiter").parentElement.hidden = where.list !== "keys" || Boolean(where.find);
+  const hadFocus = $("#lists").contains(document.activeElement);
+  const tab = ([list, name]) => place.link({ list }, { "aria-current": list === where.list }, name);
+  $("#lists").replaceChildren(...Object.entries(LISTS).map(tab));
+  if (hadFocus) $('#lists [aria-current="true"]').focus();
+  $("#trail").replaceChildren(...trail(where));
+}
+
+/** A link to each folder on the way to the prefix. */
+function trail({ prefix, delimiter }) {
+  const names = delimiter ? prefix.split(delimiter).slice(0, -1) : [];
+  let path = "";
+  const step = (name) => place.link({ prefix: (path += name + delimiter) }, {}, name + delimiter);
+  return [place.link({ prefix: "" }, {}, "All keys"), ...names.map(step)];
 }
 
 function markOpenKey() {
-  for (const each of rows())
-    each.setAttribute("aria-current", each.dataset.key === editor.openKey());
+  for (const row of body.querySelectorAll(".key")) {
+    row.setAttribute("aria-current", row.dataset.key === editor.openKey());
+  }
 }
 
-$("#prefix").addEventListener("input", () => {
-  pager.reset();
-  clearTimeout(typing);
-  typing = setTimeout(refresh, TYPING_MS);
-});
+for (const name of FILTERS) {
+  $(`#${name}`).addEventListener("input", ({ target }) => {
+    const isNewFilter = !place.current()[name]; // Back undoes a filter, and not each letter of it.
+    (isNewFilter ? place.push : place.amend)({ [name]: target.value });
+    clearTimeout(typing);
+    typing = setTimeout(reload, TYPING_MS);
+  });
+}
 $("#search").addEventListener("submit", (event) => {
   event.preventDefault();
-  clearTimeout(typing);
   refresh();
 });
-$("#new-key").addEventListener("click", () => editor.create($("#prefix").value));
+$("#new-key").addEventListener("click", () => editor.create(place.current().prefix));
+addEventListener("place-changed", ({ detail }) => ("key" in detail ? editor.visit() : reload()));
 addEventListener("key-shown", markOpenKey);
-addEventListener("key-written", () => refresh());
+addEventListener("key-written", reload);
+addEventListener("signed-out", () => {
+  run = undefined;
+  clear(explain(new Failure(401)));
+});

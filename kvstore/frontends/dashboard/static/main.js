@@ -43,7 +43,7 @@ function show() {
     part.hidden = part.dataset.view !== name;
   }
   for (const link of document.querySelectorAll("nav a")) {
-    link.setAttribute("aria-current", link.hash === `#${name}`);
+    link.setAttribute("aria-current", link.hash.split("?")[0] === `#${name}`);
   }
   view.once.forEach((start) => start());
   tick();

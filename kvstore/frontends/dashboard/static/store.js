@@ -3,7 +3,7 @@
 // In a path a key is base64url, because browsers and proxies rewrite `..` and `//`.
 
 import { json } from "./api.js";
-import { endOfPrefix, field, same, textOf, toBase64, utf8 } from "./bytes.js";
+import { endOfPrefix, field, isUtf8, textOf, toBase64 } from "./bytes.js";
 
 const named = (key) => ({ key_base64: toBase64(key) });
 const inPath = (key) => toBase64(key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
@@ -20,16 +20,41 @@ export async function get(key) {
   return results[0].entry ? entryOf(results[0].entry) : { key, revision: 0 };
 }
 
-/** Pages go by key and not by cursor, which would hold them all to the first one's snapshot. */
-export async function list(prefix, start, limit) {
-  const range = start ? { start, end: endOfPrefix(prefix) } : { prefix };
-  // In a body, because two long bounds would make a URL that a proxy refuses.
-  const bounds = Object.entries(range).filter(([, bound]) => bound);
-  const fields = bounds.map(([name, bound]) => [`${name}_base64`, toBase64(bound)]);
-  const listing = { op: "list", ...Object.fromEntries(fields), limit };
-  const [page] = (await transact({ then: [listing] })).results;
-  const entries = page.entries.map(entryOf);
-  return { entries, next: page.more ? Uint8Array.of(...entries.at(-1).key, 0) : null };
+/** The keys and folders directly under a prefix, or all its keys if there is no delimiter. */
+export async function* level(prefix, delimiter, limit) {
+  for await (const page of pages("v1/kv", { prefix, delimiter, limit })) {
+    const folders = (page.folders ?? []).map((each) => ({ ...each, prefix: field(each, "prefix") }));
+    yield { ...page, folders, entries: page.entries.map(entryOf) };
+  }
+}
+
+/** The changes under a prefix, newest first and without their values. */
+export async function* changes(prefix, limit) {
+  for await (const page of pages("v1/changes", { prefix, limit, keys_only: true })) {
+    yield { events: page.changes.map(entryOf), more: page.more };
+  }
+}
+
+async function* pages(path, query) {
+  let cursor;
+  do {
+    const page = await json(path, { query: { ...query, cursor } });
+    cursor = page.cursor;
+    yield { ...page, more: Boolean(cursor) };
+  } while (cursor);
+}
+
+/** Pages go by key and not by cursor, so that a search can go on however long it has paused. */
+export async function* names(prefix, limit) {
+  const end = endOfPrefix(prefix);
+  const listing = { op: "list", end_base64: end && toBase64(end), limit, keys_only: true };
+  for (let start = prefix; start; ) {
+    const { results } = await transact({ then: [{ ...listing, start_base64: toBase64(start) }] });
+    const [{ entries, more }] = results;
+    const keys = entries.map((entry) => field(entry, "key"));
+    start = more && Uint8Array.of(...keys.at(-1), 0);
+    yield { keys, more };
+  }
 }
 
 export async function history(key, cursor, limit) {
@@ -42,21 +67,16 @@ export function remove({ key, revision }) {
   return guarded(key, revision, { op: "delete" });
 }
 
-export async function put({ key, revision }, { type, value }, ttl) {
-  const life = ttl ? { ttl } : { keep_ttl: true };
+/** `life` is `{ttl}`, `{keep_ttl: true}`, or empty for a key that never expires. */
+export async function put({ key, revision }, { type, value }, life) {
   if (type === "json") return putJson(key, revision, value, life);
   return guarded(key, revision, { op: "put", type, ...life }, valueField(type, value));
 }
 
 function valueField(type, value) {
   if (type === "bytes") return `,"value_base64":"${toBase64(value)}"`;
-  return `,"value":${JSON.stringify(checkedText(value))}`;
-}
-
-function checkedText(value) {
-  const text = textOf(value);
-  if (!same(utf8(text), value)) throw new SyntaxError("text must be UTF-8");
-  return text;
+  if (!isUtf8(value)) throw new SyntaxError("text must be UTF-8; choose the type bytes for this");
+  return `,"value":${JSON.stringify(textOf(value))}`;
 }
 
 async function guarded(key, revision, operation, moreFields = "") {

@@ -18,6 +18,7 @@ export function refused(sent, reason) {
   awaited = true;
   sessionStorage.removeItem(NAME);
   label();
+  dispatchEvent(new Event("signed-out")); // Each view drops what the token could see.
   signIn(sent ? `That token was refused. ${reason}` : WELCOME);
 }
 
