@@ -110,7 +110,7 @@ def test_a_key_gets_the_ttl_and_type_that_the_form_shows(visit, node):
 
 
 def test_names_read_as_they_were_written_and_no_two_look_alike(visit, node):
-    plain = ["C:\\xdebug", "a", "a b", "می\u200cخواهم", "👩\u200d👩\u200d👧", "❤\ufe0f\u200d🔥"]
+    plain = ["C:\\xdebug", "a", "a b", "می\u200cخواهم", "👩\u200d👩\u200d👧", "❤\ufe0f\u200d🔥"]  # noqa: RUF001
     names = {name: name for name in plain} | {
         "a ": "a\\x{20}",
         "a\u200db": "a\\x{e2}\\x{80}\\x{8d}b",
@@ -139,7 +139,7 @@ def test_a_diff_shows_indentation_and_a_change_far_into_a_line(visit, node):
 
 def test_a_mistake_is_placed_by_line_and_column_and_a_limit_is_in_plain_words(visit, node):
     node.put("m", "{}", JSON)
-    page = visit(node.url, "keys?key=m")
+    page = visit(node.url, "keys?key=m", failures="status of 413")
     for kind, text, message in [
         ("json", '{\n  "é": 1,\n}', "Line 3, column 1: this is not JSON: expected a name"),
         ("json", '["😀" 2]', "Line 1, column 6: this is not JSON: expected a comma or ]"),
@@ -191,7 +191,7 @@ def test_a_token_that_runs_out_takes_its_values_with_it(visit, launch):
     page = visit(url, "keys?key=k", failures="status of 401")
     page.request.put(f"{url}/v1/kv/k", data="hunter2", headers=admin)
     expect(page.locator("#sign-in")).to_be_visible()
-    brief = {"name": "brief", "admin": True, "ttl": 8}
+    brief = {"name": "brief", "admin": True, "ttl": 20}
     sign_in(page, page.request.post(f"{url}/v1/tokens", data=brief, headers=admin).json()["token"])
     expect(page.locator("#history")).to_contain_text("hunter2")
     expect(page.locator("#sign-in[open]")).to_contain_text("expired")

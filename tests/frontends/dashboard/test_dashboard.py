@@ -70,7 +70,7 @@ def test_an_edit_changes_only_what_was_edited(visit, node):
     exact = b' {"value": 9007199254740993, "2": 1.10, "1": "}\\"", "1": 77}\n'
     cases = [  # A key, its name on the page, its value, how it is stored, and how 77 is written.
         (b"e/json", "e/json", exact, {"headers": JSON, "ttl": 600}, "77"),
-        (b"e/\xff\x00\xc3\xa9", "e/\\x{ff}\\x{00}é", b"\x00\xff77", {"lease": grant(node)}, "37 37"),
+        (b"e/\xff\0\xc3\xa9", r"e/\x{ff}\x{00}é", b"\x00\xff77", {"lease": grant(node)}, "37 37"),
         (b"e/\\x{41}", "e/\\x{5c}x{41}", b"\xef\xbb\xbf77\r\nb\r\n", {"ttl": 600}, "77"),
         (b"e/".ljust(4096, b"k"), "e/".ljust(4096, "k"), b"77", {"headers": JSON}, "77"),
         (b"e/mixed", "e/mixed", b"77\r\n\x00\\x{41}\n\r", {}, "77"),
