@@ -63,3 +63,17 @@ def test_locks_are_listed_by_name_with_their_holders_and_queues(a, b, p):
 @pytest.mark.parametrize("name", ["locks", "leases"])
 def test_a_bad_parameter_is_refused(a, name, query):
     assert a.request("GET", f"/v1/{name}?{query}").error == (400, "invalid_request")
+
+
+def test_a_search_finds_a_lock_by_any_claim_and_keeps_its_oldest_holder(a, p):
+    for name, holder in ("x", "ann"), ("x", "bob"), ("x", f"{p}Cy"), ("y", "ann"):
+        assert post(a, lock_path(p + name), {"ttl": 600, "shared": True, "holder": holder}).ok
+
+    def found(search):
+        page = a.request("GET", "/v1/locks", search=search, claims=True, limit=1).ok
+        labels = [claim["holder"] for lock in page["locks"] for claim in lock["holders"]]
+        return labels, page["cursor"] is not None
+
+    assert found(p) == (["ann", "bob", f"{p}Cy"], True)
+    assert found(f"{p}cY") == (["ann", f"{p}Cy"], False)
+    assert found(f"{p}z") == ([], False)

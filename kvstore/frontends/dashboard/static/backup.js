@@ -1,8 +1,9 @@
 // The backup button. A plain link could carry no token, and would not say why it failed.
 
 import { Failure, request } from "./api.js";
-import { $, button, code, h, notify, oneAtATime } from "./dom.js";
+import { $, code, h, notify, oneAtATime } from "./dom.js";
 import { size } from "./format.js";
+import { notifyWithButton } from "./notices.js";
 
 const KEEP_MS = 60_000; // For the browser to start saving it.
 const [control, notice] = [$("#backup"), $("#backup-notice")];
@@ -17,23 +18,18 @@ function collect(reply) {
   return new Response(reply.body.pipeThrough(new TransformStream({ transform }))).blob();
 }
 
-const offer = (text, action) =>
-  notice.prepend(h("span", { class: "actions" }, button(text, action)));
-
 function report(...content) {
   const dismiss = () => {
     notify(notice);
     control.focus();
   };
-  notify(notice, ...content);
-  offer("Dismiss", dismiss);
+  notifyWithButton(notice, ["Dismiss", dismiss], ...content);
 }
 
 async function backUp() {
   const canceller = new AbortController();
   const { signal } = canceller;
-  notify(notice, "accent", "Taking a backup…");
-  offer("Cancel", () => canceller.abort());
+  notifyWithButton(notice, ["Cancel", () => canceller.abort()], "accent", "Taking a backup…");
   try {
     // A backup would wait a minute for a majority. This says at once that there is none.
     await request("health", { signal });

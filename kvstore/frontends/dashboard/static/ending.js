@@ -2,7 +2,8 @@
 
 import { Failure, NO_ANSWER, json } from "./api.js";
 import { confirm } from "./dialogs.js";
-import { $, button, h, notify } from "./dom.js";
+import { $, h, notify } from "./dom.js";
+import { notifyWithButton } from "./notices.js";
 
 const OUTCOME_UNKNOWN = 504;
 const notice = $("#outcome");
@@ -18,11 +19,8 @@ export const endButton = (ending) =>
     ending.verb,
   );
 
-function report(...content) {
-  notify(notice, ...content);
-  const dismiss = button("Dismiss", () => notify(notice));
-  notice.prepend(h("span", { class: "actions" }, dismiss));
-}
+const dismiss = () => notify(notice);
+const report = (...content) => notifyWithButton(notice, ["Dismiss", dismiss], ...content);
 
 async function end({ verb, done, subject, effect, path, proof }) {
   if (!(await confirm(`${verb} ${subject}?`, verb, effect))) return;
@@ -43,7 +41,7 @@ async function end({ verb, done, subject, effect, path, proof }) {
   dispatchEvent(new Event("cluster-changed"));
 }
 
-addEventListener("signed-out", () => notify(notice));
+addEventListener("signed-out", dismiss);
 document.addEventListener("click", ({ target }) => {
   if (target.dataset?.ending) end(JSON.parse(target.dataset.ending));
 });

@@ -49,7 +49,6 @@ export const loadOf = (member) =>
 export function draw() {
   const points = lastSeconds(KEPT_S);
   const span = SPANS_S.find((each) => !points.length || ageOf(points[0]) <= each);
-  const lacking = recent.missing.length > 0 && quiet(`without ${nodes(recent.missing)}`);
   for (const { card, series, summarize, ...options } of CHARTS) {
     const body = $(`${card} .body`);
     if (!body.clientWidth) continue; // Another view is on show.
@@ -61,6 +60,7 @@ export function draw() {
       const value = summarize(present((point) => point[name]));
       return dot(tone, `${text} `, h("b", {}, value === undefined ? "–" : options.format(value)));
     });
+    const lacking = recent.missing.length > 0 && quiet(`without ${nodes(recent.missing)}`);
     update($(`${card} .legend`), recent.refusal ? [] : [lacking, ...legend]);
     update(
       body,
