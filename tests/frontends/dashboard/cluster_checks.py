@@ -41,6 +41,19 @@ def test_a_replicas_page_shows_the_load_on_the_primary_and_none_of_its_own(visit
     expect(cells(page, "#busiest", "Key").first).to_have_text("hot")
 
 
+def test_the_traffic_that_died_with_a_node_is_not_drawn_as_none(visit, launch):
+    cluster = launch(direct=True)
+    survivor = Http(cluster.url(1))
+    eventually(lambda: Http(cluster.url(2)).put("k", "v").ok and len(traffic_of(survivor)) > 3)
+    killed = time()
+    cluster.kill(2)
+    eventually(lambda: traffic_of(survivor)[-1]["time"] > killed + 1)
+    page = visit(cluster.url(1))
+    expect(page.locator("#rate")).to_contain_text("without node 2")
+    drawn = page.evaluate("import('./dashboard/activity.js').then((it) => it.recent.traffic)")
+    assert drawn and all(point["time"] > killed - 1 for point in drawn)
+
+
 def test_full_disks_raise_an_alarm(visit, launch, tmp_path):
     disks = {node: BadDisk(tmp_path / f"disk{node}.json") for node in (1, 2, 3)}
     cluster = launch(environments={n: disk.environment for n, disk in disks.items()}, direct=True)
