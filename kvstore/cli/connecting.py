@@ -92,6 +92,8 @@ def _connected(
         except errors.KVError as error:
             with suppress(OSError):  # The exit code still tells.
                 click.echo(f"Error: {printable(error.message)}", err=True)
+                if isinstance(error, errors.Unauthenticated) and not token:
+                    click.echo("To give this command an access token, set KVSTORE_TOKEN.", err=True)
             code = next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
             raise click.exceptions.Exit(code) from None
 

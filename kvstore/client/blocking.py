@@ -310,6 +310,8 @@ class Client(BaseClient):
 
         Each is extended in the background until the loop moves on or ends. Unless it was passed to
         `ack` or `retry` by then, it comes back within `visibility` seconds.
+
+        A job that does not fit `type` ends the loop with `WrongType`, and comes back in that way.
         """
         worker = Worker(self._sender, queue, visibility, wait, reader_of(type))
         try:

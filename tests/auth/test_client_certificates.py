@@ -63,6 +63,12 @@ def ask(link, method, path, body=None, **headers):
     return Reply.read(link.getresponse())
 
 
+def test_a_command_with_no_credentials_is_told_which_variable_to_set(site):
+    line = ["get", "a", "--url", site.url, "--ca", str(site.root / "ca.pem")]
+    result = CliRunner().invoke(main, line, env={"KVSTORE_TOKEN": None})
+    assert result.exit_code == 6 and "set KVSTORE_TOKEN" in result.stderr
+
+
 def test_it_has_the_grants_of_its_token_in_both_apis_unless_a_token_is_sent(site):
     site.db.create_token("shop", read="a", write="a")
     assert site.certify("shop").exit_code == 0

@@ -151,6 +151,14 @@ def test_a_damaged_backup_is_refused_in_one_line_and_leaves_nothing(saved, tmp_p
     assert os.listdir(tmp_path) == ["b"]
 
 
+@pytest.mark.parametrize(
+    "source", ["http://127.0.0.1:1", "https://root:secret@127.0.0.1:1", "127.0.0.1:1", "[::1]:1"]
+)
+def test_an_endpoint_as_etcdctl_takes_it_is_told_the_right_form(source, tmp_path):
+    said = run("restore", source, "--data", tmp_path / "data", exits=2).output
+    assert "etcd://HOST:PORT" in said and "secret" not in said
+
+
 def test_restore_takes_a_revision_or_a_time_and_says_what_to_run(saved, tmp_path):
     file, opened, shut = saved
 
@@ -161,6 +169,7 @@ def test_restore_takes_a_revision_or_a_time_and_says_what_to_run(saved, tmp_path
     assert f"revision {opened} " in said
     cluster = re.search(r"new cluster (\w{16})", said)[1]
     assert f"serve --id 7 --data {tmp_path / 'a'} --cluster {cluster}\n" in said
+    assert f"KVSTORE_CLUSTER={cluster}\n" in said
     assert "--join" in said and "survivor" not in said
     assert json.loads(restore("b", "--at", "@1", "--json"))["old_revision"] == 0
     assert json.loads(restore("c", "--json"))["old_revision"] == shut

@@ -86,3 +86,9 @@ def test_a_running_client_follows_a_change_of_the_ca(connect, issuer):
         with pytest.raises(kvstore.Unavailable, match="certificate is refused"):
             db.status()
         server.shutdown()
+
+
+def test_nodes_that_fail_alike_share_one_reason():
+    reasons = {"a": "wrong CA", "b": "timed out", "c": "wrong CA"}
+    failures = [NoAnswer(url, TransportFailure.UNREACHED, why) for url, why in reasons.items()]
+    assert str(NoNode(failures)) == "a, c: wrong CA; b: timed out"

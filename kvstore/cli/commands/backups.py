@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,20 +43,27 @@ missed_revocations_option = option(
 _json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _ETCD, _ETCD_PORT = "etcd://", 2379
+_ETCDCTL_ENDPOINT = re.compile(r"https?://.*|[^/]+:\d+")
 
 _RESTORED = """\
 Restored the keys of revision {old_revision} into {data}, as node {node} of new cluster {cluster}.
-Stop every node of the old cluster. Then start this one:
+Stop every node of the old cluster.
 """
 _MOVED = """\
 Copied etcd's keys and leases into {data}, as node {node} of new cluster {cluster}.
-etcd's users and roles are not copied. Stop every member of etcd. Then start this node:
+etcd's users and roles are not copied. Stop every member of etcd.
 """
-_NEXT_STEPS = """\
+_NEXT_STEPS = """
+If the nodes have settings files, as `kvstore init` makes, add this line to each file:
+  KVSTORE_CLUSTER={cluster}
+Then start this node as usual. Start each other node with an empty data directory,
+with --join URL_OF_THIS_NODE, and with an admin token in KVSTORE_TOKEN.
+
+Without settings files, start this node with these flags, now and at every later start:
   kvstore serve --id {node} --data {data} --cluster {cluster}
-and on each other machine, with an id of its own and an empty directory:
+Then start each other node, with an id of its own and an empty directory:
   kvstore serve --id ID --data DIR --cluster {cluster} --join URL_OF_THIS_NODE
-Beyond loopback, add each node's --settings. Keep --cluster for every later start."""
+"""
 
 
 _BACKUP_DETAILS = """
@@ -120,6 +128,11 @@ def verify(source: str, identities: list[Identity], cluster: str | None, as_json
 
 def _source(context: click.Context, parameter: click.Parameter, text: str) -> str | Address:
     if not text.startswith(_ETCD):
+        if _ETCDCTL_ENDPOINT.fullmatch(text) and not Path(text).exists():
+            raise click.BadParameter(
+                "to copy from etcd, give one member as etcd://HOST:PORT, with --cacert if it has "
+                "TLS. A backup or an archive is a path, or an s3://, gs:// or az:// URL"
+            )
         return text
     place = text.removeprefix(_ETCD).removesuffix("/")
     if set(place) & set("@/,"):  # The message must not repeat a password.
@@ -175,7 +188,7 @@ def restore(
     as_json: bool,
     **etcdctl: str | None,
 ) -> None:
-    """Found a one-node cluster from a backup, an archive, a stopped node's directory, or etcd.
+    """Make a one-node cluster from a backup, an archive, a stopped node's directory, or etcd.
 
     SOURCE is a path, a URL such as s3://BUCKET/PATH, - for standard input, or etcd://HOST:PORT.
     It never overwrites data, and leaves nothing behind if it fails. Leases and locks end, except

@@ -125,7 +125,7 @@ def log(
     if pages.is_cut_short and not limit:
         dialogue.say(f"Note: these are the newest {most}. For more, use --limit or a pipe.")
     elif pages.is_trimmed:
-        dialogue.say("Note: the history does not reach that far back. Older changes were trimmed.")
+        dialogue.say("Note: any older changes have been trimmed from the history.")
 
 
 def _print(out: Output, columns: list[str], changes: Iterable[Change]) -> None:

@@ -25,7 +25,12 @@ def status(db: Client, out: Output) -> None:
     """Show the members and their clocks. Exits with 4 if there is no primary.
 
     Each member has its id, state, URL, lag and version, and its clock's offset and uncertainty in
-    milliseconds, or - if unknown. It warns if writes are refused for lack of disk.
+    milliseconds, or - if unknown. The lag is how many log entries the member is behind. It warns if
+    writes are refused for lack of disk.
+
+    A terminal is also shown the cluster's id, its revision, its epoch, which rises with each
+    election, how many more nodes it can lose, and how far behind the archive is. A script gets
+    these from --json.
     """
     view = db.status()
     if out.as_json:

@@ -114,6 +114,8 @@ class NoAnswer(Exception):
         if distrust := getattr(cause, "verify_message", None):
             reason = f"its certificate is refused ({distrust}); check ca=, --ca or KVSTORE_CA"
         super().__init__(f"{url}: {reason}")
+        self.url = url
+        self.reason = reason
         self.failure = failure
 
     @property

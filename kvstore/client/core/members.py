@@ -56,7 +56,10 @@ class Throttled(NoAnswer):
 
 class NoNode(Exception):
     def __init__(self, failures: list[NoAnswer]) -> None:
-        super().__init__("; ".join(map(str, failures)))
+        urls: dict[str, list[str]] = {}
+        for error in failures:
+            urls.setdefault(error.reason, []).append(error.url)
+        super().__init__("; ".join(f"{', '.join(urls[reason])}: {reason}" for reason in urls))
         self.all_refused = all(error.failure is TransportFailure.REFUSED for error in failures)
         self.throttled = next((it for it in failures if isinstance(it, Throttled)), None)
 
