@@ -17,7 +17,7 @@ _GROUPS = {  # The tags under each heading. A route with a new tag needs a place
     "Queues": ("queues",),
     "Sessions": ("sessions",),
     "Members": ("members", "status", "time", "backup"),
-    "Access tokens": ("tokens",),
+    "Access tokens": ("tokens", "whoami"),
     "Usage and quotas": ("top", "activity", "quotas"),
     "The node": ("node",),
 }
