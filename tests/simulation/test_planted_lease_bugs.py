@@ -73,8 +73,8 @@ def accept_any_fence(plant):
 def let_a_shared_claim_pass_the_queue(plant):
     acquire = locks.Locks.acquire
 
-    def barge(self, request, time_ms, token):
-        claim, lock = acquire(self, request, time_ms, token), self.lock(request.name)
+    def barge(self, request, time_ms, *caller):
+        claim, lock = acquire(self, request, time_ms, *caller), self.lock(request.name)
         if claim.give_up_ms and claim.shared and lock.shared:
             self._stop_waiting(lock, claim)
             self._grant(lock, claim, time_ms)
