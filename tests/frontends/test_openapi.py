@@ -210,7 +210,8 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
     call("set_quota", query={"prefix": "q/", "max_bytes": 1000})
     assert call("list_quotas")["quotas"] and call("top", query={"limit": 3})["tokens"]
     call("remove_quota", query={"prefix": "q/"})
-    call("dashboard_file", file="metrics.js")
+    call("dashboard_file", file="main.js")
+    call("activity")
     assert toured == OPERATIONS.keys()
 
 
