@@ -10,7 +10,7 @@ def press(page, name, within="body"):
 
 
 def click_key(page, name):
-    page.locator(".key").filter(has=page.get_by_text(name, exact=True)).press("Enter")
+    page.locator(".key").filter(has=page.get_by_title(name, exact=True)).press("Enter")
 
 
 def open_key(page, name):

@@ -52,7 +52,7 @@ export async function request(path, options = {}) {
   } catch {
     throw new Failure(NO_ANSWER);
   }
-  if (sent !== token.current()) throw new Failure(401); // The token ended while this was on its way.
+  if (sent !== token.current()) throw new Failure(401); // The token ended meanwhile.
   if (reply.ok) return result;
   const { error } = await reply.json().catch(() => ({}));
   if (!error?.message) throw new Failure(NO_ANSWER, `a proxy answered ${reply.status}`);

@@ -55,8 +55,8 @@ const BEYOND_ASCII = new RegExp(
 
 // Characters that are invisible alone, where they shape an emoji or a word.
 const PICTURE = String.raw`\p{Extended_Pictographic}`;
-const JOINING_SCRIPTS = "Arab Syrc Mong Deva Beng Guru Gujr Orya Taml Telu Knda Mlym Sinh Mymr Khmr";
-const JOINING = `[${JOINING_SCRIPTS.replace(/(\w+) ?/g, String.raw`\p{scx=$1}`)}]`;
+const SCRIPTS = "Arab Syrc Mong Deva Beng Guru Gujr Orya Taml Telu Knda Mlym Sinh Mymr Khmr";
+const JOINING = `[${SCRIPTS.replace(/(\w+) ?/g, String.raw`\p{scx=$1}`)}]`;
 const SHAPING = [
   String.raw`(?<=${PICTURE}[\p{Emoji_Modifier}\ufe0f]?)\u200d(?=${PICTURE})`,
   String.raw`(?<=${PICTURE})\ufe0f|\ufe0f\u20e3`,

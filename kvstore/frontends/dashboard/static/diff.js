@@ -14,7 +14,7 @@ const LOOK_AHEAD_LINES = 200; // A longer insertion shows as if the lines after 
 export function diff(before, after) {
   const retyped =
     before.type !== after.type && quiet(`The type changes from ${before.type} to ${after.type}. `);
-  if (same(before.value, after.value)) return h("div", {}, retyped, quiet("The value is the same."));
+  if (same(before.value, after.value)) return h("div", {}, retyped, quiet("The values are equal."));
   const inHex = before.type === "bytes" && after.type === "bytes";
   const lines = ({ value }) => (inHex ? toHex(value) : toEscapedText(value, "\n\t")).split("\n");
   const shown = rows(lines(before), lines(after));

@@ -2,20 +2,20 @@
 // that is on show. What was typed is never dropped without asking, so the question is put at the
 // moment of dropping it, after any wait. A key stays on show until its write has an outcome.
 
-import { Failure, NO_ANSWER, explain } from "./api.js";
+import { Failure, explain } from "./api.js";
 import { fromEscaped, toEscaped } from "./bytes.js";
 import { confirm } from "./dialogs.js";
 import { diff } from "./diff.js";
-import { $, button, code, h, notify, oneAtATime, whileBusy } from "./dom.js";
+import { $, button, code, h, oneAtATime, whileBusy } from "./dom.js";
+import * as notice from "./editor_notice.js";
 import * as form from "./form.js";
-import { count, sentence } from "./format.js";
+import { count } from "./format.js";
 import * as grants from "./grants.js";
 import * as history from "./history.js";
 import * as place from "./place.js";
 import * as store from "./store.js";
-import { preview } from "./values.js";
 
-const [notice, title, detail] = [$("#editor-notice"), $("#editor-title"), $(".detail")];
+const [title, detail] = [$("#editor-title"), $(".detail")];
 const INVITATION = $("#no-key").textContent;
 let entry; // On show. It has no `key` while it is new, and no `value` while it is absent.
 let writing; // While a write is under way, a promise of whether it succeeds.
@@ -23,12 +23,6 @@ let departures = 0; // Each attempt to leave the key overtakes the earlier ones.
 let shelved; // An edit whose token has ended, with its entry.
 
 export const openKey = () => (entry?.key ? toEscaped(entry.key) : "");
-
-/** Say something where it will be seen, even if it answers a button far down the history. */
-function say(...content) {
-  notify(notice, ...content);
-  notice.scrollIntoView({ block: "nearest" });
-}
 
 function show(found, newName) {
   entry = found;
@@ -40,7 +34,7 @@ function show(found, newName) {
   $("#save").textContent = entry?.value ? "Save" : "Create";
   title.textContent = openKey() || "New key";
   title.className = entry?.key ? "code" : "";
-  notify(notice);
+  notice.clear();
   history.show(entry, revert);
   dispatchEvent(new Event("key-shown"));
 }
@@ -65,10 +59,9 @@ async function leave(load, arrive) {
       }
     }
   } catch (error) {
-    if (!(error instanceof Failure)) throw error;
     if (departure !== departures) return false;
     if (!form.isEdited() && !writing) return showFailure(error);
-    say("bad", "That key could not be loaded.", error.message || "This node does not answer.");
+    notice.say("bad", "That key could not be loaded.", notice.reasonOf(error));
   }
   if (departure === departures) place.amend({ key: openKey() });
   return false;
@@ -113,15 +106,15 @@ async function recheck() {
   const now = await whileBusy(detail, store.get(from.key)).catch((error) => error);
   if (entry !== from || writing) return;
   if (now instanceof Error) {
-    notify(notice, "warn", "This may be out of date.", now.message || "This node does not answer.");
+    notice.doubt(now);
   } else if (now.revision === from.revision) {
-    if (notice.textContent.startsWith("This may be out of date.")) notify(notice);
+    notice.endDoubt();
     history.refresh();
   } else if (form.isEdited()) {
     offerNewer("This key has changed since you opened it.", now, form.contentSoFar());
   } else {
     show(now);
-    notify(notice, "accent", "This key had changed.", "You now see it as it is.");
+    notice.mention("accent", "This key had changed.", "You now see it as it is.");
   }
 }
 
@@ -132,7 +125,7 @@ async function recheck() {
 async function write(target, change) {
   if (writing) return;
   form.lock(true); // What was typed now would be replaced by what was saved.
-  say("accent", change.doing);
+  notice.say("accent", change.doing);
   writing = whileBusy(detail, attempt(target, change));
   await writing;
   writing = undefined;
@@ -152,7 +145,7 @@ async function attempt(target, change) {
     else conflict(target, now, change);
     return Boolean(revision);
   } catch (error) {
-    if (entry === from) complain(error);
+    if (entry === from) notice.complain(error);
     return false;
   }
 }
@@ -164,13 +157,13 @@ function succeed(now, written, headline) {
   show(now ?? written);
   if (focused === document.body || !focused.checkVisibility()) title.focus();
   const since = overtaken && "It has changed again since, and you see it as it is now.";
-  say("good", headline, since);
+  notice.say("good", headline, since);
 }
 
 function conflict(target, now, change) {
   const cause = target.revision ? "this key changed after you opened it" : "that key exists";
   const headline = `Nothing was written: ${cause}.`;
-  if (!now) return say("warn", headline);
+  if (!now) return notice.say("warn", headline);
   const insist = oneAtATime(() => (change.again ?? write)(now, change));
   const anyway = (now.value || change.content) && button(`${change.verb} anyway`, insist);
   offerNewer(headline, now, change.content, anyway);
@@ -179,43 +172,23 @@ function conflict(target, now, change) {
 function offerNewer(headline, now, mine, otherChoice) {
   const load = button("Load it", () => open(now.key));
   const choices = h("div", { class: "actions" }, load, otherChoice);
-  say("warn", headline, comparison(now, mine), choices);
+  notice.say("warn", headline, notice.comparison(entry, now, mine), choices);
   if (entry.key) history.show(now, revert);
-}
-
-function comparison(now, mine) {
-  if (!now.value) return "It was deleted or has expired, and its ttl or lease went with it.";
-  const revision = `revision ${count(now.revision)}`;
-  if (!mine) {
-    return entry.value
-      ? [`This is what changed, up to ${revision}:`, diff(entry, now)]
-      : [`At ${revision} it holds `, code(preview(now))];
-  }
-  return [`Yours (+) differs from ${revision} (−) like this:`, diff(now, mine)];
-}
-
-function complain(error) {
-  if (!(error instanceof Failure || error instanceof SyntaxError)) throw error;
-  if ([NO_ANSWER, 500, 504].includes(error.status)) {
-    const advice = "It is safe to try again: if it was, you will see a conflict.";
-    return say("warn", "It is not known whether that was written.", advice);
-  }
-  say("bad", "Nothing was written.", sentence(error.message || "sign in first"));
 }
 
 /** Write what the fields hold now, over `target` if that is given. */
 async function save(target = { key: entry.key ?? form.key(), revision: entry.revision }) {
   if (writing) return;
-  if (!target.key.length) return say("bad", "Give the key a name.");
+  if (!target.key.length) return notice.say("bad", "Give the key a name.");
   try {
     form.life();
     if (entry.value && target.revision === entry.revision && !form.isEdited()) {
-      return say("plain", "There is nothing to save.", "You have changed nothing.");
+      return notice.say("plain", "There is nothing to save.", "You have changed nothing.");
     }
     const words = { doing: "Saving…", done: "Saved", verb: "Save mine" };
     await write(target, { ...words, content: form.content(), again: save });
   } catch (error) {
-    complain(error);
+    notice.complain(error);
   }
 }
 
@@ -246,15 +219,14 @@ export async function undoDelete(key) {
   place.push({ key: toEscaped(key) });
   if (!(await open(key))) return;
   const from = entry;
-  if (from.value) return say("warn", "This key exists again.", "Its history has the older values.");
+  if (from.value) return notice.say("warn", "This key exists again.", "See its history below.");
   try {
     const { versions } = await whileBusy(detail, store.history(key, undefined, 2));
     if (entry !== from) return;
     if (versions[1]?.value) await revert(from, versions[1]);
-    else say("bad", "This delete cannot be undone.", "The history no longer has the value.");
+    else notice.say("bad", "This delete cannot be undone.", "The history no longer has the value.");
   } catch (error) {
-    if (!(error instanceof Failure)) throw error;
-    say("bad", "Nothing was written.", error.message || "This node does not answer.");
+    notice.say("bad", "Nothing was written.", notice.reasonOf(error));
   }
 }
 
@@ -280,8 +252,8 @@ $("#editor").addEventListener("submit", oneAtATime(save));
 $("#delete").addEventListener("click", oneAtATime(remove));
 $("#editor").addEventListener("input", ({ target }) => {
   // "Saved" is no longer so, and a conflict over a new key was about its old name.
-  const isOutdated = target.id === "key" || !notice.matches(".warn, .bad");
-  if (isOutdated && !writing) notify(notice);
+  const isOutdated = target.id === "key" || !notice.isProblem();
+  if (isOutdated && !writing) notice.clear();
 });
 addEventListener("signed-out", shelve);
 addEventListener("beforeunload", (event) => {

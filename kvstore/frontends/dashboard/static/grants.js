@@ -34,8 +34,11 @@ function forget() {
   notify(notice);
 }
 
-addEventListener("signed-out", forget);
-addEventListener("signed-in", () => {
+function introduce() {
   forget();
   readable().catch(() => {}); // The key browser asks again, and shows what went wrong.
-});
+}
+
+addEventListener("signed-out", forget);
+addEventListener("signed-in", introduce);
+introduce();

@@ -29,10 +29,12 @@ function reload() {
   clearTimeout(typing);
   const where = { ...place.current(), key: "" };
   const id = JSON.stringify(where);
-  const wanted = run?.id === id ? run.wanted : PAGE;
-  if (run?.id !== id) clear(empty("Loading…"));
+  const earlier = run?.id === id ? run : undefined; // The same list is read as far as before.
+  const [wanted, siftedMax] = [earlier?.wanted ?? PAGE, earlier?.siftedMax ?? SIFTED_MAX];
+  if (!earlier) clear(empty("Loading…"));
   showFilters(where);
-  run = { id, where, wanted, rows: [], sifted: 0, more: true, ...listingOf(where, wanted) };
+  const progress = { rows: [], sifted: 0, more: true, isRepeat: Boolean(earlier) };
+  run = { id, where, wanted, siftedMax, ...progress, ...listingOf(where, wanted) };
   read(run);
 }
 
@@ -55,7 +57,6 @@ async function gather(mine) {
   const [prefix, readable] = [fromEscaped(mine.where.prefix), await grants.readable()];
   if (mine !== run) return;
   if (!grants.covers(readable, prefix)) return offerPrefixes(readable, prefix);
-  const siftedMax = mine.sifted + SIFTED_MAX;
   const isShort = () => mine.more && mine.rows.length < mine.wanted;
   mine.reading = isShort();
   while (mine.reading) {
@@ -65,8 +66,8 @@ async function gather(mine) {
     mine.more = batch.more;
     mine.total ??= batch.total;
     mine.sifted += batch.sifted ?? 0;
-    mine.reading = isShort() && batch.sifted > 0 && mine.sifted < siftedMax;
-    if (mine.reading) draw();
+    mine.reading = isShort() && batch.sifted > 0 && mine.sifted < mine.siftedMax;
+    if (mine.reading && !mine.isRepeat) draw();
   }
   draw();
 }
@@ -92,7 +93,8 @@ function draw() {
   const extent = `${more ? "the first" : "all"} ${counted(sifted, unit ?? "")}`;
   const isSifted = sifted > rows.length;
   const label = isSifted && rows.length < wanted ? "Keep looking" : "Show more";
-  const next = (more || rows.length > wanted) && button(label, extend, { "aria-disabled": reading });
+  const hasMore = more || rows.length > wanted;
+  const next = hasMore && button(label, extend, { "aria-disabled": reading });
   foot.replaceChildren(...[isSifted && quiet(`Looked at ${extent}.`), next].filter(Boolean));
   if (footHadFocus) (next || controls().at(-1))?.focus();
   else controls()[focusedRow]?.focus({ preventScroll: true });
@@ -101,6 +103,8 @@ function draw() {
 function extend() {
   if (run.reading) return;
   run.wanted = Math.min(run.wanted, run.rows.length) + PAGE;
+  run.siftedMax = run.sifted + SIFTED_MAX;
+  run.isRepeat = false;
   read(run);
 }
 

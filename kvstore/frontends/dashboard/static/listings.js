@@ -3,7 +3,7 @@
 // A list that sifts what it reads also says how much it `sifted`, so that it can be bounded.
 
 import { fromEscaped, matcher, toEscaped } from "./bytes.js";
-import { button, code, h, pill, quiet } from "./dom.js";
+import { button, h, pill, quiet } from "./dom.js";
 import * as editor from "./editor.js";
 import { counted, size } from "./format.js";
 import { whenAndWho } from "./history.js";
@@ -12,6 +12,7 @@ import * as store from "./store.js";
 import { preview } from "./values.js";
 
 const SIFTED_AT_ONCE = 10_000;
+const NAME_CHARACTERS_MAX = 140;
 
 export function listingOf({ list, prefix, find, delimiter }, limit) {
   const [under, matches] = [fromEscaped(prefix), matcher(fromEscaped(find))];
@@ -74,15 +75,24 @@ function kindOf({ event, expired, version }) {
   return version === 1 ? pill("good", "created") : pill("plain", "changed");
 }
 
+/** A long name loses its middle, since names most often differ at their ends. */
+function shortened(name) {
+  const characters = [...name];
+  if (characters.length > NAME_CHARACTERS_MAX) {
+    characters.splice(NAME_CHARACTERS_MAX / 2, characters.length - NAME_CHARACTERS_MAX, "…");
+  }
+  return h("code", { title: name }, characters.join(""));
+}
+
 function keyRow(key, aside, below) {
   const name = toEscaped(key);
-  const content = [code(name), aside, below && h("span", { class: "preview quiet" }, below)];
+  const content = [shortened(name), aside, below && h("span", { class: "preview quiet" }, below)];
   return h("li", {}, link({ key: name }, { class: "key", "data-key": name }, content));
 }
 
 export function folderRow(prefix, aside = "") {
   const name = toEscaped(prefix);
-  return h("li", {}, link({ prefix: name }, { class: "folder" }, code(name), quiet(aside)));
+  return h("li", {}, link({ prefix: name }, { class: "folder" }, shortened(name), quiet(aside)));
 }
 
 function deletedRow(event) {

@@ -14,6 +14,8 @@ function entryOf(raw) {
   return { ...raw, key: field(raw, "key"), value: field(raw, "value") };
 }
 
+const folderOf = (raw) => ({ ...raw, prefix: field(raw, "prefix") });
+
 /** A key that is absent has revision 0, and no value. */
 export async function get(key) {
   const { results } = await transact({ then: [{ op: "get", ...named(key) }] });
@@ -23,7 +25,7 @@ export async function get(key) {
 /** The keys and folders directly under a prefix, or all its keys if there is no delimiter. */
 export async function* level(prefix, delimiter, limit) {
   for await (const page of pages("v1/kv", { prefix, delimiter, limit })) {
-    const folders = (page.folders ?? []).map((each) => ({ ...each, prefix: field(each, "prefix") }));
+    const folders = (page.folders ?? []).map(folderOf);
     yield { ...page, folders, entries: page.entries.map(entryOf) };
   }
 }
