@@ -189,7 +189,7 @@ def test_a_token_that_runs_out_takes_its_values_with_it(visit, launch):
     cluster = launch(1, direct=True, secure=True)
     url, admin = cluster.url(1), {"Authorization": f"Bearer {cluster.token}"}
     page = visit(url, "keys?key=k", failures="status of 401")
-    page.request.put(f"{url}/v1/kv/k", data="hunter2", headers=admin)
+    page.request.post(f"{url}/v1/txn", data={"then": [put("k", "hunter2")]}, headers=admin)
     expect(page.locator("#sign-in")).to_be_visible()
     brief = {"name": "brief", "admin": True, "ttl": 20}
     sign_in(page, page.request.post(f"{url}/v1/tokens", data=brief, headers=admin).json()["token"])
