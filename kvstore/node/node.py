@@ -147,5 +147,6 @@ class Node:
         self.traffic.on_tick(self.member.context.clock_ms)
         self._event_log.on_tick()
         self._keeping_up = self.member.is_keeping_up()
-        while self._tick_waiters:
-            self._tick_waiters.pop().set_result(None)
+        waiters, self._tick_waiters = self._tick_waiters, []  # One may wait again at once.
+        for waiter in reversed(waiters):
+            waiter.set_result(None)

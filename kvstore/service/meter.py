@@ -1,6 +1,7 @@
 """Account for each request: hold it to its token's rate, sample it, and log it if it is slow."""
 
 from collections.abc import Callable, Sequence
+from math import ceil
 
 from kvstore.api.errors import ConditionFailed, Conflict
 from kvstore.api.operations import Action, Batch, Condition, Txn
@@ -11,6 +12,7 @@ from kvstore.state.results import BatchDone, Branch, Failed, Result
 from kvstore.usage.rates import Rates, refusal
 from kvstore.usage.sampler import Measure
 from kvstore.usage.work import Work, cost_of, key_of
+from kvstore_cluster.waiting import Waitlist
 
 
 class Meter:
@@ -24,6 +26,8 @@ class Meter:
         self._sampler = node.sampler
         self._slow_log = node.slow_log
         self._rates = Rates()
+        self._held = Waitlist()  # Refusals, by the millisecond at which they may go.
+        self._awaits_tick = False
 
     async def admit(self, context: RequestContext, work: Work, cost_min: int = 0) -> None:
         """Only a request's first call counts, so that it is never refused when half done."""
@@ -65,8 +69,18 @@ class Meter:
             if false[0] < len(conditions) and (key := key_of(conditions[false[0]])) is not None:
                 self._sampler.add(Measure.CONFLICTS, key)
 
+    def set_result(self, result: None) -> None:
+        """A tick has come. The meter waits for it once, for all the refusals that it holds."""
+        self._held.reach(int(self._now_ms()))
+        if self._held.size:
+            self._node.on_next_tick(self)
+        else:
+            self._awaits_tick = False
+
     async def _wait_until(self, time_ms: float) -> None:
-        while self._now_ms() < time_ms:
-            tick: Future[None] = Future()
-            self._node.on_next_tick(tick)
-            await tick
+        if self._now_ms() < time_ms:
+            self._held.add(ceil(time_ms), [(time_ms, ended := Future[None]())])
+            if not self._awaits_tick:
+                self._awaits_tick = True
+                self._node.on_next_tick(self)
+            await ended
