@@ -6,6 +6,7 @@ from heapq import heappop, heappush
 from msgspec.structs import replace
 
 from kvstore.api import limits
+from kvstore.api.errors import Forbidden
 from kvstore.api.operations import END, Command, Grant, Range
 from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
@@ -64,7 +65,10 @@ class LeaseService:
         found: dict[bytes, None] = {}  # A key that is written during a pause comes twice.
         for chunk in self._core.state.keys.of_lease(lease):
             for key in chunk:
-                context.caller.check_read(key)
+                try:
+                    context.caller.check_read(key)
+                except Forbidden:  # Its own message would give the key away.
+                    raise Forbidden("this token may not read every key of the lease") from None
                 found[key] = None
                 budget.read(len(key) * 4 // 3)  # A reply may need a third more bytes for it.
             yield 512

@@ -144,6 +144,7 @@ def test_backups_and_changes_of_members_are_logged_and_a_restart_repeats_no_line
     with Guarded(1, direct=True) as lone:
         operator = lone.admin().issue(name="operator", admin=True)
         lone.settings[1]["KVSTORE_CLUSTER"] = operator.request("GET", "/v1/status").ok["cluster"]
+        eventually(lambda: audit(lone, operator.id))  # Another thread writes the log.
         lone.kill(1)
         lone.start(1)
         assert operator.request("GET", "/v1/backup").status == 200
@@ -157,3 +158,11 @@ def test_backups_and_changes_of_members_are_logged_and_a_restart_repeats_no_line
             " added read-only node 7 at '127.0.0.1:1'",
             " removed node 7",
         ]
+
+
+def test_a_lease_does_not_give_away_a_key_that_its_token_may_not_read(admin, p):
+    shop = admin.issue(p + "shop/", name="shop")
+    lease = grant(shop)
+    assert admin.put(p + "merger", "v", lease=lease).ok
+    refused = shop.request("GET", f"/v1/leases/{lease}", keys="true")
+    assert refused.error == FORBIDDEN and b"merger" not in refused.body

@@ -91,7 +91,8 @@ def test_a_field_that_would_be_dropped_or_masked_is_refused_wherever_it_is(db):
     class Account:
         _balance: int
 
-    lossy = [(Account(5), "_balance of Account")]
+    reading = pydantic.create_model("Reading", level=object)
+    lossy = [(Account(5), "_balance of Account"), (reading(level=float("inf")), "JSON has no inf")]
     for kind in pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret[str]:
         login = pydantic.create_model("Login", password=kind, __config__={"extra": "allow"})
         secret = login(password="a").password

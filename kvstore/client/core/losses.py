@@ -1,13 +1,15 @@
 """Refuse a model whose library would write less than it holds, and say nothing.
 
-msgspec leaves out an attrs field whose name begins with `_`, and pydantic masks a secret. Either
-may be anywhere inside a value, whatever its annotations say, so the value itself is searched.
+msgspec leaves out an attrs field whose name begins with `_`, and pydantic masks a secret and may
+write infinity as null. Those may be anywhere inside a value, whatever its annotations say, so the
+value itself is searched.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 import msgspec
@@ -22,6 +24,8 @@ def refuse(value: object, plain: object) -> None:
     while unseen:
         part = unseen.pop()
         kind: Any = type(part)
+        if kind is float and not isfinite(part):
+            raise TypeError(f"JSON has no {part}, so it would come back as None")
         if kind in _SCALARS or id(part) in seen:
             continue
         seen.add(id(part))
