@@ -94,6 +94,7 @@ def assert_dropped(cluster, streams):
 def test_garbage_is_dropped_with_one_line(cluster, reason):
     before = len(cluster.log(1))
     assert_dropped(cluster, GARBAGE[reason] * 3)
+    eventually(lambda: reason in cluster.log(1)[before:])  # The line may come after the drop.
     lines = cluster.log(1)[before:].splitlines()
     assert 1 <= sum(reason in line for line in lines) <= len(GARBAGE[reason]), lines
 

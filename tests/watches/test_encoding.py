@@ -16,7 +16,7 @@ from kvstore.watches.messages import Subject
 from kvstore.watches.watcher import Watcher
 from tests.state.rig import Rig
 
-SERVICE = Mock(cluster=7, revision=0, members=Mock(node_id=1, applied_epoch=1))
+SERVICE = Mock(cluster=7, revision=0, members=Mock(node_id=1, identify=lambda: (7, 1, 1)))
 EVERYTHING = Range(b"", END)
 
 
