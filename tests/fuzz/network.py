@@ -105,14 +105,21 @@ class _Socket:
     def close(self, *_):
         pass
 
-    settimeout = sendall = close
+    def send(self, data):
+        return len(data)
+
+    settimeout = close
 
 
 def _exchange(reply):
-    with mock.patch.object(blocking_http, "_dial", lambda *_: _Socket(reply)):
-        connection = blocking_http.Connection("http://node", 1, Credentials(None, None))
+    wait = mock.Mock(send=Send("http://node", "GET", "/", 1), slice_s=1)
+    dialing = mock.Mock(resolve=lambda *_: [], connect=lambda *_: (_Socket(reply), "127.0.0.1"))
+    with mock.patch.object(blocking_http, "dialing", dialing):
+        connection = blocking_http.Connection(
+            wait, Credentials(None, None), mock.Mock(sort=lambda *_: [])
+        )
     try:
-        return connection.exchange(Send("http://node", "GET", "/", 1))
+        return connection.exchange(wait)
     except NoAnswer:
         return None
 
