@@ -27,12 +27,15 @@ class _Open:
 
 class Polls:
     def __init__(self, context: Context, detector: FailureDetector) -> None:
-        self.answer: Callable[[bytes], bytes] = lambda question: b""  # The application sets it.
+        self.answer: Callable[[bytes], bytes] = lambda question: b""
         self._context = context
         self._detector = detector
         self._number = context.run >> 1  # So that an answer to an earlier run fits nothing.
         self._open: dict[int, _Open] = {}
         self._last_reply: dict[int, Parcel | None] = context.per_peer("polls", lambda: None)
+
+    def answer_with(self, answer: Callable[[bytes], bytes]) -> None:
+        self.answer = answer
 
     def ask(self, question: bytes, deadline_ms: float, waiter: Waiter) -> None:
         """The waiter is told the answers by node, this one's among them, or a `Failure`."""

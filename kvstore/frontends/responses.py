@@ -2,7 +2,7 @@
 
 from math import ceil
 
-from kvstore.api.errors import KVError, RateLimited, Unauthenticated, Unavailable
+from kvstore.api.errors import KVError, MethodNotAllowed, RateLimited, Unauthenticated, Unavailable
 from kvstore.api.operations import ValueType
 from kvstore.api.rest import replies
 from kvstore.net.http1.response import Response
@@ -27,3 +27,7 @@ def error_response(error: KVError, headers: bytes = b"") -> Response:
     elif isinstance(error, Unauthenticated):
         headers += b"WWW-Authenticate: Bearer\r\n"
     return Response(error.status, JSON + headers, replies.encode(replies.Error.of(error)))
+
+
+def wrong_method(why: str, allowed: bytes) -> Response:
+    return error_response(MethodNotAllowed(why), b"Allow: %s\r\n" % allowed)

@@ -81,7 +81,7 @@ class Node:
         self.sampler = Sampler(seed=self.member.context.run)
         self.traffic = TrafficLog()
         self._event_log = EventLog(self.member)
-        self.member.polls.answer = self._answer_poll
+        self.member.polls.answer_with(self._answer_poll)
         self.slow_log = SlowLog(host.note, self._describe_token)
         self._maintenance = Maintenance(self.member, storage)
         self._transactions = CoordinatorOwner(

@@ -6,13 +6,16 @@ but searches for longer. Put the seed that it prints here.
 
 KNOWN_SEEDS = {
     "accept_any_fence": 6,
-    "commit_an_older_epoch_by_counting": 82,
-    "forget_ids_by_the_clock_alone": 16,
-    "grow_with_flags_that_found": 29,
+    "commit_an_older_epoch_by_counting": 86,
+    "count_without_telling_the_transaction": 1,
+    "forget_ids_by_the_clock_alone": 46,
+    "grow_with_flags_that_found": 26,
     "let_a_shared_claim_join_an_exclusive_holder": 8,
-    "promise_without_comparing_logs": 86,
+    "promise_without_comparing_logs": 53,
     "read_without_a_barrier": 3,
-    "vote_with_a_disk_that_has_gone_back": 25,
+    "resend_for_a_new_epoch_before_applying_an_entry_of_it": 6,
+    "skip_changes_if_the_newest_is_unwatched": 1,
+    "vote_with_a_disk_that_has_gone_back": 47,
 }
 
 

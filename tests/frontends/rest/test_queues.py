@@ -122,6 +122,6 @@ def test_bad_requests_name_their_cause(a, p):
         (take(a, p, visibility=0), 400, "visibility"),
         (take(a, p, limit=101), 400, "limit"),
         (post(a, "/v1/queues/%ff/take", {}), 400, "UTF-8"),
-        (post(a, "/v1/queues/q/ack", {}), 404, "/v1/txn"),
+        (post(a, "/v1/queues/q/ack", {}), 405, "/v1/txn"),
     ]:
         assert reply.status == status and words in reply.json["error"]["message"]
