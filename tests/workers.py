@@ -1,8 +1,8 @@
 """Shares the test files among xdist's workers, when there are more than two.
 
-Tests of real processes wait for much of their time, and the simulator's tests never do. So the
-first worker runs only the simulator's, at a low priority. It uses the cores while the others wait,
-and gives way to real nodes, whose timeouts are in real time.
+Tests of real processes wait for much of their time, and the others never do. So the first
+worker runs only tests of the simulator and the state, at a low priority. It uses the cores while
+the others wait, and gives way to real nodes, whose timeouts are in real time.
 """
 
 import os
@@ -17,8 +17,8 @@ def _has_background_worker(config):
     return config.option.dist == "loadfile" and len(config.option.tx) > 2
 
 
-def _is_simulated(file):
-    return file.startswith("tests/simulation/")
+def _never_waits(file):
+    return file.startswith(("tests/simulation/", "tests/state/", "tests/bench/lab/"))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -40,8 +40,8 @@ def pytest_xdist_make_scheduler(config, log):
         def _assign_work_unit(self, node):
             files = sorted(self.workqueue)
             if node.gateway.id != _BACKGROUND_WORKER:
-                files.sort(key=_is_simulated)  # The simulator's files come last.
-            elif not (files := list(filter(_is_simulated, files))):
+                files.sort(key=_never_waits)  # Those come last.
+            elif not (files := list(filter(_never_waits, files))):
                 node.shutdown()  # It first finishes the tests that it has been given.
                 return
             self.workqueue.move_to_end(files[0], last=False)
