@@ -133,4 +133,5 @@ def test_a_transaction_whose_client_hung_up_before_it_began_is_aborted(url):
         tx.get("k")
         with post(url, "/v1/transactions", lock=[{"key": "k"}], idle_timeout=200):
             eventually(lambda: len(left_behind(url)) == 2)
+        assert len(left_behind(url)) == 2  # These requests let a proxy pass the hang-up on.
     eventually(lambda: not left_behind(url))
