@@ -71,7 +71,8 @@ def find_spans(listing: Listing) -> list[Span]:
 def find_missing(listing: Listing, spans: list[Span]) -> list[tuple[int, int]]:
     """The first and last index of each run of entries that was archived, and is not there now.
 
-    A recorded gap is not among them, and neither is what pruning removes.
+    A recorded gap is not among them, and neither is what pruning removes. But a backup whose
+    upload outlasts `--archive-keep` seems to have lost its log, until it is pruned too.
     """
     missing = set()
     starts = {start.last for start in listing.starts}
