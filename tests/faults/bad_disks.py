@@ -100,7 +100,7 @@ def test_a_repair_on_a_full_disk_waits_for_room(cluster, disks):
 
 
 OF_A_VOLUME = [LOG, "LOG_END", STATE, "state-1/SEAL", "state-1/lock.mdb"]
-FILES = ["FORMAT", "CLUSTER", *OF_A_VOLUME, *(f"sessions/{name}" for name in OF_A_VOLUME)]
+FILES = ["FORMAT", "CLUSTER", "PROGRESS", *OF_A_VOLUME, *(f"sessions/{it}" for it in OF_A_VOLUME)]
 
 
 @pytest.mark.parametrize("spoil", [damage.remove, damage.empty, damage.cut, flip_middle])
