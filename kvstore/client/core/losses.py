@@ -21,6 +21,7 @@ def refuse(value: object, plain: object) -> None:
     """`plain` is what `value` is written as. Raises `TypeError`."""
     unseen: list[Any] = [value]
     seen: set[int] = set()  # A field that is not written may lead back to its model.
+    secrets: list[Any] = []
     while unseen:
         part = unseen.pop()
         kind: Any = type(part)
@@ -31,17 +32,24 @@ def refuse(value: object, plain: object) -> None:
         seen.add(id(part))
         if parts_of := _way_into(kind):
             unseen += parts_of(part)
-        elif hasattr(kind, "get_secret_value") and _is_masked(part, plain):
+        elif hasattr(kind, "get_secret_value"):
+            secrets.append(part)
+    if secrets:
+        _refuse_masked(secrets, msgspec.json.encode(plain))
+
+
+def _refuse_masked(secrets: list[Any], written: bytes) -> None:
+    """An empty secret has no mask, and a model's own serializer may have written the secret."""
+    for mask, secret in {_mask_of(it): it for it in secrets}.items():
+        if mask and msgspec.json.encode(mask) in written:
             raise TypeError(
-                f"a {kind.__name__} would be stored as its mask; to store the secret, give its "
-                "field a field_serializer that returns get_secret_value()"
+                f"a {type(secret).__name__} would be stored as its mask; to store the secret, give "
+                "its field a field_serializer that returns get_secret_value()"
             )
 
 
-def _is_masked(secret: Any, plain: object) -> bool:
-    """An empty secret has no mask, and a model's own serializer may have written the secret."""
-    mask = "*" * 10 if isinstance(secret.get_secret_value(), bytes) else str(secret)
-    return bool(mask) and msgspec.json.encode(mask) in msgspec.json.encode(plain)
+def _mask_of(secret: Any) -> str:
+    return "*" * 10 if isinstance(secret.get_secret_value(), bytes) else str(secret)
 
 
 @lru_cache(maxsize=1024)
