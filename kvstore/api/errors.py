@@ -115,6 +115,10 @@ class NoSuchRoute(KVError):
 class MethodNotAllowed(NoSuchRoute):
     status = 405
 
+    def __init__(self, message: str, allowed: bytes) -> None:
+        super().__init__(message)
+        self.allowed = allowed  # For the `Allow` header.
+
 
 class UnknownMethod(NoSuchRoute):
     status = 501

@@ -26,8 +26,6 @@ def error_response(error: KVError, headers: bytes = b"") -> Response:
         headers += b"Retry-After: 1\r\n"
     elif isinstance(error, Unauthenticated):
         headers += b"WWW-Authenticate: Bearer\r\n"
+    elif isinstance(error, MethodNotAllowed):
+        headers += b"Allow: %s\r\n" % error.allowed
     return Response(error.status, JSON + headers, replies.encode(replies.Error.of(error)))
-
-
-def wrong_method(why: str, allowed: bytes) -> Response:
-    return error_response(MethodNotAllowed(why), b"Allow: %s\r\n" % allowed)

@@ -110,15 +110,12 @@ class Router:
         taken = b", ".join([*(methods or _ALL_METHODS), b"OPTIONS"])
         if not is_options:
             why = f"{quoted(path)} takes {taken.decode()}, not {request.method.decode()}"
-            response = self._refusal(request, None, MethodNotAllowed(why))
-        else:
-            response = Response(200, b"", b"")
-            if path == b"/health":
-                await members.health(self._service, request, b"")
-            elif path in (b"/", b"*"):
-                await self._service.members.check_health(context_of(request), needs_majority=False)
-        response.headers += b"Allow: %s\r\n" % taken
-        return response
+            raise MethodNotAllowed(why, taken)
+        if path == b"/health":
+            await members.health(self._service, request, b"")
+        elif path in (b"/", b"*"):
+            await self._service.members.check_health(context_of(request), needs_majority=False)
+        return Response(200, b"Allow: %s\r\n" % taken, b"")
 
     def _refusal(self, request: Request, route: Route | None, error: KVError) -> Response:
         if route and route.render_error:

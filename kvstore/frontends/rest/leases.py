@@ -1,9 +1,9 @@
 """`/v1/leases`."""
 
 from kvstore.api import operations as ops
+from kvstore.api.errors import MethodNotAllowed
 from kvstore.api.rest import lease_forms, replies, requests
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.responses import wrong_method
 from kvstore.frontends.rest import encoding, exchange
 from kvstore.frontends.rest.exchange import ONCE, SEEN, WRITE_STATUSES, seen_by, start_read
 from kvstore.frontends.rest.inputs import (
@@ -58,7 +58,7 @@ async def renew_lease(service: Service, request: Request, rest: bytes) -> Respon
     lease, _, verb = rest.partition(b"/")
     if verb != b"renew":
         why = "to renew a lease, POST to /v1/leases/{id}/renew"
-        return wrong_method(why, allowed=b"GET, HEAD, DELETE, OPTIONS")
+        raise MethodNotAllowed(why, allowed=b"GET, HEAD, DELETE, OPTIONS")
     renew = ops.Renew(requests.lease_id(lease))
     return await exchange.write(service, request, renew, _timeout_of(request))
 

@@ -1,8 +1,8 @@
 """`/v1/queues`. Jobs are enqueued and settled by operations, in transactions and batches."""
 
+from kvstore.api.errors import MethodNotAllowed
 from kvstore.api.rest import queue_forms, replies, requests
 from kvstore.frontends.contexts import context_of
-from kvstore.frontends.responses import wrong_method
 from kvstore.frontends.rest import encoding, exchange
 from kvstore.frontends.rest.exchange import ONCE, SEEN, seen_by, start_read
 from kvstore.frontends.rest.inputs import (
@@ -65,7 +65,7 @@ async def take(service: Service, request: Request, rest: bytes) -> Response:
     name, _, verb = rest.rpartition(b"/")
     if verb != b"take":
         why = "to take a job, POST to /v1/queues/{queue}/take; the other operations go to /v1/txn"
-        return wrong_method(why, allowed=b"GET, HEAD, OPTIONS")
+        raise MethodNotAllowed(why, allowed=b"GET, HEAD, OPTIONS")
     form = requests.decode(queue_forms.TAKE, await request.read() or b"{}")
     action, seen = form.to_operation(name), seen_by(service, request)
     context = context_of(request, options_of(request.query, WriteOptions).timeout)
