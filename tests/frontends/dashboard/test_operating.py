@@ -28,7 +28,7 @@ def test_releasing_the_only_lock_of_the_last_page_shows_the_page_before(visit, n
     expect(cells(page, "#held", "Lock")).to_have_count(25)
 
     page.get_by_label("Filter the locks").fill(lease)
-    assert page.url.endswith(f"#locks?filter={lease}")
+    expect(page).to_have_url(f"{node.url}/#locks?filter={lease}")
     end(page, page.locator("#leases tbody tr").first, "Revoke")
     expect_outcome(page, f"Revoked lease {lease}.")
     assert node.request("GET", "/v1/locks", search="page/").ok["locks"] == []
