@@ -311,7 +311,9 @@ class Client(BaseClient):
         Each is extended in the background until the loop moves on or ends. Unless it was passed to
         `ack` or `retry` by then, it comes back within `visibility` seconds.
 
-        A job that does not fit `type` ends the loop with `WrongType`, and comes back in that way.
+        A job that does not fit `type` is passed over, with a warning to the logger `kvstore`. That
+        is a failed attempt. The job is due again after a second, and after twice as long each time
+        up to `visibility`, until it becomes a dead letter.
         """
         worker = Worker(self._sender, queue, visibility, wait, reader_of(type))
         try:

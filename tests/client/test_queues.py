@@ -9,7 +9,7 @@ from itertools import count
 
 import pytest
 
-from kvstore import ConditionFailed, InvalidRequest, QueueDepth, Unavailable, WrongType
+from kvstore import ConditionFailed, InvalidRequest, QueueDepth, Unavailable
 from tests.client.harness import eventually
 
 _names = count()
@@ -49,9 +49,29 @@ def test_a_job_has_a_type_as_a_key_has(db, q):
     db.enqueue(q, Mail("ann", Decimal("1.50")), delay=timedelta(milliseconds=1))
     job = next(db.jobs(q, type=Mail, visibility=timedelta(minutes=1)))
     assert job.value == Mail("ann", Decimal("1.50"))
-    db.enqueue(q, {"to": 7})
-    with pytest.raises(WrongType, match="to"):
-        next(db.jobs(q, type=Mail))
+
+
+def test_a_job_that_does_not_fit_fails_its_attempt_and_the_loop_goes_on(db, q, caplog):
+    db.enqueue(q, {"to": 7}, max_attempts=1)
+    db.enqueue(q, b"\xff", max_attempts=1)
+    db.enqueue(q, Mail("ann", Decimal(1)))
+    assert [job.value.to for job in db.jobs(q, type=Mail, wait=0)] == ["ann"]
+    assert db.queue_depth(q) == QueueDepth(q, 0, 0, 1, 2)
+    first, _ = caplog.messages
+    assert q in first and "$.to" in first
+
+
+def test_a_validator_that_raises_does_not_end_the_loop_or_make_it_spin(db, q, caplog):
+    @dataclass
+    class Share:
+        people: int
+
+        def __post_init__(self):
+            self.each = 100 / self.people
+
+    db.enqueue(q + "/dead", {"people": 0})
+    assert list(db.jobs(q + "/dead", type=Share, wait=0)) == []
+    assert "ZeroDivisionError" in caplog.text
 
 
 def test_a_job_is_extended_until_the_loop_ends(db, q):

@@ -1,5 +1,6 @@
 """Take one job after another, and keep each extended while it is worked on."""
 
+from contextlib import suppress
 from math import inf
 from time import monotonic
 
@@ -13,13 +14,14 @@ from kvstore.api.errors import (
     NeedsUpgrade,
     OutcomeUnknown,
     Unavailable,
+    quoted,
 )
 from kvstore.api.paths import path_of
 from kvstore.client import results
 from kvstore.client.core import effects, encoding
 from kvstore.client.core.effects import Kind, Plan, Sleep, Spawn
-from kvstore.client.core.encoding import Duration, encode
-from kvstore.client.core.queues import Job, on_job
+from kvstore.client.core.encoding import Duration, Json, encode
+from kvstore.client.core.queues import Job, on_job, retry
 from kvstore.client.core.sender import Sender
 from kvstore.client.core.typed_values import Reader
 
@@ -71,12 +73,18 @@ class Worker:
         self._job = None
         if self._extender is None:
             self._extender = yield Spawn(self._keep_extending())
-        if (taken := (yield from self.take())) is None:
-            return None
-        taken.key = self._queue  # What `WrongType` names.
-        job = Job(self._queue, taken.to_value(self._reader), taken.attempt, taken.receipt)
-        self._extend_at, self._job = monotonic() + _EXTEND_EVERY * self._visibility_s, job
-        return job
+        give_up_at = monotonic() + self._wait_s
+        while taken := (yield from self._take_by(give_up_at)):
+            taken.key = self._queue  # What `WrongType` names.
+            try:
+                value = taken.to_value(self._reader)
+            except Exception as error:  # A model's own validator may raise anything.
+                yield from self._fail(Job(self._queue, None, taken.attempt, taken.receipt), error)
+                continue
+            job = Job(self._queue, value, taken.attempt, taken.receipt)
+            self._extend_at, self._job = monotonic() + _EXTEND_EVERY * self._visibility_s, job
+            return job
+        return None
 
     def stop(self) -> None:
         self._job = None
@@ -85,7 +93,9 @@ class Worker:
 
     def take(self) -> Plan[WireJob | None]:
         """Wait for a job, through any failures that leave time to go on. It is not extended."""
-        give_up_at = monotonic() + self._wait_s
+        return self._take_by(monotonic() + self._wait_s)
+
+    def _take_by(self, give_up_at: float) -> Plan[WireJob | None]:
         while not self._is_closed():
             try:
                 left_s = max(0, give_up_at - monotonic())
@@ -119,6 +129,25 @@ class Worker:
         )
         return taken.jobs
 
+    def _fail(self, job: Job, error: Exception) -> Plan[None]:
+        """Give back a job whose value cannot be read.
+
+        The delay gives a newer worker a chance to take it. It also keeps a loop over dead letters,
+        whose attempts have no limit, from spinning.
+        """
+        import logging  # At the top, it would slow the start of every command.
+
+        logging.getLogger("kvstore").warning(
+            "attempt %d at a job in the queue %s failed: %s",
+            job.attempt,
+            quoted(job.queue),
+            error,
+            exc_info=None if isinstance(error, KVError) else error,
+        )
+        delay_s = min(2 ** (job.attempt - 1), self._visibility_s)
+        with suppress(KVError):  # Then the job comes back when its visibility runs out.
+            yield from self._send(retry(job, delay_s), self._sender.timeout_s)
+
     def _is_closed(self) -> bool:
         return self._extender is not None and self._extender.done()
 
@@ -138,11 +167,14 @@ class Worker:
                     yield Sleep(_RETRY_PAUSE_S)
 
     def _extend(self, job: Job, timeout_s: float) -> Plan[None]:
-        """It needs no idempotency key, because a repeat does no harm."""
         sent_at = monotonic()
-        body = encode({"then": [on_job("extend", job, visibility=self._visibility_s)]})
-        yield from self._sender.request(
-            Kind.READ, "POST", "/v1/txn", body, results.decode_result, deadline=sent_at + timeout_s
-        )
+        yield from self._send(on_job("extend", job, visibility=self._visibility_s), timeout_s)
         if job is self._job:
             self._extend_at = sent_at + _EXTEND_EVERY * self._visibility_s
+
+    def _send(self, operation: Json, timeout_s: float) -> Plan[object]:
+        """It needs no idempotency key, because a repeated `extend` or `retry` does no harm."""
+        body, deadline = encode({"then": [operation]}), monotonic() + timeout_s
+        return self._sender.request(
+            Kind.READ, "POST", "/v1/txn", body, results.decode_result, deadline=deadline
+        )
