@@ -81,6 +81,7 @@ class Output:
         """In a pipe, a line each with tabs between the fields, and no heading."""
         if self.on_terminal:
             rows = iter(rows)
+            _print_table(columns, list(islice(rows, _TABLE_ROWS_MAX)) or [["(none)"]])
             while some := list(islice(rows, _TABLE_ROWS_MAX)):
                 _print_table(columns, some)
         else:

@@ -122,3 +122,9 @@ def test_completion_offers_nothing_if_the_cluster_cannot_be_asked():
     variables = words | {"_KVSTORE_COMPLETE": "bash_complete"}
     done = CliRunner().invoke(main, env=variables, prog_name="kvstore")
     assert (done.exit_code, done.output.strip()) == (0, "")
+
+
+def test_a_list_of_nothing_says_so_on_a_terminal_only(node, kv):
+    assert kv("list", "nothing/") == b""
+    _, shown = on_terminal(node.url(1), "list", "nothing/")
+    assert "revision" in shown and "(none)" in shown

@@ -67,7 +67,7 @@ def top(db: Client, out: Output, since: float, limit: int) -> None:
             if not out.on_terminal:
                 out.rows([], ([table, *row] for row in rows))
                 continue
-            out.rows([title, *fields.values()], rows or [["(none)"]])
+            out.rows([title, *fields.values()], rows)
             out.line([])
             out.flush()
     if missing := found["missing"]:
