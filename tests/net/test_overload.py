@@ -207,6 +207,31 @@ async def test_requests_sent_ahead_may_be_cut_at_any_byte(rig):
 
 
 @with_server
+async def test_targets_sent_ahead_may_hold_utf_8_and_no_body_is_taken_for_one(rig):
+    async def echo(request):
+        return Response(200, b"", request.path + await request.read())
+
+    line = "GET /é HTTP/1.1\r\n\r\n".encode()
+    sized = b"PUT /a HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(line), line)
+    head = b"PUT /b HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+    chunked = b"%s%x\r\n%s\r\n0\r\n\r\n" % (head, len(line), line)
+    offer = b"GET /c HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n"
+    data = line.join([sized, chunked, offer, b"", b""])
+    expected = [it for each in (b"/a" + line, b"/b" + line, b"/c") for it in (each, b"/%C3%A9")]
+    expected.append(b"/%C3%A9")
+    rig.handle, reader = echo, await rig.send(b"")
+    for cut in range(len(data) + 1):
+        rig.writers[0].write(get(1) + data[:cut])
+        await reply(reader)
+        rig.writers[0].write(data[cut:])
+        assert [(await reply(reader))[2] for _ in expected] == expected
+    rig.writers[0].write(data * 100)
+    assert [(await reply(reader))[2] for _ in expected * 100] == expected * 100
+    rig.writers[0].write(sized + b"GET /\x7f HTTP/1.1\r\n\r\n")
+    assert [(await reply(reader))[0] for _ in range(2)] == [200, 400]
+
+
+@with_server
 async def test_time_spent_idle_does_not_count_against_the_next_request(rig):
     await reply(reader := await rig.send(get(1)))
     rig.let_pass(limits.STALL_S + 1)

@@ -2,6 +2,8 @@
 
 import re
 from collections import deque
+from contextlib import suppress
+from itertools import pairwise
 from math import inf
 from time import monotonic
 from typing import Any
@@ -42,6 +44,8 @@ _REQUEST_LINE = re.compile(rb"\s*([\w-]+) \S+ HTTP/1\.")
 _START_OF_TARGET = re.compile(rb"\s*(?:[A-Z-]* +)?")
 _REST_OF_TARGET = re.compile(rb"[!-~\x80-\xff]*")
 _ASCII = bytes(range(128))
+# What may be a target with bytes beyond ASCII, and the space before it. The bytes may end early.
+_RAW_TARGET = re.compile(rb" (?:/|\w+://)[!-~]*+[\x80-\xff]\S*+(?= +HTTP/1\.|.{0,8}\Z)")
 
 
 class Request(Struct, eq=False):
@@ -150,18 +154,26 @@ class RequestParser:
     def feed(self, data: memoryview) -> None:
         """Parse until two requests are waiting, and keep the rest in `unparsed`."""
         while data and len(self.requests) < 2 and not self.stopped:
-            if len(data) <= _SLICE_BYTES:
+            if len(data) <= _SLICE_BYTES and not self.partial:
                 self.unparsed = b""
                 return self._parse(data)
-            size = _SLICE_BYTES
-            if self._request:
-                size = max(size, self._request.length - len(self._body))
-            self._parse(data[:size])
+            size = self._request.length - len(self._body) if self._request else 0
+            if size > 0:  # These bytes are all body.
+                self._parse(data[:size])
+            else:
+                self._parse_in_pieces(data[: (size := _SLICE_BYTES)])
             data = data[size:]
         self.unparsed = bytes(data) if data and not self.stopped else b""
 
+    def _parse_in_pieces(self, data: bytes | memoryview) -> None:
+        """Cut before each target that may need escaping, so that its place is known if it does."""
+        cuts = [match.start() + 1 for match in _RAW_TARGET.finditer(data)]
+        for start, end in pairwise([0, *cuts, len(data)]):
+            if not self.stopped:
+                self._parse(data[start:end])
+
     def _parse(self, data: bytes | memoryview) -> None:
-        in_body = self._request
+        was_partial, in_body = self.partial, self._request
         self._other_bytes = other_bytes = self._other_bytes + len(data)
         try:
             self._llhttp.feed_data(data)
@@ -169,9 +181,13 @@ class RequestParser:
             self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
             # Only if no other request has a part in `data` is it known where this one's line is.
-            is_alone = not in_body and self._other_bytes == other_bytes
-            if not (is_alone and self._escape_target(error, bytes(data))):
-                self.stop(_refusal(error, data if is_alone else b""))
+            line = data if not in_body and self._other_bytes == other_bytes else b""
+            if isinstance(error, httptools.HttpParserInvalidURLError):
+                if not (line or was_partial):
+                    line = _from_refused_word(bytes(data))
+                if self._escape_target(bytes(line)):
+                    return
+            self.stop(_refusal(error, line))
         if self._other_bytes > limits.HEAD_BYTES_MAX or len(self._fields) > limits.HEADERS_MAX:
             self.stop(_head_too_large(self._target))
 
@@ -236,13 +252,11 @@ class RequestParser:
             self._body.clear()
             self._request, self.partial = None, False
 
-    def _escape_target(self, error: Exception, data: bytes) -> bool:
+    def _escape_target(self, data: bytes) -> bool:
         """llhttp refuses bytes beyond ASCII in a target, which curl sends as they were typed.
 
-        So start it afresh at that point, with them percent-encoded. Returns False for other errors.
+        So start it afresh at that point, with them percent-encoded. Returns False if it has none.
         """
-        if not isinstance(error, httptools.HttpParserInvalidURLError):
-            return False
         method, earlier = self._llhttp.get_method(), self._target
         start = 0 if earlier else _end_of(_START_OF_TARGET, data, 0)
         end = _end_of(_REST_OF_TARGET, data, start)
@@ -251,7 +265,7 @@ class RequestParser:
         self._llhttp = httptools.HttpRequestParser(self)
         self._llhttp.feed_data(method + (b" /" if earlier else b" "))
         self._target, self._other_bytes = earlier, len(earlier)
-        self._parse(quote_from_bytes(data[start:end], _ASCII).encode() + data[end:])
+        self._parse_in_pieces(quote_from_bytes(data[start:end], _ASCII).encode() + data[end:])
         return True
 
     def _decline_upgrade(self, rest: bytes | memoryview) -> None:
@@ -263,7 +277,17 @@ class RequestParser:
         self._llhttp = httptools.HttpRequestParser(self)
         self._other_bytes = 0
         self._llhttp.feed_data(b"%s %s HTTP/%s\r\n" % (method, self._target, version))
-        self._parse(b"%s\r\n%s" % (b"".join(lines), rest))
+        self._parse_in_pieces(b"%s\r\n%s" % (b"".join(lines), rest))
+
+
+def _from_refused_word(data: bytes) -> bytes:
+    """httptools does not say where it failed, so parse these requests again, a word at a time."""
+    parser, start = httptools.HttpRequestParser(None), 0
+    with suppress(httptools.HttpParserError):
+        for word in data.split(b" "):
+            parser.feed_data(word + b" ")
+            start += len(word) + 1
+    return data[start:]
 
 
 def _end_of(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
