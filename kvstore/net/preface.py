@@ -27,7 +27,9 @@ class PrefaceDetector(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         if len(self._server.connections) >= self._server.connections_max:
-            transport.set_protocol(self._http1)  # It is refused before it has said anything.
+            # It gets a 429 before it has said anything. For a gRPC client that fails the handshake,
+            # so it backs off and tries another node. After a GOAWAY it would dial again at once.
+            transport.set_protocol(self._http1)
         self._http1.connection_made(transport)
 
     def get_buffer(self, size_hint: int) -> memoryview:

@@ -4,6 +4,8 @@ import asyncio
 import socket
 from unittest.mock import patch
 
+import grpc
+import pytest
 from ngh2 import ErrorCode
 
 from kvstore.api import limits
@@ -11,7 +13,7 @@ from kvstore.api.limits import MIB
 from kvstore.net.http2.grpc import Code
 from kvstore.service.futures import Future
 from tests.net import http2_wire as wire
-from tests.net.http2_rig import with_rig
+from tests.net.http2_rig import Rig, with_rig
 from tests.net.http2_wire import PREFACE, frame, frames_in, handle, message
 
 
@@ -245,3 +247,21 @@ async def test_an_idle_connection_is_kept_for_an_hour_and_half_a_preface_is_not(
     rig.let_pass(limits.IDLE_S + 2)
     await client.until(lambda: client.goaways)
     await client.reader.read()
+
+
+@with_rig
+async def test_a_client_past_the_connection_limit_tries_another_node(rig):
+    def echo(*ports):
+        addresses = ",".join(f"127.0.0.1:{port}" for port in ports)
+        with grpc.insecure_channel(f"ipv4:{addresses}") as channel:
+            return channel.unary_unary("/echo")(b"hello", timeout=30)
+
+    full = Rig()
+    full.server.connections_max = 0
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(full.new_connection, "127.0.0.1", 0) as listener:
+        port = listener.sockets[0].getsockname()[1]
+        assert await asyncio.to_thread(echo, port, rig.port) == b"hello"
+        with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
+            await asyncio.to_thread(echo, port)
+        await full.until(lambda: not full.server.connections)
