@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from kvstore.api.operations import Ack, Command, Put, RevokeToken, SeedToken, Take, Txn, ValueType
+from kvstore.backup.archive.pruning import prune
 from kvstore.backup.building import temporary
+from kvstore.backup.place import Directory
 from kvstore.state.access import id_of
 from kvstore.state.machine import Machine, Trim
 from kvstore.storage.database import Database
@@ -207,6 +209,33 @@ def test_a_damaged_full_backup_is_passed_over_for_the_one_before(tmp_path):
         flip(damaged := archive.path / archive.full())
     value, _, warned = restore(archive.path)
     assert value == 10 and str(damaged) in warned
+
+
+def test_a_backup_that_lands_after_its_log_was_pruned_is_told_from_a_lost_file(tmp_path):
+    with temporary(tmp_path) as directory:
+        archive = MadeArchive(place := tmp_path / "place", directory)
+        archive.start("the first")
+        late, logs = place / archive.full(), []
+        for number in range(1, 7):
+            archive.apply(put(number), Trim(1 << 62, 0))
+            logs.append(place / archive.log())
+            if number in (3, 6):
+                archive.full()
+    uploading = late.rename(tmp_path / "uploading")
+    prune(Directory(place), archive.cluster, cutoff_ms=4000)
+    uploading.rename(late)
+
+    said = run("verify", place).stdout
+    assert "revisions 0 to 0\n" in said and "revisions 3 to 6\n" in said
+    assert "up to revision 3, 1970-01-01T00:00:04.000Z: it was older than --archive-keep" in said
+    assert "that part of the archive was deleted" in refusal(place, "--at", 2)
+    assert (restore(place, "--at", 4)[0], restore(place)[0]) == (4, 6)
+
+    logs[3].unlink()
+    (problem,) = json.loads(run("verify", place, "--json", exits=6).stdout)["problems"]
+    assert f"{logs[3].name[:16]}-*: it is missing" in problem
+    assert f"{logs[3].name[:16]}-*: it is missing" in refusal(place, "--at", 4)
+    assert "that part of the archive was deleted" in refusal(place, "--at", 2)
 
 
 def test_a_revocation_that_the_cluster_lost_in_a_rollback_is_honoured(place, tmp_path):

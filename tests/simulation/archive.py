@@ -9,7 +9,7 @@ from random import Random
 from kvstore.api.errors import Unavailable
 from kvstore.backup.archive import layout, log_file
 from kvstore.backup.archive.archiver import Archiver
-from kvstore.backup.archive.pruning import obsolete, prune
+from kvstore.backup.archive.pruning import prune
 from kvstore.backup.archive.settings import ArchiveSettings
 from kvstore.backup.archive.spans import find_missing, find_spans
 from kvstore.backup.checkpoint import Checkpoint
@@ -130,7 +130,7 @@ class Archive:
     def check(self):
         """Every span replays, from its oldest and its newest backup, to what the cluster had."""
         self.catch_up()
-        listing, spans = self._without_late_backups(), self.spans
+        listing, spans = self.listing, self.spans
         missing = find_missing(listing, find_spans(listing))
         require(not missing, "whole archive", f"entries {missing} are in no file and no gap")
         model = Machine(MemorySnapshot())
@@ -140,14 +140,6 @@ class Archive:
             for full in sorted({span.fulls[0], span.fulls[-1]}):
                 is_true = contents(self.replay(span, full)) == contents(model)
                 require(is_true, "true archive", f"{full.name} replays to another state")
-
-    def _without_late_backups(self):
-        """An upload that outlasts `keep_ms` can land after its log was pruned. It then looks like a
-        backup whose log was lost, until the next pruning deletes it too."""
-        listing = self.listing
-        cutoff_ms = self.sim.settle().primary.member.clock_ms - self.settings.keep_ms
-        due = obsolete(listing, cutoff_ms)
-        return listing._replace(fulls=[full for full in listing.fulls if full not in due])
 
     def replay(self, span, full):
         machine = Machine(self.snapshots[full.name])

@@ -1,11 +1,13 @@
 """The archive goes on through failovers and a failing store, and says so when it cannot."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 from msgspec import structs
 
 from kvstore.backup.archive.layout import Mark
+from kvstore.backup.archive.pruning import prune
 from kvstore.backup.archive.spans import find_missing, find_spans
 from kvstore.node import status
 from kvstore.storage.settings import StorageSettings
@@ -173,6 +175,21 @@ def test_pruning_keeps_the_stated_age_and_an_idle_clusters_last_state():
     sim.run_for(5000)
     archive.check()
     assert len(archive.place.files) < 10
+
+
+def test_late_uploads_never_look_like_a_loss_wherever_pruning_stops():
+    _, archive, one = archived_cluster(size=1, full_every_ms=500)
+    write(one, 25, pause_ms=100)
+    archive.catch_up()
+    whole, (fulls, logs, *_) = dict(archive.place.files), archive.listing
+    late = {file.name: whole.pop(file.name) for file in (fulls[0], logs[3])}
+    for deletes in range(len(whole)):
+        archive.place.files, archive.place.deletes_left = dict(whole), deletes
+        with suppress(OSError):
+            prune(archive.place, fulls[0].cluster, cutoff_ms=fulls[-2].ms)
+        archive.place.files |= late
+        assert not find_missing(archive.listing, find_spans(archive.listing))
+    assert len(archive.spans) == 2
 
 
 def test_another_clusters_archive_in_the_same_place_is_left_alone():

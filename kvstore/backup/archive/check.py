@@ -61,12 +61,18 @@ def check(archive: Archive, scratch: Path) -> Report:
     problems += _find_missing_files(archive, now, set(bad))
     fulls = [full for full in manifests if full in kept]
     logs = [log for log in listing.logs if log in kept and log not in bad]
+    good = find_spans(now._replace(fulls=fulls, logs=logs))
     spans = [
         Restorable(first.oldest_revision, first.oldest_ms, span.end_revision, span.end_ms)
-        for span in reversed(find_spans(Listing(fulls, logs, now.starts, [])))
+        for span in reversed(good)
         if span.fulls and (first := manifests[span.fulls[0]])
     ]
     gaps = [
+        Gap(it.revision, it.ms, "it was older than --archive-keep")
+        for it in now.pruned[-1:]
+        if any(span.fulls and span.ends_before(it) for span in good)
+    ]
+    gaps += [
         Gap(start.revision, start.ms, _read_reason(archive, start))
         for start in now.starts
         if any(full.last.index < start.last.index for full in fulls)

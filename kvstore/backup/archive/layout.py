@@ -3,6 +3,7 @@
     CLUSTER/full/INDEX-EPOCH-REVISION-TIME.backup
     CLUSTER/log/HOUR/INDEX-EPOCH-REVISION-TIME-after-INDEX-EPOCH.log
     CLUSTER/starts/INDEX-EPOCH-REVISION-TIME.txt
+    CLUSTER/pruned/INDEX-EPOCH-REVISION-TIME
 
 An encrypted file has `.age` added. The names alone say what can be restored, so that pruning needs
 no private key. EPOCH is an epoch id. With an index it names one entry and all those before it, so
@@ -22,6 +23,7 @@ _POINT = _MARK + r"-(\d{1,20})-(\d{1,15})"
 _FULL = re.compile(_POINT + r"\.backup(\.age)?")
 _LOG = re.compile(_POINT + "-after-" + _MARK + r"\.log(\.age)?")
 _START = re.compile(_POINT + r"\.txt")
+_PRUNED = re.compile(_POINT)
 _CLUSTER, _HOUR = re.compile(r"[0-9a-f]{16}"), re.compile(r"\d{8}T\d\d")
 
 
@@ -85,10 +87,27 @@ class Start(NamedTuple):
         return f"{self.cluster}/starts/{_point(self)}.txt"
 
 
+class Pruned(NamedTuple):
+    """An empty file, which records that pruning deletes what came before a full backup.
+
+    Without it, an older backup whose upload ends after that would seem to have lost its log.
+    """
+
+    cluster: str
+    last: Mark  # This and the next two are the full backup's.
+    revision: int
+    ms: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.cluster}/pruned/{_point(self)}"
+
+
 class Listing(NamedTuple):
     fulls: list[FullBackup]
     logs: list[LogFile]
     starts: list[Start]
+    pruned: list[Pruned]
     foreign: list[str]  # The names of files that the archiver would not have made.
 
 
@@ -107,7 +126,7 @@ def list_hours(place: Place, cluster: str) -> list[str]:
 
 def list_archive(place: Place, cluster: str, hours: Iterable[str] | None = None) -> Listing:
     """One cluster's files, each kind in the order of `last`. `hours` limits the log's folders."""
-    listing = Listing([], [], [], [])
+    listing = Listing([], [], [], [], [])
     for name in place.names(f"{cluster}/full"):
         if match := _FULL.fullmatch(name):
             listing.fulls.append(FullBackup(cluster, *_read_point(match), bool(match[5])))
@@ -125,6 +144,11 @@ def list_archive(place: Place, cluster: str, hours: Iterable[str] | None = None)
             else:
                 listing.foreign.append(f"{folder}/{name}")
     listing.logs.sort()
+    for name in place.names(f"{cluster}/pruned"):  # Last, to explain what was pruned meanwhile.
+        if match := _PRUNED.fullmatch(name):
+            listing.pruned.append(Pruned(cluster, *_read_point(match)))
+        else:
+            listing.foreign.append(f"{cluster}/pruned/{name}")
     return listing
 
 
@@ -144,7 +168,7 @@ def _log_file(cluster: str, name: str) -> LogFile | None:
     return file if after.index < file.last.index else None
 
 
-def _point(file: FullBackup | LogFile | Start) -> str:
+def _point(file: FullBackup | LogFile | Start | Pruned) -> str:
     return f"{file.last}-{file.revision}-{file.ms}"
 
 

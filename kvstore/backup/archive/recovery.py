@@ -78,10 +78,7 @@ def _choose_span(archive: Archive, at: At | None) -> Span:
         raise RestoreError(f"{archive.place}/{archive.cluster}/full has no full backup")
     if at is None:
         newest = usable[0]
-        ends_in_gap = any(
-            start.ms > newest.end_ms and start.last.index > newest.last.index
-            for start in archive.listing.starts
-        )
+        ends_in_gap = any(map(newest.ends_before, archive.listing.starts))
         if ends_in_gap or not archive.spans[0].fulls:
             raise _break_after(archive, newest)
         return newest
@@ -117,7 +114,9 @@ def _break_after(archive: Archive, span: Span) -> RestoreError:
     if later and later[-1].links:
         archive.read_log(later[-1].links[0].file)  # It may be another cluster's.
     missing = find_missing(archive.listing, archive.spans)
-    if lost := [(first, last) for first, last in missing if first > span.last.index]:
+    if any(map(span.ends_before, archive.listing.pruned)):
+        cause = "that part of the archive was deleted, because it was older than --archive-keep"
+    elif lost := [(first, last) for first, last in missing if first > span.last.index]:
         cause = archive.describe_missing(*lost[0])
     else:
         cause = "the archive has a gap there, which `kvstore verify` shows"

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from typing import NamedTuple
 
-from kvstore.backup.archive.layout import FullBackup, Listing, LogFile, Mark
+from kvstore.backup.archive.layout import FullBackup, Listing, LogFile, Mark, Pruned, Start
 
 
 class Link(NamedTuple):
@@ -38,6 +38,10 @@ class Span(NamedTuple):
     def end_revision(self) -> int:
         """The span reaches at least this one. See `LogFile.revision`."""
         return max(file.revision for file in self._newest)
+
+    def ends_before(self, file: FullBackup | Start | Pruned) -> bool:
+        """Both in time and in the log, which can disagree after a fork or a clock's jump."""
+        return self.end_ms < file.ms and self.last.index < file.last.index
 
     def links_after(self, full: FullBackup) -> list[Link]:
         """What to replay on a backup. Skip the entries that the state already has."""
@@ -71,14 +75,16 @@ def find_spans(listing: Listing) -> list[Span]:
 def find_missing(listing: Listing, spans: list[Span]) -> list[tuple[int, int]]:
     """The first and last index of each run of entries that was archived, and is not there now.
 
-    A recorded gap is not among them, and neither is what pruning removes. But a backup whose
-    upload outlasts `--archive-keep` seems to have lost its log, until it is pruned too.
+    A recorded gap is not among them, and neither is what pruning removes.
     """
     missing = set()
     starts = {start.last for start in listing.starts}
     for span in spans:
         begin = span.begins_after
         if not span.links or begin in starts:
+            continue
+        reach = _Reach(begin, span.links)
+        if any(reach.has(it.last) or span.ends_before(it) for it in listing.pruned):
             continue
         earlier = [
             it.last.index
