@@ -134,7 +134,7 @@ def _archive_settings(random):
         keep_ms=choice([1, 1000, 1e9, 1e9]),
         log_every_ms=choice([80, 400]),
         file_bytes_max=choice([1, 1000, MIB]),
-        idle_ms=choice([500, 4000]),
+        idle_ms_min=choice([500, 4000]),
     )
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from msgspec import structs
@@ -56,14 +57,24 @@ def test_it_is_written_once_and_goes_on_through_failovers_with_no_gap():
     assert len(archive.spans) == len(archive.listing.starts) == len(archive.listing.fulls) == 1
 
 
-def test_an_idle_clusters_archive_is_complete_up_to_five_seconds_ago():
-    sim, archive, one, *_ = archived_cluster(log_every_ms=2000)
+def test_an_idle_cluster_writes_ever_fewer_files_and_its_next_write_at_once():
+    sim, archive, one = archived_cluster(size=1, log_every_ms=2000, idle_ms_max=20_000)
     write(one, 1)
+    archive.catch_up()
     revision, files = one.node.state.revision, len(archive.listing.logs)
-    for _ in range(100):
-        sim.run_for(200)
-        assert one.member.clock_ms - archive.spans[0].end_ms < 5000
-    assert one.node.state.revision == revision and len(archive.listing.logs) <= files + 6
+    sim.run_for(60_000)
+    times_ms = [file.ms for file in archive.listing.logs[files - 1 :]]
+    assert [(b - a) // 1000 for a, b in pairwise(times_ms)] == [4, 13, 20, 20]
+    assert one.node.state.revision == revision and archive_status(one).lag == 0
+
+    archive.hangs = True
+    write(one, 1, pause_ms=2000)
+    assert 1.5 < archive_status(one).lag <= 2  # The time for which it was idle does not count.
+    archive.hangs = False
+    sim.run_for(500)
+    assert archive.spans[0].end_revision == revision + 1
+    sim.run_for(2500)
+    assert one.member.clock_ms - archive.spans[0].end_ms < 1000
     archive.check()
 
 

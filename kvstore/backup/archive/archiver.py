@@ -5,7 +5,8 @@ file follows one that the place has acknowledged, or a `Start`. The archiver kee
 node's disk: whoever gets the turn asks the place where to go on.
 
 A restore can trust the archive only up to the time of its last entry, since later writes may have
-been lost. So on an idle cluster the writer proposes an empty entry every few seconds.
+been lost. So on an idle cluster the writer proposes empty entries. Each costs a file, so they get
+rarer the longer it is idle.
 
 It does no I/O itself, so the simulator runs it too. Nothing in the node waits for it.
 
@@ -36,6 +37,7 @@ T = TypeVar("T")
 
 _SLICE_ENTRIES, _SLICE_BYTES = 256, 256 << 10  # Read between turns of the event loop.
 _CHECK_MS = 60_000  # How often the writer looks that its full backup is still there.
+_IDLE_BACKOFF = 3  # The next empty entry waits this many times the idle time so far.
 _NOTHING = encode_command(Expire(clock_ms=0))
 
 
@@ -84,6 +86,7 @@ class Archiver:
         self._full_index = -1  # Of the newest full backup of this history.
         self._full_due_ms = self._check_due_ms = self._proposal_due_ms = 0.0
         self._full_failures = 0
+        self._idle_since = -1, 0  # At which revision; when.
 
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
         """Run these side by side, for as long as the node runs."""
@@ -120,9 +123,13 @@ class Archiver:
             await self._host.sleep(settings.poll_ms)
 
     def _propose_entry_if_idle(self) -> None:
-        member, settings = self._member, self._settings
-        idle_ms = member.clock_ms - hybrid.wall_ms(self._node.state.position.hlc)
-        if idle_ms >= settings.idle_ms and member.now_ms >= self._proposal_due_ms:
+        member, settings, state = self._member, self._settings, self._node.state
+        revision, entry_ms = state.revision, hybrid.wall_ms(state.position.hlc)
+        if self._idle_since[0] != revision:
+            self._idle_since = revision, entry_ms
+        wait_ms: float = _IDLE_BACKOFF * (entry_ms - self._idle_since[1])
+        wait_ms = min(max(wait_ms, settings.idle_ms_min), settings.idle_ms_max)
+        if member.clock_ms >= entry_ms + wait_ms and member.now_ms >= self._proposal_due_ms:
             self._proposal_due_ms = member.now_ms + settings.log_every_ms
             member.forwarder.submit(_NOTHING, self._proposal_due_ms, _Unwatched())
 
@@ -267,10 +274,8 @@ class Archiver:
             self._set_end(self._end)
 
     async def _check_full_backup(self) -> None:
-        listing = await self._host.call(
-            partial(layout.list_archive, cluster=self._cluster, hours=[])
-        )
-        if not any(full.last.index == self._full_index for full in listing.fulls):
+        fulls = await self._host.call(partial(layout.list_fulls, cluster=self._cluster))
+        if not any(full.last.index == self._full_index for full in fulls):
             self._host.warn("the archive has lost its newest full backup")
             self._full_index = -1
 

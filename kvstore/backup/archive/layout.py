@@ -124,12 +124,18 @@ def list_hours(place: Place, cluster: str) -> list[str]:
     return list(filter(_HOUR.fullmatch, place.names(f"{cluster}/log")))
 
 
+def list_fulls(place: Place, cluster: str) -> list[FullBackup]:
+    return [
+        full for name in place.names(f"{cluster}/full") if (full := _full_backup(cluster, name))
+    ]
+
+
 def list_archive(place: Place, cluster: str, hours: Iterable[str] | None = None) -> Listing:
     """One cluster's files, each kind in the order of `last`. `hours` limits the log's folders."""
     listing = Listing([], [], [], [], [])
     for name in place.names(f"{cluster}/full"):
-        if match := _FULL.fullmatch(name):
-            listing.fulls.append(FullBackup(cluster, *_read_point(match), bool(match[5])))
+        if full := _full_backup(cluster, name):
+            listing.fulls.append(full)
         else:
             listing.foreign.append(f"{cluster}/full/{name}")
     for name in place.names(f"{cluster}/starts"):
@@ -158,6 +164,11 @@ def list_newest(place: Place, cluster: str) -> Listing:
         if (listing := list_archive(place, cluster, [hour])).logs:
             return listing
     return list_archive(place, cluster, [])
+
+
+def _full_backup(cluster: str, name: str) -> FullBackup | None:
+    match = _FULL.fullmatch(name)
+    return FullBackup(cluster, *_read_point(match), bool(match[5])) if match else None
 
 
 def _log_file(cluster: str, name: str) -> LogFile | None:

@@ -11,7 +11,8 @@ class ArchiveSettings:
     keep_ms: float = 7 * 24 * 3_600_000
     is_encrypted: bool = False
     log_every_ms: float = 2000  # With a failover and an upload, the archive stays within 5 s.
-    idle_ms: float = 4000  # An idle cluster writes an entry this often, to stay within 5 s too.
+    idle_ms_min: float = 4000  # An idle cluster's first empty entry comes after this,
+    idle_ms_max: float = 300_000  # and the later ones at most this far apart.
     file_bytes_max: int = 4 * MIB  # Of entries. One more entry may pass it.
 
     @property
