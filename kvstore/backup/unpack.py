@@ -1,4 +1,10 @@
-"""Unpack a backup file into an empty data directory, and check every row of it."""
+"""Unpack a backup file into an empty data directory.
+
+Checksums cover the whole way. The node compares its file with its own checksum before it ends a
+backup, and the frames' checksums show that this is what it sent. They miss only what went wrong in
+that node's memory. An audit of every row finds that too, but takes several times as long as all the
+rest, so only `verify` makes one. Each row is still checked whenever it is read.
+"""
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO
 
+import lmdb
 import msgspec
 
 from kvstore.backup import file as backup_file
@@ -24,18 +31,18 @@ from kvstore_cluster.records import Position
 Frames = Iterable[tuple[Kind, bytes]]
 
 
-def unpack(manifest: Manifest, frames: Frames, directory: DataDirectory) -> Position:
-    """Returns the last entry that the keys have. Raises `BadBackup`.
-
-    The file's checksums only show that it has what the node sent, which may be damaged.
-    """
+def unpack(
+    manifest: Manifest, frames: Frames, directory: DataDirectory, *, with_audit: bool = False
+) -> Position:
+    """Returns the last entry that the keys have. Raises `BadBackup`."""
     messages = _write_images(frames, directory)
     try:
-        audit_rows(directory)
-    except StorageError as error:
+        if with_audit:
+            audit_rows(directory)
+        with closing(Database(directory.ordered.state)) as database:
+            machine = Machine(database.snapshot())
+    except (StorageError, lmdb.InvalidError, lmdb.CorruptedError) as error:
         raise BadBackup(f"in the data that it holds, {error}") from None
-    with closing(Database(directory.ordered.state)) as database:
-        machine = Machine(database.snapshot())
     if machine.revision != manifest.revision:
         raise BadBackup(
             f"it holds revision {machine.revision}, but its manifest says {manifest.revision}"
@@ -51,7 +58,7 @@ def audit(file: IO[bytes], scratch: Path) -> Manifest:
     """Check a backup on a temporary copy in `scratch`."""
     manifest, frames = backup_file.read(file)
     with temporary(scratch) as directory:
-        unpack(manifest, frames, directory)
+        unpack(manifest, frames, directory, with_audit=True)
     return manifest
 
 
