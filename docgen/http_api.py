@@ -8,7 +8,7 @@ from kvstore.frontends.rest.openapi import JSON, Json, build
 from kvstore.frontends.rest.routes import DESCRIBED
 
 _GROUPS = {  # The tags under each heading. A route with a new tag needs a place here.
-    "Keys": ("kv", "txn", "batch"),
+    "Keys": ("kv", "names", "txn", "batch"),
     "Transactions": ("transactions",),
     "Watches": ("watch",),
     "History": ("history", "changes"),

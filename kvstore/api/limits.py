@@ -68,6 +68,8 @@ PAGE_ENTRIES_DEFAULT = 1000
 PAGE_ENTRIES_MAX = 10_000
 #: A page ends with the entry that reaches this size.
 PAGE_BYTES_MAX = 4 * MIB
+#: The keys that one page of a search by name looks at.
+SEARCH_KEYS_MAX = 50_000
 #: A `delimiter`.
 DELIMITER_BYTES_MAX = 64
 

@@ -5,7 +5,7 @@ from kvstore.service.context import RequestContext
 from kvstore.service.core import Core
 from kvstore.service.futures import in_slices
 from kvstore.service.joined import as_joined
-from kvstore.state import change_log, folders, history
+from kvstore.state import change_log, folders, history, names
 from kvstore.state.budget import Budget
 from kvstore.state.evaluation import evaluate
 from kvstore.state.keys import Record
@@ -58,6 +58,14 @@ class KeyService:
         await self._core.meter.admit(context, listing)
         await self._core.read_barrier(context, listing.revision)
         return await self._core.scan(context, page())
+
+    async def search(
+        self, context: RequestContext, keys: Range, part: bytes, limit: int
+    ) -> names.Found:
+        core = self._core
+        context.caller.check_read(keys)
+        await core.read_barrier(context)
+        return await core.scan(context, names.search(lambda: core.state, keys, part, limit))
 
     async def write_joined(
         self, context: RequestContext, batch: Batch, idempotency_key: bytes

@@ -44,6 +44,7 @@ CASES = {
     "GET /v1/history": Case(TOKEN, "/v1/history?at=9999999999"),
     "GET /v1/history/{key}": Case(KEYS, "/v1/history/mine/k"),
     "GET /v1/changes": Case(KEYS, "/v1/changes?prefix=mine/"),
+    "GET /v1/names": Case(KEYS, "/v1/names?prefix=mine/&search=k"),
     "GET /v1/leases": Case(ADMIN),
     "POST /v1/leases": Case(KEYS, body={"ttl": 60}),
     "POST /v1/leases/{id}": Case(KEYS, "/v1/leases/LEASE/renew"),

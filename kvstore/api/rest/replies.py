@@ -140,6 +140,14 @@ class Page(Revision):
     total: Folder | UnsetType = UNSET
 
 
+class Names(Struct):
+    """The keys that match, and how many were `examined` for this page."""
+
+    keys: list[Key]
+    examined: int
+    cursor: str | None
+
+
 class Result(Key, kw_only=True):
     """Of one operation, which decides the fields. In a batch it has `revision` or `error` too."""
 

@@ -17,7 +17,7 @@ from kvstore.service.futures import in_slices, pause
 
 T = TypeVar("T")
 
-_KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock", "delimiter")
+_KEY_PARAMETERS = ("key", "prefix", "start", "end", "lock", "delimiter", "search")
 _PERCENT = ord("%")
 _TEXT, JSON_VALUE, _BYTES = ValueType  # Looking up a member of an enum is slow.
 

@@ -1,4 +1,4 @@
-"""The options and cursors of the lists of all leases, locks and queues."""
+"""The options and cursors of the lists of leases, locks, queues and keys' names."""
 
 from typing import Annotated
 
@@ -14,7 +14,11 @@ _PAGE_MAX = 1000
 class PageOptions(ReadOptions, frozen=True):
     limit: Annotated[int, Meta(ge=1)] = _PAGE_MAX
     cursor: str | None = None
-    search: str = ""
+    search_base64: bytes = b""
+
+    @property
+    def search(self) -> str:
+        return self.search_base64.decode(errors="replace")
 
     def to_page(self, cluster: int) -> tuple[Range, int]:
         """Which names are wanted, and how many of them."""

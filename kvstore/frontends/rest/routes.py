@@ -13,6 +13,7 @@ from kvstore.frontends.rest import (
     leases,
     locks,
     members,
+    names,
     process,
     queues,
     quotas,
@@ -32,7 +33,7 @@ from kvstore.service.service import Service
 routes = Routes[Service]()
 for _part in keys, transactions, watches, history, leases, locks, queues, sessions, members, tokens:
     routes += _part.routes
-routes += top.routes + activity.routes + quotas.routes + dashboard.routes
+routes += names.routes + top.routes + activity.routes + quotas.routes + dashboard.routes
 
 host_routes = Routes[process.Host](process.routes)
 

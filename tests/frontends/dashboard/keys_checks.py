@@ -46,14 +46,20 @@ def test_folders_and_keys_have_urls_that_reload_and_back_follow(visit, node):
     expect_rows(page, ["f/a/1", "f/a/2", "f/b & c?#%+"])
 
 
-def test_a_search_stops_at_its_bound_and_goes_on_from_there(visit, node):
+def test_a_search_shows_hits_as_it_goes_can_be_stopped_and_goes_on_from_there(visit, node):
     for batch in range(20):
         assert node.run(*(put(f"s/{batch:02}/{n}") for n in range(10_000))).ok
     node.run(put("s/0-Needle"), put("s/z-needle"))
     page = visit(node.url, "keys?prefix=s/")
+    held = []
+    page.route("**/v1/names?*cursor=*", lambda route: held.append(route))
     page.get_by_label("Part of a name").fill("needle")
-    expect(page.locator("#key-list .foot")).to_contain_text("the first 200,000 keys")
+    expect(page.locator("#key-list .foot")).to_contain_text("the first 50,")
     expect_rows(page, ["s/0-Needle"])
+    press(page, "Stop")
+    page.unroute("**/v1/names?*cursor=*")  # That lets the second page go.
+    expect(page.locator("#key-list .foot")).to_contain_text("Keep looking")
+    expect(page.locator("#key-list .foot")).to_contain_text("the first 10")
     press(page, "Keep looking")
     expect_rows(page, ["s/0-Needle", "s/z-needle"])
     expect(page.locator("#key-list .foot")).to_have_text("Looked at all 200,002 keys.")

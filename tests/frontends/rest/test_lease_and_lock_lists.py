@@ -77,3 +77,5 @@ def test_a_search_finds_a_lock_by_any_claim_and_keeps_its_oldest_holder(a, p):
     assert found(p) == (["ann", "bob", f"{p}Cy"], True)
     assert found(f"{p}cY") == (["ann", f"{p}Cy"], False)
     assert found(f"{p}z") == ([], False)
+    assert post(a, lock_path(p + "été"), {"ttl": 600, "holder": "dee"}).ok
+    assert found(f"{p}ÉT") == (["dee"], False)

@@ -25,6 +25,24 @@ def test_keys_sort_by_bytes_and_a_ranges_end_is_exclusive(a, b, p):
     assert b.entries(end="") == []
 
 
+def test_a_search_finds_part_of_a_name_in_any_case_a_page_at_a_time(a, b, p):
+    def found(search, **options):
+        page = b.request("GET", "/v1/names", prefix=p, search=search, **options).ok
+        names = [each.get("key", "(bytes)").removeprefix(p) for each in page["keys"]]
+        return names, page["examined"], page["cursor"]
+
+    fill(a, p, ["a", "b-Été", "c", "d-été", "e-été", "null"])
+    assert a.request("DELETE", f"/v1/kv/{p}e-%C3%A9t%C3%A9").ok
+    assert a.request("PUT", f"/v1/kv/{p}z%FF").ok
+    *first, cursor = found("ÉTÉ", limit=1)
+    assert first == [["b-Été"], 3]
+    assert found("ÉTÉ", cursor=cursor) == (["d-été"], 3, None)
+    assert found("null") == (["null"], 6, None)
+    assert found(b"\xff") == (["(bytes)"], 6, None)
+    assert found(f"a\n{p}b") == ([], 6, None)  # No match spans two names.
+    assert b.request("GET", "/v1/names", prefix="a", cursor=cursor).error == INVALID
+
+
 def test_a_plus_in_a_query_is_a_space(a, p):
     fill(a, p, " +")
     assert names(a.request("GET", f"/v1/kv?prefix={p}+").ok["entries"]) == " "

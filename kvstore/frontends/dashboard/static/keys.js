@@ -10,11 +10,12 @@ import { folderRow, listingOf } from "./listings.js";
 import * as place from "./place.js";
 
 const PAGE = 50;
-const SIFTED_MAX = 200_000; // For one press of a button, so that a search always ends soon.
 const TYPING_MS = 200;
 const LISTS = { keys: "Keys", changes: "Changes", deleted: "Deleted" };
 const FILTERS = ["prefix", "find", "delimiter"];
 const [card, body, foot] = [$("#key-list"), $("#key-list .body"), $("#key-list .foot")];
+// These two stay in place while a search goes on, so that a click on the button is not lost.
+const [extent, stop] = [quiet(""), button("Stop", () => (run.siftedMax = run.sifted))];
 let run; // The list that is being read. A newer one stops it.
 let typing;
 
@@ -30,11 +31,13 @@ function reload() {
   const where = { ...place.current(), key: "" };
   const id = JSON.stringify(where);
   const earlier = run?.id === id ? run : undefined; // The same list is read as far as before.
-  const [wanted, siftedMax] = [earlier?.wanted ?? PAGE, earlier?.siftedMax ?? SIFTED_MAX];
+  const wanted = earlier?.wanted ?? PAGE;
+  const listing = { siftedStep: Infinity, ...listingOf(where, wanted) };
+  const siftedMax = earlier?.siftedMax ?? listing.siftedStep;
   if (!earlier) clear(empty("Loading…"));
   showFilters(where);
   const progress = { rows: [], sifted: 0, more: true, isRepeat: Boolean(earlier) };
-  run = { id, where, wanted, siftedMax, ...progress, ...listingOf(where, wanted) };
+  run = { id, where, wanted, siftedMax, ...progress, ...listing };
   read(run);
 }
 
@@ -66,8 +69,10 @@ async function gather(mine) {
     mine.more = batch.more;
     mine.total ??= batch.total;
     mine.sifted += batch.sifted ?? 0;
-    mine.reading = isShort() && batch.sifted > 0 && mine.sifted < mine.siftedMax;
-    if (mine.reading && !mine.isRepeat) draw();
+    mine.reading = isShort() && "sifted" in batch && mine.sifted < mine.siftedMax;
+    if (!mine.reading || mine.isRepeat) continue;
+    if (batch.rows.length || !stop.isConnected) draw();
+    else showExtent();
   }
   draw();
 }
@@ -80,7 +85,7 @@ function offerPrefixes(readable, prefix) {
 }
 
 function draw() {
-  const { rows, wanted, more, sifted, unit, reading, total } = run;
+  const { rows, wanted, more, sifted, reading, total } = run;
   const controls = () => [...body.querySelectorAll("a, button")];
   const focusedRow = controls().indexOf(document.activeElement);
   const footHadFocus = foot.contains(document.activeElement);
@@ -90,20 +95,27 @@ function draw() {
   $("#total").textContent = total ?? "";
   markOpenKey();
 
-  const extent = `${more ? "the first" : "all"} ${counted(sifted, unit ?? "")}`;
+  showExtent();
   const isSifted = sifted > rows.length;
   const label = isSifted && rows.length < wanted ? "Keep looking" : "Show more";
   const hasMore = more || rows.length > wanted;
-  const next = hasMore && button(label, extend, { "aria-disabled": reading });
-  foot.replaceChildren(...[isSifted && quiet(`Looked at ${extent}.`), next].filter(Boolean));
+  const next = reading ? stop : hasMore && button(label, extend);
+  if (!(reading && stop.isConnected)) {
+    foot.replaceChildren(...[(isSifted || reading) && extent, next].filter(Boolean));
+  }
   if (footHadFocus) (next || controls().at(-1))?.focus();
   else controls()[focusedRow]?.focus({ preventScroll: true });
+}
+
+function showExtent() {
+  const { more, sifted, unit = "" } = run;
+  extent.textContent = `Looked at ${more ? "the first" : "all"} ${counted(sifted, unit)}.`;
 }
 
 function extend() {
   if (run.reading) return;
   run.wanted = Math.min(run.wanted, run.rows.length) + PAGE;
-  run.siftedMax = run.sifted + SIFTED_MAX;
+  run.siftedMax = run.sifted + run.siftedStep;
   run.isRepeat = false;
   read(run);
 }

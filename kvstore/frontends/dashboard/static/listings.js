@@ -1,6 +1,7 @@
 // The lists that the key browser can show. Each yields batches of `{rows, more}`, one for each
 // request. A row is a function that builds it, since most of a large batch may never be shown.
-// A list that sifts what it reads also says how much it `sifted`, so that it can be bounded.
+// A list that sifts what it reads also says how much it `sifted`. With a `siftedStep`, it
+// pauses after sifting that much, until the user asks for more.
 
 import { fromEscaped, matcher, toEscaped } from "./bytes.js";
 import { button, h, pill, quiet } from "./dom.js";
@@ -12,19 +13,23 @@ import * as store from "./store.js";
 import { preview } from "./values.js";
 
 const SIFTED_AT_ONCE = 10_000;
+const CHANGES = { unit: "change", siftedStep: 200_000 }; // They are slow, as the page sifts them.
 const NAME_CHARACTERS_MAX = 140;
 
 export function listingOf({ list, prefix, find, delimiter }, limit) {
   const [under, matches] = [fromEscaped(prefix), matcher(fromEscaped(find))];
   if (list === "deleted") {
     const batches = deletions(under, matches);
-    return { batches, unit: "change", none: "No deleted key is in the history here." };
+    return { batches, ...CHANGES, none: "No deleted key is in the history here." };
   }
   if (list === "changes") {
     const batches = changes(under, matches, find ? SIFTED_AT_ONCE : limit);
-    return { batches, unit: "change", none: "No change is in the history here." };
+    return { batches, ...CHANGES, none: "No change is in the history here." };
   }
-  if (find) return { batches: search(under, matches), unit: "key", none: "No name contains that." };
+  if (find) {
+    const batches = search(under, fromEscaped(find), limit);
+    return { batches, unit: "key", none: "No name contains that." };
+  }
   const none = prefix ? "No key starts with that." : "There are no keys yet.";
   return { batches: level(under, delimiter || undefined, limit), none };
 }
@@ -41,9 +46,9 @@ async function* level(prefix, delimiter, limit) {
   }
 }
 
-async function* search(prefix, matches) {
-  for await (const { keys, more } of store.names(prefix, SIFTED_AT_ONCE)) {
-    yield { rows: keys.filter(matches).map((key) => () => keyRow(key)), more, sifted: keys.length };
+async function* search(prefix, part, limit) {
+  for await (const { keys, examined, more } of store.names(prefix, part, limit)) {
+    yield { rows: keys.map((key) => () => keyRow(key)), more, sifted: examined };
   }
 }
 

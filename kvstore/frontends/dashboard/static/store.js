@@ -3,7 +3,7 @@
 // In a path a key is base64url, because browsers and proxies rewrite `..` and `//`.
 
 import { json } from "./api.js";
-import { endOfPrefix, field, isUtf8, textOf, toBase64 } from "./bytes.js";
+import { field, isUtf8, textOf, toBase64 } from "./bytes.js";
 
 const named = (key) => ({ key_base64: toBase64(key) });
 const inPath = (key) => toBase64(key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
@@ -37,6 +37,13 @@ export async function* changes(prefix, limit) {
   }
 }
 
+/** The keys under a prefix whose names contain `search`. The node looks at some for each page. */
+export async function* names(prefix, search, limit) {
+  for await (const page of pages("v1/names", { prefix, search, limit })) {
+    yield { ...page, keys: page.keys.map((each) => field(each, "key")) };
+  }
+}
+
 async function* pages(path, query) {
   let cursor;
   do {
@@ -44,19 +51,6 @@ async function* pages(path, query) {
     cursor = page.cursor;
     yield { ...page, more: Boolean(cursor) };
   } while (cursor);
-}
-
-/** Pages go by key and not by cursor, so that a search can go on however long it has paused. */
-export async function* names(prefix, limit) {
-  const end = endOfPrefix(prefix);
-  const listing = { op: "list", end_base64: end && toBase64(end), limit, keys_only: true };
-  for (let start = prefix; start; ) {
-    const { results } = await transact({ then: [{ ...listing, start_base64: toBase64(start) }] });
-    const [{ entries, more }] = results;
-    const keys = entries.map((entry) => field(entry, "key"));
-    start = more && Uint8Array.of(...keys.at(-1), 0);
-    yield { keys, more };
-  }
 }
 
 export async function history(key, cursor, limit) {
