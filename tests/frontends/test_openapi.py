@@ -180,6 +180,7 @@ def test_a_tour_of_every_operation_succeeds_as_described(node, document, schema)
     call("history", key="k")
     call("revision_at", query={"at": 4e9})
     call("list_changes", query={"since": 0, "previous": "true"})
+    call("find_names", query={"prefix": "k", "search": "K"})
 
     call("put_session_key", [1], query={"ttl": 60}, session="s", key="k")
     check("SessionVersions", call("get_session_key", query={"all": "true"}, session="s", key="k"))
