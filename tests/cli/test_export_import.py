@@ -3,13 +3,15 @@
 import json
 import time
 from base64 import b64encode
+from contextlib import closing
 
 import pytest
 from msgspec import Raw
 
-from kvstore.api.errors import ConditionFailed, OutcomeUnknown, Unavailable
+from kvstore.api.errors import ConditionFailed, InvalidRequest, OutcomeUnknown, Unavailable
 from kvstore.api.limits import MIB, OPERATIONS_MAX
 from kvstore.cli.importing.loading import Loader
+from kvstore.cli.importing.staging import Staging
 
 
 def contents(db):
@@ -181,6 +183,17 @@ def test_a_file_too_large_for_one_request_is_split(db, load):
     escaped = "\1" * (3 * MIB)
     assert load(pairs(**many, k5x=escaped)) == {"created": OPERATIONS_MAX + 2}
     assert db.count() == OPERATIONS_MAX + 2 and db.get("k5x") == escaped
+
+
+@pytest.mark.parametrize("order", [b"abcde", b"bcdea", b"acdbe", b"edcba"])
+def test_rows_come_back_sorted_wherever_their_order_breaks(order):
+    rows = [(number, bytes([key]), bytes(MIB // 3), 0, None) for number, key in enumerate(order)]
+    with closing(Staging()) as staging:
+        staging.fill(iter(rows), "line")
+        a, b, c, d, e = sorted(rows, key=lambda row: row[1])
+        assert list(staging.batches()) == [[a, b], [c, d], [e]] and staging.count == 5
+    with closing(Staging()) as staging, pytest.raises(InvalidRequest, match="repeated from line 4"):
+        staging.fill(iter([*rows, (5, *rows[4][1:])]), "line")
 
 
 def batch(*keys):
