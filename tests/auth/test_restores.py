@@ -8,7 +8,8 @@ import pytest
 from kvstore.api.secrets import token_hash
 from tests.auth.holders import SETTING, Guarded, Holder
 from tests.cli.test_backups import run
-from tests.cli.test_commands import free_ports, running
+from tests.cli.test_commands import running
+from tests.ports import reserve_ports
 from tests.wire import Http, eventually
 
 
@@ -62,7 +63,7 @@ def test_new_tokens_end_all_the_old_ones_whatever_a_setting_names(old, tmp_path)
 
 
 def test_dev_opens_a_backup_that_has_tokens(old, tmp_path):
-    output, port = tmp_path / "output", free_ports()
+    output, port = tmp_path / "output", reserve_ports()
     with running(output, "dev", "--restore", old.backup, "--new-tokens", "--port", port):
         eventually(lambda: "Ready" in output.read_text())
         [secret] = [word for word in output.read_text().split() if word.startswith("kv_")]

@@ -6,20 +6,16 @@ import subprocess
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from tests.ports import reserve_ports
 from tests.wire import eventually
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
 
 
 @contextmanager
 def lone_etcd(directory, *flags, scheme="http"):
-    port = free_port()
+    port = reserve_ports()
     url, source = f"{scheme}://127.0.0.1:{port}", f"etcd://127.0.0.1:{port}"
     etcd = SimpleNamespace(port=port, url=url, source=source)
-    peer = f"http://127.0.0.1:{free_port()}"
+    peer = f"http://127.0.0.1:{reserve_ports()}"
     command = [
         *("etcd", "--data-dir", directory / "etcd", "--initial-cluster", f"default={peer}"),
         *("--listen-client-urls", etcd.url, "--advertise-client-urls", etcd.url),

@@ -12,9 +12,10 @@ from kvstore.cli.moving import connection, source
 from kvstore.frontends.etcd.messages import pb
 from kvstore.setup.authority import new_key
 from kvstore.testing import LocalCluster
-from tests.backup.lone_etcd import free_port, lone_etcd
+from tests.backup.lone_etcd import lone_etcd
 from tests.frontends.etcd.wire import V3, form
 from tests.frontends.rest.leases_and_locks import grant
+from tests.ports import reserve_ports
 from tests.wire import Http
 
 pytestmark = pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")
@@ -98,8 +99,8 @@ def test_a_change_during_the_copy_fails_it(etcd, tmp_path, monkeypatch, step, ch
 
 def test_a_source_that_cannot_be_used_is_explained(etcd, tmp_path):
     for words, arguments in {
-        "Connection refused": [f"etcd://127.0.0.1:{free_port()}"],
-        "with --user": ["etcd://root:secret@127.0.0.1:1"],
+        "Connection refused": [f"etcd://127.0.0.1:{reserve_ports()}"],
+        "with --user": [f"etcd://root:secret@127.0.0.1:{etcd.port}"],
         "leave out --at": [etcd.source, "--at", "3"],
         "as a CA: No such file": [etcd.source, "--cacert", str(tmp_path / "absent")],
     }.items():

@@ -1,7 +1,6 @@
 """Locust runs as a subprocess, because importing it patches sockets for the whole process."""
 
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 from bench.load.checks import Violation, sealed
 from bench.load.table import Table, zipfian
 from kvstore.testing import LocalCluster
+from tests.ports import reserve_ports
 
 TRANSFER_USERS = ["Adaptive", "OneShot", "Optimistic", "Timestamp", "TwoPhase", "UpFront"]
 
@@ -33,9 +33,7 @@ def db(cluster):
 
 @contextmanager
 def locust(cluster, *flags):
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        port = str(holder.getsockname()[1])
+    port = str(reserve_ports())
     command = [sys.executable, "-m", "locust", "-f", "bench/locustfile.py", "--headless"]
     command += ["--host", cluster.url(1), "--master-bind-port", port, "--master-port", port]
     command += ["--only-summary", "--spawn-rate", "100", "--records", "20", *flags]

@@ -19,7 +19,8 @@ from pyrage import x25519
 from kvstore import Client
 from kvstore.backup.file import Kind, Packer, verify
 from kvstore.cli import main
-from tests.cli.test_commands import KVSTORE, free_ports, running
+from tests.cli.test_commands import KVSTORE, running
+from tests.ports import reserve_ports
 from tests.wire import PATIENCE_S, eventually
 
 
@@ -202,7 +203,7 @@ def test_root_restores_for_the_user_who_owns_the_place(saved, tmp_path, target):
 
 def test_dev_opens_a_backup_in_a_copy_that_it_deletes(saved, tmp_path, monkeypatch):
     file, opened, _ = saved
-    output, port = tmp_path / "output", free_ports()
+    output, port = tmp_path / "output", reserve_ports()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     with running(output, "dev", "--restore", file, "--at", opened, "--port", port) as dev:
@@ -214,7 +215,7 @@ def test_dev_opens_a_backup_in_a_copy_that_it_deletes(saved, tmp_path, monkeypat
 
 def test_dev_never_restores_beside_other_data(saved, tmp_path):
     (tmp_path / "node2").mkdir()
-    line = "dev", "--port", free_ports(), "--data", tmp_path
+    line = "dev", "--port", reserve_ports(), "--data", tmp_path
     assert "never overwrites" in run(*line, "--restore", saved[0], exits=6).stderr
     assert "one node" in run(*line, "--restore", saved[0], "--nodes", 3, exits=2).stderr
     assert "--restore" in run(*line, "--at", 1, exits=2).stderr

@@ -6,28 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, suppress
-from random import SystemRandom
+from contextlib import contextmanager
 
 import pytest
 
+from tests.ports import reserve_ports
 from tests.wire import PATIENCE_S, Http, eventually
 
 KVSTORE = [sys.executable, "-m", "kvstore"]
 
 
-def free_ports():
-    """The first of three free ports, with three more 100 up, below those the system picks."""
-    while True:
-        first = SystemRandom().randrange(20_000, 30_000)
-        with ExitStack() as sockets, suppress(OSError):
-            for offset in (0, 1, 2, 100, 101, 102):
-                sockets.enter_context(socket.socket()).bind(("127.0.0.1", first + offset))
-            return first
-
-
 def refusal(data, *flags):
-    port = free_ports()
+    port = reserve_ports()
     command = [*KVSTORE, "serve", "--data", data, "--listen", f"127.0.0.1:{port}"]
     command += ["--peer-listen", f"127.0.0.1:{port + 100}", *flags]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
@@ -68,7 +58,7 @@ def test_serve_refuses_a_directory_or_port_in_use_and_flags_that_do_not_fit(laun
     )
     cluster.stop(1)
     assert "but --cluster is" in refusal(data, *other)
-    port = free_ports()
+    port = reserve_ports(2)
     peers = f"1=127.0.0.1:{port},2=127.0.0.1:{port + 1}"
     assert "node 1's, not 2's" in refusal(data, "--id", "2")
     assert "flags name nodes [1, 2]" in refusal(data, "--peers", peers)
@@ -78,7 +68,7 @@ def test_serve_refuses_a_directory_or_port_in_use_and_flags_that_do_not_fit(laun
 
 
 def test_serve_with_no_peers_is_a_cluster_of_one(tmp_path):
-    output, port = tmp_path / "output", free_ports()
+    output, port = tmp_path / "output", reserve_ports()
     address = f"127.0.0.1:{port}"
     with running(output, "serve", "--data", tmp_path / "data", "--listen", address) as process:
         eventually(lambda: "serving" in output.read_text())
@@ -88,7 +78,7 @@ def test_serve_with_no_peers_is_a_cluster_of_one(tmp_path):
 
 
 def test_dev_names_its_nodes_survives_a_kill_stops_cleanly_and_keeps_its_data(tmp_path):
-    output, port = tmp_path / "output", free_ports()
+    output, port = tmp_path / "output", reserve_ports(3)
     command = "dev", "--port", port, "--data", tmp_path / "data"
 
     def announced():

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.backup.lone_etcd import free_port
+from tests.ports import reserve_ports
 from tests.wire import PATIENCE_S, eventually
 
 
@@ -57,7 +57,7 @@ def control_plane(directory, *flags):
     with ExitStack() as stack:
 
         def start(program, *own_flags):
-            certificates, port = directory / program, free_port()
+            certificates, port = directory / program, reserve_ports()
             listening = ["--bind-address=127.0.0.1", f"--secure-port={port}"]
             command = [program, *listening, f"--cert-dir={certificates}", *flags, *own_flags]
             with open(directory / f"{program}.log", "ab") as log:

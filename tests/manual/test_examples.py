@@ -1,18 +1,16 @@
 """Every example of the README, the tutorial and the guides runs, and prints what its page shows."""
 
-import random
 import shutil
-import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache
 
 import pytest
 
-from kvstore.api.addresses import PEER_PORT_OFFSET
 from kvstore.testing import LocalCluster
 from tests.manual import pages
 from tests.manual.plan import blocks_to_run
 from tests.manual.reader import Reader
+from tests.ports import reserve_ports
 
 GUIDES = sorted(f"docs/guides/{it.name}" for it in (pages.ROOT / "docs/guides").glob("*.md"))
 
@@ -21,17 +19,6 @@ GUIDES = sorted(f"docs/guides/{it.name}" for it in (pages.ROOT / "docs/guides").
 def shared_cluster():
     with ExitStack() as clusters:
         yield cache(lambda secure: clusters.enter_context(LocalCluster(direct=True, secure=secure)))
-
-
-def free_ports(count):
-    """The first of a row that `kvstore dev` can use. The system hands out only higher ones."""
-    for first in random.sample(range(20_000, 30_000), 100):
-        with suppress(OSError), ExitStack() as held:
-            for port in range(first, first + count):
-                for offset in 0, PEER_PORT_OFFSET:
-                    held.enter_context(socket.create_server(("127.0.0.1", port + offset)))
-            return first
-    raise AssertionError("no ports are free")
 
 
 def empty(cluster):
@@ -47,7 +34,7 @@ def follow(page, folder, shared_cluster):
     for program in "curl", "jq":
         if not shutil.which(program) and any(f"{program} " in block.code for block in blocks):
             pytest.skip(f"its examples use {program}")
-    first = free_ports(4)
+    first = reserve_ports(4)
     addresses = {"7411": str(first + 3)}  # Where pages open a backup.
     if page.cluster == "own":
         urls = [f"http://127.0.0.1:{first + n}" for n in range(3)]
