@@ -96,6 +96,7 @@ def test_what_happens_while_the_tab_is_hidden_appears_with_its_own_time(visit, l
     expect(page.get_by_role("log")).not_to_contain_text("is back in touch")
 
     page.evaluate(SET_HIDDEN, False)
+    expect(page.get_by_role("log")).to_contain_text("Node 3 is back")
     for text in f"Node {successor} became primary", "Node 3 went out of touch", "Node 3 is back":
         when = page.locator("#events li", has_text=text).first.locator("time")
         seen = datetime.fromisoformat(when.get_attribute("datetime")).timestamp()

@@ -35,6 +35,7 @@ def test_folders_and_keys_have_urls_that_reload_and_back_follow(visit, node):
     expect(page.locator(".folder")).to_have_text("f/a/2 keys · 12 B")
     open_key(page, "f/b & c?#%+")
     page.locator(".folder").click()
+    page.wait_for_url(lambda url: "prefix=f/a/" in url)
     page.reload()
     expect_rows(page, ["f/a/1", "f/a/2"])
     expect(page.locator("#editor-title")).to_have_text("f/b & c?#%+")

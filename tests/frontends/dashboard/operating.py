@@ -14,7 +14,7 @@ def click(within, name):
 def end(page, row, verb):
     """Press a row's button, and confirm it. Returns the question that was asked."""
     click(row, verb)
-    question = page.locator("#confirm-title").inner_text()
+    question = page.locator("#confirm[open] #confirm-title").inner_text()
     click(page.locator("#confirm"), verb)
     return question
 

@@ -46,7 +46,8 @@ def test_a_key_is_created_edited_deleted_and_reverted_from_the_keyboard(visit, n
     press(page, "Save")
     expect_notice(page, "this key changed after you opened it")
     expect_notice(page, "theirs")
-    assert (node.get("k").body, value.input_value()) == (b"theirs", "mine")
+    expect(value).to_have_value("mine")
+    assert node.get("k").body == b"theirs"
     press(page, "Save mine anyway")
     expect_notice(page, "Saved")
     assert node.get("k").body == b"mine"
@@ -162,7 +163,8 @@ def test_it_asks_for_a_token_and_says_what_that_may_not_see(visit, launch):
     expect(page.locator("#held")).to_contain_text("Your token may not see this")
     assert page.evaluate("[sessionStorage.length, localStorage.length]") == [1, 0]
 
-    press(page, "Sign out")
+    with page.expect_event("load"):  # Until then, the old page may ask for a token too.
+        press(page, "Sign out")
     sign_in(page, cluster.token)
     expect(page.locator("#held")).to_contain_text("No lock is held")
 

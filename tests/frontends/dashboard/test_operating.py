@@ -25,10 +25,12 @@ def test_releasing_the_only_lock_of_the_last_page_shows_the_page_before(visit, n
     click(page.locator("#held"), "Next")
     expect(cells(page, "#held", "Lock")).to_have_text(["page/25"])
     end(page, page.locator("#held"), "Release")
+    expect_outcome(page, "Released")
     expect(cells(page, "#held", "Lock")).to_have_count(25)
 
     page.get_by_label("Filter the locks").fill(lease)
     expect(page).to_have_url(f"{node.url}/#locks?filter={lease}")
+    expect(cells(page, "#leases", "Lease")).to_have_text([lease])
     end(page, page.locator("#leases tbody tr").first, "Revoke")
     expect_outcome(page, f"Revoked lease {lease}.")
     assert node.request("GET", "/v1/locks", search="page/").ok["locks"] == []
@@ -49,6 +51,7 @@ def test_each_holder_and_waiter_is_named_and_a_release_passes_the_lock_on(visit,
         click(page.locator("#confirm"), "Cancel")
         assert len(node.request("GET", path).ok["holders"]) == 2
         end(page, first, "Release")
+        expect_outcome(page, "Released")  # Its notice moves the rows, so wait for it.
         expect(labels).to_have_text(["bob", "cy"])
         end(page, first, "Release")
         assert waiter.result().ok
