@@ -9,7 +9,7 @@ from tests.auth.holders import Guarded
 _prefixes = count()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def guarded():
     with Guarded(1, direct=True) as cluster:
         yield cluster

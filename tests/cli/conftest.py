@@ -5,7 +5,7 @@ from kvstore.cli import main
 from kvstore.testing import LocalCluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def node():
     with LocalCluster(1, direct=True) as cluster:
         yield cluster

@@ -9,7 +9,7 @@ from kvstore.testing import LocalCluster
 from tests.client.harness import Awaited, Proxy
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def lone_node():
     with LocalCluster(1, direct=True) as cluster:
         yield cluster

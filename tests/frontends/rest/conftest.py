@@ -10,7 +10,7 @@ from tests.wire import Http, eventually
 _prefixes = count()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster():
     # Long, so that a busy machine causes no election.
     with LocalCluster(direct=True, flags=["--election-timeout", "2s"]) as cluster:

@@ -1,0 +1,1 @@
+"""Access tokens, on a node that these tests share. It stops when they end."""

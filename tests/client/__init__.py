@@ -1,0 +1,1 @@
+"""Both clients, on a node that these tests share. It stops when they end."""
