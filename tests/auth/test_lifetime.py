@@ -148,6 +148,7 @@ def test_from_open_to_guarded_to_restored(tmp_path):
             cluster.settings[1][SETTING] = token_hash(revoked.token)
             cluster.start(1)
             assert [each.get("app/k").status for each in (first, gone, app)] == [401, 401, 200]
+        cluster.stop(1)  # So that it has written its last lines.
         log = cluster.log(1)
 
     (tmp_path / "backup").write_bytes(backup)
@@ -158,6 +159,7 @@ def test_from_open_to_guarded_to_restored(tmp_path):
     with Guarded(1, data=restored.parent, direct=True) as cluster:  # With a new hash.
         holders = [each.at(cluster.url(1)) for each in (first, gone, app, cluster.admin())]
         assert [each.get("app/k").status for each in holders] == [401, 401, 200, 200]
+        cluster.stop(1)  # So that it has written its last lines.
         log += cluster.log(1)
 
     secrets = [each.token for each in (first, second, app, gone)]

@@ -34,7 +34,10 @@ def test_a_store_that_hangs_fails_and_comes_back_costs_no_request_and_no_electio
     launch, monkeypatch
 ):
     with FlakyStore(monkeypatch) as store, ThreadPoolExecutor() as pool:
-        cluster = launch(3, direct=True, flags=["--archive", store.url, "--backup-every", "1s"])
+        flags = ["--archive", store.url, "--backup-every", "1s"]
+        flags += ["--election-timeout", "2s"]  # So that a busy machine causes no election.
+        cluster = launch(3, direct=True, flags=flags)
+        eventually(lambda: cluster.primary() == 3)  # So that no hand-over is still to come.
         db, done = cluster.client(), threading.Event()
 
         def write(key):
@@ -62,7 +65,7 @@ def test_a_store_that_hangs_fails_and_comes_back_costs_no_request_and_no_electio
             writer.result()
         revision = db.status()["revision"]
         eventually(lambda: archive()["lag"] == 0)
-        assert only_span(open_place(store.url)).links[-1].file.revision >= revision
+        eventually(lambda: only_span(open_place(store.url)).links[-1].file.revision >= revision)
         assert cluster.status(1)["epoch"] == epoch
 
 

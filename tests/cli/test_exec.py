@@ -35,7 +35,7 @@ def test_every_key_that_will_not_do_is_named(kv, db):
 
 def test_a_change_restarts_the_program_unless_it_is_bad(node, db):
     db.put("app/a", "1"), db.put("app/pythonhome", "/meant for the program alone")
-    script = 'trap "echo stopped; exit 3" TERM; echo "$A,$B"; sleep 600 & wait'
+    script = 'sleep 600 & trap "echo stopped; exit 3" TERM; echo "$A,$B"; wait'
     with start(node, "--restart", "--", "sh", "-c", script) as runner:
         try:
             assert runner.stdout.readline() == b"1,\n"

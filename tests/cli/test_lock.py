@@ -95,7 +95,7 @@ def test_the_lock_is_held_until_a_background_worker_ends(lock, node):
 
 def test_after_a_signal_the_lock_is_held_until_the_worker_has_cleaned_up(lock, node):
     """The command dies at once. Its worker has left the group, and hears of it all by TERM."""
-    worker = "trap 'echo cleaning; read line <&3; exit' TERM; echo ready; sleep 100 & wait"
+    worker = "sleep 100 & trap 'echo cleaning; read line <&3; exit' TERM; echo ready; wait"
     script = f'exec 3<&0; setsid sh -c "{worker}" & wait'
     numbers = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
     processes = {number: lock(script, name=number.name) for number in numbers}

@@ -66,7 +66,7 @@ def test_a_task_may_be_cancelled_again_and_again_at_any_request(proxy, url, bloc
 
     for step in count():
         was_cancelled = asyncio.run(is_cancelled_at(step))
-        assert not left_behind(url)
+        eventually(lambda: not left_behind(url))
         if not was_cancelled:
             break
     assert step >= 2
@@ -90,7 +90,7 @@ def test_a_thread_may_be_interrupted_at_any_request_of_a_lock(proxy, url, step, 
     finally:
         signal.signal(signal.SIGUSR1, before)
         ended.set()
-    assert not left_behind(url)
+    eventually(lambda: not left_behind(url))
 
 
 def test_closing_a_client_ends_its_watches_and_its_waits_for_locks(db, url):
@@ -105,7 +105,7 @@ def test_closing_a_client_ends_its_watches_and_its_waits_for_locks(db, url):
         assert watching.result(PATIENCE_S) == []
         with pytest.raises(Unavailable, match="closed"):
             waiting.result(PATIENCE_S)
-    assert not left_behind(url)
+    eventually(lambda: not left_behind(url))
 
 
 def post(url, path, **fields):
@@ -133,5 +133,5 @@ def test_a_transaction_whose_client_hung_up_before_it_began_is_aborted(url):
         tx.get("k")
         with post(url, "/v1/transactions", lock=[{"key": "k"}], idle_timeout=200):
             eventually(lambda: len(left_behind(url)) == 2)
-        assert len(left_behind(url)) == 2  # These requests let a proxy pass the hang-up on.
+        assert len(left_behind(url)) == 2  # By their end, the node has seen the hang-up.
     eventually(lambda: not left_behind(url))

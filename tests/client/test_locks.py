@@ -12,7 +12,7 @@ import pytest
 
 from kvstore import AsyncClient, Client, ConditionFailed, InvalidRequest, LockBusy, LockLost
 from kvstore.client.core import leases, locks
-from tests.client.harness import PATIENCE_S, claims, eventually, lose_request
+from tests.client.harness import PATIENCE_S, Balancer, claims, eventually, lose_request
 
 LARGE = "x" * (2 << 20)  # It travels as the body of a PUT.
 
@@ -115,19 +115,21 @@ def test_shared_holders_keep_out_only_an_exclusive_one(db, url):
             assert claims(url, "l") == (["a", "b"], {})
 
 
-def test_a_waiter_keeps_its_place_each_time_it_asks_again(db, url, monkeypatch):
-    monkeypatch.setattr(locks, "_ASK_EVERY_S", 0.3)
+def test_a_waiter_keeps_its_place_each_time_it_asks_again(connect, db, url, monkeypatch):
+    monkeypatch.setattr(locks, "_ASK_EVERY_S", 0.5)
 
     def wait():
-        with db.lock("l", holder="w") as held:
+        with connect(balancer.url, discover=False).lock("l", holder="w") as held:
             return held.fence
 
-    with ThreadPoolExecutor() as pool:
+    with Balancer(url) as balancer, ThreadPoolExecutor() as pool:
         with db.lock("l"):
             waiter = pool.submit(wait)
             eventually(lambda: claims(url, "l")[1])
             place = claims(url, "l")[1]["w"]
-            time.sleep(1)
+            # It tries once, and then queues. Its third and fourth waits each replace an older one.
+            eventually(lambda: balancer.count(b"POST /v1/locks") >= 5)
+            assert claims(url, "l")[1] == {"w": place}
         assert waiter.result(PATIENCE_S) == place
 
 

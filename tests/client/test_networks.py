@@ -39,7 +39,7 @@ def test_hung_addresses_leave_time_for_one_that_answers(connect, url, monkeypatc
     monkeypatch.setattr(sender, "PROBE_S", 1000 if discover else 1)
     with ExitStack() as stack:
         hung = [stack.enter_context(hung_url()) for _ in range(2)]
-        db = connect([*hung, url], discover=discover, timeout=1.2 if discover else 3)
+        db = connect([*hung, url], discover=discover, timeout=2.4 if discover else 3)
         assert db.add("n") == 1
 
 

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from kvstore import ConditionFailed, InvalidRequest, QueueDepth, Unavailable
-from tests.client.harness import eventually
+from tests.client.harness import dead_url, eventually
 
 _names = count()
 
@@ -114,5 +114,5 @@ def test_mistakes_are_refused_and_not_waited_out(db, connect, q):
         db.enqueue(q, 1, delay=float("inf"))
     with pytest.raises(InvalidRequest, match="takes a job"):
         db.ack("1-1")
-    with pytest.raises(Unavailable):
-        next(connect("http://127.0.0.1:1").jobs(q))
+    with dead_url() as dead, pytest.raises(Unavailable):
+        next(connect(dead).jobs(q))

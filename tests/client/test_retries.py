@@ -12,7 +12,7 @@ from kvstore.api.limits import STALL_S, WRITE_TIMEOUT_S_MAX
 from kvstore.client.core import resend_window
 from kvstore.state.outcomes import RETENTION_MS
 from kvstore_cluster.total_order.forwarder import COMMAND_AGE_MS_MAX
-from tests.client.harness import Proxy, dead_url, lose_reply, lose_request, refuse
+from tests.client.harness import Proxy, dead_url, eventually, lose_reply, lose_request, refuse
 
 BUSY = refuse(503, "unavailable")
 
@@ -129,9 +129,8 @@ def test_an_advertised_address_is_used_only_if_it_is_of_the_same_cluster(connect
 
 
 def test_clients_follow_the_primary_and_repeat_nothing_across_elections(launch, connect_as):
-    cluster = launch(3, direct=True)
-    primary = cluster.primary()
-    survivor = next(node for node in cluster.ids if node != primary)
+    cluster, primary, survivor = launch(3, direct=True), 3, 1
+    eventually(lambda: cluster.primary() == primary == cluster.status(survivor)["primary"])
     clients = [
         connect_as(kind, cluster.url(survivor), timeout=60) for kind in (Client, AsyncClient)
     ]

@@ -11,7 +11,7 @@ from urllib.request import urlopen
 import pytest
 
 from kvstore import AsyncClient, Conflict, InvalidRequest, OutcomeUnknown
-from kvstore.client.core import hot_keys
+from kvstore.client.core import attempt, hot_keys
 from tests.client.harness import deliver, lose_reply, lose_request, refuse
 
 MODES = [None, "optimistic", "2pl", "timestamp"]
@@ -189,11 +189,15 @@ def test_steps_and_commits_are_resent_and_never_run_again(proxied, proxy, troubl
 
 
 @pytest.mark.parametrize("first", [lose_reply, refuse(503, "unavailable")])
-def test_a_commit_with_no_verdict_is_unknown(proxied, proxy, first):
+def test_a_commit_with_no_verdict_is_unknown(proxied, proxy, first, monkeypatch):
+    def run(tx):
+        runs.append(increment(tx))
+        monkeypatch.setattr(attempt, "_STEP_S_MIN", 0.1)  # For the commit, which waits it out.
+
     runs = []
     proxy.script, proxy.then = [deliver, first], refuse(503, "unavailable")
     with pytest.raises(OutcomeUnknown):
-        proxied.transact(lambda tx: runs.append(increment(tx)), deadline=0.1)
+        proxied.transact(run, deadline=0.1)
     assert runs == [1]
 
 

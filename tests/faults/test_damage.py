@@ -50,7 +50,7 @@ def test_a_lone_node_reports_damage_and_changes_nothing(data, launch, name, spoi
 def test_an_emptied_state_is_rebuilt_from_a_log_that_still_has_everything(data, launch):
     damage.empty(data / "node1" / STATE)
     assert_whole(cluster := launch(1, data=data, direct=True), 1)
-    assert "data.mdb is gone or empty: rebuilding it from the log" in cluster.log(1)
+    eventually(lambda: "data.mdb is gone or empty: rebuilding it from the log" in cluster.log(1))
 
 
 def test_a_node_that_finds_damage_while_it_stops_does_not_start_again(data, launch):

@@ -102,7 +102,7 @@ def test_the_highest_id_copies_the_state_that_it_missed_and_takes_the_role_back(
         eventually(lambda: cluster.primary() == 3)
         load.goes_on()
     assert load.failures == []
-    assert "copied the state" in cluster.log(3)
+    eventually(lambda: "copied the state" in cluster.log(3))
 
     cluster.kill(3, 2)
     cluster.start(3)

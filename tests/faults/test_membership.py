@@ -44,7 +44,7 @@ def test_a_wiped_node_with_its_old_flags_gets_its_vote_back(launch):
         cluster.kill(1)
         load.goes_on()
     assert load.failures == []
-    assert "will not vote until it has caught up" in cluster.log(3)
+    eventually(lambda: "will not vote until it has caught up" in cluster.log(3))
     load.check(*cluster.urls[1:])
 
 

@@ -64,7 +64,8 @@ def test_a_node_keeps_and_reports_the_commits_that_the_cluster_has_lost(launch, 
     assert http.values(prefix="key", timeout=60) == {"key00": "later"}
     eventually(lambda: b"\nkvstore_lost_histories 1.0\n" in http.request("GET", "/metrics").body)
 
-    command = shlex.split(re.search("Open them with: (.*)", cluster.log(3))[1])
+    advice = eventually(lambda: re.search("Open them with: (.*)\n", cluster.log(3)))
+    command = shlex.split(advice[1])
     assert command[:4] == ["kvstore", "dev", "--restore", str(cluster.data(3) / "lost/1")]
     restore = ["restore", command[3], "--data", tmp_path / "opened/node1"]  # As `dev` does.
     subprocess.run([sys.executable, "-m", "kvstore", *restore], check=True, capture_output=True)
@@ -81,4 +82,4 @@ def test_a_copy_from_when_the_node_was_alone_can_set_its_files_aside_and_founds_
     cluster.start(1)
     after = cluster.status(1)
     assert (after["cluster"], after["role"]) == (before["cluster"], "joining")
-    assert "the cluster has lost revision 4," in cluster.log(1)
+    eventually(lambda: "the cluster has lost revision 4," in cluster.log(1))

@@ -69,7 +69,7 @@ def test_a_node_that_missed_more_than_the_backlog_merges(launch):
     eventually(lambda: any(b"cartresent" in state.read_bytes() for state in states))
     cluster.heal()
     merged = a.list(token, **PATIENT)
-    assert "merging with those of node 2" in cluster.log(1)
+    eventually(lambda: "merging with those of node 2" in cluster.log(1))
     conflicts = {entry["key"]: entry["conflicts"] for entry in merged.ok["entries"]}
     assert conflicts == {"both": 1, "bulk": 0, "kept": 0}
     assert b.list(merged.token, **PATIENT).ok == merged.ok

@@ -13,6 +13,9 @@ from tests.proxies.programs import Proxy, from_the_page
 # The tests that cannot apply, as patterns of their names, and why.
 NOT_BEHIND_A_PROXY = {
     r"test_every_name_arrives_as_it_was_given.*True": "it needs an old node that has no proxy",
+    r"test_a_waiter_that_is_never_told.*at the grant|test_a_transaction_whose_client_hung_up": (
+        "a proxy may pass a hang-up on later than a request on another connection"
+    ),
 }
 
 

@@ -20,6 +20,7 @@ from kvstore_cluster.timers import Timers
 from tests.wire import PATIENCE_S
 
 DATA = Random(0).randbytes(2_000_000)
+THIRD = len(DATA) // 3
 GREETING = frames.Greeting(frames.RESUMABLE[frames.STATE], 2, 1)
 
 
@@ -32,10 +33,13 @@ def peer(node, **listener):
 async def source():
     """Node 1, which serves `DATA` to node 2 through `links`."""
     one = SimpleNamespace(sender=resumable.Sender(4096), starts=0, sendings=[], links=Links())
+    one.ready_bytes = len(DATA)
 
     async def pieces():
         one.starts += 1
         for at in range(0, len(DATA), 70_000):
+            while at >= one.ready_bytes:
+                await asyncio.sleep(0.005)
             yield DATA[at : at + 70_000]
 
     def serve(greeting, transport):
@@ -58,12 +62,18 @@ async def source():
             await asyncio.to_thread(one.links.close)
 
 
-async def fetch(one, at_each_third=lambda: None, size=None):
-    got = b""
+async def fetch(one, at_each_third=None, size=None):
+    """Until `at_each_third` has run, the source gets only half of a third further."""
+    got, stops = b"", [THIRD, 2 * THIRD] if at_each_third else []
+    if stops:
+        one.ready_bytes = THIRD + THIRD // 2
     async with aclosing(resumable.receive(one.dial, lambda: False)) as stream:
         async for data in stream:
-            if 3 * len(got) // len(DATA) < 3 * len(got := got + data) // len(DATA) < 3:
+            got += data
+            if stops and len(got) >= stops[0]:
+                del stops[0]
                 at_each_third()
+                one.ready_bytes += THIRD
             if len(got) >= (size or len(DATA)):
                 return got
 

@@ -147,7 +147,7 @@ def test_a_bad_last_event_id_is_refused(a, last):
 
 
 def test_a_watch_from_before_the_history_is_refused(launch):
-    node = Http(launch(1, flags=["--history", "1s"]).url(1))
+    node = Http(launch(1, flags=["--history", "1ms"]).url(1))
     assert node.put("door", "v").ok
     eventually(lambda: node.request("GET", "/v1/status").ok["oldest_revision"])
     for path in "/v1/watch?after=0", "/v1/history?at=1":
