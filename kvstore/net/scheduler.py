@@ -4,6 +4,9 @@ asyncio runs every task that is ready before it looks at a socket again, so a bu
 would keep the node from its peers until they elected another primary. Here the ready handlers
 queue, and the queue gets a bounded share of each turn.
 
+The replies of one share are written together at its end. A write wakes the client and sweeps the
+processor's caches, so one after each handler would make a get a tenth dearer.
+
 Handlers are coroutines but not tasks, and are never cancelled. They may await only what
 `kvstore.service.futures` offers. For anything of asyncio's they must use `in_task`.
 """
@@ -27,6 +30,8 @@ class Scheduler:
         self._call_soon = asyncio.get_running_loop().call_soon
         self._ready: deque[Job] = deque()
         self._due = False
+        # Written when the running share ends, which is before the event loop does anything else.
+        self.replies: list[tuple[asyncio.WriteTransport, bytes]] = []
 
     def run(self, job: Job) -> None:
         self._ready.append(job)
@@ -56,6 +61,13 @@ class Scheduler:
             self._due = bool(ready)
             if ready:
                 self._call_soon(self._run_ready)
+            self._write_replies()
+
+    def _write_replies(self) -> None:
+        replies, self.replies = self.replies, []
+        for transport, reply in replies:
+            if not transport.is_closing():
+                transport.write(reply)
 
 
 async def in_task(work: Coroutine[Any, Any, T]) -> T:

@@ -182,7 +182,12 @@ class HttpProtocol(Connection):
             request.reply_headers(),
             b"" if status == 304 else b"Content-Length: %d\r\n" % len(body),
         )
-        self.write(b"" if request.method == b"HEAD" else body, head)
+        if request.method == b"HEAD":
+            body = b""
+        if len(body) < SMALL_BYTES and request.keep_alive and not self.input_has_ended:
+            self.server.scheduler.replies.append((self.transport, head + body))
+        else:  # It is counted against the memory budget, or the connection may close next.
+            self.write(body, head)
 
     def _close(self) -> None:
         parser = self._parser
