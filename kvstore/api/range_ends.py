@@ -25,14 +25,16 @@ _encode = msgspec.msgpack.Encoder().encode
 def encode(message: object) -> bytes:
     """A message that may hold ranges, as MessagePack."""
     encoded = _encode(message)
-    if len(encoded) > 512 and WRITTEN_END in encoded:
-        return _encode(_swapped(message))
-    return encoded
+    return _encode(_swapped(message)) if len(encoded) > 512 and _has_end(encoded) else encoded
 
 
 def restored(decoded: T, encoded: bytes | msgspec.Raw) -> T:
     """The message that `encode` was given, from what a plain decoder made of its result."""
-    return _swapped(decoded) if WRITTEN_END in bytes(encoded) else decoded
+    return _swapped(decoded) if _has_end(bytes(encoded)) else decoded
+
+
+def _has_end(encoded: bytes) -> bool:
+    return 0xFF in encoded and WRITTEN_END in encoded  # A search for one byte is far quicker.
 
 
 def _swapped(part: Any) -> Any:

@@ -33,6 +33,7 @@ from kvstore.state.access import AuthorizedCommand
 from kvstore.state.machine import Machine, encode_command
 from kvstore.state.results import Done, Outcome, Receipt
 from kvstore.state.steps import Steps
+from kvstore.usage.sampler import HOLD_OTHERS
 from kvstore_cluster import levels
 from kvstore_cluster.waiting import Failure, Waiter
 
@@ -90,7 +91,8 @@ class Core:
         failed has a `Failed` outcome.
         """
         caller, action = context.caller, command.action
-        if type(action) is Put and self._sampler.to_skip and not caller.max_rate:
+        is_one_new_operation = context.work is None and type(action) not in HOLD_OTHERS
+        if is_one_new_operation and self._sampler.to_skip and not caller.max_rate:
             self._sampler.to_skip -= 1  # This is all that `admit` would do; `Meter` says why.
             context.work = action
         else:

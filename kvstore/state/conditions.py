@@ -14,27 +14,37 @@ from kvstore.api.operations import (
     ValueType,
 )
 from kvstore.state import scans
-from kvstore.state.one_key import has_revision, is_in_bounds, load
+from kvstore.state.one_key import has_revision, is_in_bounds
 from kvstore.state.reader import Reader, Version
 from kvstore.state.spans import first_key
 from kvstore.state.steps import Steps
 
 _JSON_BYTES_PER_ROW = 16  # Parsing this much JSON takes about as long as reading a row.
+_JSON = ValueType.JSON  # Looking up a member of an enum is slow.
 
 
 def is_quick(condition: Condition) -> bool:
-    """Whether it takes so little time that `holds_at_once` can test it."""
+    """Whether `holds` is sure to answer at once."""
     if type(condition) is KeyCondition:
         return condition.equals is None
     return type(condition) is FenceCondition
 
 
-def holds_at_once(view: Reader, condition: Condition) -> bool:
-    if type(condition) is FenceCondition:
-        return view.holds(condition)
-    assert type(condition) is KeyCondition
+def holds(view: Reader, condition: Condition) -> bool | Steps[bool]:
+    """A test of one key is a few plain calls, unless it has to parse the value."""
+    if type(condition) is not KeyCondition:
+        if type(condition) is FenceCondition:
+            return view.holds(condition)
+        return _holds_with_pauses(view, condition)
     found = view.find(condition.key)
-    return has_revision(condition, found) and is_in_bounds(view, condition, found)
+    if not has_revision(condition, found):
+        return False
+    if condition.equals is not None:
+        if found is None:
+            return False
+        if (record := view.read(found)).value != condition.equals[0]:
+            return record.type is _JSON and _holds_as_json(view, condition, found, record.value)
+    return is_in_bounds(view, condition, found)
 
 
 def false_among(view: Reader, conditions: Sequence[Condition]) -> Steps[list[int]]:
@@ -42,8 +52,8 @@ def false_among(view: Reader, conditions: Sequence[Condition]) -> Steps[list[int
     for index, condition in enumerate(conditions):
         if type(condition) is KeyCondition and view.is_behind():
             yield from view.seek(condition.key)
-        quick = is_quick(condition)
-        if not (holds_at_once(view, condition) if quick else (yield from _holds(view, condition))):
+        started = holds(view, condition)
+        if not (started if isinstance(started, bool) else (yield from started)):
             failed.append(index)
         if index % 64 == 63 or view.budget.is_pause_due():
             yield 64 + view.budget.work()
@@ -55,32 +65,27 @@ def failure(conditions: Sequence[Condition], failed: list[int]) -> ConditionFail
     return ConditionFailed(f"{why}; nothing was changed", failed=failed)
 
 
-def _holds(view: Reader, condition: Condition) -> Steps[bool]:
+def _holds_with_pauses(view: Reader, condition: Condition) -> Steps[bool]:
     if isinstance(condition, RangeCondition):
         return (yield from _range_holds(view, condition))
     if isinstance(condition, Compare):
         return (yield from scans.holds(view.without_own_writes(), condition))
-    if isinstance(condition, RevisionIn):
-        if view.is_behind():
-            yield from view.seek(condition.key)
-        found = view.find(condition.key)
-        return ((found.revision if found else 0) in condition.revisions) != condition.negated
-    assert isinstance(condition, KeyCondition) and condition.equals
+    assert isinstance(condition, RevisionIn)
+    if view.is_behind():
+        yield from view.seek(condition.key)
     found = view.find(condition.key)
-    return (
-        has_revision(condition, found)
-        and found is not None
-        and (yield from _equals(view, found, *condition.equals))
-        and is_in_bounds(view, condition, found)
-    )
+    return ((found.revision if found else 0) in condition.revisions) != condition.negated
 
 
-def _equals(view: Reader, found: Version, value: bytes, kind: ValueType) -> Steps[bool]:
-    record = load(view, found)
-    if record.type is ValueType.JSON and record.value != value:  # Both have to be parsed.
-        view.budget.charge((len(record.value) + len(value)) // _JSON_BYTES_PER_ROW)
+def _holds_as_json(
+    view: Reader, condition: KeyCondition, found: Version, stored: bytes
+) -> Steps[bool]:
+    """For a JSON value whose bytes are not those of `equals`, so that both have to be parsed."""
+    assert condition.equals
+    value, kind = condition.equals
+    view.budget.charge((len(stored) + len(value)) // _JSON_BYTES_PER_ROW)
     yield view.budget.work()
-    return (yield from equal(record.value, record.type, value, kind))
+    return (yield from equal(stored, _JSON, value, kind)) and is_in_bounds(view, condition, found)
 
 
 def _range_holds(view: Reader, condition: RangeCondition) -> Steps[bool]:

@@ -2,14 +2,15 @@
 
 A request about one key is a few plain calls. Any other is a generator, so that it can pause.
 
-A lone put with no condition or expiry is not staged, and neither is a lone delete of a range. Tests
-compare both shortcuts with the general path.
+The write of a lone put or add is not staged, and neither is a lone delete of a range. Tests compare
+both shortcuts with the general path.
 """
 
 from collections.abc import Sequence
 
-from kvstore.api.errors import KVError, QuotaExceeded
+from kvstore.api.errors import KVError
 from kvstore.api.operations import (
+    Add,
     Append,
     Batch,
     Condition,
@@ -24,7 +25,7 @@ from kvstore.api.operations import (
     Txn,
 )
 from kvstore.state import one_key, scans
-from kvstore.state.conditions import failure, false_among, holds_at_once, is_quick
+from kvstore.state.conditions import failure, false_among, holds, is_quick
 from kvstore.state.reader import Reader
 from kvstore.state.results import DONE, BatchDone, Branch, Deleted, Outcome, Result
 from kvstore.state.steps import Steps
@@ -41,33 +42,33 @@ def evaluate(
 
     The view is left with nothing staged, so that it can serve the next request.
     """
-    if type(action) is Put and action.expiry is None and not conditions:
-        try:
-            return Outcome(DONE, view.put_and_commit(action))  # Every node pays for every put.
-        except QuotaExceeded as error:
-            view.move_to_newest()
-            return Outcome.of_error(error, view.revision)
-    view.move_to_newest()
-    run = _PLAIN.get(type(action))
-    if (
-        run is None
-        or _reads_the_past(action)
-        or (conditions and not all(map(is_quick, conditions)))
-    ):
-        if isinstance(action, Batch):
-            return _one_by_one(action.operations, view)
-        if type(action) is DeleteRange and not conditions:
-            return _delete_alone(action, view)
-        return with_pauses(action, view, conditions)
     try:
+        if type(action) is Put and not conditions:  # Every node pays for every put.
+            return Outcome(DONE, view.put_and_commit(action))
+        view.move_to_newest()
+        run = _PLAIN.get(type(action))
+        if (
+            run is None
+            or _reads_the_past(action)
+            or (conditions and not all(map(is_quick, conditions)))
+        ):
+            if isinstance(action, Batch):
+                return _one_by_one(action.operations, view)
+            if type(action) is DeleteRange and not conditions:
+                return _delete_alone(action, view)
+            return with_pauses(action, view, conditions)
         if conditions and (
-            failed := [at for at, it in enumerate(conditions) if not holds_at_once(view, it)]
+            failed := [at for at, it in enumerate(conditions) if not holds(view, it)]
         ):
             raise failure(conditions, failed)
+        if type(action) is Put:
+            return Outcome(DONE, view.put_and_commit(action))
+        if type(action) is Add:
+            return Outcome(one_key.add(view, action, view.put_and_commit), view.revision)
         return Outcome(run(view, action), view.commit_at_once())
     except KVError as error:
-        view.discard()
-        return Outcome.of_error(error, view.revision)
+        view.move_to_newest()
+        return _refused(error, view)
 
 
 def run_txn(view: View, txn: Txn) -> Steps[Branch]:
@@ -108,14 +109,20 @@ def with_pauses(
         result: Result
         if type(operation) is Txn:
             result = yield from run_txn(view, operation)
+        elif type(operation) is List or type(operation) is Scan:
+            return Outcome((yield from _read_at_revision(view, operation)), view.revision)
         else:
             [result] = yield from run_all(view, [operation])
         if view.staged_count <= _FEW:
             return Outcome(result, view.commit_at_once())
         return Outcome(result, (yield from view.commit()))
     except KVError as error:
-        view.discard()
-        return Outcome.of_error(error, view.revision)
+        return _refused(error, view)
+
+
+def _refused(error: KVError, view: View) -> Outcome:
+    view.discard()
+    return Outcome.of_error(error, view.revision)
 
 
 def _delete_alone(delete: DeleteRange, view: View) -> Steps[Outcome]:
@@ -148,8 +155,14 @@ def _run_long(view: View, operation: Operation) -> Steps[Result]:
         case Append():
             return (yield from view.append(operation))
     assert isinstance(operation, Get | List | Scan)
-    if operation.revision is None:
-        return (yield from _read(view, operation))
+    return (yield from _read_at_revision(view, operation))
+
+
+def _read_at_revision(view: View, operation: Get | List | Scan) -> Steps[Result]:
+    return _read(view, operation) if operation.revision is None else _read_past(view, operation)
+
+
+def _read_past(view: View, operation: Get | List | Scan) -> Steps[Result]:
     view.budget.start_scan()
     past = view.at(operation.revision)
     if isinstance(operation, Scan):

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from kvstore.api import limits
 from kvstore.api.operations import List, Range
-from kvstore.state import history, large_parts, one_key
+from kvstore.state import history, large_parts
 from kvstore.state.budget import Budget, escaped_size
 from kvstore.state.keys import Head
 from kvstore.state.range_counts import SEGMENT_KEYS
@@ -139,7 +139,7 @@ class _Lister:
             self._view.budget.read(escaped_size(key))
             self._page.keys.records.append(without_value(key, found))
         else:
-            self._page.keys.records.append(one_key.load(self._view, found))
+            self._page.keys.records.append(self._view.read(found))
         self._page.sizes.append(self._size_of(found))
 
     def _size_of(self, found: Version) -> int:

@@ -18,7 +18,7 @@ is kept, and reads fail.
 
 import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NoReturn
 
 import msgspec
@@ -135,10 +135,10 @@ class Keys:
         """Write format 2 from now on: heads have sizes, and segments have totals."""
         # A cycle would keep a closed snapshot alive, and with it one of LMDB's 126 reader slots.
         keys = weakref.proxy(self)
-        self.counts = RangeCounts(self._meta, self._heads, lambda rows: keys.bytes_in(rows), quotas)
+        self.counts = RangeCounts(self._meta, self._heads, lambda rows: keys.sizes_in(rows), quotas)
 
-    def bytes_in(self, head_rows: Iterable[bytes]) -> int:
-        return sum([head.size or self.size_of(head) for head in map(decode_head, head_rows)])
+    def sizes_in(self, head_rows: Iterable[bytes]) -> Iterator[int]:
+        return (head.size or self.size_of(head) for head in map(decode_head, head_rows))
 
     def size_of(self, head: Head) -> int:
         return head.size or len((record := self.record(head.serial)).key) + len(record.value)

@@ -3,12 +3,11 @@
 from msgspec import Struct
 
 from kvstore.api import limits
-from kvstore.api.errors import Overloaded, quoted
+from kvstore.api.errors import KVError, Overloaded, quoted
 from kvstore.api.operations import (
     Acquire,
     Expiry,
     Grant,
-    LeaseOrLockAction,
     Put,
     Release,
     Renew,
@@ -18,15 +17,18 @@ from kvstore.api.operations import (
     mark_of,
 )
 from kvstore.state import audit
+from kvstore.state.access import AuthorizedCommand
 from kvstore.state.budget import Budget
 from kvstore.state.leases import Lease
 from kvstore.state.locks import Claim
 from kvstore.state.quotas import Quotas
-from kvstore.state.results import DONE, Claimed, LeaseEnded, LeaseTime, Released, Result
+from kvstore.state.results import DONE, Claimed, LeaseEnded, LeaseTime, Outcome, Released, Result
 from kvstore.state.state import State
 from kvstore.state.steps import Steps
 from kvstore.state.view import View
 from kvstore_cluster.records import Entry
+
+Action = Grant | Revoke | Acquire | Release | Withdraw
 
 _EXPIRIES_MAX = 5000  # Of each kind in one command, so that writes get their turn in between.
 
@@ -49,11 +51,20 @@ def check_limits(action: Grant | Acquire, state: State) -> None:
         raise Overloaded(f"{limits.LOCK_WAITERS_MAX:,} already wait for {quoted(action.name)}")
 
 
-def run(action: LeaseOrLockAction, state: State, entry: Entry, token: int = 0) -> Steps[Result]:
+def renew(action: Renew, authorized: AuthorizedCommand, state: State, entry: Entry) -> Outcome:
+    """By far the most common of these commands, and it needs no pause."""
+    try:
+        if authorized.leases:
+            state.leases.check_owner(authorized.leases, authorized.token, only_renews=True)
+        lease = state.leases.renew(action.lease, entry.time_ms)
+    except KVError as error:
+        return Outcome.of_error(error, state.revision)
+    return Outcome(time_of(lease, entry.time_ms), state.revision)
+
+
+def run(action: Action, state: State, entry: Entry, token: int = 0) -> Steps[Result]:
     leases, locks, time_ms, by = state.leases, state.locks, entry.time_ms, state.keys.author
     match action:
-        case Renew():
-            return time_of(leases.renew(action.lease, time_ms), time_ms)
         case Grant():
             return time_of(leases.grant(action.ttl_ms, time_ms, action.id, token, by), time_ms)
         case Revoke():

@@ -18,7 +18,6 @@ from kvstore.api.operations import (
     CreateToken,
     GiveBack,
     Joined,
-    LeaseOrLockAction,
     Operation,
     Renew,
     RevokeToken,
@@ -167,7 +166,8 @@ class Machine(State):
                 command = _decode(payload)
             if len(payload) > _WRITTEN_END_BYTES:
                 command = range_ends.restored(command, payload)
-            budget.restart()
+            if budget.rows:  # Whatever else it counts comes with a row.
+                budget.restart()
             token, outcome = authorized.token, None
             keys.author = authors[token].name if token in authors else ""
             if type(command) is not Command:
@@ -183,6 +183,8 @@ class Machine(State):
                 if outcome is None:
                     if type(command.action) in _ON_KEYS and not authorized.leases:
                         started = evaluate(command.action, view, command.conditions)  # type: ignore[arg-type]
+                    elif type(command.action) is Renew:
+                        started = lease_commands.renew(command.action, authorized, self, entry)
                     else:
                         started = self._run(command, authorized, entry)
                     outcome = started if isinstance(started, Outcome) else (yield from started)
@@ -209,8 +211,8 @@ class Machine(State):
         action, token = command.action, authorized.token
         try:
             if authorized.leases:
-                self.leases.check_owner(authorized.leases, token, isinstance(action, Renew))
-            if isinstance(action, LeaseOrLockAction):
+                self.leases.check_owner(authorized.leases, token)
+            if isinstance(action, lease_commands.Action):
                 result = yield from lease_commands.run(action, self, entry, token)
             elif isinstance(action, Take):
                 result = yield from self.queues.take(action)
@@ -222,6 +224,7 @@ class Machine(State):
             elif isinstance(action, _Administration):
                 result = administer(action, self, hybrid.wall_ms(entry.hlc), token)
             else:
+                assert not isinstance(action, Renew)
                 return (yield from to_steps(evaluate(action, self._view, command.conditions)))
         except KVError as error:
             return Outcome.of_error(error, self.revision)

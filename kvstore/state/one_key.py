@@ -17,8 +17,6 @@ from kvstore.api.operations import (
     Touch,
     ValueType,
 )
-from kvstore.state.budget import read_too_much, reply_size
-from kvstore.state.keys import Record
 from kvstore.state.reader import Reader, Version
 from kvstore.state.results import DONE, Added, Deleted, Got, Result
 from kvstore.state.view import View
@@ -28,7 +26,7 @@ _JSON, _BYTES = ValueType.JSON, ValueType.BYTES  # Looking up a member of an enu
 
 def get(view: Reader, operation: Get) -> Result:
     found = view.find(operation.key)
-    return Got(None if found is None else load(view, found))
+    return Got(None if found is None else view.read(found))
 
 
 def put(view: View, operation: Put) -> Result:
@@ -36,12 +34,13 @@ def put(view: View, operation: Put) -> Result:
     return DONE
 
 
-def add(view: View, operation: Add) -> Result:
+def add(view: View, operation: Add, write: Callable[[Put], object] | None = None) -> Result:
+    """`write` takes the place of the view's `put`."""
     key = operation.key
     total = _number(view, key, view.find(key)) + operation.by
     if not limits.INTEGER_MIN <= total <= limits.INTEGER_MAX:
         raise NotANumber(f"adding {operation.by} to {quoted(key)} would overflow 64 bits")
-    view.put(Put(key, b"%d" % total, _JSON, Expiry(operation.ttl_ms, 0, True)))
+    (write or view.put)(Put(key, b"%d" % total, _JSON, Expiry(operation.ttl_ms, 0, True)))
     return Added(total)
 
 
@@ -55,7 +54,7 @@ def delete(view: View, operation: Delete) -> Result:
 def touch(view: View, operation: Touch) -> Result:
     if (found := view.find(operation.key)) is None:
         raise KeyNotFound(f"there is no key {quoted(operation.key)}")
-    record = load(view, found)
+    record = view.read(found)
     view.put(Put(operation.key, record.value, record.type, operation.expiry))
     return DONE
 
@@ -95,19 +94,10 @@ def is_in_bounds(view: Reader, condition: KeyCondition, found: Version | None) -
     return (least is None or number >= least) and (most is None or number <= most)
 
 
-def load(view: Reader, found: Version) -> Record:
-    """Read a value, within the limit on what one request reads."""
-    budget = view.budget
-    if budget.read_bytes > limits.READ_BYTES_MAX:  # A batch goes on after a refusal.
-        raise read_too_much()
-    budget.read(reply_size(record := view.load(found)))
-    return record
-
-
 def _number(view: Reader, key: bytes, found: Version | None) -> int:
     if found is None:
         return 0
-    record = load(view, found)
+    record = view.read(found)
     number = None if record.type is _BYTES else values.to_integer(record.value)
     if number is None:
         raise NotANumber(f"the value of {quoted(key)} is not a decimal 64-bit integer")

@@ -29,6 +29,7 @@ SEGMENT_KEYS = 256  # A segment is split at twice this, and two that have no mor
 _SPLIT_BYTES = 1 << 20  # A split stops here, since in format 1 it reads each value for its size.
 _ROW = b"segment/"
 _decode = msgspec.msgpack.Decoder(tuple[bytes, int, int]).decode
+_SizesIn = Callable[[Iterable[bytes]], Iterable[int]]
 
 
 class Totals(NamedTuple):
@@ -42,13 +43,11 @@ class Segments(NamedTuple):
 
 
 class RangeCounts:
-    def __init__(
-        self, meta: Table, heads: Table, bytes_in: Callable[[Iterable[bytes]], int], quotas: Quotas
-    ) -> None:
-        """`bytes_in` takes rows of `heads`. `quotas` is told of each change in size."""
+    def __init__(self, meta: Table, heads: Table, sizes_in: _SizesIn, quotas: Quotas) -> None:
+        """`sizes_in` takes rows of `heads`. `quotas` is told of each change in size."""
         self._meta = meta
         self._heads = heads
-        self._bytes_in = bytes_in
+        self._sizes_in = sizes_in
         self._quotas = quotas
         stored = sorted(map(_decode, meta.values(Range.of_prefix(_ROW)))) or [(b"", 0, 0)]
         self._starts = [start for start, _, _ in stored]
@@ -93,7 +92,7 @@ class RangeCounts:
                     yield from self._split_up(segment.start, keys.end)
                     break
                 count += len(rows)
-                size += self._bytes_in(rows.values()) if with_bytes else 0
+                size += sum(self._sizes_in(rows.values())) if with_bytes else 0
             else:
                 return Totals(count, size if with_bytes else 0)
         return Totals(0, 0)
@@ -143,8 +142,8 @@ class RangeCounts:
         if rest and rest.start == segment.start:  # The table first had to sort its newest keys.
             return segment.start
         keys = size = 0
-        for last, row in rows.items():
-            keys, size = keys + 1, size + self._bytes_in([row])
+        for last, row_size in zip(rows, self._sizes_in(rows.values()), strict=True):
+            keys, size = keys + 1, size + row_size
             # A scan that passes deleted rows may return more than it was asked for.
             if (keys == SEGMENT_KEYS or size > _SPLIT_BYTES) and keys < len(rows):
                 rest = segment.beyond(last, reverse=False)

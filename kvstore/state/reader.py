@@ -8,10 +8,11 @@ that it reads. So no kind of read can escape the limit on work, or the validatio
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
+from kvstore.api import limits
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.limits import INTEGER_MAX
 from kvstore.api.operations import FenceCondition, Range, ValueType
-from kvstore.state.budget import Budget
+from kvstore.state.budget import Budget, read_too_much, reply_size
 from kvstore.state.keys import Head, Record, decode_head, deletion
 from kvstore.state.range_counts import SEGMENT_KEYS
 from kvstore.state.recent_changes import RecentChanges
@@ -101,6 +102,15 @@ class Reader:
 
     def load(self, found: Version) -> Record:
         return found if type(found) is Record else self._record(found.serial, 0)  # type: ignore[union-attr]
+
+    def read(self, found: Version) -> Record:
+        """`load`, within the limit on what one request reads."""
+        budget = self.budget
+        if budget.read_bytes > limits.READ_BYTES_MAX:  # A batch goes on after a refusal.
+            raise read_too_much()
+        record = found if type(found) is Record else self._record(found.serial, 0)  # type: ignore[union-attr]
+        budget.read(reply_size(record))
+        return record
 
     def holds(self, fence: FenceCondition) -> bool:
         self.budget.charge(1)

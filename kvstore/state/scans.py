@@ -5,7 +5,6 @@ from math import inf
 
 from kvstore.api import limits
 from kvstore.api.operations import Compare, Field, List, Range, Relation, Scan
-from kvstore.state import one_key
 from kvstore.state.budget import escaped_size
 from kvstore.state.keys import Record
 from kvstore.state.reader import Reader, Version, without_value
@@ -33,7 +32,7 @@ def list_keys(view: Reader, listing: List) -> Steps[Listed | Counted]:
             return False
         if keys_only:
             budget.read(escaped_size(key))
-        records.append(without_value(key, found) if keys_only else one_key.load(view, found))
+        records.append(without_value(key, found) if keys_only else view.read(found))
         return True
 
     stop = yield from view.each(listing.range, visit, listing.reverse, limit + 1)

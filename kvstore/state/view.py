@@ -66,20 +66,23 @@ class View(Reader):
         staged[key] = record
 
     def put_and_commit(self, put: Put) -> int:
-        """The same as `move_to_newest`, `put` and `commit`, for a lone put with no expiry."""
+        """The same as `move_to_newest`, `put` and `commit`, when nothing else is staged."""
         keys, key = self._keys, put.key
         revision = keys.counters.revision + 1
         if (old := keys.head(key, revision)) is None:
-            created, version, previous = revision, 1, 0
+            record = Record(key, put.value, put.type, revision, revision, 1, self.hlc, 0)
         else:
-            created, version, previous = old.created, old.version + 1, old.serial
+            created, version = old.created, old.version + 1
+            record = Record(
+                key, put.value, put.type, revision, created, version, self.hlc, old.serial
+            )
+        if put.expiry is not None:
+            record.expires_ms, record.lease = self._expiry(put.expiry, old)
         if self.quotas.all:
             for quota in self.quotas.covering(key):
                 quota.check(len(key) + len(put.value) - (keys.size_of(old) if old else 0))
-        keys.store(
-            Record(key, put.value, put.type, revision, created, version, self.hlc, previous), old
-        )
-        keys.counters.revision = revision
+        keys.store(record, old)
+        keys.counters.revision = self.revision = revision
         return revision
 
     def append(self, append: Append) -> Steps[Result]:

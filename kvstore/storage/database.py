@@ -132,21 +132,26 @@ class LmdbSnapshot:
         self._has_long_keys: dict[str, bool] = {}  # By table, once it has been asked.
 
     def getter(self, table: str) -> Callable[[bytes], bytes | None]:
-        """A function that looks a key up. It remembers the last gap in which it found no row."""
+        """A function that looks a key up. It remembers the last row that it found, and the last
+        gap in which it found none, because a write often follows a test of the same key."""
         if table not in self._tables:
             return lambda key: None
         get_stored, rows = self._txn.get, self._tables[table]
         cursor = self._txn.cursor(rows)
         below = above = b""  # No row lies between these.
+        last_key, last_row = b"", None
 
         def get(key: bytes) -> bytes | None:
-            nonlocal below, above
+            nonlocal below, above, last_key, last_row
+            if key == last_key:
+                return last_row
             if len(key) > LMDB_KEY_BYTES_MAX:
                 return self._get_long(table, key)
             if below < key < above:
                 return None
             if (stored := get_stored(key, None, rows)) is not None:
-                return _verified(key, stored)
+                last_key, last_row = key, _verified(key, stored)
+                return last_row
             below, above = self._around(table, cursor, key)
             if above == key:  # The cursor found the row that the lookup missed.
                 raise _misplaced(table)

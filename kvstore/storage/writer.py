@@ -11,6 +11,7 @@ closes.
 """
 
 import errno
+import fcntl
 import os
 import signal
 import subprocess
@@ -36,6 +37,7 @@ from kvstore.storage.packing import Packer
 from kvstore.storage.tables import Changes, Rows
 
 _CHUNK_ROWS = 4096
+_PIPE_BYTES = 1 << 20
 # No chunk starts as these do. `_PACK` is followed by the path of the state to copy.
 _COMMIT, _SCRUB, _SCRUB_FROM_START, _MEASURE, _PACK = b"", b"s", b"S", b"m", b"p"
 _QUICK = "--quick"
@@ -78,6 +80,8 @@ class Writer:
         self._uncommitted: list[bytes] = []
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
+        with suppress(AttributeError, OSError):  # Only Linux can. It saves many context switches.
+            fcntl.fcntl(self._requests, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         try:
             self.was_checked = self._read_answer().is_done
         except StorageError:

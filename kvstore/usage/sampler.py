@@ -22,7 +22,7 @@ _SAMPLES_PER_SECOND, _SAMPLES_AT_ONE_GAP = 250, 300
 _NAMES_MAX = 1000  # In one table of one second.
 _REPORTED_MAX = 2 * limits.TOP_ROWS_MAX  # Of one table. More than are shown, as nodes differ.
 
-_HOLD_OTHERS = {ops.Txn, ops.Batch, ops.Joined}
+HOLD_OTHERS = {ops.Txn, ops.Batch, ops.Joined}
 
 
 class Measure(IntEnum):
@@ -68,7 +68,7 @@ class Sampler:
         self._samples = 0  # In the present second.
 
     def count(self, work: Work, token: int) -> None:
-        if self.to_skip and type(work) not in _HOLD_OTHERS:
+        if self.to_skip and type(work) not in HOLD_OTHERS:
             self.to_skip -= 1
             return
         parts: Sequence[Work] = (work,)

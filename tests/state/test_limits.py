@@ -7,7 +7,7 @@ import orjson
 from kvstore.api import limits
 from kvstore.api import operations as ops
 from kvstore.api.operations import Command, ValueType
-from kvstore.state.view import View
+from kvstore.state.keys import Keys
 from tests.state.rig import Rig
 
 
@@ -35,6 +35,6 @@ def test_the_read_budget_counts_a_value_as_it_is_in_json():
 def test_a_batch_loads_nothing_once_it_has_read_its_limit():
     rig, size = Rig(), limits.VALUE_BYTES_MAX
     rig.apply(Command(ops.Put(b"k", b"x" * size, ValueType.BYTES)))
-    with mock.patch.object(View, "load", autospec=True, side_effect=View.load) as load:
+    with mock.patch.object(Keys, "record", autospec=True, side_effect=Keys.record) as load:
         assert rig.apply(Command(ops.Batch([ops.Get(b"k")] * 100))).status == 200
     assert 0 < load.call_count <= limits.READ_BYTES_MAX // size

@@ -5,7 +5,7 @@ import pytest
 from kvstore.api import operations as ops
 from kvstore.api.errors import HistoryTrimmed
 from kvstore.api.operations import Command, ValueType
-from kvstore.state import outcomes
+from kvstore.state import outcomes, results
 from kvstore.state.budget import Budget
 from kvstore.state.machine import Trim
 from kvstore.state.steps import finish
@@ -101,16 +101,30 @@ def test_the_digest_tells_different_histories_apart():
 
 
 @pytest.mark.parametrize("level", [levels.FIRST, levels.NEWEST])
-def test_the_shortcut_for_a_lone_put_stores_what_a_transaction_of_that_put_does(level):
+def test_the_shortcut_for_a_lone_write_stores_what_a_transaction_of_that_write_does(level):
     random, alone, in_a_txn = Random(level), Rig(level=level), Rig(level=level)
-    for _ in range(500):
-        key, value = b"%d" % random.randrange(8), random.randbytes(random.randrange(4))
-        expiry = random.choice([None, None, ops.Expiry(1000), ops.Expiry(keep=True)])
-        action = random.choice(
-            [*[ops.Put(key, value, ValueType.BYTES, expiry)] * 3, ops.Delete(key)]
-        )
-        revision = in_a_txn.apply(Command(ops.Txn([], [action]))).revision
-        assert alone.apply(Command(action)).revision == revision
+    quota = [ops.SetQuota(b"", 14)] if level > levels.FIRST else []
+    for action in (ops.Grant(10**6, id=7), *quota):
+        for rig in alone, in_a_txn:
+            rig.apply(Command(action))
+    expiries = [ops.Expiry(1000), ops.Expiry(keep=True), ops.Expiry(lease=7), ops.Expiry(lease=8)]
+    refusals = set()
+    for _ in range(800):
+        key, other, value = (b"%d" % random.randrange(most) for most in (8, 8, 200))
+        kind = random.choice([ValueType.BYTES, ValueType.TEXT])
+        put = ops.Put(key, value, kind, random.choice([None, None, *expiries]))
+        add = ops.Add(key, random.randrange(50), random.choice([0, 1000]))
+        action = random.choice([put, put, add, ops.Delete(key)])
+        conditions = random.choice([[], [ops.KeyCondition(other, exists=random.random() < 0.6)]])
+        expected = in_a_txn.apply(Command(ops.Txn(conditions, [action])))
+        outcome = alone.apply(Command(action, conditions=tuple(conditions)))
+        assert outcome.revision == expected.revision
+        if isinstance(outcome.result, results.Failed):
+            assert outcome.result == expected.result
+            refusals.add(outcome.result.code)
+        else:
+            assert [outcome.result] == expected.result.results
+    assert len(refusals) == 3 + len(quota)
     changes = [rig.machine.freeze() for rig in (alone, in_a_txn)]
     assert changes[0] == changes[1]
 

@@ -84,8 +84,10 @@ def parse(query: dict[str, str], form: type[T]) -> T:
 
 
 def take(query: dict[str, str], form: type[T]) -> T:
-    """Parse, and remove, the parameters that `form` has."""
+    """Parse, and remove, the parameters that a frozen form has."""
     names = form.__struct_fields__  # type: ignore[attr-defined]
+    if query.keys().isdisjoint(names):
+        return options_of(b"", form)
     return parse({name: query.pop(name) for name in names if name in query}, form)
 
 
