@@ -204,8 +204,9 @@ class _LoopState(NamedTuple):
 class AsyncClient(BaseClient):
     """`Client` for asyncio, with the same arguments, methods and guarantees.
 
-    Calls on single keys that are made together share one request. A write that is cancelled may
-    still be applied. Close the client, or use `async with`, before its event loop ends.
+    Calls on single keys that are made together share one request, and so do lists. A write that is
+    cancelled may still be applied. Close the client, or use `async with`, before its event loop
+    ends.
 
     Use `async for` with `list`, `history` and `watch`, and `async with` with `transaction`, `lease`
     and `lock`. A task may be cancelled at any point: its lease is still revoked and its transaction

@@ -437,21 +437,24 @@ class Client(BaseClient):
     def _perform(self, effect: Effect, job: ThreadJob | None) -> object:
         if isinstance(effect, Send):
             return self._connections.send(effect, self._run, job)
-        if isinstance(effect, Sleep):
-            sleep = job.sleep if job else time.sleep  # Looked up now, because gevent replaces it.
-            return sleep(effect.seconds)
+        if isinstance(effect, RunUserFunction):
+            return self._call(effect)
+        if isinstance(effect, RunOrUndo):
+            return self._run(effect.plan, job)
         if isinstance(effect, ReadStream):
             with job.interruptible(effect.stream.close) if job else nullcontext():
                 return effect.stream.read(effect.timeout_s)
         if isinstance(effect, Spawn):
             return ThreadJob(partial(self._run, effect.plan), self._jobs, effect.is_clean_up)
-        if isinstance(effect, RunOrUndo):
-            return self._run(effect.plan, job)
         if isinstance(effect, WaitForJob):
             cast(ThreadJob, effect.job).wait(effect.seconds)
             return None
-        assert isinstance(effect, RunUserFunction)
-        if iscoroutine(result := effect.function(Transaction(self, effect.attempt))):
+        assert isinstance(effect, Sleep)
+        sleep = job.sleep if job else time.sleep  # Looked up now, because gevent replaces it.
+        return sleep(effect.seconds)
+
+    def _call(self, call: RunUserFunction) -> object:
+        if iscoroutine(result := call.function(Transaction(self, call.attempt))):
             result.close()
             raise TypeError("an async function needs AsyncClient.transact")
         return result

@@ -160,9 +160,17 @@ class WireEntry(Struct, gc=False):
             raw = (self.to_value() if reader else value).encode()
         else:
             raw = self.value_base64 or bytes(self.value)
-        stamps = self.revision, self.created, self.version, self.timestamp
         return Entry(
-            self.key or self.key_base64, value, self.type, *stamps, raw, self.lease, self.expires
+            self.key or self.key_base64,
+            value,
+            self.type,
+            self.revision,
+            self.created,
+            self.version,
+            self.timestamp,
+            raw,
+            self.lease,
+            self.expires,
         )
 
 

@@ -36,6 +36,20 @@ def test_concurrent_calls_share_a_request_and_its_retry(proxy):
     assert len(proxy.seen) == 2
 
 
+def test_concurrent_lists_share_a_request_that_no_get_waits_for(proxy):
+    async def keys(db, prefix):
+        return [entry.key async for entry in db.list(prefix)]
+
+    together(proxy.url, lambda db: [db.put(f"{n % 2}/{n:04}", n) for n in range(2001)])
+    proxy.seen.clear()
+    long, odd, none, value = together(
+        proxy.url, lambda db: [keys(db, "0/"), keys(db, "1/000"), keys(db, "2/"), db.get("1/0001")]
+    )
+    assert long == [f"0/{n:04}" for n in range(0, 2001, 2)]
+    assert (len(odd), none, value) == (5, [], 1)
+    assert len(proxy.seen) == 3  # The first pages, the get, and the long list's second page.
+
+
 def test_each_call_gets_its_own_result_or_error(proxy):
     def calls(db):
         return db.put("k", "x"), db.add("k"), db.put("k", 1, if_revision=0), db.add("n", 7)

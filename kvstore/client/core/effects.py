@@ -6,7 +6,7 @@ client performs each, and sends the result back into the plan, or throws in what
 
 from collections.abc import Callable, Generator
 from enum import Enum
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -127,12 +127,15 @@ class Sleep(Struct, gc=False):
     seconds: float
 
 
+Lane = Literal["keys", "jobs", "lists"]  # Only calls of one lane share a batch.
+
+
 class SendInBatch(Struct, gc=False):
     """Run an operation in one batch with those of other calls. Gives its result."""
 
     operation: bytes
     kind: Kind
-    settles_job: bool = False
+    lane: Lane
 
 
 class RunUserFunction(Struct):

@@ -17,7 +17,7 @@ from kvstore.api.limits import MIB
 from kvstore.api.paths import path_of
 from kvstore.client import results
 from kvstore.client.core import encoding, paging, queues
-from kvstore.client.core.effects import Kind, Plan, SendInBatch
+from kvstore.client.core.effects import Kind, Lane, Plan, SendInBatch
 from kvstore.client.core.encoding import Duration, Fence, Json, Key, LeaseRef, StoredKey, encode
 from kvstore.client.core.folders import LevelPages
 from kvstore.client.core.paging import Fetch, HistoryPages, Paged, Pages
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 Consistency = Literal["linearizable", "causal"]
 
 _READS = {"linearizable": Kind.READ, "causal": Kind.CAUSAL_READ}
+_WRITE = Kind.WRITE  # Looking up a member of an enum is slow.
 _GETS_MAX = 2000  # In one request. So many of the longest keys fit in its body.
 _INLINE_VALUE_MAX = MIB  # A longer one goes as a body: escaped, it might not fit in a request.
 
@@ -95,7 +96,7 @@ class Operations(TokenPlans, UsagePlans):
         for start in range(0, len(wanted), _GETS_MAX):
             at = encoding.options(revision=revision)
             gets = [encoding.get(key) | at for key in wanted[start : start + _GETS_MAX]]
-            reply = yield from self._run({"op": "txn", "then": gets}, kind, batchable=False)
+            reply = yield from self._run({"op": "txn", "then": gets}, kind, lane=None)
             revision = reply["revision"] if revision is None else revision
             found += [result["entry"] for result in reply["results"]]
         return [default if entry is None else entry.to_value(reader) for entry in found]
@@ -188,7 +189,8 @@ class Operations(TokenPlans, UsagePlans):
         """
         operation = encoding.delete(key, prefix, start, end, all)
         conditions = encoding.conditions(fence, key, if_revision)
-        result = yield from self._write(operation, conditions, idempotency_key, key is not None)
+        lane: Lane | None = None if key is None else "keys"
+        result = yield from self._write(operation, conditions, idempotency_key, lane)
         return result["deleted"]
 
     def add(
@@ -239,11 +241,11 @@ class Operations(TokenPlans, UsagePlans):
 
     def ack(self, job: Job) -> Plan[None]:
         """Finish a job. Raises `ConditionFailed` if it has passed to another worker."""
-        yield from self._run(queues.on_job("ack", job), Kind.WRITE)
+        yield from self._run(queues.on_job("ack", job), _WRITE, "jobs")
 
     def retry(self, job: Job, *, delay: Duration | None = None) -> Plan[None]:
         """Give a job back, for another attempt after `delay`. It raises as `ack` does."""
-        yield from self._run(queues.retry(job, delay), Kind.WRITE)
+        yield from self._run(queues.retry(job, delay), _WRITE, "jobs")
 
     def queue_depth(self, queue: str) -> Plan[QueueDepth]:
         """How many of a queue's jobs are `ready`, `delayed`, `taken` and `dead`."""
@@ -333,7 +335,7 @@ class Operations(TokenPlans, UsagePlans):
         """How many keys `list` would give."""
         counting = encoding.count(encoding.range_of(prefix, start, end))
         counting |= encoding.options(revision=revision)
-        return (yield from self._run(counting, _read_kind(consistency), batchable=False))["count"]
+        return (yield from self._run(counting, _read_kind(consistency), lane=None))["count"]
 
     def txn(
         self,
@@ -437,8 +439,10 @@ class Operations(TokenPlans, UsagePlans):
 
         def fetch(listing: Json) -> Plan[Result]:
             nonlocal revision
-            page = yield from self._run(listing | encoding.options(revision=revision), kind, False)
-            revision = page["revision"] if revision is None else revision
+            if revision is not None:  # A read of the past may be slow.
+                return (yield from self._run(listing | {"revision": revision}, kind, lane=None))
+            page = yield from self._run(listing, kind, "lists")
+            revision = page["revision"]
             return page
 
         return fetch
@@ -454,32 +458,32 @@ class Operations(TokenPlans, UsagePlans):
         operation = encoding.get(key)
         if revision is not None:
             operation["revision"] = revision
-        return (yield from self._run(operation, _read_kind(consistency), revision is None))["entry"]
+        lane: Lane | None = "keys" if revision is None else None
+        return (yield from self._run(operation, _read_kind(consistency), lane))["entry"]
 
     def _write(
         self,
         operation: Json,
         conditions: builtins.list[Json],
         idempotency_key: str | None,
-        batchable: bool = True,
+        lane: Lane | None = "keys",
     ) -> Plan[Result]:
         if not conditions:
-            return (yield from self._run(operation, Kind.WRITE, batchable, idempotency_key))
+            return (yield from self._run(operation, _WRITE, lane, idempotency_key))
         guarded = {"op": "txn", "if": conditions, "then": [operation]}
-        result = yield from self._run(guarded, Kind.WRITE, batchable, idempotency_key)
+        result = yield from self._run(guarded, _WRITE, lane, idempotency_key)
         return result | result["results"][0]
 
     def _run(
         self,
         operation: Json,
         kind: Kind,
-        batchable: bool = True,
+        lane: Lane | None = "keys",
         idempotency_key: str | None = None,
     ) -> Plan[Result]:
-        """An operation that may be slow is not `batchable`: the rest would wait for it."""
-        if batchable and self._batches and idempotency_key is None:
-            settles_job = "receipt" in operation
-            return results.checked((yield SendInBatch(encode(operation), kind, settles_job)))
+        """An operation that may be slow has no `lane`: the rest of a batch would wait for it."""
+        if lane and self._batches and idempotency_key is None:
+            return results.checked((yield SendInBatch(encode(operation), kind, lane)))
         [result] = yield from self._run_batch((encode(operation),), kind, idempotency_key)
         return results.checked(result)
 

@@ -46,6 +46,7 @@ _THROTTLED_PAUSE_S = 0.1  # After a proxy's 429 that names no time.
 _PATIENCE_S_MIN, _PATIENCE_S_MAX = 0.1, 1.0  # For silence, before the watchdog looks into it.
 _PATIENCE_SHARE = 1 / 8  # Of the call's time.
 _BEHIND_S_MAX = 1  # A node that is behind a token for longer is cut off, and another may not be.
+_WRITE, _SESSION_WRITE = Kind.WRITE, Kind.SESSION_WRITE  # Looking up a member of an enum is slow.
 _CAUSAL = (Kind.CAUSAL_READ, Kind.CAUSAL_STREAM)
 _STREAMS = (Kind.STREAM, Kind.CAUSAL_STREAM)
 _CHANGES_KEYS = (Kind.WRITE, Kind.COMMIT, Kind.SESSION_WRITE)
@@ -123,7 +124,7 @@ class Sender:
         headers = self._headers(kind, headers or {})
         if is_causal and (token := self.token):
             headers["KV-Token"] = token
-        window = ResendWindow() if kind is Kind.WRITE else None
+        window = ResendWindow() if kind is _WRITE else None
         # Half at most, so that a frozen node leaves time to try another. The microsecond makes up
         # for floating-point error, so that the default timeout gives the node's default exactly.
         node_wait_s = min(self._first_wait_s_max, (deadline - now) / 2 + 1e-6)
@@ -224,9 +225,9 @@ class Sender:
         return clean_up.despite_interrupts(send)
 
     def _headers(self, kind: Kind, headers: dict[str, str]) -> dict[str, str]:
-        if kind is Kind.WRITE:
+        if kind is _WRITE:
             headers["Idempotency-Key"] = headers.get("Idempotency-Key") or new_idempotency_key()
-        elif kind is Kind.SESSION_WRITE:
+        elif kind is _SESSION_WRITE:
             headers[write_ids.HEADER] = self._write_ids.new()
         return headers
 

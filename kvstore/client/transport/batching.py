@@ -2,7 +2,7 @@
 
 There is no timer: a batch is sent as soon as the tasks that are ready have run. Reads and writes go
 in separate batches, so that reads stay out of the log. So do the calls that settle jobs, which a
-token's rate must not hold up.
+token's rate must not hold up, and the first pages of lists, which must not hold up gets.
 
 Invariant: each call ends as it would have alone, by the same deadline. `KV-Joined` tells a node to
 skip the calls that would wait for a transaction's lock, and each of these is resent alone. Calls
@@ -21,12 +21,12 @@ from typing import Any
 from kvstore.api import errors
 from kvstore.client import results
 from kvstore.client.core import encoding
-from kvstore.client.core.effects import Kind, NoAnswer, Plan, SendInBatch
+from kvstore.client.core.effects import Kind, Lane, NoAnswer, Plan, SendInBatch
 from kvstore.client.core.sender import Sender
 from kvstore.client.results import Result
 
 # Far below the server's limits, so that one batch never holds up a node for long.
-_CALLS_MAX = 500
+_CALLS_MAX: dict[Lane, int] = {"keys": 500, "jobs": 500, "lists": 16}
 _BYTES_MAX = 512 * 1024  # By default nginx takes 1 MiB.
 _SPLIT_PARTS = 16  # Three splits of a full batch leave every call alone.
 
@@ -47,7 +47,7 @@ class Batcher:
         self._sender = sender
         self._run = run
         self._loop = asyncio.get_running_loop()
-        self._waiting: dict[tuple[Kind, bool], list[_PendingCall]] = {}
+        self._waiting: dict[tuple[Kind, Lane], list[_PendingCall]] = {}
         self._tasks: dict[asyncio.Task[None], list[_PendingCall]] = {}
 
     @property
@@ -55,7 +55,7 @@ class Batcher:
         return bool(self._tasks)
 
     def submit(self, join: SendInBatch) -> asyncio.Future[Result]:
-        if (calls := self._waiting.get(group := (join.kind, join.settles_job))) is None:
+        if (calls := self._waiting.get(group := (join.kind, join.lane))) is None:
             calls = self._waiting[group] = []
             self._start(self._flush(*group), calls)
         future = self._loop.create_future()
@@ -77,9 +77,9 @@ class Batcher:
         self._tasks[task] = calls
         task.add_done_callback(self._tasks.pop)
 
-    async def _flush(self, kind: Kind, settles_jobs: bool) -> None:
+    async def _flush(self, kind: Kind, lane: Lane) -> None:
         deadline = monotonic() + self._sender.timeout_s
-        *others, last = _batches(self._waiting.pop((kind, settles_jobs)))
+        *others, last = _batches(self._waiting.pop((kind, lane)), _CALLS_MAX[lane])
         for calls in others:
             self._start(self._send(calls, kind, deadline), calls)
         await self._send(last, kind, deadline)
@@ -117,12 +117,12 @@ def _unanswered(calls: list[_PendingCall]) -> list[_PendingCall]:
     return [call for call in calls if not call[1].done()]
 
 
-def _batches(calls: list[_PendingCall]) -> Iterator[list[_PendingCall]]:
+def _batches(calls: list[_PendingCall], calls_max: int) -> Iterator[list[_PendingCall]]:
     batch: list[_PendingCall] = []
     size = 0
     for call in calls:
         size += len(call[0])
-        if batch and (size > _BYTES_MAX or len(batch) == _CALLS_MAX):
+        if batch and (size > _BYTES_MAX or len(batch) == calls_max):
             yield batch
             batch, size = [], len(call[0])
         batch.append(call)
