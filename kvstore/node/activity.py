@@ -1,10 +1,11 @@
-"""What a node tells the others of its recent traffic and of the events that it has seen."""
+"""What a node tells the others of its recent traffic, its busiest keys, and the events it has seen."""
 
 import msgspec
 from msgspec import Struct
 
-from kvstore.node.events import Event
-from kvstore.usage.traffic import Tally
+from kvstore.node.events import Event, EventLog
+from kvstore.usage.sampler import Question, Sampler
+from kvstore.usage.traffic import Tally, TrafficLog
 
 
 class ActivityQuestion(Struct, array_like=True, tag="activity"):
@@ -18,3 +19,12 @@ class ActivityReport(Struct, array_like=True):
 
 
 decode_report = msgspec.msgpack.Decoder(ActivityReport).decode
+_decode_question = msgspec.msgpack.Decoder(Question | ActivityQuestion).decode
+
+
+def answer(sampler: Sampler, traffic: TrafficLog, log: EventLog, encoded_question: bytes) -> bytes:
+    question = _decode_question(encoded_question)
+    if isinstance(question, Question):
+        return msgspec.msgpack.encode(sampler.answer(question))
+    tallies = traffic.between(question.start, question.end)
+    return msgspec.msgpack.encode(ActivityReport(tallies, list(log.events)))

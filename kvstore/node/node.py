@@ -4,13 +4,12 @@ It is synchronous, and reaches the world only through its `Host` and volumes. Th
 simulator drive it alike: report what happened, then call `advance`.
 """
 
+from functools import partial
 from random import Random
-
-import msgspec
 
 from kvstore.auth.authenticator import Authenticator
 from kvstore.node import status
-from kvstore.node.activity import ActivityQuestion, ActivityReport
+from kvstore.node.activity import answer
 from kvstore.node.apply_loop import ApplyLoop
 from kvstore.node.events import EventLog
 from kvstore.node.host import Host
@@ -26,7 +25,7 @@ from kvstore.storage.wal import Wal
 from kvstore.transactions.coordinator import CoordinatorOwner
 from kvstore.transactions.metrics import TransactionMetrics
 from kvstore.transactions.waits import WaitReporter
-from kvstore.usage.sampler import Question, Sampler
+from kvstore.usage.sampler import Sampler
 from kvstore.usage.slow_log import SlowLog
 from kvstore.usage.traffic import TrafficLog
 from kvstore.watches.hub import Hub
@@ -37,8 +36,6 @@ from kvstore_cluster.member import Member
 from kvstore_cluster.records import Entry, Record
 from kvstore_cluster.timers import Timers
 from kvstore_cluster.waiting import Waiter
-
-_decode_question = msgspec.msgpack.Decoder(Question | ActivityQuestion).decode
 
 
 class Node:
@@ -81,7 +78,7 @@ class Node:
         self.sampler = Sampler(seed=self.member.context.run)
         self.traffic = TrafficLog()
         self._event_log = EventLog(self.member)
-        self.member.polls.answer_with(self._answer_poll)
+        self.member.polls.answer_with(partial(answer, self.sampler, self.traffic, self._event_log))
         self.slow_log = SlowLog(host.note, self._describe_token)
         self._maintenance = Maintenance(self.member, storage)
         self._transactions = CoordinatorOwner(
@@ -126,13 +123,6 @@ class Node:
 
     def on_next_tick(self, waiter: Waiter) -> None:
         self._tick_waiters.append(waiter)
-
-    def _answer_poll(self, encoded_question: bytes) -> bytes:
-        question = _decode_question(encoded_question)
-        if isinstance(question, Question):
-            return msgspec.msgpack.encode(self.sampler.answer(question))
-        traffic = self.traffic.between(question.start, question.end)
-        return msgspec.msgpack.encode(ActivityReport(traffic, list(self._event_log.events)))
 
     def _describe_token(self, token_id: int) -> str:
         return audit.token(token_id, self.state.access.name_of(token_id))
