@@ -1,4 +1,4 @@
-"""What a node tells the others of its recent traffic, its busiest keys, and the events it has seen."""
+"""What a node tells the others of its recent traffic, its busiest keys and its events."""
 
 import msgspec
 from msgspec import Struct

@@ -4,7 +4,8 @@ Each `yield` is a chance to pause, and reports work as in `kvstore.state.steps`.
 """
 
 from collections.abc import Generator
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -20,6 +21,7 @@ BYTES_MIN = 256 << 10  # A smaller body needs no pause.
 
 _BYTES_PER_ROW = 512
 _NESTING_FIELDS = "conditions", "then", "otherwise", "operations"
+_VALUE_FIELDS = "value", "equals"
 
 
 def decode(decoder: msgspec.json.Decoder[T], body: bytes | Raw) -> Generator[int, None, T]:
@@ -28,14 +30,15 @@ def decode(decoder: msgspec.json.Decoder[T], body: bytes | Raw) -> Generator[int
     yield len(body) // _BYTES_PER_ROW
     form = requests.decode_with(decoder.decode, body)
     yield len(body) // _BYTES_PER_ROW
-    parts: list[object] = [form]
+    parts: list[Any] = [form]
     while parts:
         part = parts.pop()
-        for name in _NESTING_FIELDS:
-            parts += getattr(part, name, None) or ()
-        for name in ("value", "equals"):
-            raw = getattr(part, name, None)
-            if raw and requests.is_json(value := bytes(raw), getattr(part, "type", None)):
+        nesting_fields, value_fields = _fields_of(part.__class__)
+        for name in nesting_fields:
+            parts += getattr(part, name) or ()
+        for name in value_fields:
+            value = bytes(getattr(part, name))
+            if value and requests.is_json(value, getattr(part, "type", None)):
                 setattr(part, name, (yield from _checked(value)))
         yield 1
     return form
@@ -54,6 +57,12 @@ def read_batch(body: bytes, cluster: int) -> Generator[int, None, ops.Batch]:
         yield 1
     validator.count()
     return ops.Batch(operations)
+
+
+@cache
+def _fields_of(form: type) -> tuple[list[str], list[str]]:
+    nesting = [name for name in _NESTING_FIELDS if hasattr(form, name)]
+    return nesting, [name for name in _VALUE_FIELDS if hasattr(form, name)]
 
 
 def _checked(value: bytes) -> Generator[int, None, requests.CheckedJson]:
