@@ -19,8 +19,6 @@ class ReplyParser:
         self._is_head = method == "HEAD"
         self._pieces: list[bytes] = []
         self._other_bytes = 0  # Since the last piece of the body. The parser keeps them.
-        self._fields: dict[bytes, bytes] = {}  # As they came.
-        self.on_header = self._fields.__setitem__  # A method would cost a call for each header.
         self._parser = httptools.HttpResponseParser(self)
 
     def header(self, name: bytes) -> str | None:
@@ -57,14 +55,17 @@ class ReplyParser:
     def on_message_begin(self) -> None:
         self.has_excess = self.is_whole
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:
+            self.headers[name.lower()] = value
+
     def on_headers_complete(self) -> None:
         if self.status:
             return
         if (status := self._parser.get_status_code()) < 200:
-            self._fields.clear()  # The final reply is still to come.
+            self.headers = {}  # The final reply is still to come.
             return
-        self.status, fields = status, self._fields
-        self.headers = dict(zip(map(bytes.lower, fields), fields.values()))  # noqa: B905
+        self.status = status
         # These have no body whatever their headers say, and a proxy may send one all the same.
         self.is_whole = self._is_head or status in (204, 304)
         self.keeps_alive = self._parser.should_keep_alive() and not self.is_whole
