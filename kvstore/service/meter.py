@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import ceil
+from typing import NoReturn
 
 from kvstore.api.errors import ConditionFailed, Conflict
 from kvstore.api.operations import Action, Batch, Condition, Txn
@@ -35,12 +36,19 @@ class Meter:
             return
         caller, context.work = context.caller, work
         if caller.max_rate and (cost := max(cost_of(work), cost_min)):
-            rate, now_ms = self._rates.of(caller.id, caller.max_rate), self._now_ms()
-            if wait_ms := rate.operations.spend(cost, now_ms):
-                self._sampler.add(Measure.REFUSED, caller.id, cost)
-                await self._wait_until(min(now_ms + rate.hold_ms(now_ms), context.deadline_ms))
-                raise refusal(caller.max_rate, wait_ms)
+            rate = self._rates.of(caller.id, caller.max_rate)
+            if wait_ms := rate.operations.spend(cost, self._now_ms()):
+                await self._refuse(context, cost, wait_ms)
         self._sampler.count(work, caller.id)
+
+    async def refuse_if_spent(self, context: RequestContext, cost: int) -> None:
+        """Refuse what `admit` would, before the request is decoded. This spends nothing.
+
+        The caller must have a rate. `cost` is an estimate, for the samples.
+        """
+        rate = self._rates.of(context.caller.id, context.caller.max_rate)
+        if wait_ms := rate.operations.spend(0, self._now_ms()):
+            await self._refuse(context, cost, wait_ms)
 
     def on_waited(self, context: RequestContext, began_ms: float, cause: str) -> None:
         now_ms = self._last_advance.now_ms  # That ended the wait. A clock is slower to read.
@@ -76,6 +84,13 @@ class Meter:
             self._node.on_next_tick(self)
         else:
             self._awaits_tick = False
+
+    async def _refuse(self, context: RequestContext, cost: int, wait_ms: float) -> NoReturn:
+        caller, now_ms = context.caller, self._now_ms()
+        self._sampler.add(Measure.REFUSED, caller.id, cost)
+        hold_ms = self._rates.of(caller.id, caller.max_rate).hold_ms(now_ms)
+        await self._wait_until(min(now_ms + hold_ms, context.deadline_ms))
+        raise refusal(caller.max_rate, wait_ms)
 
     async def _wait_until(self, time_ms: float) -> None:
         if self._now_ms() < time_ms:

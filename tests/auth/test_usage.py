@@ -81,6 +81,16 @@ def test_a_rate_holds_in_every_interface(admin, p):
         assert post(admin, "/v1/tokens", {"name": "n", "max_rate": wrong}).status == 400
 
 
+def test_a_request_past_the_rate_is_refused_before_its_body_is_decoded(admin, p):
+    holder, as_json = admin.issue(p, max_rate=5), {"Content-Type": "application/json"}
+    assert holder.batch([put(p + "k")] * 1000).ok
+    for path in "/v1/txn", "/v1/batch", "/v1/transactions":
+        assert holder.request("POST", path, b"not JSON").error == LIMITED
+    for path in f"/v1/kv/{p}k", f"/v1/sessions/{p[:-1]}%2Fs/k":
+        assert holder.request("PUT", path, b"not JSON", as_json).error == LIMITED
+    assert holder.run({"op": "ack", "queue": p + "q", "receipt": "1-1"}).status != 429
+
+
 def test_each_watch_on_one_of_etcds_streams_counts_toward_the_rate(admin, p):
     holder, requests = admin.issue(p, max_rate=0.01), SimpleQueue()
     create = pb.WatchRequest(create_request={"key": f"{p}k".encode()})

@@ -63,6 +63,18 @@ def start_run(
     return context_of(request, timeout_s), seen_by(service, request)
 
 
+async def read_operations(service: Service, request: Request) -> bytes:
+    """The body, unless its token is past its rate. Decoding would be most of a refusal's cost.
+
+    An operation with a receipt settles a job, which the rate must not hold up.
+    """
+    body = await request.read()
+    if request.caller.max_rate and b"receipt" not in body:
+        context = context_of(request, options_of(request.query, ReadOptions).timeout)
+        await service.meter.refuse_if_spent(context, body.count(b'"op"') or 1)
+    return body
+
+
 def show(service: Service, seen: CausalPosition, reply: object) -> Response:
     """The reply to a read of the present."""
     headers = JSON + position_header(service, seen, service.revision)

@@ -7,6 +7,7 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import InvalidRequest, KeyNotFound, quoted
 from kvstore.api.rest import large_bodies, positions, replies, requests
 from kvstore.api.rest.positions import Cursor
+from kvstore.frontends.contexts import context_of
 from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
 from kvstore.frontends.rest import encoding, exchange, folders, inputs, preconditions
 from kvstore.frontends.rest.exchange import ONCE, SEEN, VALUE, WRITE_STATUSES, start_read
@@ -100,6 +101,8 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
     value = await request.read(limits.VALUE_BYTES_MAX)
     put = ops.Put(key, value, inputs.type_of(value, request.headers.get(b"content-type")))
     if put.type is inputs.JSON_VALUE:
+        if request.caller.max_rate:
+            await service.meter.refuse_if_spent(context_of(request, options.timeout), 1)
         await inputs.check_json(value)
     if request.query:
         put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
@@ -191,7 +194,7 @@ async def txn(service: Service, request: Request, _: bytes) -> Response:
     the request fails with 412, so that a refusal cannot pass for a success. Both replies have
     `failed`, the indexes of the false conditions.
     """
-    if len(body := await request.read()) < large_bodies.BYTES_MIN:
+    if len(body := await exchange.read_operations(service, request)) < large_bodies.BYTES_MIN:
         return await _run(service, request, requests.read_txn(body, service.cluster))
     form = await inputs.decode(requests.TXN, body)
     action = requests.Validator(service.cluster).txn(form, depth=1)
@@ -213,7 +216,7 @@ async def batch(service: Service, request: Request, _: bytes) -> Response:
 
     A very large batch is refused whole if its operations are not even objects.
     """
-    if len(body := await request.read()) < large_bodies.BYTES_MIN:
+    if len(body := await exchange.read_operations(service, request)) < large_bodies.BYTES_MIN:
         return await _run(service, request, requests.read_batch(body, service.cluster))
     action = await in_slices(large_bodies.read_batch(body, service.cluster))
     return await _run(service, request, action)

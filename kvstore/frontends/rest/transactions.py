@@ -34,7 +34,7 @@ async def begin(service: Service, request: Request, _: bytes) -> Response:
     One that grows is aborted while all open transactions hold 512 MiB. A `timestamp` transaction is
     aborted once others have touched 200,000 keys, where each counts once more for each KiB.
     """
-    form = await inputs.decode(forms.BEGIN, await request.read())
+    form = await inputs.decode(forms.BEGIN, await exchange.read_operations(service, request))
     mode, step, locks = calls.Mode(form.to_mode()), _to_step(service, form), form.lock or []
     spans = list(zip(forms.to_spans(locks), locks, strict=True))
     begin = calls.Begin(
