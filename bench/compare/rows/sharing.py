@@ -1,5 +1,7 @@
 """Sharing a cluster between teams."""
 
+from functools import partial
+
 from bench.compare.rows.row import Row, on
 from bench.compare.scenarios.sharing import command_ms, rate_kept, sampling_share
 from bench.compare.setups import Setup
@@ -31,6 +33,13 @@ _RATES = on(
         "fair-share",
         "put rate kept beside a token at ten times its rate of 100, %",
         rate_kept,
+        Over(80),
+        length=2,
+    ),
+    Row(
+        "fair-share-tls",
+        "put rate kept beside a token at ten times its rate of 100, with TLS, %",
+        partial(rate_kept, secure=True),
         Over(80),
         length=2,
     ),

@@ -88,15 +88,18 @@ def sampling_share(system: System, settings: Settings) -> Sample:
     return Sample(100 * cost_us / gets.cpu_us_per_operation, remark=remark)
 
 
-def rate_kept(_: System, settings: Settings) -> Sample:
+def rate_kept(_: System, settings: Settings, secure: bool = False) -> Sample:
     """One token's peak rate of puts on a node, while another sends it ten times its `max_rate`.
 
-    It has a cluster of its own, with tokens and no TLS, or it would mostly time handshakes.
+    It has a cluster of its own, with tokens. The timing starts once the flood has connected, since
+    with TLS its handshakes take about a second of the node's time, before any token is known.
     """
     admin_token = new_token()
-    flags = ["--admin-token-hash", token_hash(admin_token)]
-    with LocalCluster(3, direct=True, flags=flags) as nodes, ThreadPoolExecutor(1) as pool:
-        nodes.token = admin_token
+    flags = [] if secure else ["--admin-token-hash", token_hash(admin_token)]
+    lead_s = 3 if secure else 1
+    cluster = LocalCluster(3, direct=True, flags=flags, secure=secure)
+    with cluster as nodes, ThreadPoolExecutor(1) as pool:
+        nodes.token = nodes.token or admin_token
         url = nodes.url(settle(Kvstore(nodes)))
         with nodes.client() as admin:
             steady = _puts(admin.create_token("steady", write="")["token"], settings)
@@ -112,8 +115,8 @@ def rate_kept(_: System, settings: Settings) -> Sample:
         alone, beside, flooded = [], [], []
         for _turn in range(TURNS):
             alone.append(rate(steady, CONNECTIONS, settings.seconds))
-            flooding = pool.submit(rate, flood, FLOOD_CONNECTIONS, settings.seconds + 1)
-            sleep(0.8)  # It has connected, and used the second's worth that it starts with.
+            flooding = pool.submit(rate, flood, FLOOD_CONNECTIONS, settings.seconds + lead_s)
+            sleep(lead_s - 0.2)  # It has connected, and used the second's worth it starts with.
             beside.append(rate(steady, CONNECTIONS, settings.seconds))
             flooded.append(flooding.result())
             sleep(0.5)  # Its last refusals go out.
