@@ -48,13 +48,13 @@ class At(NamedTuple):
         return self.ms - ms if self.revision is None else self.revision - revision
 
 
-def check_reach(at: At | None, revision: int, newest_ms: int) -> None:
+def check_reach(at: At | None, revision: int, newest_ms: int, note: str = "") -> None:
     """Refuse a point after the newest that the source holds: writes in between may be missing."""
     if at and at.minus(revision, newest_ms) > 0:
         newest = time_text(newest_ms) if at.revision is None else f"revision {revision}"
         raise RestoreError(
             f"{at} is ahead of the source, which holds nothing after {newest}; "
-            "ask for that point or an earlier one, or use a later source"
+            f"ask for that point or an earlier one, or use a later source{note}"
         )
 
 

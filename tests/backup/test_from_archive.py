@@ -106,7 +106,8 @@ def test_the_keys_stop_at_the_point_and_the_tokens_go_on_to_the_end(place, at, v
 def test_a_point_in_a_gap_or_after_the_end_is_refused(place):
     assert "gap" in (said := refusal(place, "--at", 6)) and "before it is revision 5," in said
     assert "nothing after revision 9" in refusal(place, "--at", 10)
-    assert "nothing after 1970-01-01T00:00:10.000Z" in refusal(place, "--at", "@11")
+    said = refusal(place, "--at", "@11")
+    assert "nothing after 1970-01-01T00:00:10.000Z" in said and "cluster was idle" in said
 
 
 def test_verify_prints_the_spans_and_the_gap(place):
@@ -251,6 +252,32 @@ def test_a_backup_that_lands_after_its_log_was_pruned_is_told_from_a_lost_file(t
     assert f"{logs[3].name[:16]}-*: it is missing" in problem
     assert f"{logs[3].name[:16]}-*: it is missing" in refusal(place, "--at", 4)
     assert "that part of the archive was deleted" in refusal(place, "--at", 2)
+
+
+def test_pruned_log_may_hide_a_revocation_if_the_backup_after_it_is_lost(tmp_path):
+    with temporary(tmp_path) as directory:
+        archive = MadeArchive(place := tmp_path / "place", directory)
+        archive.apply(Command(SeedToken(ADMIN)), signed(create(IN_LOG), ADMIN), put(1))
+        late = place / archive.full()
+        for command in signed(RevokeToken(id_of(IN_LOG)), ADMIN), put(2):
+            archive.apply(command)
+            archive.log()
+        lost = place / archive.full()
+    uploading = late.rename(tmp_path / "uploading")
+    prune(Directory(place), archive.cluster, cutoff_ms=4000)
+    uploading.rename(late)
+    lost.unlink()
+    assert "no good full backup after it" in refusal(place, "--at", 1, "--keep-tokens")
+
+
+def test_pruning_frees_a_place_that_is_too_full_to_take_its_record(place, files):
+    class Full(Directory):
+        def create(self, name, pieces):
+            raise OSError("the quota is exceeded")
+
+    with pytest.raises(OSError, match="quota"):
+        prune(Full(place), "00000000000000aa", cutoff_ms=9000)
+    assert [name for name, file in files.items() if file.exists()] == ["full 8", "log 9"]
 
 
 def test_a_revocation_that_the_cluster_lost_in_a_rollback_is_honoured(place, tmp_path):

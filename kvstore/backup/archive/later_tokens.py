@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from kvstore.api.operations import Command, RevokeToken
-from kvstore.backup.archive.layout import FullBackup, Mark
+from kvstore.backup.archive.layout import FullBackup, Mark, Pruned, Start
 from kvstore.backup.archive.reader import Archive, BadFile
 from kvstore.backup.archive.spans import Link, Span, find_missing
 from kvstore.backup.building import temporary
@@ -32,10 +32,11 @@ def carry_tokens(archive: Archive, machine: Machine, scratch: Path) -> list[str]
         for first, last in find_missing(archive.listing, archive.spans)
         if last > seen_index
     ]
+    gap_ends: list[Start | Pruned] = [*archive.listing.starts, *archive.listing.pruned]
     gaps = [
-        f"the archive has a gap up to {time_text(start.ms)}, and no good full backup after it"
-        for start in archive.listing.starts
-        if start.last.index > seen_index
+        f"the archive has a gap up to {time_text(end.ms)}, and no good full backup after it"
+        for end in gap_ends
+        if end.last.index > seen_index
     ]
     return carrier.problems + missing + gaps
 

@@ -28,12 +28,14 @@ def prune(place: Place, cluster: str, cutoff_ms: int) -> None:
     others = obsolete(*listing.logs, *listing.starts, *listing.pruned)
     if not (fulls or others):
         return
-    place.delete(fulls)  # First, since a place that is full could not take the record.
-    for full in listing.fulls:
-        if full.ms <= cutoff_ms and full in kept:
-            with suppress(FileExistsError):
-                place.create(Pruned(cluster, full.last, full.revision, full.ms).name, [])
-    place.delete(others)
+    place.delete(fulls)
+    try:
+        for full in listing.fulls:
+            if full.ms <= cutoff_ms and full in kept:
+                with suppress(FileExistsError):
+                    place.create(Pruned(cluster, full.last, full.revision, full.ms).name, [])
+    finally:  # A place that is too full to take the record would otherwise stay full for ever.
+        place.delete(others)
 
 
 def _needed(listing: Listing, cutoff_ms: int) -> set[_File]:

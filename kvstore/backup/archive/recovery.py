@@ -17,6 +17,11 @@ from kvstore.state.machine import Machine
 from kvstore.storage.directory import DataDirectory
 from kvstore_cluster.clocks import hybrid
 
+_IF_IDLE = (
+    ". If the cluster was idle, that point has every write: an idle cluster adds to its archive "
+    "only every five minutes"
+)
+
 
 def unpack_full_backup(
     archive: Archive, at: At | None, directory: DataDirectory
@@ -104,7 +109,8 @@ def _choose_span(archive: Archive, at: At | None) -> Span:
         if header.digest is None:  # Only a replay can tell its last revision.
             return newest
     if newest is archive.spans[0]:
-        check_reach(at, newest.end_revision, newest.end_ms)
+        note = _IF_IDLE if at.revision is None else ""
+        check_reach(at, newest.end_revision, newest.end_ms, note)
     raise _break_after(archive, newest)
 
 
