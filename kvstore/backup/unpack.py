@@ -1,9 +1,8 @@
-"""Unpack a backup file into an empty data directory.
+"""Unpack a backup file into an empty data directory, and check every row of it.
 
-Checksums cover the whole way. The node compares its file with its own checksum before it ends a
-backup, and the frames' checksums show that this is what it sent. They miss only what went wrong in
-that node's memory. An audit of every row finds that too, but takes several times as long as all the
-rest, so only `verify` makes one. Each row is still checked whenever it is read.
+The file's checksums only show that it has what the node sent, which may be damaged. A `thorough`
+check also walks LMDB's pages. That takes twice as long as the rows do, and finds little more in a
+compact copy, which has no free pages. So only `verify` makes one.
 """
 
 from collections.abc import Iterable
@@ -12,7 +11,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO
 
-import lmdb
 import msgspec
 
 from kvstore.backup import file as backup_file
@@ -32,17 +30,16 @@ Frames = Iterable[tuple[Kind, bytes]]
 
 
 def unpack(
-    manifest: Manifest, frames: Frames, directory: DataDirectory, *, with_audit: bool = False
+    manifest: Manifest, frames: Frames, directory: DataDirectory, *, thorough: bool = False
 ) -> Position:
     """Returns the last entry that the keys have. Raises `BadBackup`."""
     messages = _write_images(frames, directory)
     try:
-        if with_audit:
-            audit_rows(directory)
-        with closing(Database(directory.ordered.state)) as database:
-            machine = Machine(database.snapshot())
-    except (StorageError, lmdb.InvalidError, lmdb.CorruptedError) as error:
+        audit_rows(directory, thorough=thorough)
+    except StorageError as error:
         raise BadBackup(f"in the data that it holds, {error}") from None
+    with closing(Database(directory.ordered.state)) as database:
+        machine = Machine(database.snapshot())
     if machine.revision != manifest.revision:
         raise BadBackup(
             f"it holds revision {machine.revision}, but its manifest says {manifest.revision}"
@@ -58,15 +55,15 @@ def audit(file: IO[bytes], scratch: Path) -> Manifest:
     """Check a backup on a temporary copy in `scratch`."""
     manifest, frames = backup_file.read(file)
     with temporary(scratch) as directory:
-        unpack(manifest, frames, directory, with_audit=True)
+        unpack(manifest, frames, directory, thorough=True)
     return manifest
 
 
-def audit_rows(directory: DataDirectory) -> None:
+def audit_rows(directory: DataDirectory, *, thorough: bool = True) -> None:
     """A writer audits a state that has no file checksum when it starts. Raises `Damaged`."""
 
     def audit_one(volume: VolumeDirectory) -> None:
-        writer.Writer(volume.state, directory.writer_lock).close()
+        writer.Writer(volume.state, directory.writer_lock, rows_only=not thorough).close()
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(audit_one, (directory.ordered, directory.sessions)))

@@ -40,7 +40,7 @@ _CHUNK_ROWS = 4096
 _PIPE_BYTES = 1 << 20
 # No chunk starts as these do. `_PACK` is followed by the path of the state to copy.
 _COMMIT, _SCRUB, _SCRUB_FROM_START, _MEASURE, _PACK = b"", b"s", b"S", b"m", b"p"
-_QUICK = "--quick"
+_QUICK, _ROWS_ONLY = "--quick", "--rows-only"
 _RECENT_S = 6  # A few flushes.
 _ERRORS = {kind.__name__: kind for kind in (StorageError, Damaged, Suspect, Full, MapFull)}
 
@@ -66,11 +66,17 @@ class _Answer(msgspec.Struct):
 class Writer:
     """Every method but `alive` blocks, so call them on a thread, one at a time."""
 
-    def __init__(self, directory: Path, lock_fd: int, *, quick: bool = False) -> None:
-        """With `quick`, a large file may be left for the caller to scrub: see `was_checked`."""
+    def __init__(
+        self, directory: Path, lock_fd: int, *, quick: bool = False, rows_only: bool = False
+    ) -> None:
+        """With `quick`, a large file may be left for the caller to scrub: see `was_checked`.
+
+        With `rows_only`, an audit does not walk the file's pages first.
+        """
+        flags = [*[_QUICK] * quick, *[_ROWS_ONLY] * rows_only]
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(directory), *[_QUICK] * quick],
+                [sys.executable, "-P", "-m", __name__, str(directory), *flags],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=[lock_fd],
@@ -196,12 +202,12 @@ def _verify_structure(directory: Path) -> None:
         raise Damaged(f"the state is damaged: {problems[0]}")
 
 
-def _open(directory: Path, quick: bool) -> tuple[Database, FileChecksum]:
+def _open(directory: Path, flags: list[str]) -> tuple[Database, FileChecksum]:
     """Open or create the database. It is audited unless its checksum matches."""
     file = directory / "data.mdb"
     checksum = FileChecksum(directory) if file.exists() and file.stat().st_size else None
-    matches = checksum is not None and checksum.matches(quick=quick)
-    if checksum and not matches:
+    matches = checksum is not None and checksum.matches(quick=_QUICK in flags)
+    if checksum and not matches and _ROWS_ONLY not in flags:
         _verify_structure(directory)
     database = Database(directory, writable=True)
     # Opening makes any table that seems to be missing. `store` then sums the pages afresh, which
@@ -217,9 +223,9 @@ def _open(directory: Path, quick: bool) -> tuple[Database, FileChecksum]:
 
 
 class _Child:
-    def __init__(self, directory: Path, quick: bool) -> None:
+    def __init__(self, directory: Path, flags: list[str]) -> None:
         self._directory = directory
-        self._database, self._checksum = _open(directory, quick)
+        self._database, self._checksum = _open(directory, flags)
         self._packer: Packer | None = None
         self._live_bytes: int | None = None  # Until the next commit.
         self._commits: list[tuple[float, int]] = []  # When each recent one was, and its bytes.
@@ -311,7 +317,7 @@ def _main() -> int:
         try:
             Path(sys.argv[1]).mkdir(mode=0o700, exist_ok=True)
             os.chdir(sys.argv[1])
-            _Child(directory, _QUICK in sys.argv[2:]).serve()
+            _Child(directory, sys.argv[2:]).serve()
         except Exception as error:  # The node logs it, because standard error may block.
             _answer(_failure_of(error, directory))
             return 1

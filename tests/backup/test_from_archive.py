@@ -15,7 +15,6 @@ from kvstore.state.access import id_of
 from kvstore.state.machine import Machine, Trim
 from kvstore.storage.database import Database
 from kvstore.storage.directory import DataDirectory
-from kvstore.storage.errors import Damaged
 from kvstore_cluster.clocks import hybrid
 from tests.backup.made_archive import MadeArchive
 from tests.backup.test_replay import create, signed
@@ -213,7 +212,7 @@ def test_a_damaged_full_backup_is_passed_over_for_the_one_before(tmp_path):
     assert value == 10 and str(damaged) in warned
 
 
-def test_a_row_that_was_sent_wrong_is_found_by_verify_and_never_read(tmp_path):
+def test_a_full_backup_with_a_row_that_was_sent_wrong_is_refused(tmp_path):
     with temporary(tmp_path) as directory:
         archive = MadeArchive(tmp_path / "place", directory)
         archive.apply(Command(Put(b"k", b"right", ValueType.TEXT)))
@@ -221,10 +220,8 @@ def test_a_row_that_was_sent_wrong_is_found_by_verify_and_never_read(tmp_path):
         image.write_bytes(image.read_bytes().replace(b"right", b"wrong"))
         name = archive.full()
     for source in archive.path, archive.path / name:
-        assert f"{name}: in the data that it holds" in run("verify", source, exits=6).stderr
-    run("restore", archive.path, "--data", tmp_path / "data")
-    with opened(tmp_path / "data") as machine, pytest.raises(Damaged, match="checksum"):
-        machine.keys.newest(b"k")
+        for command in ["verify", source], ["restore", source, "--data", tmp_path / "data"]:
+            assert f"{name}: in the data that it holds" in run(*command, exits=6).stderr
 
 
 def test_a_backup_that_lands_after_its_log_was_pruned_is_told_from_a_lost_file(tmp_path):

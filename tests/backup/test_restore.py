@@ -186,15 +186,18 @@ def test_a_point_after_what_the_source_holds_is_refused(old, tmp_path):
     assert early.old_revision == old.early
 
 
-@pytest.mark.parametrize("fault", ["not LMDB", "no keys", "no sessions", "other revision"])
-def test_a_backup_whose_checksums_hold_but_which_lacks_its_state_is_refused(old, tmp_path, fault):
+@pytest.mark.parametrize(
+    "fault", ["changed row", "not LMDB", "no keys", "no sessions", "other revision"]
+)
+def test_a_backup_whose_checksums_hold_but_whose_rows_do_not_is_refused(old, tmp_path, fault):
     manifest, frames = file.read(io.BytesIO(old.backup))
     manifest.revision += fault == "other revision"
     dropped = {"no keys": file.Kind.KEYS, "no sessions": file.Kind.SESSIONS}.get(fault)
     parts = [(file.Kind.MANIFEST, msgspec.json.encode(manifest))]
     for kind, data in frames:
         if kind is not dropped:
-            parts.append((kind, bytes(len(data)) if fault == "not LMDB" else data))
+            changed = {"changed row": data.replace(b"gone", b"gona"), "not LMDB": bytes(len(data))}
+            parts.append((kind, changed.get(fault, data)))
     packer = file.Packer()
     frames = [packer.frame(*part) for part in (*parts, (file.Kind.END, b""))]
     with pytest.raises(BadBackup):

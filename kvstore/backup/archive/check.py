@@ -45,7 +45,7 @@ def check(archive: Archive, scratch: Path) -> Report:
     for full in listing.fulls:
         try:
             with temporary(scratch) as directory:
-                manifests[full] = archive.unpack(full, directory, with_audit=True)
+                manifests[full] = archive.unpack(full, directory, thorough=True)
         except BadFile as error:
             bad[full] = str(error)
     with closing(archive.read_logs(listing.logs)) as files:

@@ -49,11 +49,11 @@ class Archive:
         self._on_read = on_read
 
     def unpack(
-        self, full: FullBackup, directory: DataDirectory, *, with_audit: bool = False
+        self, full: FullBackup, directory: DataDirectory, *, thorough: bool = False
     ) -> Manifest:
         with self._opened(full.name) as file:
             manifest, frames = self._read_full(file, full)
-            if unpack(manifest, frames, directory, with_audit=with_audit).index != full.last.index:
+            if unpack(manifest, frames, directory, thorough=thorough).index != full.last.index:
                 raise BadBackup("it does not end at the entry that its name says")
             return manifest
 

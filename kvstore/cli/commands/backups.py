@@ -149,9 +149,8 @@ def _etcdctl_option(name: str, metavar: str, help: str) -> Callable[[F], F]:
 
 
 _RESTORE_DETAILS = """
-It checks every byte that it reads against the source's checksums; `verify` also checks each row. It
-prints the commands that start and join the new cluster. With --json it prints `cluster`,
-`old_revision`, `revision`, `tokens`, `admin_token` and `sessions_ms`.
+It checks every row that it reads, and prints the commands that start and join the new cluster. With
+--json it prints `cluster`, `old_revision`, `revision`, `tokens`, `admin_token` and `sessions_ms`.
 
 --at takes the forms of `revert --to`. It is refused if it is after what the source holds, because
 later writes may be missing. A backup reaches to the time that `verify` prints. A directory reaches
