@@ -202,12 +202,12 @@ def _verify_structure(directory: Path) -> None:
         raise Damaged(f"the state is damaged: {problems[0]}")
 
 
-def _open(directory: Path, flags: list[str]) -> tuple[Database, FileChecksum]:
+def _open(directory: Path, quick: bool, rows_only: bool = False) -> tuple[Database, FileChecksum]:
     """Open or create the database. It is audited unless its checksum matches."""
     file = directory / "data.mdb"
     checksum = FileChecksum(directory) if file.exists() and file.stat().st_size else None
-    matches = checksum is not None and checksum.matches(quick=_QUICK in flags)
-    if checksum and not matches and _ROWS_ONLY not in flags:
+    matches = checksum is not None and checksum.matches(quick=quick)
+    if checksum and not (matches or rows_only):
         _verify_structure(directory)
     database = Database(directory, writable=True)
     # Opening makes any table that seems to be missing. `store` then sums the pages afresh, which
@@ -225,7 +225,7 @@ def _open(directory: Path, flags: list[str]) -> tuple[Database, FileChecksum]:
 class _Child:
     def __init__(self, directory: Path, flags: list[str]) -> None:
         self._directory = directory
-        self._database, self._checksum = _open(directory, flags)
+        self._database, self._checksum = _open(directory, _QUICK in flags, _ROWS_ONLY in flags)
         self._packer: Packer | None = None
         self._live_bytes: int | None = None  # Until the next commit.
         self._commits: list[tuple[float, int]] = []  # When each recent one was, and its bytes.
