@@ -17,9 +17,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from kvstore.storage.errors import Suspect
-from kvstore.storage.lmdb_pages import FIRST_DATA_PAGE, Meta, Pages
+from kvstore.storage.lmdb_pages import FIRST_DATA_PAGE, FreeMap, Meta, Pages, changed_pages
 from kvstore.storage.metadata_files import read_metadata, write_metadata
 
 _MASK = (1 << 64) - 1
@@ -40,7 +41,7 @@ class FileChecksum:
         self._path = directory / "SEAL"
         self._fd = os.open(directory / "data.mdb", os.O_RDWR)
         self._meta: Meta | None = None
-        self._free: set[int] = set()
+        self._free = FreeMap()
         self._total = 0
         self.is_checked = True  # False from a quick start or a mismatch, until a scrub passes.
         self.restart_scrub()
@@ -96,8 +97,7 @@ class FileChecksum:
         pages = Pages(self._fd)
         meta = pages.metas()[0]
         free = pages.free(meta)
-        taken = self._free.union(range(self._meta.last_page + 1, meta.last_page + 1)) - free
-        freed = {n for n in free - self._free if n <= self._meta.last_page}
+        taken, freed = changed_pages(self._free, free)
         for sign, numbers in (1, taken), (-1, freed):
             # The scrub will not come back to the pages behind it, so correct its sum for those.
             behind = sign * pages.hash(n for n in numbers if n < self._scrubbed_to)
@@ -143,12 +143,12 @@ class FileChecksum:
 
     def _can_start_quickly(self, pages: Pages, meta: Meta, stored: _Stored) -> bool:
         self._meta, self._free = meta, pages.free(meta)
-        used_bytes = (meta.last_page + 1 - len(self._free)) * meta.page_bytes
-        past_the_end = range(os.fstat(self._fd).st_size // meta.page_bytes, meta.last_page + 1)
+        used_bytes = self._free.count(0) * meta.page_bytes
+        past_the_end = self._free[os.fstat(self._fd).st_size // meta.page_bytes :]
         return (
             used_bytes > _CHECK_AT_START_BYTES_MAX
             and self._quick_sum(pages, meta) == stored.quick_sum
-            and self._free.issuperset(past_the_end)
+            and all(past_the_end)
         )
 
     def _quick_sum(self, pages: Pages, meta: Meta) -> int:
@@ -157,7 +157,7 @@ class FileChecksum:
         With a wrong free list, commits would overwrite rows. With a changed name, LMDB would make
         an empty table, and with a changed root a whole table could be stale.
         """
-        return (sum(self._free) + pages.hash([meta.main_root])) & _MASK
+        return (xxh3_64_intdigest(self._free) + pages.hash([meta.main_root])) & _MASK
 
     def _check_meta(self) -> Meta:
         """Returns the newest meta page, which must still be the one that was last seen."""

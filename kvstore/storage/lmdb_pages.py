@@ -8,6 +8,7 @@ could that follow commits page by page, as the scrub must.
 """
 
 import os
+import re
 import struct
 from array import array
 from collections.abc import Iterable, Iterator
@@ -31,6 +32,17 @@ _SAMPLE_PAGES = 1024
 _NO_PAGE = (1 << 64) - 1
 _RUN_PAGES = 64  # Read at once: few enough to stay in the processor's cache.
 
+# A byte for each page, which is 1 if the page is free. After a large delete, a set of their numbers
+# would take a hundred times the memory.
+FreeMap = bytearray
+
+
+def changed_pages(before: FreeMap, after: FreeMap) -> tuple[list[int], list[int]]:
+    """The pages that a commit took, and those that it freed. The file may have grown."""
+    difference = int.from_bytes(before.ljust(len(after), b"\1")) ^ int.from_bytes(after)
+    changed = [match.start() for match in re.finditer(b"\1", difference.to_bytes(len(after)))]
+    return [n for n in changed if not after[n]], [n for n in changed if after[n]]
+
 
 class Meta(NamedTuple):
     raw: bytes
@@ -51,12 +63,13 @@ class Pages:
         first, second = self._meta_at(0), self._meta_at(self.page_bytes)
         return (second, first) if second.commit > first.commit else (first, second)
 
-    def free(self, meta: Meta) -> set[int]:
-        free: set[int] = set()
+    def free(self, meta: Meta) -> FreeMap:
         try:
+            free = FreeMap(meta.last_page + 1)
             for numbers in self._free_lists(meta.free_root, set()):
-                free.update(numbers[1 : 1 + numbers[0]])  # The first is the list's length.
-        except (struct.error, ValueError, IndexError, OverflowError, RecursionError):
+                for number in numbers[1 : 1 + numbers[0]]:  # The first is the list's length.
+                    free[number] = 1
+        except (struct.error, ValueError, IndexError, OverflowError, RecursionError, MemoryError):
             raise Suspect("the state's list of free pages cannot be read") from None
         return free
 
@@ -65,12 +78,12 @@ class Pages:
         fd, size = self._fd, self.page_bytes
         return sum(xxh3_64_intdigest(os.pread(fd, size, n * size), n) for n in numbers)
 
-    def hash_range(self, start: int, end: int, free: set[int]) -> int:
+    def hash_range(self, start: int, end: int, free: FreeMap) -> int:
         """Like `hash` of the pages in a range that are not free, with far fewer reads."""
         total, size = 0, self.page_bytes
         for first in range(start, end, _RUN_PAGES):
             run = range(first, min(first + _RUN_PAGES, end))
-            if used := [n for n in run if n not in free]:
+            if used := [n for n in run if not free[n]]:
                 data = memoryview(self._read(first * size, len(run) * size))
                 if len(data) < (used[-1] + 1 - first) * size:
                     raise Suspect("the state's file has lost its end")
@@ -78,10 +91,11 @@ class Pages:
                 total += sum(map(xxh3_64_intdigest, pages, used))
         return total
 
-    def live_bytes(self, meta: Meta, free: set[int]) -> int:
+    def live_bytes(self, meta: Meta, free: FreeMap) -> int:
         """The size of the pages in use, less their unused middles, which a sample estimates."""
         numbers, size = range(FIRST_DATA_PAGE, meta.last_page + 1), self.page_bytes
-        sample = set(Random(0).sample(numbers, min(len(numbers), _SAMPLE_PAGES))) - free
+        drawn = Random(0).sample(numbers, min(len(numbers), _SAMPLE_PAGES))
+        sample = [n for n in drawn if not free[n]]
         unused = 0
         for n in sample:
             header = os.pread(self._fd, _GAP.size, n * size).ljust(_GAP.size)
@@ -89,7 +103,7 @@ class Pages:
             # The other pages hold large values, and most of them have no header.
             if number == n and flags in (_BRANCH, _LEAF) and lower <= upper <= size:
                 unused += upper - lower
-        return (meta.last_page + 1 - len(free)) * (size - unused // max(len(sample), 1))
+        return free.count(0) * (size - unused // max(len(sample), 1))
 
     def undo_commit(self) -> None:
         """Go back to the commit before the newest. No process may have the file open in LMDB."""

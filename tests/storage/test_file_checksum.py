@@ -1,6 +1,7 @@
 """The checksum over LMDB's pages, and the checks that a read makes between two scrubs."""
 
 import os
+import tracemalloc
 from contextlib import closing, suppress
 from random import Random
 
@@ -63,6 +64,20 @@ def test_it_follows_commits_of_every_shape_even_in_the_middle_of_a_scrub(state, 
             reader.close()
         assert turn % 5 or state.matches()
     assert passes
+
+
+def test_following_a_small_commit_takes_little_memory_however_many_pages_are_free(state):
+    pages = 4000
+    state.commit({b"large": bytes(pages * PAGE_BYTES)})
+    state.commit({b"large": b""})
+    state.commit({b"key007": b"changed"}, checksummed=False)
+    tracemalloc.start()
+    try:
+        state.checksum.after_commit()
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 40 * pages and state.matches()
 
 
 def test_a_flip_breaks_it_unless_no_reader_could_tell(state):
