@@ -15,8 +15,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import orjson
-
 from bench.compare.drivers import wrk
 from bench.compare.drivers.workloads import Load
 from bench.compare.errors import BenchError
@@ -47,9 +45,10 @@ class Rate(NamedTuple):
 
 
 class Check:
-    def __init__(self, nodes: LocalCluster, keys: int, seconds: int) -> None:
+    def __init__(self, nodes: LocalCluster, flags: list[str], keys: int, seconds: int) -> None:
+        """`flags` is the list with which `nodes` starts each node."""
         self.missed: list[str] = []
-        self._nodes, self._system = nodes, Kvstore(nodes)
+        self._nodes, self._flags, self._system = nodes, flags, Kvstore(nodes)
         self._keys, self._seconds = keys, seconds
         self._peak_mib = 0.0  # Of any node, since the last line was printed.
         self._slowest_write_s = 0.0
@@ -76,6 +75,7 @@ class Check:
             settle(self._system)  # It has the highest id, so it becomes the primary.
             log_ends = {node: len(self._nodes.log(node)) for node in self._nodes.ids}
             self._delete_most()
+            self._shorten_history()
             self._under_writes("trim and shrink", lambda: self._await_shrinks(log_ends))
 
     def _load(self, start: int, end: int) -> None:
@@ -127,15 +127,20 @@ class Check:
             raise BenchError("the new member lacks keys")
 
     def _delete_most(self) -> None:
-        """Keep the first quarter, and trim the history."""
+        """Keep the first quarter."""
         url, kept = self._nodes.url(2), self._keys // 4
         for first in range(kept, self._keys, 20 * BATCH):
             span = f"start={key(first)}&end={key(first + 20 * BATCH)}&timeout=60"
             Request("DELETE", f"/v1/kv?{span}").send(url)
         self._keys = kept
-        compaction = orjson.dumps({"revision": self._system.revision()})
-        Request("POST", "/v3/kv/compaction", compaction).send(url)
         self._say("delete three quarters", self._disk_use())
+
+    def _shorten_history(self) -> None:
+        """The history holds the deleted values. Only the primary's setting counts."""
+        self._flags += ["--history", "10s"]
+        self._nodes.stop(primary := self._nodes.primary())
+        self._nodes.start(primary)
+        settle(self._system)
 
     def _await_shrinks(self, log_ends: dict[int, int]) -> None:
         def new_log(node: int) -> str:
@@ -200,8 +205,9 @@ def main() -> int:
     parser.add_argument("--keys", type=int, default=10_000_000)
     parser.add_argument("--seconds", type=int, default=6, help="of each run that measures a rate")
     options = parser.parse_args()
-    with LocalCluster(direct=True) as nodes:
-        check = Check(nodes, options.keys, options.seconds)
+    flags: list[str] = []
+    with LocalCluster(direct=True, flags=flags) as nodes:
+        check = Check(nodes, flags, options.keys, options.seconds)
         try:
             check.run()
         except BenchError:
