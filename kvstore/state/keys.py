@@ -36,6 +36,7 @@ from kvstore.storage.scan_cache import CachingTable
 from kvstore.storage.tables import Tables, merge
 
 _RECORD_OVERHEAD_BYTES = 64
+_RECORDS_PER_PAGE = 16  # Roughly.
 _LATEST_KEYS_MAX = 1024
 # From feature level 2, a lease with this many keys deletes them in order, so that their rows can be
 # packed. Changing it changes the protocol.
@@ -384,25 +385,31 @@ class Keys:
         serial = counters.floor_serial + 1
         return self.record(serial) if serial <= counters.serial else None
 
-    def trim(self, before_hlc: int, bytes_max: int, records_max: int) -> Steps[None]:
-        """Raise the floor past revisions that are too old or too many, and free what they hid."""
-        counters = self.counters
+    def trim(self, before_hlc: int, bytes_max: int, records_max: int) -> Steps[int]:
+        """Raise the floor past revisions that are too old or too many, and free what they hid.
+
+        Returns about how many bytes a flush has to rewrite for that. Old versions can lie anywhere,
+        and each changes a whole page.
+        """
+        counters, pages = self.counters, set()
         stop_serial = counters.floor_serial + records_max
         while record := self.oldest_above_floor():
             if record.revision < counters.floor and counters.floor_serial >= stop_serial:
-                return  # A restore left these, and they may be the whole history.
+                break  # A restore left these, and they may be the whole history.
             if record.revision > counters.floor:
                 wanted = record.hlc >= before_hlc and counters.history_bytes <= bytes_max
                 if wanted or counters.floor_serial >= stop_serial:
-                    return
+                    break
                 counters.floor, counters.floor_hlc = record.revision, record.hlc
             counters.floor_serial += 1
             counters.history_bytes -= record.size
             if record.previous:
                 self._history.delete(record.previous.to_bytes(8))
+                pages.add(record.previous // _RECORDS_PER_PAGE)
             if not record.version:
                 self._forget_delete(record.key, counters.floor_serial)
             yield 1 + len(record.value) // 4096
+        return len(pages) * 4096
 
     def _delete_all(self, doomed: list[bytes], hlc: int, expired: bool) -> Steps[list[bytes]]:
         revision = self.counters.revision + 1

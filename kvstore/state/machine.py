@@ -237,7 +237,8 @@ class Machine(State):
             yield from lease_commands.expire(command, self, entry)
         else:
             assert isinstance(command, Trim)
-            yield from self.keys.trim(command.before_hlc, command.history_bytes_max, _TRIM_ROWS_MAX)
+            trimming = self.keys.trim(command.before_hlc, command.history_bytes_max, _TRIM_ROWS_MAX)
+            self.fresh_bytes += yield from trimming
             yield from self.outcomes.expire(entry.time_ms, _TRIM_ROWS_MAX)
 
     def _commit(self, commit: Commit) -> Steps[None]:

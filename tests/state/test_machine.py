@@ -20,6 +20,16 @@ def put(key, value=b"v"):
     return ops.Put(key, value, ValueType.TEXT)
 
 
+@pytest.mark.parametrize(("stride", "pages"), [(1, 3), (40, 40)])
+def test_a_trim_fills_the_overlay_by_the_pages_that_it_changes(stride, pages):
+    rig = Rig()
+    rig.apply(Command(ops.Txn([], [put(b"%04d" % n) for n in range(1600)])))
+    rig.apply(Command(ops.Txn([], [put(b"%04d" % (n * stride)) for n in range(40)])))
+    rig.flush()
+    rig.apply(Trim(0, 0))
+    assert rig.machine.fresh_bytes // 4096 == pages
+
+
 def test_history_is_trimmed_to_its_size_and_the_present_is_kept():
     rig = Rig()
     rig.apply(Command(put(b"old")))
