@@ -13,7 +13,7 @@ KNOWN_SEEDS = {
     "let_a_shared_claim_join_an_exclusive_holder": 8,
     "promise_without_comparing_logs": 53,
     "read_without_a_barrier": 3,
-    "resend_for_a_new_epoch_before_applying_an_entry_of_it": 6,
+    "resend_for_a_new_epoch_before_applying_an_entry_of_it": 27,
     "skip_changes_if_the_newest_is_unwatched": 1,
     "vote_with_a_disk_that_has_gone_back": 47,
 }
