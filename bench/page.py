@@ -1,6 +1,7 @@
 """Write the saved results into the page of benchmarks and the README, and draw the chart."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -60,7 +61,12 @@ def _blocks(records: Mapping[str, Record]) -> Iterator[str]:
 
 
 def _conditions(outcomes: list[Outcome]) -> str:
-    lines = sorted({f"Measured on {it.record.conditions}." for it in outcomes})
+    """A line for each machine, with the flags of each of its runs."""
+    flags_by_machine = defaultdict[str, list[str]](list)
+    for conditions in sorted({it.record.conditions for it in outcomes}):
+        machine, _, flags = conditions.rpartition(", ")
+        flags_by_machine[machine].append(flags)
+    lines = [f"Measured on {it}, {' or '.join(flags)}." for it, flags in flags_by_machine.items()]
     return "\n\n".join(lines) or "`make figures` takes the figures."
 
 
