@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from kvstore.api import values
 from kvstore.api.errors import Unavailable
 from kvstore.api.operations import Action, Command, Condition
-from kvstore.api.rest import positions, replies
+from kvstore.api.rest import large_bodies, positions, replies
 from kvstore.api.rest.positions import CausalPosition
 from kvstore.frontends.contexts import context_of
 from kvstore.frontends.responses import JSON
@@ -73,6 +74,16 @@ async def read_operations(service: Service, request: Request) -> bytes:
         context = context_of(request, options_of(request.query, ReadOptions).timeout)
         await service.meter.refuse_if_spent(context, body.count(b'"op"') or 1)
     return body
+
+
+async def check_json(service: Service, request: Request, value: bytes, timeout_s: float) -> None:
+    """For a put's value. A token that is past its rate is refused first, which costs less."""
+    if request.caller.max_rate:
+        await service.meter.refuse_if_spent(context_of(request, timeout_s), 1)
+    if len(value) < large_bodies.BYTES_MIN:
+        values.check_json(value)
+    else:
+        await in_slices(values.check_json_with_pauses(value))
 
 
 def show(service: Service, seen: CausalPosition, reply: object) -> Response:

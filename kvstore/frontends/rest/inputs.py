@@ -101,7 +101,7 @@ async def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
 
 
 def type_of(value: bytes, content_type: bytes | None) -> ValueType:
-    """If that is JSON, the value has still to pass `check_json`."""
+    """If that is JSON, the value has still to pass `exchange.check_json`."""
     media_type = content_type and content_type.partition(b";")[0].strip().lower()
     if media_type == b"application/json":
         return JSON_VALUE
@@ -109,13 +109,6 @@ def type_of(value: bytes, content_type: bytes | None) -> ValueType:
         value.isascii() or values.is_utf8(value)
     )
     return _TEXT if is_text else _BYTES
-
-
-async def check_json(value: bytes) -> None:
-    if len(value) < large_bodies.BYTES_MIN:
-        values.check_json(value)
-    else:
-        await in_slices(values.check_json_with_pauses(value))
 
 
 def idempotency_key_of(request: Request) -> bytes:

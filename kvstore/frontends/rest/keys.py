@@ -7,7 +7,6 @@ from kvstore.api import operations as ops
 from kvstore.api.errors import InvalidRequest, KeyNotFound, quoted
 from kvstore.api.rest import large_bodies, positions, replies, requests
 from kvstore.api.rest.positions import Cursor
-from kvstore.frontends.contexts import context_of
 from kvstore.frontends.responses import CONTENT_TYPES, JSON, error_response
 from kvstore.frontends.rest import encoding, exchange, folders, inputs, preconditions
 from kvstore.frontends.rest.exchange import ONCE, SEEN, VALUE, WRITE_STATUSES, start_read
@@ -101,9 +100,7 @@ async def put(service: Service, request: Request, key: bytes) -> Response:
     value = await request.read(limits.VALUE_BYTES_MAX)
     put = ops.Put(key, value, inputs.type_of(value, request.headers.get(b"content-type")))
     if put.type is inputs.JSON_VALUE:
-        if request.caller.max_rate:
-            await service.meter.refuse_if_spent(context_of(request, options.timeout), 1)
-        await inputs.check_json(value)
+        await exchange.check_json(service, request, value, options.timeout)
     if request.query:
         put.expiry = requests.to_expiry(options.ttl, options.lease, options.keep_ttl)
     conditions = options.conditions(service, request, key)

@@ -103,9 +103,7 @@ async def put_session_key(service: Service, request: Request, _: bytes) -> Respo
     value = await request.read(limits.VALUE_BYTES_MAX)
     write = Write(place, value, inputs.type_of(value, request.headers.get(b"content-type")))
     if write.type is inputs.JSON_VALUE:
-        if request.caller.max_rate:
-            await service.meter.refuse_if_spent(context_of(request, options.timeout), 1)
-        await inputs.check_json(value)
+        await exchange.check_json(service, request, value, options.timeout)
     if options.ttl:
         write.ttl_ms = requests.to_ms(options.ttl)
     return await _write(service, request, write, options.timeout)
